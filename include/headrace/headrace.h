@@ -1,0 +1,6 @@
+#pragma once
+
+#include "headrace/error.h"    // IWYU pragma: export
+#include "headrace/session.h"  // IWYU pragma: export
+#include "headrace/system.h"   // IWYU pragma: export
+#include "headrace/tensor.h"   // IWYU pragma: export

@@ -1,0 +1,61 @@
+#include "base/file.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <system_error>
+#include <utility>
+
+#include "base/fail.h"
+
+namespace headrace {
+namespace {
+
+std::string last_error() { return std::generic_category().message(errno); }
+
+}  // namespace
+
+File::File(std::filesystem::path path)
+    : path_(std::move(path)), descriptor_(open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
+  if (descriptor_ < 0) cannot_read(last_error());
+  struct stat status{};
+  if (fstat(descriptor_, &status) != 0 || !S_ISREG(status.st_mode)) {
+    close(descriptor_);
+    cannot_read(S_ISDIR(status.st_mode) ? "it is a folder" : "it is not a regular file");
+  }
+  size_ = status.st_size;
+}
+
+File::~File() {
+  if (mapping_ != nullptr) munmap(mapping_, size_);
+  close(descriptor_);
+}
+
+void File::read(uint64_t offset, std::span<std::byte> target) const {
+  while (!target.empty()) {
+    const ssize_t count =
+        pread(descriptor_, target.data(), target.size(), static_cast<off_t>(offset));
+    if (count < 0 && errno == EINTR) continue;
+    if (count <= 0) cannot_read(count == 0 ? "it ends early" : last_error());
+    offset += count;
+    target = target.subspan(count);
+  }
+}
+
+std::string_view File::map() {
+  if (mapping_ == nullptr && size_ > 0) {
+    void* mapping = mmap(nullptr, size_, PROT_READ, MAP_PRIVATE, descriptor_, 0);
+    if (mapping == MAP_FAILED) cannot_read(last_error());
+    mapping_ = mapping;
+  }
+  return {static_cast<const char*>(mapping_), size_};
+}
+
+void File::cannot_read(std::string_view reason) const {
+  fail(ErrorKind::no_such_file, "cannot read '{}': {}", path_.string(), reason);
+}
+
+}  // namespace headrace

@@ -1,0 +1,5 @@
+headrace_layer(cpu
+  SOURCES
+    backend.cpp
+  USES plan
+)

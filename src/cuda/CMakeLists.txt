@@ -1,0 +1,5 @@
+headrace_layer(cuda
+  SOURCES
+    absent.cpp
+  USES plan
+)

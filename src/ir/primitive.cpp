@@ -1,0 +1,99 @@
+#include "ir/primitive.h"
+
+#include <array>
+#include <string_view>
+
+#include "base/overloaded.h"
+
+namespace headrace::ir {
+namespace {
+
+constexpr auto kMapNames = std::to_array<std::string_view>(
+    {"cast",        "negate",  "abs",     "sign",       "bit_not",  "floor",   "ceil",
+     "round",       "sqrt",    "exp",     "expm1",      "log",      "log1p",   "sin",
+     "cos",         "tan",     "asin",    "acos",       "atan",     "sinh",    "cosh",
+     "tanh",        "asinh",   "acosh",   "atanh",      "erf",      "sigmoid", "gelu",
+     "gelu_tanh",   "is_nan",  "add",     "subtract",   "multiply", "divide",  "remainder",
+     "power",       "minimum", "maximum", "bit_and",    "bit_or",   "bit_xor", "shift_left",
+     "shift_right", "equal",   "less",    "less_equal", "select"});
+static_assert(kMapNames.size() == static_cast<size_t>(MapOp::select) + 1);
+
+constexpr auto kPrimitiveNames = std::to_array<std::string_view>(
+    {"input",   "constant", "sizes",     "iota",   "map",    "gather",   "reshape",
+     "permute", "slice",    "broadcast", "concat", "reduce", "scan",     "normalize",
+     "argsort", "scatter",  "matmul",    "conv",   "pool",   "attention"});
+static_assert(kPrimitiveNames.size() == std::variant_size_v<Primitive>);
+
+constexpr auto kNormNames =
+    std::to_array<std::string_view>({"softmax", "log_softmax", "layer_norm", "rms_norm"});
+
+}  // namespace
+
+int arity(MapOp op) {
+  if (op == MapOp::select) return 3;
+  return op < MapOp::add ? 1 : 2;
+}
+
+bool needs_floats(MapOp op) { return op >= MapOp::floor && op <= MapOp::is_nan; }
+
+bool gives_boolean(MapOp op) {
+  return op == MapOp::is_nan || (op >= MapOp::equal && op <= MapOp::less_equal);
+}
+
+MapOp as_map(ReduceOp op) {
+  constexpr std::array kOps{MapOp::add, MapOp::multiply, MapOp::minimum, MapOp::maximum};
+  return kOps.at(static_cast<size_t>(op));
+}
+
+Key key_of_primitive(const Primitive& primitive) {
+  const Overloaded attributes{
+      [](const Input& p) { return key_of(p.index); },
+      [](const Constant& p) { return p.identity; },
+      [](const Sizes& p) { return key_of(p.values); },
+      [](const Map& p) { return key_of(p.op); },
+      [](const Permute& p) { return key_of(p.order); },
+      [](const Slice& p) { return key_of(p.axis, p.start, p.step); },
+      [](const Concat& p) { return key_of(p.axis); },
+      [](const Reduce& p) { return key_of(p.op, p.axis); },
+      [](const Scan& p) { return key_of(p.op); },
+      [](const Normalize& p) { return key_of(p.kind, p.epsilon); },
+      [](const ArgSort& p) { return key_of(p.descending); },
+      [](const Scatter& p) { return p.combine ? key_of(*p.combine) : Key{}; },
+      [](const Conv& p) { return key_of(p.window, p.groups); },
+      [](const Pool& p) { return key_of(p.op, p.window); },
+      [](const Attention& p) {
+        return key_of(p.scale, p.causal_offset.value_or(-1), p.zero_undefined_rows);
+      },
+      []<class P>(const P&) {
+        static_assert(std::is_empty_v<P>, "a primitive's attributes belong in its key");
+        return Key{};
+      },
+  };
+  return key_of(primitive.index(), std::visit(attributes, primitive));
+}
+
+bool has_constant_attributes(const Primitive& primitive) {
+  const Overloaded constant{
+      [](const Sizes& p) { return is_constant(p.values); },
+      [](const Slice& p) { return p.start.is_constant(); },
+      [](const Conv& p) { return is_constant(p.window.pads); },
+      [](const Pool& p) { return is_constant(p.window.pads); },
+      [](const Attention& p) { return p.causal_offset.value_or(0).is_constant(); },
+      [](const auto&) { return true; },
+  };
+  return std::visit(constant, primitive);
+}
+
+std::string to_string(MapOp op) { return std::string(kMapNames.at(static_cast<size_t>(op))); }
+
+std::string to_string(const Primitive& primitive) {
+  const Overloaded name{
+      [](const Map& p) { return to_string(p.op); },
+      [](const Reduce& p) { return "reduce_" + to_string(as_map(p.op)); },
+      [](const Normalize& p) { return std::string(kNormNames.at(static_cast<size_t>(p.kind))); },
+      [&](const auto&) { return std::string(kPrimitiveNames.at(primitive.index())); },
+  };
+  return std::visit(name, primitive);
+}
+
+}  // namespace headrace::ir

@@ -1,0 +1,200 @@
+// The primitives that every ONNX operator is lowered to. Each has one result.
+//
+// Operands of a primitive share their element type unless its comment says otherwise. float16 and
+// bfloat16 are storage types: a back end computes on them in float32, and need round only where it
+// stores a value or meets a cast.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "base/dim.h"
+#include "headrace/tensor.h"
+
+namespace headrace::ir {
+
+using Axes = std::vector<int>;
+
+/// Element-wise operations. Integers wrap; `convert` (base/elements.h) defines `cast`.
+enum class MapOp : uint8_t {
+  // Of one operand of any type.
+  cast,
+  negate,
+  abs,
+  sign,
+  bit_not,  ///< Logical on booleans, as are the other bit operations.
+  // Of one float.
+  floor,
+  ceil,
+  round,  ///< Ties to even.
+  sqrt,
+  exp,
+  expm1,
+  log,
+  log1p,
+  sin,
+  cos,
+  tan,
+  asin,
+  acos,
+  atan,
+  sinh,
+  cosh,
+  tanh,
+  asinh,
+  acosh,
+  atanh,
+  erf,
+  sigmoid,
+  gelu,
+  gelu_tanh,
+  is_nan,  ///< Gives a boolean.
+  // Of two operands.
+  add,
+  subtract,
+  multiply,
+  divide,     ///< Integers truncate, and give 0 for a divisor of 0.
+  remainder,  ///< Takes the sign of the dividend. Integers give 0 for a divisor of 0.
+  power,      ///< Exact on integers, where a negative exponent truncates.
+  minimum,    ///< Passes NaN on, as does `maximum`.
+  maximum,
+  bit_and,
+  bit_or,
+  bit_xor,
+  shift_left,  ///< Shifting by the width or more shifts every bit out, as it does to the right.
+  shift_right,
+  equal,  ///< Gives a boolean, as do the next two.
+  less,
+  less_equal,
+  // Of a boolean and two operands.
+  select,
+};
+
+/// `minimum` and `maximum` pass NaN on. Of nothing, they give the type's far end, or infinity.
+enum class ReduceOp : uint8_t { sum, product, minimum, maximum };
+
+enum class NormKind : uint8_t {
+  softmax,
+  log_softmax,
+  standard,  ///< (x - mean) / sqrt(variance + epsilon)
+  rms,       ///< x / sqrt(mean of squares + epsilon)
+};
+
+/// A window sliding over one to three spatial axes. Output position `o` and tap `t` read input
+/// position `o * stride + t * dilation - pad`; positions outside the input contribute nothing.
+struct Window {
+  std::vector<int64_t> size;
+  std::vector<int64_t> strides;
+  std::vector<int64_t> dilations;
+  std::vector<Dim> pads;  ///< Before each axis. The result's shape implies those after.
+
+  Key key() const { return key_of(size, strides, dilations, pads); }
+};
+
+struct Input {
+  int index;
+};
+struct Constant {
+  Tensor tensor;
+  Key identity;
+};
+/// Integers that are known as Dims, in row-major order.
+struct Sizes {
+  std::vector<Dim> values;
+};
+/// The int64 vector 0, 1, 2...
+struct Iota {};
+
+/// Operands all have the result's shape.
+struct Map {
+  MapOp op;
+};
+/// `out[p] = data[p, index_0[p], ..., index_k[p]]`, with int64 indices of the result's shape.
+/// A negative index counts from the end, and one out of range is an error.
+struct Gather {};
+
+// The views. They move no data where strides can express them.
+struct Reshape {};
+struct Permute {
+  Axes order;
+};
+struct Slice {
+  int axis;
+  Dim start;
+  int64_t step;
+};
+/// Repeats axes of constant size 1. The rank stays.
+struct Broadcast {};
+
+struct Concat {
+  int axis;
+};
+/// Leaves `axis` with size 1.
+struct Reduce {
+  ReduceOp op;
+  int axis;
+};
+/// The inclusive running reduction along the last axis.
+struct Scan {
+  ReduceOp op;
+};
+/// Along the last axis.
+struct Normalize {
+  NormKind kind;
+  double epsilon;
+};
+/// The int64 positions of the first elements along the last axis in stable sorted order, as many
+/// as the result's shape says. NaN sorts as the largest value.
+struct ArgSort {
+  bool descending;
+};
+/// `data [R, C]` with row `rows[u]` replaced by, or combined with, `updates[u]`, in order of `u`.
+/// Operands: data, int64 rows [U] that are known to be in range, and updates [U, C].
+struct Scatter {
+  std::optional<ReduceOp> combine;
+};
+
+/// `[batch..., M, K] x [batch..., K, N]`.
+struct MatMul {};
+/// Channels last: `x [N, spatial..., C]` and `weights [O, window..., C / groups]`, of floats.
+struct Conv {
+  Window window;
+  int64_t groups;
+};
+/// Channels last. `op` is `sum` or `maximum`.
+struct Pool {
+  ReduceOp op;
+  Window window;
+};
+/// `softmax(scale * q k^T + bias) v`, giving `[B, S, H, Dv]`. Operands: `q [B, H, S, D]`,
+/// `k [B, H, L, D]`, `v [B, H, L, Dv]` and optionally `bias [B, H, S, L]`, which is a broadcast
+/// view where it is a mask of keys. D and Dv are constants. The type is not float64.
+struct Attention {
+  double scale;
+  /// If set, query `i` sees only keys up to `i + causal_offset`. Never negative.
+  std::optional<Dim> causal_offset;
+  /// A row whose softmax is NaN, as when every key is masked, gives zeros.
+  bool zero_undefined_rows;
+};
+
+using Primitive =
+    std::variant<Input, Constant, Sizes, Iota, Map, Gather, Reshape, Permute, Slice, Broadcast,
+                 Concat, Reduce, Scan, Normalize, ArgSort, Scatter, MatMul, Conv, Pool, Attention>;
+
+int arity(MapOp op);
+bool needs_floats(MapOp op);
+bool gives_boolean(MapOp op);
+MapOp as_map(ReduceOp op);
+
+Key key_of_primitive(const Primitive& primitive);
+
+/// Whether every Dim among the primitive's attributes is constant.
+bool has_constant_attributes(const Primitive& primitive);
+
+std::string to_string(MapOp op);
+std::string to_string(const Primitive& primitive);
+
+}  // namespace headrace::ir

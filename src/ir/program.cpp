@@ -1,0 +1,21 @@
+#include "ir/program.h"
+
+#include "base/text.h"
+
+namespace headrace::ir {
+
+std::string describe(const Step& step) {
+  std::vector<std::string> names;
+  const auto add_names = [&](const Formula& formula) {
+    for (const Instruction& instruction : formula.instructions) {
+      if (instruction.kind == Instruction::Kind::map) names.push_back(to_string(instruction.op));
+      if (instruction.kind == Instruction::Kind::gather) names.emplace_back("gather");
+    }
+  };
+  add_names(step.prologue);
+  if (!step.core.is<Map>()) names.push_back(to_string(step.primitive()));
+  add_names(step.epilogue);
+  return names.empty() ? "copy" : join(names, "+");
+}
+
+}  // namespace headrace::ir

@@ -1,0 +1,108 @@
+// What the passes make of a graph, and all that a back end sees: fused steps on strided buffers,
+// with sizes still symbolic.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "ir/layout.h"
+#include "ir/value.h"
+
+namespace headrace::ir {
+
+/// Dense memory.
+struct Buffer {
+  enum class Kind : uint8_t { input, output, constant, scratch };
+
+  Kind kind;
+  /// What it holds. `evaluate` gives the elements of a constant.
+  Value value;
+  /// Which input or output of the Program it is.
+  int slot = -1;
+};
+
+/// A strided view that a step reads.
+struct Operand {
+  /// In place of a buffer: each element is its own int64 address. Iotas and sizes are read so.
+  static constexpr int kAddresses = -1;
+
+  int buffer;
+  Layout layout;
+  /// What the view shows. If this is constant, a back end may keep it in any form it likes.
+  Value value;
+
+  DType dtype() const { return buffer == kAddresses ? DType::i64 : value.dtype(); }
+};
+
+/// One value of a `Formula`.
+struct Instruction {
+  enum class Kind : uint8_t {
+    result,   ///< The result of the step's primitive at this position, not yet rounded.
+    literal,  ///< `real` if the type is a float, otherwise `integer`.
+    load,     ///< The element of `operand` at this position.
+    gather,   ///< As `load`, but `operand` has further axes, which `arguments` index.
+    map,      ///< `op` of `arguments`.
+  };
+
+  Kind kind;
+  DType dtype;
+  MapOp op = MapOp::cast;
+  std::vector<int> arguments = {};  ///< Earlier instructions.
+  int operand = -1;
+  double real = 0;
+  int64_t integer = 0;
+  std::string origin = {};  ///< The node that a gather names when an index is out of range.
+};
+
+/// Fused element-wise work. Its value is that of the last instruction.
+///
+/// Positions are those of `shape`: rows, which may span several axes, then one axis of columns.
+/// The layout of each operand that it reads begins with that shape.
+struct Formula {
+  Shape shape;
+  std::vector<Instruction> instructions;
+
+  /// Whether the result passes through unchanged.
+  bool is_identity() const {
+    return instructions.size() == 1 && instructions[0].kind == Instruction::Kind::result;
+  }
+};
+
+/// One kernel. It writes all of a dense buffer, which none of its operands overlap.
+///
+/// | Primitive | Reads | Epilogue's columns |
+/// |---|---|---|
+/// | `Map` | nothing: the epilogue is the whole step | any |
+/// | `Reduce` | the prologue, whose columns are the reduced axis | one, and the same rows |
+/// | `Normalize` | the prologue | the prologue's, and the same rows |
+/// | `MatMul` | operands 0 and 1, with any strides | N |
+/// | `Conv`, `Pool` | operand 0, dense; weights in operand 1, dense or constant | channels |
+/// | `Attention` | operands 0 to 2, dense along their last axis; a bias with any strides | none |
+/// | `Concat` | its operands, with any strides | none |
+/// | `Scan`, `ArgSort`, `Scatter` | their operands, dense | none |
+///
+/// Where it says none, the epilogue is the identity. A primitive's own operands are never
+/// `kAddresses`.
+struct Step {
+  /// The primitive with its attributes, type and shape.
+  Value core;
+  /// The primitive's own operands, then those of the formulas.
+  std::vector<Operand> operands;
+  Formula prologue;
+  Formula epilogue;
+  int output = -1;
+
+  const Primitive& primitive() const { return core.primitive(); }
+  DType output_dtype() const { return epilogue.instructions.back().dtype; }
+};
+
+struct Program {
+  std::vector<Buffer> buffers;
+  std::vector<Step> steps;  ///< In an order that they can run in.
+};
+
+/// Such as "matmul+add+gelu".
+std::string describe(const Step& step);
+
+}  // namespace headrace::ir

@@ -1,0 +1,248 @@
+#include "ir/reference_compute.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <numeric>
+
+#include "base/dtype.h"
+#include "base/elements.h"
+#include "base/memory.h"
+#include "ir/scalar_ops.h"
+#include "ir/window.h"
+
+namespace headrace::ir {
+namespace {
+
+void normalize_row(const Normalize& norm, std::span<double> row) {
+  const auto count = static_cast<double>(row.size());
+  const auto sum_of = [&](auto term) {
+    return std::transform_reduce(row.begin(), row.end(), 0.0, std::plus<>(), term);
+  };
+  if (norm.kind == NormKind::standard || norm.kind == NormKind::rms) {
+    const double mean = norm.kind == NormKind::rms ? 0 : sum_of([](double x) { return x; }) / count;
+    const double variance = sum_of([&](double x) { return (x - mean) * (x - mean); }) / count;
+    for (double& x : row) x = (x - mean) / std::sqrt(variance + norm.epsilon);
+    return;
+  }
+  auto peak = reduce_identity<double>(ReduceOp::maximum);
+  for (const double x : row) peak = map_scalar(MapOp::maximum, peak, x);
+  const double total = sum_of([&](double x) { return std::exp(x - peak); });
+  for (double& x : row) {
+    x = norm.kind == NormKind::softmax ? std::exp(x - peak) / total : x - peak - std::log(total);
+  }
+}
+
+/// The loops, on operands that all have type `T`: float64 for any float, else the exact type.
+template <class T>
+class Loops {
+ public:
+  Loops(std::span<const Tensor> inputs, const Tensor& result, SymbolValues symbols)
+      : inputs_(inputs), result_(result), symbols_(symbols) {}
+
+  void operator()(const Map& map) const {
+    const auto a = in(0), b = in(inputs_.size() - 1);
+    const auto y = out();
+    for (size_t i = 0; i < y.size(); ++i) y[i] = map_scalar<T>(map.op, a[i], b[i]);
+  }
+
+  void operator()(const Reduce& reduce) const {
+    const auto& shape = inputs_[0].shape();
+    const int64_t count = shape[reduce.axis];
+    const int64_t inner = count_elements(std::span(shape).subspan(reduce.axis + 1));
+    const auto x = in(0);
+    const auto y = out();
+    for (int64_t i = 0; i < std::ssize(y); ++i) {
+      y[i] = reduce_identity<T>(reduce.op);
+      for (int64_t k = 0; k < count; ++k) {
+        y[i] = combine(reduce.op, y[i], x[(i / inner * count + k) * inner + i % inner]);
+      }
+    }
+  }
+
+  void operator()(const Scan& scan) const {
+    const auto x = in(0);
+    const auto y = out();
+    for (int64_t i = 0; i < std::ssize(y); ++i) {
+      y[i] = i % columns() == 0 ? x[i] : combine(scan.op, y[i - 1], x[i]);
+    }
+  }
+
+  void operator()(const Normalize& norm) const
+    requires std::is_same_v<T, double>
+  {
+    std::ranges::copy(in(0), out().begin());
+    for (size_t i = 0; i < out().size(); i += columns()) {
+      normalize_row(norm, out().subspan(i, columns()));
+    }
+  }
+
+  void operator()(const ArgSort& sort) const {
+    const auto below = [](T a, T b) { return a < b || (std::isnan(b) && !std::isnan(a)); };
+    std::vector<int64_t> order(inputs_[0].shape().back());
+    for (int64_t row = 0; row * columns() < result_.element_count(); ++row) {
+      const auto x = in(0).subspan(row * order.size());
+      std::iota(order.begin(), order.end(), 0);
+      std::ranges::stable_sort(order, [&](int64_t i, int64_t j) {
+        return sort.descending ? below(x[j], x[i]) : below(x[i], x[j]);
+      });
+      std::copy_n(order.begin(), columns(), &result_.elements<int64_t>()[row * columns()]);
+    }
+  }
+
+  void operator()(const Scatter& scatter) const {
+    const auto rows = inputs_[1].elements<const int64_t>();
+    const auto updates = in(2);
+    const auto y = out();
+    std::ranges::copy(in(0), y.begin());
+    for (int64_t i = 0; i < std::ssize(updates); ++i) {
+      T& target = y[rows[i / columns()] * columns() + i % columns()];
+      target = scatter.combine ? combine(*scatter.combine, target, updates[i]) : updates[i];
+    }
+  }
+
+  void operator()(const MatMul& /*product*/) const {
+    const int64_t m = result_.shape().end()[-2], n = columns(), k = inputs_[0].shape().back();
+    const auto a = in(0), b = in(1);
+    const auto y = out();
+    std::ranges::fill(y, T{});
+    for (int64_t row = 0; row * n < std::ssize(y); ++row) {
+      for (int64_t i = 0; i < k; ++i) {
+        for (int64_t j = 0; j < n; ++j) {
+          add_product(y[row * n + j], a[row * k + i], b[(row / m * k + i) * n + j]);
+        }
+      }
+    }
+  }
+
+  void operator()(const Conv& conv) const {
+    const WindowGeometry window(conv.window, inputs_[0].shape(), result_.shape(), symbols_);
+    const int64_t depth = window.input_channels / conv.groups, filters = columns();
+    const auto x = in(0), weights = in(1);
+    const auto y = out();
+    std::ranges::fill(y, T{});
+    for_each_tap(window, [&](int64_t pixel, int64_t tap, int64_t source) {
+      for (int64_t filter = 0; filter < filters; ++filter) {
+        const int64_t group = filter / (filters / conv.groups);
+        for (int64_t c = 0; c < depth; ++c) {
+          add_product(y[pixel * filters + filter], x[(source * conv.groups + group) * depth + c],
+                      weights[(filter * window.taps() + tap) * depth + c]);
+        }
+      }
+    });
+  }
+
+  void operator()(const Pool& pool) const {
+    const WindowGeometry window(pool.window, inputs_[0].shape(), result_.shape(), symbols_);
+    const auto x = in(0);
+    const auto y = out();
+    const int64_t channels = columns();
+    std::ranges::fill(y, reduce_identity<T>(pool.op));
+    for_each_tap(window, [&](int64_t pixel, int64_t /*tap*/, int64_t source) {
+      for (int64_t c = 0; c < channels; ++c) {
+        T& target = y[pixel * channels + c];
+        target = combine(pool.op, target, x[source * channels + c]);
+      }
+    });
+  }
+
+  void operator()(const Attention& attention) const
+    requires std::is_same_v<T, double>
+  {
+    const auto& shape = inputs_[0].shape();
+    const int64_t heads = shape[1], queries = shape[2], depth = shape[3];
+    const int64_t keys = inputs_[1].shape()[2];
+    const int64_t offset = attention.causal_offset.value_or(keys).evaluate(symbols_);
+    const auto q = in(0), k = in(1), v = in(2);
+    for (int64_t row = 0; row < shape[0] * heads * queries; ++row) {
+      const int64_t head = row / queries, query = row % queries;
+      std::vector<double> weights(std::min(keys, query + offset + 1));
+      for (int64_t key = 0; key < std::ssize(weights); ++key) {
+        const double* key_row = &k[(head * keys + key) * depth];
+        weights[key] =
+            attention.scale * std::inner_product(key_row, key_row + depth, &q[row * depth], 0.0);
+        if (inputs_.size() > 3) weights[key] += in(3)[row * keys + key];
+      }
+      normalize_row({NormKind::softmax, 0}, weights);
+      const auto y = out().subspan(
+          ((head / heads * queries + query) * heads + head % heads) * columns(), columns());
+      std::ranges::fill(y, 0);
+      for (int64_t key = 0; key < std::ssize(weights); ++key) {
+        if (attention.zero_undefined_rows && std::isnan(weights[key])) continue;
+        for (int64_t c = 0; c < columns(); ++c) {
+          y[c] += weights[key] * v[(head * keys + key) * columns() + c];
+        }
+      }
+    }
+  }
+
+  template <class Other>
+  void operator()(const Other& /*primitive*/) const {
+    broken_invariant("a primitive that computes on this type");
+  }
+
+ private:
+  std::span<const T> in(size_t k) const { return inputs_[k].elements<const T>(); }
+  std::span<T> out() const { return result_.elements<T>(); }
+  int64_t columns() const { return result_.shape().back(); }
+
+  static T combine(ReduceOp op, T a, T b) { return map_scalar<T>(as_map(op), a, b); }
+
+  static void add_product(T& sum, T a, T b) {
+    if constexpr (std::is_same_v<T, double>) {
+      sum += a * b;
+    } else {
+      sum = combine(ReduceOp::sum, sum, combine(ReduceOp::product, a, b));
+    }
+  }
+
+  template <class Visit>
+  static void for_each_tap(const WindowGeometry& window, Visit visit) {
+    for (int64_t pixel = 0; pixel < window.output_pixels(); ++pixel) {
+      for (int64_t tap = 0; tap < window.taps(); ++tap) {
+        const int64_t source = window.source_pixel(pixel, tap);
+        if (source >= 0) visit(pixel, tap, source);
+      }
+    }
+  }
+
+  std::span<const Tensor> inputs_;
+  const Tensor& result_;
+  SymbolValues symbols_;
+};
+
+Tensor select_elements(const Tensor& condition, const Tensor& if_true, const Tensor& if_false) {
+  Tensor result(if_true.dtype(), if_true.shape());
+  const size_t size = size_of(result.dtype());
+  const auto chosen = condition.elements<const uint8_t>();
+  for (size_t i = 0; i < chosen.size(); ++i) {
+    const auto* source =
+        static_cast<const std::byte*>((chosen[i] != 0 ? if_true : if_false).data());
+    std::memcpy(static_cast<std::byte*>(result.data()) + i * size, source + i * size, size);
+  }
+  return result;
+}
+
+}  // namespace
+
+Tensor compute_primitive(const Primitive& primitive, std::span<const Tensor> inputs, DType dtype,
+                         const std::vector<int64_t>& shape, SymbolValues symbols) {
+  if (count_elements(shape) == 0) return {dtype, shape};
+  if (const auto* map = std::get_if<Map>(&primitive)) {
+    if (map->op == MapOp::cast) return converted(inputs[0], dtype);
+    if (map->op == MapOp::select) return select_elements(inputs[0], inputs[1], inputs[2]);
+  }
+  const auto widened = [](DType type) { return is_float(type) ? DType::f64 : type; };
+  std::vector<Tensor> operands;
+  for (const Tensor& input : inputs) operands.push_back(converted(input, widened(input.dtype())));
+  const DType wide = operands.front().dtype();
+  const Tensor result(std::holds_alternative<ArgSort>(primitive) ? DType::i64 : wide, shape);
+  with_type(wide, [&]<class T> {
+    if constexpr (std::is_integral_v<T> || std::is_same_v<T, double>) {
+      std::visit(Loops<T>(operands, result, symbols), primitive);
+    }
+  });
+  return converted(result, dtype);
+}
+
+}  // namespace headrace::ir

@@ -1,0 +1,70 @@
+#include "ir/simplify.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/elements.h"
+#include "base/memory.h"
+#include "ir/build.h"
+#include "ir/reference.h"
+
+namespace headrace::ir {
+namespace {
+
+// Broadcasts and iotas say more as they are than their elements would.
+Value fold_constant(const Value& value) {
+  if (!value.is_constant() || value.is<Constant>() || value.is<Broadcast>() || value.is<Iota>()) {
+    return {};
+  }
+  int64_t count = 1;
+  for (const Dim& size : value.shape()) {
+    count *= std::min(size.sample(), kMostFoldedElements + 1);
+    count = std::min(count, kMostFoldedElements + 1);
+  }
+  return count <= kMostFoldedElements ? constant(evaluate(value)) : Value();
+}
+
+Value simplify_concat(const Value& value) {
+  const int axis = value.as<Concat>()->axis;
+  std::vector<Value> parts = value.inputs();
+  std::erase_if(parts, [&](const Value& part) { return part.dim(axis).is(0); });
+  if (parts.size() <= 1) return parts.empty() ? value.input(0) : parts.front();
+  return parts.size() < value.inputs().size() ? with_inputs(value, std::move(parts)) : Value();
+}
+
+Value simplify(const Value& value) {
+  if (value.is_view()) return simplify_view(value);
+  if (value.is<Map>() || value.is<Gather>()) return simplify_elementwise(value);
+  if (value.is<Concat>()) return simplify_concat(value);
+  if (const auto* reduce = value.as<Reduce>()) {
+    if (value.input(0).dim(reduce->axis).is(1)) return value.input(0);
+  }
+  return {};
+}
+
+}  // namespace
+
+Value apply(Primitive primitive, std::vector<Value> inputs, DType dtype, Shape shape) {
+  Value value(std::move(primitive), std::move(inputs), dtype, std::move(shape));
+  for (const auto rule : {simplify, fold_constant, fold_sizes}) {
+    if (Value simpler = rule(value)) return simpler;
+  }
+  return value;
+}
+
+Value with_inputs(const Value& like, std::vector<Value> inputs) {
+  if (inputs == like.inputs()) return like;
+  Value result = apply(like.primitive(), std::move(inputs), like.dtype(), like.shape());
+  result.attribute_to(like.origin());
+  return result;
+}
+
+std::optional<double> uniform_number(const Value& value) {
+  const Value* base = &value;
+  while (base->is_view()) base = &base->input(0);
+  const auto* constant = base->as<Constant>();
+  if (constant == nullptr || constant->tensor.element_count() != 1) return std::nullopt;
+  return to_reals(constant->tensor).front();
+}
+
+}  // namespace headrace::ir

@@ -1,0 +1,7 @@
+headrace_layer(onnx
+  SOURCES
+    link.cpp
+    parse.cpp
+    tensor_proto.cpp
+  USES base
+)

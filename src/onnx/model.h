@@ -1,0 +1,77 @@
+// An ONNX model as its file states it, with names resolved and nodes in running order.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "headrace/session.h"
+
+namespace headrace::onnx {
+
+/// A named value, or an optional one that is left out.
+struct Name {
+  static constexpr int kAbsent = -1;
+
+  std::string text;
+  int id = kAbsent;  ///< Unique across the model, subgraphs included.
+};
+
+struct Graph;
+
+/// `std::monostate` is an attribute of a kind that no supported operator takes.
+using Attribute =
+    std::variant<std::monostate, int64_t, float, std::string, Tensor, std::shared_ptr<Graph>,
+                 std::vector<int64_t>, std::vector<float>, std::vector<std::string>>;
+
+struct Node {
+  std::string op_type;
+  std::string domain;  ///< Empty for ai.onnx.
+  std::string name;
+  int64_t opset = 0;  ///< Of its domain; 0 if the model does not import that.
+  std::vector<Name> inputs;
+  std::vector<Name> outputs;
+  std::vector<Name> captures;  ///< Outer values that its subgraphs read.
+  std::map<std::string, Attribute, std::less<>> attributes;
+};
+
+/// "MatMul '/encoder/fc1'".
+std::string to_string(const Node& node);
+
+struct Declaration {
+  Name name;
+  TensorInfo info;
+  /// Why it has no element type that headrace knows. Only the main graph's need one.
+  std::string problem;
+};
+
+struct Initializer {
+  Name name;
+  Tensor tensor;
+};
+
+struct Graph {
+  std::vector<Node> nodes;
+  std::vector<Declaration> inputs;
+  std::vector<Declaration> outputs;
+  std::vector<Initializer> initializers;
+};
+
+struct Model {
+  Graph graph;
+  std::map<std::string, int64_t, std::less<>> opsets;
+  int value_count = 0;
+};
+
+/// Every weight is copied, so the files or bytes may change afterwards.
+Model load_model(const std::filesystem::path& path);
+Model parse_model(std::string_view bytes);
+
+Tensor load_tensor(const std::filesystem::path& path);
+
+}  // namespace headrace::onnx

@@ -1,0 +1,228 @@
+// Bytes to a Model. The numbers are the field numbers of onnx.proto.
+#include <utility>
+
+#include "base/dtype.h"
+#include "onnx/link.h"
+#include "onnx/model.h"
+#include "onnx/tensor_proto.h"
+#include "onnx/wire.h"
+
+namespace headrace::onnx {
+namespace {
+
+constexpr int kDeepestNesting = 64;
+
+Graph parse_graph(std::string_view bytes, const Source& source, int depth);
+
+std::string canonical_domain(std::string_view domain) {
+  return std::string(domain == "ai.onnx" ? "" : domain);
+}
+
+Extent parse_extent(std::string_view bytes) {
+  Extent extent;
+  for (Message message(bytes); message.next();) {
+    switch (message.field()) {
+      case 1: extent.size = message.integer(); break;
+      case 2: extent.name = message.bytes(); break;
+      default: message.skip();
+    }
+  }
+  if (extent.size < 0) extent.size.reset();  // Some exporters write -1 for a free size.
+  return extent;
+}
+
+std::vector<Extent> parse_shape(std::string_view bytes) {
+  std::vector<Extent> shape;
+  for (Message message(bytes); message.next();) {
+    message.field() == 1 ? shape.push_back(parse_extent(message.bytes())) : message.skip();
+  }
+  return shape;
+}
+
+void parse_tensor_type(std::string_view bytes, Declaration& declaration) {
+  int64_t code = 0;
+  for (Message message(bytes); message.next();) {
+    switch (message.field()) {
+      case 1: code = message.integer(); break;
+      case 2: declaration.info.shape = parse_shape(message.bytes()); break;
+      default: message.skip();
+    }
+  }
+  if (const auto dtype = dtype_from_onnx(code)) {
+    declaration.info.dtype = *dtype;
+    declaration.problem.clear();
+  } else if (code != 0) {
+    declaration.problem = "has the element type " + unsupported_type_name(code);
+  }
+}
+
+void parse_type(std::string_view bytes, Declaration& declaration) {
+  for (Message message(bytes); message.next();) {
+    switch (message.field()) {
+      case 1: parse_tensor_type(message.bytes(), declaration); break;
+      case 4:
+      case 5:
+      case 8:
+      case 9:
+        declaration.problem = "is a sequence, map, optional or sparse tensor";
+        [[fallthrough]];
+      default: message.skip();
+    }
+  }
+}
+
+Declaration parse_declaration(std::string_view bytes) {
+  Declaration declaration{.name = {}, .info = {}, .problem = "has no declared type"};
+  for (Message message(bytes); message.next();) {
+    switch (message.field()) {
+      case 1: declaration.info.name = declaration.name.text = message.bytes(); break;
+      case 2: parse_type(message.bytes(), declaration); break;
+      default: message.skip();
+    }
+  }
+  return declaration;
+}
+
+/// The value of a list attribute, made empty if this is its first element.
+template <class T>
+std::vector<T>& list_in(Attribute& value) {
+  if (!std::holds_alternative<std::vector<T>>(value)) value = std::vector<T>();
+  return std::get<std::vector<T>>(value);
+}
+
+// A writer may leave out a value that is zero or empty, and give only its kind.
+Attribute empty_attribute(int64_t kind) {
+  switch (kind) {
+    case 1: return 0.0F;
+    case 2: return int64_t{0};
+    case 3: return std::string();
+    case 6: return std::vector<float>();
+    case 7: return std::vector<int64_t>();
+    case 8: return std::vector<std::string>();
+    default: return {};
+  }
+}
+
+void parse_attribute(std::string_view bytes, const Source& source, int depth, Node& node) {
+  std::string name;
+  Attribute value;
+  int64_t kind = 0;
+  for (Message message(bytes); message.next();) {
+    switch (message.field()) {
+      case 1: name = message.bytes(); break;
+      case 2: value = message.real<float>(); break;
+      case 3: value = message.integer(); break;
+      case 4: value = std::string(message.bytes()); break;
+      case 5: value = parse_tensor(message.bytes(), source).tensor; break;
+      case 6:
+        value = std::make_shared<Graph>(parse_graph(message.bytes(), source, depth + 1));
+        break;
+      case 7: message.append_to(list_in<float>(value)); break;
+      case 8: message.append_to(list_in<int64_t>(value)); break;
+      case 9: list_in<std::string>(value).emplace_back(message.bytes()); break;
+      case 20: kind = message.integer(); break;
+      default: message.skip();
+    }
+  }
+  node.attributes[name] = value.index() == 0 ? empty_attribute(kind) : std::move(value);
+}
+
+Node parse_node(std::string_view bytes, const Source& source, int depth) {
+  Node node;
+  for (Message message(bytes); message.next();) {
+    switch (message.field()) {
+      case 1: node.inputs.push_back({std::string(message.bytes())}); break;
+      case 2: node.outputs.push_back({std::string(message.bytes())}); break;
+      case 3: node.name = message.bytes(); break;
+      case 4: node.op_type = message.bytes(); break;
+      case 5: parse_attribute(message.bytes(), source, depth, node); break;
+      case 7: node.domain = canonical_domain(message.bytes()); break;
+      default: message.skip();
+    }
+  }
+  return node;
+}
+
+Graph parse_graph(std::string_view bytes, const Source& source, int depth) {
+  if (depth > kDeepestNesting) {
+    fail(ErrorKind::invalid_model, "subgraphs are nested more than {} deep", kDeepestNesting);
+  }
+  Graph graph;
+  for (Message message(bytes); message.next();) {
+    switch (message.field()) {
+      case 1: graph.nodes.push_back(parse_node(message.bytes(), source, depth)); break;
+      case 5: graph.initializers.push_back(parse_tensor(message.bytes(), source)); break;
+      case 11: graph.inputs.push_back(parse_declaration(message.bytes())); break;
+      case 12: graph.outputs.push_back(parse_declaration(message.bytes())); break;
+      case 15: fail(ErrorKind::unsupported, "sparse initializers are not supported");
+      default: message.skip();
+    }
+  }
+  return graph;
+}
+
+void parse_opset(std::string_view bytes, Model& model) {
+  std::string domain;
+  int64_t version = 0;
+  for (Message message(bytes); message.next();) {
+    switch (message.field()) {
+      case 1: domain = canonical_domain(message.bytes()); break;
+      case 2: version = message.integer(); break;
+      default: message.skip();
+    }
+  }
+  model.opsets[domain] = version;
+}
+
+Model parse(const Source& source, const std::string& subject) {
+  const auto refuse = [&](std::string_view reason) {
+    fail(ErrorKind::not_onnx, "{} is not an ONNX model: {}", subject, reason);
+  };
+  if (source.bytes.empty()) refuse("it is empty");
+  if (source.bytes.starts_with("version https://git-lfs")) {
+    refuse("it is a Git LFS pointer; run `git lfs pull` to fetch the model");
+  }
+  Model model;
+  try {
+    std::optional<std::string_view> graph;
+    for (Message message(source.bytes); message.next();) {
+      switch (message.field()) {
+        case 7: graph = message.bytes(); break;
+        case 8: parse_opset(message.bytes(), model); break;
+        default: message.skip();
+      }
+    }
+    if (!graph) refuse("it holds no graph");
+    model.graph = parse_graph(graph.value_or(""), source, 0);
+  } catch (const protozero::exception&) {
+    refuse("it is cut short, damaged, or another kind of file");
+  }
+  link(model);
+  return model;
+}
+
+}  // namespace
+
+std::string to_string(const Node& node) {
+  if (!node.name.empty() || node.outputs.empty()) return text("{} '{}'", node.op_type, node.name);
+  return text("{} giving '{}'", node.op_type, node.outputs.front().text);
+}
+
+Model load_model(const std::filesystem::path& path) {
+  File file(path);
+  return parse({file.map(), &file, path.parent_path()}, text("'{}'", path.string()));
+}
+
+Model parse_model(std::string_view bytes) { return parse({bytes}, "the data"); }
+
+Tensor load_tensor(const std::filesystem::path& path) {
+  File file(path);
+  const Source source{file.map(), &file, path.parent_path()};
+  try {
+    return parse_tensor(source.bytes, source).tensor;
+  } catch (const protozero::exception&) {
+    fail(ErrorKind::not_onnx, "'{}' is not an ONNX TensorProto", path.string());
+  }
+}
+
+}  // namespace headrace::onnx

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <bit>
+#include <cstdint>
+#include <cstring>
+#include <filesystem>
+#include <optional>
+#include <protozero/pbf_reader.hpp>
+#include <string_view>
+#include <vector>
+
+#include "base/file.h"
+
+namespace headrace::onnx {
+
+/// One protobuf message. protozero trusts its caller about wire types; this checks them.
+class Message {
+ public:
+  explicit Message(std::string_view bytes) : reader_(bytes.data(), bytes.size()) {}
+
+  bool next() { return reader_.next(); }
+  uint32_t field() const { return reader_.tag(); }
+  void skip() { reader_.skip(); }
+
+  int64_t integer() {
+    require(protozero::pbf_wire_type::varint);
+    return reader_.get_int64();
+  }
+
+  std::string_view bytes() {
+    require(protozero::pbf_wire_type::length_delimited);
+    const protozero::data_view view = reader_.get_view();
+    return {view.data(), view.size()};
+  }
+
+  template <class Real>
+  Real real() {
+    if constexpr (sizeof(Real) == sizeof(float)) {
+      require(protozero::pbf_wire_type::fixed32);
+      return reader_.get_float();
+    } else {
+      require(protozero::pbf_wire_type::fixed64);
+      return reader_.get_double();
+    }
+  }
+
+  /// Appends one occurrence of a repeated field, which writers may or may not pack.
+  template <class T>
+  void append_to(std::vector<T>& values) {
+    const bool packed = reader_.wire_type() == protozero::pbf_wire_type::length_delimited;
+    if constexpr (std::is_integral_v<T>) {
+      if (!packed) return values.push_back(integer());
+      for (const int64_t value : reader_.get_packed_int64()) values.push_back(value);
+    } else {
+      if (!packed) return values.push_back(real<T>());
+      const std::string_view raw = bytes();
+      if (raw.size() % sizeof(T) != 0) throw protozero::invalid_length_exception();
+      if (raw.empty()) return;
+      values.resize(values.size() + raw.size() / sizeof(T));
+      std::memcpy(&values[values.size() - raw.size() / sizeof(T)], raw.data(), raw.size());
+    }
+  }
+
+ private:
+  static_assert(std::endian::native == std::endian::little, "ONNX data is little-endian");
+
+  void require(protozero::pbf_wire_type type) const {
+    if (reader_.wire_type() != type) throw protozero::unknown_pbf_wire_type_exception();
+  }
+
+  protozero::pbf_reader reader_;
+};
+
+/// Where the bytes being parsed come from.
+struct Source {
+  std::string_view bytes;
+  const File* file = nullptr;  ///< The file that `bytes` maps, if any.
+  std::optional<std::filesystem::path> folder = std::nullopt;  ///< Where external data lies.
+};
+
+}  // namespace headrace::onnx

@@ -1,0 +1,8 @@
+headrace_layer(ops
+  SOURCES
+    elementwise.cpp
+    lower.cpp
+    node.cpp
+    operators.cpp
+  USES onnx ir
+)

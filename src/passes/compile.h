@@ -1,0 +1,19 @@
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "ir/program.h"
+
+namespace headrace::passes {
+
+/// What the passes need to know of a back end.
+struct Target {
+  /// Convolutions get zero channels added until one pixel is a multiple of this many bytes.
+  size_t pixel_alignment = 1;
+};
+
+/// Optimises and fuses the graph behind `outputs`. Leaves no guard.
+ir::Program compile(std::vector<ir::Value> outputs, const Target& target);
+
+}  // namespace headrace::passes

@@ -1,0 +1,70 @@
+#include "passes/fusion.h"
+
+#include <algorithm>
+
+namespace headrace::passes {
+namespace {
+
+// Bounds a kernel's arguments and registers, and the time that it takes to compile.
+constexpr int kMostFusedValues = 32;
+
+bool has_epilogue(const Value& core) {
+  return has_prologue(core) || core.is<ir::MatMul>() || core.is<ir::Conv>() || core.is<ir::Pool>();
+}
+
+bool is_computed(const Value& value) {
+  return !value.is_constant() && !value.is_view() && !value.inputs().empty();
+}
+
+}  // namespace
+
+bool is_elementwise(const Value& value) { return value.is<ir::Map>() || value.is<ir::Gather>(); }
+
+bool has_prologue(const Value& core) { return core.is<ir::Reduce>() || core.is<ir::Normalize>(); }
+
+// Users are placed before what they read, so of two cores that one epilogue could take, the later
+// gets it and the earlier is stored.
+Fusion::Fusion(const Uses& uses) {
+  Values order = uses.order();
+  std::ranges::stable_sort(order, {}, &Value::depth);
+  for (auto value = order.rbegin(); value != order.rend(); ++value) {
+    if (!is_computed(*value)) continue;
+    const Place place = place_among_users(*value, uses).value_or(Place{*value});
+    places_[*value] = place;
+    Group& group = groups_[place.root];
+    ++group.size;
+    if (!is_elementwise(*value)) group.core = *value;
+  }
+}
+
+std::optional<Fusion::Place> Fusion::place_offered(const Value& user, const Value& value) const {
+  if (user.is_view() || (user.is<ir::Gather>() && user.input(0) == value)) return std::nullopt;
+  if (has_prologue(user)) return Place{places_.at(user).root, true};
+  if (is_elementwise(user)) return places_.at(user);
+  return std::nullopt;
+}
+
+std::optional<Fusion::Place> Fusion::place_among_users(const Value& value, const Uses& uses) const {
+  if (uses.is_output(value)) return std::nullopt;
+  const Values& users = uses.users(value);
+  auto place = place_offered(users.front(), value);
+  if (!place) return std::nullopt;
+  const bool agreed = std::ranges::all_of(users, [&](const Value& user) {
+    const auto other = place_offered(user, value);
+    return other && other->root == place->root && other->in_prologue == place->in_prologue;
+  });
+  const Group& group = groups_.at(place->root);
+  if (!agreed || group.size >= kMostFusedValues) return std::nullopt;
+  if (is_elementwise(value)) return place;
+  return has_epilogue(value) && !place->in_prologue && !group.core ? place : std::nullopt;
+}
+
+bool Fusion::is_root(const Value& value) const { return groups_.contains(value); }
+
+bool Fusion::is_fused(const Value& value) const {
+  return places_.contains(value) && !is_root(value);
+}
+
+Value Fusion::core_of(const Value& root) const { return groups_.at(root).core; }
+
+}  // namespace headrace::passes

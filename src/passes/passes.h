@@ -1,0 +1,33 @@
+// The passes, in the order that they run. Each maps a graph's outputs to equal ones.
+#pragma once
+
+#include "ir/program.h"
+#include "passes/compile.h"
+#include "passes/rewrite.h"
+
+namespace headrace::passes {
+
+/// Finds GELU in its erf and tanh forms, however the products are grouped.
+Values recognise_gelu(const Values& outputs);
+
+/// Finds softmax, layer norm and RMS norm written out as reductions.
+Values recognise_norms(const Values& outputs);
+
+Values recognise_attention(const Values& outputs);
+
+/// Turns convolutions whose windows do not overlap into matrix products, and pads the channels of
+/// the others as the target asks.
+Values shape_convolutions(const Values& outputs, const Target& target);
+
+/// Moves permutes and reshapes past element-wise work. Convolutions are lowered channels-last
+/// between two permutes, which then meet and cancel; and maps end up beside what they can fuse
+/// with.
+Values sink_views(const Values& outputs);
+
+/// Makes one product of those that share their input, as the Q, K and V projections do.
+Values merge_products(const Values& outputs);
+
+/// Groups values into steps and resolves views into strides.
+ir::Program schedule(const Values& outputs);
+
+}  // namespace headrace::passes

@@ -1,0 +1,179 @@
+// Finds `softmax(q k^T * scale + bias) v`, walking up from the second product. Every value on the
+// way must have no other reader, or it would have to be computed anyway.
+#include <algorithm>
+#include <cmath>
+
+#include "base/dtype.h"
+#include "ir/build.h"
+#include "ir/layout.h"
+#include "ir/simplify.h"
+#include "passes/match.h"
+#include "passes/passes.h"
+
+namespace headrace::passes {
+namespace {
+
+constexpr int64_t kWidestHead = 256;
+
+/// `value` as a number times another value, looking through views.
+Value without_scale(const Value& value, double& scale) {
+  if (value.is_view()) return view_like(value, without_scale(value.input(0), scale));
+  if (!value.is(MapOp::multiply) && !value.is(MapOp::divide)) return value;
+  const Product product = as_product(value);
+  if (product.factors.size() != 1 || !std::isnormal(product.coefficient)) return value;
+  scale *= product.coefficient;
+  return product.factors.front();
+}
+
+/// The layout of a value whose elements are its addresses: positions, perhaps shifted by a size.
+std::optional<ir::Layout> as_positions(const Value& value) {
+  if (value.is<ir::Iota>()) return ir::dense_layout(value.shape());
+  if (value.is_view()) {
+    const auto source = as_positions(value.input(0));
+    return source ? view_layout(value, *source) : std::nullopt;
+  }
+  if (!value.is(MapOp::add)) return std::nullopt;
+  for (const size_t side : {0, 1}) {
+    const auto shift = known_sizes(unbroadcast(value.input(side)));
+    auto layout = shift && shift->size() == 1 ? as_positions(value.input(1 - side)) : std::nullopt;
+    if (shift && layout) {
+      layout->offset = layout->offset + shift->front();
+      return layout;
+    }
+  }
+  return std::nullopt;
+}
+
+/// `view` of a map's operand, where `view` is a chain of views of that map.
+Value operand_through(const Value& view, size_t operand) {
+  return view.is_view() ? view_like(view, operand_through(view.input(0), operand))
+                        : view.input(operand);
+}
+
+bool counts_only(const ir::Layout& layout, int axis) {
+  for (int i = 0; i < std::ssize(layout.shape); ++i) {
+    if (!layout.shape[i].is(1) && !layout.strides[i].is(i == axis ? 1 : 0)) return false;
+  }
+  return true;
+}
+
+// `key <= query + offset ? 0 : -huge`. With an offset that is not negative every query sees a key,
+// so a huge finite number masks exactly as minus infinity does.
+std::optional<Dim> causal_offset(const Value& bias) {
+  const Value& choice = view_base(bias);
+  if (!choice.is(MapOp::select) || uniform_number(choice.input(1)) != 0) return std::nullopt;
+  const double lowest = choice.dtype() == DType::f16 ? -65504 : -1e30;
+  if (!(uniform_number(choice.input(2)).value_or(0) <= lowest)) return std::nullopt;
+  const Value visible = operand_through(bias, 0);
+  if (!view_base(visible).is(MapOp::less_equal)) return std::nullopt;
+  const auto keys = as_positions(operand_through(visible, 0));
+  const auto queries = as_positions(operand_through(visible, 1));
+  const int rank = bias.rank();
+  if (!keys || !queries || !counts_only(*keys, rank - 1) || !counts_only(*queries, rank - 2)) {
+    return std::nullopt;
+  }
+  const Dim offset = queries->offset - keys->offset;
+  return provably_at_most(0, offset) ? std::optional(offset) : std::nullopt;
+}
+
+class Matcher {
+ public:
+  explicit Matcher(const Uses& uses) : uses_(uses) {}
+
+  Value match(const Value& product) {
+    if (!product.is<ir::MatMul>() || product.rank() < 3 || !is_float(product.dtype()) ||
+        product.dtype() == DType::f64) {
+      return {};
+    }
+    const Value softmax = softmax_behind(product.input(0));
+    if (!softmax) return {};
+    Values biases;
+    const Value scores = product_behind(softmax.input(0), biases);
+    if (!scores || scores.dtype() != product.dtype()) return {};
+    return build(scores, product, biases);
+  }
+
+ private:
+  Value private_source(const Value& value) const {
+    if (!uses_.is_private(value)) return {};
+    const bool casts = value.is(MapOp::cast) && is_float(value.input(0).dtype());
+    return casts ? private_source(value.input(0)) : value;
+  }
+
+  Value softmax_behind(const Value& weights) {
+    Value softmax = private_source(weights);
+    if (softmax && softmax.is(MapOp::select)) {
+      const Value test = softmax.input(0);
+      attention_.zero_undefined_rows = true;
+      if (!test.is(MapOp::is_nan) || !uses_.is_private(test) ||
+          uniform_number(softmax.input(1)) != 0 || !(test.input(0) == softmax.input(2))) {
+        return {};
+      }
+      softmax = test.input(0);
+      if (uses_.is_output(softmax) || uses_.users(softmax).size() != 2) return {};
+      if (softmax.is(MapOp::cast)) softmax = private_source(softmax.input(0));
+    }
+    const auto* norm = softmax ? softmax.as<ir::Normalize>() : nullptr;
+    return norm != nullptr && norm->kind == ir::NormKind::softmax ? softmax : Value();
+  }
+
+  // Biases are scaled by whatever is applied after them.
+  Value product_behind(const Value& logits, Values& biases) {
+    const Value value = private_source(logits);
+    if (!value || value.is<ir::MatMul>()) return value;
+    if (value.is(MapOp::add)) {
+      for (const size_t side : {0, 1}) {
+        const double scale = attention_.scale;
+        if (Value scores = product_behind(value.input(side), biases)) {
+          const Value& bias = value.input(1 - side);
+          biases.push_back(bias * scale);
+          return scores;
+        }
+        attention_.scale = scale;
+      }
+      return {};
+    }
+    if (!value.is<ir::Map>()) return {};
+    const Value unscaled = without_scale(value, attention_.scale);
+    return unscaled == value ? Value() : product_behind(unscaled, biases);
+  }
+
+  Value build(const Value& scores, const Value& product, const Values& biases) {
+    const int rank = scores.rank();
+    const Dim &depth = scores.input(0).dim(-1), &value_depth = product.dim(-1);
+    for (const Dim* width : {&depth, &value_depth}) {
+      if (!width->is_constant() || width->sample() < 1 || width->sample() > kWidestHead) return {};
+    }
+    if (!same(scores.shape(), product.input(0).shape())) return {};
+    const auto by_head = [&](const Value& x) {
+      return rank == 3 ? unsqueeze(x, 0) : merge_axes(x, 1, rank - 2);
+    };
+    const Value q = without_scale(scores.input(0), attention_.scale);
+    const Value k = move_axis(without_scale(scores.input(1), attention_.scale), rank - 1, rank - 2);
+    Values inputs{by_head(q), by_head(k), by_head(product.input(1))};
+
+    Value bias;
+    for (const Value& term : biases) {
+      if (term.dtype() != q.dtype()) return {};
+      if (biases.size() == 1) attention_.causal_offset = causal_offset(term);
+      if (!attention_.causal_offset) bias = bias ? bias + term : term;
+    }
+    if (bias) inputs.push_back(by_head(bias));
+
+    const Shape shape{inputs[0].dim(0), inputs[0].dim(2), inputs[0].dim(1), value_depth};
+    const Value result = permute(apply(attention_, inputs, q.dtype(), shape), {0, 2, 1, 3});
+    return apply(ir::Reshape{}, {result}, q.dtype(), product.shape());
+  }
+
+  const Uses& uses_;
+  ir::Attention attention_{.scale = 1, .causal_offset = std::nullopt, .zero_undefined_rows = false};
+};
+
+}  // namespace
+
+Values recognise_attention(const Values& outputs) {
+  const Uses uses(outputs);
+  return replace(outputs, [&](const Value& value) { return Matcher(uses).match(value); });
+}
+
+}  // namespace headrace::passes

@@ -1,0 +1,73 @@
+#include "passes/rewrite.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "ir/simplify.h"
+
+namespace headrace::passes {
+namespace {
+
+Value rebuilt(const Value& value, const ir::ValueMap<Value>& done) {
+  Values inputs;
+  for (const Value& input : value.inputs()) inputs.push_back(done.at(input));
+  return with_inputs(value, std::move(inputs));
+}
+
+/// `answer` with the values of the old graph beneath it replaced. Only its top is new, so this
+/// recurses only as deep as a rule builds.
+Value translated(const Value& answer, ir::ValueMap<Value>& done) {
+  if (const auto found = done.find(answer); found != done.end()) return found->second;
+  for (const Value& input : answer.inputs()) translated(input, done);
+  return done[answer] = rebuilt(answer, done);
+}
+
+Values look_up(Values values, const ir::ValueMap<Value>& done) {
+  for (Value& value : values) value = done.at(value);
+  return values;
+}
+
+}  // namespace
+
+Uses::Uses(const Values& outputs) : order_(topological_order(outputs)) {
+  for (const Value& value : order_) {
+    entries_[value];
+    for (const Value& input : value.inputs()) entries_[input].users.push_back(value);
+  }
+  for (const Value& output : outputs) entries_[output].is_output = true;
+}
+
+bool Uses::is_private(const Value& value) const {
+  const Values& readers = users(value);
+  return !is_output(value) && std::ranges::count(readers, readers.front()) == std::ssize(readers);
+}
+
+Values rewrite(const Values& outputs, const Rule& rule) {
+  ir::ValueMap<Value> done;
+  for (const Value& value : topological_order(outputs)) {
+    Value result = rebuilt(value, done);
+    if (const Value better = result.is_constant() ? Value() : rule(result)) {
+      better.attribute_to(value.origin());
+      result = better;
+    }
+    done[value] = result;
+  }
+  return look_up(outputs, done);
+}
+
+Values replace(const Values& outputs, const Rule& rule) {
+  ir::ValueMap<Value> done;
+  for (const Value& value : topological_order(outputs)) {
+    const Value answer = value.is_constant() ? Value() : rule(value);
+    if (answer) answer.attribute_to(value.origin());
+    Value result = answer ? translated(answer, done) : rebuilt(value, done);
+    done[value] = std::move(result);
+  }
+  return look_up(outputs, done);
+}
+
+Value view_like(const Value& view, const Value& x) {
+  return apply(view.primitive(), {x}, x.dtype(), view.shape());
+}
+
+}  // namespace headrace::passes

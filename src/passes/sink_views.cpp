@@ -1,0 +1,81 @@
+#include <algorithm>
+#include <utility>
+
+#include "ir/build.h"
+#include "ir/layout.h"
+#include "ir/simplify.h"
+#include "passes/passes.h"
+
+namespace headrace::passes {
+namespace {
+
+/// Whether `value` is all of a computed value, only permuted or reshaped.
+bool is_rearranged_result(const Value& value) {
+  const Value* base = &value;
+  while (base->is<ir::Permute>() || base->is<ir::Reshape>()) base = &base->input(0);
+  return base != &value && !base->is_view() && !base->is_constant() && !base->inputs().empty();
+}
+
+/// The operand whose arrangement the result follows: the one computed last, which is the one that
+/// `value` could fuse with.
+Value leading_operand(const Value& value) {
+  Value leader;
+  int deepest = -1;
+  for (const Value& input : value.inputs()) {
+    const int depth = view_base(input).depth();
+    if (depth > deepest && !input.is_constant() && !input.is<ir::Broadcast>()) {
+      deepest = depth;
+      leader = input;
+    }
+  }
+  return leader && is_rearranged_result(leader) ? leader : Value();
+}
+
+Value sink(const Value& value);
+
+Value sunk(ir::Primitive primitive, Values inputs, const Value& like, Shape shape) {
+  const Value moved =
+      apply(std::move(primitive), std::move(inputs), like.dtype(), std::move(shape));
+  const Value further = moved.is_constant() ? Value() : sink(moved);
+  return further ? further : moved;
+}
+
+Value sink_permute(const Value& value, const ir::Axes& order) {
+  const ir::Axes inverse = ir::inverse_order(order);
+  Values inputs;
+  for (const Value& input : value.inputs()) inputs.push_back(permute(input, inverse));
+  Shape shape;
+  for (const int axis : inverse) shape.push_back(value.dim(axis));
+  ir::Primitive primitive = value.primitive();
+  if (auto* concat = std::get_if<ir::Concat>(&primitive)) concat->axis = order[concat->axis];
+  return permute(sunk(std::move(primitive), std::move(inputs), value, std::move(shape)), order);
+}
+
+Value sink_reshape(const Value& value, const Value& leader) {
+  const Shape& shape = leader.input(0).shape();
+  Values inputs;
+  for (const Value& input : value.inputs()) {
+    inputs.push_back(apply(ir::Reshape{}, {input}, input.dtype(), shape));
+    if (!layout_in_base(inputs.back()) && layout_in_base(input))
+      return {};  // It would cost a copy.
+  }
+  return view_like(leader, sunk(value.primitive(), std::move(inputs), value, shape));
+}
+
+Value sink(const Value& value) {
+  if (!value.is<ir::Map>() && !value.is<ir::Concat>()) return {};
+  const Value leader = leading_operand(value);
+  if (!leader) return {};
+  if (const auto* permute = leader.as<ir::Permute>()) {
+    // Joining a cache to new keys must not rearrange the cache.
+    const bool all_follow = std::ranges::none_of(value.inputs(), &Value::is<ir::Input>);
+    return value.is<ir::Map>() || all_follow ? sink_permute(value, permute->order) : Value();
+  }
+  return value.is<ir::Map>() ? sink_reshape(value, leader) : Value();
+}
+
+}  // namespace
+
+Values sink_views(const Values& outputs) { return rewrite(outputs, sink); }
+
+}  // namespace headrace::passes

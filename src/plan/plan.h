@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "ir/program.h"
+
+namespace headrace::plan {
+
+/// Scratch buffers start on multiples of this.
+inline constexpr size_t kArenaAlignment = 256;
+
+/// A step of the Program with the sizes of one call.
+struct PlannedStep {
+  int step;                                  ///< Its index in the Program.
+  std::vector<ir::ConcreteLayout> operands;  ///< One for each of the step's.
+  std::vector<int64_t> core_shape;
+  std::vector<int64_t> prologue_shape;
+  std::vector<int64_t> epilogue_shape;
+};
+
+struct Placement {
+  size_t offset = 0;  ///< In the arena, for a scratch buffer.
+  size_t bytes = 0;
+};
+
+/// A Program for one set of sizes. It is plain data, and making one is only arithmetic.
+struct Plan {
+  std::vector<int64_t> symbols;
+  std::vector<PlannedStep> steps;  ///< In order, without those whose result is empty.
+  std::vector<Placement> buffers;  ///< One for each of the Program's.
+  size_t arena_bytes = 0;
+};
+
+Plan make_plan(const ir::Program& program, SymbolValues symbols);
+
+/// Proves that each step reads only within its buffers, and only bytes that hold what it expects:
+/// written by an earlier step and overwritten by none since. Throws an internal error otherwise.
+void check_plan(const ir::Program& program, const Plan& plan);
+
+}  // namespace headrace::plan

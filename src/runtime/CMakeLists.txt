@@ -1,0 +1,15 @@
+headrace_layer(runtime
+  SOURCES
+    devices.cpp
+    program_cache.cpp
+    session.cpp
+    signature.cpp
+  USES ops passes cpu cuda
+)
+target_compile_definitions(headrace_runtime PRIVATE HEADRACE_VERSION="${PROJECT_VERSION}")
+
+# The library that the faces link. It is never unloaded, since CUDA's state outlives every model.
+add_library(headrace SHARED $<TARGET_OBJECTS:headrace_runtime>)
+target_include_directories(headrace PUBLIC ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(headrace PRIVATE headrace_runtime)
+target_link_options(headrace PRIVATE LINKER:-z,nodelete)

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "headrace/session.h"
+#include "ops/lower.h"
+
+namespace headrace::runtime {
+
+/// The shapes of a call, in the form that lowering takes.
+struct CallShapes {
+  std::vector<int> ranks;        ///< Of each of the graph's inputs; -1 where its default is used.
+  std::vector<int64_t> symbols;  ///< The sizes of those given.
+};
+
+/// A model's inputs and outputs, and the checks of a call against them.
+class Signature {
+ public:
+  Signature(const ops::Lowering& model, Device device);
+
+  const std::vector<TensorInfo>& required_inputs() const { return required_; }
+  const std::vector<TensorInfo>& outputs() const { return outputs_; }
+
+  /// Checks the inputs, and returns them in the graph's order.
+  std::vector<Tensor> accept(const NamedTensors& inputs, CallShapes& shapes) const;
+  CallShapes accept(const NamedShapes& input_shapes) const;
+  void accept(const RunOptions& options) const;
+
+  /// Declared sizes, with a guess for each free one. Empty if an input's rank is not declared.
+  std::optional<CallShapes> guess() const;
+
+  /// "input 'x' is [4, 512], 'y' is [4]".
+  std::string describe(const CallShapes& shapes) const;
+
+ private:
+  struct Input {
+    TensorInfo info;
+    bool has_default;
+  };
+
+  template <class Named>
+  void require_names(const Named& given) const;
+  void require_device(std::string_view role, const std::string& name, Device device) const;
+  static void add_shape(const TensorInfo& info, const std::vector<int64_t>& shape,
+                        CallShapes& shapes);
+
+  Device device_;
+  std::vector<Input> inputs_;
+  std::vector<TensorInfo> required_;
+  std::vector<TensorInfo> outputs_;
+};
+
+}  // namespace headrace::runtime

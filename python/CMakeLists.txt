@@ -1,0 +1,42 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+if(NOT nanobind_DIR)
+  execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+                  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+endif()
+find_package(nanobind CONFIG REQUIRED)
+
+# The package is laid out whole in the build folder, from where it can be imported or copied.
+set(package ${CMAKE_CURRENT_BINARY_DIR}/headrace)
+
+nanobind_add_module(headrace_native NB_SUPPRESS_WARNINGS
+  native/arrays.cpp
+  native/binding.cpp
+  native/module.cpp
+)
+target_link_libraries(headrace_native PRIVATE headrace)
+target_compile_definitions(headrace_native PRIVATE HEADRACE_VERSION="${PROJECT_VERSION}")
+set_target_properties(headrace_native PROPERTIES
+  OUTPUT_NAME _native
+  LIBRARY_OUTPUT_DIRECTORY ${package}
+  BUILD_WITH_INSTALL_RPATH ON
+  INSTALL_RPATH $ORIGIN
+)
+
+# Each copy replaces the file rather than writing into it, which would crash a process using it.
+function(add_to_package source name)
+  add_custom_command(OUTPUT ${package}/${name} DEPENDS ${source} VERBATIM
+                     COMMAND install -D ${ARGN} ${source} ${package}/${name})
+  target_sources(headrace_python PRIVATE ${package}/${name})
+endfunction()
+
+add_custom_target(headrace_python ALL)
+add_dependencies(headrace_python headrace_native)
+add_to_package($<TARGET_FILE:headrace> libheadrace.so)
+file(GLOB sources CONFIGURE_DEPENDS headrace/*.py headrace/*.pyi headrace/py.typed)
+foreach(source ${sources})
+  cmake_path(GET source FILENAME name)
+  add_to_package(${source} ${name} --mode=644)
+endforeach()
+
+install(DIRECTORY ${package} DESTINATION . USE_SOURCE_PERMISSIONS COMPONENT python EXCLUDE_FROM_ALL
+        PATTERN __pycache__ EXCLUDE)

@@ -1,0 +1,108 @@
+import enum
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+version: str
+
+def cuda_problem() -> str: ...
+
+class DType(enum.Enum):
+    float32 = 1
+    uint8 = 2
+    int8 = 3
+    uint16 = 4
+    int16 = 5
+    int32 = 6
+    int64 = 7
+    bool = 9
+    float16 = 10
+    float64 = 11
+    uint32 = 12
+    uint64 = 13
+    bfloat16 = 16
+
+class Device:
+    is_cuda: bool
+    index: int
+    @staticmethod
+    def cpu() -> Device: ...
+    @staticmethod
+    def cuda(index: int, /) -> Device: ...
+
+class Tensor:
+    dtype: DType
+    shape: list[int]
+    device: Device
+    address: int
+    @staticmethod
+    def borrow(array: object, /) -> Tensor | None: ...
+    @staticmethod
+    def at_address(
+        dtype: DType, shape: Sequence[int], address: int, device: Device, /
+    ) -> Tensor: ...
+    def bits_as_bfloat16(self) -> Tensor: ...
+    def copy_to(self, device: Device, /) -> Tensor: ...
+    def numpy(self) -> NDArray[Any]: ...
+
+class Extent:
+    size: int | None
+    name: str
+
+class TensorInfo:
+    name: str
+    dtype: DType
+    shape: list[Extent] | None
+
+class Kernel:
+    operation: str
+    node: str
+    dtype: str
+    shape: list[int]
+
+class PlanReport:
+    kernels: list[Kernel]
+    scratch_bytes: int
+    weight_bytes: int
+    complete: bool
+
+class SessionStatistics:
+    programs_compiled: int
+    plans_made: int
+
+class SessionOptions:
+    device: Device | None
+    threads: int
+    use_tf32: bool
+    compile_ahead: bool
+    reference: bool
+
+class Session:
+    inputs: list[TensorInfo]
+    outputs: list[TensorInfo]
+    device: Device
+    @staticmethod
+    def from_file(path: Path, options: SessionOptions, /) -> Session: ...
+    @staticmethod
+    def from_bytes(model: bytes, options: SessionOptions, /) -> Session: ...
+    def run(
+        self,
+        output_names: Sequence[str],
+        feed: dict[str, object],
+        convert: Callable[[str, object], Tensor],
+        /,
+    ) -> list[NDArray[Any]]: ...
+    def inspect(self, input_shapes: dict[str, Sequence[int]], /) -> PlanReport: ...
+    def statistics(self) -> SessionStatistics: ...
+
+class Binding:
+    def __init__(self, session: Session, /) -> None: ...
+    def bind_input(self, name: str, tensor: Tensor, /) -> None: ...
+    def bind_output(self, name: str, device: Device, /) -> None: ...
+    def bind_output_buffer(self, name: str, buffer: Tensor, /) -> None: ...
+    def clear_inputs(self) -> None: ...
+    def clear_outputs(self) -> None: ...
+    def run(self) -> None: ...
+    def results(self) -> list[Tensor]: ...

@@ -1,0 +1,37 @@
+"""The exceptions that headrace raises, under ONNX Runtime's names."""
+
+
+class Error(Exception):
+    """The base of all the others. The message names the cause."""
+
+
+class NoSuchFile(Error, FileNotFoundError):
+    """A model or one of its data files cannot be read."""
+
+
+class InvalidProtobuf(Error):
+    """The bytes are not an ONNX model."""
+
+
+class InvalidGraph(Error):
+    """The model parses but breaks the rules of ONNX."""
+
+
+class NotImplemented(Error):
+    """The model is valid but uses something that headrace lacks."""
+
+
+class InvalidArgument(Error, ValueError):
+    """An input or an option is wrong."""
+
+
+class EPFail(Error):
+    """The device, its driver or a library it needs is missing or failed."""
+
+
+class Fail(Error):
+    """The work could not be done, as when memory runs out."""
+
+
+class RuntimeException(Error):
+    """A fault in headrace itself."""

@@ -1,0 +1,182 @@
+// headrace._native: the C++ API as it is. The package's Python files give it ONNX Runtime's shape.
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include <utility>
+
+#include "arrays.h"
+#include "binding.h"
+#include "gil.h"
+#include "headrace/headrace.h"
+
+namespace nb = nanobind;
+
+namespace headrace::python {
+namespace {
+
+const char* exception_name(ErrorKind kind) {
+  switch (kind) {
+    case ErrorKind::no_such_file: return "NoSuchFile";
+    case ErrorKind::not_onnx: return "InvalidProtobuf";
+    case ErrorKind::invalid_model: return "InvalidGraph";
+    case ErrorKind::unsupported: return "NotImplemented";
+    case ErrorKind::invalid_argument: return "InvalidArgument";
+    case ErrorKind::device: return "EPFail";
+    case ErrorKind::out_of_memory: return "Fail";
+    case ErrorKind::internal: break;
+  }
+  return "RuntimeException";
+}
+
+void translate(const std::exception_ptr& exception, void* /*payload*/) {
+  try {
+    std::rethrow_exception(exception);
+  } catch (const Error& error) {
+    // Messages quote paths and names from the model, which need not be UTF-8.
+    const nb::object message = nb::bytes(error.what()).attr("decode")("utf-8", "backslashreplace");
+    const nb::object type =
+        nb::module_::import_("headrace.errors").attr(exception_name(error.kind()));
+    PyErr_SetObject(type.ptr(), message.ptr());
+  }
+}
+
+/// `convert(name, value)` makes a tensor of each value that cannot be borrowed as it is.
+nb::list run(const Session& session, const std::vector<std::string>& output_names,
+             const nb::dict& feed, const nb::callable& convert) {
+  std::vector<size_t> wanted;
+  wanted.reserve(output_names.size());
+  for (const std::string& name : output_names) wanted.push_back(output_index(session, name));
+
+  NamedTensors inputs;
+  for (const auto [name, value] : feed) {
+    if (!nb::isinstance<nb::str>(name)) throw nb::type_error("input names must be strings");
+    std::optional<Tensor> tensor = borrow(value);
+    inputs.emplace(nb::cast<std::string_view>(name),
+                   tensor ? *std::move(tensor) : nb::cast<Tensor>(convert(name, value)));
+  }
+
+  std::vector<Tensor> outputs = without_gil([&] { return session.run(inputs); });
+  nb::list arrays;
+  if (wanted.empty()) {
+    for (Tensor& output : outputs) arrays.append(to_numpy(std::move(output)));
+  }
+  for (const size_t index : wanted) arrays.append(to_numpy(outputs[index]));
+  return arrays;
+}
+
+void define_tensors(nb::module_& module) {
+  nb::enum_<DType> dtypes(module, "DType");
+  for (const DType dtype :
+       {DType::f32, DType::u8, DType::i8, DType::u16, DType::i16, DType::i32, DType::i64,
+        DType::boolean, DType::f16, DType::f64, DType::u32, DType::u64, DType::bf16}) {
+    dtypes.value(to_string(dtype).c_str(), dtype);
+  }
+
+  nb::class_<Device>(module, "Device")
+      .def_static("cpu", &Device::cpu)
+      .def_static("cuda", &Device::cuda)
+      .def_prop_ro("is_cuda", [](Device device) { return device.kind == Device::Kind::cuda; })
+      .def_ro("index", &Device::index);
+
+  nb::class_<Tensor>(module, "Tensor")
+      .def_static("borrow", &borrow)
+      .def_static("at_address",
+                  [](DType dtype, std::vector<int64_t> shape, uintptr_t address, Device device) {
+                    // NOLINTNEXTLINE(performance-no-int-to-ptr): Python's pointers are integers.
+                    void* const data = reinterpret_cast<void*>(address);
+                    return Tensor(dtype, std::move(shape), data, device);
+                  })
+      .def_prop_ro("dtype", &Tensor::dtype)
+      .def_prop_ro("shape", &Tensor::shape)
+      .def_prop_ro("device", &Tensor::device)
+      .def_prop_ro("address",
+                   [](const Tensor& tensor) { return reinterpret_cast<uintptr_t>(tensor.data()); })
+      .def("bits_as_bfloat16",
+           [](const Tensor& bits) {
+             return Tensor(DType::bf16, bits.shape(), bits.elements<uint16_t>().data(),
+                           bits.device(), std::make_shared<Tensor>(bits));
+           })
+      .def("copy_to", &copy_to, nb::call_guard<ReleasedGil>())
+      .def("numpy", [](const Tensor& tensor) {
+        if (tensor.device() == Device::cpu()) return to_numpy(tensor);
+        return to_numpy(without_gil([&] { return copy_to(tensor, Device::cpu()); }));
+      });
+}
+
+void define_descriptions(nb::module_& module) {
+  nb::class_<Extent>(module, "Extent").def_ro("size", &Extent::size).def_ro("name", &Extent::name);
+  nb::class_<TensorInfo>(module, "TensorInfo")
+      .def_ro("name", &TensorInfo::name)
+      .def_ro("dtype", &TensorInfo::dtype)
+      .def_ro("shape", &TensorInfo::shape);
+  nb::class_<PlanReport::Kernel>(module, "Kernel")
+      .def_ro("operation", &PlanReport::Kernel::operation)
+      .def_ro("node", &PlanReport::Kernel::node)
+      .def_prop_ro("dtype", [](const PlanReport::Kernel& self) { return to_string(self.dtype); })
+      .def_ro("shape", &PlanReport::Kernel::shape);
+  nb::class_<PlanReport>(module, "PlanReport")
+      .def_ro("kernels", &PlanReport::kernels)
+      .def_ro("scratch_bytes", &PlanReport::scratch_bytes)
+      .def_ro("weight_bytes", &PlanReport::weight_bytes)
+      .def_ro("complete", &PlanReport::complete);
+  nb::class_<SessionStatistics>(module, "SessionStatistics")
+      .def_ro("programs_compiled", &SessionStatistics::programs_compiled)
+      .def_ro("plans_made", &SessionStatistics::plans_made);
+}
+
+void define_sessions(nb::module_& module) {
+  nb::class_<SessionOptions>(module, "SessionOptions")
+      .def(nb::init<>())
+      .def_rw("device", &SessionOptions::device)
+      .def_rw("threads", &SessionOptions::threads)
+      .def_rw("use_tf32", &SessionOptions::use_tf32)
+      .def_rw("compile_ahead", &SessionOptions::compile_ahead)
+      .def_rw("reference", &SessionOptions::reference);
+
+  nb::class_<Session>(module, "Session")
+      .def_static("from_file", &Session::from_file, nb::call_guard<ReleasedGil>())
+      .def_static("from_bytes",
+                  [](const nb::bytes& model, const SessionOptions& options) {
+                    const auto bytes = std::as_bytes(std::span(model.c_str(), model.size()));
+                    return without_gil([&] { return Session::from_bytes(bytes, options); });
+                  })
+      .def_prop_ro("inputs", &Session::inputs)
+      .def_prop_ro("outputs", &Session::outputs)
+      .def_prop_ro("device", &Session::device)
+      .def("run", &run)
+      .def("inspect", &Session::inspect, nb::call_guard<ReleasedGil>())
+      .def("statistics", &Session::statistics);
+
+  nb::class_<Binding>(module, "Binding")
+      .def(nb::init<Session>())
+      .def("bind_input", &Binding::bind_input)
+      .def("bind_output", &Binding::bind_output)
+      .def("bind_output_buffer", &Binding::bind_output_buffer)
+      .def("clear_inputs", &Binding::clear_inputs)
+      .def("clear_outputs", &Binding::clear_outputs)
+      .def("run", &Binding::run)
+      .def("results", &Binding::results, nb::rv_policy::copy);
+}
+
+void define_module(nb::module_& module) {
+  // A session that is still referenced at exit is no fault.
+  nb::set_leak_warnings(false);
+  nb::register_exception_translator(translate);
+  module.attr("version") = HEADRACE_VERSION;
+  module.def(
+      "cuda_problem", [] { return system_info().cuda_problem; }, nb::call_guard<ReleasedGil>());
+  define_tensors(module);
+  define_descriptions(module);
+  define_sessions(module);
+}
+
+}  // namespace
+}  // namespace headrace::python
+
+NB_MODULE(_native, module) { headrace::python::define_module(module); }

@@ -1,0 +1,21 @@
+import pytest
+
+from headrace import _native
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="also run the tests marked 'full'")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("full") and not item.config.getoption("--full"):
+        pytest.skip("runs in make test-full")
+
+
+@pytest.fixture(
+    scope="session", params=["CPUExecutionProvider", "CUDAExecutionProvider"], ids=["cpu", "cuda"]
+)
+def provider(request):
+    if request.param == "CUDAExecutionProvider" and (problem := _native.cuda_problem()):
+        pytest.skip(f"needs a GPU: {problem}")
+    return request.param

@@ -1,0 +1,27 @@
+# One executable, linked statically so that it runs when copied to a machine with a GPU.
+file(GLOB sources CONFIGURE_DEPENDS */*.cpp)
+if(NOT TARGET headrace_cuda_enabled)
+  file(GLOB cuda_sources CONFIGURE_DEPENDS cuda/*.cpp)
+  list(REMOVE_ITEM sources ${cuda_sources} "")
+endif()
+
+add_executable(headrace_tests ${sources})
+target_include_directories(headrace_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+# The tests' own code does little work, and compiles three times faster so.
+target_compile_options(headrace_tests PRIVATE -O0)
+target_link_libraries(headrace_tests PRIVATE
+  headrace_runtime $<TARGET_NAME_IF_EXISTS:headrace_cuda_enabled>)
+
+foreach(name gtest_main gmock gtest)
+  find_library(${name}_LIBRARY lib${name}.a)
+  if(NOT ${name}_LIBRARY)
+    message(FATAL_ERROR
+      "lib${name}.a was not found. Install it: sudo apt-get install libgtest-dev libgmock-dev")
+  endif()
+  target_link_libraries(headrace_tests PRIVATE ${${name}_LIBRARY})
+endforeach()
+
+# These loop over every element of every result.
+set_source_files_properties(support/compare.cpp support/data.cpp PROPERTIES COMPILE_OPTIONS -O1)
+
+add_test(NAME headrace_tests COMMAND headrace_tests)

@@ -1,0 +1,101 @@
+#include <cmath>
+
+#include "backend/cases.h"
+#include "support/layers.h"
+
+namespace headrace::test {
+namespace {
+
+using ir::Value;
+using enum DType;
+
+Value transposed(const Value& x) { return move_axis(x, x.rank() - 1, x.rank() - 2); }
+
+void add_constant_weights(Cases& cases, DType dtype) {
+  cases.push_back({named("linear_gelu", dtype),
+                   Rounding::products,
+                   {{33}, {1}, {2}, {7}, {16}, {64}, {128}, {257}, {0}},
+                   [=](Graph& g) {
+                     return Values{
+                         spelled_out_gelu(linear(g, g.input(dtype, {g.size(0), 192}), 320))};
+                   }});
+  if (dtype == bf16) return;
+  cases.push_back(
+      {named("linear_of_odd_sizes", dtype),
+       Rounding::products,
+       {{13}, {1}, {5}, {150}},
+       [=](Graph& g) { return Values{linear(g, g.input(dtype, {g.size(0), 77}), 131)}; }});
+  cases.push_back({named("deep_linear_with_residual", dtype),
+                   Rounding::products,
+                   {{20}, {1}, {130}},
+                   [=](Graph& g) {
+                     const Value y = linear(g, g.input(dtype, {g.size(0), 2056}), 72);
+                     return Values{y + g.input(dtype, {g.size(0), 72})};
+                   }});
+  cases.push_back({named("tall_linear", dtype), Rounding::products, {{4100}, {700}}, [=](Graph& g) {
+                     return Values{relu(linear(g, g.input(dtype, {g.size(0), 24}), 136))};
+                   }});
+  cases.push_back({named("wide_transposed_weights", dtype),
+                   Rounding::products,
+                   {{3}, {1}, {40}},
+                   [=](Graph& g) {
+                     const Value table = g.weight(dtype, {3001, 64}, Fill::normal(0.125));
+                     return Values{matmul(g.input(dtype, {g.size(0), 64}), transposed(table))};
+                   }});
+}
+
+void add_variable_operands(Cases& cases, DType dtype) {
+  const std::vector<Sizes> sizes{{17, 35, 29}, {1, 1, 1},   {64, 128, 64}, {130, 70, 300},
+                                 {1, 200, 90}, {90, 1, 40}, {4, 5, 0},     {4, 0, 5}};
+  cases.push_back({named("matmul", dtype), Rounding::products, sizes, [=](Graph& g) {
+                     const Value a = g.input(dtype, {g.size(0), g.size(2)}, Fill::normal(0.3));
+                     return Values{matmul(a, g.input(dtype, {g.size(2), g.size(1)}))};
+                   }});
+  if (dtype != f32 && dtype != f16) return;
+  cases.push_back({named("matmul_of_transposes", dtype), Rounding::products, sizes, [=](Graph& g) {
+                     const Value a = g.input(dtype, {g.size(2), g.size(0)}, Fill::normal(0.3));
+                     const Value b = g.input(dtype, {g.size(1), g.size(2)});
+                     return Values{matmul(transposed(a), transposed(b))};
+                   }});
+  cases.push_back({named("batched_matmul", dtype),
+                   Rounding::products,
+                   {{2, 9, 21}, {1, 1, 1}, {3, 70, 64}, {0, 2, 2}},
+                   [=](Graph& g) {
+                     const Value a =
+                         g.input(dtype, {g.size(0), 3, g.size(1), 40}, Fill::normal(0.2));
+                     const Value b = g.input(dtype, {g.size(0), 1, 40, g.size(2)});
+                     return Values{matmul(a, b) * g.input(dtype, {3, g.size(1), 1})};
+                   }});
+}
+
+}  // namespace
+
+void add_matmul_cases(Cases& cases) {
+  for (const DType dtype : {f32, f16, bf16}) add_constant_weights(cases, dtype);
+  for (const DType dtype : {f32, f16, f64, i32, i64}) add_variable_operands(cases, dtype);
+  cases.push_back(
+      {"matmul_of_unaligned_views", Rounding::products, {{19}, {1}, {70}}, [](Graph& g) {
+         const Value a = slice(g.input(f16, {g.size(0), 72}), 1, 1, 64);
+         const Value b = slice(g.input(f16, {64, 48}, Fill::normal(0.125)), 0, 63, 64, -1);
+         return Values{matmul(a, b)};
+       }});
+  cases.push_back({"constant_on_either_side", Rounding::products, {{2, 11}, {1, 70}}, [](Graph& g) {
+                     const Value x =
+                         g.input(f32, {g.size(0), 3, g.size(1), 16}, Fill::normal(0.25));
+                     return Values{matmul(x, g.weight(f32, {3, 16, 20})),
+                                   matmul(g.weight(f32, {9, 16}), transposed(x))};
+                   }});
+  cases.push_back(
+      {"epilogue_with_rows_of_two_axes", Rounding::products, {{3, 11}, {2, 70}}, [](Graph& g) {
+         const Value y = linear(g, g.input(f32, {g.size(0), g.size(1), 32}), 48);
+         const Value keep = g.input(boolean, {g.size(0), g.size(1), 1});
+         return Values{cast(select(keep, y, g.input(f32, y.shape())), f16),
+                       y + g.input(f32, {g.size(1), 48})};
+       }});
+  // What lies beside a row must not leak into its sum, even multiplied by zero.
+  cases.push_back({"matmul_keeps_nan_to_its_row", Rounding::products, {{150}}, [](Graph& g) {
+                     return Values{linear(g, g.input(f32, {g.size(0), 5}, Fill::mask(NAN)), 24)};
+                   }});
+}
+
+}  // namespace headrace::test

@@ -1,0 +1,109 @@
+#include "support/runner.h"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "base/fail.h"
+#include "base/memory.h"
+#include "cpu/backend.h"
+#include "cuda/backend.h"
+#include "ir/reference.h"
+
+namespace headrace::test {
+namespace {
+
+// Repeated, this byte is a large number in every type, so it passes for neither NaN nor a result.
+constexpr uint8_t kPoison = 0x7b;
+constexpr size_t kFenceBytes = 256;
+
+/// Poison, with more of it on either side.
+Tensor fenced_tensor(DType dtype, Sizes shape) {
+  const size_t bytes = count_elements(shape) * size_of(dtype) + 2 * kFenceBytes;
+  const std::shared_ptr<void> memory = allocate_host(bytes);
+  std::memset(memory.get(), kPoison, bytes);
+  return {dtype, std::move(shape), static_cast<uint8_t*>(memory.get()) + kFenceBytes, Device::cpu(),
+          memory};
+}
+
+bool fences_stand(const Tensor& tensor) {
+  const auto is_poison = [](const uint8_t* fence) {
+    return std::cmp_equal(std::count(fence, fence + kFenceBytes, kPoison), kFenceBytes);
+  };
+  const auto* data = static_cast<const uint8_t*>(tensor.data());
+  return is_poison(data - kFenceBytes) && is_poison(data + tensor.byte_count());
+}
+
+}  // namespace
+
+std::string to_string(BackendKind kind) {
+  if (kind == BackendKind::cpu) return "cpu";
+  return kind == BackendKind::cuda_tf32 ? "cuda_tf32" : "cuda_strict";
+}
+
+passes::Target target_of(BackendKind kind) {
+  return {.pixel_alignment = kind == BackendKind::cpu ? 1U : 16U};
+}
+
+std::string missing_device(BackendKind kind) {
+  if (kind == BackendKind::cpu) return {};
+  static const std::string problem = [] {
+    SystemInfo info;
+    cuda::describe(info);
+    return info.cuda_problem;
+  }();
+  return problem;
+}
+
+Runner::Runner(BackendKind kind, Graph& graph, Values outputs, int cpu_threads)
+    : kind_(kind),
+      graph_(graph),
+      outputs_(std::move(outputs)),
+      program_(graph.compile(outputs_, target_of(kind))),
+      backend_(kind == BackendKind::cpu ? cpu::make_backend(cpu_threads)
+                                        : cuda::make_backend(0, kind == BackendKind::cuda_tf32)),
+      context_(backend_->make_context()),
+      executable_(backend_->compile(program_)) {}
+
+const Runner::Ready& Runner::ready_for(const Sizes& sizes) {
+  Ready& ready = plans_[sizes];
+  if (!ready.prepared) {
+    expect(graph_.admits(sizes), "sizes that pass the graph's guards");
+    ready.plan = plan::make_plan(program_, sizes);
+    plan::check_plan(program_, ready.plan);
+    ready.prepared = executable_->prepare(ready.plan);
+  }
+  return ready;
+}
+
+std::vector<Tensor> Runner::run(const Sizes& sizes, const std::vector<Tensor>& inputs) {
+  const Ready& ready = ready_for(sizes);
+  std::vector<Tensor> outputs;
+  for (const ir::Value& value : outputs_) {
+    outputs.push_back(fenced_tensor(value.dtype(), evaluate(value.shape(), sizes)));
+  }
+  if (!ready.plan.steps.empty()) context_->run(*ready.prepared, inputs, outputs);
+  expect(std::ranges::all_of(outputs, fences_stand), "no write beside an output");
+  return outputs;
+}
+
+std::string Runner::check(const Sizes& sizes, Rounding rounding) {
+  const std::vector<Tensor> inputs = graph_.draw_inputs(sizes, ++calls_);
+  const std::vector<Tensor> expected = ir::evaluate(outputs_, inputs, sizes);
+  std::string report;
+  try {
+    const std::vector<Tensor> actual = run(sizes, inputs);
+    for (size_t i = 0; i < actual.size(); ++i) {
+      const std::string found =
+          mismatches(actual[i], expected[i], {rounding, kind_ == BackendKind::cuda_tf32});
+      if (!found.empty()) report += text("\noutput {} ({}): {}", i, actual[i].dtype(), found);
+    }
+  } catch (const Error& error) {
+    report = text("\n{}", error.what());
+  }
+  if (report.empty()) return {};
+  return text("call {} with sizes {} of steps {}{}", calls_, sizes, join(step_names(program_)),
+              report);
+}
+
+}  // namespace headrace::test

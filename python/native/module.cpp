@@ -88,7 +88,6 @@ void define_tensors(nb::module_& module) {
       .def_static("borrow", &borrow)
       .def_static("at_address",
                   [](DType dtype, std::vector<int64_t> shape, uintptr_t address, Device device) {
-                    // NOLINTNEXTLINE(performance-no-int-to-ptr): Python's pointers are integers.
                     void* const data = reinterpret_cast<void*>(address);
                     return Tensor(dtype, std::move(shape), data, device);
                   })

@@ -11,7 +11,7 @@ include(cmake/settings.cmake)
 include(cmake/dependencies.cmake)
 
 # One target for each folder, so that only the dependencies named there can be used.
-foreach(layer base onnx ir ops passes plan cpu cuda runtime)
+foreach(layer base onnx ir ops passes plan cpu cuda runtime cli)
   add_subdirectory(src/${layer})
 endforeach()
 

@@ -1,4 +1,4 @@
-# Only headers are used, so the library needs none of these where it runs.
+# Only headers and static libraries are used, so what is built needs none of these where it runs.
 function(require_header header package)
   string(MAKE_C_IDENTIFIER "${package}_INCLUDE_DIR" variable)
   find_path(${variable} ${header})
@@ -6,6 +6,13 @@ function(require_header header package)
     message(FATAL_ERROR "<${header}> was not found. Install it: sudo apt-get install ${package}")
   endif()
   include_directories(SYSTEM ${${variable}})
+endfunction()
+
+function(require_static_library name package)
+  find_library(${name}_ARCHIVE lib${name}.a)
+  if(NOT ${name}_ARCHIVE)
+    message(FATAL_ERROR "lib${name}.a was not found. Install it: sudo apt-get install ${package}")
+  endif()
 endfunction()
 
 require_header(fmt/core.h libfmt-dev)

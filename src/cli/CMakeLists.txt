@@ -1,0 +1,27 @@
+require_header(CLI/CLI.hpp libcli11-dev)
+require_header(rapidjson/writer.h rapidjson-dev)
+require_static_library(minizip libminizip-dev)
+require_static_library(z zlib1g-dev)
+
+add_executable(headrace_cli
+  bench.cpp
+  elements.cpp
+  info.cpp
+  inputs.cpp
+  inspect.cpp
+  json.cpp
+  main.cpp
+  npy.cpp
+  npz.cpp
+  report.cpp
+  run.cpp
+)
+target_compile_definitions(headrace_cli PRIVATE FMT_HEADER_ONLY
+                                                HEADRACE_VERSION="${PROJECT_VERSION}")
+target_link_libraries(headrace_cli PRIVATE headrace ${minizip_ARCHIVE} ${z_ARCHIVE})
+# The library lies beside the command in the Python package, and in ../lib otherwise.
+set_target_properties(headrace_cli PROPERTIES
+  OUTPUT_NAME headrace
+  BUILD_WITH_INSTALL_RPATH ON
+  INSTALL_RPATH "$ORIGIN;$ORIGIN/../lib"
+)

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "headrace/session.h"
+
+namespace headrace::cli {
+
+/// What the command line says about a model and the call to make on it.
+struct Request {
+  std::filesystem::path model;
+  // The real shapes follow at once, so there is nothing to gain from compiling on a guess.
+  SessionOptions options{.compile_ahead = false};
+  std::vector<std::string> files;   ///< Each FILE or NAME=FILE.
+  std::vector<std::string> shapes;  ///< Each like NAME=1x128.
+};
+
+struct BenchOptions {
+  double seconds = 2;
+  int runs = 0;  ///< If positive, replaces `seconds`.
+  int warmup = 5;
+  bool on_device = false;
+};
+
+enum class Format : bool { text, json };
+
+// Each command returns what it has to print, and throws if it fails.
+std::string run(const Request& request, const std::filesystem::path& save_to, Format format);
+std::string bench(const Request& request, const BenchOptions& options, Format format);
+std::string inspect(const Request& request, Format format);
+std::string info(Format format);
+
+}  // namespace headrace::cli

@@ -1,0 +1,160 @@
+#include "inputs.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cstring>
+
+#include "elements.h"
+#include "headrace/system.h"
+#include "npz.h"
+#include "reject.h"
+
+namespace headrace::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+const TensorInfo* find_input(const Session& session, std::string_view name) {
+  const auto found = std::ranges::find(session.inputs(), name, &TensorInfo::name);
+  return found == session.inputs().end() ? nullptr : &*found;
+}
+
+/// Tensors that have no name of their own get an empty one.
+std::vector<NamedTensor> read_file(const fs::path& path) {
+  if (access(path.c_str(), R_OK) != 0) {
+    reject("cannot read '{}': {}", path.string(), std::strerror(errno));
+  }
+  if (!is_regular_file(path)) reject("'{}' is not a regular file", path.string());
+  if (path.extension() == ".npy") return {{"", read_npy(path)}};
+  if (path.extension() == ".pb") return {{"", read_tensor_proto(path)}};
+  if (path.extension() == ".npz") return read_npz(path);
+  reject("cannot tell the format of '{}': inputs are .npy, .npz or .pb files", path.string());
+}
+
+/// Reads FILE or NAME=FILE.
+std::vector<NamedTensor> read_argument(const Session& session, const std::string& argument) {
+  const size_t equals = argument.find('=');
+  if (equals != std::string::npos && access(argument.c_str(), F_OK) != 0) {
+    const std::string name = argument.substr(0, equals), path = argument.substr(equals + 1);
+    const std::vector<NamedTensor> tensors = read_file(path);
+    if (tensors.size() != 1) {
+      reject("'{}' holds {} arrays, so it cannot be the one input '{}'", path, tensors.size(),
+             name);
+    }
+    return {{name, tensors.front().tensor}};
+  }
+  std::vector<NamedTensor> tensors = read_file(argument);
+  const std::string stem = fs::path(argument).stem();
+  for (auto& [name, tensor] : tensors) {
+    if (name.empty() && find_input(session, stem) != nullptr) name = stem;
+    // numpy.savez numbers the arrays that it is given without names.
+    if (name.starts_with("arr_") && find_input(session, name) == nullptr) name.clear();
+  }
+  return tensors;
+}
+
+std::vector<int64_t> parse_sizes(std::string_view text, const std::string& argument) {
+  std::vector<int64_t> shape;
+  for (size_t start = 0; !text.empty() && start <= text.size();) {
+    const size_t end = std::min(text.find_first_of("x,", start), text.size());
+    int64_t size = -1;
+    const char* const last = text.data() + end;
+    if (std::from_chars(text.data() + start, last, size).ptr != last || size < 0) {
+      reject("--shape {}: the sizes must be whole numbers, as in 1x128", argument);
+    }
+    shape.push_back(size);
+    start = end + 1;
+  }
+  return shape;
+}
+
+void add_shape(NamedShapes& shapes, const std::string& name, const std::vector<int64_t>& shape) {
+  if (!shapes.emplace(name, shape).second) reject("input '{}' is given twice", name);
+}
+
+void add_shape_argument(NamedShapes& shapes, const Session& session, const std::string& argument) {
+  const size_t equals = argument.rfind('=');
+  if (equals == std::string::npos) {
+    reject("--shape {}: name the input, as in --shape {}=1x128", argument,
+           session.inputs().empty() ? "NAME" : session.inputs().front().name);
+  }
+  const std::string name = argument.substr(0, equals);
+  if (find_input(session, name) == nullptr) {
+    std::string known;
+    for (const TensorInfo& input : session.inputs()) {
+      known += fmt::format("{} '{}'", known.empty() ? "; its inputs are" : ",", input.name);
+    }
+    reject("the model has no input named '{}'{}", name, known);
+  }
+  add_shape(shapes, name, parse_sizes(std::string_view(argument).substr(equals + 1), argument));
+}
+
+void add_remaining_shapes(NamedShapes& shapes, const Session& session) {
+  std::map<std::string, int64_t> named_sizes;
+  for (const TensorInfo& input : session.inputs()) {
+    const auto given = shapes.find(input.name);
+    if (given == shapes.end() || !input.shape) continue;
+    for (size_t axis = 0; axis < std::min(input.shape->size(), given->second.size()); ++axis) {
+      const std::string& name = (*input.shape)[axis].name;
+      if (!name.empty()) named_sizes.emplace(name, given->second[axis]);
+    }
+  }
+  for (const TensorInfo& input : session.inputs()) {
+    if (shapes.contains(input.name)) continue;
+    if (!input.shape) {
+      reject("the model declares no shape for input '{0}'; give one, as in --shape {0}=1x128",
+             input.name);
+    }
+    std::vector<int64_t>& shape = shapes[input.name];
+    for (const Extent& extent : *input.shape) {
+      shape.push_back(extent.size.value_or(named_sizes.emplace(extent.name, 1).first->second));
+    }
+  }
+}
+
+}  // namespace
+
+Inputs describe_inputs(const Session& session, const Request& request) {
+  Inputs inputs;
+  const auto add_tensor = [&](const std::string& name, const Tensor& tensor) {
+    add_shape(inputs.shapes, name, tensor.shape());
+    inputs.from_files.emplace(name, tensor);
+  };
+  for (const std::string& shape : request.shapes) add_shape_argument(inputs.shapes, session, shape);
+
+  std::vector<NamedTensor> unnamed;  // Each under the name of its file.
+  for (const std::string& argument : request.files) {
+    for (const auto& [name, tensor] : read_argument(session, argument)) {
+      if (name.empty()) {
+        unnamed.push_back({argument, tensor});
+      } else {
+        add_tensor(name, tensor);
+      }
+    }
+  }
+  const auto is_given = [&](const TensorInfo& input) { return inputs.shapes.contains(input.name); };
+  for (const auto& [file, tensor] : unnamed) {
+    const auto next = std::ranges::find_if_not(session.inputs(), is_given);
+    if (next == session.inputs().end()) {
+      reject("no input is left for '{}': the model takes {}", file, session.inputs().size());
+    }
+    add_tensor(next->name, tensor);
+  }
+
+  if (request.files.empty()) add_remaining_shapes(inputs.shapes, session);
+  return inputs;
+}
+
+NamedTensors make_tensors(const Session& session, const Inputs& inputs) {
+  NamedTensors tensors = inputs.from_files;
+  for (const auto& [name, shape] : inputs.shapes) {
+    if (tensors.contains(name)) continue;
+    const auto seed = static_cast<uint32_t>(tensors.size());
+    tensors.emplace(name, generate(find_input(session, name)->dtype, shape, seed));
+  }
+  return tensors;
+}
+
+}  // namespace headrace::cli

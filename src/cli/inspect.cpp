@@ -1,0 +1,94 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "commands.h"
+#include "report.h"
+
+namespace headrace::cli {
+namespace {
+
+bool has_fixed_shape(const TensorInfo& info) {
+  const auto is_fixed = [](const Extent& extent) { return extent.size.has_value(); };
+  return info.shape && std::ranges::all_of(*info.shape, is_fixed);
+}
+
+void add_declarations(Table& rows, const char* role, const std::vector<TensorInfo>& infos) {
+  for (const TensorInfo& info : infos) {
+    std::vector<std::string> axes;
+    for (const Extent& extent : info.shape.value_or(std::vector<Extent>{})) {
+      axes.push_back(extent.size ? std::to_string(*extent.size) : extent.name);
+      if (axes.back().empty()) axes.back() = "?";
+    }
+    rows.push_back(
+        {role, info.name, to_string(info.dtype), info.shape ? format_list(axes) : "any shape"});
+  }
+}
+
+std::string format_plan(const PlanReport& plan, Device device) {
+  Table kernels;
+  for (const PlanReport::Kernel& kernel : plan.kernels) {
+    kernels.push_back({std::to_string(kernels.size() + 1), kernel.operation,
+                       to_string(kernel.dtype), format_shape(kernel.shape), kernel.node});
+  }
+  const char* const rest = plan.complete ? "" : ", then more that depend on the inputs' values";
+  return format_table(kernels) + '\n' +
+         format_table({
+             {"device", to_string(device)},
+             {"kernels", fmt::format("{}{}", plan.kernels.size(), rest)},
+             {"weights", format_bytes(plan.weight_bytes)},
+             {"scratch", format_bytes(plan.scratch_bytes) + " for each concurrent call"},
+         });
+}
+
+void write_declarations(JsonWriter& json, const std::vector<TensorInfo>& infos) {
+  const auto write_extent = [&](const Extent& extent) {
+    if (extent.size) return json.value(*extent.size);
+    return extent.name.empty() ? json.null() : json.value(extent.name);
+  };
+  json.objects(infos, [&](const TensorInfo& info) {
+    json.key("name").value(info.name);
+    json.key("dtype").value(to_string(info.dtype));
+    json.key("shape");
+    info.shape ? json.array(*info.shape, write_extent) : json.null();
+  });
+}
+
+void write_plan(JsonWriter& json, const PlanReport& plan) {
+  json.key("kernels").objects(plan.kernels, [&](const PlanReport::Kernel& kernel) {
+    json.key("operation").value(kernel.operation);
+    json.key("node").value(kernel.node);
+    write_type_and_shape(json, kernel.dtype, kernel.shape);
+  });
+  json.key("complete").value(plan.complete);
+  json.key("weight_bytes").value(plan.weight_bytes);
+  json.key("scratch_bytes").value(plan.scratch_bytes);
+}
+
+}  // namespace
+
+std::string inspect(const Request& request, Format format) {
+  const Session session = Session::from_file(request.model, request.options);
+  std::optional<PlanReport> plan;
+  if (!request.shapes.empty() || !request.files.empty() ||
+      std::ranges::all_of(session.inputs(), has_fixed_shape)) {
+    plan = session.inspect(describe_inputs(session, request).shapes);
+  }
+
+  if (format == Format::text) {
+    Table rows;
+    add_declarations(rows, "input", session.inputs());
+    add_declarations(rows, "output", session.outputs());
+    return format_table(rows) + '\n' +
+           (plan ? format_plan(*plan, session.device())
+                 : "Add --shape NAME=1x128 to see the kernels and memory for a shape.\n");
+  }
+  JsonWriter json;
+  json.key("device").value(to_string(session.device()));
+  write_declarations(json.key("inputs"), session.inputs());
+  write_declarations(json.key("outputs"), session.outputs());
+  if (plan) write_plan(json, *plan);
+  return json.finish();
+}
+
+}  // namespace headrace::cli

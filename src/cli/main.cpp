@@ -1,0 +1,117 @@
+#include <CLI/CLI.hpp>
+#include <charconv>
+#include <iostream>
+#include <limits>
+
+#include "commands.h"
+#include "reject.h"
+
+namespace headrace::cli {
+namespace {
+
+constexpr int kFailure = 1, kBadUsage = 2;
+
+Device parse_device(const std::string& text) {
+  if (text == "cpu") return Device::cpu();
+  if (text == "cuda") return Device::cuda();
+  constexpr std::string_view kPrefix = "cuda:";
+  if (text.starts_with(kPrefix)) {
+    int index = -1;
+    const char* const end = text.data() + text.size();
+    if (std::from_chars(text.data() + kPrefix.size(), end, index).ptr == end && index >= 0) {
+      return Device::cuda(index);
+    }
+  }
+  throw CLI::ValidationError("--device", "'" + text + "' is not cpu, cuda or cuda:N");
+}
+
+CLI::Validator at_least(int lowest) {
+  return CLI::Range(lowest, std::numeric_limits<int>::max()).description("");
+}
+
+CLI::App* add_model_command(CLI::App& app, const char* name, const char* summary,
+                            Request& request) {
+  CLI::App* command = app.add_subcommand(name, summary);
+  command->add_option("model", request.model, "An ONNX file")->required()->type_name("FILE");
+  command
+      ->add_option("inputs", request.files,
+                   ".npy, .npz or .pb files, or NAME=FILE. With none, inputs are generated")
+      ->type_name("FILE");
+  command->add_option("--shape", request.shapes, "The shape of a generated input; repeatable")
+      ->type_name("NAME=1x128")
+      ->allow_extra_args(false);
+  command
+      ->add_option_function<std::string>(
+          "--device", [&](const std::string& text) { request.options.device = parse_device(text); },
+          "Default: the GPU if there is one")
+      ->type_name("cpu|cuda|cuda:N");
+  command->add_option("--threads", request.options.threads, "CPU threads. Default: one a core")
+      ->check(at_least(0));
+  return command;
+}
+
+void add_bench_options(CLI::App& command, BenchOptions& options) {
+  CLI::Option* seconds = command.add_option("--seconds", options.seconds, "How long to measure")
+                             ->check(CLI::Range(0.0, 86400.0).description(""))
+                             ->capture_default_str();
+  command.add_option("--runs", options.runs, "Measure this many calls instead")
+      ->check(at_least(1))
+      ->excludes(seconds);
+  command.add_option("--warmup", options.warmup, "Calls to make before measuring")
+      ->check(at_least(0))
+      ->capture_default_str();
+  command.add_flag("--on-device", options.on_device,
+                   "Keep inputs and outputs on the GPU, so that no transfer is timed");
+}
+
+int dispatch(int argc, char** argv) {
+  CLI::App app("Runs ONNX models on NVIDIA GPUs and CPUs.", "headrace");
+  app.set_version_flag("--version", "headrace " HEADRACE_VERSION);
+  app.require_subcommand(0, 1);
+
+  Request request;
+  std::filesystem::path save_to;
+  BenchOptions bench_options;
+  bool json = false;
+  CLI::App* run_command = add_model_command(app, "run", "Run a model once", request);
+  run_command->add_option("-o,--output", save_to, "Save the outputs as .npz, or the one as .npy")
+      ->type_name("FILE");
+  CLI::App* bench_command = add_model_command(app, "bench", "Time a model", request);
+  add_bench_options(*bench_command, bench_options);
+  CLI::App* inspect_command = add_model_command(
+      app, "inspect", "Show inputs and outputs and, for a shape, kernels and memory", request);
+  CLI::App* info_command = app.add_subcommand("info", "Show the devices and libraries found");
+  for (CLI::App* command : {run_command, bench_command, inspect_command, info_command}) {
+    command->add_flag("--json", json, "Print JSON");
+  }
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : kBadUsage;
+  }
+  if (app.get_subcommands().empty()) {
+    std::cerr << app.help();
+    return kBadUsage;
+  }
+
+  const Format format = json ? Format::json : Format::text;
+  if (*run_command) std::cout << run(request, save_to, format);
+  if (*bench_command) std::cout << bench(request, bench_options, format);
+  if (*inspect_command) std::cout << inspect(request, format);
+  if (*info_command) std::cout << info(format);
+  if (!std::cout.flush()) reject("cannot write to the standard output");
+  return 0;
+}
+
+}  // namespace
+}  // namespace headrace::cli
+
+int main(int argc, char** argv) {
+  try {
+    return headrace::cli::dispatch(argc, argv);
+  } catch (const std::exception& error) {
+    std::cerr << "headrace: " << error.what() << '\n';
+    return headrace::cli::kFailure;
+  }
+}

@@ -62,6 +62,19 @@ struct Graph {
   std::vector<Initializer> initializers;
 };
 
+/// Visits `graph` and every subgraph within it.
+template <class Visit>
+void for_each_graph(const Graph& graph, const Visit& visit) {
+  visit(graph);
+  for (const Node& node : graph.nodes) {
+    for (const auto& [name, attribute] : node.attributes) {
+      if (const auto* body = std::get_if<std::shared_ptr<Graph>>(&attribute)) {
+        for_each_graph(**body, visit);
+      }
+    }
+  }
+}
+
 struct Model {
   Graph graph;
   std::map<std::string, int64_t, std::less<>> opsets;
@@ -73,5 +86,8 @@ Model load_model(const std::filesystem::path& path);
 Model parse_model(std::string_view bytes);
 
 Tensor load_tensor(const std::filesystem::path& path);
+
+/// ONNX's name for an element type that headrace lacks.
+std::string unsupported_type_name(int64_t code);
 
 }  // namespace headrace::onnx

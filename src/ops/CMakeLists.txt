@@ -1,8 +1,21 @@
 headrace_layer(ops
   SOURCES
+    activations.cpp
+    convolutions.cpp
     elementwise.cpp
+    formulas.cpp
+    gathers.cpp
+    generators.cpp
     lower.cpp
     node.cpp
+    normalization.cpp
     operators.cpp
+    pooling.cpp
+    products.cpp
+    reductions.cpp
+    shapes.cpp
+    slices.cpp
+    support.cpp
+    window.cpp
   USES onnx ir
 )

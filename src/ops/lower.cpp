@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <ranges>
 #include <set>
 #include <utility>
 
@@ -10,54 +11,13 @@
 #include "ir/reference.h"
 #include "ir/simplify.h"
 #include "ops/operators.h"
+#include "ops/support.h"
 
 namespace headrace::ops {
 namespace {
 
-bool is_if(const onnx::Node& node) { return node.domain.empty() && node.op_type == "If"; }
-
-template <class Visit>
-void for_each_graph(const onnx::Graph& graph, const Visit& visit) {
-  visit(graph);
-  for (const onnx::Node& node : graph.nodes) {
-    for (const auto& [name, attribute] : node.attributes) {
-      if (const auto* body = std::get_if<std::shared_ptr<onnx::Graph>>(&attribute)) {
-        for_each_graph(**body, visit);
-      }
-    }
-  }
-}
-
-void require_support(const onnx::Graph& main) {
-  std::map<std::string, std::vector<const onnx::Node*>> missing;
-  for_each_graph(main, [&](const onnx::Graph& graph) {
-    for (const onnx::Node& node : graph.nodes) {
-      if (is_if(node) || find_operator(node) != nullptr) continue;
-      const std::string opset = node.opset > 0 ? text("opset {}", node.opset) : "no opset imported";
-      missing[text("{}{}{} ({})", node.domain, node.domain.empty() ? "" : ".", node.op_type, opset)]
-          .push_back(&node);
-    }
-  });
-  std::vector<std::string> lines;
-  for (const auto& [name, nodes] : missing) {
-    lines.push_back(text("operator {} in {} node{}, such as {}", name, nodes.size(),
-                         nodes.size() == 1 ? "" : "s", *nodes.front()));
-  }
-  for (const auto& [role, declarations] :
-       {std::pair{"input", &main.inputs}, {"output", &main.outputs}}) {
-    for (const onnx::Declaration& value : *declarations) {
-      if (value.problem.empty()) continue;
-      lines.push_back(text("{} '{}', which {}", role, value.name.text, value.problem));
-    }
-  }
-  if (lines.empty()) return;
-  fail(ErrorKind::unsupported, "the model uses what headrace does not support:\n  {}",
-       join(lines, "\n  "));
-}
-
 void push_nodes(const onnx::Graph& graph, std::vector<Task>& tasks) {
-  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node)
-    tasks.push_back({&*node});
+  for (const onnx::Node& node : std::views::reverse(graph.nodes)) tasks.push_back({&node});
 }
 
 Shape substitute(const Shape& dims, const Symbols& symbols) {
@@ -158,7 +118,7 @@ class Interpreter final : public ValueReader {
     } else if (is_if(*task.node)) {
       enter_branch(node);
       return;
-    } else {
+    } else if (node.output_count() > 0) {
       results = std::visit([&](auto formula) { return Values{formula(node)}; },
                            find_operator(*task.node)->lower);
     }
@@ -240,7 +200,7 @@ std::vector<int64_t> as_symbols(const Tensor& tensor) {
 
 Lowering::Lowering(onnx::Model model) : model_(std::move(model)), weights_(model_.value_count) {
   require_support(model_.graph);
-  for_each_graph(model_.graph, [&](const onnx::Graph& graph) {
+  onnx::for_each_graph(model_.graph, [&](const onnx::Graph& graph) {
     for (const auto& [name, tensor] : graph.initializers)
       weights_[name.id] = ir::weight(tensor, name.id);
   });

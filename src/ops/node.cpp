@@ -1,5 +1,6 @@
 #include "ops/node.h"
 
+#include <algorithm>
 #include <bit>
 
 #include "base/dtype.h"
@@ -36,8 +37,37 @@ bool Node::flag_attr(std::string_view name, bool fallback) const {
   return int_attr(name, fallback ? 1 : 0) != 0;
 }
 
-std::string Node::string_attr(std::string_view name, std::string_view fallback) const {
-  return find_attr<std::string>(name).value_or(std::string(fallback));
+std::string_view Node::choice_attr(std::string_view name,
+                                   std::initializer_list<std::string_view> choices) const {
+  const auto value = find_attr<std::string>(name);
+  const auto* found = value ? std::ranges::find(choices, *value) : choices.begin();
+  if (found == choices.end()) {
+    fail(ErrorKind::unsupported, "{} '{}' is not supported; it may be {}", name, value.value_or(""),
+         join(choices));
+  }
+  return *found;
+}
+
+int64_t Node::count_attr(std::string_view name, std::optional<int64_t> fallback) const {
+  const int64_t count = fallback ? int_attr(name, *fallback) : attr<int64_t>(name);
+  if (count < 1 || count > kLargestAttribute) {
+    fail(ErrorKind::invalid_model, "attribute '{}' is {}, but must be from 1 to {}", name, count,
+         kLargestAttribute);
+  }
+  return count;
+}
+
+DType Node::type_attr(std::string_view name, std::optional<DType> fallback) const {
+  if (fallback && int_attr(name, 0) == 0) return *fallback;
+  const auto code = attr<int64_t>(name);
+  if (const auto dtype = dtype_from_onnx(code)) return *dtype;
+  fail(ErrorKind::unsupported, "the element type {} is not supported",
+       onnx::unsupported_type_name(code));
+}
+
+Value Node::attr_or_input(std::string_view name, size_t index) const {
+  const auto values = find_attr<Integers>(name);
+  return values ? ir::size_vector(to_dims(*values)) : optional_input(index);
 }
 
 int Node::axis_attr(std::string_view name, int rank, int64_t fallback) const {
@@ -59,9 +89,21 @@ Dim Node::size(const Value& value) const {
   return sizes(value).front();
 }
 
-std::vector<int64_t> Node::integers(const Value& value) const {
-  std::vector<int64_t> result;
+Integers Node::integers(const Value& value) const {
+  Integers result;
   for (const Dim& dim : sizes(value)) result.push_back(dim.specialize());
+  return result;
+}
+
+ir::Axes Node::axes(const Value& value, int rank) const {
+  const Integers given = integers(value);
+  ir::Axes result;
+  for (const int64_t axis : given) {
+    result.push_back(resolve_axis(axis, rank));
+    if (std::ranges::count(result, result.back()) > 1) {
+      fail(ErrorKind::invalid_argument, "the axes {} name axis {} twice", given, result.back());
+    }
+  }
   return result;
 }
 

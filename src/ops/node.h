@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -14,6 +15,10 @@ namespace headrace::ops {
 
 using ir::Value;
 using Values = std::vector<Value>;
+using Integers = std::vector<int64_t>;
+
+/// The limit of counts, strides and the like in attributes, so that their products cannot overflow.
+inline constexpr int64_t kLargestAttribute = (int64_t{1} << 31) - 1;
 
 /// Gives lowering the elements of a value, ending the segment if they are not known yet.
 class ValueReader {
@@ -41,8 +46,12 @@ class Node {
   }
   /// One or more inputs, all required.
   const Values& inputs() const;
+  /// A number that no other node or weight of the model has.
+  int ordinal() const { return node_.outputs.front().id; }
   size_t output_count() const { return node_.outputs.size(); }
   bool wants_output(size_t index) const;
+
+  bool has_attr(std::string_view name) const { return node_.attributes.contains(name); }
 
   /// An attribute, if present. `T` is one of the types of `onnx::Attribute`.
   template <class T>
@@ -63,17 +72,28 @@ class Node {
   int64_t int_attr(std::string_view name, int64_t fallback) const;
   double float_attr(std::string_view name, double fallback) const;
   bool flag_attr(std::string_view name, bool fallback = false) const;
-  std::string string_attr(std::string_view name, std::string_view fallback) const;
+  /// A string that must be one of `choices`. The first is the default.
+  std::string_view choice_attr(std::string_view name,
+                               std::initializer_list<std::string_view> choices) const;
+  /// A count of at least 1. Without a fallback, it is required.
+  int64_t count_attr(std::string_view name, std::optional<int64_t> fallback = std::nullopt) const;
+  /// Without a fallback, it is required.
+  DType type_attr(std::string_view name, std::optional<DType> fallback = std::nullopt) const;
   int axis_attr(std::string_view name, int rank, int64_t fallback) const;
 
+  /// Integers that older opsets give as the attribute `name`, and newer ones as an input.
+  Value attr_or_input(std::string_view name, size_t index) const;
+
   // Each of these reads a value's elements. Where they depend on the inputs, what is built so far
-  // runs first. Prefer `sizes`: the other two compile a Program for each distinct answer.
+  // runs first. Prefer `sizes`: the others compile a Program for each distinct answer.
 
   /// Integers as Dims, which stay symbolic.
   std::vector<Dim> sizes(const Value& value) const;
   /// The one integer in `value`.
   Dim size(const Value& value) const;
-  std::vector<int64_t> integers(const Value& value) const;
+  Integers integers(const Value& value) const;
+  /// Distinct axes of a tensor of `rank`, counted from the front.
+  ir::Axes axes(const Value& value, int rank) const;
   std::vector<double> reals(const Value& value) const;
 
  private:

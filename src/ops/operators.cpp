@@ -1,18 +1,41 @@
 #include "ops/operators.h"
 
+#include <algorithm>
 #include <array>
+#include <ranges>
+#include <unordered_map>
 
 namespace headrace::ops {
+namespace {
+
+constexpr std::array kFamilies{
+    activation_operators, convolution_operators,   elementwise_operators, gather_operators,
+    generator_operators,  normalization_operators, pooling_operators,     product_operators,
+    reduction_operators,  shape_operators,         slice_operators,
+};
+
+using Index = std::unordered_map<std::string_view, const Operator*>;
+
+const Index* make_index() {
+  auto* index = new Index;
+  for (const auto family : kFamilies) {
+    for (const Operator& op : family()) index->emplace(op.name, &op);
+  }
+  return index;
+}
+
+}  // namespace
+
+bool Operator::has_attribute(std::string_view attribute) const {
+  return std::ranges::any_of(std::views::split(attributes, ' '),
+                             [&](const auto& word) { return std::ranges::equal(word, attribute); });
+}
 
 const Operator* find_operator(const onnx::Node& node) {
-  constexpr std::array kFamilies{elementwise_operators};
-  const std::string name = node.domain.empty() ? node.op_type : node.domain + "." + node.op_type;
-  for (const auto family : kFamilies) {
-    for (const Operator& op : family()) {
-      if (op.name == name && op.since <= node.opset) return &op;
-    }
-  }
-  return nullptr;
+  static const Index& index = *make_index();  // Never destroyed: threads may outlive `main`.
+  const auto found =
+      index.find(node.domain.empty() ? node.op_type : node.domain + "." + node.op_type);
+  return found != index.end() && found->second->since <= node.opset ? found->second : nullptr;
 }
 
 }  // namespace headrace::ops

@@ -1,25 +1,46 @@
 // The operator table. Each family's file holds its formulas and its rows.
 #pragma once
 
+#include <cstddef>
+#include <limits>
 #include <span>
 #include <string_view>
 #include <variant>
 
+#include "ops/formulas.h"
 #include "ops/node.h"
 
 namespace headrace::ops {
 
+inline constexpr size_t kVariadic = std::numeric_limits<size_t>::max();
+
+/// A node with more inputs or other attributes than its row names is refused, so that nothing
+/// which a later opset adds is ever ignored.
 struct Operator {
   /// Outside ai.onnx, the domain comes first: "com.microsoft.BiasGelu".
   std::string_view name;
   std::variant<Value (*)(const Node&), Values (*)(const Node&)> lower;
+  size_t most_inputs = 1;
+  std::string_view attributes = {};  ///< Separated by spaces.
   /// Older opsets, which gave the operator another meaning, are refused.
   int64_t since = 1;
+
+  bool has_attribute(std::string_view attribute) const;
 };
 
 /// Null if the operator is not supported at the node's opset.
 const Operator* find_operator(const onnx::Node& node);
 
+std::span<const Operator> activation_operators();
+std::span<const Operator> convolution_operators();
 std::span<const Operator> elementwise_operators();
+std::span<const Operator> gather_operators();
+std::span<const Operator> generator_operators();
+std::span<const Operator> normalization_operators();
+std::span<const Operator> pooling_operators();
+std::span<const Operator> product_operators();
+std::span<const Operator> reduction_operators();
+std::span<const Operator> shape_operators();
+std::span<const Operator> slice_operators();
 
 }  // namespace headrace::ops

@@ -1,0 +1,56 @@
+#include "ops/support.h"
+
+#include <utility>
+
+#include "ops/operators.h"
+
+namespace headrace::ops {
+namespace {
+
+/// What is unsupported about `node`, if anything.
+std::optional<std::string> lack_in(const onnx::Node& node) {
+  if (is_if(node)) return std::nullopt;
+  const Operator* op = find_operator(node);
+  if (op == nullptr) {
+    return text("operator {}{}{} ({})", node.domain, node.domain.empty() ? "" : ".", node.op_type,
+                node.opset > 0 ? text("opset {}", node.opset) : "no opset imported");
+  }
+  for (const auto& [name, value] : node.attributes) {
+    // ONNX reserves two underscores for annotations. The other was an early hint about memory.
+    if (name.starts_with("__") || name == "consumed_inputs" || op->has_attribute(name)) continue;
+    return text("attribute '{}' of {}", name, op->name);
+  }
+  for (size_t i = op->most_inputs; i < node.inputs.size(); ++i) {
+    if (node.inputs[i].id != onnx::Name::kAbsent) return text("input {} of {}", i, op->name);
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+void require_support(const onnx::Graph& main) {
+  std::map<std::string, std::vector<const onnx::Node*>> lacking;
+  onnx::for_each_graph(main, [&](const onnx::Graph& graph) {
+    for (const onnx::Node& node : graph.nodes) {
+      if (const auto lack = lack_in(node)) lacking[*lack].push_back(&node);
+    }
+  });
+  std::vector<std::string> lines;
+  lines.reserve(lacking.size());
+  for (const auto& [lack, nodes] : lacking) {
+    lines.push_back(text("{} in {} node{}, such as {}", lack, nodes.size(),
+                         nodes.size() == 1 ? "" : "s", *nodes.front()));
+  }
+  for (const auto& [role, declarations] :
+       {std::pair{"input", &main.inputs}, {"output", &main.outputs}}) {
+    for (const onnx::Declaration& value : *declarations) {
+      if (value.problem.empty()) continue;
+      lines.push_back(text("{} '{}', which {}", role, value.name.text, value.problem));
+    }
+  }
+  if (lines.empty()) return;
+  fail(ErrorKind::unsupported, "the model uses what headrace does not support:\n  {}",
+       join(lines, "\n  "));
+}
+
+}  // namespace headrace::ops

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "onnx/model.h"
+
+namespace headrace::ops {
+
+/// If has no formula: lowering follows the branch that is taken.
+inline bool is_if(const onnx::Node& node) { return node.domain.empty() && node.op_type == "If"; }
+
+/// Throws one error that lists every operator, attribute, input and output that headrace lacks.
+void require_support(const onnx::Graph& main);
+
+}  // namespace headrace::ops

@@ -1,0 +1,34 @@
+// The attributes that convolutions and pools share.
+#pragma once
+
+#include <string_view>
+
+#include "ops/node.h"
+
+namespace headrace::ops {
+
+/// A window laid over an input.
+struct Placement {
+  ir::Window window;
+  Shape pads_after;
+  Shape positions;  ///< How many there are along each spatial axis.
+};
+
+/// The sizes after the batch and channel axes. Throws unless there are any.
+Shape spatial_shape(const Value& x);
+
+/// An attribute of `count` numbers, none below `lowest`, which is also their default.
+Integers window_attr(const Node& node, std::string_view name, size_t count, int64_t lowest);
+
+/// A window of `size` with the node's strides and dilations, and no pads yet.
+ir::Window read_window(const Node& node, const Integers& size);
+
+/// How many input positions the window reaches across.
+int64_t span_of(const ir::Window& window, size_t axis);
+
+std::string_view auto_pad(const Node& node);
+
+/// Lays the node's window over `input`, a spatial shape.
+Placement place_window(const Node& node, const Shape& input, const Integers& size);
+
+}  // namespace headrace::ops

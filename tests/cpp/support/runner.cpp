@@ -56,12 +56,17 @@ std::string missing_device(BackendKind kind) {
 }
 
 Runner::Runner(BackendKind kind, Graph& graph, Values outputs, int cpu_threads)
+    : Runner(kind, graph, std::move(outputs),
+             kind == BackendKind::cpu ? cpu::make_backend(cpu_threads)
+                                      : cuda::make_backend(0, kind == BackendKind::cuda_tf32)) {}
+
+Runner::Runner(BackendKind kind, Graph& graph, Values outputs,
+               std::unique_ptr<plan::Backend> backend)
     : kind_(kind),
       graph_(graph),
       outputs_(std::move(outputs)),
       program_(graph.compile(outputs_, target_of(kind))),
-      backend_(kind == BackendKind::cpu ? cpu::make_backend(cpu_threads)
-                                        : cuda::make_backend(0, kind == BackendKind::cuda_tf32)),
+      backend_(std::move(backend)),
       context_(backend_->make_context()),
       executable_(backend_->compile(program_)) {}
 

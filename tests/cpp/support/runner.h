@@ -24,6 +24,8 @@ std::string missing_device(BackendKind kind);
 class Runner {
  public:
   Runner(BackendKind kind, Graph& graph, Values outputs, int cpu_threads = 3);
+  /// On a back end of that kind that the caller has configured.
+  Runner(BackendKind kind, Graph& graph, Values outputs, std::unique_ptr<plan::Backend> backend);
 
   /// Sizes that were run before reuse their Plan. Throws if a write strays past an output.
   std::vector<Tensor> run(const Sizes& sizes, const std::vector<Tensor>& inputs);

@@ -1,0 +1,95 @@
+# Every target first installs what it needs: Debian packages, and Python packages into .venv.
+
+BUILD ?= build
+JOBS ?= $(shell nproc)
+CMAKE_FLAGS ?=
+PYTHON := $(CURDIR)/.venv/bin/python
+# Name a Python of the same version that has pyproject.toml's "torch" group, to spare its download.
+TORCH_PYTHON ?= $(PYTHON)
+
+export PYTHONPATH := $(abspath $(BUILD))/python
+export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
+
+CONFIGURE := cmake -S . -G Ninja --log-level=NOTICE -DHEADRACE_TESTS=ON -DPython_EXECUTABLE=$(PYTHON)
+CPP_FILES = $(shell find include src python tests -name '*.cpp' -o -name '*.h' -o -name '*.cuh')
+
+.NOTPARALLEL:
+.PHONY: help demo package build configure torch test lint format bench bench-gpu gpu-pack clean \
+        test-full test-sanitized test-cpu-only test-install test-models
+
+help:
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 16
+
+demo: package ## Run two trained models
+	@tools/setup.sh demo
+	@$(PYTHON) examples/digits/classify.py
+	@echo
+	@$(PYTHON) examples/sentence_search.py
+
+configure:
+	@tools/setup.sh build
+	$(CONFIGURE) -B $(BUILD) -DHEADRACE_PYTHON=ON $(CMAKE_FLAGS)
+	@# The library looks for NVIDIA's wheels beside its own folder, as it would once installed.
+	@find $(CURDIR)/.venv/lib -maxdepth 3 -name nvidia -exec ln -sfn {} $(BUILD)/nvidia ';'
+
+package: configure ## Build the library, the command and the Python package
+	cmake --build $(BUILD) --target headrace_python
+
+build: configure ## Build those and the C++ tests
+	cmake --build $(BUILD)
+
+torch:
+	@$(if $(filter $(PYTHON),$(TORCH_PYTHON)),tools/setup.sh torch)
+
+test: build ## Run the C++ and Python tests; those that need a GPU are skipped without one
+	@tools/setup.sh test
+	$(BUILD)/bin/headrace_tests --gtest_brief=1
+	$(PYTHON) -m pytest --quiet --numprocesses $(JOBS)
+
+lint: build ## Check with clang-format, ruff, mypy and clang-tidy
+	@tools/setup.sh lint
+	@clang-format-19 --dry-run --Werror $(CPP_FILES)
+	$(PYTHON) -m ruff format --check
+	$(PYTHON) -m ruff check
+	$(PYTHON) -m mypy
+	@tools/tidy.sh $(BUILD) $(JOBS) $(filter %.cpp,$(CPP_FILES))
+
+format: ## Format the C++ and Python files
+	@tools/setup.sh lint
+	@clang-format-19 -i $(CPP_FILES)
+	$(PYTHON) -m ruff format
+
+test-full: test test-sanitized test-cpu-only test-install test-models ## Run those and the next four
+
+test-sanitized: configure ## Run the C++ tests under AddressSanitizer and UBSan
+	$(CONFIGURE) -B $(BUILD)/sanitized -DHEADRACE_SANITIZE=address,undefined $(CMAKE_FLAGS)
+	cmake --build $(BUILD)/sanitized --target headrace_tests
+	@# The CUDA driver maps memory where AddressSanitizer would keep a gap.
+	ASAN_OPTIONS=protect_shadow_gap=0 $(BUILD)/sanitized/bin/headrace_tests --gtest_brief=1
+
+test-cpu-only: ## Build without CUDA and run the C++ tests
+	@tools/setup.sh build
+	$(CONFIGURE) -B $(BUILD)/cpu-only -DHEADRACE_CUDA=OFF $(CMAKE_FLAGS)
+	cmake --build $(BUILD)/cpu-only
+	$(BUILD)/cpu-only/bin/headrace_tests --gtest_brief=1
+	$(BUILD)/cpu-only/bin/headrace info | grep 'built without CUDA'
+
+test-install: ## Install with pip into a clean environment and run a model there
+	@tools/setup.sh build
+	tests/install.sh $(PYTHON)
+
+test-models: package torch ## Compare full-size models with PyTorch
+	$(TORCH_PYTHON) -m pytest --full -m full
+
+bench: package torch ## Time headrace against its peers, on the CPU and on the GPU if there is one
+	$(TORCH_PYTHON) bench/cpu.py $(ARGS)
+	@if $(BUILD)/bin/headrace info | grep -q '^cuda:'; then $(TORCH_PYTHON) bench/gpu.py; fi
+
+bench-gpu: package torch ## Time headrace against PyTorch on the GPU
+	$(TORCH_PYTHON) bench/gpu.py $(ARGS)
+
+gpu-pack: build ## Pack the library, tests and benchmark for a GPU machine with no network
+	tools/gpu_pack.sh $(ARGS)
+
+clean: ## Remove what was built
+	rm -rf $(BUILD)

@@ -1,0 +1,64 @@
+#!/usr/bin/env bash
+# Installs what is missing for each named group: Debian packages, and into .venv the Python
+# packages that pyproject.toml lists under the same name. The Makefile calls this.
+#
+#   tools/setup.sh build demo test lint torch
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+declare -A debian_packages=(
+  [build]="g++ cmake ninja-build ccache mold libfmt-dev libxxhash-dev libprotozero-dev libhwy-dev
+           libcli11-dev rapidjson-dev libminizip-dev zlib1g-dev libgtest-dev libgmock-dev"
+  [lint]="clang-format-19 clang-tidy-19"
+)
+
+install_debian() {
+  local package missing=() sudo=()
+  if ! command -v apt-get >/dev/null; then
+    [ $# = 0 ] || echo "There is no apt-get, so these are assumed to be installed: $*" >&2
+    return
+  fi
+  for package; do
+    [ "$(dpkg-query -Wf '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] ||
+      missing+=("$package")
+  done
+  [ ${#missing[@]} != 0 ] || return 0
+  echo "Installing ${missing[*]}"
+  [ "$(id -u)" = 0 ] || sudo=(sudo)
+  # One broken source among several need not stop the installation.
+  "${sudo[@]}" apt-get update -qq || true
+  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -qq --no-install-recommends "${missing[@]}"
+}
+
+python_can_build() {
+  python3 -c 'import ensurepip, os, sysconfig
+os.stat(sysconfig.get_path("include") + "/Python.h")' 2>/dev/null
+}
+
+create_venv() {
+  [ ! -e .venv/.created ] || return 0
+  python_can_build || install_debian python3-dev python3-venv
+  python3 -m venv .venv
+  .venv/bin/python -m pip install --quiet 'pip>=25.1' # The first to read dependency groups.
+  touch .venv/.created
+}
+
+install_python() {
+  [ ! ".venv/.$1" -nt pyproject.toml ] || return 0
+  echo "Installing the Python packages for '$1' into .venv"
+  .venv/bin/python -m pip install --quiet --group "$1"
+  touch ".venv/.$1"
+}
+
+has_cuda_toolkit() {
+  [ -e "${CUDA_HOME:-${CUDA_PATH:-/usr/local/cuda}}/include/nvrtc.h" ]
+}
+
+for group; do
+  # shellcheck disable=SC2086 # The list is meant to be split.
+  install_debian ${debian_packages[$group]:-}
+  create_venv
+  install_python "$group"
+  if [ "$group" = build ] && ! has_cuda_toolkit; then install_python cuda; fi
+done

@@ -47,7 +47,7 @@ def main() -> None:
         print(f"Skipping the sentence search, as {REPOSITORY} cannot be downloaded: {error}")
         return
     tokenizer = Tokenizer.from_file(tokenizer_path)
-    tokenizer.enable_padding()
+    tokenizer.enable_padding()  # To the longest of a batch, where the file asks for 128.
     session = headrace.InferenceSession(model_path)
     index = embed(session, tokenizer, SENTENCES)
 

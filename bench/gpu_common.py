@@ -1,0 +1,93 @@
+"""What the GPU benchmark and the GPU accuracy check share."""
+
+import copy
+import enum
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+import workloads
+
+import headrace
+
+# ONNX's numbers for the element types.
+ELEMENT_TYPES = {torch.float32: 1, torch.int64: 7, torch.float16: 10}
+
+
+class Precision(enum.Enum):
+    FLOAT16 = "float16"
+    TF32 = "TF32"
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return torch.float16 if self is Precision.FLOAT16 else torch.float32
+
+
+@dataclass(frozen=True)
+class Errors:
+    """Relative errors against PyTorch in float64: the worst output's, in the Euclidean norm."""
+
+    headrace: float
+    pytorch: float
+
+    @property
+    def is_acceptable(self) -> bool:
+        return self.headrace <= 2 * self.pytorch
+
+
+def exported(name: str, precision: Precision, folder: Path) -> Path:
+    # In float16 the tracing exporter writes attention with mixed types, which is not valid ONNX.
+    half = precision is Precision.FLOAT16
+    path = folder / ("half" if half else "trace") / f"{name}.onnx"
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        workloads.export(name, path, half=half, dynamo=half)
+    return path
+
+
+def to_gpu(inputs: workloads.Inputs, precision: Precision) -> workloads.Inputs:
+    return {
+        name: (x.to(precision.dtype) if x.is_floating_point() else x).cuda()
+        for name, x in inputs.items()
+    }
+
+
+def bind(session: headrace.InferenceSession, inputs: workloads.Inputs) -> headrace.IOBinding:
+    """Runs once. Later runs of the binding read `inputs` and write the same outputs on the GPU."""
+    binding = session.io_binding()
+    for name, x in inputs.items():
+        binding.bind_input(name, "cuda", 0, ELEMENT_TYPES[x.dtype], x.shape, x.data_ptr())
+    for output in session.get_outputs():
+        binding.bind_output(output.name, "cuda")
+    torch.cuda.synchronize()
+    session.run_with_iobinding(binding)
+    for output, value in zip(session.get_outputs(), binding.get_outputs(), strict=True):
+        binding.bind_ortvalue_output(output.name, value)
+    return binding
+
+
+@torch.no_grad()
+def compare(
+    session: headrace.InferenceSession,
+    model: torch.nn.Module,
+    inputs: workloads.Inputs,
+    precision: Precision,
+) -> Errors:
+    torch.set_float32_matmul_precision("high")
+
+    def pytorch_in(dtype: torch.dtype) -> list[torch.Tensor]:
+        arguments = [x.to(dtype) if x.is_floating_point() else x for x in inputs.values()]
+        results = copy.deepcopy(model).to("cuda", dtype)(*arguments)
+        return list(results) if isinstance(results, tuple) else [results]
+
+    exact = pytorch_in(torch.float64)
+
+    def error_of(results: list[torch.Tensor]) -> float:
+        pairs = zip(results, exact, strict=True)
+        return float(torch.stack([(x.double() - y).norm() / y.norm() for x, y in pairs]).max())
+
+    binding = bind(session, inputs)
+    for _ in range(2):  # The form that is checked is the replayed graph.
+        session.run_with_iobinding(binding)
+    ours = [torch.from_numpy(x).cuda() for x in binding.copy_outputs_to_cpu()]
+    return Errors(error_of(ours), error_of(pytorch_in(precision.dtype)))

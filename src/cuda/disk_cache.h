@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "base/key.h"
+
+namespace headrace::cuda {
+
+/// Compiled kernels, kept between processes. The folder may be deleted at any time, and may be
+/// shared by processes; an entry that is damaged, or cannot be read or written, is only a miss.
+class DiskCache {
+ public:
+  /// With an empty `folder`, nothing is kept. The oldest entries go when `most_bytes` is passed.
+  DiskCache(std::filesystem::path folder, uint64_t most_bytes) : folder_(std::move(folder)), most_bytes_(most_bytes) {}
+
+  /// Under HEADRACE_CACHE_DIR, or else the user's cache folder.
+  static DiskCache for_user();
+
+  std::optional<std::string> read(Key key) const;
+  void write(Key key, std::string_view bytes) const;
+
+ private:
+  void trim() const;
+
+  std::filesystem::path folder_;
+  uint64_t most_bytes_;
+};
+
+}  // namespace headrace::cuda

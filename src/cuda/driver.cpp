@@ -1,0 +1,66 @@
+#include "cuda/driver.h"
+
+#include <pthread.h>
+
+#include <array>
+#include <atomic>
+
+#include "base/fail.h"
+
+namespace headrace::cuda {
+namespace {
+
+constexpr int kOldestDriver = 12030;  // The first with programmatic edges in graphs.
+
+std::atomic<bool> is_forked_child = false;  // NOLINT(cppcoreguidelines-avoid-non-const-global-variables)
+
+std::string explain(const Driver& api, CUresult result) {
+  const char* name = "an unknown error";
+  const char* meaning = "";
+  api.cuGetErrorName(result, &name);
+  api.cuGetErrorString(result, &meaning);
+  return text("{} ({})", meaning != nullptr ? meaning : "", name != nullptr ? name : "unknown");
+}
+
+Driver open_driver() {
+  const auto library = Library::find(std::array<std::string, 1>{"libcuda.so.1"});
+  if (!library) {
+    fail(ErrorKind::device, "the NVIDIA driver (libcuda.so.1) was not found; install it, or start the container with GPU access");
+  }
+  return Driver(*library);
+}
+
+}  // namespace
+
+Driver::Driver(const Library& library) : path(library.path()) {
+  HEADRACE_BIND_FUNCTION(cuDriverGetVersion)
+  cuDriverGetVersion(&version);
+  if (version < kOldestDriver) {
+    fail(ErrorKind::device, "the NVIDIA driver supports CUDA {}.{}, but 12.3 is needed; update it",
+         version / 1000, version % 1000 / 10);
+  }
+  HEADRACE_DRIVER_FUNCTIONS(HEADRACE_BIND_FUNCTION)
+  if (const CUresult result = cuInit(0); result != CUDA_SUCCESS) {
+    fail(ErrorKind::device, "the NVIDIA driver did not start: {}", explain(*this, result));
+  }
+  cuDeviceGetCount(&device_count);
+  if (device_count == 0) fail(ErrorKind::device, "the NVIDIA driver finds no GPU");
+  pthread_atfork(nullptr, nullptr, [] { is_forked_child = true; });
+}
+
+// Never destroyed, since a model may be dropped at any point of the process's exit.
+const Driver& driver() {
+  if (is_forked_child) {
+    fail(ErrorKind::device, "CUDA cannot be used in a process forked after its parent used it; start workers with 'spawn'");
+  }
+  static const Driver* const api = new Driver(open_driver());
+  return *api;
+}
+
+void check(CUresult result, std::string_view action) {
+  if (result == CUDA_SUCCESS) return;
+  fail(result == CUDA_ERROR_OUT_OF_MEMORY ? ErrorKind::out_of_memory : ErrorKind::device,
+       "cannot {} on the GPU: {}", action, explain(driver(), result));
+}
+
+}  // namespace headrace::cuda

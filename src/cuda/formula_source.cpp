@@ -1,0 +1,167 @@
+#include "cuda/formula_source.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+
+namespace headrace::cuda {
+namespace {
+
+using ir::Instruction;
+using Kind = Instruction::Kind;
+
+/// Instruction `n` becomes `vn`: one value if it is the same in every column, otherwise a vector.
+class FormulaWriter {
+ public:
+  FormulaWriter(KernelSource& source, const ir::Step& step, const ir::Formula& formula, int width)
+      : source_(source), step_(step), formula_(formula), width_(width), row_axes_(formula.shape.size() - 1) {
+    for (const Instruction& instruction : formula.instructions) add(instruction);
+  }
+
+  void add_members(Struct& out) const {
+    const std::string positions = source_.split("rest", std::span(formula_.shape).first(row_axes_));
+    out.constant("kWidth", width_)
+        .type("Result", text("Wide<{}>", type_name(formula_.instructions.back().dtype)))
+        .member(text("struct Fetched {{\n    Index row, column;\n{}  }};", fields_))
+        .member(text("__forceinline__ Fetched fetch(Index row, Index column) const {{\n"
+                     "    Index rest = row;\n{}    Fetched fetched{{row, column}};\n{}    return fetched;\n  }}",
+                     positions, fetches_))
+        .member(text("template <class X> __forceinline__ auto compute(const Fetched& fetched, const X& result) const {{\n"
+                     "    Index rest = fetched.row, column = fetched.column;\n{}{}"
+                     "    return each_lane<kWidth>([&](int i) -> Result {{ return {}; }});\n  }}",
+                     positions, statements_, lane_of(std::ssize(uniform_) - 1)));
+  }
+
+ private:
+  std::string lane_of(int64_t n) const { return text("v{}{}", n, uniform_[n] ? "" : "[i]"); }
+
+  const Dim& column_stride(const ir::Operand& operand) const { return operand.layout.strides[row_axes_]; }
+
+  bool is_uniform(const Instruction& instruction) const {
+    if (instruction.kind == Kind::result) return false;
+    if (instruction.operand >= 0 && !column_stride(step_.operands[instruction.operand]).is(0)) return false;
+    return std::ranges::all_of(instruction.arguments, [&](int n) { return uniform_[n]; });
+  }
+
+  void add(const Instruction& instruction) {
+    const size_t n = uniform_.size();
+    uniform_.push_back(is_uniform(instruction));
+    statements_ += text("    const auto v{} = {};\n", n, expression(instruction, n));
+  }
+
+  std::string over_lanes(const std::string& lane) const {
+    return uniform_.back() ? lane : text("each_lane<kWidth>([&](int i) {{ return {}; }})", lane);
+  }
+
+  std::string expression(const Instruction& instruction, size_t n) {
+    switch (instruction.kind) {
+      case Kind::result: return "result";
+      case Kind::literal: return literal(instruction.dtype, instruction.real, instruction.integer);
+      case Kind::load: return load(step_.operands[instruction.operand], n);
+      case Kind::gather: return gather(instruction, n);
+      case Kind::map: break;
+    }
+    const std::string arguments = join(instruction.arguments, ", ", [&](int k) { return lane_of(k); });
+    const bool casts = instruction.op == ir::MapOp::cast;
+    return over_lanes(text("op::{}{}({})", instruction.op, casts ? text("<{}>", type_name(instruction.dtype)) : "", arguments));
+  }
+
+  /// The offset of the first lane, or of lane `i`.
+  std::string offset(const ir::Operand& operand, bool of_lane) const {
+    const std::string row = source_.offset(std::span(operand.layout.strides).first(row_axes_));
+    if (column_stride(operand).is(0)) return row;
+    return text("{} + {} * {}", row, of_lane ? "(column + i)" : "column", source_.size(column_stride(operand)));
+  }
+
+  std::string pointer(const ir::Operand& operand) const {
+    return source_.pointer(place_of(operand), "const " + type_name(operand.dtype()));
+  }
+
+  std::string address_value(const ir::Operand& operand, const std::string& offset) const {
+    return text("({} + i64({}))", source_.integer(operand.layout.offset), offset);
+  }
+
+  /// Reads all lanes, from `address` on.
+  std::string read_vector(const ir::Operand& operand, const std::string& address) const {
+    ir::Layout layout = operand.layout;
+    std::swap(layout.shape[row_axes_], layout.shape.back());
+    std::swap(layout.strides[row_axes_], layout.strides.back());
+    if (is_vectorisable(layout, width_)) return text("load<kWidth>({})", address);
+    return text("load_strided<kWidth>({}, {})", address, source_.size(column_stride(operand)));
+  }
+
+  std::string load(const ir::Operand& operand, size_t n) {
+    if (operand.buffer == ir::Operand::kAddresses) return over_lanes(address_value(operand, offset(operand, true)));
+    const std::string address = text("{} + ({})", pointer(operand), offset(operand, false));
+    fields_ += text("    Packed<{}, {}> v{};\n", type_name(operand.dtype()), uniform_[n] ? 1 : width_, n);
+    fetches_ += text("    fetched.v{} = {};\n", n, uniform_[n] ? text("load<1>({})", address) : read_vector(operand, address));
+    return text("fetched.v{}{}", n, uniform_[n] ? "[0]" : "");
+  }
+
+  // Where the indices are the same in every column, as in an embedding, whole vectors are read.
+  std::string gather(const Instruction& instruction, size_t n) {
+    const ir::Operand& data = step_.operands[instruction.operand];
+    const bool of_addresses = data.buffer == ir::Operand::kAddresses;
+    const bool whole = !uniform_[n] && !of_addresses &&
+                       std::ranges::all_of(instruction.arguments, [&](int k) { return uniform_[k]; });
+    std::string at = offset(data, !whole);
+    size_t axis = formula_.shape.size();
+    for (const int index : instruction.arguments) {
+      const std::string site = source_.index_site({instruction.origin, data.layout.shape[axis]});
+      at += text(" + checked_index({}, {}, valid) * {}", lane_of(index), site, source_.size(data.layout.strides[axis++]));
+    }
+    const std::string type = type_name(data.dtype());
+    std::string read;
+    if (of_addresses) {
+      read = address_value(data, "at");
+    } else if (whole) {
+      read = text("valid ? {} : Packed<{}, kWidth>{{}}", read_vector(data, pointer(data) + " + at"), type);
+    } else {
+      read = text("widen(valid ? {}[at] : {}{{}})", pointer(data), type);
+    }
+    const std::string call = text("[&] {{ bool valid = true; const Index at = {}; return {}; }}()", at, read);
+    return whole ? call : over_lanes(call);
+  }
+
+  KernelSource& source_;
+  const ir::Step& step_;
+  const ir::Formula& formula_;
+  int width_;
+  size_t row_axes_;
+  std::vector<bool> uniform_;
+  std::string fields_;
+  std::string fetches_;
+  std::string statements_;
+};
+
+}  // namespace
+
+int full_width(DType dtype) { return std::min(8, static_cast<int>(16 / size_of(dtype))); }
+
+int width_dividing(const Dim& columns, int limit) {
+  while (!divides(limit, columns)) limit /= 2;
+  return limit;
+}
+
+Dim row_count(const ir::Formula& formula) {
+  return product(std::span(formula.shape).first(formula.shape.size() - 1));
+}
+
+std::string define_prologue(KernelSource& source, const ir::Step& step, int width) {
+  Struct prologue(source, "Prologue");
+  FormulaWriter(source, step, step.prologue, width).add_members(prologue);
+  return prologue.define();
+}
+
+std::string define_epilogue(KernelSource& source, const ir::Step& step, int width) {
+  Struct epilogue(source, "Epilogue");
+  FormulaWriter(source, step, step.epilogue, width).add_members(epilogue);
+  const std::string output = source.pointer(output_place(step), type_name(step.output_dtype()));
+  return epilogue
+      .member(text("template <class X> __forceinline__ void write(const Fetched& fetched, const X& result) const {{\n"
+                   "    store({} + (fetched.row * {} + fetched.column), compute(fetched, result));\n  }}",
+                   output, source.size(step.epilogue.shape.back())))
+      .define();
+}
+
+}  // namespace headrace::cuda

@@ -1,0 +1,44 @@
+#include "cuda/generator.h"
+
+#include "base/fail.h"
+#include "cuda/source.h"
+
+namespace headrace::cuda {
+namespace {
+
+bool is_depthwise(const ir::Step& step) {
+  const auto* conv = step.core.as<ir::Conv>();
+  if (conv == nullptr) return false;
+  const ir::Value& weights = step.operands[1].value;
+  return weights.is_constant() && weights.dim(-1).is(1) && weights.dim(0).is(conv->groups);
+}
+
+}  // namespace
+
+std::unique_ptr<Generator> make_generator(const ir::Step& step, const GeneratorOptions& options) {
+  const ir::Value& core = step.core;
+  if (core.is<ir::Map>()) return map_generator(step);
+  if (core.is<ir::Concat>()) return concat_generator(step);
+  if (core.is<ir::Reduce>()) return reduce_generator(step);
+  if (core.is<ir::Normalize>()) return normalize_generator(step);
+  if (core.is<ir::Pool>() || is_depthwise(step)) return channelwise_generator(step);
+  if (core.is<ir::Scan>()) return scan_generator(step);
+  if (core.is<ir::ArgSort>()) return argsort_generator(step);
+  if (core.is<ir::Scatter>()) return scatter_generator(step);
+  if (core.is<ir::Attention>()) return attention_generator(step, options);
+  expect(core.is<ir::MatMul>() || core.is<ir::Conv>(), "a kernel for each primitive");
+  if (auto hopper = hopper_product_generator(step, options)) return hopper;
+  return product_generator(step, options);
+}
+
+bool uses_tensor_cores(DType dtype, const GeneratorOptions& options) {
+  if (dtype == DType::f16) return true;
+  return options.architecture.compute_capability >= 80 &&
+         (dtype == DType::bf16 || (dtype == DType::f32 && options.use_tf32));
+}
+
+std::string product_unit(DType dtype, const GeneratorOptions& options) {
+  return text("{}<{}>", uses_tensor_cores(dtype, options) ? "TensorCores" : "FloatUnits", type_name(dtype));
+}
+
+}  // namespace headrace::cuda

@@ -1,0 +1,32 @@
+// The tilings of kernels/product_hopper.cuh, and the choice among them.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+namespace headrace::cuda {
+
+struct HopperTile {
+  int rows;
+  int columns;
+  int stages;
+  int consumers;  ///< Warpgroups that take turns at tiles.
+  int split;      ///< Blocks of a cluster that share a tile's depth.
+  int blocks_per_multiprocessor;
+
+  int threads() const { return consumers == 2 ? 384 : 160; }
+  int shared_bytes() const;
+};
+
+std::span<const HopperTile> hopper_tiles();
+
+struct ProductSize {
+  int64_t rows;
+  int64_t columns;
+  int64_t steps;  ///< Of 128 bytes along the depth.
+};
+
+/// The time that a product should take, in microseconds. Only the order of estimates matters.
+double estimate_time(const HopperTile& tile, const ProductSize& size, int multiprocessors);
+
+}  // namespace headrace::cuda

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "cuda/gpu.h"
+#include "cuda/nvrtc_compiler.h"
+
+namespace headrace::cuda {
+
+/// The recipe's kernel, from this process, the disk cache or the compiler. Kernels stay loaded:
+/// they are small, models share them, and unloading one waits for the whole GPU.
+CUfunction load_kernel(const Gpu& gpu, const Recipe& recipe, CodeTarget target);
+
+}  // namespace headrace::cuda

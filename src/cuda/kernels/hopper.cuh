@@ -1,0 +1,92 @@
+// Hopper's barriers, copy engine and warpgroup instructions. Addresses are in shared memory.
+#pragma once
+
+#include "mma.cuh"
+
+struct alignas(64) TensorMap {
+  u64 opaque[16];
+};
+
+struct Barrier {
+  u32 address;
+
+  __forceinline__ void initialise(int arrivals) const {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals) : "memory");
+  }
+  __forceinline__ void arrive() const {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
+  }
+  __forceinline__ void arrive_expecting(u32 bytes) const {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes)
+                 : "memory");
+  }
+  /// Waits for the end of the latest phase of this parity.
+  __forceinline__ void wait(u32 parity) const {
+    asm volatile(
+        "{ .reg .pred done;\n"
+        "again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
+        "@!done bra again; }" ::"r"(address), "r"(parity)
+        : "memory");
+  }
+};
+
+/// Lets the copy engine see barriers that were just initialised.
+__forceinline__ void publish_barriers() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+__forceinline__ void prefetch_map(const TensorMap* map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(map) : "memory");
+}
+
+__forceinline__ void copy_box(u32 target, const TensorMap* map, int x, int y, Barrier done) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%2, %3}], [%4];" ::"r"(target), "l"(map), "r"(x), "r"(y), "r"(done.address)
+      : "memory");
+}
+
+__forceinline__ void prefetch_box(const TensorMap* map, int x, int y) {
+  asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global [%0, {%1, %2}];" ::"l"(map), "r"(x), "r"(y)
+               : "memory");
+}
+
+/// One tap of consecutive windows, the first of which starts at (`x`, `y`) of `image`.
+__forceinline__ void copy_taps(u32 target, const TensorMap* map, int channel, int x, int y, int image,
+                               u16 tap_x, u16 tap_y, Barrier done) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%2, %3, %4, %5}], [%6], {%7, %8};" ::"r"(target),
+      "l"(map), "r"(channel), "r"(x), "r"(y), "r"(image), "r"(done.address), "h"(tap_x), "h"(tap_y)
+      : "memory");
+}
+
+/// Describes lines of 128 swizzled bytes, in groups of 8, to the tensor cores.
+__forceinline__ u64 tile_descriptor(u32 address) {
+  return (address & 0x3ffff) >> 4 | u64(1) << 16 | u64(1024 >> 4) << 32 | u64(1) << 62;
+}
+
+__forceinline__ void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+__forceinline__ void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+
+template <int kPending>
+__forceinline__ void wait_for_products() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
+}
+
+/// Keeps the compiler from moving uses of the sums across the waits for them.
+template <int kBlocks, int kCount>
+__forceinline__ void pin(f32 (&sums)[kBlocks][kCount]) {
+#pragma unroll
+  for (int i = 0; i < kBlocks * kCount; ++i) asm volatile("" : "+f"(sums[i / kCount][i % kCount])::"memory");
+}
+
+__forceinline__ void arrive_in_cluster() { asm volatile("barrier.cluster.arrive;" ::: "memory"); }
+__forceinline__ void wait_for_cluster() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
+
+__forceinline__ void store_in_block(u32 block, u32 address, const f32* four) {
+  asm volatile(
+      "{ .reg .u32 remote;\n"
+      "mapa.shared::cluster.u32 remote, %0, %1;\n"
+      "st.shared::cluster.v4.f32 [remote], {%2, %3, %4, %5}; }" ::"r"(address),
+      "r"(block), "f"(four[0]), "f"(four[1]), "f"(four[2]), "f"(four[3])
+      : "memory");
+}

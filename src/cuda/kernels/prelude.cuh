@@ -1,0 +1,198 @@
+// Types and memory access for every kernel. NVRTC compiles these files without any other header,
+// and treats each function as a device function. `Index` is defined on its command line: 32 bits
+// wide unless a tensor needs more.
+#pragma once
+
+using i8 = signed char;
+using i16 = short;
+using i32 = int;
+using i64 = long long;
+using u8 = unsigned char;
+using u16 = unsigned short;
+using u32 = unsigned;
+using u64 = unsigned long long;
+using f32 = float;
+using f64 = double;
+using Index = HEADRACE_INDEX;
+using UnsignedIndex = unsigned HEADRACE_INDEX;
+
+// Types that are only stored. `widen` gives the type that they are computed in.
+struct f16 {
+  u16 bits;
+};
+struct bf16 {
+  u16 bits;
+};
+struct boolean {
+  u8 bits;
+};
+
+template <class A, class B>
+constexpr bool kSame = false;
+template <class A>
+constexpr bool kSame<A, A> = true;
+template <class T>
+constexpr bool kIsReal = kSame<T, f32> || kSame<T, f64>;
+template <class T>
+constexpr bool kIsHalf = kSame<T, f16> || kSame<T, bf16>;
+
+constexpr u32 kWholeWarp = 0xffffffff;
+
+template <class To, class From>
+__forceinline__ To bit_cast(From from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(&to, &from, sizeof to);
+  return to;
+}
+
+__forceinline__ f32 infinity() { return bit_cast<f32>(0x7f800000); }
+
+template <class T>
+constexpr T ceil_div(T value, int divisor) {
+  return (value + divisor - 1) / divisor;
+}
+
+/// Returns `position % size`, and leaves the quotient in `position`.
+__forceinline__ Index peel(Index& position, Index size) {
+  const Index quotient = UnsignedIndex(position) / UnsignedIndex(size);
+  const Index remainder = position - quotient * size;
+  position = quotient;
+  return remainder;
+}
+
+__forceinline__ Index thread_in_grid() { return Index(blockIdx.x) * blockDim.x + threadIdx.x; }
+
+/// From Hopper on, a kernel starts while the one before it still runs. It may touch nothing but
+/// weights until this returns. Every block must call it, or the kernel after could overtake.
+__forceinline__ void wait_for_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+// ---- Between stored and computed types
+
+template <class T>
+__forceinline__ T widen(T x) {
+  return x;
+}
+__forceinline__ bool widen(boolean x) { return x.bits != 0; }
+__forceinline__ f32 widen(bf16 x) { return bit_cast<f32>(u32(x.bits) << 16); }
+__forceinline__ f32 widen(f16 x) {
+  f32 wide;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(x.bits));
+  return wide;
+}
+
+template <class T>
+using Wide = decltype(widen(T{}));
+
+template <class T>
+__forceinline__ T narrow(Wide<T> x) {
+  if constexpr (kSame<T, f16>) {
+    f16 half;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(half.bits) : "f"(x));
+    return half;
+  } else if constexpr (kSame<T, bf16>) {
+    const u32 raw = bit_cast<u32>(x);
+    return {u16((x != x ? raw | 0x400000 : raw + 0x7fff + (raw >> 16 & 1)) >> 16)};
+  } else {
+    return T{x};
+  }
+}
+
+/// Two halves in one word.
+template <class T>
+__forceinline__ u32 narrow_pair(f32 low, f32 high) {
+#if __CUDA_ARCH__ >= 800
+  u32 pair;
+  if constexpr (kSame<T, f16>) {
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  } else {
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  }
+  return pair;
+#else
+  return narrow<T>(low).bits | u32(narrow<T>(high).bits) << 16;
+#endif
+}
+
+// ---- Vectors
+
+template <class T, int N>
+struct Vec {
+  T lanes[N];
+
+  __forceinline__ T& operator[](int i) { return lanes[i]; }
+  __forceinline__ const T& operator[](int i) const { return lanes[i]; }
+};
+
+template <int N, class Lane>
+__forceinline__ auto each_lane(Lane lane) {
+  Vec<decltype(lane(0)), N> result;
+#pragma unroll
+  for (int i = 0; i < N; ++i) result[i] = lane(i);
+  return result;
+}
+
+/// The widest word that one instruction can move, up to `kBytes`.
+template <int kBytes>
+constexpr auto word_of() {
+  if constexpr (kBytes >= 16) return uint4{};
+  if constexpr (kBytes == 8) return uint2{};
+  if constexpr (kBytes == 4) return u32{};
+  if constexpr (kBytes == 2) return u16{};
+  if constexpr (kBytes == 1) return u8{};
+}
+
+/// `N` stored elements as whole words, so that they are moved as such and wait in few registers.
+template <class T, int N>
+struct Packed {
+  using Word = decltype(word_of<sizeof(T) * N>());
+  static constexpr int kWords = sizeof(T) * N / sizeof(Word);
+
+  Vec<Word, kWords> words;
+
+  __forceinline__ Wide<T> operator[](int i) const { return widen(bit_cast<Vec<T, N>>(words)[i]); }
+};
+
+/// `source` is aligned to the smaller of the vector's size and 16 bytes, as is a `target` below.
+template <int N, class T>
+__forceinline__ Packed<T, N> load(const T* source) {
+  using P = Packed<T, N>;
+  const auto* words = reinterpret_cast<const typename P::Word*>(source);
+  return {each_lane<P::kWords>([&](int i) { return words[i]; })};
+}
+
+template <int N, class T>
+__forceinline__ Packed<T, N> load_strided(const T* source, Index stride) {
+  return bit_cast<Packed<T, N>>(each_lane<N>([&](int i) { return source[i * stride]; }));
+}
+
+template <class T, int N>
+__forceinline__ void store(T* target, const Packed<T, N>& packed) {
+  using P = Packed<T, N>;
+#pragma unroll
+  for (int i = 0; i < P::kWords; ++i) reinterpret_cast<typename P::Word*>(target)[i] = packed.words[i];
+}
+
+template <class T, int N>
+__forceinline__ void store(T* target, const Vec<Wide<T>, N>& values) {
+  if constexpr (kIsHalf<T> && N > 1) {
+    const auto pair = [&](int i) { return narrow_pair<T>(values[2 * i], values[2 * i + 1]); };
+    store(target, bit_cast<Packed<T, N>>(each_lane<N / 2>(pair)));
+  } else {
+    store(target, bit_cast<Packed<T, N>>(each_lane<N>([&](int i) { return narrow<T>(values[i]); })));
+  }
+}
+
+template <class T>
+__forceinline__ T shuffle(T value, int lane) {
+  if constexpr (sizeof(T) >= 4) {
+    return __shfl_sync(kWholeWarp, value, lane);
+  } else {
+    return T(__shfl_sync(kWholeWarp, int(value), lane));
+  }
+}

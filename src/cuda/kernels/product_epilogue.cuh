@@ -1,0 +1,85 @@
+// From a warp's sums to the output, without a trip through shared memory.
+//
+// The tensor cores leave a lane with pairs of columns that are 8 apart. So the columns of B are fed
+// to them shuffled, such that each lane ends up with 16 adjacent bytes of the output.
+#pragma once
+
+#include "map.cuh"
+
+/// The adjacent columns that a lane holds.
+template <class T>
+constexpr int kColumnRun = 16 / sizeof(T);
+
+/// The column of B that must be fed at `position`.
+template <class T>
+__forceinline__ int column_fed_at(int position) {
+  constexpr int kRun = kColumnRun<T>, kSpan = 4 * kRun;
+  return position / kSpan * kSpan + position % 8 / 2 * kRun + position % kSpan / 8 * 2 + position % 2;
+}
+
+/// The part of the output that a warp may write, and where its 16 rows and first column lie.
+struct WarpTile {
+  Index row, column;
+  Index row_end, column_end;
+};
+
+/// The epilogue of 16 rows by `kColumns`.
+template <class T, int kColumns, class Epilogue>
+class TileWriter {
+ public:
+  __forceinline__ TileWriter(Epilogue epilogue) : epilogue_(epilogue) {}
+
+  __forceinline__ void fetch(WarpTile tile) {
+    each_vector(tile, [&](int i, int, Index row, Index column, int) { fetched_[i] = epilogue_.fetch(row, column); });
+  }
+
+  /// `sums` are a lane's, four for each 8 columns.
+  __forceinline__ void write(WarpTile tile, const f32* sums) const {
+    each_vector(tile, [&](int i, int half, Index, Index, int first) {
+      const auto sum = [&](int lane) { return sums[(first + lane) / 2 * 4 + 2 * half + (first + lane) % 2]; };
+      epilogue_.write(fetched_[i], each_lane<kWidth>(sum));
+    });
+  }
+
+ private:
+  static constexpr int kWidth = Epilogue::kWidth, kRun = kColumnRun<T>;
+  static constexpr int kVectors = kColumns / 2 / kWidth;
+
+  /// Calls `visit(i, half, row, column, first)`, with `first` counting the lane's own columns.
+  template <class Visit>
+  static __forceinline__ void each_vector(WarpTile tile, Visit visit) {
+    const int g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
+#pragma unroll
+    for (int i = 0; i < kVectors; ++i) {
+      const int half = i % 2, first = i / 2 * kWidth;
+      const Index row = tile.row + g + 8 * half;
+      const Index column = tile.column + first / kRun * 4 * kRun + t * kRun + first % kRun;
+      if (row < tile.row_end && column < tile.column_end) visit(i, half, row, column, first);
+    }
+  }
+
+  Epilogue epilogue_;
+  typename Epilogue::Fetched fetched_[kVectors];
+};
+
+/// Writes `kBlocks` tiles of 16 rows, `row_step` apart, by `kColumns`. The loads of each piece are
+/// issued a piece ahead; those of the first, before `await_sums` is called.
+template <class T, int kBlocks, int kColumns, class Epilogue, class Await>
+__forceinline__ void write_tiles(Epilogue epilogue, WarpTile tile, int row_step,
+                                 f32 (&sums)[kBlocks][kColumns / 2], Await await_sums) {
+  constexpr int kSpan = 4 * kColumnRun<T>;
+  constexpr bool kRoomy = Epilogue::kWidth == kColumnRun<T> && kColumns >= 2 * kSpan;
+  constexpr int kPiece = kRoomy ? 2 * kSpan : kSpan, kAcross = kColumns / kPiece;
+  const auto piece = [&](int i) {
+    return WarpTile{tile.row + i / kAcross * row_step, tile.column + i % kAcross * kPiece,
+                    tile.row_end, tile.column_end};
+  };
+  TileWriter<T, kPiece, Epilogue> writers[2] = {epilogue, epilogue};
+  writers[0].fetch(piece(0));
+  await_sums();
+#pragma unroll
+  for (int i = 0; i < kBlocks * kAcross; ++i) {
+    if (i + 1 < kBlocks * kAcross) writers[(i + 1) % 2].fetch(piece(i + 1));
+    writers[i % 2].write(piece(i), &sums[i / kAcross][i % kAcross * kPiece / 2]);
+  }
+}

@@ -1,0 +1,164 @@
+// Reductions and normalisations: a team of threads for each row.
+#pragma once
+
+#include "map.cuh"
+
+/// Combines one value from each of `kTeam` threads, and gives all of them the result. A team is
+/// part of a warp, or the whole block.
+template <int kTeam, class T, class Combine>
+__forceinline__ T combine_in_team(T value, Combine combine) {
+  const int lane = threadIdx.x % 32;
+#pragma unroll
+  for (int distance = 1; distance < kTeam && distance < 32; distance *= 2) {
+    value = combine(value, shuffle(value, lane ^ distance));
+  }
+  if constexpr (kTeam > 32) {
+    __shared__ T partial[kTeam / 32];
+    __syncthreads();
+    if (lane == 0) partial[threadIdx.x / 32] = value;
+    __syncthreads();
+    value = combine_in_team<kTeam / 32>(partial[lane % (kTeam / 32)], combine);
+  }
+  return value;
+}
+
+/// One thread's share of a row. With `kHeld` vectors it stays in registers; with none, the
+/// prologue is computed again for each pass.
+template <int kTeam, int kHeld, class Prologue>
+class RowShare {
+ public:
+  static constexpr int kWidth = Prologue::kWidth;
+  using Vector = Vec<typename Prologue::Result, kWidth>;
+
+  __forceinline__ RowShare(Prologue prologue, Index row, Index columns)
+      : prologue_(prologue), row_(row), columns_(columns) {
+    if constexpr (kHeld > 0) {
+      typename Prologue::Fetched fetched[kHeld];
+      each_held([&](int i, Index column) { fetched[i] = prologue.fetch(row, column); });
+      each_held([&](int i, Index) { held_[i] = prologue.compute(fetched[i], NoResult{}); });
+    }
+  }
+
+  /// Calls `visit(i, column)` for each vector held.
+  template <class Visit>
+  __forceinline__ void each_held(Visit visit) const {
+#pragma unroll
+    for (int i = 0; i < kHeld; ++i) {
+      const Index column = (threadIdx.x % kTeam + i * kTeam) * kWidth;
+      if (column < columns_) visit(i, column);
+    }
+  }
+
+  /// Calls `visit(i, column, vector)`, where `i` is 0 unless the vectors are held.
+  template <class Visit>
+  __forceinline__ void each_vector(Visit visit) const {
+    if constexpr (kHeld > 0) {
+      each_held([&](int i, Index column) { visit(i, column, held_[i]); });
+    } else {
+#pragma unroll 4
+      for (Index column = threadIdx.x % kTeam * kWidth; column < columns_; column += kTeam * kWidth) {
+        visit(0, column, prologue_.compute(prologue_.fetch(row_, column), NoResult{}));
+      }
+    }
+  }
+
+  /// `term` of each element, combined over the whole row.
+  template <class T, class Term, class Combine>
+  __forceinline__ T reduce(T total, Term term, Combine combine) const {
+    each_vector([&](int, Index, const Vector& x) {
+#pragma unroll
+      for (int lane = 0; lane < kWidth; ++lane) total = combine(total, term(x[lane]));
+    });
+    return combine_in_team<kTeam>(total, combine);
+  }
+
+ private:
+  Prologue prologue_;
+  Index row_;
+  Index columns_;
+  Vector held_[kHeld > 0 ? kHeld : 1];
+};
+
+template <int kTeam>
+__forceinline__ Index row_of_team() {
+  return Index(blockIdx.x) * (blockDim.x / kTeam) + threadIdx.x / kTeam;
+}
+
+enum class NormKind { softmax, log_softmax, layer_norm, rms_norm };
+
+template <class Problem, class Prologue, class Epilogue>
+__forceinline__ void normalize(Problem problem, Prologue prologue, Epilogue epilogue) {
+  using T = Wide<typename Problem::T>;
+  constexpr int kHeld = Problem::kHeld;
+  constexpr NormKind kKind = Problem::kKind;
+  wait_for_previous_kernel();
+  const Index row = row_of_team<Problem::kTeam>();
+  // A team beyond the last row stays for the shuffles, with nothing to read or write.
+  const RowShare<Problem::kTeam, kHeld, Prologue> share(prologue, row,
+                                                        row < problem.rows() ? problem.columns() : 0);
+  constexpr bool kFetchesEarly = kHeld > 0 && kHeld * sizeof(typename Epilogue::Fetched) <= 256;
+  typename Epilogue::Fetched fetched[kFetchesEarly ? kHeld : 1];
+  if constexpr (kFetchesEarly) {
+    share.each_held([&](int i, Index column) { fetched[i] = epilogue.fetch(row, column); });
+  }
+
+  const auto sum = [&](auto term) { return share.reduce(T(0), term, [](T a, T b) { return a + b; }); };
+  const auto itself = [](T x) { return x; };
+  T centre = 0, factor = 0;
+  if constexpr (kKind == NormKind::softmax || kKind == NormKind::log_softmax) {
+    centre = share.reduce(T(-infinity()), itself, [](T a, T b) { return op::maximum(a, b); });
+    const T total = sum([&](T x) { return op::exp(x - centre); });
+    factor = kKind == NormKind::softmax ? 1 / total : op::log(total);
+  } else {
+    const T share_of_one = T(1) / problem.columns();
+    if constexpr (kKind == NormKind::layer_norm) centre = sum(itself) / problem.columns();
+    const T variance = sum([&](T x) { return (x - centre) * (x - centre); }) * share_of_one;
+    factor = rsqrt(variance + T(problem.epsilon()));
+  }
+
+  share.each_vector([&](int i, Index column, const auto& x) {
+    const auto result = each_lane<Epilogue::kWidth>([&](int lane) {
+      if constexpr (kKind == NormKind::softmax) return op::exp(x[lane] - centre) * factor;
+      if constexpr (kKind == NormKind::log_softmax) return x[lane] - centre - factor;
+      if constexpr (kKind >= NormKind::layer_norm) return (x[lane] - centre) * factor;
+    });
+    epilogue.write(kFetchesEarly ? fetched[i] : epilogue.fetch(row, column), result);
+  });
+}
+
+/// For rows whose elements lie side by side.
+template <class Problem, class Prologue, class Epilogue>
+__forceinline__ void reduce_along(Problem problem, Prologue prologue, Epilogue epilogue) {
+  using T = Wide<typename Problem::T>;
+  wait_for_previous_kernel();
+  const Index row = row_of_team<Problem::kTeam>();
+  const bool exists = row < problem.rows();
+  const RowShare<Problem::kTeam, 0, Prologue> share(prologue, row, exists ? problem.columns() : 0);
+  const T total = share.reduce(
+      problem.identity(), [](T x) { return x; }, [](T a, T b) { return Problem::combine(a, b); });
+  if (exists && threadIdx.x % Problem::kTeam == 0) {
+    epilogue.write(epilogue.fetch(row, 0), Vec<T, 1>{total});
+  }
+}
+
+/// For rows that lie side by side: a lane for each of 32 rows, and the columns shared among warps.
+template <class Problem, class Prologue, class Epilogue>
+__forceinline__ void reduce_across(Problem problem, Prologue prologue, Epilogue epilogue) {
+  using T = Wide<typename Problem::T>;
+  constexpr int kWarps = Problem::kTeam;
+  wait_for_previous_kernel();
+  const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+  const Index row = Index(blockIdx.x) * 32 + lane;
+  const bool exists = row < problem.rows();
+  T total = problem.identity();
+#pragma unroll 8
+  for (Index column = warp; exists && column < problem.columns(); column += kWarps) {
+    total = Problem::combine(total, prologue.compute(prologue.fetch(row, column), NoResult{})[0]);
+  }
+  __shared__ T partial[kWarps][32];
+  partial[warp][lane] = total;
+  __syncthreads();
+  if (warp != 0 || !exists) return;
+  for (int other = 1; other < kWarps; ++other) total = Problem::combine(total, partial[other][lane]);
+  epilogue.write(epilogue.fetch(row, 0), Vec<T, 1>{total});
+}

@@ -1,0 +1,35 @@
+// NVRTC, opened when first needed. It needs no GPU.
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "base/key.h"
+#include "cuda/recipe.h"
+#include "headrace/system.h"
+
+namespace headrace::cuda {
+
+struct CodeTarget {
+  int compute_capability = 0;
+  /// PTX instead of machine code, which a newer GPU can run too.
+  bool portable = false;
+};
+
+/// Throws if NVRTC is not found.
+SystemInfo::Library describe_nvrtc();
+
+std::string compile_kernel(const Recipe& recipe, CodeTarget target);
+
+/// Covers all that the result of `compile_kernel` depends on.
+Key key_of_kernel(const Recipe& recipe, CodeTarget target);
+
+struct KernelHeader {
+  const char* name;
+  const char* text;
+};
+
+/// The files of kernels/, which the build embeds.
+std::span<const KernelHeader> kernel_headers();
+
+}  // namespace headrace::cuda

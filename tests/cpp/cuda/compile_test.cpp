@@ -1,0 +1,67 @@
+// Kernels are compiled here without a GPU, so that a machine with none still catches their errors.
+#include <gtest/gtest.h>
+
+#include <set>
+
+#include "backend/cases.h"
+#include "base/text.h"
+#include "cuda/generator.h"
+#include "cuda/nvrtc_compiler.h"
+#include "support/runner.h"
+
+namespace headrace::test {
+namespace {
+
+constexpr cuda::Architecture kTuring{75, 40, 64 << 10};
+constexpr cuda::Architecture kHopper{90, 132, 227 << 10};
+
+/// Compiles each kernel of the cases for which `identify` gives something new.
+template <class Identify>
+void compile_kernels(const cuda::GeneratorOptions& options, bool wide_index, Identify identify) {
+  try {
+    cuda::describe_nvrtc();
+  } catch (const Error& error) {
+    GTEST_SKIP() << error.what();
+  }
+  std::set<std::string> seen;
+  for (const Case& tested : all_cases()) {
+    const ir::Program program = tested.compile(target_of(BackendKind::cuda_tf32));
+    for (const plan::PlannedStep& planned : plan::make_plan(program, tested.calls.front()).steps) {
+      const ir::Step& step = program.steps[planned.step];
+      const auto generator = make_generator(step, options);
+      for (const int variant : generator->candidates(planned)) {
+        for (const cuda::Recipe& recipe : generator->generate(variant, wide_index)) {
+          EXPECT_LE(recipe.shared_bytes, options.architecture.shared_bytes_per_block) << tested.name;
+          if (!seen.insert(identify(step, recipe, variant == generator->choose_variant(planned), variant)).second) continue;
+          ASSERT_NO_THROW(compile_kernel(recipe, {options.architecture.compute_capability}))
+              << tested.name << '\n' << recipe.source;
+        }
+      }
+    }
+  }
+  EXPECT_GT(seen.size(), 10U);
+}
+
+std::string by_template(const ir::Step& /*step*/, const cuda::Recipe& recipe, bool /*chosen*/, int /*variant*/) {
+  return recipe.name;
+}
+
+std::string by_template_and_type(const ir::Step& step, const cuda::Recipe& recipe, bool /*chosen*/, int /*variant*/) {
+  return text("{} {} {}", recipe.name, step.primitive(), step.core.dtype());
+}
+
+// Every kernel that a case would run, and each other variant once for each type.
+std::string by_source(const ir::Step& step, const cuda::Recipe& recipe, bool chosen, int variant) {
+  return chosen ? recipe.source : text("{} {} {}", recipe.name, step.core.dtype(), variant);
+}
+
+TEST(CudaKernels, CompileForTuring) { compile_kernels({kTuring}, false, by_template_and_type); }
+TEST(CudaKernels, CompileForHopper) { compile_kernels({kHopper}, false, by_template_and_type); }
+TEST(CudaKernels, CompileWithWideIndices) { compile_kernels({kHopper}, true, by_template); }
+
+// These take minutes; `make test-full` runs them.
+TEST(CudaKernels, DISABLED_AllCompileForTuring) { compile_kernels({kTuring}, false, by_source); }
+TEST(CudaKernels, DISABLED_AllCompileForHopper) { compile_kernels({kHopper}, false, by_source); }
+
+}  // namespace
+}  // namespace headrace::test

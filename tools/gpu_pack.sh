@@ -1,0 +1,20 @@
+#!/usr/bin/env bash
+# Packs the built library, the tests and the benchmark for a GPU machine that has no network.
+# Usage: tools/gpu_pack.sh [FILE...]   Each FILE is added to the pack's data folder.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+build=${BUILD:-build}
+pack=$build/pack/headrace-gpu
+
+rm -rf "$pack"
+mkdir -p "$pack"/{bin,data,python,tests} dist
+install --strip "$build"/bin/{headrace_tests,gpu_steps} "$pack/bin"
+cp -r "$build/python/headrace" python/native "$pack/python"
+cp -r bench examples include pyproject.toml "$pack"
+cp -r tests/python "$pack/tests"
+install tools/gpu_pack_run.sh "$pack/run"
+[ $# -eq 0 ] || cp "$@" "$pack/data"
+
+tar --exclude=__pycache__ -czf dist/headrace-gpu.tar.gz -C "$build/pack" headrace-gpu
+du -h dist/headrace-gpu.tar.gz
+echo "On the GPU machine: tar xf headrace-gpu.tar.gz && headrace-gpu/run"

@@ -4,8 +4,10 @@ headrace_layer(passes
     compile.cpp
     convolutions.cpp
     fusion.cpp
+    gathers.cpp
     match.cpp
     merge_products.cpp
+    positions.cpp
     recognise_attention.cpp
     recognise_gelu.cpp
     recognise_norms.cpp

@@ -5,12 +5,14 @@
 namespace headrace::passes {
 
 ir::Program compile(Values outputs, const Target& target) {
+  outputs = gather_before_casting(outputs);
   outputs = recognise_gelu(outputs);
   outputs = recognise_norms(outputs);
   outputs = recognise_attention(outputs);
   outputs = shape_convolutions(outputs, target);
   outputs = sink_views(outputs);
   outputs = merge_products(outputs);
+  outputs = repeat_gathers(outputs);
   return schedule(outputs);
 }
 

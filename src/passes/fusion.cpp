@@ -16,6 +16,15 @@ bool is_computed(const Value& value) {
   return !value.is_constant() && !value.is_view() && !value.inputs().empty();
 }
 
+/// Whether `value` could be in the epilogue of a core, by way of values that nothing else reads.
+bool follows_core(const Value& value, const Uses& uses, int depth = 3) {
+  return depth > 0 && value.is<ir::Map>() &&
+         std::ranges::any_of(value.inputs(), [&](const Value& input) {
+           return is_computed(input) && uses.is_private(input) &&
+                  (has_epilogue(input) || follows_core(input, uses, depth - 1));
+         });
+}
+
 }  // namespace
 
 bool is_elementwise(const Value& value) { return value.is<ir::Map>() || value.is<ir::Gather>(); }
@@ -55,6 +64,8 @@ std::optional<Fusion::Place> Fusion::place_among_users(const Value& value, const
   });
   const Group& group = groups_.at(place->root);
   if (!agreed || group.size >= kMostFusedValues) return std::nullopt;
+  // A core that is stored anyway keeps its own bias.
+  if (group.core && !place->in_prologue && follows_core(value, uses)) return std::nullopt;
   if (is_elementwise(value)) return place;
   return has_epilogue(value) && !place->in_prologue && !group.core ? place : std::nullopt;
 }

@@ -7,6 +7,10 @@
 
 namespace headrace::passes {
 
+/// Moves a cast from the data of a gather, which must be stored, to its result, where it fuses.
+/// Exporters cast and then index a mask.
+Values gather_before_casting(const Values& outputs);
+
 /// Finds GELU in its erf and tanh forms, however the products are grouped.
 Values recognise_gelu(const Values& outputs);
 
@@ -26,6 +30,10 @@ Values sink_views(const Values& outputs);
 
 /// Makes one product of those that share their input, as the Q, K and V projections do.
 Values merge_products(const Values& outputs);
+
+/// Lets a gather of rows that is broadcast, as position embeddings are over a batch, be repeated
+/// inside the step that reads it. That costs no more than reading a stored copy.
+Values repeat_gathers(const Values& outputs);
 
 /// Groups values into steps and resolves views into strides.
 ir::Program schedule(const Values& outputs);

@@ -9,6 +9,7 @@
 #include "ir/simplify.h"
 #include "passes/match.h"
 #include "passes/passes.h"
+#include "passes/positions.h"
 
 namespace headrace::passes {
 namespace {
@@ -23,25 +24,6 @@ Value without_scale(const Value& value, double& scale) {
   if (product.factors.size() != 1 || !std::isnormal(product.coefficient)) return value;
   scale *= product.coefficient;
   return product.factors.front();
-}
-
-/// The layout of a value whose elements are its addresses: positions, perhaps shifted by a size.
-std::optional<ir::Layout> as_positions(const Value& value) {
-  if (value.is<ir::Iota>()) return ir::dense_layout(value.shape());
-  if (value.is_view()) {
-    const auto source = as_positions(value.input(0));
-    return source ? view_layout(value, *source) : std::nullopt;
-  }
-  if (!value.is(MapOp::add)) return std::nullopt;
-  for (const size_t side : {0, 1}) {
-    const auto shift = known_sizes(unbroadcast(value.input(side)));
-    auto layout = shift && shift->size() == 1 ? as_positions(value.input(1 - side)) : std::nullopt;
-    if (shift && layout) {
-      layout->offset = layout->offset + shift->front();
-      return layout;
-    }
-  }
-  return std::nullopt;
 }
 
 /// `view` of a map's operand, where `view` is a chain of views of that map.

@@ -7,6 +7,7 @@
 #include "passes/coalesce.h"
 #include "passes/fusion.h"
 #include "passes/passes.h"
+#include "passes/positions.h"
 
 namespace headrace::passes {
 namespace {
@@ -38,7 +39,8 @@ class Scheduler {
 
   ir::Program run() && {
     for (const Value& value : uses_.order()) {
-      if (fusion_.is_root(value)) buffers_[value] = add_step(value, fusion_.core_of(value));
+      if (!fusion_.is_root(value) || as_positions(value)) continue;
+      buffers_[value] = add_step(value, fusion_.core_of(value));
     }
     for (size_t slot = 0; slot < outputs_.size(); ++slot) {
       const int buffer = whole_scratch_buffer(outputs_[slot]);
@@ -88,7 +90,9 @@ class Scheduler {
   }
 
   Operand operand_of(const Value& value) {
-    if (value.is<ir::Iota>()) return {Operand::kAddresses, ir::dense_layout(value.shape()), value};
+    if (value.is<ir::Iota>() || fusion_.is_root(value)) {
+      if (auto layout = as_positions(value)) return {Operand::kAddresses, *layout, value};
+    }
     if (const auto* sizes = value.as<ir::Sizes>()) return sizes_operand(value, sizes->values);
     if (!value.is_view()) return {buffer_of(value), ir::dense_layout(value.shape()), value};
     const Operand source = operand_of(value.input(0));

@@ -1,0 +1,79 @@
+#include <algorithm>
+#include <utility>
+
+#include "ir/build.h"
+#include "ir/layout.h"
+#include "ir/simplify.h"
+#include "passes/passes.h"
+
+namespace headrace::passes {
+namespace {
+
+/// `view` with `base` in place of the value beneath it.
+Value same_views_of(const Value& view, const Value& base) {
+  return view.is_view() ? view_like(view, same_views_of(view.input(0), base)) : base;
+}
+
+// Made directly, since the simplifier would hoist the broadcast out again.
+Value repeated_gather(const Value& gather, const Shape& shape) {
+  Values inputs;
+  for (const Value& input : gather.inputs()) {
+    Shape wider = input.shape();
+    std::ranges::copy(shape, wider.begin());
+    inputs.push_back(apply(ir::Broadcast{}, {input}, input.dtype(), std::move(wider)));
+  }
+  const Value repeated(ir::Gather{}, std::move(inputs), gather.dtype(), shape);
+  repeated.attribute_to(gather.origin());
+  return repeated;
+}
+
+bool copies_rows(const Value& gather) {
+  const auto is_same_along_rows = [](const Value& index) {
+    return unbroadcast(index).dim(-1).is(1);
+  };
+  return gather.rank() > 0 && !gather.dim(-1).is(1) &&
+         std::ranges::all_of(std::span(gather.inputs()).subspan(1), is_same_along_rows);
+}
+
+}  // namespace
+
+Values gather_before_casting(const Values& outputs) {
+  return rewrite(outputs, [](const Value& value) -> Value {
+    if (!value.is<ir::Gather>()) return {};
+    const Value& source = view_base(value.input(0));
+    if (!source.is(MapOp::cast) || source.is_constant()) return {};
+    Values inputs = value.inputs();
+    inputs.front() = same_views_of(value.input(0), source.input(0));
+    return cast(apply(ir::Gather{}, std::move(inputs), source.input(0).dtype(), value.shape()),
+                value.dtype());
+  });
+}
+
+Values repeat_gathers(const Values& outputs) {
+  const Uses uses(outputs);
+  const auto is_worth_repeating = [&](const Value& value) {
+    if (!value.is<ir::Broadcast>() || value.is_constant() || !uses.is_private(value)) return false;
+    const Value& source = value.input(0);
+    return source.is<ir::Gather>() && uses.is_private(source) && copies_rows(source) &&
+           uses.users(value).front().is<ir::Map>();
+  };
+  // Not `rewrite`, which simplifies what it rebuilds.
+  ir::ValueMap<Value> done;
+  for (const Value& value : uses.order()) {
+    Values inputs;
+    for (const Value& input : value.inputs()) inputs.push_back(done.at(input));
+    Value result = value;
+    if (is_worth_repeating(value)) {
+      result = repeated_gather(inputs.front(), value.shape());
+    } else if (inputs != value.inputs()) {
+      result = Value(value.primitive(), std::move(inputs), value.dtype(), value.shape());
+      result.attribute_to(value.origin());
+    }
+    done[value] = result;
+  }
+  Values results;
+  for (const Value& output : outputs) results.push_back(done.at(output));
+  return results;
+}
+
+}  // namespace headrace::passes

@@ -13,5 +13,6 @@ headrace_layer(base
     symbols.cpp
     tensor.cpp
     text.cpp
+    thread_pool.cpp
 )
 target_link_libraries(headrace_base PUBLIC Threads::Threads)

@@ -1,5 +1,41 @@
 headrace_layer(cpu
   SOURCES
+    attention.cpp
     backend.cpp
+    blocks.cpp
+    concat.cpp
+    convolution.cpp
+    elementwise.cpp
+    epilogue.cpp
+    evaluator.cpp
+    map_functions.cpp
+    matmul.cpp
+    ordering.cpp
+    product.cpp
+    rare_types.cpp
+    rows.cpp
+    simd/dispatch.cpp
+    windows.cpp
+    winograd.cpp
   USES plan
 )
+set_source_files_properties(map_functions.cpp PROPERTIES COMPILE_OPTIONS -ftree-vectorize)
+
+# The inner loops, once for each instruction set that simd/dispatch.cpp may choose.
+function(add_instruction_set name highway_target)
+  add_library(headrace_cpu_${name} OBJECT simd/target.cpp)
+  target_link_libraries(headrace_cpu_${name} PRIVATE headrace_ir)
+  target_compile_options(headrace_cpu_${name} PRIVATE -ftree-vectorize -fno-math-errno)
+  target_compile_definitions(headrace_cpu_${name} PRIVATE
+    HEADRACE_ISA=${name} HWY_COMPILE_ONLY_STATIC HWY_BASELINE_TARGETS=${highway_target})
+  target_sources(headrace_cpu PRIVATE $<TARGET_OBJECTS:headrace_cpu_${name}>)
+endfunction()
+
+add_instruction_set(scalar HWY_SCALAR)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  add_instruction_set(ssse3 HWY_SSSE3)
+  add_instruction_set(avx2 HWY_AVX2)
+  add_instruction_set(avx512 HWY_AVX3)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  add_instruction_set(neon HWY_NEON)
+endif()

@@ -1,172 +1,149 @@
 #include "cpu/backend.h"
 
-#include <cstring>
-#include <numeric>
+#include <vector>
 
 #include "base/dtype.h"
-#include "base/elements.h"
-#include "base/memory.h"
-#include "base/strided.h"
-#include "ir/reference.h"
-#include "plan/weight_store.h"
+#include "cpu/kernel.h"
+#include "cpu/simd/routines.h"
 
 namespace headrace::cpu {
 namespace {
 
-using Kind = ir::Instruction::Kind;
+using BufferKind = ir::Buffer::Kind;
+
+bool computes_in_float32(const ir::Step& step) {
+  return accumulation_type(step.core.dtype()) == DType::f32;
+}
+
+std::unique_ptr<Kernel> make_kernel(const Setup& setup) {
+  const ir::Value& core = setup.step.core;
+  if (core.is<ir::Map>()) return make_elementwise(setup);
+  if (core.is<ir::Concat>()) return make_concat(setup);
+  if (core.is<ir::Reduce>()) return make_reduce(setup);
+  if (core.is<ir::Scan>()) return make_scan(setup);
+  if (core.is<ir::ArgSort>()) return make_argsort(setup);
+  if (core.is<ir::Scatter>()) return make_scatter(setup);
+  if (!computes_in_float32(setup.step)) return make_for_rare_type(setup);
+  if (core.is<ir::Normalize>()) return make_normalize(setup);
+  if (core.is<ir::MatMul>()) return make_matmul(setup);
+  if (core.is<ir::Conv>()) return make_convolution(setup);
+  if (core.is<ir::Pool>()) return make_pool(setup);
+  expect(core.is<ir::Attention>(), "a primitive that a step can have");
+  return make_attention(setup);
+}
+
+/// Returns whether the step's kernel keeps operand 1 in a form of its own.
+bool pack_weights(const ir::Step& step, plan::WeightStore& weights) {
+  if (!computes_in_float32(step) || step.core.element_count().is(0)) return false;
+  if (step.core.is<ir::MatMul>()) return pack_matmul_weights(step, weights);
+  return step.core.is<ir::Conv>() && pack_convolution_weights(step, weights);
+}
 
 struct Prepared final : plan::Prepared {
-  Prepared(const ir::Program& program, const plan::Plan& plan, const std::vector<Tensor>& constants)
+  Prepared(const ir::Program& program, const plan::Plan& plan, std::span<void* const> constants)
       : program(program), plan(plan), constants(constants) {}
+
   const ir::Program& program;
   const plan::Plan& plan;
-  const std::vector<Tensor>& constants;
-};
-
-/// Runs a step by making every one of its values a dense tensor.
-class StepRunner {
- public:
-  StepRunner(const Prepared& ready, const plan::PlannedStep& planned, std::span<void*> buffers)
-      : step_(ready.program.steps[planned.step]),
-        planned_(planned),
-        symbols_(ready.plan.symbols),
-        buffers_(buffers) {}
-
-  void run() const {
-    std::vector<Tensor> inputs;
-    if (!step_.prologue.instructions.empty()) {
-      inputs.push_back(evaluate(step_.prologue, planned_.prologue_shape, {}));
-    } else if (!step_.core.is<ir::Map>()) {
-      for (size_t k = 0; k < step_.core.inputs().size(); ++k) {
-        inputs.push_back(read(k, planned_.operands[k].shape, {}, ""));
-      }
-    }
-    ir::Primitive primitive = step_.primitive();
-    std::vector<int64_t> shape = planned_.core_shape;
-    if (!planned_.prologue_shape.empty()) shape = planned_.prologue_shape;
-    if (auto* reduce = std::get_if<ir::Reduce>(&primitive)) {
-      reduce->axis = static_cast<int>(shape.size()) - 1;
-      shape.back() = 1;
-    }
-    Tensor result;
-    if (!inputs.empty()) {
-      result = run_primitive(primitive, inputs, step_.core.dtype(), shape, symbols_)
-                   .reshaped(planned_.epilogue_shape);
-    }
-    result = evaluate(step_.epilogue, planned_.epilogue_shape, result);
-    std::memcpy(buffers_[step_.output], result.data(), result.byte_count());
-  }
-
- private:
-  Tensor read(size_t k, const std::vector<int64_t>& shape, std::span<const Tensor> indices,
-              std::string_view origin) const {
-    const ir::Operand& operand = step_.operands[k];
-    const ir::ConcreteLayout& layout = planned_.operands[k];
-    Tensor result(operand.dtype(), shape);
-    const auto size = static_cast<int64_t>(size_of(result.dtype()));
-    std::vector<int64_t> position(shape.size());
-    for (int64_t i = 0; i < result.element_count(); ++i, next_position(position, shape)) {
-      int64_t address = std::inner_product(position.begin(), position.end(), layout.strides.begin(),
-                                           layout.offset);
-      for (size_t j = 0; j < indices.size(); ++j) {
-        const int64_t index = indices[j].elements<int64_t>()[i];
-        const int64_t extent = layout.shape[shape.size() + j];
-        if (index < -extent || index >= extent) ir::index_out_of_range(origin, index, extent);
-        address += (index < 0 ? index + extent : index) * layout.strides[shape.size() + j];
-      }
-      const void* source = &address;
-      if (operand.buffer >= 0)
-        source = static_cast<char*>(buffers_[operand.buffer]) + address * size;
-      std::memcpy(static_cast<char*>(result.data()) + i * size, source, size);
-    }
-    return result;
-  }
-
-  Tensor evaluate(const ir::Formula& formula, const std::vector<int64_t>& shape,
-                  const Tensor& result) const {
-    std::vector<Tensor> values;
-    const int64_t count = count_elements(shape);
-    for (const ir::Instruction& in : formula.instructions) {
-      std::vector<Tensor> arguments;
-      for (const int argument : in.arguments) arguments.push_back(values[argument]);
-      if (in.kind == Kind::result) {
-        values.push_back(result);
-      } else if (in.kind == Kind::literal) {
-        values.push_back(is_float(in.dtype)
-                             ? from_reals(in.dtype, shape, std::vector(count, in.real))
-                             : from_integers(in.dtype, shape, std::vector(count, in.integer)));
-      } else if (in.kind == Kind::map) {
-        values.push_back(ir::run_primitive(ir::Map{in.op}, arguments, in.dtype, shape, symbols_));
-      } else {
-        values.push_back(read(in.operand, shape, arguments, in.origin));
-      }
-    }
-    return values.back();
-  }
-
-  const ir::Step& step_;
-  const plan::PlannedStep& planned_;
-  SymbolValues symbols_;
-  std::span<void*> buffers_;
+  std::span<void* const> constants;
+  std::vector<std::unique_ptr<Kernel>> kernels;
 };
 
 class Executable final : public plan::Executable {
  public:
-  Executable(const ir::Program& program, plan::WeightStore& weights) : program_(program) {
-    for (const ir::Buffer& buffer : program.buffers) {
-      constants_.push_back(buffer.kind == ir::Buffer::Kind::constant
-                               ? weights.get(buffer.value, "dense", std::identity())
-                               : Tensor());
+  Executable(const ir::Program& program, plan::WeightStore& weights, ThreadPool& pool)
+      : program_(program),
+        weights_(weights),
+        threads_(pool.threads()),
+        constants_(program.buffers.size()) {
+    std::vector<char> packed(program.steps.size());
+    pool.for_each(std::ssize(packed), [&](int64_t i, int /*thread*/) {
+      packed[i] = static_cast<char>(pack_weights(program.steps[i], weights));
+    });
+    for (size_t i = 0; i < packed.size(); ++i) {
+      const std::vector<ir::Operand>& operands = program.steps[i].operands;
+      for (size_t k = 0; k < operands.size(); ++k) {
+        if (k != 1 || packed[i] == 0) find_constant(operands[k].buffer);
+      }
     }
   }
 
   std::unique_ptr<plan::Prepared> prepare(const plan::Plan& plan) const override {
-    return std::make_unique<Prepared>(program_, plan, constants_);
+    auto prepared = std::make_unique<Prepared>(program_, plan, constants_);
+    for (const plan::PlannedStep& planned : plan.steps) {
+      prepared->kernels.push_back(
+          make_kernel({program_.steps[planned.step], planned, plan.symbols, weights_, threads_}));
+    }
+    return prepared;
   }
 
  private:
+  void find_constant(int buffer) {
+    if (buffer == ir::Operand::kAddresses || program_.buffers[buffer].kind != BufferKind::constant)
+      return;
+    constants_[buffer] =
+        weights_.get(program_.buffers[buffer].value, "dense", std::identity()).data();
+  }
+
   const ir::Program& program_;
-  std::vector<Tensor> constants_;
+  plan::WeightStore& weights_;
+  int threads_;
+  std::vector<void*> constants_;  ///< By buffer, for those that a kernel reads as they are.
 };
 
 class Context final : public plan::Context {
  public:
+  explicit Context(ThreadPool& pool) : pool_(pool), workspaces_(pool.threads()) {}
+
   void run(const plan::Prepared& prepared, std::span<const Tensor> inputs,
            std::span<const Tensor> outputs) override {
     const auto& ready = static_cast<const Prepared&>(prepared);
-    const std::shared_ptr<void> arena = allocate_host(ready.plan.arena_bytes);
-    std::vector<void*> buffers;
-    for (const ir::Buffer& buffer : ready.program.buffers) {
-      const size_t i = buffers.size();
-      switch (buffer.kind) {
-        case ir::Buffer::Kind::input: buffers.push_back(inputs[buffer.slot].data()); break;
-        case ir::Buffer::Kind::output: buffers.push_back(outputs[buffer.slot].data()); break;
-        case ir::Buffer::Kind::constant: buffers.push_back(ready.constants[i].data()); break;
-        default: buffers.push_back(static_cast<char*>(arena.get()) + ready.plan.buffers[i].offset);
-      }
+    auto* arena = arena_.get<std::byte>(static_cast<int64_t>(ready.plan.arena_bytes));
+    buffers_.assign(ready.constants.begin(), ready.constants.end());
+    for (size_t i = 0; i < buffers_.size(); ++i) {
+      const ir::Buffer& buffer = ready.program.buffers[i];
+      if (buffer.kind == BufferKind::input) buffers_[i] = inputs[buffer.slot].data();
+      if (buffer.kind == BufferKind::output) buffers_[i] = outputs[buffer.slot].data();
+      if (buffer.kind == BufferKind::scratch) buffers_[i] = arena + ready.plan.buffers[i].offset;
     }
-    for (const plan::PlannedStep& step : ready.plan.steps) StepRunner(ready, step, buffers).run();
+    const Call call{buffers_, pool_, workspaces_, shared_};
+    for (const auto& kernel : ready.kernels) kernel->run(call);
   }
+
+ private:
+  ThreadPool& pool_;
+  Scratch arena_;
+  std::vector<void*> buffers_;
+  std::vector<Workspace> workspaces_;
+  Workspace shared_;
 };
 
 class Backend final : public plan::Backend {
  public:
+  explicit Backend(int threads) : pool_(threads) {}
+
   std::unique_ptr<plan::Executable> compile(const ir::Program& program) override {
-    return std::make_unique<Executable>(program, weights_);
+    return std::make_unique<Executable>(program, weights_, pool_);
   }
-  std::unique_ptr<plan::Context> make_context() override { return std::make_unique<Context>(); }
+  std::unique_ptr<plan::Context> make_context() override {
+    return std::make_unique<Context>(pool_);
+  }
   size_t weight_bytes() const override { return weights_.byte_count(); }
 
  private:
   plan::WeightStore weights_;
+  ThreadPool pool_;
 };
 
 }  // namespace
 
-std::unique_ptr<plan::Backend> make_backend(int /*threads*/) { return std::make_unique<Backend>(); }
+std::unique_ptr<plan::Backend> make_backend(int threads) {
+  simd::routines();  // Refuses a bad HEADRACE_CPU_ISA now, and not in the middle of a call.
+  return std::make_unique<Backend>(threads > 0 ? threads : available_threads());
+}
 
-int available_threads() { return 1; }
+int available_threads() { return available_cores(); }
 
-std::string instruction_set() { return "scalar"; }
+std::string instruction_set() { return simd::routines().name; }
 
 }  // namespace headrace::cpu

@@ -1,0 +1,235 @@
+#include "base/thread_pool.h"
+
+#include <linux/futex.h>
+#include <pthread.h>
+#include <sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <chrono>
+#include <climits>
+#include <exception>
+#include <fstream>
+#include <string>
+#include <system_error>
+#include <thread>
+#include <utility>
+#include <vector>
+
+namespace headrace {
+namespace {
+
+/// Never 0, and greater in a forked child than in its parent.
+uint32_t process_generation() {
+  static std::atomic<uint32_t> generation = 1;
+  [[maybe_unused]] static const int watching =
+      pthread_atfork(nullptr, nullptr, [] { ++generation; });
+  return generation.load(std::memory_order_relaxed);
+}
+
+/// A word that threads wait on. `std::atomic::wait` will not do: it counts its waiters in a table
+/// that the whole process shares, and spins for too short a time.
+class Signal {
+ public:
+  std::atomic<uint32_t>* operator->() { return &word_; }
+
+  void wait_while(uint32_t value) {
+    // Long enough to span the serial work between two loops, or two calls.
+    constexpr auto kSpinTime = std::chrono::microseconds(300);
+    const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
+    do {
+      for (int i = 0; i < 256; ++i, pause()) {
+        if (word_ != value) return;
+      }
+      sched_yield();  // The thread that is awaited may need this very core.
+    } while (std::chrono::steady_clock::now() < deadline);
+    ++sleepers_;
+    while (word_ == value) futex(FUTEX_WAIT_PRIVATE, value);
+    --sleepers_;
+  }
+
+  /// To be called after changing the word.
+  void wake() {
+    if (sleepers_ > 0) futex(FUTEX_WAKE_PRIVATE, INT_MAX);
+  }
+
+ private:
+  static void pause() {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    asm volatile("isb");
+#endif
+  }
+
+  void futex(int operation, uint32_t value) {
+    syscall(SYS_futex, &word_, operation, value, nullptr, nullptr, 0);
+  }
+
+  alignas(64) std::atomic<uint32_t> word_ = 0;
+  std::atomic<int> sleepers_ = 0;
+};
+
+int cores_in_quota(std::istream& quota_file, std::istream& period_file) {
+  int64_t quota = 0, period = 0;
+  if (!(quota_file >> quota) || !(period_file >> period) || quota <= 0 || period <= 0)
+    return INT_MAX;
+  return static_cast<int>(std::min<int64_t>((quota + period - 1) / period, INT_MAX));
+}
+
+// Version 1 is read where containers mount it; in version 2, any ancestor may set the limit.
+int cgroup_cores() {
+  const std::string root = "/sys/fs/cgroup";
+  std::ifstream quota(root + "/cpu/cpu.cfs_quota_us"), period(root + "/cpu/cpu.cfs_period_us");
+  int cores = cores_in_quota(quota, period);
+  std::ifstream groups("/proc/self/cgroup");
+  for (std::string line; std::getline(groups, line);) {
+    if (!line.starts_with("0::/")) continue;
+    for (std::string path = line.substr(3);; path.erase(path.rfind('/'))) {
+      std::ifstream limit(root + path + "/cpu.max");
+      cores = std::min(cores, cores_in_quota(limit, limit));
+      if (path.empty()) break;
+    }
+  }
+  return cores;
+}
+
+}  // namespace
+
+int available_cores() {
+  cpu_set_t allowed;
+  const int cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0
+                        ? CPU_COUNT(&allowed)
+                        : static_cast<int>(std::thread::hardware_concurrency());
+  return std::max(1, std::min(cores, cgroup_cores()));
+}
+
+/// The workers of one process, and the loop that they are on. One caller uses it at a time.
+class ThreadPool::Crew {
+ public:
+  explicit Crew(int threads) : shares_(threads) {
+    workers_.reserve(threads);
+    try {
+      for (int thread = 1; thread < threads; ++thread) {
+        workers_.emplace_back([this, thread] { serve(thread); });
+      }
+    } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch)
+      // The shares of workers that the system refused are taken by the others.
+    }
+  }
+  Crew(const Crew&) = delete;
+  Crew& operator=(const Crew&) = delete;
+
+  ~Crew() {
+    stopping_ = true;
+    announce();
+    for (std::thread& worker : workers_) worker.join();
+  }
+
+  bool is_in_this_process() const { return generation_ == process_generation(); }
+
+  std::exception_ptr run(const Loop& loop) {
+    loop_ = loop;
+    failed_ = false;
+    const int64_t threads = std::ssize(shares_);
+    for (int64_t i = 0; i < threads; ++i) {
+      shares_[i].next.store((loop.count * i + threads - 1) / threads, std::memory_order_relaxed);
+      shares_[i].end = (loop.count * (i + 1) + threads - 1) / threads;
+    }
+    helpers_->store(kOpen);
+    announce();
+    work(0);
+    helpers_->fetch_and(~kOpen);
+    while (const uint32_t busy = helpers_->load()) helpers_.wait_while(busy);
+    return std::exchange(error_, nullptr);
+  }
+
+ private:
+  static constexpr uint32_t kOpen = 1U << 31;
+
+  /// The tasks that a thread does first, before it takes from the others'.
+  struct alignas(64) Share {
+    std::atomic<int64_t> next = 0;
+    int64_t end = 0;
+  };
+
+  void announce() {
+    announcements_->fetch_add(1);
+    announcements_.wake();
+  }
+
+  bool join_loop() {
+    for (uint32_t state = helpers_->load(); (state & kOpen) != 0;) {
+      if (helpers_->compare_exchange_weak(state, state + 1)) return true;
+    }
+    return false;
+  }
+
+  void serve(int thread) {
+    pthread_setname_np(pthread_self(), "headrace");
+    for (uint32_t seen = 0;;) {
+      announcements_.wait_while(seen);
+      seen = announcements_->load();
+      if (stopping_) return;
+      if (!join_loop()) continue;
+      work(thread);
+      if (helpers_->fetch_sub(1) == 1) helpers_.wake();
+    }
+  }
+
+  void work(int thread) {
+    try {
+      for (size_t i = 0; i < shares_.size(); ++i) {
+        Share& share = shares_[(thread + i) % shares_.size()];
+        while (share.next < share.end && !failed_) {
+          const int64_t task = share.next++;
+          if (task < share.end) loop_.call(loop_.body, task, thread);
+        }
+      }
+    } catch (...) {
+      if (!failed_.exchange(true)) error_ = std::current_exception();
+    }
+  }
+
+  Signal announcements_;
+  Signal helpers_;  ///< How many are on the loop, with `kOpen` while more may join.
+  Loop loop_{};
+  std::vector<Share> shares_;
+  std::exception_ptr error_;
+  std::vector<std::thread> workers_;
+  const uint32_t generation_ = process_generation();
+  std::atomic<bool> failed_ = false;
+  std::atomic<bool> stopping_ = false;
+};
+
+ThreadPool::ThreadPool(int threads) : threads_(std::max(threads, 1)) {}
+
+ThreadPool::~ThreadPool() { abandon_crew_of_parent(); }
+
+// Its threads do not exist here, so it can be neither used nor joined.
+void ThreadPool::abandon_crew_of_parent() {
+  if (crew_ && !crew_->is_in_this_process()) {
+    [[maybe_unused]] const Crew* leaked = crew_.release();
+  }
+}
+
+void ThreadPool::run(const Loop& loop) {
+  const uint32_t generation = process_generation();
+  if (threads_ == 1 || loop.count <= 1 || held_in_.exchange(generation) == generation) {
+    for (int64_t task = 0; task < loop.count; ++task) loop.call(loop.body, task, 0);
+    return;
+  }
+  std::exception_ptr error;
+  try {
+    abandon_crew_of_parent();
+    if (!crew_) crew_ = std::make_unique<Crew>(threads_);
+    error = crew_->run(loop);
+  } catch (...) {
+    error = std::current_exception();
+  }
+  held_in_ = 0;
+  if (error) std::rethrow_exception(error);
+}
+
+}  // namespace headrace

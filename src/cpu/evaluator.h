@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "cpu/blocks.h"
+#include "cpu/kernel.h"
+#include "cpu/map_functions.h"
+
+namespace headrace::cpu {
+
+/// Interprets a Formula, each instruction on a chunk of positions that fits the first-level cache.
+class Evaluator {
+ public:
+  /// Where a block's values go.
+  struct Target {
+    void* data;
+    int64_t stride;
+    DType dtype;  ///< The formula's, or the type that this is computed in.
+  };
+
+  /// The primitive's result stands for the instruction `result_at`, if that is not negative.
+  Evaluator(const Setup& setup, const ir::Formula& formula, std::span<const int64_t> shape,
+            int result_at = -1);
+
+  int64_t rows() const { return count_rows(shape_); }
+  int64_t columns() const { return shape_.back(); }
+
+  /// Whether some operand is read across its rows, which blocks of many rows do best.
+  bool transposes() const { return transposes_; }
+
+  /// `result` and `target` start at the block's corner. They may be the same memory.
+  void run(const Call& call, Workspace& workspace, const Block& block, const Matrix& result,
+           const Target& target) const;
+
+ private:
+  using Kind = ir::Instruction::Kind;
+
+  struct Operation {
+    Kind kind;
+    DType dtype;  ///< As computed.
+    std::vector<int> arguments = {};
+    MapFunction function = nullptr;
+    const ir::Instruction* instruction = nullptr;
+    const ir::ConcreteLayout* layout = nullptr;
+    Address address = {};
+    uint64_t literal = 0;
+    bool same_along_rows = false;  ///< Whether each row repeats one value.
+  };
+  class Chunk;
+
+  int add(Operation operation);
+  int add_cast(int argument, DType from, DType to);
+  int translate(const Setup& setup, const ir::Instruction& instruction, std::vector<int> arguments,
+                DType argument_type);
+
+  std::span<const int64_t> shape_;
+  std::vector<Operation> operations_;
+  int value_ = 0;
+  bool transposes_ = false;
+};
+
+}  // namespace headrace::cpu

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <memory>
+
+#include "cpu/call.h"
+#include "plan/backend.h"
+#include "plan/weight_store.h"
+
+namespace headrace::cpu {
+
+/// Where a view begins.
+struct Address {
+  int buffer = 0;
+  int64_t byte_offset = 0;
+
+  template <class T = std::byte>
+  T* in(const Call& call) const {
+    return reinterpret_cast<T*>(static_cast<std::byte*>(call.buffers[buffer]) + byte_offset);
+  }
+};
+
+/// What a kernel is made from. All of it outlives the kernel.
+struct Setup {
+  const ir::Step& step;
+  const plan::PlannedStep& planned;
+  SymbolValues symbols;
+  plan::WeightStore& weights;
+  int threads;
+
+  const ir::ConcreteLayout& layout(int operand) const { return planned.operands[operand]; }
+  Address address(int operand) const {
+    const ir::Operand& source = step.operands[operand];
+    return {source.buffer, layout(operand).offset * static_cast<int64_t>(size_of(source.dtype()))};
+  }
+  Address output() const { return {step.output, 0}; }
+};
+
+/// A step, ready to run at the sizes of one Plan. Calls may share it.
+class Kernel : public plan::Interface {
+ public:
+  virtual void run(const Call& call) const = 0;
+};
+
+// For every type.
+std::unique_ptr<Kernel> make_elementwise(const Setup& setup);
+std::unique_ptr<Kernel> make_concat(const Setup& setup);
+std::unique_ptr<Kernel> make_reduce(const Setup& setup);
+std::unique_ptr<Kernel> make_scan(const Setup& setup);
+std::unique_ptr<Kernel> make_argsort(const Setup& setup);
+std::unique_ptr<Kernel> make_scatter(const Setup& setup);
+
+// For the types that are computed in float32.
+std::unique_ptr<Kernel> make_normalize(const Setup& setup);
+std::unique_ptr<Kernel> make_matmul(const Setup& setup);
+std::unique_ptr<Kernel> make_convolution(const Setup& setup);
+std::unique_ptr<Kernel> make_pool(const Setup& setup);
+std::unique_ptr<Kernel> make_attention(const Setup& setup);
+
+/// Runs the primitive's reference loop, for types that have no kernel of their own.
+std::unique_ptr<Kernel> make_for_rare_type(const Setup& setup);
+
+// These put a step's constant weights in the store, in the form that its kernel will most likely
+// ask for. They return false if the kernel reads operand 1 from its buffer instead.
+bool pack_matmul_weights(const ir::Step& step, plan::WeightStore& weights);
+bool pack_convolution_weights(const ir::Step& step, plan::WeightStore& weights);
+
+}  // namespace headrace::cpu

@@ -1,0 +1,79 @@
+#include "cpu/product.h"
+
+namespace headrace::cpu {
+namespace {
+
+std::optional<Tensor> packed_weights(const ir::Step& step, plan::WeightStore& weights) {
+  const ir::Value& matrix = step.operands[1].value;
+  if (!matrix.is_constant() || matrix.rank() != 2) return std::nullopt;
+  // Packing transposes at no extra cost.
+  const bool transposed = matrix.is<ir::Permute>();
+  const auto pack = [&](const Tensor& elements) {
+    const int64_t depth = matrix.dim(0).sample(), columns = matrix.dim(1).sample();
+    const Matrix stored = as_matrix(elements.data(), elements.dtype(), elements.shape()[1]);
+    Tensor packed(DType::f32, {packed_size(depth, columns)});
+    pack_panels(transposed ? stored.transposed() : stored, depth, columns,
+                packed.elements<float>().data());
+    return packed;
+  };
+  return transposed ? weights.get(matrix.input(0), "panels of the transpose", pack)
+                    : weights.get(matrix, "panels", pack);
+}
+
+ProductKernel::Shape shape_of(const Setup& setup) {
+  const std::span<const int64_t> result = setup.planned.core_shape;
+  return {count_elements(result.first(result.size() - 2)), result[result.size() - 2], result.back(),
+          setup.layout(0).shape.back()};
+}
+
+class MatMul final : public ProductKernel {
+ public:
+  explicit MatMul(const Setup& setup)
+      : ProductKernel(setup, shape_of(setup), packed_weights(setup.step, setup.weights)),
+        setup_(setup) {}
+
+ private:
+  Matrix operand(const Call& call, int k, int64_t index) const {
+    const ir::ConcreteLayout& layout = setup_.layout(k);
+    const size_t batch_rank = layout.shape.size() - 2;
+    const Matrix first{setup_.address(k).in(call), setup_.step.core.dtype(),
+                       layout.strides[batch_rank], layout.strides.back()};
+    return first.shifted(
+        offset_of(index, std::span(layout.shape).first(batch_rank), layout.strides.data()));
+  }
+
+  // Rows that are far apart crowd into a few sets of the cache. A copy cures that, and pays if
+  // enough panels read it.
+  simd::Left left(const Call& call, int64_t index, const Block& block,
+                  Scratch& scratch) const override {
+    constexpr int64_t kFar = 256;
+    const Matrix a = operand(call, 0, index).from(block.row, block.column);
+    const bool compact = a.column_stride == 1 && (a.row_stride % kFar != 0 || block.rows <= 6);
+    const bool read_often = tiling().columns.length(0) > 4 * simd::routines().panel_width;
+    if (a.dtype == DType::f32 && (compact || !read_often)) {
+      return {a.floats(), a.row_stride, a.column_stride};
+    }
+    const int64_t stride = block.columns + 16;
+    float* copy = scratch.get(block.rows * stride);
+    load_block(a, copy, stride, block.rows, block.columns);
+    return {copy, stride};
+  }
+
+  Matrix right(const Call& call, int64_t index) const override { return operand(call, 1, index); }
+
+  Block in_result(int64_t index, const Block& block) const override {
+    return {index * shape().rows + block.row, block.rows, block.column, block.columns};
+  }
+
+  Setup setup_;
+};
+
+}  // namespace
+
+std::unique_ptr<Kernel> make_matmul(const Setup& setup) { return std::make_unique<MatMul>(setup); }
+
+bool pack_matmul_weights(const ir::Step& step, plan::WeightStore& weights) {
+  return packed_weights(step, weights).has_value();
+}
+
+}  // namespace headrace::cpu

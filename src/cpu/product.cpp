@@ -1,0 +1,109 @@
+#include "cpu/product.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace headrace::cpu {
+namespace {
+
+constexpr int64_t kTileRows = 6;
+
+// A block of the left matrix and one of sums stay in a second-level cache of 512 kB, while each
+// panel's part stays in the first.
+constexpr int64_t kMostRows = 216;
+constexpr int64_t kMostColumns = 384;
+constexpr int64_t kMostDepth = 256;
+
+/// Multiplications that outweigh the cost of handing them to another thread.
+constexpr int64_t kSmallestTask = 1 << 17;
+
+}  // namespace
+
+int64_t packed_size(int64_t depth, int64_t columns) {
+  return depth * round_up(columns, simd::routines().panel_width);
+}
+
+simd::Panels pack_panels(const Matrix& matrix, int64_t depth, int64_t columns, float* target) {
+  // A stretch of rows at a time, so that each line of the source is fetched once.
+  constexpr int64_t kStretch = 64;
+  const int64_t width = simd::routines().panel_width;
+  if (columns % width != 0)
+    std::fill_n(target + columns / width * width * depth, width * depth, 0.0F);
+  const int64_t stretch = matrix.column_stride == 1 ? kStretch : depth;
+  for (int64_t k = 0; k < depth; k += stretch) {
+    for (int64_t column = 0; column < columns; column += width) {
+      load_block(matrix.from(k, column), target + column * depth + k * width, width,
+                 std::min(stretch, depth - k), std::min(width, columns - column));
+    }
+  }
+  return {target, width, width * depth};
+}
+
+void spread(Tiling& tiling, int64_t repeats, int64_t cost, int threads) {
+  Split &rows = tiling.rows, &columns = tiling.columns;
+  const int64_t most = repeats * rows.size * columns.size * cost / kSmallestTask;
+  for (int64_t tasks = 0; tasks = repeats * tiling.count(), tasks < most;) {
+    if (tasks % threads == 0 || tasks > int64_t{8} * threads) break;
+    const bool rows_divide = rows.parts < rows.units(),
+               columns_divide = columns.parts < columns.units();
+    if (!rows_divide && !columns_divide) break;
+    const bool taller = rows.size / rows.parts > columns.size / columns.parts;
+    ++(rows_divide && (taller || !columns_divide) ? rows : columns).parts;
+  }
+}
+
+ProductKernel::ProductKernel(const Setup& setup, const Shape& shape, std::optional<Tensor> packed)
+    : shape_(shape),
+      packed_(std::move(packed)),
+      epilogue_(setup, Epilogue::Mode::finishing),
+      tiling_{Split::at_most(kMostRows, shape.rows, kTileRows),
+              Split::at_most(kMostColumns, shape.columns, simd::routines().panel_width)} {
+  // A lone tile of rows reads each weight once, and memory is fastest when read straight through.
+  const bool streams = packed_ && shape.rows <= kTileRows;
+  depths_ = Split::at_most(streams ? shape.depth : kMostDepth, shape.depth, 16);
+  // Fetching a weight costs as much as several multiplications by it.
+  spread(tiling_, shape.count, shape.depth * (streams ? 4 : 1), setup.threads);
+}
+
+void ProductKernel::run(const Call& call) const {
+  call.for_each(shape_.count * tiling_.count(), [&](int64_t task, Workspace& workspace) {
+    run_block(call, workspace, task / tiling_.count(), tiling_[task % tiling_.count()]);
+  });
+}
+
+void ProductKernel::run_block(const Call& call, Workspace& workspace, int64_t index,
+                              const Block& block) const {
+  const simd::Routines& routines = simd::routines();
+  const int64_t width = routines.panel_width;
+  const Block placed = in_result(index, block);
+  const Rows<float> sums = epilogue_.place(call, workspace, placed);
+  for (int64_t part = 0; part < depths_.parts; ++part) {
+    const int64_t k = depths_.start(part), depth = depths_.length(part);
+    const bool is_last = part + 1 == depths_.parts;
+    simd::Product product{
+        block.rows, block.columns,
+        depth,      left(call, index, {block.row, block.rows, k, depth}, workspace.left),
+        {},         sums};
+    if (packed_) {
+      const float* panels = static_cast<const float*>(packed_->data()) +
+                            index * packed_size(shape_.depth, shape_.columns) +
+                            block.column * shape_.depth;
+      product.b = {panels + k * width, width, width * shape_.depth};
+      product.upcoming =
+          panels + (is_last ? packed_size(shape_.depth, block.columns) : (k + depth) * width);
+    } else if (const Matrix b = right(call, index).from(k, block.column);
+               b.dtype == DType::f32 && b.column_stride == 1 && block.rows <= 2 * kTileRows &&
+               block.columns % routines.lanes == 0) {
+      product.b = {b.floats(), b.row_stride, width};
+    } else {
+      product.b = pack_panels(b, depth, block.columns,
+                              workspace.right.get(packed_size(depth, block.columns)));
+    }
+    if (is_last) product.finish = epilogue_.finish(call, placed);
+    if (part > 0) product.finish.add_first(sums);
+    routines.multiply(product);
+  }
+  epilogue_.complete(call, workspace, placed, sums);
+}
+
+}  // namespace headrace::cpu

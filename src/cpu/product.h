@@ -1,0 +1,59 @@
+// What matrix products and convolutions share: packing, blocking and the loop over blocks.
+#pragma once
+
+#include <optional>
+
+#include "cpu/epilogue.h"
+
+namespace headrace::cpu {
+
+/// The floats that a matrix takes as panels.
+int64_t packed_size(int64_t depth, int64_t columns);
+
+/// Writes a matrix as dense panels, the last filled up with zeros.
+simd::Panels pack_panels(const Matrix& matrix, int64_t depth, int64_t columns, float* target);
+
+/// Cuts `tiling` further, until `threads` can share `repeats` of it evenly. `cost` is that of each
+/// element, in multiplications.
+void spread(Tiling& tiling, int64_t repeats, int64_t cost, int threads);
+
+/// `count` products of one shape.
+class ProductKernel : public Kernel {
+ public:
+  struct Shape {
+    int64_t count;
+    int64_t rows;
+    int64_t columns;
+    int64_t depth;
+  };
+
+  void run(const Call& call) const override;
+
+ protected:
+  /// `packed` holds the panels of each right matrix in turn, if those are constant.
+  ProductKernel(const Setup& setup, const Shape& shape, std::optional<Tensor> packed);
+
+  /// A block of a left matrix, whose columns are depths. It may be put in `scratch`.
+  virtual simd::Left left(const Call& call, int64_t index, const Block& block,
+                          Scratch& scratch) const = 0;
+
+  /// A right matrix, if it was not packed.
+  virtual Matrix right(const Call& call, int64_t index) const = 0;
+
+  /// Where a block of one product lies in the step's result.
+  virtual Block in_result(int64_t index, const Block& block) const = 0;
+
+  const Shape& shape() const { return shape_; }
+  const Tiling& tiling() const { return tiling_; }
+
+ private:
+  void run_block(const Call& call, Workspace& workspace, int64_t index, const Block& block) const;
+
+  Shape shape_;
+  std::optional<Tensor> packed_;
+  Epilogue epilogue_;
+  Tiling tiling_;
+  Split depths_;
+};
+
+}  // namespace headrace::cpu

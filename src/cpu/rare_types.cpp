@@ -1,0 +1,60 @@
+#include <optional>
+#include <vector>
+
+#include "base/strided.h"
+#include "cpu/epilogue.h"
+#include "ir/reference.h"
+
+namespace headrace::cpu {
+namespace {
+
+class ReferenceLoop final : public Kernel {
+ public:
+  explicit ReferenceLoop(const Setup& setup)
+      : setup_(setup), epilogue_(setup, Epilogue::Mode::plain) {
+    if (!setup.step.prologue.instructions.empty()) {
+      prologue_.emplace(setup, setup.step.prologue, setup.planned.prologue_shape);
+    }
+  }
+
+  void run(const Call& call) const override {
+    const ir::Value& core = setup_.step.core;
+    const plan::PlannedStep& planned = setup_.planned;
+    const Tensor result =
+        ir::run_primitive(core.primitive(), dense_operands(call), core.dtype(),
+                          prologue_ ? planned.prologue_shape : planned.core_shape, setup_.symbols);
+    const Block whole{0, count_rows(planned.epilogue_shape), 0, planned.epilogue_shape.back()};
+    epilogue_.complete(call, call.shared, whole,
+                       as_matrix(result.data(), result.dtype(), whole.columns));
+  }
+
+ private:
+  std::vector<Tensor> dense_operands(const Call& call) const {
+    const DType dtype = setup_.step.core.dtype();
+    if (prologue_) {
+      const Tensor rows(dtype, setup_.planned.prologue_shape);
+      prologue_->run(call, call.shared, {0, prologue_->rows(), 0, prologue_->columns()}, kNoMatrix,
+                     {rows.data(), prologue_->columns(), dtype});
+      return {rows};
+    }
+    std::vector<Tensor> operands;
+    for (int k = 0; k < std::ssize(setup_.step.core.inputs()); ++k) {
+      const ir::ConcreteLayout& layout = setup_.layout(k);
+      copy_strided(layout.shape, size_of(dtype), setup_.address(k).in(call), layout.strides,
+                   operands.emplace_back(dtype, layout.shape).data(), dense_strides(layout.shape));
+    }
+    return operands;
+  }
+
+  Setup setup_;
+  std::optional<Evaluator> prologue_;
+  Epilogue epilogue_;
+};
+
+}  // namespace
+
+std::unique_ptr<Kernel> make_for_rare_type(const Setup& setup) {
+  return std::make_unique<ReferenceLoop>(setup);
+}
+
+}  // namespace headrace::cpu

@@ -1,0 +1,158 @@
+// The inner loops, on float32. They are compiled once for each instruction set, and know nothing
+// of Programs or threads. Strides count elements, and no pointer needs alignment.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <limits>
+
+#include "ir/primitive.h"
+
+namespace headrace::cpu::simd {
+
+/// Rows that are dense.
+template <class T>
+struct Rows {
+  T* data = nullptr;
+  int64_t stride = 0;
+
+  T* operator[](int64_t row) const { return data + row * stride; }
+  Rows from(int64_t row, int64_t column) const { return {data + row * stride + column, stride}; }
+  operator Rows<const T>() const { return {data, stride}; }  // NOLINT(google-explicit-constructor)
+};
+
+/// What is done to sums while they are still in registers: additions, then a clamp.
+struct Finish {
+  static constexpr float kUnbounded = std::numeric_limits<float>::infinity();
+
+  /// Such as earlier partial sums, a bias, whose stride is 0, and a residual.
+  std::array<Rows<const float>, 3> addends{};
+  int addend_count = 0;
+  bool clamps = false;
+  float lowest = -kUnbounded;
+  float highest = kUnbounded;
+
+  void add(Rows<const float> addend) { addends[addend_count++] = addend; }
+  void add_first(Rows<const float> addend) {
+    addends = {addend, addends[0], addends[1]};
+    ++addend_count;
+  }
+};
+
+/// The left of a product, with any strides.
+struct Left {
+  const float* data;
+  int64_t row_stride;
+  int64_t depth_stride = 1;
+};
+
+/// The right of a product, as panels of `Routines::panel_width` columns. Each row of the last
+/// panel is readable up to a whole vector.
+struct Panels {
+  const float* data;
+  int64_t depth_stride;
+  int64_t panel_stride;
+};
+
+/// `c = finish(a b)`.
+struct Product {
+  int64_t rows;
+  int64_t columns;
+  int64_t depth;
+  Left a;
+  Panels b;
+  Rows<float> c;
+  Finish finish = {};
+  /// If set, `b` comes from far memory, and this is the panel that will be needed after its last.
+  const float* upcoming = nullptr;
+};
+
+/// One row of a depthwise convolution's or a pool's result, channels last.
+struct WindowRow {
+  /// A row of the input that the window covers, and the weights `[size, channels]` that meet it.
+  struct Line {
+    const float* pixels;
+    const float* weights;
+  };
+
+  const Line* lines;
+  int64_t line_count;
+  int64_t channels;
+  int64_t input_width;
+  int64_t output_width;
+  int64_t size;
+  int64_t stride;
+  int64_t dilation;
+  int64_t pad;
+  float* result;
+  Finish finish;
+};
+
+/// Winograd's transforms for a 3x3 window and square tiles of results. A tile of edge `e` is
+/// computed from `(e + 2)^2` pixels through as many points. Points are the rows of `points`.
+struct WinogradTransforms {
+  /// The pixels come in row-major order.
+  void (*input)(const float* const* pixels, int64_t channels, Rows<float> points);
+
+  /// The part of a tile that lies within the image. Pixels are the rows of `result` and `finish`.
+  struct Tile {
+    int64_t first_pixel;
+    int64_t image_width;
+    int64_t height;
+    int64_t width;
+  };
+  void (*output)(Rows<const float> points, int64_t channels, const Tile& tile, Rows<float> result,
+                 const Finish& finish);
+};
+
+/// The finite, positive points that Winograd's transforms interpolate at, beside their negatives,
+/// zero and infinity. For tiles of 4, these lose a quarter as much as the customary 1 and 2.
+inline constexpr std::array kWinogradPointsOf2{1.0F};
+inline constexpr std::array kWinogradPointsOf4{0.625F, 1.5F};
+
+/// Scores of `keys` rows by one panel of queries, to be turned into attention weights in place.
+struct ScorePanel {
+  float* scores;
+  int64_t keys;
+  int64_t queries;
+  float scale;
+  const float* key_bias;    ///< One for each key, or null.
+  const float* score_bias;  ///< Laid out as the scores are, or null.
+  int64_t visible;          ///< Query `i` sees the keys below `visible + i`.
+  bool zero_undefined;
+};
+
+/// `count` results of an element-wise operation. A result may take the place of its argument.
+using MapFunction = void (*)(const void* const* arguments, void* result, int64_t count);
+
+struct Routines {
+  const char* name;
+  int64_t lanes;
+  int64_t panel_width;
+
+  void (*multiply)(const Product& product);
+
+  void (*depthwise)(const WindowRow& row);
+  void (*pool_sum)(const WindowRow& row);
+  void (*pool_maximum)(const WindowRow& row);
+  WinogradTransforms winograd_of_2;
+  WinogradTransforms winograd_of_4;
+
+  /// For float32 operands; null for an operation that has no vector form.
+  MapFunction (*find_map)(ir::MapOp op);
+
+  float (*reduce)(ir::ReduceOp op, const float* x, int64_t count);
+  void (*normalize)(const ir::Normalize& norm, const float* x, float* y, int64_t count);
+  void (*attention_weights)(const ScorePanel& panel);
+
+  void (*widen)(DType half, const void* source, float* target, int64_t count);
+  void (*narrow)(DType half, const float* source, void* target, int64_t count);
+  void (*copy)(Rows<const float> source, Rows<float> target, int64_t rows, int64_t columns);
+  /// `target[r][c] = source[c][r]`. Keeps every bit, so it serves any type of four bytes.
+  void (*transpose)(Rows<const float> source, Rows<float> target, int64_t rows, int64_t columns);
+};
+
+/// Those of the widest instruction set that this CPU has, and that HEADRACE_CPU_ISA allows.
+const Routines& routines();
+
+}  // namespace headrace::cpu::simd

@@ -1,0 +1,124 @@
+// Reductions and norms.
+#pragma once
+
+#include <cmath>
+
+#include "cpu/simd/math.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace headrace::cpu::simd::HWY_NAMESPACE {
+
+/// Reduces `term(first, lanes)` over the vectors of `count` elements.
+template <class Op, class Term>
+HWY_INLINE float fold(int64_t count, const Term& term) {
+  constexpr int kAbreast = 4;
+  Tile<1, kAbreast> partial;
+  partial.fill(Op::kIdentity);
+  int64_t i = 0;
+  for (; i + kAbreast * kLanes <= count; i += kAbreast * kLanes) {
+    partial.for_each([&](Vector& v, int, int64_t c) { v = Op::of(v, term(i + c, kLanes)); });
+  }
+  const auto& sums = partial.sums[0];
+  Vector total = Op::of(Op::of(sums[0], sums[1]), Op::of(sums[2], sums[3]));
+  for (; i < count; i += kLanes) {
+    const auto inside = hn::FirstN(kTag, std::min(count - i, kLanes));
+    total = hn::IfThenElse(inside, Op::of(total, term(i, count - i)), total);
+  }
+  if constexpr (std::is_same_v<Op, Sum>) return hn::GetLane(hn::SumOfLanes(kTag, total));
+  std::array<float, kLanes> lanes{};
+  store(total, lanes.data());
+  for (int64_t lane = 1; lane < kLanes; ++lane) total = Op::of(total, splat(lanes[lane]));
+  return hn::GetLane(total);
+}
+
+/// A sum in stretches, so that its error does not grow with its length.
+template <class Term>
+HWY_INLINE float long_sum(int64_t count, const Term& term) {
+  constexpr int64_t kStretch = 256 * kLanes;
+  double total = 0;
+  for (int64_t first = 0; first < count; first += kStretch) {
+    total += fold<Sum>(std::min(kStretch, count - first),
+                       [&](int64_t i, int64_t lanes) { return term(first + i, lanes); });
+  }
+  return static_cast<float>(total);
+}
+
+inline HWY_FLATTEN float reduce(ir::ReduceOp op, const float* x, int64_t count) {
+  const auto element = [x](int64_t i, int64_t lanes) { return load(x + i, lanes); };
+  switch (op) {
+    case ir::ReduceOp::sum: return long_sum(count, element);
+    case ir::ReduceOp::product: return fold<Multiple>(count, element);
+    case ir::ReduceOp::minimum: return fold<Minimum>(count, element);
+    default: return fold<Maximum>(count, element);
+  }
+}
+
+inline HWY_FLATTEN void normalize(const ir::Normalize& norm, const float* x, float* y,
+                                  int64_t count) {
+  const auto size = static_cast<float>(count);
+  const bool exponential =
+      norm.kind == ir::NormKind::softmax || norm.kind == ir::NormKind::log_softmax;
+  float centre = 0;
+  if (exponential) centre = reduce(ir::ReduceOp::maximum, x, count);
+  if (norm.kind == ir::NormKind::standard) centre = reduce(ir::ReduceOp::sum, x, count) / size;
+  const auto centred = [x, centre](int64_t i, int64_t lanes) {
+    return load(x + i, lanes) - splat(centre);
+  };
+  const auto write = [y, count](const auto& result) {
+    for_each_vector(count,
+                    [&](int64_t i, int64_t lanes) { store(result(i, lanes), y + i, lanes); });
+  };
+
+  if (norm.kind == ir::NormKind::softmax) {
+    write([&](int64_t i, int64_t lanes) { return decay(centred(i, lanes)); });
+    const Vector scale = splat(1 / reduce(ir::ReduceOp::sum, y, count));
+    write([&](int64_t i, int64_t lanes) { return load(y + i, lanes) * scale; });
+  } else if (norm.kind == ir::NormKind::log_softmax) {
+    const float total =
+        long_sum(count, [&](int64_t i, int64_t lanes) { return decay(centred(i, lanes)); });
+    const Vector shift = splat(std::log(total));
+    write([&](int64_t i, int64_t lanes) { return centred(i, lanes) - shift; });
+  } else {
+    const float squares = long_sum(count, [&](int64_t i, int64_t lanes) {
+      const Vector deviation = centred(i, lanes);
+      return deviation * deviation;
+    });
+    const Vector scale = splat(static_cast<float>(1 / std::sqrt(squares / size + norm.epsilon)));
+    write([&](int64_t i, int64_t lanes) { return centred(i, lanes) * scale; });
+  }
+}
+
+// Each lane is a query, so nothing is reduced across lanes.
+inline HWY_FLATTEN void attention_weights(const ScorePanel& panel) {
+  const ScorePanel p = panel;  // A copy, which stores cannot be thought to change.
+  for (int64_t first = 0; first < p.queries; first += kLanes) {
+    const Rows<float> scores{p.scores + first, kPanelWidth};
+    const Vector queries = hn::Iota(kTag, static_cast<float>(first));
+    Vector peak = splat(-kInfinity);
+    for (int64_t key = 0; key < p.keys; ++key) {
+      Vector score = load(scores[key]) * splat(p.scale);
+      if (p.key_bias != nullptr) score += splat(p.key_bias[key]);
+      if (p.score_bias != nullptr) score += load(p.score_bias + key * kPanelWidth + first);
+      if (key >= p.visible) {
+        const auto seen = queries > splat(static_cast<float>(key - p.visible));
+        score = hn::IfThenElse(seen, score, splat(-kInfinity));
+      }
+      store(score, scores[key]);
+      peak = hn::Max(peak, score);  // A NaN reaches the total in any case.
+    }
+    Vector total = splat(0);
+    for (int64_t key = 0; key < p.keys; ++key) {
+      const Vector weight = decay(load(scores[key]) - peak);
+      store(weight, scores[key]);
+      total += weight;
+    }
+    const Vector scale = splat(1) / total;
+    const auto zeroed = hn::And(hn::IsNaN(total), hn::FirstN(kTag, p.zero_undefined ? kLanes : 0));
+    for (int64_t key = 0; key < p.keys; ++key) {
+      store(hn::IfThenZeroElse(zeroed, load(scores[key]) * scale), scores[key]);
+    }
+  }
+}
+
+}  // namespace headrace::cpu::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();

@@ -1,0 +1,36 @@
+// Compiled once for each instruction set, which HEADRACE_ISA names.
+//
+// No compiler flag enables the instructions: Highway's pragmas do, for our functions alone. So an
+// inline function from a shared header never comes out with instructions that a CPU may lack.
+#include "cpu/simd/convert.h"
+#include "cpu/simd/maps.h"
+#include "cpu/simd/multiply.h"
+#include "cpu/simd/rows.h"
+#include "cpu/simd/windows.h"
+#include "cpu/simd/winograd.h"
+
+namespace headrace::cpu::simd {
+
+using namespace HWY_NAMESPACE;
+
+extern constexpr Routines HEADRACE_ISA{
+    .name = HWY_STR(HEADRACE_ISA),
+    .lanes = kLanes,
+    .panel_width = kPanelWidth,
+    .multiply = multiply,
+    .depthwise = slide<Weighted>,
+    .pool_sum = slide<Pooled<Sum>>,
+    .pool_maximum = slide<Pooled<Maximum>>,
+    .winograd_of_2 = {winograd_input<2>, winograd_output<2>},
+    .winograd_of_4 = {winograd_input<4>, winograd_output<4>},
+    .find_map = find_map,
+    .reduce = reduce,
+    .normalize = normalize,
+    .attention_weights = attention_weights,
+    .widen = widen,
+    .narrow = narrow,
+    .copy = copy,
+    .transpose = transpose,
+};
+
+}  // namespace headrace::cpu::simd

@@ -1,0 +1,96 @@
+// Winograd's transforms. Points come in the order 0, a, -a, then b, -b for tiles of 4, infinity.
+#pragma once
+
+#include "cpu/simd/vector.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace headrace::cpu::simd::HWY_NAMESPACE {
+
+template <int Count>
+using Line = Tile<Count, 1>;
+
+// Each point's row holds the coefficients of the polynomial that vanishes at all the others.
+HWY_INLINE Line<4> to_points(const Line<4>& line) {
+  const auto d = [&](int i) { return line.sums[i][0]; };
+  return {{{d(2) - d(0)}, {d(2) + d(1)}, {d(2) - d(1)}, {d(3) - d(1)}}};
+}
+
+HWY_INLINE Line<6> to_points(const Line<6>& line) {
+  constexpr float kA = kWinogradPointsOf4[0], kB = kWinogradPointsOf4[1];
+  const auto d = [&](int i) { return line.sums[i][0]; };
+  const auto plus = [](Vector x, float factor, Vector y) {
+    return hn::MulAdd(splat(factor), y, x);
+  };
+  const Vector even_a = plus(d(4), -kB * kB, d(2)), odd_a = plus(d(3), -kB * kB, d(1));
+  const Vector even_b = plus(d(4), -kA * kA, d(2)), odd_b = plus(d(3), -kA * kA, d(1));
+  return {{{plus(even_a, -kA * kA, plus(d(2), -kB * kB, d(0)))},
+           {plus(even_a, kA, odd_a)},
+           {plus(even_a, -kA, odd_a)},
+           {plus(even_b, kB, odd_b)},
+           {plus(even_b, -kB, odd_b)},
+           {plus(plus(d(5), -kB * kB, d(3)), -kA * kA, odd_a)}}};
+}
+
+// Result `i` weighs each point by its i-th power.
+HWY_INLINE Line<2> from_points(const Line<4>& line) {
+  const auto m = [&](int i) { return line.sums[i][0]; };
+  return {{{m(0) + m(1) + m(2)}, {m(1) - m(2) + m(3)}}};
+}
+
+HWY_INLINE Line<4> from_points(const Line<6>& line) {
+  constexpr float kA = kWinogradPointsOf4[0], kB = kWinogradPointsOf4[1];
+  const auto m = [&](int i) { return line.sums[i][0]; };
+  const Vector even_a = m(1) + m(2), odd_a = m(1) - m(2), even_b = m(3) + m(4), odd_b = m(3) - m(4);
+  return {{{m(0) + even_a + even_b},
+           {hn::MulAdd(splat(kA), odd_a, splat(kB) * odd_b)},
+           {hn::MulAdd(splat(kA * kA), even_a, splat(kB * kB) * even_b)},
+           {hn::MulAdd(splat(kA * kA * kA), odd_a, hn::MulAdd(splat(kB * kB * kB), odd_b, m(5)))}}};
+}
+
+template <int Edge>
+HWY_FLATTEN void winograd_input(const float* const* pixels, int64_t channels, Rows<float> points) {
+  constexpr int kSpan = Edge + 2;
+  for_each_vector(channels, [&](int64_t c, int64_t lanes) {
+    Tile<kSpan, kSpan> half;
+    Line<kSpan> line;
+    for (int x = 0; x < kSpan; ++x) {
+      line.for_each([&](Vector& v, int y, int64_t) { v = load(pixels[y * kSpan + x] + c, lanes); });
+      to_points(line).for_each([&](Vector& v, int y, int64_t) { half.sums[y][x] = v; });
+    }
+    for (int y = 0; y < kSpan; ++y) {
+      line.for_each([&](Vector& v, int x, int64_t) { v = half.sums[y][x]; });
+      to_points(line).for_each(
+          [&](Vector& v, int x, int64_t) { store(v, points[y * kSpan + x] + c, lanes); });
+    }
+  });
+}
+
+template <int Edge>
+HWY_FLATTEN void winograd_output(Rows<const float> points, int64_t channels,
+                                 const WinogradTransforms::Tile& tile, Rows<float> result,
+                                 const Finish& finish) {
+  constexpr int kSpan = Edge + 2;
+  for_each_vector(channels, [&](int64_t c, int64_t lanes) {
+    Tile<Edge, kSpan> half;
+    Line<kSpan> line;
+    for (int x = 0; x < kSpan; ++x) {
+      line.for_each([&](Vector& v, int y, int64_t) { v = load(points[y * kSpan + x] + c, lanes); });
+      from_points(line).for_each([&](Vector& v, int y, int64_t) { half.sums[y][x] = v; });
+    }
+    for (int y = 0; y < tile.height; ++y) {
+      line.for_each([&](Vector& v, int x, int64_t) { v = half.sums[y][x]; });
+      Line<Edge> pixels = from_points(line);
+      const int64_t first = tile.first_pixel + y * tile.image_width;
+      if (tile.width == Edge) {
+        pixels.write(result, finish, first, c, lanes);
+        continue;
+      }
+      pixels.for_each([&](Vector& v, int x, int64_t) {
+        if (x < tile.width) Line<1>{{{v}}}.write(result, finish, first + x, c, lanes);
+      });
+    }
+  });
+}
+
+}  // namespace headrace::cpu::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();

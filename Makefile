@@ -11,11 +11,11 @@ export PYTHONPATH := $(abspath $(BUILD))/python
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 
 CONFIGURE := cmake -S . -G Ninja --log-level=NOTICE -DHEADRACE_TESTS=ON -DPython_EXECUTABLE=$(PYTHON)
-CPP_FILES = $(shell find include src python tests -name '*.cpp' -o -name '*.h' -o -name '*.cuh')
+CPP_FILES = $(shell find bench include python src tests -name '*.cpp' -o -name '*.h' -o -name '*.cuh')
 
 .NOTPARALLEL:
 .PHONY: help demo package build configure torch test lint format bench bench-gpu gpu-pack clean \
-        test-full test-sanitized test-cpu-only test-install test-models
+        test-full test-slow test-sanitized test-cpu-only test-install test-models
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 16
@@ -59,7 +59,11 @@ format: ## Format the C++ and Python files
 	@clang-format-19 -i $(CPP_FILES)
 	$(PYTHON) -m ruff format
 
-test-full: test test-sanitized test-cpu-only test-install test-models ## Run those and the next four
+test-full: test test-slow test-sanitized test-cpu-only test-install test-models ## Run every test
+
+test-slow: build ## Run the C++ tests that take minutes, such as compiling every CUDA kernel
+	$(BUILD)/bin/headrace_tests --gtest_brief=1 --gtest_also_run_disabled_tests \
+	  --gtest_filter='*DISABLED_*'
 
 test-sanitized: configure ## Run the C++ tests under AddressSanitizer and UBSan
 	$(CONFIGURE) -B $(BUILD)/sanitized -DHEADRACE_SANITIZE=address,undefined $(CMAKE_FLAGS)

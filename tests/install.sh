@@ -12,6 +12,7 @@ unset PYTHONPATH
 cd "$folder"
 venv/bin/pip install --quiet "$checkout"
 cp -r "$checkout/examples/digits" .
-venv/bin/headrace info
+venv/bin/headrace info | tee info.txt
+if grep -q 'built without CUDA' info.txt; then exit 1; fi
 venv/bin/headrace run digits/digits.onnx | grep '^output *probabilities'
 venv/bin/python digits/classify.py | grep 'correct'

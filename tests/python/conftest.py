@@ -1,3 +1,5 @@
+from collections import Counter
+
 import pytest
 
 from headrace import _native
@@ -10,6 +12,13 @@ def pytest_addoption(parser):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("full") and not item.config.getoption("--full"):
         pytest.skip("runs in make test-full")
+
+
+def pytest_terminal_summary(terminalreporter):
+    """One line for each reason to skip, where -rs would give one for each test."""
+    skipped = terminalreporter.stats.get("skipped", [])
+    for reason, count in Counter(report.longrepr[2] for report in skipped).items():
+        terminalreporter.write_line(f"{count} skipped: {reason.removeprefix('Skipped: ')}")
 
 
 @pytest.fixture(

@@ -17,17 +17,15 @@ import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
-from pathlib import Path
 
 os.environ.setdefault("TORCHINDUCTOR_FREEZING", "1")
 os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "2")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 import torch
-import workloads
-from gpu_common import Precision, bind, compare, exported, to_gpu
 
-import headrace
+import workloads
+from gpu_common import Precision, bind, compare, load, to_gpu
 
 Call = Callable[[], object]
 
@@ -36,7 +34,6 @@ Call = Callable[[], object]
 class Job:
     name: str
     precision: Precision
-    folder: Path
     with_compiled: bool
 
 
@@ -72,9 +69,7 @@ def prepare(job: Job) -> dict[str, dict[str, Call]]:
     """For each case of the workload, the calls to time."""
     torch.backends.cudnn.benchmark = True
     original = workloads.build(job.name)
-    session = headrace.InferenceSession(
-        exported(job.name, job.precision, job.folder), providers=["CUDAExecutionProvider"]
-    )
+    session = load(job.name, original, job.precision, job.precision.exporter)
     peer = copy.deepcopy(original).to("cuda", job.precision.dtype)
     peer.capturable = True
     is_convnet = job.name in ("resnet50", "mobilenetv2")
@@ -133,7 +128,6 @@ def print_table(precision: Precision, rows: dict[str, dict[str, float]]) -> None
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(workloads.WORKLOADS))
-    parser.add_argument("--models", type=Path, default=Path("build/models"), help="for the exports")
     parser.add_argument("--precision", type=Precision, action="append", help="float16 or TF32")
     parser.add_argument("--compiled", action="store_true", help="also time torch.compile (slow)")
     args = parser.parse_args()
@@ -142,7 +136,7 @@ def main() -> int:
     workers = []
     for precision in precisions:
         for name in args.names:
-            job = Job(name, precision, args.models, args.compiled)
+            job = Job(name, precision, args.compiled)
             ours, theirs = multiprocessing.Pipe()
             multiprocessing.get_context("spawn").Process(target=work, args=(job, theirs)).start()
             theirs.close()

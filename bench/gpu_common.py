@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-import workloads
 
+import exports
 import headrace
+import workloads
 
 # ONNX's numbers for the element types.
 ELEMENT_TYPES = {torch.float32: 1, torch.int64: 7, torch.float16: 10}
@@ -21,6 +22,11 @@ class Precision(enum.Enum):
     @property
     def dtype(self) -> torch.dtype:
         return torch.float16 if self is Precision.FLOAT16 else torch.float32
+
+    @property
+    def exporter(self) -> str:
+        """The quicker one that keeps the type: tracing turns float16 attention into float32."""
+        return "dynamo" if self is Precision.FLOAT16 else "trace"
 
 
 @dataclass(frozen=True)
@@ -35,14 +41,16 @@ class Errors:
         return self.headrace <= 2 * self.pytorch
 
 
-def exported(name: str, precision: Precision, folder: Path) -> Path:
-    # In float16 the tracing exporter writes attention with mixed types, which is not valid ONNX.
+def load(
+    name: str, model: torch.nn.Module, precision: Precision, exporter: str, weights: str = ""
+) -> headrace.InferenceSession:
+    """`model` on the GPU, through a cached export. `weights` names any but the seeded ones."""
     half = precision is Precision.FLOAT16
-    path = folder / ("half" if half else "trace") / f"{name}.onnx"
-    if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        workloads.export(name, path, half=half, dynamo=half)
-    return path
+    path = exports.cached(
+        Path(exporter, f"{name}{weights and '-'}{weights}{'-float16' * half}.onnx"),
+        lambda path: workloads.export(name, path, half, exporter == "dynamo", model),
+    )
+    return headrace.InferenceSession(path, providers=["CUDAExecutionProvider"])
 
 
 def to_gpu(inputs: workloads.Inputs, precision: Precision) -> workloads.Inputs:

@@ -41,7 +41,8 @@ Tensor make_input(const TensorInfo& info, const Sizes& sizes) {
   }
   std::vector<double> values(count_elements(shape), 1);
   std::minstd_rand engine;  // NOLINT(cert-msc51-cpp): repeatable on purpose.
-  if (is_float(info.dtype)) std::ranges::generate(values, [&] { return std::normal_distribution()(engine); });
+  if (is_float(info.dtype))
+    std::ranges::generate(values, [&] { return std::normal_distribution()(engine); });
   return copy_to(from_reals(info.dtype, shape, values), Device::cuda());
 }
 
@@ -58,7 +59,8 @@ class Profile {
     std::vector<int> ranks;
     std::vector<int64_t> symbols;
     for (const onnx::Declaration& input : model.graph().inputs) {
-      const std::vector<int64_t>& shape = inputs_.emplace_back(make_input(input.info, sizes)).shape();
+      const std::vector<int64_t>& shape =
+          inputs_.emplace_back(make_input(input.info, sizes)).shape();
       ranks.push_back(static_cast<int>(shape.size()));
       symbols.insert(symbols.end(), shape.begin(), shape.end());
     }
@@ -68,7 +70,9 @@ class Profile {
     for (const ir::Value& output : segment_.outputs) {
       outputs_.push_back(cuda::allocate(0, output.dtype(), evaluate(output.shape(), symbols)));
     }
-    backend_ = cuda::make_backend({.choose_variant = [this](auto& generator, auto& planned) { return choose(generator, planned); }});
+    backend_ = cuda::make_backend({.choose_variant = [this](auto& generator, auto& planned) {
+      return choose(generator, planned);
+    }});
     context_ = backend_->make_context();
     executable_ = backend_->compile(program_);
   }
@@ -90,7 +94,7 @@ class Profile {
         std::cout << text(" {}{}:{:.1f}", variant == kind.chosen ? "*" : "", variant, each);
       }
       forced_.clear();
-      std::cout << '\n';
+      std::cout << '\n' << std::flush;
     }
   }
 
@@ -98,10 +102,11 @@ class Profile {
   int choose(const cuda::Generator& generator, const plan::PlannedStep& planned) {
     const ir::Step& step = program_.steps[planned.step];
     const bool has_weights = step.core.is<ir::MatMul>() || step.core.is<ir::Conv>();
-    Kind& kind = kinds_[text("{} {} {}", describe(step), planned.core_shape, has_weights ? to_string(planned.operands[1].shape) : "")];
+    Kind& kind = kinds_[text("{} {} {}", describe(step), planned.core_shape,
+                             has_weights ? to_string(planned.operands[1].shape) : "")];
+    if (kind.steps.empty())
+      kind = {{}, generator.candidates(planned), generator.choose_variant(planned)};
     if (std::ranges::count(kind.steps, planned.step) == 0) kind.steps.push_back(planned.step);
-    kind.candidates = generator.candidates(planned);
-    kind.chosen = generator.choose_variant(planned);
     return forced_.contains(planned.step) ? forced_.at(planned.step) : kind.chosen;
   }
 
@@ -118,16 +123,18 @@ class Profile {
 
   std::unique_ptr<plan::Prepared> without_steps(const std::vector<int>& steps) const {
     plan::Plan shorter = plan_;
-    std::erase_if(shorter.steps, [&](const auto& planned) { return std::ranges::count(steps, planned.step) > 0; });
+    std::erase_if(shorter.steps,
+                  [&](const auto& planned) { return std::ranges::count(steps, planned.step) > 0; });
     return executable_->prepare(shorter);
   }
 
   double microseconds(const plan::Prepared& prepared) {
-    std::vector<double> times(21);
+    std::vector<double> times(15);
     for (double& time : times) {
       const auto start = std::chrono::steady_clock::now();
       context_->run(prepared, inputs_, outputs_);
-      time = std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
+      time = std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start)
+                 .count();
     }
     std::ranges::sort(times);
     return times[times.size() / 2];

@@ -29,7 +29,8 @@ Gpu& usable_gpu(int index) {
 
 class Backend final : public plan::Backend {
  public:
-  explicit Backend(BackendOptions options) : options_(std::move(options)), gpu_(usable_gpu(options_.device)) {}
+  explicit Backend(BackendOptions options)
+      : options_(std::move(options)), gpu_(usable_gpu(options_.device)) {}
 
   std::unique_ptr<plan::Executable> compile(const ir::Program& program) override {
     return std::make_unique<Executable>(program, gpu_, weights_, options_);
@@ -47,7 +48,9 @@ class Backend final : public plan::Backend {
 
 }  // namespace
 
-std::unique_ptr<plan::Backend> make_backend(const BackendOptions& options) { return std::make_unique<Backend>(options); }
+std::unique_ptr<plan::Backend> make_backend(const BackendOptions& options) {
+  return std::make_unique<Backend>(options);
+}
 
 std::unique_ptr<plan::Backend> make_backend(int device, bool use_tf32) {
   return make_backend({.device = device, .use_tf32 = use_tf32});
@@ -55,7 +58,8 @@ std::unique_ptr<plan::Backend> make_backend(int device, bool use_tf32) {
 
 Tensor allocate(int device, DType dtype, std::vector<int64_t> shape) {
   const Gpu& gpu = Gpu::at(device);
-  const std::shared_ptr<void> memory = gpu.allocate(count_elements(shape) * size_of(dtype), Gpu::Lifetime::call);
+  const std::shared_ptr<void> memory =
+      gpu.allocate(count_elements(shape) * size_of(dtype), Gpu::Lifetime::call);
   return {dtype, std::move(shape), memory.get(), gpu.device(), memory};
 }
 
@@ -75,8 +79,10 @@ void describe(SystemInfo& info) {
   };
   attempt([&] {
     const Driver& api = driver();
-    info.libraries.push_back({"CUDA driver", text("{}.{}", api.version / 1000, api.version % 1000 / 10), api.path});
-    for (int index = 0; index < api.device_count; ++index) info.gpus.push_back(Gpu::describe(index));
+    info.libraries.push_back(
+        {"CUDA driver", text("{}.{}", api.version / 1000, api.version % 1000 / 10), api.path});
+    for (int index = 0; index < api.device_count; ++index)
+      info.gpus.push_back(Gpu::describe(index));
     require_supported(info.gpus.front());
   });
   attempt([&] { info.libraries.push_back(describe_nvrtc()); });

@@ -21,18 +21,21 @@ Context::Context(Gpu& gpu)
       status_(std::static_pointer_cast<Status>(gpu.allocate_mailbox())),
       graphs_(kMostGraphs) {}
 
-void Context::run(const plan::Prepared& prepared, std::span<const Tensor> inputs, std::span<const Tensor> outputs) {
+void Context::run(const plan::Prepared& prepared, std::span<const Tensor> inputs,
+                  std::span<const Tensor> outputs) {
   const auto& sequence = static_cast<const Sequence&>(prepared);
   const Gpu::Scope scope(gpu_);
   place_tensors(sequence, inputs, outputs);
   *status_ = {};
   try {
     for (const int slot : sequence.inputs_read) {
-      enqueue_copy(bases_[Address::input_base(slot)], device_pointer(inputs[slot].data()), inputs[slot].byte_count());
+      enqueue_copy(bases_[Address::input_base(slot)], device_pointer(inputs[slot].data()),
+                   inputs[slot].byte_count());
     }
     enqueue_kernels(sequence);
     for (int slot = 0; slot < std::ssize(outputs); ++slot) {
-      enqueue_copy(device_pointer(outputs[slot].data()), bases_[Address::output_base(slot)], outputs[slot].byte_count());
+      enqueue_copy(device_pointer(outputs[slot].data()), bases_[Address::output_base(slot)],
+                   outputs[slot].byte_count());
     }
   } catch (...) {
     driver().cuStreamSynchronize(stream_.get());  // The caller is about to free what is in use.
@@ -46,10 +49,12 @@ void Context::run(const plan::Prepared& prepared, std::span<const Tensor> inputs
 }
 
 // Tensors that kernels cannot use where they lie get room after the arena.
-void Context::place_tensors(const Sequence& sequence, std::span<const Tensor> inputs, std::span<const Tensor> outputs) {
+void Context::place_tensors(const Sequence& sequence, std::span<const Tensor> inputs,
+                            std::span<const Tensor> outputs) {
   const auto for_each_tensor = [&](auto visit) {
     for (const int slot : sequence.inputs_read) visit(inputs[slot], Address::input_base(slot));
-    for (int slot = 0; slot < std::ssize(outputs); ++slot) visit(outputs[slot], Address::output_base(slot));
+    for (int slot = 0; slot < std::ssize(outputs); ++slot)
+      visit(outputs[slot], Address::output_base(slot));
   };
   const auto room_for = [](const Tensor& tensor) {
     return is_usable_in_place(tensor) ? 0 : round_up(tensor.byte_count(), plan::kArenaAlignment);
@@ -94,7 +99,8 @@ void Context::enqueue_kernels(const Sequence& sequence) {
     return;
   }
   for (const Launch& launch : sequence.launches) {
-    enqueue(launch, bases_, stream_.get(), sequence.overlaps && &launch != sequence.launches.data());
+    enqueue(launch, bases_, stream_.get(),
+            sequence.overlaps && &launch != sequence.launches.data());
   }
 }
 

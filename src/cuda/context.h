@@ -14,7 +14,8 @@ class Context final : public plan::Context {
  public:
   explicit Context(Gpu& gpu);
 
-  void run(const plan::Prepared& prepared, std::span<const Tensor> inputs, std::span<const Tensor> outputs) override;
+  void run(const plan::Prepared& prepared, std::span<const Tensor> inputs,
+           std::span<const Tensor> outputs) override;
 
   /// The base addresses of the last run.
   Bases bases() const { return bases_; }
@@ -26,7 +27,8 @@ class Context final : public plan::Context {
     int64_t index;
   };
 
-  void place_tensors(const Sequence& sequence, std::span<const Tensor> inputs, std::span<const Tensor> outputs);
+  void place_tensors(const Sequence& sequence, std::span<const Tensor> inputs,
+                     std::span<const Tensor> outputs);
   void enqueue_copy(CUdeviceptr target, CUdeviceptr source, size_t bytes);
   void enqueue_kernels(const Sequence& sequence);
 

@@ -28,7 +28,8 @@ DiskCache DiskCache::for_user() {
     return {*chosen == '\0' ? fs::path() : fs::path(chosen) / kVersion, kMostBytes};
   }
   const char* caches = secure_getenv("XDG_CACHE_HOME");
-  if (caches != nullptr && *caches == '/') return {fs::path(caches) / "headrace" / kVersion, kMostBytes};
+  if (caches != nullptr && *caches == '/')
+    return {fs::path(caches) / "headrace" / kVersion, kMostBytes};
   const char* home = secure_getenv("HOME");
   return {home == nullptr ? fs::path() : fs::path(home) / ".cache/headrace" / kVersion, kMostBytes};
 }
@@ -70,7 +71,8 @@ void DiskCache::trim() const {
   };
   std::vector<Entry> entries;
   std::error_code error;
-  for (fs::directory_iterator file(folder_, error); !error && file != end(file); file.increment(error)) {
+  for (fs::directory_iterator file(folder_, error); !error && file != end(file);
+       file.increment(error)) {
     std::error_code gone;
     const uint64_t bytes = file->file_size(gone);
     if (!gone) entries.push_back({file->last_write_time(gone), bytes, file->path()});

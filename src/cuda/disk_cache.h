@@ -15,7 +15,8 @@ namespace headrace::cuda {
 class DiskCache {
  public:
   /// With an empty `folder`, nothing is kept. The oldest entries go when `most_bytes` is passed.
-  DiskCache(std::filesystem::path folder, uint64_t most_bytes) : folder_(std::move(folder)), most_bytes_(most_bytes) {}
+  DiskCache(std::filesystem::path folder, uint64_t most_bytes)
+      : folder_(std::move(folder)), most_bytes_(most_bytes) {}
 
   /// Under HEADRACE_CACHE_DIR, or else the user's cache folder.
   static DiskCache for_user();

@@ -12,7 +12,8 @@ namespace {
 
 constexpr int kOldestDriver = 12030;  // The first with programmatic edges in graphs.
 
-std::atomic<bool> is_forked_child = false;  // NOLINT(cppcoreguidelines-avoid-non-const-global-variables)
+std::atomic<bool> is_forked_child =
+    false;  // NOLINT(cppcoreguidelines-avoid-non-const-global-variables)
 
 std::string explain(const Driver& api, CUresult result) {
   const char* name = "an unknown error";
@@ -25,7 +26,9 @@ std::string explain(const Driver& api, CUresult result) {
 Driver open_driver() {
   const auto library = Library::find(std::array<std::string, 1>{"libcuda.so.1"});
   if (!library) {
-    fail(ErrorKind::device, "the NVIDIA driver (libcuda.so.1) was not found; install it, or start the container with GPU access");
+    fail(ErrorKind::device,
+         "the NVIDIA driver (libcuda.so.1) was not found; install it, or start the container with "
+         "GPU access");
   }
   return Driver(*library);
 }
@@ -51,7 +54,9 @@ Driver::Driver(const Library& library) : path(library.path()) {
 // Never destroyed, since a model may be dropped at any point of the process's exit.
 const Driver& driver() {
   if (is_forked_child) {
-    fail(ErrorKind::device, "CUDA cannot be used in a process forked after its parent used it; start workers with 'spawn'");
+    fail(ErrorKind::device,
+         "CUDA cannot be used in a process forked after its parent used it; start workers with "
+         "'spawn'");
   }
   static const Driver* const api = new Driver(open_driver());
   return *api;

@@ -22,7 +22,8 @@ void for_each_in_parallel(size_t count, const std::function<void(size_t)>& work)
     for (size_t i = next++; i < count; i = next++) work(i);
   };
   std::vector<std::future<void>> helpers;
-  const size_t threads = std::min({count, kMostThreads, size_t{std::thread::hardware_concurrency()}});
+  const size_t threads =
+      std::min({count, kMostThreads, size_t{std::thread::hardware_concurrency()}});
   for (size_t i = 1; i < threads; ++i) helpers.push_back(std::async(std::launch::async, drain));
   drain();
   for (auto& helper : helpers) helper.get();
@@ -38,7 +39,8 @@ bool needs_wide_index(const plan::PlannedStep& planned) {
     }
     return reach >= kLimit;
   };
-  return count_elements(planned.core_shape) >= kLimit || count_elements(planned.prologue_shape) >= kLimit ||
+  return count_elements(planned.core_shape) >= kLimit ||
+         count_elements(planned.prologue_shape) >= kLimit ||
          std::ranges::any_of(planned.operands, reaches_far);
 }
 
@@ -50,12 +52,18 @@ std::vector<Number> evaluate_as(const Shape& dims, SymbolValues symbols) {
 
 }  // namespace
 
-Executable::Executable(const ir::Program& program, const Gpu& gpu, plan::WeightStore& weights, const BackendOptions& options)
+Executable::Executable(const ir::Program& program, const Gpu& gpu, plan::WeightStore& weights,
+                       const BackendOptions& options)
     : program_(program), gpu_(gpu), weights_(weights), options_(options) {
   GeneratorOptions generating{gpu.architecture(), options.use_tf32};
-  if (options.as_compute_capability != 0) generating.architecture.compute_capability = options.as_compute_capability;
+  if (options.as_compute_capability != 0)
+    generating.architecture.compute_capability = options.as_compute_capability;
   target_ = {generating.architecture.compute_capability, options.as_compute_capability != 0};
-  for (const ir::Step& step : program.steps) generators_.push_back(make_generator(step, generating));
+  for (const ir::Step& step : program.steps)
+    generators_.push_back(make_generator(step, generating));
+  for_each_in_parallel(generators_.size(), [&](size_t step) {
+    for (const Recipe& recipe : generators_[step]->generate(0, false)) upload_constants(recipe);
+  });
 }
 
 std::unique_ptr<plan::Prepared> Executable::prepare(const plan::Plan& plan) const {
@@ -75,7 +83,8 @@ std::unique_ptr<plan::Prepared> Executable::prepare(const plan::Plan& plan) cons
       for (const auto& [origin, extent] : kernel.recipe.sites) {
         sequence->sites.push_back({origin, extent.evaluate(plan.symbols)});
       }
-      workspace_bytes = std::max<size_t>(workspace_bytes, kernel.recipe.workspace_bytes.evaluate(plan.symbols));
+      workspace_bytes =
+          std::max<size_t>(workspace_bytes, kernel.recipe.workspace_bytes.evaluate(plan.symbols));
       functions.push_back(reinterpret_cast<uintptr_t>(kernel.function));
       sequence->launches.push_back(std::move(launch));
       sequence->steps.push_back(plan.steps[i].step);
@@ -94,12 +103,14 @@ std::unique_ptr<plan::Prepared> Executable::prepare(const plan::Plan& plan) cons
 
 Executable::Choice Executable::choose(const plan::PlannedStep& planned) const {
   const Generator& generator = *generators_[planned.step];
-  const int variant = options_.choose_variant ? options_.choose_variant(generator, planned) : generator.choose_variant(planned);
+  const int variant = options_.choose_variant ? options_.choose_variant(generator, planned)
+                                              : generator.choose_variant(planned);
   return {planned.step, variant, needs_wide_index(planned)};
 }
 
 // The lock is not held while compiling, so calls whose kernels are ready go on.
-std::vector<const Executable::Kernels*> Executable::kernels_for(const std::vector<Choice>& choices) const {
+std::vector<const Executable::Kernels*> Executable::kernels_for(
+    const std::vector<Choice>& choices) const {
   std::vector<const Kernels*> found(choices.size());
   std::vector<size_t> missing;
   {
@@ -124,8 +135,7 @@ Executable::Kernels Executable::build(const Choice& choice) const {
   Kernels kernels;
   for (Recipe& recipe : generators_[step]->generate(variant, wide_index)) {
     Kernel& kernel = kernels.emplace_back();
-    for (const TensorMapSpec& map : recipe.maps) kernel.constants.push_back(upload(map.place));
-    for (const Place& place : recipe.pointers) kernel.constants.push_back(upload(place));
+    kernel.constants = upload_constants(recipe);
     kernel.function = load_kernel(gpu_, recipe, target_);
     recipe.source = {};
     kernel.recipe = std::move(recipe);
@@ -133,14 +143,25 @@ Executable::Kernels Executable::build(const Choice& choice) const {
   return kernels;
 }
 
+std::vector<CUdeviceptr> Executable::upload_constants(const Recipe& recipe) const {
+  std::vector<CUdeviceptr> addresses;
+  addresses.reserve(recipe.maps.size() + recipe.pointers.size());
+  for (const TensorMapSpec& map : recipe.maps) addresses.push_back(upload(map.place));
+  for (const Place& place : recipe.pointers) addresses.push_back(upload(place));
+  return addresses;
+}
+
 CUdeviceptr Executable::upload(const Place& place) const {
-  const bool in_buffer = place.kind == Place::Kind::buffer && program_.buffers[place.buffer].kind == ir::Buffer::Kind::constant;
+  const bool in_buffer = place.kind == Place::Kind::buffer &&
+                         program_.buffers[place.buffer].kind == ir::Buffer::Kind::constant;
   if (!in_buffer && place.kind != Place::Kind::constant) return 0;
-  const Tensor uploaded = weights_.get(in_buffer ? program_.buffers[place.buffer].value : place.constant, "device", [&](const Tensor& host) {
-    const std::shared_ptr<void> memory = gpu_.allocate(host.byte_count(), Gpu::Lifetime::model);
-    gpu_.copy(memory.get(), host.data(), host.byte_count());
-    return Tensor(host.dtype(), host.shape(), memory.get(), gpu_.device(), memory);
-  });
+  const Tensor uploaded = weights_.get(
+      in_buffer ? program_.buffers[place.buffer].value : place.constant, "device",
+      [&](const Tensor& host) {
+        const std::shared_ptr<void> memory = gpu_.allocate(host.byte_count(), Gpu::Lifetime::model);
+        gpu_.copy(memory.get(), host.data(), host.byte_count());
+        return Tensor(host.dtype(), host.shape(), memory.get(), gpu_.device(), memory);
+      });
   return device_pointer(uploaded.data());
 }
 
@@ -156,22 +177,33 @@ Launch Executable::make_launch(const Kernel& kernel, const plan::Plan& plan) con
     switch (const ir::Buffer& buffer = program_.buffers[place.buffer]; buffer.kind) {
       case ir::Buffer::Kind::input: return {Address::input_base(buffer.slot), offset};
       case ir::Buffer::Kind::output: return {Address::output_base(buffer.slot), offset};
-      case ir::Buffer::Kind::scratch: return {Address::kArena, plan.buffers[place.buffer].offset + offset};
+      case ir::Buffer::Kind::scratch:
+        return {Address::kArena, plan.buffers[place.buffer].offset + offset};
       default: return {Address::kAbsolute, offset};
     }
   };
 
   const int64_t blocks = recipe.blocks.evaluate(symbols);
   if (blocks > std::numeric_limits<int>::max()) {
-    fail(ErrorKind::out_of_memory, "{} needs {} blocks, more than a GPU can launch", recipe.name, blocks);
+    fail(ErrorKind::out_of_memory, "{} needs {} blocks, more than a GPU can launch", recipe.name,
+         blocks);
   }
-  Launch launch{kernel.function, static_cast<unsigned>(blocks), static_cast<unsigned>(recipe.threads),
-                static_cast<unsigned>(recipe.shared_bytes), {}, {}, evaluate(recipe.sizes, symbols)};
+  Launch launch{kernel.function,
+                static_cast<unsigned>(blocks),
+                static_cast<unsigned>(recipe.threads),
+                static_cast<unsigned>(recipe.shared_bytes),
+                {},
+                {},
+                evaluate(recipe.sizes, symbols)};
   for (const TensorMapSpec& map : recipe.maps) {
-    launch.maps.push_back({locate(map.place), map.dtype, evaluate_as<cuuint64_t>(map.shape, symbols),
-                           evaluate_as<cuuint64_t>(map.byte_strides, symbols), static_cast<cuuint32_t>(map.box_lines),
+    launch.maps.push_back({locate(map.place),
+                           map.dtype,
+                           evaluate_as<cuuint64_t>(map.shape, symbols),
+                           evaluate_as<cuuint64_t>(map.byte_strides, symbols),
+                           static_cast<cuuint32_t>(map.box_lines),
                            {map.window_strides.begin(), map.window_strides.end()},
-                           evaluate_as<int>(map.first_window, symbols), evaluate_as<int>(map.last_window, symbols)});
+                           evaluate_as<int>(map.first_window, symbols),
+                           evaluate_as<int>(map.last_window, symbols)});
   }
   for (const Place& place : recipe.pointers) launch.pointers.push_back(locate(place));
   return launch;

@@ -27,10 +27,12 @@ struct BackendOptions {
 /// The back end with the options that a Session does not offer.
 std::unique_ptr<plan::Backend> make_backend(const BackendOptions& options);
 
-/// The kernels of one Program. Each variant is compiled when a Plan first needs it.
+/// The kernels of one Program. Weights are uploaded at once; each variant is compiled when a Plan
+/// first needs it.
 class Executable final : public plan::Executable {
  public:
-  Executable(const ir::Program& program, const Gpu& gpu, plan::WeightStore& weights, const BackendOptions& options);
+  Executable(const ir::Program& program, const Gpu& gpu, plan::WeightStore& weights,
+             const BackendOptions& options);
 
   std::unique_ptr<plan::Prepared> prepare(const plan::Plan& plan) const override;
 
@@ -48,6 +50,7 @@ class Executable final : public plan::Executable {
   Choice choose(const plan::PlannedStep& planned) const;
   std::vector<const Kernels*> kernels_for(const std::vector<Choice>& choices) const;
   Kernels build(const Choice& choice) const;
+  std::vector<CUdeviceptr> upload_constants(const Recipe& recipe) const;
   CUdeviceptr upload(const Place& place) const;
   Launch make_launch(const Kernel& kernel, const plan::Plan& plan) const;
 

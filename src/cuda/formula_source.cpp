@@ -14,7 +14,11 @@ using Kind = Instruction::Kind;
 class FormulaWriter {
  public:
   FormulaWriter(KernelSource& source, const ir::Step& step, const ir::Formula& formula, int width)
-      : source_(source), step_(step), formula_(formula), width_(width), row_axes_(formula.shape.size() - 1) {
+      : source_(source),
+        step_(step),
+        formula_(formula),
+        width_(width),
+        row_axes_(formula.shape.size() - 1) {
     for (const Instruction& instruction : formula.instructions) add(instruction);
   }
 
@@ -24,9 +28,11 @@ class FormulaWriter {
         .type("Result", text("Wide<{}>", type_name(formula_.instructions.back().dtype)))
         .member(text("struct Fetched {{\n    Index row, column;\n{}  }};", fields_))
         .member(text("__forceinline__ Fetched fetch(Index row, Index column) const {{\n"
-                     "    Index rest = row;\n{}    Fetched fetched{{row, column}};\n{}    return fetched;\n  }}",
+                     "    Index rest = row;\n{}    Fetched fetched{{row, column}};\n{}    return "
+                     "fetched;\n  }}",
                      positions, fetches_))
-        .member(text("template <class X> __forceinline__ auto compute(const Fetched& fetched, const X& result) const {{\n"
+        .member(text("template <class X> __forceinline__ auto compute(const Fetched& fetched, "
+                     "const X& result) const {{\n"
                      "    Index rest = fetched.row, column = fetched.column;\n{}{}"
                      "    return each_lane<kWidth>([&](int i) -> Result {{ return {}; }});\n  }}",
                      positions, statements_, lane_of(std::ssize(uniform_) - 1)));
@@ -35,11 +41,14 @@ class FormulaWriter {
  private:
   std::string lane_of(int64_t n) const { return text("v{}{}", n, uniform_[n] ? "" : "[i]"); }
 
-  const Dim& column_stride(const ir::Operand& operand) const { return operand.layout.strides[row_axes_]; }
+  const Dim& column_stride(const ir::Operand& operand) const {
+    return operand.layout.strides[row_axes_];
+  }
 
   bool is_uniform(const Instruction& instruction) const {
     if (instruction.kind == Kind::result) return false;
-    if (instruction.operand >= 0 && !column_stride(step_.operands[instruction.operand]).is(0)) return false;
+    if (instruction.operand >= 0 && !column_stride(step_.operands[instruction.operand]).is(0))
+      return false;
     return std::ranges::all_of(instruction.arguments, [&](int n) { return uniform_[n]; });
   }
 
@@ -61,16 +70,19 @@ class FormulaWriter {
       case Kind::gather: return gather(instruction, n);
       case Kind::map: break;
     }
-    const std::string arguments = join(instruction.arguments, ", ", [&](int k) { return lane_of(k); });
+    const std::string arguments =
+        join(instruction.arguments, ", ", [&](int k) { return lane_of(k); });
     const bool casts = instruction.op == ir::MapOp::cast;
-    return over_lanes(text("op::{}{}({})", instruction.op, casts ? text("<{}>", type_name(instruction.dtype)) : "", arguments));
+    return over_lanes(text("op::{}{}({})", instruction.op,
+                           casts ? text("<{}>", type_name(instruction.dtype)) : "", arguments));
   }
 
   /// The offset of the first lane, or of lane `i`.
   std::string offset(const ir::Operand& operand, bool of_lane) const {
     const std::string row = source_.offset(std::span(operand.layout.strides).first(row_axes_));
     if (column_stride(operand).is(0)) return row;
-    return text("{} + {} * {}", row, of_lane ? "(column + i)" : "column", source_.size(column_stride(operand)));
+    return text("{} + {} * {}", row, of_lane ? "(column + i)" : "column",
+                source_.size(column_stride(operand)));
   }
 
   std::string pointer(const ir::Operand& operand) const {
@@ -91,10 +103,13 @@ class FormulaWriter {
   }
 
   std::string load(const ir::Operand& operand, size_t n) {
-    if (operand.buffer == ir::Operand::kAddresses) return over_lanes(address_value(operand, offset(operand, true)));
+    if (operand.buffer == ir::Operand::kAddresses)
+      return over_lanes(address_value(operand, offset(operand, true)));
     const std::string address = text("{} + ({})", pointer(operand), offset(operand, false));
-    fields_ += text("    Packed<{}, {}> v{};\n", type_name(operand.dtype()), uniform_[n] ? 1 : width_, n);
-    fetches_ += text("    fetched.v{} = {};\n", n, uniform_[n] ? text("load<1>({})", address) : read_vector(operand, address));
+    fields_ +=
+        text("    Packed<{}, {}> v{};\n", type_name(operand.dtype()), uniform_[n] ? 1 : width_, n);
+    fetches_ += text("    fetched.v{} = {};\n", n,
+                     uniform_[n] ? text("load<1>({})", address) : read_vector(operand, address));
     return text("fetched.v{}{}", n, uniform_[n] ? "[0]" : "");
   }
 
@@ -102,24 +117,28 @@ class FormulaWriter {
   std::string gather(const Instruction& instruction, size_t n) {
     const ir::Operand& data = step_.operands[instruction.operand];
     const bool of_addresses = data.buffer == ir::Operand::kAddresses;
-    const bool whole = !uniform_[n] && !of_addresses &&
-                       std::ranges::all_of(instruction.arguments, [&](int k) { return uniform_[k]; });
+    const bool whole =
+        !uniform_[n] && !of_addresses &&
+        std::ranges::all_of(instruction.arguments, [&](int k) { return uniform_[k]; });
     std::string at = offset(data, !whole);
     size_t axis = formula_.shape.size();
     for (const int index : instruction.arguments) {
       const std::string site = source_.index_site({instruction.origin, data.layout.shape[axis]});
-      at += text(" + checked_index({}, {}, valid) * {}", lane_of(index), site, source_.size(data.layout.strides[axis++]));
+      at += text(" + checked_index({}, {}, valid) * {}", lane_of(index), site,
+                 source_.size(data.layout.strides[axis++]));
     }
     const std::string type = type_name(data.dtype());
     std::string read;
     if (of_addresses) {
       read = address_value(data, "at");
     } else if (whole) {
-      read = text("valid ? {} : Packed<{}, kWidth>{{}}", read_vector(data, pointer(data) + " + at"), type);
+      read = text("valid ? {} : Packed<{}, kWidth>{{}}", read_vector(data, pointer(data) + " + at"),
+                  type);
     } else {
       read = text("widen(valid ? {}[at] : {}{{}})", pointer(data), type);
     }
-    const std::string call = text("[&] {{ bool valid = true; const Index at = {}; return {}; }}()", at, read);
+    const std::string call =
+        text("[&] {{ bool valid = true; const Index at = {}; return {}; }}()", at, read);
     return whole ? call : over_lanes(call);
   }
 
@@ -158,9 +177,11 @@ std::string define_epilogue(KernelSource& source, const ir::Step& step, int widt
   FormulaWriter(source, step, step.epilogue, width).add_members(epilogue);
   const std::string output = source.pointer(output_place(step), type_name(step.output_dtype()));
   return epilogue
-      .member(text("template <class X> __forceinline__ void write(const Fetched& fetched, const X& result) const {{\n"
-                   "    store({} + (fetched.row * {} + fetched.column), compute(fetched, result));\n  }}",
-                   output, source.size(step.epilogue.shape.back())))
+      .member(text(
+          "template <class X> __forceinline__ void write(const Fetched& fetched, const X& result) "
+          "const {{\n"
+          "    store({} + (fetched.row * {} + fetched.column), compute(fetched, result));\n  }}",
+          output, source.size(step.epilogue.shape.back())))
       .define();
 }
 

@@ -48,7 +48,8 @@ class AttentionGenerator final : public Generator {
                               .constant("kStages", tiling.stages)
                               .flag("kCausal", attention.causal_offset.has_value())
                               .flag("kZeroUndefinedRows", attention.zero_undefined_rows)
-                              .member(text("static constexpr auto kBias = BiasKind::{};", has_bias ? bias_kind() : "none"))
+                              .member(text("static constexpr auto kBias = BiasKind::{};",
+                                           has_bias ? bias_kind() : "none"))
                               .size("heads", shape[1])
                               .size("queries", shape[2])
                               .size("keys", step_.operands[1].layout.shape[2])
@@ -76,10 +77,13 @@ class AttentionGenerator final : public Generator {
   };
 
   int64_t line_bytes() const {
-    return (round_up(depth_, 16) + round_up(value_depth_, 16)) * static_cast<int64_t>(size_of(dtype_));
+    return (round_up(depth_, 16) + round_up(value_depth_, 16)) *
+           static_cast<int64_t>(size_of(dtype_));
   }
 
-  bool has_registers_for_tall_tiles() const { return line_bytes() <= 256 && uses_tensor_cores(dtype_, options_); }
+  bool has_registers_for_tall_tiles() const {
+    return line_bytes() <= 256 && uses_tensor_cores(dtype_, options_);
+  }
 
   int shared_bytes(const Tiling& tiling) const {
     constexpr int kPaddingAndMask = 2 * 16 + 4;
@@ -105,7 +109,8 @@ class AttentionGenerator final : public Generator {
     return layout.strides[2].is(0) || layout.shape[2].is(1) ? "by_key" : "full";
   }
 
-  std::string define_operand(KernelSource& source, const char* name, const ir::Operand& operand) const {
+  std::string define_operand(KernelSource& source, const char* name,
+                             const ir::Operand& operand) const {
     const Shape& strides = operand.layout.strides;
     return Struct(source, name)
         .flag("kAligned", is_vectorisable(operand.layout, static_cast<int>(16 / size_of(dtype_))))
@@ -126,7 +131,8 @@ class AttentionGenerator final : public Generator {
 
 }  // namespace
 
-std::unique_ptr<Generator> attention_generator(const ir::Step& step, const GeneratorOptions& options) {
+std::unique_ptr<Generator> attention_generator(const ir::Step& step,
+                                               const GeneratorOptions& options) {
   return std::make_unique<AttentionGenerator>(step, options);
 }
 

@@ -17,7 +17,8 @@ class MapGenerator final : public Generator {
     KernelSource source("map.cuh", wide_index);
     const Dim rows = row_count(step_.epilogue), columns = step_.epilogue.shape.back();
     const int width = width_dividing(columns, full_width(step_.output_dtype()));
-    const std::string problem = Struct(source, "Problem").size("rows", rows).size("columns", columns).define();
+    const std::string problem =
+        Struct(source, "Problem").size("rows", rows).size("columns", columns).define();
     const std::string epilogue = define_epilogue(source, step_, width);
     const Dim blocks = ceil_div(rows * floor_div(columns, width), kBlockThreads);
     return {std::move(source).finish("map", {problem, epilogue}, {blocks, kBlockThreads})};
@@ -47,7 +48,8 @@ class ConcatGenerator final : public Generator {
         parts.push_back(part.define());
         target.offset = target.offset + target.shape[axis] * target.strides[axis];
       }
-      recipes.push_back(std::move(source).finish("concat", parts, {ceil_div(vectors, kBlockThreads), kBlockThreads}));
+      recipes.push_back(std::move(source).finish(
+          "concat", parts, {ceil_div(vectors, kBlockThreads), kBlockThreads}));
     }
     return recipes;
   }
@@ -76,8 +78,12 @@ class ConcatGenerator final : public Generator {
 
 }  // namespace
 
-std::unique_ptr<Generator> map_generator(const ir::Step& step) { return std::make_unique<MapGenerator>(step); }
+std::unique_ptr<Generator> map_generator(const ir::Step& step) {
+  return std::make_unique<MapGenerator>(step);
+}
 
-std::unique_ptr<Generator> concat_generator(const ir::Step& step) { return std::make_unique<ConcatGenerator>(step); }
+std::unique_ptr<Generator> concat_generator(const ir::Step& step) {
+  return std::make_unique<ConcatGenerator>(step);
+}
 
 }  // namespace headrace::cuda

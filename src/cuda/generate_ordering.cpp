@@ -14,9 +14,13 @@ Dim rows_of(const ir::Step& step) {
   return product(std::span(step.core.shape()).first(step.core.rank() - 1));
 }
 
-Place workspace(const Dim& word) { return {.kind = Place::Kind::workspace, .byte_offset = word * kWordBytes}; }
+Place workspace(const Dim& word) {
+  return {.kind = Place::Kind::workspace, .byte_offset = word * kWordBytes};
+}
 
-KernelSource::Launch one_thread_each(const Dim& count) { return {ceil_div(count, kBlockThreads), kBlockThreads}; }
+KernelSource::Launch one_thread_each(const Dim& count) {
+  return {ceil_div(count, kBlockThreads), kBlockThreads};
+}
 
 Struct problem_of(KernelSource& source, const ir::Step& step) {
   const ir::Operand& input = step.operands[0];
@@ -52,7 +56,8 @@ class ArgSortGenerator final : public Generator {
   // The variant is the number of passes, which suits only rows up to a length.
   int choose_variant(const plan::PlannedStep& planned) const override {
     int passes = 1;
-    for (int64_t sorted = kWays; sorted < planned.operands[0].shape.back(); sorted *= kWays) ++passes;
+    for (int64_t sorted = kWays; sorted < planned.operands[0].shape.back(); sorted *= kWays)
+      ++passes;
     return passes;
   }
 
@@ -70,7 +75,8 @@ class ArgSortGenerator final : public Generator {
               .size("run", run)
               .size("kept", is_last ? step_.core.dim(-1) : columns)
               .pointer("order", workspace(count * ((pass + 1) % 2)), DType::i64)
-              .pointer("output", is_last ? output_place(step_) : workspace(count * (pass % 2)), DType::i64)
+              .pointer("output", is_last ? output_place(step_) : workspace(count * (pass % 2)),
+                       DType::i64)
               .define();
       recipes.push_back(std::move(source).finish("merge_runs", {problem}, one_thread_each(count)));
       recipes.back().workspace_bytes = count * 2 * kWordBytes;
@@ -122,8 +128,14 @@ class ScatterGenerator final : public Generator {
 
 }  // namespace
 
-std::unique_ptr<Generator> scan_generator(const ir::Step& step) { return std::make_unique<ScanGenerator>(step); }
-std::unique_ptr<Generator> argsort_generator(const ir::Step& step) { return std::make_unique<ArgSortGenerator>(step); }
-std::unique_ptr<Generator> scatter_generator(const ir::Step& step) { return std::make_unique<ScatterGenerator>(step); }
+std::unique_ptr<Generator> scan_generator(const ir::Step& step) {
+  return std::make_unique<ScanGenerator>(step);
+}
+std::unique_ptr<Generator> argsort_generator(const ir::Step& step) {
+  return std::make_unique<ArgSortGenerator>(step);
+}
+std::unique_ptr<Generator> scatter_generator(const ir::Step& step) {
+  return std::make_unique<ScatterGenerator>(step);
+}
 
 }  // namespace headrace::cuda

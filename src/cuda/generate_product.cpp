@@ -32,7 +32,11 @@ Lines dense_constant(const ir::Value& value) {
 class ProductGenerator final : public Generator {
  public:
   ProductGenerator(const ir::Step& step, const GeneratorOptions& options)
-      : step_(step), options_(options), dtype_(step.core.dtype()), conv_(step.core.as<ir::Conv>()), b_(columns_of_b()) {
+      : step_(step),
+        options_(options),
+        dtype_(step.core.dtype()),
+        conv_(step.core.as<ir::Conv>()),
+        b_(columns_of_b()) {
     const Shape& shape = b_.layout.shape;
     batches_ = product(std::span(shape).first(shape.size() - 2));
     rows_ = conv_ != nullptr ? row_count(step.epilogue) : step.core.dim(-2);
@@ -42,13 +46,15 @@ class ProductGenerator final : public Generator {
 
   // The largest tile that wastes little and still gives every multiprocessor work.
   int choose_variant(const plan::PlannedStep& planned) const override {
-    const int64_t groups = conv_ != nullptr ? conv_->groups : 1, columns = planned.core_shape.back() / groups;
+    const int64_t groups = conv_ != nullptr ? conv_->groups : 1,
+                  columns = planned.core_shape.back() / groups;
     const int64_t all_rows = count_elements(planned.core_shape) / columns;
     const int64_t rows = conv_ != nullptr ? all_rows / groups : planned.core_shape.end()[-2];
     int chosen = 0;
     for (const int variant : candidates(planned)) {
       const Tile tile = kTiles.at(variant);
-      const int64_t blocks = all_rows / rows * ceil_div(rows, tile.rows) * ceil_div(columns, tile.columns);
+      const int64_t blocks =
+          all_rows / rows * ceil_div(rows, tile.rows) * ceil_div(columns, tile.columns);
       const bool fits = rows > tile.rows / 2 && columns > tile.columns / 2;
       if (fits && blocks >= options_.architecture.multiprocessors) chosen = variant;
     }
@@ -57,7 +63,8 @@ class ProductGenerator final : public Generator {
 
   std::vector<int> candidates(const plan::PlannedStep& /*planned*/) const override {
     if (!is_tiled()) return {0};
-    return uses_tensor_cores(dtype_, options_) ? std::vector{0, 1, 2, 3, 4} : std::vector{0, 1, 2, 3};
+    return uses_tensor_cores(dtype_, options_) ? std::vector{0, 1, 2, 3, 4}
+                                               : std::vector{0, 1, 2, 3};
   }
 
   std::vector<Recipe> generate(int variant, bool wide_index) const override {
@@ -81,7 +88,8 @@ class ProductGenerator final : public Generator {
     const ir::Operand& a = step_.operands[0];
     const std::vector arguments{
         problem.define(),
-        conv_ != nullptr ? define_windows(source) : define_matrix(source, "A", {place_of(a), a.layout}),
+        conv_ != nullptr ? define_windows(source)
+                         : define_matrix(source, "A", {place_of(a), a.layout}),
         define_matrix(source, "B", b_),
         define_epilogue(source, step_, is_tiled() ? width_dividing(columns_, chunk()) : 1)};
     if (!is_tiled()) {
@@ -101,9 +109,11 @@ class ProductGenerator final : public Generator {
     const int rank = b.value.rank();
     if (conv_ != nullptr) {
       const Shape& shape = b.layout.shape;
-      const Shape grouped{conv_->groups, floor_div(shape[0], conv_->groups), product(std::span(shape).subspan(1))};
+      const Shape grouped{conv_->groups, floor_div(shape[0], conv_->groups),
+                          product(std::span(shape).subspan(1))};
       return {b.value.is_constant() ? dense_constant(b.value).place : place_of(b),
-              {grouped, ir::dense_layout(grouped).strides, b.value.is_constant() ? 0 : b.layout.offset}};
+              {grouped, ir::dense_layout(grouped).strides,
+               b.value.is_constant() ? 0 : b.layout.offset}};
     }
     if (b.value.is_constant() && rank == 2) return dense_constant(permute(b.value, {1, 0}));
     Lines lines{place_of(b), b.layout};
@@ -115,28 +125,29 @@ class ProductGenerator final : public Generator {
   std::string define_matrix(KernelSource& source, const char* name, const Lines& lines) const {
     const auto& [shape, strides, offset] = lines.layout;
     const size_t batch_axes = shape.size() - 2;
-    const std::string instance =
-        Struct(source, name)
-            .flag("kAligned", is_vectorisable(lines.layout, chunk()))
-            .pointer("data", lines.place, dtype_)
-            .offset("batch_offset", std::span(shape).first(batch_axes), std::span(strides).first(batch_axes))
-            .size("line_stride", strides[batch_axes])
-            .size("depth_stride", strides.back())
-            .define();
+    const std::string instance = Struct(source, name)
+                                     .flag("kAligned", is_vectorisable(lines.layout, chunk()))
+                                     .pointer("data", lines.place, dtype_)
+                                     .offset("batch_offset", std::span(shape).first(batch_axes),
+                                             std::span(strides).first(batch_axes))
+                                     .size("line_stride", strides[batch_axes])
+                                     .size("depth_stride", strides.back())
+                                     .define();
     return text("MatrixSource<{}>{{{}}}", name, instance);
   }
 
   std::string define_windows(KernelSource& source) const {
     const ir::Operand& image = step_.operands[0];
     const int64_t group_channels = step_.operands[1].layout.shape.back().sample();
-    const std::string instance =
-        Struct(source, "Image")
-            .flag("kAligned", group_channels % chunk() == 0 && divides(chunk(), image.layout.offset))
-            .constant("kGroupChannels", group_channels)
-            .constant("kChannels", group_channels * conv_->groups)
-            .pointer("data", place_of(image), dtype_)
-            .define();
-    return text("WindowSource<Image, Geometry>{{{}, {}}}", instance, define_geometry(source, step_));
+    const std::string instance = Struct(source, "Image")
+                                     .flag("kAligned", group_channels % chunk() == 0 &&
+                                                           divides(chunk(), image.layout.offset))
+                                     .constant("kGroupChannels", group_channels)
+                                     .constant("kChannels", group_channels * conv_->groups)
+                                     .pointer("data", place_of(image), dtype_)
+                                     .define();
+    return text("WindowSource<Image, Geometry>{{{}, {}}}", instance,
+                define_geometry(source, step_));
   }
 
   const ir::Step& step_;
@@ -149,7 +160,8 @@ class ProductGenerator final : public Generator {
 
 }  // namespace
 
-std::unique_ptr<Generator> product_generator(const ir::Step& step, const GeneratorOptions& options) {
+std::unique_ptr<Generator> product_generator(const ir::Step& step,
+                                             const GeneratorOptions& options) {
   return std::make_unique<ProductGenerator>(step, options);
 }
 

@@ -14,7 +14,9 @@ namespace {
 
 constexpr int64_t kStepBytes = 128;
 
-int64_t element_bytes(const ir::Step& step) { return static_cast<int64_t>(size_of(step.core.dtype())); }
+int64_t element_bytes(const ir::Step& step) {
+  return static_cast<int64_t>(size_of(step.core.dtype()));
+}
 
 ir::Value padded(const ir::Value& x, int axis, int64_t multiple) {
   Shape missing = x.shape();
@@ -47,12 +49,14 @@ TensorMapSpec image_map(const ir::Step& step) {
   TensorMapSpec map{place_of(image), image.dtype(), {step.operands[1].layout.shape.back()}, {}};
   for (int axis = static_cast<int>(window.size.size()) - 1; map.shape.size() < 3; --axis) {
     const bool exists = axis >= 0;
-    const Dim size = exists ? image.layout.shape[1 + axis] : 1, first = exists ? -window.pads[axis] : 0;
+    const Dim size = exists ? image.layout.shape[1 + axis] : 1,
+              first = exists ? -window.pads[axis] : 0;
     const int64_t stride = exists ? window.strides[axis] : 1;
     map.shape.push_back(size);
     map.window_strides.push_back(stride);
     map.first_window.push_back(first);
-    map.last_window.push_back(first + (exists ? step.core.dim(1 + axis) - 1 : 0) * stride - (size - 1));
+    map.last_window.push_back(first + (exists ? step.core.dim(1 + axis) - 1 : 0) * stride -
+                              (size - 1));
   }
   map.shape.push_back(image.layout.shape[0]);
   for (size_t axis = 1; axis < map.shape.size(); ++axis) {
@@ -76,13 +80,16 @@ bool suits_copy_engine(const ir::Step& step) {
     return false;
   }
   // The limits of the engine's fields.
-  const auto is_small = [](const Dim& dim) { return provably_at_most(-127, dim) && provably_at_most(dim, 127); };
+  const auto is_small = [](const Dim& dim) {
+    return provably_at_most(-127, dim) && provably_at_most(dim, 127);
+  };
   for (size_t axis = 0; axis < conv->window.size.size(); ++axis) {
     const int64_t reach = (conv->window.size[axis] - 1) * conv->window.dilations[axis];
     if (conv->window.strides[axis] > 8 || reach > 127) return false;
   }
   const TensorMapSpec map = image_map(step);
-  return std::ranges::all_of(map.first_window, is_small) && std::ranges::all_of(map.last_window, is_small);
+  return std::ranges::all_of(map.first_window, is_small) &&
+         std::ranges::all_of(map.last_window, is_small);
 }
 
 /// The warpgroup instruction for 64 rows by `columns`, whose operand list no template can spell.
@@ -96,7 +103,8 @@ std::string multiply_method(DType dtype, int columns) {
   return text(
       "static __forceinline__ void multiply(f32* sums, u64 a, u64 b, bool accumulate) {{\n"
       "    asm volatile(\"{{ .reg .pred p; setp.ne.b32 p, %{0}, 0; \"\n"
-      "        \"wgmma.mma_async.sync.aligned.m64n{1}k{2}.f32.{3}.{3} {{{4}}}, %{5}, %{6}, p, 1, 1{7}; }}\"\n"
+      "        \"wgmma.mma_async.sync.aligned.m64n{1}k{2}.f32.{3}.{3} {{{4}}}, %{5}, %{6}, p, 1, "
+      "1{7}; }}\"\n"
       "        : {8} : \"r\"(int(accumulate)), \"l\"(a), \"l\"(b));\n  }}",
       columns / 2, columns, tf32 ? 8 : 16, tf32 ? "tf32" : type_name(dtype), join(registers),
       columns / 2 + 1, columns / 2 + 2, tf32 ? "" : ", 0, 0", join(constraints));
@@ -138,7 +146,10 @@ class HopperProductGenerator final : public Generator {
     TensorMapSpec a = convolves ? image_map(step_) : matrix_map(step_);
     a.box_lines = tile.rows;
     const TensorMapSpec b{{.kind = Place::Kind::constant, .constant = weights_},
-                          dtype, {weights_.dim(1), weights_.dim(0)}, {steps_ * kStepBytes}, tile.columns};
+                          dtype,
+                          {weights_.dim(1), weights_.dim(0)},
+                          {steps_ * kStepBytes},
+                          tile.columns / tile.pair};
 
     KernelSource source("product_hopper.cuh", wide_index);
     const std::vector arguments{
@@ -147,7 +158,9 @@ class HopperProductGenerator final : public Generator {
             .constant("kTileRows", tile.rows)
             .constant("kTileColumns", tile.columns)
             .constant("kStages", tile.stages)
-            .constant("kConsumers", tile.consumers)
+            .constant("kSharers", tile.sharers)
+            .constant("kTakers", tile.takers)
+            .constant("kPair", tile.pair)
             .constant("kSplit", tile.split)
             .constant("kColumns", columns_)
             .constant("kSteps", steps_)
@@ -156,15 +169,17 @@ class HopperProductGenerator final : public Generator {
             .value("b", source.tensor_map(b))
             .member(multiply_method(dtype, tile.columns))
             .define(),
-        convolves ? text("WindowRows<Geometry, {}>{{{}}}", ceil_div(a.shape[0].sample() * element_bytes(step_), kStepBytes),
+        convolves ? text("WindowRows<Geometry, {}>{{{}}}",
+                         ceil_div(a.shape[0].sample() * element_bytes(step_), kStepBytes),
                          define_geometry(source, step_))
                   : "MatrixRows{}",
         define_epilogue(source, step_, width_dividing(columns_, full_width(dtype)))};
-    const Dim tiles = ceil_div(rows, tile.rows) * ceil_div(columns_, tile.columns);
-    const Dim blocks = tile.split > 1 ? tiles * tile.split
-                                      : min(tiles, int64_t{multiprocessors_} * tile.blocks_per_multiprocessor);
+    const Dim tiles = ceil_div(rows, tile.rows * tile.pair) * ceil_div(columns_, tile.columns);
+    const int resident = multiprocessors_ * tile.blocks_per_multiprocessor / tile.pair;
+    const Dim blocks = tile.split > 1 ? tiles * tile.split : min(tiles, resident) * tile.pair;
     return {std::move(source).finish("hopper_product", arguments,
-                                     {blocks, tile.threads(), tile.shared_bytes(), tile.blocks_per_multiprocessor, tile.split})};
+                                     {blocks, tile.threads(), tile.shared_bytes(),
+                                      tile.blocks_per_multiprocessor, tile.split * tile.pair})};
   }
 
  private:
@@ -172,7 +187,8 @@ class HopperProductGenerator final : public Generator {
 
   // The engine takes neither an empty tensor nor coordinates beyond 32 bits.
   static bool is_addressable(const plan::PlannedStep& planned) {
-    return std::ranges::all_of(planned.operands[0].shape, [](int64_t size) { return size > 0 && size < (1 << 30); });
+    return std::ranges::all_of(planned.operands[0].shape,
+                               [](int64_t size) { return size > 0 && size < (1 << 30); });
   }
 
   const ir::Step& step_;
@@ -185,7 +201,8 @@ class HopperProductGenerator final : public Generator {
 
 }  // namespace
 
-std::unique_ptr<Generator> hopper_product_generator(const ir::Step& step, const GeneratorOptions& options) {
+std::unique_ptr<Generator> hopper_product_generator(const ir::Step& step,
+                                                    const GeneratorOptions& options) {
   const ir::Value& weights = step.operands[1].value;
   const bool suits = options.architecture.compute_capability == 90 &&
                      uses_tensor_cores(step.core.dtype(), options) && weights.is_constant() &&

@@ -41,7 +41,15 @@ class NormalizeGenerator final : public Generator {
   int choose_variant(const plan::PlannedStep& planned) const override {
     const int64_t vectors = planned.prologue_shape.back() / width_;
     const auto holds_row = [&](Team team) { return vectors <= int64_t{team.threads} * team.held; };
-    return static_cast<int>(std::find_if(kTeams.begin(), kTeams.end() - 1, holds_row) - kTeams.begin());
+    return static_cast<int>(std::find_if(kTeams.begin(), kTeams.end() - 1, holds_row) -
+                            kTeams.begin());
+  }
+
+  // Any team that is larger holds the row too.
+  std::vector<int> candidates(const plan::PlannedStep& planned) const override {
+    std::vector<int> variants;
+    for (int i = choose_variant(planned); i < std::ssize(kTeams); ++i) variants.push_back(i);
+    return variants;
   }
 
   std::vector<Recipe> generate(int variant, bool wide_index) const override {
@@ -53,13 +61,24 @@ class NormalizeGenerator final : public Generator {
             .member(text("static constexpr auto kKind = NormKind::{};", step_.primitive()))
             .value("epsilon", literal(DType::f64, step_.core.as<ir::Normalize>()->epsilon, 0))
             .define();
-    const std::vector arguments{problem, define_prologue(source, step_, width_), define_epilogue(source, step_, width_)};
-    return {std::move(source).finish("normalize", arguments, team.launch(row_count(step_.prologue)))};
+    const std::vector arguments{problem, define_prologue(source, step_, width_),
+                                define_epilogue(source, step_, width_)};
+    return {
+        std::move(source).finish("normalize", arguments, team.launch(row_count(step_.prologue)))};
   }
 
  private:
-  static constexpr auto kTeams =
-      std::to_array<Team>({{8, 2}, {16, 3}, {32, 3}, {32, 4}, {64, 4}, {256, 4}, {512, 4}, {1024, 0}});
+  static constexpr auto kTeams = std::to_array<Team>({{8, 2},
+                                                      {16, 3},
+                                                      {64, 1},
+                                                      {32, 3},
+                                                      {128, 1},
+                                                      {32, 4},
+                                                      {64, 3},
+                                                      {128, 4},
+                                                      {256, 4},
+                                                      {512, 4},
+                                                      {1024, 0}});
 
   const ir::Step& step_;
   int width_;
@@ -69,33 +88,45 @@ class ReduceGenerator final : public Generator {
  public:
   explicit ReduceGenerator(const ir::Step& step) : step_(step) {}
 
-  // The variant is the number of threads that share a row; negative if their lanes lie across rows.
   int choose_variant(const plan::PlannedStep& planned) const override {
     const int64_t columns = planned.prologue_shape.back();
     const int64_t rows = count_elements(planned.epilogue_shape);
-    if (rows >= 16 && !has_adjacent_columns(planned)) return columns >= 1024 && rows < 4096 ? -32 : -8;
-    if (columns <= 32) return 4;
-    return columns < 4096 || rows >= 2048 ? 32 : 1024;
+    if (rows >= 16 && !has_adjacent_columns(planned))
+      return columns >= 1024 && rows < 4096 ? kAcrossLong : kAcross;
+    if (columns <= 32) return kShort;
+    return columns < 4096 || rows >= 2048 ? kByWarp : kByBlock;
+  }
+
+  std::vector<int> candidates(const plan::PlannedStep& /*planned*/) const override {
+    return {kShort, kByWarp, kByBlock, kAcross, kAcrossLong};
   }
 
   std::vector<Recipe> generate(int variant, bool wide_index) const override {
-    const bool across = variant < 0;
-    const Team team{std::abs(variant), 0};
+    const bool across = variant >= kAcross;
+    const Team team{kThreadsPerRow.at(variant), 0};
     const Dim rows = row_count(step_.prologue);
     KernelSource source("rows.cuh", wide_index);
-    const std::vector arguments{
-        row_problem(source, step_, team.threads).reduction(step_.core.as<ir::Reduce>()->op, step_.core.dtype()).define(),
-        define_prologue(source, step_, across ? 1 : row_width(step_)), define_epilogue(source, step_, 1)};
+    const std::vector arguments{row_problem(source, step_, team.threads)
+                                    .reduction(step_.core.as<ir::Reduce>()->op, step_.core.dtype())
+                                    .define(),
+                                define_prologue(source, step_, across ? 1 : row_width(step_)),
+                                define_epilogue(source, step_, 1)};
     if (!across) return {std::move(source).finish("reduce_along", arguments, team.launch(rows))};
-    return {std::move(source).finish("reduce_across", arguments, {ceil_div(rows, 32), 32 * team.threads})};
+    return {std::move(source).finish("reduce_across", arguments,
+                                     {ceil_div(rows, 32), 32 * team.threads})};
   }
 
  private:
+  enum Variant : uint8_t { kShort, kByWarp, kByBlock, kAcross, kAcrossLong };
+  static constexpr std::array kThreadsPerRow{4, 32, 1024, 8, 32};
+
   bool has_adjacent_columns(const plan::PlannedStep& planned) const {
     const size_t axis = planned.prologue_shape.size() - 1;
-    return std::ranges::none_of(step_.prologue.instructions, [&](const ir::Instruction& instruction) {
-      return instruction.operand >= 0 && std::abs(planned.operands[instruction.operand].strides[axis]) > 1;
-    });
+    return std::ranges::none_of(
+        step_.prologue.instructions, [&](const ir::Instruction& instruction) {
+          return instruction.operand >= 0 &&
+                 std::abs(planned.operands[instruction.operand].strides[axis]) > 1;
+        });
   }
 
   const ir::Step& step_;
@@ -103,8 +134,12 @@ class ReduceGenerator final : public Generator {
 
 }  // namespace
 
-std::unique_ptr<Generator> normalize_generator(const ir::Step& step) { return std::make_unique<NormalizeGenerator>(step); }
+std::unique_ptr<Generator> normalize_generator(const ir::Step& step) {
+  return std::make_unique<NormalizeGenerator>(step);
+}
 
-std::unique_ptr<Generator> reduce_generator(const ir::Step& step) { return std::make_unique<ReduceGenerator>(step); }
+std::unique_ptr<Generator> reduce_generator(const ir::Step& step) {
+  return std::make_unique<ReduceGenerator>(step);
+}
 
 }  // namespace headrace::cuda

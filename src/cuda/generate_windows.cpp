@@ -18,7 +18,8 @@ class ChannelwiseGenerator final : public Generator {
     const DType dtype = step_.core.dtype();
     const ir::Operand& input = step_.operands[0];
     const Dim pixels = row_count(step_.epilogue), channels = step_.core.dim(-1);
-    const int width = width_dividing(channels, width_dividing(input.layout.offset, full_width(dtype)));
+    const int width =
+        width_dividing(channels, width_dividing(input.layout.offset, full_width(dtype)));
     const auto* pool = step_.core.as<ir::Pool>();
 
     KernelSource source("window.cuh", wide_index);
@@ -34,7 +35,8 @@ class ChannelwiseGenerator final : public Generator {
       const ir::Value by_tap = permute(merge_axes(weights, 1, weights.rank()), {1, 0});
       problem.pointer("weights", {.kind = Place::Kind::constant, .constant = by_tap}, dtype);
     }
-    const std::vector arguments{problem.define(), define_geometry(source, step_), define_epilogue(source, step_, width)};
+    const std::vector arguments{problem.define(), define_geometry(source, step_),
+                                define_epilogue(source, step_, width)};
     const Dim blocks = ceil_div(pixels * floor_div(channels, width), kBlockThreads);
     Recipe recipe = std::move(source).finish("channelwise", arguments, {blocks, kBlockThreads});
     recipe.relies_on_cache = true;
@@ -69,6 +71,8 @@ std::string define_geometry(KernelSource& source, const ir::Step& step) {
   return geometry.define();
 }
 
-std::unique_ptr<Generator> channelwise_generator(const ir::Step& step) { return std::make_unique<ChannelwiseGenerator>(step); }
+std::unique_ptr<Generator> channelwise_generator(const ir::Step& step) {
+  return std::make_unique<ChannelwiseGenerator>(step);
+}
 
 }  // namespace headrace::cuda

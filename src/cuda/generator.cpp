@@ -38,7 +38,8 @@ bool uses_tensor_cores(DType dtype, const GeneratorOptions& options) {
 }
 
 std::string product_unit(DType dtype, const GeneratorOptions& options) {
-  return text("{}<{}>", uses_tensor_cores(dtype, options) ? "TensorCores" : "FloatUnits", type_name(dtype));
+  return text("{}<{}>", uses_tensor_cores(dtype, options) ? "TensorCores" : "FloatUnits",
+              type_name(dtype));
 }
 
 }  // namespace headrace::cuda

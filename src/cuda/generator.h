@@ -1,5 +1,6 @@
 // From a step to its kernels. A step may have several variants, of which the sizes of a call
 // choose one; each variant is right for all sizes unless its generator says otherwise.
+// Variant 0 always exists, and reads the same constants as those usually chosen.
 #pragma once
 
 #include <memory>
@@ -20,7 +21,9 @@ class Generator : public plan::Interface {
   virtual int choose_variant(const plan::PlannedStep& /*planned*/) const { return 0; }
 
   /// The variants that are right for these sizes, for tests and for tuning the choice.
-  virtual std::vector<int> candidates(const plan::PlannedStep& planned) const { return {choose_variant(planned)}; }
+  virtual std::vector<int> candidates(const plan::PlannedStep& planned) const {
+    return {choose_variant(planned)};
+  }
 
   /// The kernels to launch, in order. `wide_index` is for tensors of 2^31 elements or more.
   virtual std::vector<Recipe> generate(int variant, bool wide_index) const = 0;
@@ -38,10 +41,12 @@ std::unique_ptr<Generator> channelwise_generator(const ir::Step& step);
 std::unique_ptr<Generator> scan_generator(const ir::Step& step);
 std::unique_ptr<Generator> argsort_generator(const ir::Step& step);
 std::unique_ptr<Generator> scatter_generator(const ir::Step& step);
-std::unique_ptr<Generator> attention_generator(const ir::Step& step, const GeneratorOptions& options);
+std::unique_ptr<Generator> attention_generator(const ir::Step& step,
+                                               const GeneratorOptions& options);
 std::unique_ptr<Generator> product_generator(const ir::Step& step, const GeneratorOptions& options);
 /// Null unless the GPU is a Hopper and the step suits its copy engine.
-std::unique_ptr<Generator> hopper_product_generator(const ir::Step& step, const GeneratorOptions& options);
+std::unique_ptr<Generator> hopper_product_generator(const ir::Step& step,
+                                                    const GeneratorOptions& options);
 
 /// Threads in a block of the kernels that give each thread its own elements.
 inline constexpr int kBlockThreads = 256;

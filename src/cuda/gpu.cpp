@@ -11,7 +11,8 @@ namespace {
 
 CUdevice device_at(int index) {
   if (index < 0 || index >= driver().device_count) {
-    fail(ErrorKind::device, "there is no GPU {}: the driver finds {}", index, driver().device_count);
+    fail(ErrorKind::device, "there is no GPU {}: the driver finds {}", index,
+         driver().device_count);
   }
   CUdevice device = 0;
   check(driver().cuDeviceGet(&device, index), "find a device");
@@ -24,7 +25,8 @@ Architecture architecture_of(CUdevice device) {
     check(driver().cuDeviceGetAttribute(&value, which, device), "read a property");
     return value;
   };
-  return {10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) + attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
+  return {10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+              attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
           attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
           attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)};
 }
@@ -35,7 +37,8 @@ CUmemoryPool make_pool(int index, cuuint64_t kept_bytes) {
   properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, index};
   CUmemoryPool pool = nullptr;
   check(driver().cuMemPoolCreate(&pool, &properties), "create a memory pool");
-  check(driver().cuMemPoolSetAttribute(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &kept_bytes), "configure a memory pool");
+  check(driver().cuMemPoolSetAttribute(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &kept_bytes),
+        "configure a memory pool");
   return pool;
 }
 
@@ -90,12 +93,14 @@ std::shared_ptr<void> Gpu::allocate(size_t bytes, Lifetime lifetime) const {
   CUstream stream = allocation_stream_.get();
   CUdeviceptr address = 0;
   const CUresult result = driver().cuMemAllocFromPoolAsync(
-      &address, std::max<size_t>(bytes, 1), lifetime == Lifetime::model ? model_pool_ : call_pool_, stream);
+      &address, std::max<size_t>(bytes, 1), lifetime == Lifetime::model ? model_pool_ : call_pool_,
+      stream);
   if (result != CUDA_SUCCESS) check(result, text("allocate {} bytes", bytes));
   // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver's addresses are integers.
   auto memory = own(reinterpret_cast<void*>(address), [stream, lifetime](void* freed) {
     driver().cuMemFreeAsync(device_pointer(freed), stream);
-    if (lifetime == Lifetime::model) driver().cuStreamSynchronize(stream);  // Pools shrink only then.
+    if (lifetime == Lifetime::model)
+      driver().cuStreamSynchronize(stream);  // Pools shrink only then.
   });
   check(driver().cuStreamSynchronize(stream), "allocate memory");
   return memory;
@@ -104,7 +109,9 @@ std::shared_ptr<void> Gpu::allocate(size_t bytes, Lifetime lifetime) const {
 void Gpu::copy(void* target, const void* source, size_t bytes) const {
   if (bytes == 0) return;
   const Scope scope(*this);
-  check(driver().cuMemcpyAsync(device_pointer(target), device_pointer(source), bytes, copy_stream_.get()), "copy a tensor");
+  check(driver().cuMemcpyAsync(device_pointer(target), device_pointer(source), bytes,
+                               copy_stream_.get()),
+        "copy a tensor");
   check(driver().cuStreamSynchronize(copy_stream_.get()), "copy a tensor");
 }
 
@@ -115,7 +122,8 @@ std::shared_ptr<void> Gpu::allocate_mailbox() {
   if (free_mailboxes_.empty()) {
     void* page = nullptr;
     check(driver().cuMemHostAlloc(&page, kPageBytes, CU_MEMHOSTALLOC_DEVICEMAP), "pin host memory");
-    for (size_t at = 0; at < kPageBytes; at += kMailboxBytes) free_mailboxes_.push_back(static_cast<char*>(page) + at);
+    for (size_t at = 0; at < kPageBytes; at += kMailboxBytes)
+      free_mailboxes_.push_back(static_cast<char*>(page) + at);
   }
   void* mailbox = free_mailboxes_.back();
   free_mailboxes_.pop_back();

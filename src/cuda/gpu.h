@@ -81,9 +81,12 @@ class Gpu {
   CUmemoryPool model_pool_ = nullptr;
   CUmemoryPool call_pool_ = nullptr;
   std::mutex mutex_;
-  std::vector<void*> free_mailboxes_;  ///< Kept, because freeing pinned memory waits for the whole GPU.
+  std::vector<void*>
+      free_mailboxes_;  ///< Kept, because freeing pinned memory waits for the whole GPU.
 };
 
-inline CUdeviceptr device_pointer(const void* address) { return reinterpret_cast<CUdeviceptr>(address); }
+inline CUdeviceptr device_pointer(const void* address) {
+  return reinterpret_cast<CUdeviceptr>(address);
+}
 
 }  // namespace headrace::cuda

@@ -7,7 +7,8 @@ namespace headrace::cuda {
 namespace {
 
 CUDA_KERNEL_NODE_PARAMS node_of(const Launch& launch, Parameter& parameter) {
-  return {launch.function, launch.blocks, 1, 1, launch.threads, 1, 1, launch.shared_bytes, parameter.list(), nullptr, nullptr, nullptr};
+  return {launch.function,     launch.blocks,    1,       1,       launch.threads, 1, 1,
+          launch.shared_bytes, parameter.list(), nullptr, nullptr, nullptr};
 }
 
 }  // namespace
@@ -29,7 +30,8 @@ Graph::Graph(const Gpu& gpu, const Sequence& sequence, Bases bases)
     const CUDA_KERNEL_NODE_PARAMS description = node_of(launch, parameter);
     CUgraphNode node = nullptr;
     check(api.cuGraphAddKernelNode(&node, graph, nullptr, 0, &description), "add to a graph");
-    if (!nodes_.empty()) check(api.cuGraphAddDependencies_v2(graph, &nodes_.back(), &node, &edge, 1), "order a graph");
+    if (!nodes_.empty())
+      check(api.cuGraphAddDependencies_v2(graph, &nodes_.back(), &node, &edge, 1), "order a graph");
     nodes_.push_back(node);
   }
   CUgraphExec executable = nullptr;
@@ -46,7 +48,8 @@ void Graph::launch(const Sequence& sequence, Bases bases, CUstream stream) {
       if (same_sizes && !launch.moves(bases_, bases)) continue;
       Parameter parameter(launch, bases);
       const CUDA_KERNEL_NODE_PARAMS description = node_of(launch, parameter);
-      check(driver().cuGraphExecKernelNodeSetParams(executable_.get(), nodes_[i], &description), "update a graph");
+      check(driver().cuGraphExecKernelNodeSetParams(executable_.get(), nodes_[i], &description),
+            "update a graph");
     }
     bases_.assign(bases.begin(), bases.end());
   }

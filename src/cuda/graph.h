@@ -13,8 +13,8 @@ class Graph {
  public:
   Graph(const Gpu& gpu, const Sequence& sequence, Bases bases);
 
-  /// `sequence` has the kernels that the graph was built with. Nodes whose sizes or addresses differ
-  /// from the last launch's are patched first.
+  /// `sequence` has the kernels that the graph was built with. Nodes whose sizes or addresses
+  /// differ from the last launch's are patched first.
   void launch(const Sequence& sequence, Bases bases, CUstream stream);
 
  private:

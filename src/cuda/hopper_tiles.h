@@ -10,11 +10,13 @@ struct HopperTile {
   int rows;
   int columns;
   int stages;
-  int consumers;  ///< Warpgroups that take turns at tiles.
-  int split;      ///< Blocks of a cluster that share a tile's depth.
-  int blocks_per_multiprocessor;
+  int blocks_per_multiprocessor = 1;
+  int sharers = 1;  ///< Warpgroups that share the rows of each tile.
+  int takers = 1;   ///< Warpgroups that take turns at tiles.
+  int split = 1;    ///< Blocks of a cluster that share a tile's depth.
+  int pair = 1;     ///< Blocks of a cluster that share their weights.
 
-  int threads() const { return consumers == 2 ? 384 : 160; }
+  int threads() const { return sharers * takers == 2 ? 384 : 160; }
   int shared_bytes() const;
 };
 

@@ -29,11 +29,13 @@ CUfunction load_function(const Gpu& gpu, const Recipe& recipe, const std::string
   CUfunction function = nullptr;
   check(driver().cuModuleLoadData(&module, code.c_str()), "load a kernel");
   check(driver().cuModuleGetFunction(&function, module, recipe.name.c_str()), "load a kernel");
-  check(driver().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, recipe.shared_bytes),
+  check(driver().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                    recipe.shared_bytes),
         "give a kernel its shared memory");
   // Kernels can overlap on a multiprocessor only if they divide its memory the same way.
-  driver().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
-                              recipe.relies_on_cache ? CU_SHAREDMEM_CARVEOUT_DEFAULT : CU_SHAREDMEM_CARVEOUT_MAX_SHARED);
+  driver().cuFuncSetAttribute(
+      function, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
+      recipe.relies_on_cache ? CU_SHAREDMEM_CARVEOUT_DEFAULT : CU_SHAREDMEM_CARVEOUT_MAX_SHARED);
   return function;
 }
 

@@ -28,13 +28,14 @@ void encode(const TensorMapSizes& map, Bases bases, CUtensorMap* encoded) {
   std::array<cuuint32_t, 4> steps{1, 1, 1, 1};
   std::ranges::copy(map.window_strides, steps.begin() + 1);
   check(map.window_strides.empty()
-            ? driver().cuTensorMapEncodeTiled(encoded, map_type(map.dtype), rank, data, map.shape.data(),
-                                              map.byte_strides.data(), box.data(), steps.data(),
-                                              kInterleave, kSwizzle, kPromotion, kZeroFill)
-            : driver().cuTensorMapEncodeIm2col(encoded, map_type(map.dtype), rank, data, map.shape.data(),
-                                               map.byte_strides.data(), map.first_window.data(),
-                                               map.last_window.data(), box[0], box[1], steps.data(),
-                                               kInterleave, kSwizzle, kPromotion, kZeroFill),
+            ? driver().cuTensorMapEncodeTiled(encoded, map_type(map.dtype), rank, data,
+                                              map.shape.data(), map.byte_strides.data(), box.data(),
+                                              steps.data(), kInterleave, kSwizzle, kPromotion,
+                                              kZeroFill)
+            : driver().cuTensorMapEncodeIm2col(
+                  encoded, map_type(map.dtype), rank, data, map.shape.data(),
+                  map.byte_strides.data(), map.first_window.data(), map.last_window.data(), box[0],
+                  box[1], steps.data(), kInterleave, kSwizzle, kPromotion, kZeroFill),
         "describe a tensor");
 }
 
@@ -42,13 +43,15 @@ void encode(const TensorMapSizes& map, Bases bases, CUtensorMap* encoded) {
 
 bool Launch::moves(Bases before, Bases after) const {
   const auto moved = [&](Address address) { return before[address.base] != after[address.base]; };
-  return std::ranges::any_of(pointers, moved) || std::ranges::any_of(maps, moved, &TensorMapSizes::address);
+  return std::ranges::any_of(pointers, moved) ||
+         std::ranges::any_of(maps, moved, &TensorMapSizes::address);
 }
 
 // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): the driver reads only what is written.
 Parameter::Parameter(const Launch& launch, Bases bases) {
   const size_t words = launch.pointers.size() + launch.sizes.size();
-  expect(launch.maps.size() * sizeof(CUtensorMap) + words * sizeof(int64_t) <= bytes_.size(), "a parameter of 4 kB at most");
+  expect(launch.maps.size() * sizeof(CUtensorMap) + words * sizeof(int64_t) <= bytes_.size(),
+         "a parameter of 4 kB at most");
   std::byte* next = bytes_.data();
   for (const TensorMapSizes& map : launch.maps) {
     encode(map, bases, reinterpret_cast<CUtensorMap*>(next));
@@ -66,9 +69,11 @@ void enqueue(const Launch& launch, Bases bases, CUstream stream, bool overlap) {
   CUlaunchAttribute early{};
   early.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
   early.value.programmaticStreamSerializationAllowed = 1;
-  const CUlaunchConfig config{launch.blocks, 1, 1, launch.threads, 1, 1, launch.shared_bytes, stream, &early, overlap ? 1U : 0U};
+  const CUlaunchConfig config{launch.blocks,       1,      1,      launch.threads,   1, 1,
+                              launch.shared_bytes, stream, &early, overlap ? 1U : 0U};
   Parameter parameter(launch, bases);
-  check(driver().cuLaunchKernelEx(&config, launch.function, parameter.list(), nullptr), "launch a kernel");
+  check(driver().cuLaunchKernelEx(&config, launch.function, parameter.list(), nullptr),
+        "launch a kernel");
 }
 
 }  // namespace headrace::cuda

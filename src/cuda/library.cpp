@@ -21,7 +21,8 @@ std::vector<fs::path> wheel_folders() {
   const fs::path package = fs::path(self.dli_fname).parent_path();
   std::vector<fs::path> folders;
   for (const fs::path& packages : {package / "..", package / "../.."}) {
-    for (const char* wheel : {"nvidia/cu13/lib", "nvidia/cuda_nvrtc/lib"}) folders.push_back(packages / wheel);
+    for (const char* wheel : {"nvidia/cu13/lib", "nvidia/cuda_nvrtc/lib"})
+      folders.push_back(packages / wheel);
   }
   return folders;
 }
@@ -64,7 +65,8 @@ void* Library::symbol(const char* name) const {
 void Library::load_companions(std::string_view prefix) const {
   std::error_code ignored;
   for (const auto& entry : fs::directory_iterator(path_.parent_path(), ignored)) {
-    if (entry.path().filename().string().starts_with(prefix)) dlopen(entry.path().c_str(), RTLD_NOW);
+    if (entry.path().filename().string().starts_with(prefix))
+      dlopen(entry.path().c_str(), RTLD_NOW);
   }
 }
 

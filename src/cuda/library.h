@@ -23,7 +23,8 @@ class Library {
 
   const std::filesystem::path& path() const { return path_; }
 
-  /// Loads the files beside this one whose names start with `prefix`, which it will ask for by name.
+  /// Loads the files beside this one whose names start with `prefix`, which it will ask for by
+  /// name.
   void load_companions(std::string_view prefix) const;
 
  private:

@@ -23,7 +23,7 @@ struct Sequence final : plan::Prepared {
   std::vector<int> inputs_read;
   size_t arena_bytes = 0;  ///< The Plan's, then the workspace.
   bool overlaps = false;   ///< Whether each kernel may start while the one before it runs.
-  Key identity;  ///< Never reused, as an address could be.
+  Key identity;            ///< Never reused, as an address could be.
   Key kernels;             ///< Of the kernels alone, which other Plans may share.
   mutable std::atomic<int64_t> runs = 0;
 };

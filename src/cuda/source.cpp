@@ -31,7 +31,8 @@ bool is_vectorisable(const ir::Layout& layout, int width) {
   for (size_t axis = 0; axis + 1 < layout.shape.size(); ++axis) {
     if (!layout.shape[axis].is(1) && !divides(width, layout.strides[axis])) return false;
   }
-  return layout.strides.back().is(1) && divides(width, layout.shape.back()) && divides(width, layout.offset);
+  return layout.strides.back().is(1) && divides(width, layout.shape.back()) &&
+         divides(width, layout.offset);
 }
 
 Place place_of(const ir::Operand& operand) {
@@ -68,8 +69,8 @@ std::string KernelSource::tensor_map(TensorMapSpec map) {
 std::string KernelSource::index_site(IndexSite site) {
   const std::string extent = integer(site.extent);
   recipe_.sites.push_back(std::move(site));
-  return text("{}, {}, args.first_site + {}", extent, pointer({.kind = Place::Kind::status}, "Status"),
-              recipe_.sites.size() - 1);
+  return text("{}, {}, args.first_site + {}", extent,
+              pointer({.kind = Place::Kind::status}, "Status"), recipe_.sites.size() - 1);
 }
 
 std::string KernelSource::split(std::string_view index, std::span<const Dim> shape) {
@@ -133,13 +134,16 @@ Struct& Struct::value(std::string_view name, std::string_view expression) {
   return member(text("__forceinline__ auto {}() const {{ return {}; }}", name, expression));
 }
 
-Struct& Struct::size(std::string_view name, const Dim& dim) { return value(name, source_.size(dim)); }
+Struct& Struct::size(std::string_view name, const Dim& dim) {
+  return value(name, source_.size(dim));
+}
 
 Struct& Struct::pointer(std::string_view name, const Place& place, DType dtype) {
   return value(name, source_.pointer(place, type_name(dtype)));
 }
 
-Struct& Struct::offset(std::string_view name, std::span<const Dim> shape, std::span<const Dim> strides) {
+Struct& Struct::offset(std::string_view name, std::span<const Dim> shape,
+                       std::span<const Dim> strides) {
   const std::string positions = source_.split("index", shape);
   return member(text("__forceinline__ Index {}(Index index) const {{\n{}    return {};\n  }}", name,
                      positions, source_.offset(strides)));
@@ -151,8 +155,9 @@ Struct& Struct::reduction(ir::ReduceOp op, DType dtype) {
     return 0;
   });
   value("identity", literal(dtype, ir::reduce_identity<double>(op), integer));
-  return member(text("template <class X> static __forceinline__ X combine(X a, X b) {{ return op::{}(a, b); }}",
-                     as_map(op)));
+  return member(text(
+      "template <class X> static __forceinline__ X combine(X a, X b) {{ return op::{}(a, b); }}",
+      as_map(op)));
 }
 
 std::string Struct::define() {

@@ -58,7 +58,8 @@ class KernelSource {
   };
 
   /// Ends with a kernel that calls `function` on `arguments`.
-  Recipe finish(std::string_view function, const std::vector<std::string>& arguments, const Launch& launch) &&;
+  Recipe finish(std::string_view function, const std::vector<std::string>& arguments,
+                const Launch& launch) &&;
 
  private:
   std::string header_;

@@ -82,7 +82,8 @@ class Session::Impl {
     const auto guess = signature_.guess();
     if (!guess) return;
     try {
-      entry_for(*guess)->find_or_compile(guess->symbols);
+      const auto segment = entry_for(*guess)->find_or_compile(guess->symbols);
+      if (backend_ && signature_.has_fixed_shapes()) segment->plan_for(guess->symbols);
     } catch (const Error& error) {
       // These two may be the guess's fault, and a real call will tell.
       if (error.kind() != ErrorKind::invalid_argument && error.kind() != ErrorKind::out_of_memory)

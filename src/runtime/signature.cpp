@@ -118,6 +118,13 @@ void Signature::accept(const RunOptions& options) const {
   }
 }
 
+bool Signature::has_fixed_shapes() const {
+  return std::ranges::all_of(required_, [](const TensorInfo& info) {
+    return info.shape &&
+           std::ranges::all_of(*info.shape, [](const Extent& e) { return e.size.has_value(); });
+  });
+}
+
 std::optional<CallShapes> Signature::guess() const {
   // One size for all, so that axes which must agree do; and one that most strides divide.
   constexpr int64_t kGuess = 64;

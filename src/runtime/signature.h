@@ -28,6 +28,8 @@ class Signature {
   CallShapes accept(const NamedShapes& input_shapes) const;
   void accept(const RunOptions& options) const;
 
+  bool has_fixed_shapes() const;
+
   /// Declared sizes, with a guess for each free one. Empty if an input's rank is not declared.
   std::optional<CallShapes> guess() const;
 

@@ -20,7 +20,8 @@ class Attention {
 
   __forceinline__ void run() {
     Index keys = problem_.keys();
-    if constexpr (Problem::kCausal) keys = min(keys, first_query_ + kTileQueries + problem_.causal_offset());
+    if constexpr (Problem::kCausal)
+      keys = min(keys, first_query_ + kTileQueries + problem_.causal_offset());
     const Index steps = ceil_div(keys, kTileKeys);
     wait_for_previous_kernel();
 #pragma unroll 1
@@ -59,7 +60,8 @@ class Attention {
   static constexpr int kDepth = ceil_div(Problem::kDepth, 16) * 16;
   static constexpr int kValueDepth = ceil_div(Problem::kValueDepth, 16) * 16;
   // One spare chunk on each line keeps the lines of a matrix in different banks.
-  static constexpr int kKeyPitch = kDepth * sizeof(T) + 16, kValuePitch = kValueDepth * sizeof(T) + 16;
+  static constexpr int kKeyPitch = kDepth * sizeof(T) + 16,
+                       kValuePitch = kValueDepth * sizeof(T) + 16;
   static constexpr int kMaskOffset = kTileKeys * (kKeyPitch + kValuePitch);
   static constexpr int kStageBytes = kMaskOffset + kTileKeys * sizeof(f32);
   using Scores = f32[kBlocks][kTileKeys / 2];
@@ -100,10 +102,12 @@ class Attention {
       const Index key = step * kTileKeys + threadIdx.x;
       f32 mask = key < problem_.keys() ? 0 : -infinity();
       if constexpr (Problem::kBias == BiasKind::by_key) {
-        if (threadIdx.x < kTileKeys && key < problem_.keys()) mask = widen(line(bias_, 0)[key * bias_.key_stride()]);
+        if (threadIdx.x < kTileKeys && key < problem_.keys())
+          mask = widen(line(bias_, 0)[key * bias_.key_stride()]);
       }
       load_tile<Problem::kDepth, kDepth>(k_, stage, step * kTileKeys);
-      load_tile<Problem::kValueDepth, kValueDepth>(v_, stage + kTileKeys * kKeyPitch, step * kTileKeys);
+      load_tile<Problem::kValueDepth, kValueDepth>(v_, stage + kTileKeys * kKeyPitch,
+                                                   step * kTileKeys);
       if (threadIdx.x < kTileKeys) reinterpret_cast<f32*>(stage + kMaskOffset)[threadIdx.x] = mask;
     }
     commit_copies();
@@ -131,7 +135,8 @@ class Attention {
     const char* own = keys + (lane() % 8 + lane() / 16 * 8) * kKeyPitch + lane() / 8 % 2 * 16;
 #pragma unroll
     for (int part = 0; part < kDepth / (2 * kChunk); ++part) {
-      const auto rows = each_lane<kBlocks>([&](int i) { return Unit::prepare_a(queries_[i][part]); });
+      const auto rows =
+          each_lane<kBlocks>([&](int i) { return Unit::prepare_a(queries_[i][part]); });
 #pragma unroll
       for (int j = 0; j < kTileKeys / 8; j += 2) {
         const auto words = load_matrices(own + 8 * j * kKeyPitch + 32 * part);
@@ -204,7 +209,8 @@ class Attention {
         const f32* p = &weights[i][part * kChunk];
         return Unit::prepare_a(each_lane<4>([&](int word) {
           if constexpr (kIsHalf<T>) return narrow_pair<T>(p[2 * word], p[2 * word + 1]);
-          // Any order of keys will do if the values follow it: key 2t goes at t, key 2t + 1 at t + 4.
+          // Any order of keys will do if the values follow it: key 2t goes at t, key 2t + 1 at t
+          // + 4.
           if constexpr (!kIsHalf<T>) return bit_cast<u32>(p[word % 2 * 2 + word / 2]);
         }));
       });
@@ -213,7 +219,8 @@ class Attention {
       for (int j = 0; j < kValueDepth / 8; j += 2) {
         Vec<u32, 4> words;
         if constexpr (kIsHalf<T>) {
-          words = load_matrices_transposed(keys + lane() % 16 * kValuePitch + (j + lane() / 16) * 16);
+          words =
+              load_matrices_transposed(keys + lane() % 16 * kValuePitch + (j + lane() / 16) * 16);
         } else {
           words = each_lane<4>([&](int word) {
             const char* key = keys + (lane() % 4 * 2 + word % 2) * kValuePitch;
@@ -236,13 +243,15 @@ class Attention {
       const bool is_zero = (Problem::kZeroUndefinedRows && !(total > 0)) || problem_.keys() == 0;
       const f32 factor = 1 / total;
       T* target = problem_.output() +
-                  ((batch_ * problem_.queries() + query_of(row)) * problem_.heads() + head_) * Problem::kValueDepth;
+                  ((batch_ * problem_.queries() + query_of(row)) * problem_.heads() + head_) *
+                      Problem::kValueDepth;
 #pragma unroll
       for (int i = 0; i < kValueDepth / 4; i += kWidth) {
         const int column = i / 2 * 8 + lane() % 4 * 2 + i % 2;
         const f32* sums = &output_[row / 2][i / 2 * 4 + row % 2 * 2 + i % 2];
         if (column >= Problem::kValueDepth) continue;
-        store(target + column, each_lane<kWidth>([&](int c) { return is_zero ? 0 : sums[c] * factor; }));
+        store(target + column,
+              each_lane<kWidth>([&](int c) { return is_zero ? 0 : sums[c] * factor; }));
       }
     }
   }

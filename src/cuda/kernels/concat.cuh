@@ -9,7 +9,8 @@ __forceinline__ bool copy_part(Part part, Index& index) {
     index -= part.vectors();
     return false;
   }
-  store(part.target() + part.target_offset(index), load<Part::kWidth>(part.source() + part.source_offset(index)));
+  store(part.target() + part.target_offset(index),
+        load<Part::kWidth>(part.source() + part.source_offset(index)));
   return true;
 }
 

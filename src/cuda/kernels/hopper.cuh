@@ -11,10 +11,20 @@ struct Barrier {
   u32 address;
 
   __forceinline__ void initialise(int arrivals) const {
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals) : "memory");
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals)
+                 : "memory");
   }
   __forceinline__ void arrive() const {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
+  }
+  /// At the same barrier of another block of the cluster.
+  __forceinline__ void arrive_in(u32 block) const {
+    asm volatile(
+        "{ .reg .u32 remote;\n"
+        "mapa.shared::cluster.u32 remote, %0, %1;\n"
+        "mbarrier.arrive.shared::cluster.b64 _, [remote]; }" ::"r"(address),
+        "r"(block)
+        : "memory");
   }
   __forceinline__ void arrive_expecting(u32 bytes) const {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes)
@@ -25,13 +35,16 @@ struct Barrier {
     asm volatile(
         "{ .reg .pred done;\n"
         "again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
-        "@!done bra again; }" ::"r"(address), "r"(parity)
+        "@!done bra again; }" ::"r"(address),
+        "r"(parity)
         : "memory");
   }
 };
 
 /// Lets the copy engine see barriers that were just initialised.
-__forceinline__ void publish_barriers() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+__forceinline__ void publish_barriers() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
 
 __forceinline__ void prefetch_map(const TensorMap* map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(map) : "memory");
@@ -40,18 +53,31 @@ __forceinline__ void prefetch_map(const TensorMap* map) {
 __forceinline__ void copy_box(u32 target, const TensorMap* map, int x, int y, Barrier done) {
   asm volatile(
       "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
-      " [%0], [%1, {%2, %3}], [%4];" ::"r"(target), "l"(map), "r"(x), "r"(y), "r"(done.address)
+      " [%0], [%1, {%2, %3}], [%4];" ::"r"(target),
+      "l"(map), "r"(x), "r"(y), "r"(done.address)
+      : "memory");
+}
+
+/// To the same place in both blocks of a cluster.
+__forceinline__ void copy_box_to_pair(u32 target, const TensorMap* map, int x, int y,
+                                      Barrier done) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::"
+      "cluster"
+      " [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(target),
+      "l"(map), "r"(x), "r"(y), "r"(done.address), "h"(u16(3))
       : "memory");
 }
 
 __forceinline__ void prefetch_box(const TensorMap* map, int x, int y) {
-  asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global [%0, {%1, %2}];" ::"l"(map), "r"(x), "r"(y)
+  asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global [%0, {%1, %2}];" ::"l"(map), "r"(x),
+               "r"(y)
                : "memory");
 }
 
 /// One tap of consecutive windows, the first of which starts at (`x`, `y`) of `image`.
-__forceinline__ void copy_taps(u32 target, const TensorMap* map, int channel, int x, int y, int image,
-                               u16 tap_x, u16 tap_y, Barrier done) {
+__forceinline__ void copy_taps(u32 target, const TensorMap* map, int channel, int x, int y,
+                               int image, u16 tap_x, u16 tap_y, Barrier done) {
   asm volatile(
       "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
       " [%0], [%1, {%2, %3, %4, %5}], [%6], {%7, %8};" ::"r"(target),
@@ -65,7 +91,9 @@ __forceinline__ u64 tile_descriptor(u32 address) {
 }
 
 __forceinline__ void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-__forceinline__ void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+__forceinline__ void commit_products() {
+  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
 
 template <int kPending>
 __forceinline__ void wait_for_products() {
@@ -76,7 +104,8 @@ __forceinline__ void wait_for_products() {
 template <int kBlocks, int kCount>
 __forceinline__ void pin(f32 (&sums)[kBlocks][kCount]) {
 #pragma unroll
-  for (int i = 0; i < kBlocks * kCount; ++i) asm volatile("" : "+f"(sums[i / kCount][i % kCount])::"memory");
+  for (int i = 0; i < kBlocks * kCount; ++i)
+    asm volatile("" : "+f"(sums[i / kCount][i % kCount])::"memory");
 }
 
 __forceinline__ void arrive_in_cluster() { asm volatile("barrier.cluster.arrive;" ::: "memory"); }

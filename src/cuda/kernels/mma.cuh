@@ -66,7 +66,8 @@ struct TensorCores {
 
   // The tensor cores would truncate a float32, which biases a long sum.
   static __forceinline__ u32 rounded(u32 word) {
-    if constexpr (kSame<T, f32>) asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(word) : "f"(bit_cast<f32>(word)));
+    if constexpr (kSame<T, f32>)
+      asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(word) : "f"(bit_cast<f32>(word)));
     return word;
   }
   static __forceinline__ A prepare_a(Vec<u32, 4> words) {
@@ -75,10 +76,10 @@ struct TensorCores {
   static __forceinline__ B prepare_b(u32 low, u32 high) { return {rounded(low), rounded(high)}; }
 
   static __forceinline__ void multiply(f32* sum, const A& a, const B& b) {
-#define HEADRACE_MMA(shape_and_types)                                                       \
-  asm("mma.sync.aligned." shape_and_types                                                   \
-      " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                    \
-      : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])                              \
+#define HEADRACE_MMA(shape_and_types)                                    \
+  asm("mma.sync.aligned." shape_and_types                                \
+      " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])           \
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
 #if __CUDA_ARCH__ >= 800
     if constexpr (kSame<T, f16>) HEADRACE_MMA("m16n8k16.row.col.f32.f16.f16.f32");

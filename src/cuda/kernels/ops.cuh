@@ -37,7 +37,7 @@ HEADRACE_ARITHMETIC(bit_and, &)
 HEADRACE_ARITHMETIC(bit_or, |)
 HEADRACE_ARITHMETIC(bit_xor, ^)
 
-#define HEADRACE_REAL(name, function)                     \
+#define HEADRACE_REAL(name, function)                        \
   __forceinline__ f32 name(f32 x) { return function##f(x); } \
   __forceinline__ f64 name(f64 x) { return ::function(x); }
 HEADRACE_REAL(floor, floor)
@@ -84,7 +84,8 @@ __forceinline__ f64 gelu(f64 x) { return x / 2 * erfc(x * -0.7071067811865476); 
 __forceinline__ f32 gelu(f32 x) {
   const f32 t = fast_reciprocal(1 + 0.2316419F * fabsf(x));
   const f32 series =
-      t * (0.127414796F + t * (-0.142248368F + t * (0.710706871F + t * (-0.726576013F + t * 0.530702714F))));
+      t * (0.127414796F +
+           t * (-0.142248368F + t * (0.710706871F + t * (-0.726576013F + t * 0.530702714F))));
   const f32 tail = series * fast_exp2(-kLog2E / 2 * x * x);
   return x * (x < 0 ? tail : 1 - tail);
 }

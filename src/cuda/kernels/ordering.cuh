@@ -9,7 +9,8 @@ __forceinline__ void scan(Problem problem) {
   using T = typename Problem::T;
   wait_for_previous_kernel();
   const int lane = threadIdx.x % 32;
-  const Index row = Index(blockIdx.x) * (blockDim.x / 32) + threadIdx.x / 32, columns = problem.columns();
+  const Index row = Index(blockIdx.x) * (blockDim.x / 32) + threadIdx.x / 32,
+              columns = problem.columns();
   if (row >= problem.rows()) return;
   Wide<T> carry = problem.identity();
   for (Index first = 0; first < columns; first += 32) {
@@ -35,8 +36,12 @@ __forceinline__ void merge_runs(Problem problem) {
   Index row = thread_in_grid();
   const Index place = peel(row, columns);
   if (row >= problem.rows()) return;
-  const auto position_at = [&](Index i) { return run == 1 ? i : Index(problem.order()[row * columns + i]); };
-  const auto value_at = [&](Index i) { return widen(problem.input()[row * columns + position_at(i)]); };
+  const auto position_at = [&](Index i) {
+    return run == 1 ? i : Index(problem.order()[row * columns + i]);
+  };
+  const auto value_at = [&](Index i) {
+    return widen(problem.input()[row * columns + position_at(i)]);
+  };
   const auto precedes = [](auto a, auto b) {
     return Problem::kDescending ? b < a || (a != a && b == b) : a < b || (b != b && a == a);
   };
@@ -44,13 +49,15 @@ __forceinline__ void merge_runs(Problem problem) {
   const auto value = value_at(place);
   const Index own_run = place / run, first_run = own_run / Problem::kWays * Problem::kWays;
   Index rank = first_run * run + place % run;
-  for (Index other = first_run; other < first_run + Problem::kWays && i64(other) * run < columns; ++other) {
+  for (Index other = first_run; other < first_run + Problem::kWays && i64(other) * run < columns;
+       ++other) {
     if (other == own_run) continue;
     Index low = other * run, high = low + min(run, columns - low);
     while (low < high) {
       const Index middle = low + (high - low) / 2;
       // Ties go to the earlier run, which keeps the sort stable.
-      const bool before = other < own_run ? !precedes(value, value_at(middle)) : precedes(value_at(middle), value);
+      const bool before =
+          other < own_run ? !precedes(value, value_at(middle)) : precedes(value_at(middle), value);
       before ? low = middle + 1 : high = middle;
     }
     rank += low - other * run;
@@ -97,6 +104,7 @@ __forceinline__ void apply_updates(Problem problem) {
   } else {
     i64 last = kEndOfList;
     for (i64 u = problem.heads()[row]; u != kEndOfList; u = problem.links()[u]) last = max(last, u);
-    problem.output()[element] = last == kEndOfList ? problem.input()[element] : updates[last * problem.columns()];
+    problem.output()[element] =
+        last == kEndOfList ? problem.input()[element] : updates[last * problem.columns()];
   }
 }

@@ -175,7 +175,8 @@ template <class T, int N>
 __forceinline__ void store(T* target, const Packed<T, N>& packed) {
   using P = Packed<T, N>;
 #pragma unroll
-  for (int i = 0; i < P::kWords; ++i) reinterpret_cast<typename P::Word*>(target)[i] = packed.words[i];
+  for (int i = 0; i < P::kWords; ++i)
+    reinterpret_cast<typename P::Word*>(target)[i] = packed.words[i];
 }
 
 template <class T, int N>
@@ -184,7 +185,8 @@ __forceinline__ void store(T* target, const Vec<Wide<T>, N>& values) {
     const auto pair = [&](int i) { return narrow_pair<T>(values[2 * i], values[2 * i + 1]); };
     store(target, bit_cast<Packed<T, N>>(each_lane<N / 2>(pair)));
   } else {
-    store(target, bit_cast<Packed<T, N>>(each_lane<N>([&](int i) { return narrow<T>(values[i]); })));
+    store(target,
+          bit_cast<Packed<T, N>>(each_lane<N>([&](int i) { return narrow<T>(values[i]); })));
   }
 }
 

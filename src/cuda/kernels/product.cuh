@@ -41,7 +41,8 @@ struct WindowSource : Image {
   }
 };
 
-/// A tile has 128 bytes of depth for each line. Swizzling spreads a column of chunks over all banks.
+/// A tile has 128 bytes of depth for each line. Swizzling spreads a column of chunks over all
+/// banks.
 __forceinline__ int swizzled(int line, int chunk) { return line * 128 + (chunk ^ line % 8) * 16; }
 
 /// A thread's part in copying `kLines` lines of a source into tiles.
@@ -49,11 +50,13 @@ template <class T, int kLines, int kThreads, class Source>
 class TileLoader {
  public:
   template <class IndexOf>
-  __forceinline__ TileLoader(Source source, Index batch, Index count, IndexOf index_of) : source_(source) {
+  __forceinline__ TileLoader(Source source, Index batch, Index count, IndexOf index_of)
+      : source_(source) {
 #pragma unroll
     for (int i = 0; i < kOwned; ++i) {
       const Index index = index_of(threadIdx.x / 8 + i * kThreads / 8);
-      lines_[i] = source.line(batch, index < count ? index : count - 1);  // Surplus is never written.
+      lines_[i] =
+          source.line(batch, index < count ? index : count - 1);  // Surplus is never written.
     }
   }
 
@@ -62,7 +65,9 @@ class TileLoader {
 #pragma unroll
     for (int i = 0; i < kOwned; ++i) {
       char* target = tile + swizzled(threadIdx.x / 8 + i * kThreads / 8, threadIdx.x % 8);
-      const auto find = [&](Index at) { return at < depth ? source_.find(lines_[i], at) : kAbsent; };
+      const auto find = [&](Index at) {
+        return at < depth ? source_.find(lines_[i], at) : kAbsent;
+      };
       if constexpr (Source::kAligned) {
         const Index offset = find(k);
         copy_chunk(target, source_.data() + (offset == kAbsent ? 0 : offset), offset != kAbsent);
@@ -87,14 +92,17 @@ template <class Problem, class A, class B, class Epilogue>
 __forceinline__ void product(Problem problem, A a, B b, Epilogue epilogue) {
   using T = typename Problem::T;
   using Unit = typename Problem::Unit;
-  constexpr int kRows = Problem::kTileRows, kColumns = Problem::kTileColumns, kStages = Problem::kStages;
-  constexpr int kBlocks = kRows / 64, kTileDepth = 128 / sizeof(T), kStageBytes = (kRows + kColumns) * 128;
+  constexpr int kRows = Problem::kTileRows, kColumns = Problem::kTileColumns,
+                kStages = Problem::kStages;
+  constexpr int kBlocks = kRows / 64, kTileDepth = 128 / sizeof(T),
+                kStageBytes = (kRows + kColumns) * 128;
   extern __shared__ __align__(128) char stages[];
 
   Index batch = blockIdx.x;
   const Index column = peel(batch, ceil_div(problem.columns(), kColumns)) * kColumns;
   const Index row = peel(batch, ceil_div(problem.rows(), kRows)) * kRows;
-  const TileLoader<T, kRows, 128, A> load_a(a, batch, problem.rows(), [&](int i) { return row + i; });
+  const TileLoader<T, kRows, 128, A> load_a(a, batch, problem.rows(),
+                                            [&](int i) { return row + i; });
   const TileLoader<T, kColumns, 128, B> load_b(b, batch, problem.columns(),
                                                [&](int i) { return column + column_fed_at<T>(i); });
   const Index steps = ceil_div(problem.depth(), kTileDepth);
@@ -121,16 +129,19 @@ __forceinline__ void product(Problem problem, A a, B b, Epilogue epilogue) {
 #pragma unroll(sizeof(typename Unit::A) > 16 ? 1 : 4)
     for (int chunk = 0; chunk < 8; chunk += 2) {
       const auto rows = each_lane<kBlocks>([&](int i) {
-        return Unit::prepare_a(load_matrices(tile_a + swizzled(warp_row + 16 * i + lane % 16, chunk + lane / 16)));
+        return Unit::prepare_a(
+            load_matrices(tile_a + swizzled(warp_row + 16 * i + lane % 16, chunk + lane / 16)));
       });
 #pragma unroll
       for (int j = 0; j < kColumns / 8; j += 2) {
-        const auto words = load_matrices(tile_b + swizzled(8 * j + lane % 8 + lane / 16 * 8, chunk + lane / 8 % 2));
+        const auto words = load_matrices(
+            tile_b + swizzled(8 * j + lane % 8 + lane / 16 * 8, chunk + lane / 8 % 2));
 #pragma unroll
         for (int half = 0; half < 2; ++half) {
           const auto columns = Unit::prepare_b(words[2 * half], words[2 * half + 1]);
 #pragma unroll
-          for (int i = 0; i < kBlocks; ++i) Unit::multiply(&sums[i][4 * (j + half)], rows[i], columns);
+          for (int i = 0; i < kBlocks; ++i)
+            Unit::multiply(&sums[i][4 * (j + half)], rows[i], columns);
         }
       }
     }
@@ -156,7 +167,8 @@ __forceinline__ void plain_product(Problem problem, A a, B b, Epilogue epilogue)
   T sum = 0;
   for (Index k = 0; k < problem.depth(); ++k) {
     const Index offset = a.find(line_a, k);
-    if (offset != kAbsent) sum = op::add(sum, op::multiply(a.data()[offset], b.data()[b.find(line_b, k)]));
+    if (offset != kAbsent)
+      sum = op::add(sum, op::multiply(a.data()[offset], b.data()[b.find(line_b, k)]));
   }
   epilogue.write(Problem::kGrouped ? epilogue.fetch(row, batch * problem.columns() + column)
                                    : epilogue.fetch(batch * problem.rows() + row, column),

@@ -14,7 +14,8 @@ constexpr int kColumnRun = 16 / sizeof(T);
 template <class T>
 __forceinline__ int column_fed_at(int position) {
   constexpr int kRun = kColumnRun<T>, kSpan = 4 * kRun;
-  return position / kSpan * kSpan + position % 8 / 2 * kRun + position % kSpan / 8 * 2 + position % 2;
+  return position / kSpan * kSpan + position % 8 / 2 * kRun + position % kSpan / 8 * 2 +
+         position % 2;
 }
 
 /// The part of the output that a warp may write, and where its 16 rows and first column lie.
@@ -30,13 +31,17 @@ class TileWriter {
   __forceinline__ TileWriter(Epilogue epilogue) : epilogue_(epilogue) {}
 
   __forceinline__ void fetch(WarpTile tile) {
-    each_vector(tile, [&](int i, int, Index row, Index column, int) { fetched_[i] = epilogue_.fetch(row, column); });
+    each_vector(tile, [&](int i, int, Index row, Index column, int) {
+      fetched_[i] = epilogue_.fetch(row, column);
+    });
   }
 
   /// `sums` are a lane's, four for each 8 columns.
   __forceinline__ void write(WarpTile tile, const f32* sums) const {
     each_vector(tile, [&](int i, int half, Index, Index, int first) {
-      const auto sum = [&](int lane) { return sums[(first + lane) / 2 * 4 + 2 * half + (first + lane) % 2]; };
+      const auto sum = [&](int lane) {
+        return sums[(first + lane) / 2 * 4 + 2 * half + (first + lane) % 2];
+      };
       epilogue_.write(fetched_[i], each_lane<kWidth>(sum));
     });
   }
@@ -68,7 +73,7 @@ template <class T, int kBlocks, int kColumns, class Epilogue, class Await>
 __forceinline__ void write_tiles(Epilogue epilogue, WarpTile tile, int row_step,
                                  f32 (&sums)[kBlocks][kColumns / 2], Await await_sums) {
   constexpr int kSpan = 4 * kColumnRun<T>;
-  constexpr bool kRoomy = Epilogue::kWidth == kColumnRun<T> && kColumns >= 2 * kSpan;
+  constexpr bool kRoomy = Epilogue::kWidth == kColumnRun<T> && kColumns % (2 * kSpan) == 0;
   constexpr int kPiece = kRoomy ? 2 * kSpan : kSpan, kAcross = kColumns / kPiece;
   const auto piece = [&](int i) {
     return WarpTile{tile.row + i / kAcross * row_step, tile.column + i % kAcross * kPiece,

@@ -1,7 +1,7 @@
 // Products with constant weights on Hopper. One thread keeps the copy engine filling a ring of
-// stages, and warpgroups multiply from it. A block walks over many tiles; with two warpgroups they
-// take turns, so one's epilogue hides behind the other's products. With few tiles, the blocks of a
-// cluster split the depth instead.
+// stages, and warpgroups multiply from it. A block walks over many tiles. Two warpgroups either
+// share a large tile, or take turns so that one's epilogue hides behind the other's products. The
+// blocks of a cluster either pair up to load weights once for two tiles, or split one tile's depth.
 //
 // The weights are `[column][depth]`, with columns in the order of `column_fed_at`.
 #pragma once
@@ -31,7 +31,8 @@ struct WindowRows {
   __forceinline__ void copy(u32 target, const TensorMap* map, int step, Barrier done) const {
     const int tap = step / kStepsPerTap;
     copy_taps(target, map, step % kStepsPerTap * kTileDepth, origin.x, origin.y, origin.image,
-              tap % Geometry::kSizeX * Geometry::kDilationX, tap / Geometry::kSizeX * Geometry::kDilationY, done);
+              tap % Geometry::kSizeX * Geometry::kDilationX,
+              tap / Geometry::kSizeX * Geometry::kDilationY, done);
   }
 
   Geometry geometry;
@@ -45,7 +46,7 @@ class HopperProduct {
       : problem_(problem),
         shared_(shared + -shared_address(shared) % 1024),
         stages_(shared_address(shared_)),
-        row_tiles_(ceil_div(problem.rows(), kRows)),
+        row_tiles_(ceil_div(problem.rows(), kRows * kPair)),
         first_step_(blockIdx.x % kSplit * Problem::kSteps / kSplit),
         end_step_((blockIdx.x % kSplit + 1) * Problem::kSteps / kSplit) {}
 
@@ -57,12 +58,13 @@ class HopperProduct {
       prefetch_map(problem_.b());
       for (int stage = 0; stage < kStages; ++stage) {
         filled(stage).initialise(1);
-        drained(stage).initialise(4);
+        drained(stage).initialise(4 * kSharers * kPair);
       }
       publish_barriers();
     }
     __syncthreads();
-    if constexpr (kSplit > 1) arrive_in_cluster();
+    if constexpr (kCluster > 1) arrive_in_cluster();
+    if constexpr (kPair > 1) wait_for_cluster();
 
     if (threadIdx.x >= 128 * kConsumers) {
       if constexpr (kConsumers == 2) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
@@ -73,19 +75,24 @@ class HopperProduct {
         arrive_in_cluster();
         wait_for_cluster();
       }
+      leave_pair();
     } else {
       if constexpr (kConsumers == 2) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
       consume(epilogue);
+      leave_pair();
     }
   }
 
  private:
   using T = typename Problem::T;
   static constexpr int kRows = Problem::kTileRows, kColumns = Problem::kTileColumns;
-  static constexpr int kStages = Problem::kStages, kConsumers = Problem::kConsumers;
-  static constexpr int kSplit = Problem::kSplit, kBlocks = kRows / 64, kTileDepth = 128 / sizeof(T);
+  static constexpr int kStages = Problem::kStages, kSharers = Problem::kSharers,
+                       kTakers = Problem::kTakers;
+  static constexpr int kPair = Problem::kPair, kConsumers = kSharers * kTakers;
+  static constexpr int kSplit = Problem::kSplit, kCluster = kSplit * kPair;
+  static constexpr int kBlocks = kRows / 64 / kSharers, kTileDepth = 128 / sizeof(T);
   static constexpr int kStageBytes = (kRows + kColumns) * 128;
-  static constexpr int kExchangeBytes = kSplit > 1 ? kRows * kColumns * 4 : 0;
+  static constexpr int kExchangeBytes = kSplit > 1 ? kRows* kColumns * 4 : 0;
   static constexpr int kColumnTiles = ceil_div(Problem::kColumns, kColumns);
   using Sums = f32[kBlocks][kColumns / 2];
 
@@ -95,12 +102,18 @@ class HopperProduct {
 
   __forceinline__ u32 tile_a(int stage) const { return stages_ + stage * kStageBytes; }
   __forceinline__ u32 tile_b(int stage) const { return tile_a(stage) + kRows * 128; }
-  __forceinline__ Barrier filled(int stage) const { return {tile_a(kStages) + kExchangeBytes + 8 * stage}; }
+  __forceinline__ Barrier filled(int stage) const {
+    return {tile_a(kStages) + kExchangeBytes + 8 * stage};
+  }
   __forceinline__ Barrier drained(int stage) const { return filled(kStages + stage); }
 
   /// This block's tile number `turn`.
-  __forceinline__ Index tile_at(Index turn) const { return blockIdx.x / kSplit + turn * (gridDim.x / kSplit); }
-  __forceinline__ bool has_tile(Index turn) const { return tile_at(turn) < row_tiles_ * kColumnTiles; }
+  __forceinline__ Index tile_at(Index turn) const {
+    return blockIdx.x / kCluster + turn * (gridDim.x / kCluster);
+  }
+  __forceinline__ bool has_tile(Index turn) const {
+    return tile_at(turn) < row_tiles_ * kColumnTiles;
+  }
 
   // Tiles go down bands of rows, so that those in flight share both operands in L2.
   __forceinline__ Corner corner_at(Index turn) const {
@@ -108,7 +121,27 @@ class HopperProduct {
     Index band = tile_at(turn);
     Index column = peel(band, kBand * kColumnTiles);
     const Index row = band * kBand + peel(column, min(Index(kBand), row_tiles_ - band * kBand));
-    return {row * kRows, column * kColumns};
+    return {Index(row * kPair + blockIdx.x % kPair) * kRows, column * kColumns};
+  }
+
+  // A block's memory must outlive its partner's copies and arrivals.
+  __forceinline__ void leave_pair() const {
+    if constexpr (kPair > 1) {
+      __syncwarp();
+      arrive_in_cluster();
+      wait_for_cluster();
+    }
+  }
+
+  __forceinline__ void copy_weights(int stage, int step, Index column) const {
+    filled(stage).arrive_expecting(kStageBytes);
+    if constexpr (kPair > 1) {
+      const int share = blockIdx.x % kPair * (kColumns / kPair);
+      copy_box_to_pair(tile_b(stage) + share * 128, problem_.b(), step * kTileDepth, column + share,
+                       filled(stage));
+    } else {
+      copy_box(tile_b(stage), problem_.b(), step * kTileDepth, column, filled(stage));
+    }
   }
 
   template <class Rows>
@@ -116,11 +149,9 @@ class HopperProduct {
     // Weights do not depend on the kernel before, so they load while it runs.
     const int early = min(kStages, end_step_ - first_step_);
     const Index first_column = corner_at(0).column;
-    for (int stage = 0; stage < early; ++stage) {
-      filled(stage).arrive_expecting(kStageBytes);
-      copy_box(tile_b(stage), problem_.b(), (first_step_ + stage) * kTileDepth, first_column, filled(stage));
-    }
-    if (corner_at(0).row == 0) {
+    for (int stage = 0; stage < early; ++stage)
+      copy_weights(stage, first_step_ + stage, first_column);
+    if (kPair == 1 && corner_at(0).row == 0) {
       for (int step = first_step_ + early; step < end_step_; ++step) {
         prefetch_box(problem_.b(), step * kTileDepth, first_column);
       }
@@ -135,8 +166,7 @@ class HopperProduct {
         const int stage = count % kStages;
         if (count >= early) {
           drained(stage).wait((count / kStages + 1) % 2);
-          filled(stage).arrive_expecting(kStageBytes);
-          copy_box(tile_b(stage), problem_.b(), step * kTileDepth, corner.column, filled(stage));
+          copy_weights(stage, step, corner.column);
         }
         rows.template copy<kTileDepth>(tile_a(stage), problem_.a(), step, filled(stage));
       }
@@ -145,17 +175,21 @@ class HopperProduct {
 
   template <class Epilogue>
   __forceinline__ void consume(Epilogue epilogue) const {
-    const int group = kConsumers == 1 ? 0 : shuffle(int(threadIdx.x / 128), 0), warp = threadIdx.x / 32 % 4;
+    const int group = kConsumers == 1 ? 0 : shuffle(int(threadIdx.x / 128), 0),
+              warp = threadIdx.x / 32 % 4;
     wait_for_previous_kernel();
-    for (Index turn = group; has_tile(turn); turn += kConsumers) {
+    const int first_row = group % kSharers * kBlocks * 64;
+    for (Index turn = group % kTakers; has_tile(turn); turn += kTakers) {
       const Corner corner = corner_at(turn);
-      WarpTile tile{corner.row + 16 * warp, corner.column, problem_.rows(), Problem::kColumns};
+      WarpTile tile{corner.row + first_row + 16 * warp, corner.column, problem_.rows(),
+                    Problem::kColumns};
       if (kSplit > 1 && warp % kSplit != blockIdx.x % kSplit) tile.row_end = 0;
       Sums sums;
       const auto compute_sums = [&] {
-        if (kConsumers == 2 && turn > 0) asm volatile("bar.sync %0, 256;" ::"r"(1 + group) : "memory");
-        const int last_stage = multiply(sums, turn * (end_step_ - first_step_));
-        if (kConsumers == 2 && has_tile(turn + 1)) asm volatile("bar.arrive %0, 256;" ::"r"(2 - group) : "memory");
+        if (kTakers == 2 && turn > 0) asm volatile("bar.sync %0, 256;" ::"r"(1 + group) : "memory");
+        const int last_stage = multiply(sums, first_row, turn * (end_step_ - first_step_));
+        if (kTakers == 2 && has_tile(turn + 1))
+          asm volatile("bar.arrive %0, 256;" ::"r"(2 - group) : "memory");
         wait_for_products<0>();
         pin(sums);
         release(last_stage);
@@ -166,24 +200,28 @@ class HopperProduct {
   }
 
   __forceinline__ void release(int stage) const {
-    if (threadIdx.x % 32 == 0) drained(stage).arrive();
+    if (threadIdx.x % 32 >= kPair) return;
+    kPair == 1 ? drained(stage).arrive() : drained(stage).arrive_in(threadIdx.x % 32);
   }
 
-  /// Issues a tile's products, from position `count` of the ring on. Returns the stage still in use.
-  __forceinline__ int multiply(Sums& sums, u32 count) const {
+  /// Issues a tile's products, from position `count` of the ring on. Returns the stage still in
+  /// use.
+  __forceinline__ int multiply(Sums& sums, int first_row, u32 count) const {
     int previous = 0;
 #pragma unroll 1
     for (int step = first_step_; step < end_step_; ++step, ++count) {
       const int stage = count % kStages;
       filled(stage).wait(count / kStages % 2);
-      const u64 a = tile_descriptor(tile_a(stage)), b = tile_descriptor(tile_b(stage));
+      const u64 a = tile_descriptor(tile_a(stage) + first_row * 128),
+                b = tile_descriptor(tile_b(stage));
       begin_products();
 #pragma unroll
       for (int part = 0; part < 4; ++part) {
 #pragma unroll
         for (int i = 0; i < kBlocks; ++i) {
           // Descriptors count 16 bytes.
-          Problem::multiply(sums[i], a + i * 64 * 8 + 2 * part, b + 2 * part, step > first_step_ || part > 0);
+          Problem::multiply(sums[i], a + i * 64 * 8 + 2 * part, b + 2 * part,
+                            step > first_step_ || part > 0);
         }
       }
       commit_products();
@@ -197,7 +235,9 @@ class HopperProduct {
   // Each warp sends its sums to the block that writes its rows, which adds them in a fixed order.
   __forceinline__ void add_across_cluster(f32 (&sums)[kColumns / 2], int warp) const {
     const auto slot = [&](int sender, int quad) {
-      return kStages * kStageBytes + (((warp / kSplit * kSplit + sender) * (kColumns / 8) + quad) * 32 + threadIdx.x % 32) * 16;
+      return kStages * kStageBytes +
+             (((warp / kSplit * kSplit + sender) * (kColumns / 8) + quad) * 32 + threadIdx.x % 32) *
+                 16;
     };
     wait_for_cluster();  // Until every block has started.
 #pragma unroll
@@ -213,7 +253,8 @@ class HopperProduct {
       for (int quad = 0; quad < kColumns / 8; ++quad) {
         const auto part = load<4>(reinterpret_cast<const f32*>(shared_ + slot(sender, quad)));
 #pragma unroll
-        for (int i = 0; i < 4; ++i) sums[4 * quad + i] = sender == 0 ? part[i] : sums[4 * quad + i] + part[i];
+        for (int i = 0; i < 4; ++i)
+          sums[4 * quad + i] = sender == 0 ? part[i] : sums[4 * quad + i] + part[i];
       }
     }
   }

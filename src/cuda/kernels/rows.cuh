@@ -56,7 +56,8 @@ class RowShare {
       each_held([&](int i, Index column) { visit(i, column, held_[i]); });
     } else {
 #pragma unroll 4
-      for (Index column = threadIdx.x % kTeam * kWidth; column < columns_; column += kTeam * kWidth) {
+      for (Index column = threadIdx.x % kTeam * kWidth; column < columns_;
+           column += kTeam * kWidth) {
         visit(0, column, prologue_.compute(prologue_.fetch(row_, column), NoResult{}));
       }
     }
@@ -94,15 +95,17 @@ __forceinline__ void normalize(Problem problem, Prologue prologue, Epilogue epil
   wait_for_previous_kernel();
   const Index row = row_of_team<Problem::kTeam>();
   // A team beyond the last row stays for the shuffles, with nothing to read or write.
-  const RowShare<Problem::kTeam, kHeld, Prologue> share(prologue, row,
-                                                        row < problem.rows() ? problem.columns() : 0);
+  const RowShare<Problem::kTeam, kHeld, Prologue> share(
+      prologue, row, row < problem.rows() ? problem.columns() : 0);
   constexpr bool kFetchesEarly = kHeld > 0 && kHeld * sizeof(typename Epilogue::Fetched) <= 256;
   typename Epilogue::Fetched fetched[kFetchesEarly ? kHeld : 1];
   if constexpr (kFetchesEarly) {
     share.each_held([&](int i, Index column) { fetched[i] = epilogue.fetch(row, column); });
   }
 
-  const auto sum = [&](auto term) { return share.reduce(T(0), term, [](T a, T b) { return a + b; }); };
+  const auto sum = [&](auto term) {
+    return share.reduce(T(0), term, [](T a, T b) { return a + b; });
+  };
   const auto itself = [](T x) { return x; };
   T centre = 0, factor = 0;
   if constexpr (kKind == NormKind::softmax || kKind == NormKind::log_softmax) {
@@ -159,6 +162,7 @@ __forceinline__ void reduce_across(Problem problem, Prologue prologue, Epilogue 
   partial[warp][lane] = total;
   __syncthreads();
   if (warp != 0 || !exists) return;
-  for (int other = 1; other < kWarps; ++other) total = Problem::combine(total, partial[other][lane]);
+  for (int other = 1; other < kWarps; ++other)
+    total = Problem::combine(total, partial[other][lane]);
   epilogue.write(epilogue.fetch(row, 0), Vec<T, 1>{total});
 }

@@ -31,10 +31,15 @@ void compile_kernels(const cuda::GeneratorOptions& options, bool wide_index, Ide
       const auto generator = make_generator(step, options);
       for (const int variant : generator->candidates(planned)) {
         for (const cuda::Recipe& recipe : generator->generate(variant, wide_index)) {
-          EXPECT_LE(recipe.shared_bytes, options.architecture.shared_bytes_per_block) << tested.name;
-          if (!seen.insert(identify(step, recipe, variant == generator->choose_variant(planned), variant)).second) continue;
+          EXPECT_LE(recipe.shared_bytes, options.architecture.shared_bytes_per_block)
+              << tested.name;
+          if (!seen.insert(identify(step, recipe, variant == generator->choose_variant(planned),
+                                    variant))
+                   .second)
+            continue;
           ASSERT_NO_THROW(compile_kernel(recipe, {options.architecture.compute_capability}))
-              << tested.name << '\n' << recipe.source;
+              << tested.name << '\n'
+              << recipe.source;
         }
       }
     }
@@ -42,11 +47,13 @@ void compile_kernels(const cuda::GeneratorOptions& options, bool wide_index, Ide
   EXPECT_GT(seen.size(), 10U);
 }
 
-std::string by_template(const ir::Step& /*step*/, const cuda::Recipe& recipe, bool /*chosen*/, int /*variant*/) {
+std::string by_template(const ir::Step& /*step*/, const cuda::Recipe& recipe, bool /*chosen*/,
+                        int /*variant*/) {
   return recipe.name;
 }
 
-std::string by_template_and_type(const ir::Step& step, const cuda::Recipe& recipe, bool /*chosen*/, int /*variant*/) {
+std::string by_template_and_type(const ir::Step& step, const cuda::Recipe& recipe, bool /*chosen*/,
+                                 int /*variant*/) {
   return text("{} {} {}", recipe.name, step.primitive(), step.core.dtype());
 }
 

@@ -15,7 +15,9 @@ class KernelCache : public testing::Test {
  protected:
   void TearDown() override { fs::remove_all(folder()); }
 
-  static fs::path folder() { return fs::path(testing::TempDir()) / ("kernels-" + std::to_string(getpid())); }
+  static fs::path folder() {
+    return fs::path(testing::TempDir()) / ("kernels-" + std::to_string(getpid()));
+  }
   static fs::path file_of(int name) { return folder() / to_string(key_of(name)); }
 };
 
@@ -42,7 +44,8 @@ TEST_F(KernelCache, DropsTheOldestEntriesWhenFull) {
   const DiskCache cache(folder(), 300);
   for (const int name : {1, 2, 3}) {
     cache.write(key_of(name), std::string(100, 'x'));
-    fs::last_write_time(file_of(name), fs::file_time_type::clock::now() - std::chrono::hours(9 - name));
+    fs::last_write_time(file_of(name),
+                        fs::file_time_type::clock::now() - std::chrono::hours(9 - name));
   }
   EXPECT_FALSE(cache.read(key_of(1)));
   EXPECT_TRUE(cache.read(key_of(2)) && cache.read(key_of(3)));

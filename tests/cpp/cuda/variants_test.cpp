@@ -14,7 +14,8 @@ namespace {
 class CudaCase : public testing::TestWithParam<size_t> {
  protected:
   void SetUp() override {
-    if (const std::string why = missing_device(BackendKind::cuda_tf32); !why.empty()) GTEST_SKIP() << why;
+    if (const std::string why = missing_device(BackendKind::cuda_tf32); !why.empty())
+      GTEST_SKIP() << why;
   }
 
   static void check_with(const cuda::BackendOptions& options) {
@@ -29,18 +30,20 @@ TEST_P(CudaCase, EveryVariantMatchesTheReference) {
   size_t most = 1;
   for (size_t turn = 0; turn < most; ++turn) {
     SCOPED_TRACE("candidate " + std::to_string(turn));
-    check_with({.choose_variant = [&](const cuda::Generator& generator, const plan::PlannedStep& planned) {
-      const std::vector<int> candidates = generator.candidates(planned);
-      most = std::max(most, candidates.size());
-      return candidates[turn % candidates.size()];
-    }});
+    check_with(
+        {.choose_variant = [&](const cuda::Generator& generator, const plan::PlannedStep& planned) {
+          const std::vector<int> candidates = generator.candidates(planned);
+          most = std::max(most, candidates.size());
+          return candidates[turn % candidates.size()];
+        }});
   }
 }
 
 TEST_P(CudaCase, TuringCodeMatchesTheReference) { check_with({.as_compute_capability = 75}); }
 
 TEST_P(CudaCase, AmpereCodeMatchesTheReference) {
-  if (cuda::Gpu::describe(0).compute_capability < 80) GTEST_SKIP() << "the GPU is older than Ampere";
+  if (cuda::Gpu::describe(0).compute_capability < 80)
+    GTEST_SKIP() << "the GPU is older than Ampere";
   check_with({.as_compute_capability = 80});
 }
 

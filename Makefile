@@ -12,7 +12,11 @@ export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 
 CONFIGURE := cmake -S . -G Ninja --log-level=NOTICE -DHEADRACE_TESTS=ON -DPython_EXECUTABLE=$(PYTHON)
 CPP_FILES = $(shell find bench include python src tests -name '*.cpp' -o -name '*.h' -o -name '*.cuh')
+# GoogleTest gives the place and the reason of every skip; this gives each reason once.
+FOLD_SKIPS := awk '/: Skipped$$/ { getline; if (!seen[$$0]++) print "Skipping tests: " $$0; next } NF'
 
+SHELL := bash
+.SHELLFLAGS := -o pipefail -c
 .NOTPARALLEL:
 .PHONY: help demo package build configure torch test lint format bench bench-gpu gpu-pack clean \
         test-full test-slow test-sanitized test-cpu-only test-install test-models
@@ -43,7 +47,7 @@ torch:
 
 test: build ## Run the C++ and Python tests; those that need a GPU are skipped without one
 	@tools/setup.sh test
-	$(BUILD)/bin/headrace_tests --gtest_brief=1
+	$(BUILD)/bin/headrace_tests --gtest_brief=1 | $(FOLD_SKIPS)
 	$(PYTHON) -m pytest --quiet --numprocesses $(JOBS)
 
 lint: build ## Check with clang-format, ruff, mypy and clang-tidy
@@ -69,13 +73,14 @@ test-sanitized: configure ## Run the C++ tests under AddressSanitizer and UBSan
 	$(CONFIGURE) -B $(BUILD)/sanitized -DHEADRACE_SANITIZE=address,undefined $(CMAKE_FLAGS)
 	cmake --build $(BUILD)/sanitized --target headrace_tests
 	@# The CUDA driver maps memory where AddressSanitizer would keep a gap.
-	ASAN_OPTIONS=protect_shadow_gap=0 $(BUILD)/sanitized/bin/headrace_tests --gtest_brief=1
+	ASAN_OPTIONS=protect_shadow_gap=0 \
+	  $(BUILD)/sanitized/bin/headrace_tests --gtest_brief=1 | $(FOLD_SKIPS)
 
 test-cpu-only: ## Build without CUDA and run the C++ tests
 	@tools/setup.sh build
 	$(CONFIGURE) -B $(BUILD)/cpu-only -DHEADRACE_CUDA=OFF $(CMAKE_FLAGS)
 	cmake --build $(BUILD)/cpu-only
-	$(BUILD)/cpu-only/bin/headrace_tests --gtest_brief=1
+	$(BUILD)/cpu-only/bin/headrace_tests --gtest_brief=1 | $(FOLD_SKIPS)
 	$(BUILD)/cpu-only/bin/headrace info | grep 'built without CUDA'
 
 test-install: ## Install with pip into a clean environment and run a model there
@@ -87,7 +92,7 @@ test-models: package torch ## Compare full-size models with PyTorch
 
 bench: package torch ## Time headrace against its peers, on the CPU and on the GPU if there is one
 	$(TORCH_PYTHON) bench/cpu.py $(ARGS)
-	@if $(BUILD)/bin/headrace info | grep -q '^cuda:'; then $(TORCH_PYTHON) bench/gpu.py; fi
+	@if $(BUILD)/bin/headrace info | grep '^cuda:'; then $(TORCH_PYTHON) bench/gpu.py; fi
 
 bench-gpu: package torch ## Time headrace against PyTorch on the GPU
 	$(TORCH_PYTHON) bench/gpu.py $(ARGS)

@@ -21,6 +21,9 @@ set_target_properties(headrace_native PROPERTIES
   BUILD_WITH_INSTALL_RPATH ON
   INSTALL_RPATH $ORIGIN
 )
+# RPATH, since RUNPATH would hide the interpreter's own: under conda the system's older libstdc++
+# would then be loaded, and packages imported after headrace would fail.
+target_link_options(headrace_native PRIVATE LINKER:--disable-new-dtags)
 
 # Each copy replaces the file rather than writing into it, which would crash a process using it.
 function(add_to_package source name)

@@ -23,6 +23,8 @@ void require_type(bool allowed, const Value& x, const std::string& operation) {
   if (!allowed) fail(ErrorKind::invalid_model, "{} is not defined on {}", operation, x.dtype());
 }
 
+void require_axis(const Value& x, int axis) { static_cast<void>(x.dim(axis)); }
+
 bool is_defined_on(MapOp op, DType dtype) {
   if (needs_floats(op)) return is_float(dtype);
   switch (op) {
@@ -66,6 +68,18 @@ Shape windowed_shape(const Value& x, const Window& window, const Shape& position
   return shape;
 }
 
+// Dims are 64 bits wide, so those of an int32 tensor wrap here. A guard spares the usual ones.
+Value wrapped(Value value) {
+  constexpr int64_t kHalfRange = int64_t{1} << 31;
+  if (!value.is<Sizes>() || value.dtype() != DType::i32) return value;
+  std::vector<Dim> dims = value.as<Sizes>()->values;
+  for (Dim& dim : dims) {
+    if (dim >= -kHalfRange && dim < kHalfRange) continue;
+    dim = dim - floor_div(dim + kHalfRange, 2 * kHalfRange) * (2 * kHalfRange);
+  }
+  return apply(Sizes{std::move(dims)}, {}, DType::i32, value.shape());
+}
+
 }  // namespace
 
 Value map(MapOp op, std::vector<Value> operands) {
@@ -83,14 +97,14 @@ Value map(MapOp op, std::vector<Value> operands) {
   for (Value& operand : operands) operand = broadcast_to(operand, shape);
   const DType result = gives_boolean(op) ? DType::boolean : dtype;
   if (Value decided = compare_sizes(op, operands)) return decided;
-  return apply(Map{op}, std::move(operands), result, std::move(shape));
+  return wrapped(apply(Map{op}, std::move(operands), result, std::move(shape)));
 }
 
 Value cast(const Value& x, DType dtype) {
   if (dtype == DType::boolean && x.is<Sizes>()) {
     return map(MapOp::bit_not, {map(MapOp::equal, {x, integer_scalar(0, x.dtype())})});
   }
-  return apply(Map{MapOp::cast}, {x}, dtype, x.shape());
+  return wrapped(apply(Map{MapOp::cast}, {x}, dtype, x.shape()));
 }
 
 Value select(const Value& condition, const Value& if_true, const Value& if_false) {
@@ -139,6 +153,7 @@ Value gather(const Value& data, std::vector<Value> indices) {
 }
 
 Value take(const Value& data, const Value& indices, int axis) {
+  require_axis(data, axis);
   const Value table = move_axis(data, axis, data.rank() - 1);
   Shape table_shape = table.shape(), index_shape = indices.shape();
   table_shape.insert(table_shape.begin() + axis, indices.rank(), 1);
@@ -147,6 +162,7 @@ Value take(const Value& data, const Value& indices, int axis) {
 }
 
 Value take_along(const Value& data, const Value& indices, int axis) {
+  require_axis(data, axis);
   return gather(unsqueeze(move_axis(data, axis, data.rank() - 1), axis), {indices});
 }
 
@@ -176,7 +192,7 @@ Value reduce(ReduceOp op, const Value& x, Axes axes) {
     const Value merged = merge_axes(result, first, last);
     result = apply(Reduce{op, first}, {merged}, x.dtype(), with_size(merged.shape(), first, 1));
   }
-  return reshape(result, shape);
+  return wrapped(reshape(result, shape));
 }
 
 Value mean(const Value& x, const Axes& axes) {

@@ -27,9 +27,13 @@ void normalize_row(const Normalize& norm, std::span<double> row) {
   }
   auto peak = reduce_identity<double>(ReduceOp::maximum);
   for (const double x : row) peak = map_scalar(MapOp::maximum, peak, x);
-  const double total = sum_of([&](double x) { return std::exp(x - peak); });
+  // Leaving out the peak's own 1 keeps the others from vanishing beside it.
+  const double ties = sum_of([&](double x) { return x - peak == 0 ? 1.0 : 0.0; }) - 1;
+  const double others =
+      ties + sum_of([&](double x) { return x - peak == 0 ? 0 : std::exp(x - peak); });
   for (double& x : row) {
-    x = norm.kind == NormKind::softmax ? std::exp(x - peak) / total : x - peak - std::log(total);
+    x = norm.kind == NormKind::softmax ? std::exp(x - peak) / (1 + others)
+                                       : x - peak - std::log1p(others);
   }
 }
 

@@ -52,16 +52,22 @@ Value permute_before_merging(const Value& permuted, const Shape& shape) {
   return same(direct.shape(), shape) ? direct : Value();
 }
 
+// Possible when no new axis is part repeated and part not.
 Value reshape_before_broadcasting(const Value& x, const Shape& shape) {
   const Value& source = x.input(0);
-  if (source.element_count().is(1))
-    return broadcast(reshaped(source, Shape(shape.size(), 1)), shape);
-  const Axes from = axes_longer_than_one(x.shape()), to = axes_longer_than_one(shape);
-  if (from.size() != to.size()) return {};
   Shape inner(shape.size(), 1);
-  for (size_t i = 0; i < from.size(); ++i) {
-    if (!same(x.dim(from[i]), shape[to[i]])) return {};
-    inner[to[i]] = source.dim(from[i]);
+  if (source.element_count().is(1)) return broadcast(reshaped(source, inner), shape);
+  const Axes from = axes_longer_than_one(x.shape());
+  size_t next = 0;
+  for (auto axis = from.begin(); axis != from.end();) {
+    const bool repeated = source.dim(*axis).is(1);
+    Dim run = 1;
+    for (; axis != from.end() && source.dim(*axis).is(1) == repeated; ++axis)
+      run = run * x.dim(*axis);
+    for (Dim taken = 1; !same(taken, run); taken = taken * shape[next++]) {
+      if (next == shape.size()) return {};
+      if (!repeated) inner[next] = shape[next];
+    }
   }
   return broadcast(reshaped(source, inner), shape);
 }

@@ -1,5 +1,6 @@
 headrace_layer(onnx
   SOURCES
+    functions.cpp
     link.cpp
     parse.cpp
     tensor_proto.cpp

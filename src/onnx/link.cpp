@@ -55,9 +55,8 @@ class Scope {
   }
 
   void link(Node& node) {
-    if (const auto opset = model_.opsets.find(node.domain); opset != model_.opsets.end()) {
-      node.opset = opset->second;
-    }
+    const auto opset = model_.opsets.find(node.domain);
+    if (node.opset == 0 && opset != model_.opsets.end()) node.opset = opset->second;
     const std::string reader = to_string(node);
     for (Name& input : node.inputs) {
       if (!input.text.empty()) resolve(input, reader);

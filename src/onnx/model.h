@@ -1,4 +1,5 @@
-// An ONNX model as its file states it, with names resolved and nodes in running order.
+// An ONNX model as its file states it, with functions inlined, names resolved and nodes in
+// running order.
 #pragma once
 
 #include <cstdint>
@@ -24,20 +25,30 @@ struct Name {
 
 struct Graph;
 
+/// In a function's body: the value of one of the function's own attributes.
+struct Parameter {
+  std::string name;
+};
+
 /// `std::monostate` is an attribute of a kind that no supported operator takes.
 using Attribute =
     std::variant<std::monostate, int64_t, float, std::string, Tensor, std::shared_ptr<Graph>,
-                 std::vector<int64_t>, std::vector<float>, std::vector<std::string>>;
+                 std::vector<int64_t>, std::vector<float>, std::vector<std::string>, Parameter>;
+using Attributes = std::map<std::string, Attribute, std::less<>>;
+
+/// The version imported of each domain.
+using Opsets = std::map<std::string, int64_t, std::less<>>;
 
 struct Node {
   std::string op_type;
   std::string domain;  ///< Empty for ai.onnx.
+  std::string overload;
   std::string name;
   int64_t opset = 0;  ///< Of its domain; 0 if the model does not import that.
   std::vector<Name> inputs;
   std::vector<Name> outputs;
   std::vector<Name> captures;  ///< Outer values that its subgraphs read.
-  std::map<std::string, Attribute, std::less<>> attributes;
+  Attributes attributes;
 };
 
 /// "MatMul '/encoder/fc1'".
@@ -46,7 +57,8 @@ std::string to_string(const Node& node);
 struct Declaration {
   Name name;
   TensorInfo info;
-  /// Why it has no element type that headrace knows. Only the main graph's need one.
+  bool has_type = false;
+  /// Why its type is not one that headrace knows. This matters only in the main graph.
   std::string problem;
 };
 
@@ -77,7 +89,7 @@ void for_each_graph(const Graph& graph, const Visit& visit) {
 
 struct Model {
   Graph graph;
-  std::map<std::string, int64_t, std::less<>> opsets;
+  Opsets opsets;
   int value_count = 0;
 };
 

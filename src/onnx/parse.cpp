@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "base/dtype.h"
+#include "onnx/functions.h"
 #include "onnx/link.h"
 #include "onnx/model.h"
 #include "onnx/tensor_proto.h"
@@ -50,7 +51,7 @@ void parse_tensor_type(std::string_view bytes, Declaration& declaration) {
   }
   if (const auto dtype = dtype_from_onnx(code)) {
     declaration.info.dtype = *dtype;
-    declaration.problem.clear();
+    declaration.has_type = true;
   } else if (code != 0) {
     declaration.problem = "has the element type " + unsupported_type_name(code);
   }
@@ -72,7 +73,7 @@ void parse_type(std::string_view bytes, Declaration& declaration) {
 }
 
 Declaration parse_declaration(std::string_view bytes) {
-  Declaration declaration{.name = {}, .info = {}, .problem = "has no declared type"};
+  Declaration declaration;
   for (Message message(bytes); message.next();) {
     switch (message.field()) {
       case 1: declaration.info.name = declaration.name.text = message.bytes(); break;
@@ -103,8 +104,8 @@ Attribute empty_attribute(int64_t kind) {
   }
 }
 
-void parse_attribute(std::string_view bytes, const Source& source, int depth, Node& node) {
-  std::string name;
+void parse_attribute(std::string_view bytes, const Source& source, int depth, Attributes& into) {
+  std::string name, parameter;
   Attribute value;
   int64_t kind = 0;
   for (Message message(bytes); message.next();) {
@@ -121,10 +122,12 @@ void parse_attribute(std::string_view bytes, const Source& source, int depth, No
       case 8: message.append_to(list_in<int64_t>(value)); break;
       case 9: list_in<std::string>(value).emplace_back(message.bytes()); break;
       case 20: kind = message.integer(); break;
+      case 21: parameter = message.bytes(); break;
       default: message.skip();
     }
   }
-  node.attributes[name] = value.index() == 0 ? empty_attribute(kind) : std::move(value);
+  if (!parameter.empty()) value = Parameter{parameter};
+  into[name] = value.index() == 0 ? empty_attribute(kind) : std::move(value);
 }
 
 Node parse_node(std::string_view bytes, const Source& source, int depth) {
@@ -135,8 +138,9 @@ Node parse_node(std::string_view bytes, const Source& source, int depth) {
       case 2: node.outputs.push_back({std::string(message.bytes())}); break;
       case 3: node.name = message.bytes(); break;
       case 4: node.op_type = message.bytes(); break;
-      case 5: parse_attribute(message.bytes(), source, depth, node); break;
+      case 5: parse_attribute(message.bytes(), source, depth, node.attributes); break;
       case 7: node.domain = canonical_domain(message.bytes()); break;
+      case 8: node.overload = message.bytes(); break;
       default: message.skip();
     }
   }
@@ -161,7 +165,7 @@ Graph parse_graph(std::string_view bytes, const Source& source, int depth) {
   return graph;
 }
 
-void parse_opset(std::string_view bytes, Model& model) {
+void parse_opset(std::string_view bytes, Opsets& opsets) {
   std::string domain;
   int64_t version = 0;
   for (Message message(bytes); message.next();) {
@@ -171,7 +175,26 @@ void parse_opset(std::string_view bytes, Model& model) {
       default: message.skip();
     }
   }
-  model.opsets[domain] = version;
+  opsets[domain] = version;
+}
+
+void parse_function(std::string_view bytes, const Source& source, Functions& functions) {
+  Function function;
+  std::string domain, name, overload;
+  for (Message message(bytes); message.next();) {
+    switch (message.field()) {
+      case 1: name = message.bytes(); break;
+      case 4: function.inputs.emplace_back(message.bytes()); break;
+      case 5: function.outputs.emplace_back(message.bytes()); break;
+      case 7: function.nodes.push_back(parse_node(message.bytes(), source, 0)); break;
+      case 9: parse_opset(message.bytes(), function.opsets); break;
+      case 10: domain = canonical_domain(message.bytes()); break;
+      case 11: parse_attribute(message.bytes(), source, 0, function.defaults); break;
+      case 13: overload = message.bytes(); break;
+      default: message.skip();
+    }
+  }
+  functions[{domain, name, overload}] = std::move(function);
 }
 
 Model parse(const Source& source, const std::string& subject) {
@@ -183,12 +206,14 @@ Model parse(const Source& source, const std::string& subject) {
     refuse("it is a Git LFS pointer; run `git lfs pull` to fetch the model");
   }
   Model model;
+  Functions functions;
   try {
     std::optional<std::string_view> graph;
     for (Message message(source.bytes); message.next();) {
       switch (message.field()) {
         case 7: graph = message.bytes(); break;
-        case 8: parse_opset(message.bytes(), model); break;
+        case 8: parse_opset(message.bytes(), model.opsets); break;
+        case 25: parse_function(message.bytes(), source, functions); break;
         default: message.skip();
       }
     }
@@ -197,6 +222,7 @@ Model parse(const Source& source, const std::string& subject) {
   } catch (const protozero::exception&) {
     refuse("it is cut short, damaged, or another kind of file");
   }
+  inline_functions(model.graph, functions);
   link(model);
   return model;
 }

@@ -1,19 +1,29 @@
 headrace_layer(ops
   SOURCES
     activations.cpp
+    attention.cpp
     convolutions.cpp
+    einsum.cpp
     elementwise.cpp
     formulas.cpp
     gathers.cpp
     generators.cpp
+    losses.cpp
     lower.cpp
+    microsoft.cpp
     node.cpp
     normalization.cpp
     operators.cpp
     pooling.cpp
     products.cpp
+    quantization.cpp
     reductions.cpp
+    resize.cpp
+    sampling.cpp
+    scatters.cpp
+    selections.cpp
     shapes.cpp
+    signals.cpp
     slices.cpp
     support.cpp
     window.cpp

@@ -73,14 +73,26 @@ Value mish(const Node& node, const Value& x) { return x * map(MapOp::tanh, {soft
 Value softsign(const Node& /*node*/, const Value& x) { return x / (abs(x) + 1); }
 
 Value shrink(const Node& node, const Value& input) {
-  const Value x = is_float(input.dtype()) ? input : cast(input, DType::f64);
+  const Value x = as_reals(input);
   const double bias = node.float_attr("bias", 0), limit = node.float_attr("lambd", 0.5);
   return select(x < -limit, x + bias, select(x > limit, x - bias, like(x, 0)));
 }
 
+Value gated(const Value& gate, const Value& x) {
+  if (gate.shape() != x.shape()) {
+    fail(ErrorKind::invalid_argument, "A has shape {}, but B has shape {}", gate.shape(),
+         x.shape());
+  }
+  return gate * x;
+}
+
+Value lower_geglu(const Node& node) { return gated(lower_gelu(node), node.input(1)); }
+Value lower_swiglu(const Node& node) { return gated(lower_widened<swish>(node), node.input(1)); }
+
 constexpr auto kOperators = std::to_array<Operator>({
     {"Celu", lower_widened<celu>, 1, "alpha"},
     {"Elu", lower_widened<elu>, 1, "alpha"},
+    {"GeGLU", lower_geglu, 2, "approximate"},
     {"Gelu", lower_gelu, 1, "approximate"},
     {"HardSigmoid", lower_widened<hard_sigmoid>, 1, "alpha beta"},
     {"HardSwish", lower_widened<hard_swish>},
@@ -92,6 +104,7 @@ constexpr auto kOperators = std::to_array<Operator>({
     {"Shrink", lower_widened<shrink>, 1, "bias lambd"},
     {"Softplus", lower_widened<softplus>},
     {"Softsign", lower_widened<softsign>},
+    {"SwiGLU", lower_swiglu, 2, "alpha"},
     {"Swish", lower_widened<swish>, 1, "alpha"},
     {"ThresholdedRelu", lower_widened<thresholded_relu>, 1, "alpha"},
 });

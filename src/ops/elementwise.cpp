@@ -45,7 +45,7 @@ Value lower_reciprocal(const Node& node) { return 1 / node.input(0); }
 // Opsets 9 to 12 allow integers.
 Value lower_erf(const Node& node) {
   const Value& x = node.input(0);
-  return cast(map(MapOp::erf, {is_float(x.dtype()) ? x : cast(x, DType::f64)}), x.dtype());
+  return cast(map(MapOp::erf, {is_float(x.dtype()) ? x : as_reals(x)}), x.dtype());
 }
 
 /// A type that holds both a base and an exponent.
@@ -65,7 +65,10 @@ Value lower_pow(const Node& node) {
 
 Value lower_mod(const Node& node) {
   const Value &a = node.input(0), &b = node.input(1);
-  return node.flag_attr("fmod") ? map(MapOp::remainder, {a, b}) : floor_mod(a, b);
+  if (node.flag_attr("fmod")) return map(MapOp::remainder, {a, b});
+  const Value rest = floor_mod(a, b);
+  // Even a zero takes the sign of the divisor.
+  return is_float(a.dtype()) ? abs(rest) * map(MapOp::sign, {b}) : rest;
 }
 
 Value lower_bit_shift(const Node& node) {

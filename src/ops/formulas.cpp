@@ -1,6 +1,7 @@
 #include "ops/formulas.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "base/memory.h"
@@ -21,6 +22,13 @@ Value iota_along(int axis, int rank, const Dim& count) {
 }
 
 Value widened(const Value& x) { return cast(x, accumulation_type(x.dtype())); }
+Value as_reals(const Value& x) { return is_float(x.dtype()) ? widened(x) : cast(x, DType::f64); }
+
+Value saturating_cast(const Value& x, DType dtype) {
+  if (size_of(dtype) == sizeof(int64_t)) return cast(x, dtype);  // These saturate by themselves.
+  const double count = std::exp2(8 * size_of(dtype)), lowest = is_unsigned(dtype) ? 0 : -count / 2;
+  return cast(clamp(x, like(x, lowest), like(x, lowest + count - 1)), dtype);
+}
 
 Value abs(const Value& x) { return map(MapOp::abs, {x}); }
 Value exp(const Value& x) { return map(MapOp::exp, {x}); }
@@ -66,6 +74,10 @@ Value squeeze_all(const Value& x, const Axes& axes) {
 
 Value flattened(const Value& x) { return merge_axes(x, 0, x.rank()); }
 
+Value as_matrix(const Value& x, int axis) {
+  return merge_axes(merge_axes(x, axis, x.rank()), 0, axis);
+}
+
 Value as_scalar(const Value& x) {
   if (x.element_count() != 1) {
     fail(ErrorKind::invalid_argument, "an input that must be one number has shape {}", x.shape());
@@ -83,6 +95,12 @@ Value split_axis(const Value& x, int axis, const Shape& sizes) {
   Shape shape = x.shape();
   shape.insert(shape.erase(shape.begin() + axis), sizes.begin(), sizes.end());
   return reshape(x, shape);
+}
+
+Value repeat(const Value& x, int axis, const Dim& times) {
+  Shape shape = x.shape();
+  shape.insert(shape.begin() + axis + 1, times);
+  return merge_axes(broadcast_to(unsqueeze(x, axis + 1), shape), axis, axis + 2);
 }
 
 Value reverse(const Value& x, int axis) { return slice(x, axis, x.dim(axis) - 1, x.dim(axis), -1); }

@@ -27,6 +27,10 @@ Value iota_along(int axis, int rank, const Dim& count);
 
 /// Half types as float32, for a formula whose constants or steps need the range or precision.
 Value widened(const Value& x);
+/// As `widened`, and integers as float64: for a formula that needs floats where ONNX allows both.
+Value as_reals(const Value& x);
+/// Floats as an integer type, clamped to its range.
+Value saturating_cast(const Value& x, DType dtype);
 
 Value abs(const Value& x);
 Value exp(const Value& x);
@@ -54,12 +58,16 @@ Axes axis_range(int first, int last);
 /// Drops `axes`, which have size 1.
 Value squeeze_all(const Value& x, const Axes& axes);
 Value flattened(const Value& x);
+/// The axes before `axis` as rows, and the others as columns.
+Value as_matrix(const Value& x, int axis);
 /// A tensor of one element as a scalar.
 Value as_scalar(const Value& x);
 /// Gives `x` trailing axes of size 1, up to `rank`.
 Value with_rank(const Value& x, int rank);
 /// Replaces `axis` by axes of `sizes`.
 Value split_axis(const Value& x, int axis, const Shape& sizes);
+/// Each slice along `axis`, `times` in a row.
+Value repeat(const Value& x, int axis, const Dim& times);
 Value reverse(const Value& x, int axis);
 /// Swaps the last two axes.
 Value transposed(const Value& x);
@@ -78,5 +86,6 @@ void require_rank(const Value& x, std::string_view name, int lowest,
                   int highest = std::numeric_limits<int>::max());
 /// Throws unless `shape` could be a tensor's.
 Shape checked_shape(Shape shape);
+inline Dim checked_size(const Dim& size) { return checked_shape({size}).front(); }
 
 }  // namespace headrace::ops

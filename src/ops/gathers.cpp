@@ -1,4 +1,6 @@
 // Reading elements by index.
+#include "ops/gathers.h"
+
 #include <array>
 
 #include "ops/operators.h"
@@ -11,7 +13,38 @@ Value lower_gather(const Node& node) {
   return take(data, node.input(1), node.axis_attr("axis", data.rank(), 0));
 }
 
-/// The elements of `data` that `indices` pick along `axis`. On other axes, `data` may be longer.
+Value lower_gather_elements(const Node& node) {
+  const Value& data = node.input(0);
+  return gather_elements(data, node.input(1), node.axis_attr("axis", data.rank(), 0));
+}
+
+Value lower_gather_nd(const Node& node) {
+  return gather_tuples(node.input(0), node.input(1), node.int_attr("batch_dims", 0));
+}
+
+Value lower_reverse_sequence(const Node& node) {
+  const Value &x = node.input(0), &lengths = node.input(1);
+  const int batch = node.axis_attr("batch_axis", x.rank(), 1);
+  const int time = node.axis_attr("time_axis", x.rank(), 0);
+  if (batch == time || lengths.shape() != Shape{x.dim(batch)}) {
+    fail(ErrorKind::invalid_argument,
+         "lengths of shape {} do not fit shape {} with time on axis {}", lengths.shape(), x.shape(),
+         time);
+  }
+  const Value step = iota_along(time, x.rank(), x.dim(time));
+  const Value length = with_rank(lengths, x.rank() - batch);
+  return take_along(x, select(step < length, length - step - 1, step), time);
+}
+
+constexpr auto kOperators = std::to_array<Operator>({
+    {"Gather", lower_gather, 2, "axis"},
+    {"GatherElements", lower_gather_elements, 2, "axis"},
+    {"GatherND", lower_gather_nd, 2, "batch_dims"},
+    {"ReverseSequence", lower_reverse_sequence, 2, "batch_axis time_axis"},
+});
+
+}  // namespace
+
 Value gather_elements(Value data, const Value& indices, int axis) {
   require_rank(indices, "indices", data.rank(), data.rank());
   for (int other = 0; other < data.rank(); ++other) {
@@ -25,12 +58,6 @@ Value gather_elements(Value data, const Value& indices, int axis) {
   return take_along(data, indices, axis);
 }
 
-Value lower_gather_elements(const Node& node) {
-  const Value& data = node.input(0);
-  return gather_elements(data, node.input(1), node.axis_attr("axis", data.rank(), 0));
-}
-
-/// The slices of `data` that the tuples along the last axis of `indices` name.
 Value gather_tuples(const Value& data, const Value& indices, int64_t batch_dims) {
   const int64_t length = indices.dim(-1).specialize();
   if (batch_dims < 0 || batch_dims >= indices.rank() || length < 1 ||
@@ -49,18 +76,6 @@ Value gather_tuples(const Value& data, const Value& indices, int64_t batch_dims)
   for (int axis = batch; axis < last; ++axis) table = unsqueeze(table, batch);
   return gather(table, coordinates);
 }
-
-Value lower_gather_nd(const Node& node) {
-  return gather_tuples(node.input(0), node.input(1), node.int_attr("batch_dims", 0));
-}
-
-constexpr auto kOperators = std::to_array<Operator>({
-    {"Gather", lower_gather, 2, "axis"},
-    {"GatherElements", lower_gather_elements, 2, "axis"},
-    {"GatherND", lower_gather_nd, 2, "batch_dims"},
-});
-
-}  // namespace
 
 std::span<const Operator> gather_operators() { return kOperators; }
 

@@ -60,7 +60,7 @@ Dim range_length(const Node& node, const Value& start, const Value& limit, const
 Value lower_range(const Node& node) {
   const Value start = as_scalar(node.input(0)), delta = as_scalar(node.input(2));
   const Dim count = range_length(node, start, as_scalar(node.input(1)), delta);
-  const Value steps = cast(ir::iota(checked_shape({count})[0]), accumulation_type(start.dtype()));
+  const Value steps = cast(ir::iota(checked_size(count)), accumulation_type(start.dtype()));
   return cast(steps * widened(delta) + widened(start), start.dtype());
 }
 

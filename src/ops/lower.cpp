@@ -49,7 +49,7 @@ class Interpreter final : public ValueReader {
     Values outputs;
     for (const onnx::Declaration& output : main_.outputs) {
       const Value& value = outputs.emplace_back(values_[output.name.id]);
-      if (value.dtype() == output.info.dtype) continue;
+      if (!output.has_type || value.dtype() == output.info.dtype) continue;
       fail(ErrorKind::invalid_model, "output '{}' is declared as {} but computed as {}",
            output.name.text, output.info.dtype, value.dtype());
     }
@@ -201,9 +201,45 @@ std::vector<int64_t> as_symbols(const Tensor& tensor) {
 Lowering::Lowering(onnx::Model model) : model_(std::move(model)), weights_(model_.value_count) {
   require_support(model_.graph);
   onnx::for_each_graph(model_.graph, [&](const onnx::Graph& graph) {
-    for (const auto& [name, tensor] : graph.initializers)
+    for (const auto& [name, tensor] : graph.initializers) {
       weights_[name.id] = ir::weight(tensor, name.id);
+    }
   });
+  infer_output_types();
+}
+
+// People look inside a model by adding outputs that have only a name. Lowering tells their types.
+void Lowering::infer_output_types() {
+  constexpr int64_t kGuessedSize = 64;
+  std::vector<onnx::Declaration>& outputs = model_.graph.outputs;
+  const auto untyped = std::ranges::find(outputs, false, &onnx::Declaration::has_type);
+  if (untyped == outputs.end()) return;
+  const auto refuse = [&](std::string_view reason) {
+    fail(ErrorKind::unsupported, "output '{}' needs a declared type, since inferring it failed: {}",
+         untyped->name.text, reason);
+  };
+  std::vector<int> ranks;
+  for (const onnx::Declaration& input : graph().inputs) {
+    if (!has_default(input) && !input.info.shape) refuse("an input has no declared rank");
+    ranks.push_back(has_default(input) ? -1 : static_cast<int>(input.info.shape->size()));
+  }
+  const Frontier start = entry(ranks);
+  std::vector<int64_t> sample;
+  for (const Bounds& bounds : start.symbol_bounds) {
+    sample.push_back(std::clamp(kGuessedSize, bounds.lowest, bounds.highest));
+  }
+  Segment segment;
+  try {
+    segment = lower(start, sample);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::invalid_argument) throw;
+    refuse(error.what());
+  }
+  if (segment.next) refuse("shapes depend on the inputs' values");
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    outputs[i].info.dtype = segment.outputs[i].dtype();
+    outputs[i].has_type = true;
+  }
 }
 
 Frontier Lowering::entry(std::span<const int> ranks) const {

@@ -61,6 +61,8 @@ class Lowering {
   Segment lower(const Frontier& start, SymbolValues sample) const;
 
  private:
+  void infer_output_types();
+
   onnx::Model model_;
   std::vector<ir::Value> weights_;  ///< By value id.
 };

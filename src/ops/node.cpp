@@ -65,9 +65,13 @@ DType Node::type_attr(std::string_view name, std::optional<DType> fallback) cons
        onnx::unsupported_type_name(code));
 }
 
-Value Node::attr_or_input(std::string_view name, size_t index) const {
+Value Node::vector_attr(std::string_view name) const {
   const auto values = find_attr<Integers>(name);
-  return values ? ir::size_vector(to_dims(*values)) : optional_input(index);
+  return values ? ir::size_vector(to_dims(*values)) : Value();
+}
+
+Value Node::attr_or_input(std::string_view name, size_t index) const {
+  return has_attr(name) ? vector_attr(name) : optional_input(index);
 }
 
 int Node::axis_attr(std::string_view name, int rank, int64_t fallback) const {

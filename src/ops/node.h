@@ -81,6 +81,8 @@ class Node {
   DType type_attr(std::string_view name, std::optional<DType> fallback = std::nullopt) const;
   int axis_attr(std::string_view name, int rank, int64_t fallback) const;
 
+  /// The integers of an attribute as a vector; no value if it is absent.
+  Value vector_attr(std::string_view name) const;
   /// Integers that older opsets give as the attribute `name`, and newer ones as an input.
   Value attr_or_input(std::string_view name, size_t index) const;
 

@@ -42,8 +42,12 @@ Values lower_layer_norm(const Node& node) {
   const Value &x = node.input(0), bias = node.optional_input(2);
   const int axis = node.axis_attr("axis", x.rank(), -1);
   Value y = normalize_tail(NormKind::standard, x, axis, epsilon_of(node));
-  y = y * broadcast_to(node.input(1), x.shape());
-  if (bias) y = y + broadcast_to(bias, x.shape());
+  // PyTorch's tracing exporter gives a float32 input float16 parameters.
+  const auto parameter = [&](const Value& given) {
+    return broadcast_to(x.dtype() == DType::f32 ? widened(given) : given, x.shape());
+  };
+  y = y * parameter(node.input(1));
+  if (bias) y = y + parameter(bias);
   if (node.output_count() == 1) return {y};
   const Axes axes = axis_range(axis, x.rank());
   const DType stash = node.type_attr("stash_type", DType::f32);
@@ -104,8 +108,9 @@ Values lower_batch_norm(const Node& node) {
 }
 
 Value lower_mean_variance_norm(const Node& node) {
-  const Value x = widened(node.input(0)), given = node.attr_or_input("axes", 1);
-  const Axes axes = node.axes(given ? given : ir::size_vector({0, 2, 3}), x.rank());
+  const Value x = widened(node.input(0)), given = node.vector_attr("axes");
+  Axes axes = node.axes(given ? given : ir::size_vector({0, 2, 3}), x.rank());
+  if (axes.empty()) axes = axis_range(0, x.rank());
   const Value y =
       (x - mean(x, axes)) / (sqrt(variance(x, axes)) + node.float_attr("epsilon", 1e-9F));
   return cast(y, node.input(0).dtype());

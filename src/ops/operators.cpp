@@ -9,9 +9,12 @@ namespace headrace::ops {
 namespace {
 
 constexpr std::array kFamilies{
-    activation_operators, convolution_operators,   elementwise_operators, gather_operators,
-    generator_operators,  normalization_operators, pooling_operators,     product_operators,
-    reduction_operators,  shape_operators,         slice_operators,
+    activation_operators,   attention_operators,     convolution_operators, einsum_operators,
+    elementwise_operators,  gather_operators,        generator_operators,   loss_operators,
+    microsoft_operators,    normalization_operators, pooling_operators,     product_operators,
+    quantization_operators, reduction_operators,     resize_operators,      sampling_operators,
+    scatter_operators,      selection_operators,     shape_operators,       signal_operators,
+    slice_operators,
 };
 
 using Index = std::unordered_map<std::string_view, const Operator*>;

@@ -32,15 +32,25 @@ struct Operator {
 const Operator* find_operator(const onnx::Node& node);
 
 std::span<const Operator> activation_operators();
+std::span<const Operator> attention_operators();
 std::span<const Operator> convolution_operators();
+std::span<const Operator> einsum_operators();
 std::span<const Operator> elementwise_operators();
 std::span<const Operator> gather_operators();
 std::span<const Operator> generator_operators();
+std::span<const Operator> loss_operators();
+std::span<const Operator> microsoft_operators();
 std::span<const Operator> normalization_operators();
 std::span<const Operator> pooling_operators();
 std::span<const Operator> product_operators();
+std::span<const Operator> quantization_operators();
 std::span<const Operator> reduction_operators();
+std::span<const Operator> resize_operators();
+std::span<const Operator> sampling_operators();
+std::span<const Operator> scatter_operators();
+std::span<const Operator> selection_operators();
 std::span<const Operator> shape_operators();
+std::span<const Operator> signal_operators();
 std::span<const Operator> slice_operators();
 
 }  // namespace headrace::ops

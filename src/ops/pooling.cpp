@@ -15,16 +15,48 @@ Value pooled(ReduceOp op, const Value& x, const Placement& placed) {
   return channels_first(pool(op, channels_last(x), placed.window, placed.positions));
 }
 
-Value lower_max_pool(const Node& node) {
-  return pooled(ReduceOp::maximum, node.input(0), place_pool(node));
+/// The first place in `x`, counted through the whole tensor, where each window has its peak.
+Value peak_indices(const Node& node, const Placement& placed, const Value& peaks) {
+  const Value& x = node.input(0);
+  const Shape input = spatial_shape(x);
+  const Value pixels = tap_pixels(placed, input), area = ir::size_scalar(product(input));
+  const Value seen = take(as_matrix(x, 2), minimum(pixels, area - 1), 1);
+  Value is_peak = equal(seen, unsqueeze(as_matrix(peaks, 2), 2));
+  if (is_float(x.dtype())) is_peak = is_peak | map(MapOp::is_nan, {seen});
+  Value pixel = minimum(reduce(ReduceOp::minimum, select(is_peak, pixels, area), {2}), area - 1);
+  if (node.flag_attr("storage_order")) {
+    const Axes axes = axis_range(0, x.rank() - 2);
+    const Value by_column = reshape(ir::iota(product(input)), {input.rbegin(), input.rend()});
+    pixel = take(flattened(permute(by_column, {axes.rbegin(), axes.rend()})), pixel, 0);
+  }
+  return reshape(iota_along(0, 3, pixel.dim(0)) * area + pixel, peaks.shape());
 }
 
-/// The input position that each tap of each window reads along one axis: `[positions, taps]`.
-Value tap_positions(const Placement& placed, size_t axis) {
-  const ir::Window& window = placed.window;
-  return iota_along(0, 2, placed.positions[axis]) * ir::integer_scalar(window.strides[axis]) +
-         ir::iota(window.size[axis]) * ir::integer_scalar(window.dilations[axis]) -
-         ir::size_scalar(window.pads[axis]);
+Values lower_max_pool(const Node& node) {
+  const Placement placed = place_pool(node);
+  const Value peaks = pooled(ReduceOp::maximum, node.input(0), placed);
+  return {peaks, node.wants_output(1) ? peak_indices(node, placed, peaks) : Value()};
+}
+
+Shape unpooled_shape(const Node& node) {
+  if (const Value given = node.optional_input(2)) return node.sizes(given);
+  Shape shape = node.input(0).shape();
+  const size_t rank = spatial_shape(node.input(0)).size();
+  const ir::Window window = read_window(node, window_attr(node, "kernel_shape", rank, 1));
+  const Integers pads = window_attr(node, "pads", 2 * rank, 0);
+  for (size_t i = 0; i < rank; ++i) {
+    shape[2 + i] =
+        (shape[2 + i] - 1) * window.strides[i] + window.size[i] - pads[i] - pads[rank + i];
+  }
+  return shape;
+}
+
+Value lower_max_unpool(const Node& node) {
+  const Value& x = node.input(0);
+  const Shape shape = checked_shape(unpooled_shape(node));
+  const Value rows = take(ir::iota(product(shape)), flattened(node.input(1)), 0);
+  const Value zeros = filled({product(shape), 1}, 0, x.dtype());
+  return reshape(scatter(zeros, rows, as_matrix(x, x.rank()), std::nullopt), shape);
 }
 
 /// How many taps of each window along `axis` read a position from `first` up to `last`.
@@ -95,6 +127,7 @@ constexpr auto kOperators = std::to_array<Operator>({
     {"LpPool", lower_lp_pool, 1, "auto_pad ceil_mode dilations kernel_shape p pads strides", 2},
     {"MaxPool", lower_max_pool, 1,
      "auto_pad ceil_mode dilations kernel_shape pads storage_order strides"},
+    {"MaxUnpool", lower_max_unpool, 3, "kernel_shape pads strides"},
 });
 
 }  // namespace

@@ -15,19 +15,32 @@ Value scaled(const Value& x, double factor) {
 }
 
 Value lower_gemm(const Node& node) {
-  const auto matrix = [&](size_t index, std::string_view name, std::string_view flag) {
-    require_rank(node.input(index), name, 2, 2);
-    return node.flag_attr(flag) ? transposed(node.input(index)) : node.input(index);
-  };
-  const Value product = scaled(matmul(matrix(0, "A", "transA"), matrix(1, "B", "transB")),
+  const Value &a = node.input(0), &b = node.input(1);
+  if (node.opset() < 29) require_rank(a, "A", 2, 2);
+  require_rank(b, "B", 2, 2);
+  const Value product = scaled(matmul(node.flag_attr("transA") && a.rank() > 1 ? transposed(a) : a,
+                                      node.flag_attr("transB") ? transposed(b) : b),
                                node.float_attr("alpha", 1));
   const Value c = node.optional_input(2);
   const double beta = node.float_attr("beta", 1);
   return c && beta != 0 ? product + broadcast_to(scaled(c, beta), product.shape()) : product;
 }
 
+// Multiplies by every group and keeps the chosen results, which needs no copy of any weight.
+Value lower_grouped_matmul(const Node& node) {
+  const Value &x = node.input(0), &weights = node.input(1), &groups = node.input(2);
+  require_rank(x, "the input", 2, 2);
+  require_rank(weights, "the weights", 3, 3);
+  require_rank(groups, "group_indices", 2, 2);
+  Value all = matmul(x, node.flag_attr("transB") ? transposed(weights) : weights);
+  all = move_axis(all, 0, 1);
+  if (const Value bias = node.optional_input(3)) all = all + broadcast_to(bias, all.shape());
+  return take_along(all, unsqueeze(groups, 2), 1);
+}
+
 constexpr auto kOperators = std::to_array<Operator>({
     {"Gemm", lower_gemm, 3, "alpha beta transA transB broadcast"},
+    {"GroupedMatMul", lower_grouped_matmul, 4, "transB"},
     {"MatMul", lower_matmul, 2},
 });
 

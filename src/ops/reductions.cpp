@@ -15,9 +15,6 @@ Value lower_reduction(const Node& node) {
   return node.flag_attr("keepdims", true) ? result : squeeze_all(result, axes);
 }
 
-/// For formulas that need floats, though ONNX allows integers.
-Value as_reals(const Value& x) { return is_float(x.dtype()) ? widened(x) : cast(x, DType::f64); }
-
 Value largest(const Value& x, const Axes& axes) { return reduce(ReduceOp::maximum, x, axes); }
 Value smallest(const Value& x, const Axes& axes) { return reduce(ReduceOp::minimum, x, axes); }
 Value total(const Value& x, const Axes& axes) { return sum(widened(x), axes); }
@@ -75,11 +72,27 @@ Value lower_cumulative(const Node& node) {
 
 constexpr std::string_view kReducing = "axes keepdims noop_with_empty_axes";
 
+Value log_add_exp(const Value& a, const Value& b) {
+  const Value high = maximum(a, b);
+  return select(abs(high) < kInfinity, high + map(MapOp::log1p, {exp(minimum(a, b) - high)}), high);
+}
+
+// No one shift keeps every prefix in range, so prefixes of doubling length are combined.
+Value lower_log_cum_sum_exp(const Node& node) {
+  Value x = widened(node.input(0));
+  const int axis = node.axis_attr("axis", x.rank(), 0);
+  for (int64_t reach = 1; reach < x.dim(axis); reach *= 2) {
+    x = log_add_exp(x, slice(pad(x, axis, reach, 0, like(x, -kInfinity)), axis, 0, x.dim(axis)));
+  }
+  return cast(x, node.input(0).dtype());
+}
+
 constexpr auto kOperators = std::to_array<Operator>({
     {"ArgMax", lower_arg_extreme<ReduceOp::maximum>, 1, "axis keepdims select_last_index"},
     {"ArgMin", lower_arg_extreme<ReduceOp::minimum>, 1, "axis keepdims select_last_index"},
     {"CumProd", lower_cumulative<ReduceOp::product>, 2, "exclusive reverse"},
     {"CumSum", lower_cumulative<ReduceOp::sum>, 2, "exclusive reverse"},
+    {"LogCumSumExp", lower_log_cum_sum_exp, 1, "axis"},
     {"ReduceL1", lower_reduction<l1_norm>, 2, kReducing},
     {"ReduceL2", lower_reduction<l2_norm>, 2, kReducing},
     {"ReduceLogSum", lower_reduction<log_sum>, 2, kReducing},

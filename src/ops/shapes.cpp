@@ -62,7 +62,7 @@ Value lower_flatten(const Node& node) {
   const Value& x = node.input(0);
   const int64_t given = node.int_attr("axis", 1);
   const int axis = given == x.rank() ? x.rank() : resolve_axis(given, x.rank());
-  return merge_axes(merge_axes(x, axis, x.rank()), 0, axis);
+  return as_matrix(x, axis);
 }
 
 Value lower_squeeze(const Node& node) {
@@ -86,7 +86,7 @@ Value lower_unsqueeze(const Node& node) {
 
 Value lower_transpose(const Node& node) {
   const Value& x = node.input(0);
-  if (const Value order = node.attr_or_input("perm", 1)) {
+  if (const Value order = node.vector_attr("perm")) {
     return permute(x, node.axes(order, x.rank()));
   }
   const Axes axes = axis_range(0, x.rank());

@@ -92,23 +92,27 @@ Value source_positions(std::string_view mode, const Value& positions, const Dim&
   return last - abs(map(MapOp::remainder, {abs(positions), last * 2}) - last);
 }
 
-// Negative pads crop, and do so first.
+// Negative pads crop: after a constant is added, but before the other modes copy from what is left.
 Value pad_axis(const Value& x, int axis, const Dim& before, const Dim& after, std::string_view mode,
                const Value& fill) {
-  const Dim start = before < 0 ? -before : 0, kept = x.dim(axis) - start + (after < 0 ? after : 0);
-  if (start < 0 || start > x.dim(axis) || kept < 0) {
-    fail(ErrorKind::invalid_argument, "pads of {} and {} remove more than axis {} of shape {} has",
-         before, after, axis, x.shape());
-  }
-  const Value cropped = slice(x, axis, start, kept);
   const Dim front = before < 0 ? 0 : before, back = after < 0 ? 0 : after;
-  if (mode == "constant" || (front + back).is(0)) return pad(cropped, axis, front, back, fill);
-  if (kept == 0 && front + back != 0) {
+  const auto cropped = [&](const Value& whole) {
+    const Dim start = front - before, rest = whole.dim(axis) - start;
+    if (start < 0 || rest < 0 || rest + (after - back) < 0) {
+      fail(ErrorKind::invalid_argument,
+           "pads of {} and {} remove more than axis {} of shape {} has", before, after, axis,
+           x.shape());
+    }
+    return slice(whole, axis, start, rest + (after - back));
+  };
+  if (mode == "constant" || (front + back).is(0)) return cropped(pad(x, axis, front, back, fill));
+  const Value kept = cropped(x);
+  const Dim& size = kept.dim(axis);
+  if (size == 0 && front + back != 0) {
     fail(ErrorKind::invalid_argument, "cannot pad the empty axis {} in mode '{}'", axis, mode);
   }
-  const Dim count = checked_shape({front})[0] + kept + checked_shape({back})[0];
-  return take(cropped, source_positions(mode, ir::iota(count) - ir::size_scalar(front), kept),
-              axis);
+  const Value positions = ir::iota(checked_size(front) + size + checked_size(back));
+  return take(kept, source_positions(mode, positions - ir::size_scalar(front), size), axis);
 }
 
 Value lower_pad(const Node& node) {
@@ -134,7 +138,7 @@ Value lower_pad(const Node& node) {
 Value lower_center_crop_pad(const Node& node) {
   Value x = node.input(0);
   const Shape sizes = checked_shape(node.sizes(node.input(1)));
-  const Value given_axes = node.attr_or_input("axes", 2);
+  const Value given_axes = node.vector_attr("axes");
   const Axes axes = given_axes ? node.axes(given_axes, x.rank()) : axis_range(0, x.rank());
   if (sizes.size() != axes.size()) {
     fail(ErrorKind::invalid_argument, "the sizes {} are not for {} axes", sizes, axes.size());

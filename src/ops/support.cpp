@@ -44,8 +44,9 @@ void require_support(const onnx::Graph& main) {
   for (const auto& [role, declarations] :
        {std::pair{"input", &main.inputs}, {"output", &main.outputs}}) {
     for (const onnx::Declaration& value : *declarations) {
-      if (value.problem.empty()) continue;
-      lines.push_back(text("{} '{}', which {}", role, value.name.text, value.problem));
+      if (value.problem.empty() && (value.has_type || declarations == &main.outputs)) continue;
+      lines.push_back(text("{} '{}', which {}", role, value.name.text,
+                           value.problem.empty() ? "has no declared type" : value.problem));
     }
   }
   if (lines.empty()) return;

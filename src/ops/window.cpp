@@ -46,6 +46,10 @@ std::string_view auto_pad(const Node& node) {
   return node.choice_attr("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", ""});
 }
 
+Integers explicit_pads(const Node& node, size_t rank) {
+  return auto_pad(node) == "VALID" ? Integers(2 * rank) : window_attr(node, "pads", 2 * rank, 0);
+}
+
 Placement place_window(const Node& node, const Shape& input, const Integers& size) {
   const size_t rank = input.size();
   if (size.size() != rank) {
@@ -54,8 +58,7 @@ Placement place_window(const Node& node, const Shape& input, const Integers& siz
   }
   Placement placed{read_window(node, size), {}, {}};
   const std::string_view mode = auto_pad(node);
-  const Integers pads =
-      mode == "VALID" ? Integers(2 * rank) : window_attr(node, "pads", 2 * rank, 0);
+  const Integers pads = explicit_pads(node, rank);
   for (size_t axis = 0; axis < rank; ++axis) {
     const int64_t stride = placed.window.strides[axis], span = span_of(placed.window, axis);
     Dim before = pads[axis], after = pads[rank + axis], count;
@@ -79,6 +82,28 @@ Placement place_window(const Node& node, const Shape& input, const Integers& siz
     placed.positions.push_back(count);
   }
   return placed;
+}
+
+Value tap_positions(const Placement& placed, size_t axis) {
+  const ir::Window& window = placed.window;
+  return iota_along(0, 2, placed.positions[axis]) * ir::integer_scalar(window.strides[axis]) +
+         ir::iota(window.size[axis]) * ir::integer_scalar(window.dilations[axis]) -
+         ir::size_scalar(window.pads[axis]);
+}
+
+Value tap_pixels(const Placement& placed, const Shape& input) {
+  const auto rank = static_cast<int>(input.size());
+  Value pixel = ir::integer_scalar(0), is_inside = ir::scalar(1, DType::boolean);
+  for (int axis = 0; axis < rank; ++axis) {
+    Shape shape(2 * input.size(), 1);
+    shape[axis] = placed.positions[axis];
+    shape[rank + axis] = placed.window.size[axis];
+    const Value position = reshape(tap_positions(placed, axis), shape);
+    const Value size = ir::size_scalar(input[axis]);
+    pixel = pixel * size + position;
+    is_inside = is_inside & ~(position < 0) & (position < size);
+  }
+  return as_matrix(select(is_inside, pixel, ir::size_scalar(product(input))), rank);
 }
 
 }  // namespace headrace::ops

@@ -27,8 +27,17 @@ ir::Window read_window(const Node& node, const Integers& size);
 int64_t span_of(const ir::Window& window, size_t axis);
 
 std::string_view auto_pad(const Node& node);
+/// Before each axis, then after each. They apply unless `auto_pad` is one of the SAME modes.
+Integers explicit_pads(const Node& node, size_t rank);
 
 /// Lays the node's window over `input`, a spatial shape.
 Placement place_window(const Node& node, const Shape& input, const Integers& size);
+
+/// The input position that each tap of each window reads along one axis: `[positions, taps]`.
+Value tap_positions(const Placement& placed, size_t axis);
+
+/// The pixel of `input` that each tap of each window reads, numbered in row-major order:
+/// `[positions, taps]`. A tap in the padding gets the number of pixels.
+Value tap_pixels(const Placement& placed, const Shape& input);
 
 }  // namespace headrace::ops

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "onnx/model.h"
+
+namespace headrace::onnx {
+
+/// An operator that the model defines in terms of others.
+struct Function {
+  std::vector<std::string> inputs;
+  std::vector<std::string> outputs;
+  std::vector<Node> nodes;
+  Attributes defaults;
+  Opsets opsets;
+};
+
+/// By domain, name and overload.
+using Functions = std::map<std::tuple<std::string, std::string, std::string>, Function>;
+
+/// Replaces each call in `graph` and its subgraphs by the function's nodes.
+void inline_functions(Graph& graph, const Functions& functions);
+
+}  // namespace headrace::onnx

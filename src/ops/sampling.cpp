@@ -1,0 +1,197 @@
+// Reading an image at coordinates that are data.
+#include "ops/sampling.h"
+
+#include <array>
+
+#include "ops/operators.h"
+
+namespace headrace::ops {
+namespace {
+
+/// A position along one axis that a sample reads, and how much it counts.
+struct Tap {
+  Value position;
+  Value weight;
+  Value is_inside;
+};
+
+using Taps = std::vector<Tap>;
+
+/// The weighted sum over every combination of one tap for each axis. `image` is
+/// `[outer..., indexed...]`, and `chosen` has a tap for each axis so far.
+Value interpolate(const Value& image, const std::vector<Taps>& axes, Values chosen = {}) {
+  if (chosen.size() == axes.size()) return as_reals(gather(image, chosen));
+  const Taps& taps = axes[chosen.size()];
+  chosen.emplace_back();
+  Value total;
+  for (const Tap& tap : taps) {
+    chosen.back() = tap.position;
+    Value term = interpolate(image, axes, chosen);
+    term = select(tap.is_inside, term * cast(tap.weight, term.dtype()), like(term, 0));
+    total = total ? total + term : term;
+  }
+  return total;
+}
+
+Tap padded_tap(const Node& node, const Value& coordinate, const Value& weight, const Dim& size) {
+  const auto padding = node.choice_attr("padding_mode", {"zeros", "border", "reflection"});
+  const Value position = cast(coordinate, DType::i64), last = ir::size_scalar(size - 1);
+  const Value always = ir::scalar(1, DType::boolean);
+  if (padding == "reflection") {
+    // The mirrors stand on the outer pixels' centres, or on their edges.
+    const bool on_centres = node.flag_attr("align_corners");
+    const Value period = on_centres ? last * 2 : last * 2 + 2, phase = floor_mod(position, period);
+    return {minimum(phase, period - phase - (on_centres ? 0 : 1)), weight, always};
+  }
+  const Value nearest = clamp(position, like(last, 0), last);
+  return {nearest, weight, padding == "zeros" ? equal(position, nearest) : always};
+}
+
+/// `grid` runs from -1 to 1 along an axis of `size`.
+Taps grid_taps(const Node& node, const Value& grid, const Dim& size) {
+  const Value x = node.flag_attr("align_corners") ? (grid + 1) / 2 * size_like(grid, size - 1)
+                                                  : ((grid + 1) * size_like(grid, size) - 1) / 2;
+  const auto mode = node.choice_attr("mode", {"linear", "nearest", "cubic", "bilinear", "bicubic"});
+  if (mode == "nearest") return {padded_tap(node, map(MapOp::round, {x}), like(x, 1), size)};
+  const int reach = mode.ends_with("cubic") ? 2 : 1;
+  Taps taps;
+  for (int offset = 1 - reach; offset <= reach; ++offset) {
+    const Value at = floor(x) + offset;
+    taps.push_back(padded_tap(
+        node, at, reach == 2 ? cubic_weight(at - x, -0.75) : linear_weight(at - x), size));
+  }
+  return taps;
+}
+
+Value lower_grid_sample(const Node& node) {
+  const Value &x = node.input(0), grid = widened(node.input(1));
+  require_rank(x, "the input", 3, 5);
+  const int rank = x.rank() - 2;
+  if (grid.rank() != x.rank() || grid.dim(-1) != rank || grid.dim(0) != x.dim(0)) {
+    fail(ErrorKind::invalid_argument, "a grid of shape {} does not fit an input of shape {}",
+         grid.shape(), x.shape());
+  }
+  Value image = x;
+  std::vector<Taps> axes;
+  for (int axis = 0; axis < rank; ++axis) {
+    // The grid lists the last axis first.
+    const Value coordinates = channels_first(slice(grid, rank + 1, rank - 1 - axis, 1));
+    axes.push_back(grid_taps(node, coordinates, x.dim(2 + axis)));
+    image = unsqueeze(image, 2);
+  }
+  return cast(interpolate(image, axes), x.dtype());
+}
+
+Value lower_affine_grid(const Node& node) {
+  const Value theta = widened(node.input(0));
+  const Shape size = checked_shape(node.sizes(node.input(1)));
+  const int rank = static_cast<int>(size.size()) - 2;
+  if (rank < 1 || theta.shape() != Shape{size[0], rank, rank + 1}) {
+    fail(ErrorKind::invalid_argument, "theta of shape {} does not fit the size {}", theta.shape(),
+         size);
+  }
+  const auto column = [&](int index) {
+    Shape shape(rank + 2, 1);
+    shape.front() = size[0];
+    shape.back() = rank;
+    return reshape(slice(theta, 2, index, 1), shape);
+  };
+  Value grid = column(rank);
+  for (int axis = 0; axis < rank; ++axis) {
+    const Dim& count = size[2 + axis];
+    const Value twice = cast(iota_along(1 + axis, rank + 2, count), theta.dtype()) * 2;
+    const Value from_zero = node.flag_attr("align_corners")
+                                ? twice / size_like(theta, max(count - 1, 1))
+                                : (twice + 1) / size_like(theta, count);
+    grid = grid + (from_zero - 1) * column(rank - 1 - axis);
+  }
+  return cast(grid, node.input(0).dtype());
+}
+
+/// The samples of every region along one axis, as `[regions, 1, rows, columns, samples, samples]`.
+struct RegionAxis {
+  Taps taps;
+  Value is_used;  ///< Regions differ in how many samples a bin has.
+  Value count;
+};
+
+RegionAxis region_axis(const Node& node, int axis) {
+  constexpr int kRank = 6;
+  const Value rois = widened(node.input(1));
+  const bool half_pixel =
+      node.opset() >= 16 && node.choice_attr("coordinate_transformation_mode",
+                                             {"half_pixel", "output_half_pixel"}) == "half_pixel";
+  const auto edge = [&](int column) {
+    return with_rank(slice(rois, 1, column, 1), kRank) * node.float_attr("spatial_scale", 1) -
+           (half_pixel ? 0.5 : 0);
+  };
+  const Value start = edge(1 - axis), extent = edge(3 - axis) - start;
+  const int64_t bins = node.count_attr(axis == 0 ? "output_height" : "output_width", 1);
+  const Value bin = (half_pixel ? extent : maximum(extent, like(rois, 1))) / size_like(rois, bins);
+  const bool adaptive = node.int_attr("sampling_ratio", 0) == 0;
+  const Value count =
+      adaptive ? map(MapOp::ceil, {bin}) : size_like(rois, node.count_attr("sampling_ratio"));
+  const Dim most =
+      max(node.size(cast(reduce(ReduceOp::maximum, flattened(count), {0}), DType::i64)), 1);
+
+  const Value sample = cast(iota_along(4 + axis, kRank, most), rois.dtype());
+  const Value x =
+      start +
+      (cast(iota_along(2 + axis, kRank, bins), rois.dtype()) + (sample + 0.5) / count) * bin;
+  const Dim& size = node.input(0).dim(2 + axis);
+  const Value is_used = sample < count, last = size_like(x, size - 1);
+  const Value is_inside = is_used & ~(x < -1) & (x <= size_like(x, size));
+  const Value at = select(is_inside, clamp(x, like(x, 0), last), like(x, 0)), below = floor(at);
+  return {{{cast(below, DType::i64), 1 - (at - below), is_inside},
+           {cast(minimum(below + 1, last), DType::i64), at - below, is_inside}},
+          is_used,
+          maximum(count, like(x, 1))};
+}
+
+Value lower_roi_align(const Node& node) {
+  const Value &x = node.input(0), &rois = node.input(1), &images = node.input(2);
+  require_rank(x, "the input", 4, 4);
+  if (images.rank() != 1 || rois.shape() != Shape{images.dim(0), 4}) {
+    fail(ErrorKind::invalid_argument, "rois of shape {} do not fit batch indices of shape {}",
+         rois.shape(), images.shape());
+  }
+  const RegionAxis rows = region_axis(node, 0), columns = region_axis(node, 1);
+  const Value table =
+      reshape(move_axis(x, 1, 0), {x.dim(1), 1, 1, 1, 1, x.dim(0), x.dim(2), x.dim(3)});
+  const Taps image{{with_rank(images, 6), like(x, 1), ir::scalar(1, DType::boolean)}};
+  if (node.choice_attr("mode", {"avg", "max"}) == "avg") {
+    const Value sums = sum(interpolate(table, {image, rows.taps, columns.taps}), {4, 5});
+    return cast(squeeze_all(sums / (rows.count * columns.count), {4, 5}), x.dtype());
+  }
+  // ONNX takes the largest weighted corner, not the largest interpolated sample.
+  Value peak;
+  for (const Tap& row : rows.taps) {
+    for (const Tap& column : columns.taps) {
+      const Value corner = interpolate(table, {image, {row}, {column}});
+      peak = peak ? maximum(peak, corner) : corner;
+    }
+  }
+  peak = select(rows.is_used & columns.is_used, peak, like(peak, -kInfinity));
+  peak = squeeze_all(reduce(ReduceOp::maximum, peak, {4, 5}), {4, 5});
+  return cast(select(equal(peak, like(peak, -kInfinity)), like(peak, 0), peak), x.dtype());
+}
+
+constexpr auto kOperators = std::to_array<Operator>({
+    {"AffineGrid", lower_affine_grid, 2, "align_corners"},
+    {"GridSample", lower_grid_sample, 2, "align_corners mode padding_mode"},
+    {"RoiAlign", lower_roi_align, 3,
+     "coordinate_transformation_mode mode output_height output_width sampling_ratio spatial_scale"},
+});
+
+}  // namespace
+
+Value linear_weight(const Value& distance) { return maximum(1 - abs(distance), like(distance, 0)); }
+
+Value cubic_weight(const Value& distance, double a) {
+  const Value d = minimum(abs(distance), like(distance, 2));
+  return select(d < 1, (d * (a + 2) - (a + 3)) * d * d + 1, (d - 1) * (d - 2) * (d - 2) * a);
+}
+
+std::span<const Operator> sampling_operators() { return kOperators; }
+
+}  // namespace headrace::ops

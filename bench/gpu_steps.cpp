@@ -1,13 +1,13 @@
-// What each kind of step adds to a model's time on the GPU, in each of its variants.
+// The microseconds that each kind of step takes on the GPU, in each of its variants.
 //
 //   gpu_steps MODEL 1x128 [8x128 ...]
 //
 // A free axis of any input takes the size in its position.
 //
-// Steps are timed in place, as the change in the whole model's time, because a kernel alone would
-// find its weights in cache and overlap with nothing. `*` marks the variant that headrace chooses.
+// Steps are timed within the whole model, because a kernel alone would find its weights in cache,
+// overlap with nothing and run at higher clocks. `*` marks the variant that headrace chooses.
 #include <algorithm>
-#include <chrono>
+
 #include <iostream>
 #include <map>
 #include <random>
@@ -17,6 +17,7 @@
 #include "base/elements.h"
 #include "base/memory.h"
 #include "cuda/backend.h"
+#include "cuda/context.h"
 #include "cuda/executable.h"
 #include "ops/lower.h"
 #include "runtime/devices.h"
@@ -53,6 +54,20 @@ struct Kind {
   int chosen = 0;
 };
 
+struct Trial {
+  std::unique_ptr<plan::Prepared> prepared;
+  std::map<int, std::vector<double>> times;  ///< By step.
+
+  double mean_time(const Kind& kind) {
+    double sum = 0;
+    for (const int step : kind.steps) {
+      std::ranges::sort(times.at(step));
+      sum += times.at(step)[times.at(step).size() / 2];
+    }
+    return sum / static_cast<double>(kind.steps.size());
+  }
+};
+
 class Profile {
  public:
   Profile(const ops::Lowering& model, const Sizes& sizes) {
@@ -73,29 +88,33 @@ class Profile {
     backend_ = cuda::make_backend({.choose_variant = [this](auto& generator, auto& planned) {
       return choose(generator, planned);
     }});
-    context_ = backend_->make_context();
+
     executable_ = backend_->compile(program_);
   }
 
   void print() {
-    const auto usual = executable_->prepare(plan_);
-    compile_all_variants();
-    std::cout << text("{:.1f} us in {} steps\n", microseconds(*usual), plan_.steps.size());
-    for (const auto& [name, kind] : kinds_) {
-      // The kernels that check indices need their inputs, so a map is never left out.
-      if (program_.steps[kind.steps.front()].core.is<ir::Map>()) continue;
-      const auto count = static_cast<double>(kind.steps.size());
-      const double without = microseconds(*without_steps(kind.steps));
-      std::cout << text("{:2} x {:<58}", kind.steps.size(), name);
-      for (const int variant : kind.candidates) {
-        forced_.clear();
-        for (const int step : kind.steps) forced_[step] = variant;
-        const double each = (microseconds(*executable_->prepare(plan_)) - without) / count;
-        std::cout << text(" {}{}:{:.1f}", variant == kind.chosen ? "*" : "", variant, each);
+    std::vector<Trial> trials = make_trials();
+    // Taking turns gives every variant the same clocks.
+    for (int round = 0; round < kRounds; ++round) {
+      for (Trial& trial : trials) {
+        const auto& sequence = static_cast<const cuda::Sequence&>(*trial.prepared);
+        const std::vector<double> times = context_.run_timed(sequence, inputs_, outputs_);
+        std::map<int, double> by_step;
+        for (size_t i = 0; i < times.size(); ++i) by_step[sequence.steps[i]] += times[i];
+        for (const auto& [step, time] : by_step) trial.times[step].push_back(time);
       }
-      forced_.clear();
-      std::cout << '\n' << std::flush;
     }
+    double total = 0;
+    for (const auto& [name, kind] : kinds_) {
+      const double usual = trials.front().mean_time(kind);
+      total += usual * static_cast<double>(kind.steps.size());
+      std::cout << text("{:2} x {:<58} *{}:{:.2f}", kind.steps.size(), name, kind.chosen, usual);
+      for (size_t i = 0; kind.candidates.size() > 1 && i < kind.candidates.size(); ++i) {
+        std::cout << text(" {}:{:.2f}", kind.candidates[i], trials[i + 1].mean_time(kind));
+      }
+      std::cout << '\n';
+    }
+    std::cout << text("{:.1f} us in {} steps\n", total, plan_.steps.size()) << std::flush;
   }
 
  private:
@@ -110,35 +129,21 @@ class Profile {
     return forced_.contains(planned.step) ? forced_.at(planned.step) : kind.chosen;
   }
 
-  // All kinds at once, as that compiles them side by side.
-  void compile_all_variants() {
+  /// The usual choices, and then each kind's first candidate, its second, and so on.
+  std::vector<Trial> make_trials() {
+    std::vector<Trial> trials;
     for (size_t turn = 0; turn == 0 || !forced_.empty(); ++turn) {
+      trials.push_back({executable_->prepare(plan_), {}});
       forced_.clear();
       for (const auto& [name, kind] : kinds_) {
-        if (turn < kind.candidates.size()) forced_[kind.steps.front()] = kind.candidates[turn];
+        if (turn >= kind.candidates.size()) continue;
+        for (const int step : kind.steps) forced_[step] = kind.candidates[turn];
       }
-      executable_->prepare(plan_);
     }
+    return trials;
   }
 
-  std::unique_ptr<plan::Prepared> without_steps(const std::vector<int>& steps) const {
-    plan::Plan shorter = plan_;
-    std::erase_if(shorter.steps,
-                  [&](const auto& planned) { return std::ranges::count(steps, planned.step) > 0; });
-    return executable_->prepare(shorter);
-  }
-
-  double microseconds(const plan::Prepared& prepared) {
-    std::vector<double> times(15);
-    for (double& time : times) {
-      const auto start = std::chrono::steady_clock::now();
-      context_->run(prepared, inputs_, outputs_);
-      time = std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start)
-                 .count();
-    }
-    std::ranges::sort(times);
-    return times[times.size() / 2];
-  }
+  static constexpr int kRounds = 11;
 
   std::vector<Tensor> inputs_, outputs_;
   ops::Segment segment_;
@@ -147,7 +152,7 @@ class Profile {
   std::map<std::string, Kind> kinds_;
   std::map<int, int> forced_;
   std::unique_ptr<plan::Backend> backend_;
-  std::unique_ptr<plan::Context> context_;
+  cuda::Context context_{cuda::Gpu::at(0)};
   std::unique_ptr<plan::Executable> executable_;
 };
 
@@ -160,7 +165,7 @@ int main(int count, char** words) try {
   if (arguments.size() < 2) throw std::invalid_argument("usage: gpu_steps MODEL SIZExSIZE...");
   const ops::Lowering model(onnx::load_model(arguments.front()));
   for (const std::string& sizes : std::span(arguments).subspan(1)) {
-    std::cout << arguments.front() << ' ' << sizes << ": ";
+    std::cout << arguments.front() << ' ' << sizes << '\n';
     Profile(model, parse_sizes(sizes)).print();
   }
   return 0;

@@ -1,5 +1,7 @@
 #include "cuda/context.h"
 
+#include <utility>
+
 #include "base/memory.h"
 #include "ir/reference.h"
 
@@ -48,6 +50,20 @@ void Context::run(const plan::Prepared& prepared, std::span<const Tensor> inputs
   }
 }
 
+std::vector<double> Context::run_timed(const Sequence& sequence, std::span<const Tensor> inputs,
+                                       std::span<const Tensor> outputs) {
+  std::vector<int64_t> ends(sequence.launches.size());
+  const size_t bytes = std::span(ends).size_bytes();
+  end_times_ = gpu_.allocate(bytes, Gpu::Lifetime::call);
+  gpu_.copy(end_times_.get(), ends.data(), bytes);
+  run(sequence, inputs, outputs);
+  gpu_.copy(ends.data(), std::exchange(end_times_, nullptr).get(), bytes);
+  std::vector<double> times(ends.size());
+  for (size_t i = 1; i < ends.size(); ++i)
+    times[i] = static_cast<double>(ends[i] - ends[i - 1]) / 1e3;
+  return times;
+}
+
 // Tensors that kernels cannot use where they lie get room after the arena.
 void Context::place_tensors(const Sequence& sequence, std::span<const Tensor> inputs,
                             std::span<const Tensor> outputs) {
@@ -73,6 +89,7 @@ void Context::place_tensors(const Sequence& sequence, std::span<const Tensor> in
   bases_.assign(Address::input_base(static_cast<int>(std::max(inputs.size(), outputs.size()))), 0);
   bases_[Address::kArena] = device_pointer(arena_.get());
   bases_[Address::kStatus] = device_pointer(status_.get());
+  bases_[Address::kEndTimes] = device_pointer(end_times_.get());
   CUdeviceptr room = bases_[Address::kArena] + sequence.arena_bytes;
   for_each_tensor([&](const Tensor& tensor, int base) {
     bases_[base] = is_usable_in_place(tensor) ? device_pointer(tensor.data()) : room;

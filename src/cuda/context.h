@@ -17,8 +17,10 @@ class Context final : public plan::Context {
   void run(const plan::Prepared& prepared, std::span<const Tensor> inputs,
            std::span<const Tensor> outputs) override;
 
-  /// The base addresses of the last run.
-  Bases bases() const { return bases_; }
+  /// Runs, and returns the microseconds by which each launch ended after the one before it. Unlike
+  /// durations, these add up although kernels overlap. The first is 0.
+  std::vector<double> run_timed(const Sequence& sequence, std::span<const Tensor> inputs,
+                                std::span<const Tensor> outputs);
 
  private:
   /// As `Status` in kernels/ops.cuh.
@@ -37,6 +39,7 @@ class Context final : public plan::Context {
   std::shared_ptr<Status> status_;
   std::shared_ptr<void> arena_;
   size_t arena_bytes_ = 0;
+  std::shared_ptr<void> end_times_;
   std::vector<CUdeviceptr> bases_;
   LruCache<std::optional<Graph>> graphs_;
 };

@@ -79,7 +79,8 @@ std::unique_ptr<plan::Prepared> Executable::prepare(const plan::Plan& plan) cons
     for (const Kernel& kernel : *chosen[i]) {
       Launch launch = make_launch(kernel, plan);
       if (launch.blocks == 0) continue;
-      if (!kernel.recipe.sites.empty()) launch.sizes.push_back(std::ssize(sequence->sites) + 1);
+      launch.sizes.insert(launch.sizes.end(),
+                          {std::ssize(sequence->sites) + 1, std::ssize(sequence->launches)});
       for (const auto& [origin, extent] : kernel.recipe.sites) {
         sequence->sites.push_back({origin, extent.evaluate(plan.symbols)});
       }
@@ -172,6 +173,7 @@ Launch Executable::make_launch(const Kernel& kernel, const plan::Plan& plan) con
   const auto locate = [&](const Place& place) -> Address {
     const CUdeviceptr offset = *constant++ + place.byte_offset.evaluate(symbols);
     if (place.kind == Place::Kind::status) return {Address::kStatus, 0};
+    if (place.kind == Place::Kind::end_times) return {Address::kEndTimes, 0};
     if (place.kind == Place::Kind::workspace) return {Address::kArena, plan.arena_bytes + offset};
     if (place.kind == Place::Kind::constant) return {Address::kAbsolute, offset};
     switch (const ir::Buffer& buffer = program_.buffers[place.buffer]; buffer.kind) {

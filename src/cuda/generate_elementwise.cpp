@@ -35,6 +35,11 @@ class ConcatGenerator final : public Generator {
   std::vector<Recipe> generate(int /*variant*/, bool wide_index) const override {
     constexpr size_t kPartsPerKernel = 8;
     const int axis = step_.core.as<ir::Concat>()->axis;
+    const Dim row_bytes = step_.core.dim(-1) * static_cast<int64_t>(size_of(step_.core.dtype()));
+    if (axis == step_.core.rank() - 1 && (row_bytes.is(8) || row_bytes.is(16)) &&
+        has_constant_parts()) {
+      return {interleave(wide_index)};
+    }
     ir::Layout target = ir::dense_layout(step_.core.shape());
     std::vector<Recipe> recipes;
     for (size_t first = 0; first < step_.operands.size(); first += kPartsPerKernel) {
@@ -55,6 +60,35 @@ class ConcatGenerator final : public Generator {
   }
 
  private:
+  bool has_constant_parts() const {
+    return std::ranges::all_of(step_.operands, [](const ir::Operand& part) {
+      return part.layout.shape.back().is_constant();
+    });
+  }
+
+  Recipe interleave(bool wide_index) const {
+    const DType dtype = step_.core.dtype();
+    const auto rows = std::span(step_.core.shape()).first(step_.core.rank() - 1);
+    KernelSource source("concat.cuh", wide_index);
+    std::vector arguments{Struct(source, "Problem")
+                              .type("T", type_name(dtype))
+                              .constant("kColumns", step_.core.dim(-1).sample())
+                              .size("rows", product(rows))
+                              .pointer("target", output_place(step_), dtype)
+                              .define()};
+    for (const ir::Operand& part : step_.operands) {
+      arguments.push_back(
+          Struct(source, text("Part{}", arguments.size()))
+              .constant("kColumns", part.layout.shape.back().sample())
+              .pointer("source", place_of(part), dtype)
+              .offset("source_offset", rows, std::span(part.layout.strides).first(rows.size()))
+              .size("column_stride", part.layout.strides.back())
+              .define());
+    }
+    return std::move(source).finish("interleave", arguments,
+                                    {ceil_div(product(rows), kBlockThreads), kBlockThreads});
+  }
+
   /// Returns the number of vectors in the part.
   Dim describe_part(Struct& part, const ir::Operand& operand, ir::Layout to) const {
     const DType dtype = operand.dtype();

@@ -68,17 +68,8 @@ class NormalizeGenerator final : public Generator {
   }
 
  private:
-  static constexpr auto kTeams = std::to_array<Team>({{8, 2},
-                                                      {16, 3},
-                                                      {64, 1},
-                                                      {32, 3},
-                                                      {128, 1},
-                                                      {32, 4},
-                                                      {64, 3},
-                                                      {128, 4},
-                                                      {256, 4},
-                                                      {512, 4},
-                                                      {1024, 0}});
+  static constexpr auto kTeams = std::to_array<Team>(
+      {{8, 2}, {16, 3}, {32, 3}, {32, 4}, {64, 3}, {128, 4}, {256, 4}, {512, 4}, {1024, 0}});
 
   const ir::Step& step_;
   int width_;

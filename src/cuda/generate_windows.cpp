@@ -2,6 +2,7 @@
 #include <array>
 #include <utility>
 
+#include "base/memory.h"
 #include "cuda/formula_source.h"
 #include "cuda/generator.h"
 #include "cuda/window_source.h"
@@ -14,10 +15,23 @@ class ChannelwiseGenerator final : public Generator {
  public:
   explicit ChannelwiseGenerator(const ir::Step& step) : step_(step) {}
 
-  std::vector<Recipe> generate(int /*variant*/, bool wide_index) const override {
+  // A thread takes 2 to the power of the variant pixels, once there are threads enough without.
+  int choose_variant(const plan::PlannedStep& planned) const override {
+    const int64_t vectors = count_elements(planned.core_shape) / full_width(step_.core.dtype());
+    if (vectors < (1 << 16) || planned.core_shape.end()[-2] < 4) return 0;
+    return vectors < (1 << 18) || window_of(step_).strides.back() > 1 ? 1 : 2;
+  }
+
+  std::vector<int> candidates(const plan::PlannedStep& /*planned*/) const override {
+    return {0, 1, 2};
+  }
+
+  std::vector<Recipe> generate(int variant, bool wide_index) const override {
+    const int run = 1 << variant;
     const DType dtype = step_.core.dtype();
     const ir::Operand& input = step_.operands[0];
-    const Dim pixels = row_count(step_.epilogue), channels = step_.core.dim(-1);
+    const Dim lines = product(std::span(step_.core.shape()).first(step_.core.rank() - 2)),
+              channels = step_.core.dim(-1);
     const int width =
         width_dividing(channels, width_dividing(input.layout.offset, full_width(dtype)));
     const auto* pool = step_.core.as<ir::Pool>();
@@ -26,7 +40,8 @@ class ChannelwiseGenerator final : public Generator {
     Struct problem(source, "Problem");
     problem.type("T", type_name(dtype))
         .flag("kWeighted", pool == nullptr)
-        .size("pixels", pixels)
+        .constant("kRun", run)
+        .size("lines", lines)
         .size("channels", channels)
         .pointer("input", place_of(input), dtype)
         .reduction(pool != nullptr ? pool->op : ir::ReduceOp::sum, dtype);
@@ -37,13 +52,16 @@ class ChannelwiseGenerator final : public Generator {
     }
     const std::vector arguments{problem.define(), define_geometry(source, step_),
                                 define_epilogue(source, step_, width)};
-    const Dim blocks = ceil_div(pixels * floor_div(channels, width), kBlockThreads);
-    Recipe recipe = std::move(source).finish("channelwise", arguments, {blocks, kBlockThreads});
+    const Dim blocks =
+        ceil_div(lines * ceil_div(step_.core.dim(-2), run) * floor_div(channels, width), kThreads);
+    Recipe recipe = std::move(source).finish("channelwise", arguments, {blocks, kThreads});
     recipe.relies_on_cache = true;
     return {recipe};
   }
 
  private:
+  static constexpr int kThreads = 128;
+
   const ir::Step& step_;
 };
 

@@ -17,20 +17,17 @@ constexpr auto kTiles = std::to_array<HopperTile>({
     {.rows = 64, .columns = 64, .stages = 3, .blocks_per_multiprocessor = 4},
     {.rows = 64, .columns = 32, .stages = 8, .blocks_per_multiprocessor = 2},
     {.rows = 64, .columns = 32, .stages = 3, .blocks_per_multiprocessor = 4},
-    {.rows = 64, .columns = 128, .stages = 3, .blocks_per_multiprocessor = 2, .split = 2},
     {.rows = 64, .columns = 64, .stages = 5, .blocks_per_multiprocessor = 2, .split = 2},
     {.rows = 64, .columns = 64, .stages = 5, .blocks_per_multiprocessor = 2, .split = 4},
     {.rows = 64, .columns = 32, .stages = 8, .blocks_per_multiprocessor = 2, .split = 2},
     {.rows = 64, .columns = 32, .stages = 8, .blocks_per_multiprocessor = 2, .split = 4},
     {.rows = 128, .columns = 128, .stages = 6, .takers = 2, .pair = 2},
-    {.rows = 64, .columns = 256, .stages = 5, .takers = 2, .pair = 2},
     {.rows = 64, .columns = 192, .stages = 6, .takers = 2, .pair = 2},
     {.rows = 128, .columns = 256, .stages = 4, .sharers = 2, .pair = 2},
     {.rows = 128, .columns = 192, .stages = 5, .sharers = 2, .pair = 2},
-    {.rows = 128, .columns = 192, .stages = 5, .sharers = 2},
-    {.rows = 128, .columns = 128, .stages = 6, .sharers = 2},
     {.rows = 128, .columns = 96, .stages = 7, .takers = 2},
-    {.rows = 64, .columns = 96, .stages = 5, .blocks_per_multiprocessor = 2},
+    {.rows = 64, .columns = 128, .stages = 8, .takers = 2, .pair = 2},
+    {.rows = 128, .columns = 64, .stages = 8, .sharers = 2},
 });
 
 }  // namespace

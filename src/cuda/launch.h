@@ -17,8 +17,9 @@ struct Address {
   static constexpr int kAbsolute = 0;
   static constexpr int kArena = 1;
   static constexpr int kStatus = 2;
-  static constexpr int input_base(int slot) { return 3 + 2 * slot; }
-  static constexpr int output_base(int slot) { return 4 + 2 * slot; }
+  static constexpr int kEndTimes = 3;
+  static constexpr int input_base(int slot) { return 4 + 2 * slot; }
+  static constexpr int output_base(int slot) { return 5 + 2 * slot; }
 
   int base = kAbsolute;
   CUdeviceptr offset = 0;

@@ -24,6 +24,7 @@ struct Place {
     constant,   ///< The elements of `constant`, uploaded.
     workspace,  ///< Memory for the kernels of one step to pass results through.
     status,     ///< Where bad indices are reported.
+    end_times,  ///< Where each launch notes its end; null unless the run is timed.
   };
 
   Kind kind = Kind::buffer;
@@ -58,11 +59,12 @@ struct Recipe {
   std::string source;
   bool wide_index = false;
 
-  // The kernel's one parameter holds these, in this order.
+  // The kernel's one parameter holds these in order, then the number that its first site
+  // reports, and its own number among the launches.
   std::vector<TensorMapSpec> maps;
   std::vector<Place> pointers;
   std::vector<Dim> sizes;
-  /// Followed, if there are sites, by the number that the first of them reports.
+
   std::vector<IndexSite> sites;
 
   Dim blocks = 0;

@@ -92,11 +92,12 @@ std::string KernelSource::offset(std::span<const Dim> strides) {
 
 Recipe KernelSource::finish(std::string_view function, const std::vector<std::string>& arguments,
                             const Launch& launch) && {
+  const std::string ends = pointer({.kind = Place::Kind::end_times}, "u64");
   std::string fields;
   if (!recipe_.maps.empty()) fields += text("  TensorMap maps[{}];\n", recipe_.maps.size());
   fields += text("  void* pointers[{}];\n", recipe_.pointers.size());
   if (!recipe_.sizes.empty()) fields += text("  i64 sizes[{}];\n", recipe_.sizes.size());
-  if (!recipe_.sites.empty()) fields += "  i64 first_site;\n";
+  fields += "  i64 first_site, launch;\n";
   const std::string cluster =
       launch.cluster_blocks > 1 ? text(" __cluster_dims__({}, 1, 1)", launch.cluster_blocks) : "";
 
@@ -104,9 +105,9 @@ Recipe KernelSource::finish(std::string_view function, const std::vector<std::st
   recipe_.source = text(
       "#include \"{}\"\n\nstruct Args {{\n{}}};\n\n{}"
       "extern \"C\" __global__ void __launch_bounds__({}, {}){}\n"
-      "{}(const __grid_constant__ Args args) {{\n  {}({});\n}}\n",
+      "{}(const __grid_constant__ Args args) {{\n  {}({});\n  note_end({}, args.launch);\n}}\n",
       header_, fields, definitions_, launch.threads, launch.blocks_per_multiprocessor, cluster,
-      recipe_.name, function, join(arguments));
+      recipe_.name, function, join(arguments), ends);
   recipe_.blocks = launch.blocks;
   recipe_.threads = launch.threads;
   recipe_.shared_bytes = launch.shared_bytes;

@@ -20,3 +20,22 @@ __forceinline__ void concat(Parts... parts) {
   Index index = thread_in_grid();
   (copy_part(parts, index) || ...);
 }
+
+/// For rows so short that a part is only a few bytes of one: a thread puts a whole row together.
+template <class Problem, class... Parts>
+__forceinline__ void interleave(Problem problem, Parts... parts) {
+  wait_for_previous_kernel();
+  const Index row = thread_in_grid();
+  if (row >= problem.rows()) return;
+  Vec<typename Problem::T, Problem::kColumns> elements;
+  int column = 0;
+  const auto append = [&](auto part) {
+#pragma unroll
+    for (int i = 0; i < part.kColumns; ++i) {
+      elements[column++] = part.source()[part.source_offset(row) + i * part.column_stride()];
+    }
+  };
+  (append(parts), ...);
+  store(problem.target() + row * Problem::kColumns,
+        bit_cast<Packed<typename Problem::T, Problem::kColumns>>(elements));
+}

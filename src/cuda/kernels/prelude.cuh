@@ -72,6 +72,14 @@ __forceinline__ void wait_for_previous_kernel() {
 #endif
 }
 
+/// When a run is being timed, keeps the moment that the last part of this kernel ends.
+__forceinline__ void note_end(u64* ends, i64 launch) {
+  if (ends == nullptr || threadIdx.x % 128 != 0) return;
+  u64 nanoseconds;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(nanoseconds));
+  atomicMax(ends + launch, nanoseconds);
+}
+
 // ---- Between stored and computed types
 
 template <class T>

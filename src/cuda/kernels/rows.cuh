@@ -22,6 +22,27 @@ __forceinline__ T combine_in_team(T value, Combine combine) {
   return value;
 }
 
+/// Combines a long series in batches, so that a float sum does not lose its small terms.
+template <class T, class Combine>
+class Series {
+ public:
+  __forceinline__ Series(T identity, Combine combine)
+      : combine_(combine), identity_(identity), batch_(identity), total_(identity) {}
+
+  __forceinline__ void add(T term) {
+    batch_ = combine_(batch_, term);
+    if (++count_ % 128 != 0) return;
+    total_ = combine_(total_, batch_);
+    batch_ = identity_;
+  }
+  __forceinline__ T total() const { return count_ < 128 ? batch_ : combine_(total_, batch_); }
+
+ private:
+  Combine combine_;
+  T identity_, batch_, total_;
+  Index count_ = 0;
+};
+
 /// One thread's share of a row. With `kHeld` vectors it stays in registers; with none, the
 /// prologue is computed again for each pass.
 template <int kTeam, int kHeld, class Prologue>
@@ -65,12 +86,16 @@ class RowShare {
 
   /// `term` of each element, combined over the whole row.
   template <class T, class Term, class Combine>
-  __forceinline__ T reduce(T total, Term term, Combine combine) const {
+  __forceinline__ T reduce(T identity, Term term, Combine combine) const {
+    Series series(identity, combine);
+    T held_total = identity;
     each_vector([&](int, Index, const Vector& x) {
+      T part = term(x[0]);
 #pragma unroll
-      for (int lane = 0; lane < kWidth; ++lane) total = combine(total, term(x[lane]));
+      for (int lane = 1; lane < kWidth; ++lane) part = combine(part, term(x[lane]));
+      kHeld > 0 ? void(held_total = combine(held_total, part)) : series.add(part);
     });
-    return combine_in_team<kTeam>(total, combine);
+    return combine_in_team<kTeam>(kHeld > 0 ? held_total : series.total(), combine);
   }
 
  private:
@@ -110,8 +135,13 @@ __forceinline__ void normalize(Problem problem, Prologue prologue, Epilogue epil
   T centre = 0, factor = 0;
   if constexpr (kKind == NormKind::softmax || kKind == NormKind::log_softmax) {
     centre = share.reduce(T(-infinity()), itself, [](T a, T b) { return op::maximum(a, b); });
-    const T total = sum([&](T x) { return op::exp(x - centre); });
-    factor = kKind == NormKind::softmax ? 1 / total : op::log(total);
+    if constexpr (kKind == NormKind::softmax) {
+      factor = 1 / sum([&](T x) { return op::exp(x - centre); });
+    } else {
+      // The peak's own term of 1 is kept apart, or it would swallow a result near zero.
+      const T others = sum([&](T x) { return x - centre == 0 ? T(0) : op::exp(x - centre); });
+      factor = op::log1p(sum([&](T x) { return T(x - centre == 0); }) - 1 + others);
+    }
   } else {
     const T share_of_one = T(1) / problem.columns();
     if constexpr (kKind == NormKind::layer_norm) centre = sum(itself) / problem.columns();
@@ -153,11 +183,12 @@ __forceinline__ void reduce_across(Problem problem, Prologue prologue, Epilogue 
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
   const Index row = Index(blockIdx.x) * 32 + lane;
   const bool exists = row < problem.rows();
-  T total = problem.identity();
+  Series series(problem.identity(), [](T a, T b) { return Problem::combine(a, b); });
 #pragma unroll 8
   for (Index column = warp; exists && column < problem.columns(); column += kWarps) {
-    total = Problem::combine(total, prologue.compute(prologue.fetch(row, column), NoResult{})[0]);
+    series.add(prologue.compute(prologue.fetch(row, column), NoResult{})[0]);
   }
+  T total = series.total();
   __shared__ T partial[kWarps][32];
   partial[warp][lane] = total;
   __syncthreads();

@@ -9,16 +9,21 @@ struct WindowOrigin {
   Index z, y, x, image;
 
   WindowOrigin() = default;
-  __forceinline__ WindowOrigin(const Geometry& g, Index pixel) {
-    x = peel(pixel, g.output_x()) * Geometry::kStrideX - g.pad_x();
-    y = peel(pixel, g.output_y()) * Geometry::kStrideY - g.pad_y();
-    z = peel(pixel, g.output_z()) * Geometry::kStrideZ - g.pad_z();
-    image = pixel;
+  __forceinline__ WindowOrigin(const Geometry& g, Index pixel)
+      : WindowOrigin(g, UnsignedIndex(pixel) / UnsignedIndex(g.output_x()),
+                     UnsignedIndex(pixel) % UnsignedIndex(g.output_x())) {}
+
+  /// Lines of the output are numbered across the batch.
+  __forceinline__ WindowOrigin(const Geometry& g, Index line, Index column) {
+    x = column * Geometry::kStrideX - g.pad_x();
+    y = peel(line, g.output_y()) * Geometry::kStrideY - g.pad_y();
+    z = peel(line, g.output_z()) * Geometry::kStrideZ - g.pad_z();
+    image = line;
   }
 
-  /// The pixel that `tap` reads, or -1 in the padding.
-  __forceinline__ Index source(const Geometry& g, Index tap) const {
-    const Index at_x = x + peel(tap, Geometry::kSizeX) * Geometry::kDilationX;
+  /// The pixel that `tap` reads, or the one `shift` to its right; -1 in the padding.
+  __forceinline__ Index source(const Geometry& g, Index tap, Index shift = 0) const {
+    const Index at_x = x + shift + peel(tap, Geometry::kSizeX) * Geometry::kDilationX;
     const Index at_y = y + peel(tap, Geometry::kSizeY) * Geometry::kDilationY;
     const Index at_z = z + tap * Geometry::kDilationZ;
     const bool inside = UnsignedIndex(at_x) < g.input_x() && UnsignedIndex(at_y) < g.input_y() &&
@@ -28,41 +33,60 @@ struct WindowOrigin {
 };
 
 /// Pooling and depthwise convolution, where a channel of the output reads only its own. A thread
-/// takes a vector of channels at one pixel. Weights, if any, are `[tap][channel]`.
+/// takes a vector of channels at `kRun` adjacent pixels, whose windows share most of their inputs.
+/// Weights, if any, are `[tap][channel]`.
 template <class Problem, class Geometry, class Epilogue>
 __forceinline__ void channelwise(Problem problem, Geometry geometry, Epilogue epilogue) {
   using T = typename Problem::T;
-  constexpr int kWidth = Epilogue::kWidth;
-  constexpr Index kTaps = Geometry::kSizeX * Geometry::kSizeY * Geometry::kSizeZ;
-  constexpr int kBatch = kTaps <= 9 ? kTaps : Geometry::kSizeX <= 9 ? Geometry::kSizeX : 1;
+  constexpr int kWidth = Epilogue::kWidth, kRun = Problem::kRun;
+  // A wide window is taken a tap at a time; otherwise a line's loads are in flight together.
+  constexpr int kTaps = Geometry::kSizeX <= 9 && Geometry::kDilationX == 1 ? Geometry::kSizeX : 1;
+  constexpr int kStep = kTaps == 1 || kTaps < Geometry::kStrideX ? kTaps : Geometry::kStrideX;
+  constexpr int kInputs = (kRun - 1) * kStep + kTaps;
+  constexpr Index kAllTaps = Geometry::kSizeX * Geometry::kSizeY * Geometry::kSizeZ;
   wait_for_previous_kernel();
   const Index channels = problem.channels();
-  Index pixel = thread_in_grid();
-  const Index channel = peel(pixel, channels / kWidth) * kWidth;
-  if (pixel >= problem.pixels()) return;
+  Index line = thread_in_grid();
+  const Index channel = peel(line, channels / kWidth) * kWidth;
+  const Index first_x = peel(line, ceil_div(geometry.output_x(), kRun)) * kRun;
+  if (line >= problem.lines()) return;
 
-  const auto fetched = epilogue.fetch(pixel, channel);
-  const WindowOrigin<Geometry> origin(geometry, pixel);
-  auto total = each_lane<kWidth>([&](int) { return problem.identity(); });
-  for (Index first = 0; first < kTaps; first += kBatch) {
-    // A batch of loads is in flight before any is used.
-    Packed<T, kWidth> inputs[kBatch] = {};
-    bool inside[kBatch];
+  const Index first_pixel = line * geometry.output_x() + first_x;
+  const WindowOrigin<Geometry> origin(geometry, line, first_x);
+  auto totals = each_lane<kRun>(
+      [&](int) { return each_lane<kWidth>([&](int) { return problem.identity(); }); });
+#pragma unroll(kAllTaps <= 9 ? 9 : 1)
+  for (Index tap = 0; tap < kAllTaps; tap += kTaps) {
+    Packed<T, kWidth> inputs[kInputs] = {};
+    bool inside[kInputs];
 #pragma unroll
-    for (int i = 0; i < kBatch; ++i) {
-      const Index source = origin.source(geometry, first + i);
+    for (int i = 0; i < kInputs; ++i) {
+      const Index source = origin.source(geometry, tap, i / kStep * Geometry::kStrideX + i % kStep);
       inside[i] = source >= 0;
       if (inside[i]) inputs[i] = load<kWidth>(problem.input() + source * channels + channel);
     }
 #pragma unroll
-    for (int i = 0; i < kBatch; ++i) {
-      if constexpr (Problem::kWeighted) {
-        const auto weights = load<kWidth>(problem.weights() + (first + i) * channels + channel);
-        total = each_lane<kWidth>([&](int c) { return total[c] + inputs[i][c] * weights[c]; });
-      } else if (inside[i]) {
-        total = each_lane<kWidth>([&](int c) { return Problem::combine(total[c], inputs[i][c]); });
+    for (int k = 0; k < kTaps; ++k) {
+      Packed<T, kWidth> weights;
+      if constexpr (Problem::kWeighted)
+        weights = load<kWidth>(problem.weights() + (tap + k) * channels + channel);
+#pragma unroll
+      for (int p = 0; p < kRun; ++p) {
+        const auto& x = inputs[p * kStep + k];
+        if constexpr (Problem::kWeighted) {
+          totals[p] = each_lane<kWidth>([&](int c) { return totals[p][c] + x[c] * weights[c]; });
+        } else if (inside[p * kStep + k]) {
+          totals[p] =
+              each_lane<kWidth>([&](int c) { return Problem::combine(totals[p][c], x[c]); });
+        }
       }
     }
   }
-  epilogue.write(fetched, total);
+  const Index last = min(Index(kRun), geometry.output_x() - first_x) - 1;
+  const auto fetched = each_lane<kRun>(
+      [&](int p) { return epilogue.fetch(first_pixel + min(Index(p), last), channel); });
+#pragma unroll
+  for (int p = 0; p < kRun; ++p) {
+    if (p <= last) epilogue.write(fetched[p], totals[p]);
+  }
 }

@@ -5,17 +5,17 @@ import runpy
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
+from onnx.reference import ReferenceEvaluator
 
 import headrace
 
 FOLDER = Path(__file__).parents[3] / "examples/digits"
 
 
-def test_agrees_with_onnx_runtime(load_strictly):
+def test_agrees_with_the_onnx_reference(load_strictly):
     with np.load(FOLDER / "held_out.npz") as held_out:
         feed = {"pixels": held_out["pixels"].astype(np.float32)}
-    peer = onnxruntime.InferenceSession(FOLDER / "digits.onnx", providers=["CPUExecutionProvider"])
+    peer = ReferenceEvaluator(str(FOLDER / "digits.onnx"))
     got = load_strictly(FOLDER / "digits.onnx").run(None, feed)
     np.testing.assert_allclose(got, peer.run(None, feed), atol=1e-5)
 

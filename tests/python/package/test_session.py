@@ -44,8 +44,7 @@ def test_finds_external_data_beside_the_model(tmp_path):
 
 
 def test_describes_inputs_and_outputs_as_onnx_runtime_does():
-    import onnxruntime
-
+    onnxruntime = pytest.importorskip("onnxruntime")
     model = parse("""(float[batch, 3, ?] x, int64 n, double[0] e) => (float16[batch, 3, ?] y) {
         y = Cast<to = 10>(x)
     }""")

@@ -1,0 +1,122 @@
+"""What only the CUDA back end has: graphs that are patched, a kernel cache, and device memory."""
+
+import numpy as np
+import pytest
+
+import headrace
+from headrace import _native
+from tiny_models import ARITHMETIC, assert_same, operands, parse
+
+pytestmark = pytest.mark.skipif(bool(_native.cuda_problem()), reason="needs a GPU")
+
+CUDA = ["CUDAExecutionProvider"]
+APPEND = parse("""(float[n, 8] past, float[1, 8] new) => (float[m, 8] present, float[1, 8] total) {
+    present = Concat<axis = 0>(past, new)
+    axes = Constant<value_ints = [0]>()
+    total = ReduceSum(present, axes)
+}""")
+
+
+def on_gpu(array):
+    return headrace.OrtValue.ortvalue_from_numpy(array, "cuda")
+
+
+def test_a_cache_grows_on_the_gpu_with_new_sizes_and_addresses_each_call():
+    session = headrace.InferenceSession(APPEND, providers=CUDA)
+    rows = np.random.default_rng(0).integers(-9, 9, (300, 8)).astype(np.float32)
+    past = on_gpu(rows[:0])
+    for count in range(1, len(rows) + 1):
+        binding = session.io_binding()
+        binding.bind_ortvalue_input("past", past)
+        binding.bind_cpu_input("new", rows[count - 1 : count])
+        binding.bind_output("present", "cuda")
+        binding.bind_output("total")
+        session.run_with_iobinding(binding)
+        past, total = binding.get_outputs()
+        assert_same(total.numpy(), rows[:count].sum(0, keepdims=True))
+    assert_same(past.numpy(), rows)
+    assert session.statistics().programs_compiled == 1
+
+
+def test_a_replayed_graph_follows_its_tensors_to_any_address():
+    session = headrace.InferenceSession(ARITHMETIC, providers=CUDA)
+    numbers = np.arange(64, dtype=np.float32)
+    source, target = on_gpu(numbers), on_gpu(np.zeros_like(numbers))
+    for start in (0, 0, 0, 4, 1, 3, 8, 0):
+        binding = session.io_binding()
+        for name, first in (("a", start), ("b", 32)):
+            binding.bind_input(name, "cuda", 0, np.float32, (4, 3), source.data_ptr() + 4 * first)
+        binding.bind_output("sum", "cuda", 0, np.float32, (4, 3), target.data_ptr() + 4 * start)
+        want = target.numpy()
+        want[start : start + 12] = numbers[start : start + 12] + numbers[32:44]
+        session.run_with_iobinding(binding)
+        assert_same(target.numpy(), want)
+
+
+def test_more_shapes_than_the_caches_hold():
+    session = headrace.InferenceSession(ARITHMETIC, providers=CUDA)
+    for rows in [*range(100), *range(100), *range(40), *range(40), *range(40)]:
+        feed = operands(rows)
+        assert_same(session.run(["sum"], feed)[0], feed["a"] + feed["b"])
+
+
+def test_a_call_too_large_for_the_gpu_is_an_error_that_the_next_survives():
+    outer = parse("""(float[n, 1] a, float[1, n] b) => (float[1, 1] y) {
+        product = MatMul(a, b)
+        y = ReduceMax(product)
+    }""")
+    session = headrace.InferenceSession(outer, providers=CUDA)
+
+    def run(n):
+        return session.run(None, {"a": np.ones((n, 1), "f"), "b": np.full((1, n), 3, "f")})[0]
+
+    with pytest.raises(headrace.errors.Error, match="cannot allocate"):
+        run(500_000)
+    assert run(5) == 3
+
+
+def test_tensors_of_more_than_2_to_the_31_elements():
+    wide = parse("""(int8[n, 1] a, int8[1, n] b) => (int8[n, 1] y) {
+        sums = Add(a, b)
+        both = Concat<axis = 1>(sums, a)
+        axes = Constant<value_ints = [1]>()
+        y = ReduceMax(both, axes)
+    }""")
+    a = np.random.default_rng(0).integers(0, 100, (47_000, 1), np.int8)
+    b = np.zeros((1, len(a)), np.int8)
+    b[0, -1] = 7
+    session = headrace.InferenceSession(wide, providers=CUDA)
+    assert_same(session.run(None, {"a": a, "b": b})[0], a + 7)
+
+
+def test_kernels_are_kept_on_disk_and_survive_damage(run_python, tmp_path):
+    def run():
+        code = (
+            f"print(headrace.InferenceSession(ARITHMETIC, providers={CUDA}).run(None, operands()))"
+        )
+        answer = run_python(code, HEADRACE_CACHE_DIR=str(tmp_path))
+        return answer, {file: file.stat().st_mtime_ns for file in tmp_path.glob("*/*")}
+
+    answer, files = run()
+    assert files
+    assert run() == (answer, files)
+    for file in files:
+        file.write_bytes(file.read_bytes()[:200])
+    assert run()[0] == answer
+    assert all(file.stat().st_size > 200 for file in files)
+
+
+def test_cuda_after_a_fork_is_an_error(run_python):
+    printed = run_python(f"""
+        session = headrace.InferenceSession(ARITHMETIC, providers={CUDA})
+        session.run(None, operands())
+        if os.fork() == 0:
+            try:
+                session.run(None, operands())
+            except headrace.errors.Error as error:
+                print(error)
+            sys.exit()
+        assert os.wait()[1] == 0
+        session.run(None, operands())
+    """)
+    assert "forked" in printed

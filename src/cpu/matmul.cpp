@@ -42,15 +42,12 @@ class MatMul final : public ProductKernel {
         offset_of(index, std::span(layout.shape).first(batch_rank), layout.strides.data()));
   }
 
-  // Rows that are far apart crowd into a few sets of the cache. A copy cures that, and pays if
-  // enough panels read it.
   simd::Left left(const Call& call, int64_t index, const Block& block,
                   Scratch& scratch) const override {
-    constexpr int64_t kFar = 256;
     const Matrix a = operand(call, 0, index).from(block.row, block.column);
-    const bool compact = a.column_stride == 1 && (a.row_stride % kFar != 0 || block.rows <= 6);
-    const bool read_often = tiling().columns.length(0) > 4 * simd::routines().panel_width;
-    if (a.dtype == DType::f32 && (compact || !read_often)) {
+    // A copy of scattered elements pays if enough panels read it.
+    const bool read_often = shape().columns > 4 * simd::routines().panel_width;
+    if (a.dtype == DType::f32 && (a.column_stride == 1 || !read_often)) {
       return {a.floats(), a.row_stride, a.column_stride};
     }
     const int64_t stride = block.columns + 16;

@@ -6,13 +6,15 @@
 namespace headrace::cpu {
 namespace {
 
-constexpr int64_t kTileRows = 6;
+using simd::kTileRows;
 
-// A block of the left matrix and one of sums stay in a second-level cache of 512 kB, while each
-// panel's part stays in the first.
+// A block of the left matrix and one of sums stay in the second-level cache.
 constexpr int64_t kMostRows = 216;
 constexpr int64_t kMostColumns = 384;
-constexpr int64_t kMostDepth = 256;
+
+// Deep blocks spare passes over the sums, but a block that is copied must stay near.
+constexpr int64_t kMostCopiedDepth = 256;
+constexpr int64_t kMostPanelElements = 16384;
 
 /// Multiplications that outweigh the cost of handing them to another thread.
 constexpr int64_t kSmallestTask = 1 << 17;
@@ -60,7 +62,11 @@ ProductKernel::ProductKernel(const Setup& setup, const Shape& shape, std::option
               Split::at_most(kMostColumns, shape.columns, simd::routines().panel_width)} {
   // A lone tile of rows reads each weight once, and memory is fastest when read straight through.
   const bool streams = packed_ && shape.rows <= kTileRows;
-  depths_ = Split::at_most(streams ? shape.depth : kMostDepth, shape.depth, 16);
+  int64_t most_depth = kMostCopiedDepth;
+  if (packed_ && setup.step.core.is<ir::MatMul>()) {
+    most_depth = streams ? shape.depth : kMostPanelElements / simd::routines().panel_width;
+  }
+  depths_ = Split::at_most(most_depth, shape.depth, 16);
   // Fetching a weight costs as much as several multiplications by it.
   spread(tiling_, shape.count, shape.depth * (streams ? 4 : 1), setup.threads);
 }

@@ -44,7 +44,6 @@ class ProductKernel : public Kernel {
   virtual Block in_result(int64_t index, const Block& block) const = 0;
 
   const Shape& shape() const { return shape_; }
-  const Tiling& tiling() const { return tiling_; }
 
  private:
   void run_block(const Call& call, Workspace& workspace, int64_t index, const Block& block) const;

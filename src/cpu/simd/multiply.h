@@ -6,8 +6,9 @@
 HWY_BEFORE_NAMESPACE();
 namespace headrace::cpu::simd::HWY_NAMESPACE {
 
-inline constexpr int kTileRows = 6;
 inline constexpr int64_t kCacheLine = 64;
+inline constexpr int64_t kPanelRowBytes = kPanelWidth * sizeof(float);
+inline constexpr int kPanelRowLines = std::max<int>(1, kPanelRowBytes / kCacheLine);
 
 /// Memory to fetch a little at a time while a tile is computed.
 struct Prefetch {
@@ -15,18 +16,25 @@ struct Prefetch {
   int64_t step;  ///< Bytes for each step of depth.
 };
 
-template <int Height, int Width>
-HWY_INLINE void accumulate(Tile<Height, Width>& tile, const float* a, int64_t a_stride,
-                           const float* b) {
-  Tile<1, Width> right;
-  right.for_each([&](Vector& v, int, int64_t c) { v = load(b + c); });
-  HEADRACE_UNROLL
-  for (int r = 0; r < Height; ++r) {
-    const Vector left = splat(a[r * a_stride]);
-    HEADRACE_UNROLL
-    for (int v = 0; v < Width; ++v) {
-      tile.sums[r][v] = hn::MulAdd(left, right.sums[0][v], tile.sums[r][v]);
-    }
+/// Sums the products of `Height` rows by `Width` vectors, which may span several panels.
+/// `each_step()` is called at each depth.
+template <int Height, int Width, class EachStep>
+HWY_INLINE void accumulate(Tile<Height, Width>& tile, const Product& p, int64_t row, const float* b,
+                           const EachStep& each_step) {
+  const Left left = p.a;
+  const Panels right = p.b;
+  const float* a = left.data + row * left.row_stride;
+  tile.fill(0);
+  // Unrolled, this loop is slower: compilers then run out of registers.
+  for (int64_t k = p.depth; k > 0; --k, a += left.depth_stride, b += right.depth_stride) {
+    Tile<1, Width> weights;
+    weights.for_each([&](Vector& v, int, int64_t c) {
+      v = load(b + c / kPanelWidth * right.panel_stride + c % kPanelWidth);
+    });
+    tile.for_each([&](Vector& sum, int r, int64_t c) {
+      sum = hn::MulAdd(splat(a[r * left.row_stride]), weights.sums[0][c / kLanes], sum);
+    });
+    each_step();
   }
 }
 
@@ -44,28 +52,13 @@ inline HWY_NOINLINE void write_ragged(const Product& p, const float* sums, int64
 template <int Height, int Width>
 HWY_NOINLINE HWY_FLATTEN void multiply_tile(const Product& p, int64_t row, int64_t column,
                                             const float* b, Prefetch prefetch) {
-  constexpr int kUnrolled = 4;
-  // A lone tile must fetch a whole panel; where there are more, each has at most half to fetch.
-  constexpr int kLines = std::max<int>(1, kUnrolled * kPanelWidth * sizeof(float) / kCacheLine);
-  constexpr int kFetches = Height < 5 ? kLines : std::max(1, kLines / 2);
-  const int64_t row_stride = p.a.row_stride, a_step = p.a.depth_stride, b_step = p.b.depth_stride;
-  const int64_t fetch_step = std::min(prefetch.step * kUnrolled / kFetches, kCacheLine);
-  const float* a = p.a.data + row * row_stride;
+  const int64_t step = (prefetch.step + kPanelRowLines - 1) / kPanelRowLines;
   Tile<Height, Width> tile;
-  tile.fill(0);
-  for (int64_t rounds = p.depth / kUnrolled; rounds > 0; --rounds) {
+  accumulate(tile, p, row, b, [&] {
     HEADRACE_UNROLL
-    for (int i = 0; i < kUnrolled; ++i, a += a_step, b += b_step) {
-      accumulate(tile, a, row_stride, b);
-    }
-    HEADRACE_UNROLL
-    for (int i = 0; i < kFetches; ++i, prefetch.next += fetch_step) {
+    for (int i = 0; i < kPanelRowLines; ++i, prefetch.next += step)
       __builtin_prefetch(prefetch.next, 0, 2);
-    }
-  }
-  for (int64_t k = p.depth % kUnrolled; k > 0; --k, a += a_step, b += b_step) {
-    accumulate(tile, a, row_stride, b);
-  }
+  });
   if (column + Width * kLanes <= p.columns) {
     tile.write(p.c, p.finish, row, column);
     return;
@@ -73,6 +66,19 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tile(const Product& p, int64_t row, int64
   std::array<float, Height * kPanelWidth> sums;  // NOLINT(*-member-init)
   tile.for_each([&](Vector& sum, int r, int64_t c) { store(sum, &sums[r * kPanelWidth + c]); });
   write_ragged(p, sums.data(), row, Height, column);
+}
+
+/// For so few rows that memory sets the pace, which is quickest when two panels stream in at once.
+/// Returns how many columns it has done.
+template <int Height>
+HWY_NOINLINE HWY_FLATTEN int64_t stream_panels(const Product& p) {
+  int64_t column = 0;
+  for (; column + 2 * kPanelWidth <= p.columns; column += 2 * kPanelWidth) {
+    Tile<Height, 2 * kPanelVectors> tile;
+    accumulate(tile, p, 0, p.b.data + column / kPanelWidth * p.b.panel_stride, [] {});
+    tile.write(p.c, p.finish, 0, column);
+  }
+  return column;
 }
 
 using TileFunction = void (*)(const Product&, int64_t, int64_t, const float*, Prefetch);
@@ -91,16 +97,18 @@ TileFunction tile_function(int64_t height, int64_t columns) {
 // A panel stays in cache while the tiles of rows pass over it, and they fetch the next between
 // them. Rows are shared evenly among the tiles, since a low tile cannot keep the multipliers busy.
 inline void multiply(const Product& p) {
-  constexpr int64_t kRowBytes = kPanelWidth * sizeof(float), kStreamAhead = 2048;
+  int64_t column = 0;
+  if (p.rows == 1) column = stream_panels<1>(p);
+  if (p.rows == 2) column = stream_panels<2>(p);
+  if (p.rows == 3) column = stream_panels<3>(p);
   const int64_t tiles = (p.rows + kTileRows - 1) / kTileRows;
   const int64_t height = p.rows / tiles, taller = p.rows % tiles;
-  const int64_t step = p.upcoming == nullptr ? 0 : (kRowBytes + tiles - 1) / tiles;
-  const float* b = p.b.data;
-  for (int64_t column = 0; column < p.columns; column += kPanelWidth, b += p.b.panel_stride) {
+  const int64_t step = p.upcoming == nullptr ? 0 : (kPanelRowBytes + tiles - 1) / tiles;
+  for (; column < p.columns; column += kPanelWidth) {
     const int64_t columns = p.columns - column;
+    const float* b = p.b.data + column / kPanelWidth * p.b.panel_stride;
     const float* next = columns > kPanelWidth ? b + p.b.panel_stride : p.upcoming;
     Prefetch prefetch{reinterpret_cast<const char*>(step == 0 ? b : next), step};
-    if (tiles == 1) prefetch.next = reinterpret_cast<const char*>(b) + kStreamAhead;
     for (int64_t tile = 0, row = 0; tile < tiles; ++tile, prefetch.next += step * p.depth) {
       const int64_t rows = tile < taller ? height + 1 : height;
       tile_function(rows, columns)(p, row, column, b, prefetch);

@@ -10,6 +10,9 @@
 
 namespace headrace::cpu::simd {
 
+/// The most rows of a product that are computed at once.
+inline constexpr int64_t kTileRows = 6;
+
 /// Rows that are dense.
 template <class T>
 struct Rows {

@@ -74,9 +74,15 @@ inline HWY_FLATTEN void normalize(const ir::Normalize& norm, const float* x, flo
     const Vector scale = splat(1 / reduce(ir::ReduceOp::sum, y, count));
     write([&](int64_t i, int64_t lanes) { return load(y + i, lanes) * scale; });
   } else if (norm.kind == ir::NormKind::log_softmax) {
-    const float total =
-        long_sum(count, [&](int64_t i, int64_t lanes) { return decay(centred(i, lanes)); });
-    const Vector shift = splat(std::log(total));
+    // The largest element's 1 is left out of the sum, where it would swamp tiny terms.
+    const float others = long_sum(count, [&](int64_t i, int64_t lanes) {
+      const Vector below = centred(i, lanes);
+      return hn::IfThenZeroElse(below == splat(0), decay(below));
+    });
+    const float ties = long_sum(count, [&](int64_t i, int64_t lanes) {
+      return hn::IfThenElseZero(centred(i, lanes) == splat(0), splat(1));
+    });
+    const Vector shift = splat(std::log1p(ties - 1 + others));
     write([&](int64_t i, int64_t lanes) { return centred(i, lanes) - shift; });
   } else {
     const float squares = long_sum(count, [&](int64_t i, int64_t lanes) {

@@ -14,13 +14,24 @@ Value same_views_of(const Value& view, const Value& base) {
   return view.is_view() ? view_like(view, same_views_of(view.input(0), base)) : base;
 }
 
+/// `value` before any axes of size 1 were put in front of it.
+const Value& without_leading_ones(const Value& value) {
+  if (!value.is<ir::Reshape>() || value.rank() < value.input(0).rank()) return value;
+  Shape aligned = value.input(0).shape();
+  aligned.insert(aligned.begin(), value.shape().size() - aligned.size(), 1);
+  return same(aligned, value.shape()) ? value.input(0) : value;
+}
+
 // Made directly, since the simplifier would hoist the broadcast out again.
 Value repeated_gather(const Value& gather, const Shape& shape) {
   Values inputs;
   for (const Value& input : gather.inputs()) {
-    Shape wider = input.shape();
+    Shape aligned = input.shape();
+    aligned.insert(aligned.begin(), shape.size() - gather.shape().size(), 1);
+    Shape wider = aligned;
     std::ranges::copy(shape, wider.begin());
-    inputs.push_back(apply(ir::Broadcast{}, {input}, input.dtype(), std::move(wider)));
+    const Value once = apply(ir::Reshape{}, {input}, input.dtype(), std::move(aligned));
+    inputs.push_back(apply(ir::Broadcast{}, {once}, input.dtype(), std::move(wider)));
   }
   const Value repeated(ir::Gather{}, std::move(inputs), gather.dtype(), shape);
   repeated.attribute_to(gather.origin());
@@ -53,9 +64,9 @@ Values repeat_gathers(const Values& outputs) {
   const Uses uses(outputs);
   const auto is_worth_repeating = [&](const Value& value) {
     if (!value.is<ir::Broadcast>() || value.is_constant() || !uses.is_private(value)) return false;
-    const Value& source = value.input(0);
-    return source.is<ir::Gather>() && uses.is_private(source) && copies_rows(source) &&
-           uses.users(value).front().is<ir::Map>();
+    const Value& source = without_leading_ones(value.input(0));
+    return source.is<ir::Gather>() && uses.is_private(value.input(0)) && uses.is_private(source) &&
+           copies_rows(source) && uses.users(value).front().is<ir::Map>();
   };
   // Not `rewrite`, which simplifies what it rebuilds.
   ir::ValueMap<Value> done;
@@ -64,7 +75,7 @@ Values repeat_gathers(const Values& outputs) {
     for (const Value& input : value.inputs()) inputs.push_back(done.at(input));
     Value result = value;
     if (is_worth_repeating(value)) {
-      result = repeated_gather(inputs.front(), value.shape());
+      result = repeated_gather(without_leading_ones(inputs.front()), value.shape());
     } else if (inputs != value.inputs()) {
       result = Value(value.primitive(), std::move(inputs), value.dtype(), value.shape());
       result.attribute_to(value.origin());

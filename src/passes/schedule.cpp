@@ -90,7 +90,7 @@ class Scheduler {
   }
 
   Operand operand_of(const Value& value) {
-    if (value.is<ir::Iota>() || fusion_.is_root(value)) {
+    if (value.is<ir::Iota>() || (value.is<ir::Map>() && !value.is_constant())) {
       if (auto layout = as_positions(value)) return {Operand::kAddresses, *layout, value};
     }
     if (const auto* sizes = value.as<ir::Sizes>()) return sizes_operand(value, sizes->values);
@@ -189,7 +189,8 @@ class Scheduler {
     if (const auto found = draft.instructions.find(value); found != draft.instructions.end()) {
       return found->second;
     }
-    const int instruction = fusion_.is_fused(value) ? compute(value, draft) : read(value, draft);
+    const bool is_computed_here = fusion_.is_fused(value) && !as_positions(value);
+    const int instruction = is_computed_here ? compute(value, draft) : read(value, draft);
     return draft.instructions[value] = instruction;
   }
 

@@ -51,27 +51,11 @@ Value sink_permute(const Value& value, const ir::Axes& order) {
   return permute(sunk(std::move(primitive), std::move(inputs), value, std::move(shape)), order);
 }
 
-// A broadcast stays one where it can, so that a bias is still seen to be a single row.
-Value reshaped_operand(const Value& x, const Shape& shape) {
-  const Value plain = apply(ir::Reshape{}, {x}, x.dtype(), shape);
-  if (!x.is<ir::Broadcast>() || !plain.is<ir::Reshape>()) return plain;
-  const auto repeated = view_layout(x, ir::dense_layout(x.input(0).shape()));
-  const auto layout = repeated ? view_layout(plain, *repeated) : std::nullopt;
-  if (!layout) return plain;
-  Shape once = shape;
-  for (size_t axis = 0; axis < once.size(); ++axis) {
-    if (layout->strides[axis].is(0)) once[axis] = 1;
-  }
-  if (!same(product(once), x.input(0).element_count())) return plain;
-  return apply(ir::Broadcast{}, {apply(ir::Reshape{}, {x.input(0)}, x.dtype(), once)}, x.dtype(),
-               shape);
-}
-
 Value sink_reshape(const Value& value, const Value& leader) {
   const Shape& shape = leader.input(0).shape();
   Values inputs;
   for (const Value& input : value.inputs()) {
-    inputs.push_back(reshaped_operand(input, shape));
+    inputs.push_back(apply(ir::Reshape{}, {input}, input.dtype(), shape));
     if (!layout_in_base(inputs.back()) && layout_in_base(input))
       return {};  // It would cost a copy.
   }

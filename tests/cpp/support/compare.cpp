@@ -61,7 +61,8 @@ std::string mismatches(const Tensor& actual, const Tensor& expected, Tolerance t
   for (const double x : wanted)
     largest = std::isfinite(x) ? std::max(largest, std::abs(x)) : largest;
   // Inputs are drawn to give results near 1, which a handful of results may all fall short of.
-  if (wanted.size() < 64) largest = std::max(largest, 1.0);
+  if (wanted.size() < 64 || tolerance.rounding == Rounding::chained)
+    largest = std::max(largest, 1.0);
   const double error = relative_error(actual.dtype(), tolerance);
   return list(actual.shape(), to_reals(actual), wanted, [&](double a, double b) {
     if (!std::isfinite(b)) return std::isnan(b) ? std::isnan(a) : a == b;

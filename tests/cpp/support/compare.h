@@ -16,6 +16,8 @@ enum class Rounding : uint8_t {
   summed,
   /// As `summed`, of products that tensor cores may round to TF32.
   products,
+  /// As `summed`, through a dozen steps whose values are near 1, however small the last.
+  chained,
 };
 
 struct Tolerance {

@@ -1,0 +1,107 @@
+#include <gmock/gmock.h>
+
+#include <bit>
+#include <cmath>
+#include <cstdlib>
+#include <filesystem>
+#include <limits>
+
+#include "cpu/backend.h"
+#include "cpu/map_functions.h"
+#include "ir/scalar_ops.h"
+#include "support/layers.h"
+#include "support/runner.h"
+
+namespace headrace::test {
+namespace {
+
+using ir::MapOp;
+
+/// The worst error over floats of every magnitude, relative to the result or to `floor`.
+double worst_error(MapOp op, double floor) {
+  std::vector<float> x{std::numeric_limits<float>::infinity(),
+                       -std::numeric_limits<float>::infinity()};
+  for (uint64_t bits = 0; bits <= UINT32_MAX; bits += 16411) {
+    x.push_back(std::bit_cast<float>(static_cast<uint32_t>(bits)));
+  }
+  std::vector<float> y(x.size());
+  const void* argument = x.data();
+  cpu::map_function(op, DType::f32)(&argument, y.data(), std::ssize(x));
+  double worst = 0;
+  for (size_t i = 0; i < x.size(); ++i) {
+    const auto exact = ir::map_scalar<double>(op, x[i], 0);
+    if (y[i] == static_cast<float>(exact) || (std::isnan(exact) && std::isnan(y[i]))) continue;
+    const double error = std::abs(y[i] - exact) / std::max(std::abs(exact), floor);
+    if (std::isnan(error)) return std::numeric_limits<double>::infinity();
+    worst = std::max(worst, error);
+  }
+  return worst;
+}
+
+TEST(CpuMath, IsGoodToAFewUnitsForEveryFloat) {
+  constexpr double kUnit = 0x1p-23, kSmallestNormal = std::numeric_limits<float>::min();
+  for (const MapOp op : {MapOp::exp, MapOp::log, MapOp::tanh, MapOp::erf, MapOp::sigmoid}) {
+    // A sigmoid is the reciprocal of a float, so it has no subnormal results.
+    const double floor = op == MapOp::sigmoid ? kSmallestNormal / kUnit : kSmallestNormal;
+    EXPECT_LT(worst_error(op, floor), 4 * kUnit) << to_string(op);
+  }
+  for (const MapOp op : {MapOp::gelu, MapOp::gelu_tanh}) {
+    EXPECT_LT(worst_error(op, 0.5), 4 * kUnit) << to_string(op);
+  }
+  for (const MapOp op : {MapOp::floor, MapOp::ceil, MapOp::round}) {
+    EXPECT_EQ(worst_error(op, 1), 0) << to_string(op);
+  }
+}
+
+TEST(CpuThreads, DoNotChangeTheResult) {
+  const Sizes sizes{2, 50};
+  const auto run = [&](int threads) {
+    Graph graph(sizes);
+    const ir::Value x = graph.input(DType::f32, {graph.size(0), graph.size(1), 96});
+    const ir::Value mask = graph.input(DType::f32, {graph.size(0), graph.size(1)});
+    const ir::Value y =
+        reshape(encoder_layer(graph, x, mask, 3), {graph.size(0), graph.size(1), 3, 32});
+    Runner runner(BackendKind::cpu, graph, {convolution(graph, y, 80, {.pad = 1})}, threads);
+    return runner.run(sizes, graph.draw_inputs(sizes, 1)).front();
+  };
+  for (const int threads : {2, 7, 32}) EXPECT_EQ(mismatches(run(threads), run(1), {}), "");
+}
+
+// The instruction set is chosen once in a process, so each needs a process of its own.
+int run_tests_with(const std::string& instruction_set, const std::string& filter) {
+  const std::string command =
+      "env -u GTEST_TOTAL_SHARDS -u GTEST_SHARD_INDEX -u GTEST_OUTPUT HEADRACE_CPU_ISA=" +
+      instruction_set + " '" + std::filesystem::read_symlink("/proc/self/exe").string() +
+      "' --gtest_brief=1 --gtest_filter='" + filter + "'";
+  return std::system(command.c_str());  // NOLINT(cert-env33-c,concurrency-mt-unsafe)
+}
+
+TEST(CpuInstructionSets, EachNarrowerOnePassesTheSuite) {
+#if defined(__x86_64__)
+  const std::vector<std::string> names{"scalar", "ssse3", "avx2"};
+#else
+  const std::vector<std::string> names{"scalar"};
+#endif
+  for (const std::string& name : names) {
+    if (name == cpu::instruction_set()) break;
+    EXPECT_EQ(run_tests_with(name, "Backend/*/cpu*:CpuMath.*"), 0) << name;
+  }
+}
+
+TEST(CpuInstructionSets, AnUnknownOneIsNamed) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");  // Starts a new process.
+  const auto choose = [] {
+    setenv("HEADRACE_CPU_ISA", "mmx", 1);  // NOLINT(concurrency-mt-unsafe)
+    try {
+      cpu::make_backend(1);
+    } catch (const Error& error) {
+      std::fputs(error.what(), stderr);
+      std::_Exit(1);
+    }
+  };
+  EXPECT_EXIT(choose(), testing::ExitedWithCode(1),
+              "HEADRACE_CPU_ISA is 'mmx', but must be one of .*scalar");
+}
+
+}  // namespace
+}  // namespace headrace::test

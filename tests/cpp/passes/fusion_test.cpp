@@ -1,0 +1,96 @@
+#include "passes/steps.h"
+#include "support/layers.h"
+
+namespace headrace::test {
+namespace {
+
+using ir::MapOp;
+using ir::Value;
+using testing::ElementsAre;
+
+using Fusion = Passes;
+
+Value channels_first_convolution(Graph& graph, const Value& x, int64_t filters, Sliding sliding) {
+  return permute(convolution(graph, permute(x, {0, 2, 3, 1}), filters, sliding), {0, 3, 1, 2});
+}
+
+TEST_F(Fusion, AnEncoderLayerIsSevenSteps) {
+  const Value x = input({batch, length, 64}), mask = input({batch, length});
+  EXPECT_THAT(steps({encoder_layer(graph, x, mask, 2)}),
+              ElementsAre("matmul+add", "attention", "matmul+add+add", "layer_norm+multiply+add",
+                          "matmul+add+gelu", "matmul+add+add", "layer_norm+multiply+add"));
+}
+
+TEST_F(Fusion, AResidualBlockIsAStepForEachConvolution) {
+  const Value x = permute(relu(input({batch, length, length, 8})), {0, 3, 1, 2});
+  const Value inner = relu(channels_first_convolution(graph, x, 4, {.pad = 1}));
+  const Value sum = channels_first_convolution(graph, inner, 12, {.size = 1}) +
+                    channels_first_convolution(graph, x, 12, {.size = 1});
+  EXPECT_THAT(steps({permute(relu(sum), {0, 2, 3, 1})}),
+              ElementsAre("maximum", "conv+add+maximum", "matmul+add", "matmul+add+add+maximum"));
+}
+
+TEST_F(Fusion, PatchesBecomeASequenceWithoutBeingTransposed) {
+  const Value patches =
+      channels_first_convolution(graph, input({batch, 3, 8, 8}), 16, {.size = 4, .stride = 4});
+  const Value sequence = permute(merge_axes(patches, 2, 4), {0, 2, 1});
+  EXPECT_THAT(steps({ir::concat({-input({batch, 1, 16}), sequence}, 1)}),
+              ElementsAre("negate", "copy", "matmul+add", "concat"));
+}
+
+TEST_F(Fusion, AMaskThatIsCastAndIndexedIsOneStep) {
+  const Dim width = length + past;
+  const Value mask = cast(input({batch, width}, DType::i64, Fill::index(0, 2)), DType::boolean);
+  const Value flat = unsqueeze(ir::iota(batch), 1) * ir::size_scalar(width) + ir::iota(length);
+  const Value seen = take(merge_axes(mask, 0, 2), flat, 0);
+  EXPECT_THAT(steps({select(seen, ir::scalar(0, DType::f32), ir::scalar(-9, DType::f32))}),
+              ElementsAre("gather+cast+select"));
+}
+
+TEST_F(Fusion, PositionEmbeddingsAreGatheredWhereTheyAreAdded) {
+  const Value table = graph.weight(DType::f32, {64, 24});
+  const Value positions = take(table, ir::iota(length) + ir::size_scalar(past), 0);
+  EXPECT_THAT(steps({input({batch, length, 24}) + positions}), ElementsAre("gather+add"));
+}
+
+TEST_F(Fusion, ArithmeticOnPositionsStillWraps) {
+  const Value huge = ir::integer_scalar(INT64_MAX - 1);
+  EXPECT_THAT(steps({(ir::iota(length) + huge) * huge}), ElementsAre("add+multiply"));
+}
+
+TEST_F(Fusion, AReductionTakesMapsOnBothSides) {
+  const Value x = input({batch, length});
+  EXPECT_THAT(steps({map(MapOp::sqrt, {reduce(ir::ReduceOp::sum, x * x, {0})})}),
+              ElementsAre("multiply+reduce_add+sqrt"));
+}
+
+TEST_F(Fusion, NothingIsComputedTwice) {
+  const Value shared = map(MapOp::exp, {input({length, 4})});
+  EXPECT_THAT(steps({-shared, relu(shared)}), ElementsAre("exp", "negate", "maximum"));
+}
+
+TEST_F(Fusion, AnOutputIsStoredThoughAnotherStepReadsIt) {
+  const Value sum = linear(graph, input({length, 4}), 6);
+  EXPECT_THAT(steps({sum, relu(sum)}), ElementsAre("matmul+add", "maximum"));
+}
+
+TEST_F(Fusion, ProductsWithEpiloguesOfTheirOwnStayApart) {
+  const Value x = input({length, 4});
+  EXPECT_THAT(steps({relu(linear(graph, x, 6)), -linear(graph, x, 6)}),
+              ElementsAre("matmul+add+maximum", "matmul+add+negate"));
+}
+
+TEST_F(Fusion, ALongChainIsCutIntoBoundedSteps) {
+  Value x = input({length});
+  for (int i = 0; i < 100; ++i) x = map(MapOp::sigmoid, {x});
+  EXPECT_EQ(steps({x}).size(), 4);
+}
+
+TEST_F(Fusion, PixelsArePaddedToTheTargetsAlignment) {
+  const Value y = convolution(graph, input({batch, 9, 9, 3}, DType::f16), 8, {});
+  const ir::Program padded = graph.compile({y}, {.pixel_alignment = 16});
+  EXPECT_TRUE(padded.steps.back().operands[0].layout.shape.back().is(8));
+}
+
+}  // namespace
+}  // namespace headrace::test

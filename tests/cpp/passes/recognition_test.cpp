@@ -1,0 +1,121 @@
+#include <cmath>
+#include <numbers>
+
+#include "passes/steps.h"
+#include "support/layers.h"
+
+namespace headrace::test {
+namespace {
+
+using ir::MapOp;
+using ir::Value;
+using testing::Contains;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::Not;
+
+auto lacks(const std::string& name) { return Not(Contains(HasSubstr(name))); }
+
+using Gelu = Passes;
+
+TEST_F(Gelu, IsFoundHoweverItsProductsAreGrouped) {
+  const Value x = input({length}), y = input({length});
+  const Value halved_first = y * 0.5 * (map(MapOp::erf, {y * std::sqrt(0.5)}) + 1);
+  EXPECT_THAT(steps({spelled_out_gelu(x), halved_first}), ElementsAre("gelu", "gelu"));
+}
+
+TEST_F(Gelu, KeepsItsTanhFormApart) {
+  const Value x = input({length});
+  const Value inner = (x + x * x * x * 0.044715) * std::sqrt(2 / std::numbers::pi);
+  EXPECT_THAT(steps({x * 0.5 * (map(MapOp::tanh, {inner}) + 1)}), ElementsAre("gelu_tanh"));
+}
+
+TEST_F(Gelu, IsRefusedForOtherConstantsOrAnotherOperand) {
+  const Value x = input({length}), y = input({length});
+  const auto gated = [](const Value& a, const Value& b) {
+    return a * (map(MapOp::erf, {b}) + 1) * 0.5;
+  };
+  EXPECT_THAT(steps({gated(x, x / 1.41), gated(x, y / std::numbers::sqrt2)}), lacks("gelu"));
+}
+
+using Norms = Passes;
+
+Value divided_by_rms(const Value& x, const Value& of, int axis) {
+  return x / map(MapOp::sqrt, {mean(of * of, {axis}) + 1e-3});
+}
+
+TEST_F(Norms, AreFoundInReductions) {
+  const Value x = input({length, 8}), y = input({length, 8}), z = input({length, 8});
+  const Value weights = map(MapOp::exp, {z - reduce(ir::ReduceOp::maximum, z, {1})});
+  EXPECT_THAT(steps({spelled_out_layer_norm(x), divided_by_rms(y, y, 1),
+                     weights / reduce(ir::ReduceOp::sum, weights, {1})}),
+              ElementsAre("layer_norm", "rms_norm", "softmax"));
+}
+
+TEST_F(Norms, AreFoundInHalfPrecision) {
+  EXPECT_THAT(steps({spelled_out_layer_norm(input({length, 32}, DType::f16))}),
+              ElementsAre("layer_norm"));
+}
+
+TEST_F(Norms, AreRefusedAcrossAxesOrOperands) {
+  const Value x = input({8, 8}), centred = x - mean(x, {0});
+  EXPECT_THAT(steps({divided_by_rms(centred, centred, 1), divided_by_rms(x, input({8, 8}), 1)}),
+              lacks("layer_norm"));
+}
+
+class Attention : public Passes {
+ protected:
+  Value heads(const Dim& count) { return input({batch, 2, count, 8}); }
+  Value scores() const { return matmul(q, permute(k, {0, 1, 3, 2})); }
+
+  /// The one step that `result` compiles to, beside any that prepare its bias.
+  const ir::Step& only_step(const Value& result) {
+    EXPECT_THAT(steps({permute(result, {0, 2, 1, 3})}), lacks("matmul"));
+    EXPECT_TRUE(program.steps.back().core.is<ir::Attention>());
+    return program.steps.back();
+  }
+
+  Dim keys = length + past;
+  Value q = heads(length), k = heads(keys), v = heads(keys);
+};
+
+TEST_F(Attention, TakesScalesFromBothOperands) {
+  const Value scaled = matmul(q * 0.5, permute(k, {0, 1, 3, 2}) * 0.25);
+  EXPECT_EQ(only_step(matmul(softmax(scaled), v)).core.as<ir::Attention>()->scale, 0.125);
+}
+
+TEST_F(Attention, LeavesAKeyMaskUnexpanded) {
+  const ir::Step& step = only_step(attention(q, k, v, input({batch, 1, 1, keys}), true));
+  EXPECT_TRUE(step.operands.at(3).layout.strides[2].is(0));
+  EXPECT_TRUE(step.core.as<ir::Attention>()->zero_undefined_rows);
+}
+
+TEST_F(Attention, TurnsACausalMaskIntoAnOffset) {
+  const ir::Step& step = only_step(attention(q, k, v, causal_bias(DType::f32, length, keys)));
+  EXPECT_TRUE(same(step.core.as<ir::Attention>()->causal_offset.value_or(-1), past));
+  EXPECT_EQ(program.steps.size(), 1);
+}
+
+TEST_F(Attention, KeepsAMildPenaltyAsABias) {
+  const Value visible =
+      map(MapOp::less_equal, {unsqueeze(ir::iota(keys), 0), unsqueeze(ir::iota(length), 1)});
+  const Value bias = select(visible, ir::scalar(0, DType::f32), ir::scalar(-2, DType::f32));
+  EXPECT_FALSE(only_step(attention(q, k, v, bias)).core.as<ir::Attention>()->causal_offset);
+}
+
+TEST_F(Attention, ScalesABiasThatIsAddedFirst) {
+  only_step(matmul(softmax((scores() + input({length, keys})) * 0.25), v));
+}
+
+TEST_F(Attention, IsRefusedWhenItsWeightsAreWanted) {
+  const Value weights = softmax(scores());
+  EXPECT_THAT(steps({matmul(weights, v), weights}), lacks("attention"));
+}
+
+TEST_F(Attention, IsRefusedForASoftmaxOverQueries) {
+  EXPECT_THAT(steps({matmul(normalize(ir::NormKind::softmax, scores(), 2), v)}),
+              lacks("attention"));
+}
+
+}  // namespace
+}  // namespace headrace::test

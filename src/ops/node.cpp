@@ -34,7 +34,11 @@ double Node::float_attr(std::string_view name, double fallback) const {
 }
 
 bool Node::flag_attr(std::string_view name, bool fallback) const {
-  return int_attr(name, fallback ? 1 : 0) != 0;
+  const int64_t value = int_attr(name, fallback ? 1 : 0);
+  if (value != 0 && value != 1) {
+    fail(ErrorKind::invalid_model, "attribute '{}' is {}, but must be 0 or 1", name, value);
+  }
+  return value == 1;
 }
 
 std::string_view Node::choice_attr(std::string_view name,

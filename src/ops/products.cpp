@@ -18,9 +18,10 @@ Value lower_gemm(const Node& node) {
   const Value &a = node.input(0), &b = node.input(1);
   if (node.opset() < 29) require_rank(a, "A", 2, 2);
   require_rank(b, "B", 2, 2);
-  const Value product = scaled(matmul(node.flag_attr("transA") && a.rank() > 1 ? transposed(a) : a,
-                                      node.flag_attr("transB") ? transposed(b) : b),
-                               node.float_attr("alpha", 1));
+  const Value product =
+      scaled(matmul(node.int_attr("transA", 0) != 0 && a.rank() > 1 ? transposed(a) : a,
+                    node.int_attr("transB", 0) != 0 ? transposed(b) : b),
+             node.float_attr("alpha", 1));
   const Value c = node.optional_input(2);
   const double beta = node.float_attr("beta", 1);
   return c && beta != 0 ? product + broadcast_to(scaled(c, beta), product.shape()) : product;
@@ -32,7 +33,7 @@ Value lower_grouped_matmul(const Node& node) {
   require_rank(x, "the input", 2, 2);
   require_rank(weights, "the weights", 3, 3);
   require_rank(groups, "group_indices", 2, 2);
-  Value all = matmul(x, node.flag_attr("transB") ? transposed(weights) : weights);
+  Value all = matmul(x, node.int_attr("transB", 0) != 0 ? transposed(weights) : weights);
   all = move_axis(all, 0, 1);
   if (const Value bias = node.optional_input(3)) all = all + broadcast_to(bias, all.shape());
   return take_along(all, unsqueeze(groups, 2), 1);

@@ -47,7 +47,8 @@ Value lower_slice(const Node& node) {
 }
 
 Shape split_sizes(const Node& node, const Dim& size) {
-  if (const Value given = node.attr_or_input("split", 1)) return node.sizes(given);
+  const Value given = node.attr_or_input("split", 1);
+  if (given && given.element_count() != 0) return node.sizes(given);
   const auto count = static_cast<int64_t>(node.output_count());
   if (node.int_attr("num_outputs", count) != count) {
     fail(ErrorKind::invalid_model, "num_outputs is {}, but the node has {} outputs",
@@ -81,7 +82,11 @@ Values lower_split(const Node& node) {
 
 Value lower_concat(const Node& node) {
   const int64_t axis = node.opset() < 4 ? node.int_attr("axis", 1) : node.attr<int64_t>("axis");
-  return concat(node.inputs(), resolve_axis(axis, node.input(0).rank()));
+  // PyTorch lets an empty vector join a tensor of any rank.
+  Values parts = node.inputs();
+  std::erase_if(parts, [](const Value& part) { return same(part.shape(), {0}); });
+  if (parts.empty()) parts = node.inputs();
+  return concat(parts, resolve_axis(axis, parts.front().rank()));
 }
 
 /// The element of an axis of `size` that each of `positions`, which may lie outside it, shows.

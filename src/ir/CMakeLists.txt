@@ -2,6 +2,7 @@ headrace_layer(ir
   SOURCES
     build_compute.cpp
     build_views.cpp
+    decide_sizes.cpp
     fold_sizes.cpp
     layout.cpp
     primitive.cpp

@@ -5,6 +5,7 @@
 
 #include "base/dtype.h"
 #include "ir/build.h"
+#include "ir/decide_sizes.h"
 #include "ir/simplify.h"
 
 namespace headrace::ir {
@@ -68,18 +69,6 @@ Shape windowed_shape(const Value& x, const Window& window, const Shape& position
   return shape;
 }
 
-// Dims are 64 bits wide, so those of an int32 tensor wrap here. A guard spares the usual ones.
-Value wrapped(Value value) {
-  constexpr int64_t kHalfRange = int64_t{1} << 31;
-  if (!value.is<Sizes>() || value.dtype() != DType::i32) return value;
-  std::vector<Dim> dims = value.as<Sizes>()->values;
-  for (Dim& dim : dims) {
-    if (dim >= -kHalfRange && dim < kHalfRange) continue;
-    dim = dim - floor_div(dim + kHalfRange, 2 * kHalfRange) * (2 * kHalfRange);
-  }
-  return apply(Sizes{std::move(dims)}, {}, DType::i32, value.shape());
-}
-
 }  // namespace
 
 Value map(MapOp op, std::vector<Value> operands) {
@@ -96,7 +85,7 @@ Value map(MapOp op, std::vector<Value> operands) {
   for (const Value& operand : operands) shape = broadcast_shapes(shape, operand.shape());
   for (Value& operand : operands) operand = broadcast_to(operand, shape);
   const DType result = gives_boolean(op) ? DType::boolean : dtype;
-  if (Value decided = compare_sizes(op, operands)) return decided;
+  if (Value decided = decide_map(op, operands)) return wrapped(decided);
   return wrapped(apply(Map{op}, std::move(operands), result, std::move(shape)));
 }
 
@@ -104,6 +93,7 @@ Value cast(const Value& x, DType dtype) {
   if (dtype == DType::boolean && x.is<Sizes>()) {
     return map(MapOp::bit_not, {map(MapOp::equal, {x, integer_scalar(0, x.dtype())})});
   }
+  if (Value decided = decide_cast(x, dtype)) return decided;
   return wrapped(apply(Map{MapOp::cast}, {x}, dtype, x.shape()));
 }
 

@@ -135,19 +135,4 @@ Value fold_sizes(const Value& value) {
   return result ? apply(Sizes{*std::move(result)}, {}, value.dtype(), value.shape()) : Value();
 }
 
-Value compare_sizes(MapOp op, std::span<const Value> operands) {
-  // Longer than a shape, it is more likely a mask, and each length would get its own Program.
-  constexpr size_t kMostCompared = 8;
-  if (!gives_boolean(op) || op == MapOp::is_nan) return {};
-  const auto known = known_operands(operands);
-  if (!known || known->front().size() > kMostCompared) return {};
-  std::vector<int64_t> answers;
-  for (size_t i = 0; i < known->front().size(); ++i) {
-    const Dim &a = known->front()[i], &b = known->back()[i];
-    const auto holds = [&] { return op == MapOp::less ? a < b : a <= b; };
-    answers.push_back((op == MapOp::equal ? a == b : holds()) ? 1 : 0);
-  }
-  return constant(from_integers(DType::boolean, samples(operands.front().shape()), answers));
-}
-
 }  // namespace headrace::ir

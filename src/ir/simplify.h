@@ -3,7 +3,6 @@
 
 #include <cstdint>
 #include <optional>
-#include <span>
 #include <vector>
 
 #include "ir/value.h"
@@ -32,9 +31,6 @@ std::optional<double> uniform_number(const Value& value);
 inline const Value& unbroadcast(const Value& value) {
   return value.is<Broadcast>() ? value.input(0) : value;
 }
-
-/// The result of comparing known sizes, or no value. Unlike the rest, this may leave guards.
-Value compare_sizes(MapOp op, std::span<const Value> operands);
 
 // The parts of `apply`. Each returns no value where its rules do not fit.
 Value fold_sizes(const Value& value);

@@ -3,6 +3,7 @@
 
 #include <array>
 
+#include "ir/simplify.h"
 #include "ops/operators.h"
 #include "ops/window.h"
 
@@ -18,6 +19,18 @@ Integers kernel_size(const Node& node, const Value& weights) {
          weights.shape());
   }
   return size;
+}
+
+/// `x` without the zeros that a Pad put around it, which become the window's pads.
+Value absorb_padding(const Value& x, ir::Window& window) {
+  const auto* joined = x.as<ir::Concat>();
+  if (joined == nullptr || joined->axis < 2) return x;
+  const bool before = uniform_number(x.inputs().front()) == 0;
+  const bool after = uniform_number(x.inputs().back()) == 0;
+  if (x.inputs().size() != 1 + size_t{before} + size_t{after}) return x;
+  Dim& pad = window.pads[joined->axis - 2];
+  if (before) pad = pad + x.input(0).dim(joined->axis);
+  return absorb_padding(x.input(before ? 1 : 0), window);
 }
 
 /// The result in ONNX's order of axes, from one with its channels last.
@@ -159,8 +172,9 @@ constexpr auto kOperators = std::to_array<Operator>({
 }  // namespace
 
 Value convolve(const Node& node, const Value& x, const Value& weights) {
-  const Placement placed = place_window(node, spatial_shape(x), kernel_size(node, weights));
-  return conv(channels_last(x), channels_last(weights), placed.window, node.count_attr("group", 1),
+  Placement placed = place_window(node, spatial_shape(x), kernel_size(node, weights));
+  const Value inner = channels_last(absorb_padding(x, placed.window));
+  return conv(inner, channels_last(weights), placed.window, node.count_attr("group", 1),
               placed.positions);
 }
 

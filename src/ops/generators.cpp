@@ -1,9 +1,7 @@
 // Operators that make tensors from attributes and positions.
 #include <array>
-#include <cmath>
 
 #include "base/elements.h"
-#include "ir/simplify.h"
 #include "ops/operators.h"
 
 namespace headrace::ops {
@@ -29,18 +27,6 @@ Value lower_constant_of_shape(const Node& node) {
   return broadcast_to(fill, checked_shape(node.sizes(node.input(0))));
 }
 
-/// A float scalar as a Dim, if it is a whole constant or a size that was cast.
-std::optional<Dim> whole_number(const Value& value) {
-  constexpr double kLargestExact = 1 << 24;
-  if (const auto number = uniform_number(value)) {
-    if (std::abs(*number) > kLargestExact || std::floor(*number) != *number) return std::nullopt;
-    return static_cast<int64_t>(*number);
-  }
-  const auto sizes = value.is(MapOp::cast) ? known_sizes(value.input(0)) : std::nullopt;
-  if (!sizes || is_half(value.dtype()) || sizes->front() > int64_t{1 << 24}) return std::nullopt;
-  return sizes->front();
-}
-
 Dim steps_between(const Dim& start, const Dim& limit, int64_t delta) {
   if (delta == 0) fail(ErrorKind::invalid_argument, "delta is 0");
   return delta > 0 ? ceil_div(max(limit - start, 0), delta)
@@ -51,8 +37,6 @@ Dim range_length(const Node& node, const Value& start, const Value& limit, const
   if (!is_float(start.dtype())) {
     return steps_between(node.size(start), node.size(limit), node.size(delta).specialize());
   }
-  const auto first = whole_number(start), last = whole_number(limit), step = whole_number(delta);
-  if (first && last && step) return steps_between(*first, *last, step->specialize());
   const Value steps = cast(widened(limit) - widened(start), DType::f64) / cast(delta, DType::f64);
   return max(node.size(cast(map(MapOp::ceil, {steps}), DType::i64)), 0);
 }

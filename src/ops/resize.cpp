@@ -1,7 +1,6 @@
 // Resize and Upsample, one axis at a time.
 #include <algorithm>
 #include <array>
-#include <cmath>
 
 #include "ops/operators.h"
 #include "ops/sampling.h"
@@ -31,16 +30,12 @@ std::string_view transformation(const Node& node) {
 
 Value real(const Dim& size) { return cast(ir::size_scalar(size), DType::f32); }
 
-/// `floor(size * scale)`, as an expression where the scale is a simple binary fraction.
+// In float32, as ONNX Runtime does, so that 0.7 of 10 is 7.
 Dim scaled_size(const Node& node, const Dim& size, double scale) {
-  constexpr int64_t kDenominator = 256;
   if (!(scale > 0 && scale <= kLargestAttribute)) {
     fail(ErrorKind::invalid_argument, "a scale is {}, but must be positive and finite", scale);
   }
-  if (const double parts = scale * kDenominator; std::floor(parts) == parts) {
-    return floor_div(size * static_cast<int64_t>(parts), kDenominator);
-  }
-  return max(node.size(cast(real(size) * scale, DType::i64)), 0);
+  return scale == 1 ? size : max(node.size(cast(real(size) * scale, DType::i64)), 0);
 }
 
 std::vector<Scaling> by_scales(const Node& node, const Axes& axes,

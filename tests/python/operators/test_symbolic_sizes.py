@@ -146,6 +146,66 @@ def test_a_float_range_of_a_size_needs_no_segment(provider):
     assert programs(session) == 1
 
 
+@pytest.mark.parametrize("rounding", ["Floor", "Ceil", "Identity"])
+@pytest.mark.parametrize(
+    ("kind", "number", "segments"),
+    [("Div", 7, 1), ("Mul", 1.5, 1), ("Sub", 4.25, 1), ("Mul", 0.7, 2)],
+)
+def test_float_arithmetic_on_sizes_runs_only_if_it_rounds(
+    provider, rounding, kind, number, segments
+):
+    nodes = [
+        op("Shape", "x", "shape"),
+        op("Cast", "shape", "real", to=TensorProto.FLOAT),
+        op(kind, "real number", "scaled"),
+        op(rounding, "scaled", "rounded"),
+        op("Cast", "rounded", "whole", to=TensorProto.INT64),
+        op("Abs", "whole", "size"),
+        op("ConstantOfShape", "size", "y"),
+    ]
+    session = session_of(
+        provider, nodes, [value("x", ["n"])], [value("y")], {"number": F32(number)}
+    )
+    compute = {"Div": np.divide, "Mul": np.multiply, "Sub": np.subtract}[kind]
+    round_off = {"Floor": np.floor, "Ceil": np.ceil, "Identity": np.trunc}[rounding]
+    for n in range(22):
+        size = abs(int(round_off(compute(F32(n), F32(number)))))
+        assert session.run(None, {"x": noise(n, n)})[0].shape == (size,)
+    assert session.inspect({"x": [10]}).complete == (segments == 1)
+
+
+def test_one_size_divides_another(provider):
+    nodes = [
+        op("Shape", "x", "total"),
+        op("Shape", "like", "rows"),
+        op("Div", "total rows", "columns"),
+        op("Concat", "rows columns", "shape", axis=0),
+        op("Reshape", "x shape", "y"),
+    ]
+    session = session_of(provider, nodes, [value("x", ["n"]), value("like", ["r"])], [value("y")])
+    for n, rows in [(1, 1), (12, 3), (10, 10), (8, 1)]:
+        x = noise(n, n)
+        assert_same(session.run(None, {"x": x, "like": noise(1, rows)}), [x.reshape(rows, -1)])
+    assert programs(session) == 1
+
+
+@pytest.mark.parametrize("fill", [0, 2])
+@pytest.mark.parametrize("pads", [(0, 0, 1, 1), (4, 1, 0, 5)])
+def test_only_zero_padding_becomes_the_convolutions_own(provider, pads, fill):
+    top, left, bottom, right = pads
+    w = noise(1, 4, 8, 3, 3)
+    nodes = [op("Pad", "x pads fill", "p"), op("Conv", "p w", "y", strides=[2, 2])]
+    weights = {"w": w, "pads": i64(0, 0, top, left, 0, 0, bottom, right), "fill": F32(fill)}
+    session = session_of(provider, nodes, [value("x", [2, 8, "h", "w"])], [value("y")], weights)
+    for height, width in [(6, 6), (3, 9)]:
+        x = noise(2, 2, 8, height, width)
+        padded = np.pad(x, [(0, 0), (0, 0), (top, bottom), (left, right)], constant_values=fill)
+        windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (2, 3))[:, :, ::2, ::2]
+        assert_same(session.run(None, {"x": x}), [np.einsum("nchwij,mcij->nmhw", windows, w)])
+    kernels = session.inspect({"x": [2, 8, 6, 6]}).kernels
+    assert any(kernel.operation == "concat" for kernel in kernels) == (fill != 0)
+
+
 def test_a_shape_fed_as_an_input_becomes_symbols(provider):
     nodes = [op("Neg", "x", "h"), op("Reshape", "h shape", "r"), op("ReduceSum", "r second", "y")]
     session = session_of(

@@ -25,6 +25,8 @@ LIST_IS_CURRENT = onnx.__version__.startswith(LISTED_ONNX_VERSION + ".")
 # This case counts the part of a window that hangs over the padding. PyTorch and ONNX Runtime do
 # not, and test_against_onnxruntime.py holds headrace to their answer.
 DISPUTED = {"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"}
+# These spell LogSoftmax as log(sum(exp)), yet expect digits that the sum has rounded away.
+UNREACHABLE = {name for name in CASES if re.match("logsoftmax_small.*_expanded(_ver18)?$", name)}
 
 # The expected values were themselves computed in the element type, rounding at every step. So
 # where a case allows an absolute error, that is at least two roundings of its largest result.
@@ -57,7 +59,7 @@ def run(case, provider):
             compare(got, want, case)
 
 
-@pytest.mark.parametrize("name", sorted(CASES.keys() - UNSUPPORTED - DISPUTED))
+@pytest.mark.parametrize("name", sorted(CASES.keys() - UNSUPPORTED - DISPUTED - UNREACHABLE))
 def test_case_passes(name, provider):
     try:
         run(CASES[name], provider)
@@ -65,6 +67,14 @@ def test_case_passes(name, provider):
         if LIST_IS_CURRENT:
             raise
         pytest.skip(f"onnx {onnx.__version__} has a case that the list does not know: {error}")
+
+
+@pytest.mark.parametrize("name", sorted(UNREACHABLE))
+def test_unreachable_case_is_right_to_the_rounding_of_its_sum(name, provider):
+    (x,), (want,) = CASES[name].data_sets[0]
+    session = load(CASES[name].model, provider)
+    (got,) = session.run(None, {session.get_inputs()[0].name: x})
+    np.testing.assert_allclose(got, want, CASES[name].rtol, ROUNDING[want.dtype.name])
 
 
 @pytest.mark.parametrize("name", sorted(CASES.keys() & UNSUPPORTED))

@@ -35,14 +35,14 @@ class Signal {
   std::atomic<uint32_t>* operator->() { return &word_; }
 
   void wait_while(uint32_t value) {
-    // Long enough to span the serial work between two loops, or two calls.
-    constexpr auto kSpinTime = std::chrono::microseconds(300);
+    // Long enough to span the serial work between two loops. Yielding meanwhile would hand a whole
+    // time slice to any other process, where a sleeper that is woken runs at once.
+    constexpr auto kSpinTime = std::chrono::microseconds(200);
     const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
     do {
-      for (int i = 0; i < 256; ++i, pause()) {
+      for (int i = 0; i < 64; ++i, pause()) {
         if (word_ != value) return;
       }
-      sched_yield();  // The thread that is awaited may need this very core.
     } while (std::chrono::steady_clock::now() < deadline);
     ++sleepers_;
     while (word_ == value) futex(FUTEX_WAIT_PRIVATE, value);

@@ -11,6 +11,7 @@ headrace_layer(cpu
     map_functions.cpp
     matmul.cpp
     ordering.cpp
+    plain_matmul.cpp
     product.cpp
     rare_types.cpp
     rows.cpp
@@ -19,7 +20,8 @@ headrace_layer(cpu
     winograd.cpp
   USES plan
 )
-set_source_files_properties(map_functions.cpp PROPERTIES COMPILE_OPTIONS -ftree-vectorize)
+set_source_files_properties(map_functions.cpp plain_matmul.cpp
+  PROPERTIES COMPILE_OPTIONS -ftree-vectorize)
 
 # The inner loops, once for each instruction set that simd/dispatch.cpp may choose.
 function(add_instruction_set name highway_target)

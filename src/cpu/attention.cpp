@@ -1,6 +1,8 @@
 // Scores are computed transposed, as keys by one panel of queries. The keys are then the left of a
 // product and need no packing, and the softmax runs down the lanes of vectors.
 #include <algorithm>
+#include <array>
+#include <cmath>
 
 #include "cpu/product.h"
 
@@ -71,60 +73,90 @@ class Attention final : public Kernel {
             staged(operand(call, 2, head), keys, value_depth_, workspace.right)};
   }
 
-  void add_bias(const Matrix& bias, float* memory, simd::ScorePanel& panel) const {
-    if (bias.row_stride == 0 || panel.queries == 1) {
-      load_block(bias, memory, 0, 1, panel.keys);
-      panel.key_bias = memory;
-    } else {
-      panel.score_bias = pack_panels(bias.transposed(), panel.keys, panel.queries, memory).data;
+  /// Some queries of one head, with room for what is made of them.
+  struct Panel {
+    int64_t query;
+    int64_t count;
+    int64_t keys;
+    float* scores;
+    float* bias;
+    float* queries;
+  };
+
+  bool has_bias() const { return setup_.step.core.inputs().size() > 3; }
+
+  simd::Left weigh_panel(const Call& call, const Head& head, const Panel& p) const {
+    const simd::Routines& routines = simd::routines();
+    const int64_t width = routines.panel_width;
+    const Matrix by_depth = operand(call, 0, head.index).from(p.query, 0).transposed();
+    routines.multiply({p.keys,
+                       round_up(p.count, routines.lanes),
+                       depth_,
+                       {head.keys.data, head.keys.stride},
+                       pack_panels(by_depth, depth_, p.count, p.queries),
+                       {p.scores, width}});
+    simd::ScorePanel scores{p.scores,
+                            p.keys,
+                            p.count,
+                            static_cast<float>(attention_.scale),
+                            nullptr,
+                            nullptr,
+                            keys_seen_before(p.query + 1),
+                            attention_.zero_undefined_rows};
+    if (has_bias()) {
+      const Matrix bias = operand(call, 3, head.index).from(p.query, 0);
+      if (bias.row_stride == 0) {
+        load_block(bias, p.bias, 0, 1, p.keys);
+        scores.key_bias = p.bias;
+      } else {
+        scores.score_bias = pack_panels(bias.transposed(), p.keys, p.count, p.bias).data;
+      }
     }
+    routines.attention_weights(scores);
+    return {p.scores, 1, width};
+  }
+
+  // A decoder's lone query would fill one lane, so here the lanes run along the depth and the keys.
+  simd::Left weigh_one(const Call& call, const Head& head, const Panel& p) const {
+    const simd::Routines& routines = simd::routines();
+    load_block(operand(call, 0, head.index).from(p.query, 0), p.queries, 0, 1, depth_);
+    routines.dot_rows(head.keys, p.keys, p.queries, depth_, static_cast<float>(attention_.scale),
+                      p.scores);
+    if (has_bias()) {
+      load_block(operand(call, 3, head.index).from(p.query, 0), p.bias, 0, 1, p.keys);
+      const std::array<const void*, 2> terms{p.scores, p.bias};
+      routines.find_map(ir::MapOp::add)(terms.data(), p.scores, p.keys);
+    }
+    routines.normalize({ir::NormKind::softmax, 0}, p.scores, p.scores, p.keys);
+    if (attention_.zero_undefined_rows && std::isnan(p.scores[0]))
+      std::fill_n(p.scores, p.keys, 0.0F);
+    return {p.scores, 0};
   }
 
   void run_panel(const Call& call, Workspace& workspace, const Head& head, int64_t query,
                  int64_t count) const {
-    const simd::Routines& routines = simd::routines();
-    const int64_t width = routines.panel_width, keys = keys_seen_before(query + count);
-    float* scores = workspace.partial.get(width * (2 * keys_ + depth_ + value_depth_));
-    float* bias = scores + width * keys_;
-    float* queries = bias + width * keys_;
-    float* results = queries + width * depth_;
-
-    if (keys > 0) {
-      const Matrix by_depth = operand(call, 0, head.index).from(query, 0).transposed();
-      routines.multiply({keys,
-                         round_up(count, routines.lanes),
-                         depth_,
-                         {head.keys.data, head.keys.stride},
-                         pack_panels(by_depth, depth_, count, queries),
-                         {scores, width}});
-    }
-    simd::ScorePanel panel{scores,
-                           keys,
-                           count,
-                           static_cast<float>(attention_.scale),
-                           nullptr,
-                           nullptr,
-                           keys_seen_before(query + 1),
-                           attention_.zero_undefined_rows};
-    if (setup_.step.core.inputs().size() > 3) {
-      add_bias(operand(call, 3, head.index).from(query, 0), bias, panel);
-    }
-    routines.attention_weights(panel);
+    const int64_t width = simd::routines().panel_width, keys = keys_seen_before(query + count);
+    float* scores = workspace.partial.get(width * (2 * keys_ + depth_));
+    const Panel panel{
+        query, count, keys, scores, scores + width * keys_, scores + 2 * width * keys_};
+    simd::Left weights{scores, 0};
+    if (keys > 0)
+      weights = count == 1 ? weigh_one(call, head, panel) : weigh_panel(call, head, panel);
 
     const int64_t stride = heads_ * value_depth_;
     const int64_t row = head.index / heads_ * tiling_.rows.size + query;
-    std::byte* output = setup_.output().in(call) +
-                        (row * stride + head.index % heads_ * value_depth_) * size_of(dtype_);
-    const bool direct = dtype_ == DType::f32;
-    routines.multiply({count,
-                       value_depth_,
-                       keys,
-                       {scores, 1, width},
-                       {head.values.data, head.values.stride, width},
-                       direct ? Rows<float>{reinterpret_cast<float*>(output), stride}
-                              : Rows<float>{results, value_depth_}});
-    if (!direct) {
-      store_block(as_matrix(results, DType::f32, value_depth_), dtype_, output, stride, count,
+    void* output = setup_.output().in(call) +
+                   (row * stride + head.index % heads_ * value_depth_) * size_of(dtype_);
+    Rows<float> results{static_cast<float*>(output), stride};
+    if (dtype_ != DType::f32) results = {workspace.sums.get(count * value_depth_), value_depth_};
+    simd::routines().multiply({count,
+                               value_depth_,
+                               keys,
+                               weights,
+                               {head.values.data, head.values.stride, width},
+                               results});
+    if (dtype_ != DType::f32) {
+      store_block(as_matrix(results.data, DType::f32, value_depth_), dtype_, output, stride, count,
                   value_depth_);
     }
   }

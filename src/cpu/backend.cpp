@@ -23,7 +23,9 @@ std::unique_ptr<Kernel> make_kernel(const Setup& setup) {
   if (core.is<ir::Scan>()) return make_scan(setup);
   if (core.is<ir::ArgSort>()) return make_argsort(setup);
   if (core.is<ir::Scatter>()) return make_scatter(setup);
-  if (!computes_in_float32(setup.step)) return make_for_rare_type(setup);
+  if (!computes_in_float32(setup.step)) {
+    return core.is<ir::MatMul>() ? make_plain_matmul(setup) : make_for_rare_type(setup);
+  }
   if (core.is<ir::Normalize>()) return make_normalize(setup);
   if (core.is<ir::MatMul>()) return make_matmul(setup);
   if (core.is<ir::Conv>()) return make_convolution(setup);

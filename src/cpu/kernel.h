@@ -56,6 +56,9 @@ std::unique_ptr<Kernel> make_convolution(const Setup& setup);
 std::unique_ptr<Kernel> make_pool(const Setup& setup);
 std::unique_ptr<Kernel> make_attention(const Setup& setup);
 
+/// For float64 and the integers.
+std::unique_ptr<Kernel> make_plain_matmul(const Setup& setup);
+
 /// Runs the primitive's reference loop, for types that have no kernel of their own.
 std::unique_ptr<Kernel> make_for_rare_type(const Setup& setup);
 

@@ -33,18 +33,9 @@ class MatMul final : public ProductKernel {
         setup_(setup) {}
 
  private:
-  Matrix operand(const Call& call, int k, int64_t index) const {
-    const ir::ConcreteLayout& layout = setup_.layout(k);
-    const size_t batch_rank = layout.shape.size() - 2;
-    const Matrix first{setup_.address(k).in(call), setup_.step.core.dtype(),
-                       layout.strides[batch_rank], layout.strides.back()};
-    return first.shifted(
-        offset_of(index, std::span(layout.shape).first(batch_rank), layout.strides.data()));
-  }
-
   simd::Left left(const Call& call, int64_t index, const Block& block,
                   Scratch& scratch) const override {
-    const Matrix a = operand(call, 0, index).from(block.row, block.column);
+    const Matrix a = matrix_operand(setup_, call, 0, index).from(block.row, block.column);
     // A copy of scattered elements pays if enough panels read it.
     const bool read_often = shape().columns > 4 * simd::routines().panel_width;
     if (a.dtype == DType::f32 && (a.column_stride == 1 || !read_often)) {
@@ -56,7 +47,9 @@ class MatMul final : public ProductKernel {
     return {copy, stride};
   }
 
-  Matrix right(const Call& call, int64_t index) const override { return operand(call, 1, index); }
+  Matrix right(const Call& call, int64_t index) const override {
+    return matrix_operand(setup_, call, 1, index);
+  }
 
   Block in_result(int64_t index, const Block& block) const override {
     return {index * shape().rows + block.row, block.rows, block.column, block.columns};
@@ -66,6 +59,15 @@ class MatMul final : public ProductKernel {
 };
 
 }  // namespace
+
+Matrix matrix_operand(const Setup& setup, const Call& call, int k, int64_t index) {
+  const ir::ConcreteLayout& layout = setup.layout(k);
+  const size_t batch_rank = layout.shape.size() - 2;
+  const Matrix first{setup.address(k).in(call), setup.step.core.dtype(), layout.strides[batch_rank],
+                     layout.strides.back()};
+  return first.shifted(
+      offset_of(index, std::span(layout.shape).first(batch_rank), layout.strides.data()));
+}
 
 std::unique_ptr<Kernel> make_matmul(const Setup& setup) { return std::make_unique<MatMul>(setup); }
 

@@ -17,6 +17,9 @@ simd::Panels pack_panels(const Matrix& matrix, int64_t depth, int64_t columns, f
 /// element, in multiplications.
 void spread(Tiling& tiling, int64_t repeats, int64_t cost, int threads);
 
+/// The `index`-th matrix of operand `k` of a `MatMul`.
+Matrix matrix_operand(const Setup& setup, const Call& call, int k, int64_t index);
+
 /// `count` products of one shape.
 class ProductKernel : public Kernel {
  public:

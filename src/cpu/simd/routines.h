@@ -146,6 +146,9 @@ struct Routines {
 
   float (*reduce)(ir::ReduceOp op, const float* x, int64_t count);
   void (*normalize)(const ir::Normalize& norm, const float* x, float* y, int64_t count);
+  /// `y[r] = scale * (x[r] . vector)`.
+  void (*dot_rows)(Rows<const float> x, int64_t rows, const float* vector, int64_t count,
+                   float scale, float* y);
   void (*attention_weights)(const ScorePanel& panel);
 
   void (*widen)(DType half, const void* source, float* target, int64_t count);

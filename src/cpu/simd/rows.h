@@ -94,6 +94,15 @@ inline HWY_FLATTEN void normalize(const ir::Normalize& norm, const float* x, flo
   }
 }
 
+inline HWY_FLATTEN void dot_rows(Rows<const float> x, int64_t rows, const float* vector,
+                                 int64_t count, float scale, float* y) {
+  for (int64_t r = 0; r < rows; ++r) {
+    y[r] = scale * fold<Sum>(count, [&](int64_t i, int64_t lanes) {
+             return load(x[r] + i, lanes) * load(vector + i, lanes);
+           });
+  }
+}
+
 // Each lane is a query, so nothing is reduced across lanes.
 inline HWY_FLATTEN void attention_weights(const ScorePanel& panel) {
   const ScorePanel p = panel;  // A copy, which stores cannot be thought to change.

@@ -26,6 +26,7 @@ extern constexpr Routines HEADRACE_ISA{
     .find_map = find_map,
     .reduce = reduce,
     .normalize = normalize,
+    .dot_rows = dot_rows,
     .attention_weights = attention_weights,
     .widen = widen,
     .narrow = narrow,

@@ -42,7 +42,7 @@ Case attention_case(const std::string& name, DType dtype, int64_t depth, int64_t
   return {
       named("attention_" + name, dtype),
       Rounding::products,
-      {{2, 19, 4}, {1, 1, 0}, {2, 1, 300}, {1, 128, 0}, {1, 70, 131}, {2, 0, 3}},
+      {{2, 19, 4}, {1, 1, 0}, {2, 1, 300}, {1, 128, 0}, {1, 70, 131}, {2, 65, 0}, {2, 0, 3}},
       [=](Graph& g) {
         constexpr int64_t kHeads = 2;
         const Dim batch = g.size(0), queries = g.size(1), keys = queries + g.size(2);

@@ -45,6 +45,7 @@ headrace_layer(cuda
     generate_elementwise.cpp
     generate_ordering.cpp
     generate_product.cpp
+    generate_product_few_rows.cpp
     generate_product_hopper.cpp
     generate_rows.cpp
     generate_windows.cpp
@@ -57,6 +58,7 @@ headrace_layer(cuda
     library.cpp
     nvrtc_compiler.cpp
     source.cpp
+    warpgroup_source.cpp
     ${embedded}
   USES plan
 )

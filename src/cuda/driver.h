@@ -13,7 +13,8 @@ namespace headrace::cuda {
 #define HEADRACE_DRIVER_FUNCTIONS(X)                                                               \
   X(cuInit)                                                                                        \
   X(cuDriverGetVersion)                                                                            \
-  X(cuGetErrorName) X(cuGetErrorString) X(cuDeviceGetCount) X(cuDeviceGet) X(cuDeviceGetName)      \
+  X(cuGetErrorName)                                                                                \
+  X(cuGetErrorString) X(cuDeviceGetCount) X(cuDeviceGet) X(cuDeviceGetName)                        \
       X(cuDeviceGetAttribute) X(cuDeviceTotalMem) X(cuDevicePrimaryCtxRetain) X(cuCtxPushCurrent)  \
           X(cuCtxPopCurrent) X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamSynchronize)           \
               X(cuThreadExchangeStreamCaptureMode) X(cuMemPoolCreate) X(cuMemPoolSetAttribute)     \

@@ -2,13 +2,18 @@
 
 #include <algorithm>
 
-#include "base/fail.h"
+#include "base/dtype.h"
 
 namespace headrace::cuda {
 namespace {
 
 using ir::Instruction;
 using Kind = Instruction::Kind;
+
+std::string function_of(const Instruction& map) {
+  if (map.op == ir::MapOp::cast) return text("cast<{}>", type_name(map.dtype));
+  return map.op == ir::MapOp::gelu && is_half(map.dtype) ? "gelu_for_half" : to_string(map.op);
+}
 
 /// Instruction `n` becomes `vn`: one value if it is the same in every column, otherwise a vector.
 class FormulaWriter {
@@ -72,9 +77,7 @@ class FormulaWriter {
     }
     const std::string arguments =
         join(instruction.arguments, ", ", [&](int k) { return lane_of(k); });
-    const bool casts = instruction.op == ir::MapOp::cast;
-    return over_lanes(text("op::{}{}({})", instruction.op,
-                           casts ? text("<{}>", type_name(instruction.dtype)) : "", arguments));
+    return over_lanes(text("op::{}({})", function_of(instruction), arguments));
   }
 
   /// The offset of the first lane, or of lane `i`.

@@ -1,11 +1,32 @@
+#include <algorithm>
+#include <bit>
 #include <utility>
 
+#include "base/dtype.h"
 #include "base/memory.h"
+#include "cuda/formula_source.h"
 #include "cuda/generator.h"
-#include "cuda/source.h"
+#include "cuda/warpgroup_source.h"
 
 namespace headrace::cuda {
 namespace {
+
+enum Variant : uint8_t {
+  kPlain,
+  kTall,  ///< Twice the queries for each warp, and so for each read of the keys.
+  kFewQueries,
+  kWarpgroup,
+  kTallWarpgroup,
+  kTwoWarpgroups,
+};
+
+struct Tiling {
+  bool by_warpgroups;
+  int threads;
+  int queries;
+  int keys;
+  int stages;
+};
 
 class AttentionGenerator final : public Generator {
  public:
@@ -19,81 +40,74 @@ class AttentionGenerator final : public Generator {
   int choose_variant(const plan::PlannedStep& planned) const override {
     const auto& shape = planned.operands[0].shape;
     const int64_t queries = shape[2], heads = shape[0] * shape[1];
-    const int64_t multiprocessors = options_.architecture.multiprocessors;
-    if (heads * ceil_div(queries, 64) <= multiprocessors) return kDeepPipeline;
-    const bool fills_gpu = heads * ceil_div(queries, 128) >= 2 * multiprocessors;
+    // Float32 stays with few queries for longer, as it is not rounded there.
+    if (suits_few_queries() && queries <= (is_half(dtype_) ? 2 : 8)) return kFewQueries;
+    const bool fills_gpu =
+        heads * ceil_div(queries, 128) >= int64_t{2} * options_.architecture.multiprocessors;
     const bool wastes_little = round_up(queries, 128) * 8 <= round_up(queries, 64) * 9;
-    return has_registers_for_tall_tiles() && fills_gpu && wastes_little ? kTall : kPlain;
+    const bool is_large = fills_gpu && wastes_little && has_small_heads();
+    if (suits_warpgroups()) return is_large ? kTwoWarpgroups : kWarpgroup;
+    return is_large ? kTall : kPlain;
   }
 
   std::vector<int> candidates(const plan::PlannedStep& /*planned*/) const override {
-    if (has_registers_for_tall_tiles()) return {kPlain, kDeepPipeline, kTall};
-    return {kPlain, kDeepPipeline};
+    std::vector<int> variants{kPlain};
+    if (has_small_heads()) variants.push_back(kTall);
+    if (suits_few_queries()) variants.push_back(kFewQueries);
+    if (suits_warpgroups()) variants.push_back(kWarpgroup);
+    if (suits_warpgroups() && has_small_heads())
+      variants.insert(variants.end(), {kTallWarpgroup, kTwoWarpgroups});
+    return variants;
   }
 
   std::vector<Recipe> generate(int variant, bool wide_index) const override {
-    const ir::Attention& attention = *step_.core.as<ir::Attention>();
-    const Shape& shape = step_.operands[0].layout.shape;
-    const Tiling tiling = tiling_of(variant);
-    const bool has_bias = step_.core.inputs().size() > 3;
-
-    KernelSource source("attention.cuh", wide_index);
-    std::vector arguments{Struct(source, "Problem")
-                              .type("T", type_name(dtype_))
-                              .type("Unit", product_unit(dtype_, options_))
-                              .constant("kDepth", depth_)
-                              .constant("kValueDepth", value_depth_)
-                              .constant("kTileQueries", tiling.queries)
-                              .constant("kTileKeys", tiling.keys)
-                              .constant("kStages", tiling.stages)
-                              .flag("kCausal", attention.causal_offset.has_value())
-                              .flag("kZeroUndefinedRows", attention.zero_undefined_rows)
-                              .member(text("static constexpr auto kBias = BiasKind::{};",
-                                           has_bias ? bias_kind() : "none"))
-                              .size("heads", shape[1])
-                              .size("queries", shape[2])
-                              .size("keys", step_.operands[1].layout.shape[2])
-                              .size("causal_offset", attention.causal_offset.value_or(0))
-                              .value("scale", literal(DType::f32, attention.scale, 0))
-                              .pointer("output", output_place(step_), dtype_)
-                              .define()};
-    for (const char* name : {"Queries", "Keys", "Values"}) {
-      arguments.push_back(define_operand(source, name, step_.operands[arguments.size() - 1]));
-    }
-    arguments.push_back(has_bias ? define_operand(source, "Bias", step_.operands[3]) : "0");
-    const Dim blocks = shape[0] * shape[1] * ceil_div(shape[2], tiling.queries);
-    return {std::move(source).finish("attention", arguments, {blocks, 128, shared_bytes(tiling)})};
+    return {variant == kFewQueries ? few_queries(wide_index)
+                                   : tiled(tiling_of(variant), wide_index)};
   }
 
  private:
-  static constexpr int kPlain = 0;
-  static constexpr int kDeepPipeline = 1;  ///< For so few blocks that latency is all that counts.
-  static constexpr int kTall = 2;          ///< Twice the queries for each read of the keys.
-
-  struct Tiling {
-    int queries;
-    int keys;
-    int stages;
-  };
+  int chunk() const { return full_width(dtype_); }
+  const Shape& query_shape() const { return step_.operands[0].layout.shape; }
 
   int64_t line_bytes() const {
     return (round_up(depth_, 16) + round_up(value_depth_, 16)) *
            static_cast<int64_t>(size_of(dtype_));
   }
 
-  bool has_registers_for_tall_tiles() const {
+  /// Whether there are registers for twice the queries.
+  bool has_small_heads() const {
     return line_bytes() <= 256 && uses_tensor_cores(dtype_, options_);
   }
 
+  bool suits_few_queries() const {
+    const auto is_aligned = [&](const ir::Operand& operand) {
+      return is_vectorisable(operand.layout, chunk());
+    };
+    return std::max(depth_, value_depth_) <= int64_t{32} * chunk() &&
+           std::ranges::all_of(std::span(step_.operands).first(3), is_aligned);
+  }
+
+  bool suits_warpgroups() const {
+    return options_.architecture.compute_capability == 90 && is_half(dtype_) && depth_ <= 128 &&
+           (value_depth_ <= 64 || round_up(value_depth_, 16) == 128);
+  }
+
   int shared_bytes(const Tiling& tiling) const {
-    constexpr int kPaddingAndMask = 2 * 16 + 4;
-    return tiling.stages * tiling.keys * static_cast<int>(line_bytes() + kPaddingAndMask);
+    constexpr int kPadding = 2 * 16, kMask = 4, kAlignment = 1024;
+    const int64_t bytes = tiling.by_warpgroups
+                              ? 2 * (round_up(depth_, 64) + round_up(value_depth_, 64))
+                              : line_bytes() + kPadding;
+    return tiling.stages * tiling.keys * static_cast<int>(bytes + kMask) +
+           (tiling.by_warpgroups ? kAlignment : 0);
   }
 
   Tiling tiling_of(int variant) const {
     const int budget = std::min(options_.architecture.shared_bytes_per_block, 100 << 10);
-    Tiling tiling{variant == kTall ? 128 : 64, uses_tensor_cores(dtype_, options_) ? 64 : 16,
-                  variant == kDeepPipeline ? 5 : 2};
+    Tiling tiling{.by_warpgroups = variant >= kWarpgroup,
+                  .threads = variant == kTwoWarpgroups ? 256 : 128,
+                  .queries = variant == kPlain || variant == kWarpgroup ? 64 : 128,
+                  .keys = uses_tensor_cores(dtype_, options_) ? 64 : 16,
+                  .stages = variant >= kWarpgroup ? 3 : 2};
     while (shared_bytes(tiling) > budget) {
       if (tiling.stages > 2 || tiling.keys == 16) {
         --tiling.stages;
@@ -104,16 +118,77 @@ class AttentionGenerator final : public Generator {
     return tiling;
   }
 
+  Recipe few_queries(bool wide_index) const {
+    constexpr int kThreads = 512;
+    const auto chunks = static_cast<uint64_t>(std::max(depth_, value_depth_) / chunk());
+    KernelSource source("attention_few_queries.cuh", wide_index);
+    Struct problem(source, "Problem");
+    problem.constant("kThreads", kThreads)
+        .constant("kTeam", static_cast<int64_t>(std::bit_ceil(chunks)));
+    const std::vector<std::string> arguments = define_arguments(source, problem);
+    return std::move(source).finish("few_queries_attention", arguments,
+                                    {product(std::span(query_shape()).first(3)), kThreads});
+  }
+
+  Recipe tiled(const Tiling& tiling, bool wide_index) const {
+    KernelSource source(tiling.by_warpgroups ? "attention_hopper.cuh" : "attention.cuh",
+                        wide_index);
+    Struct problem(source, "Problem");
+    problem
+        .type("Products",
+              tiling.by_warpgroups ? "WarpgroupProducts<Problem>" : "WarpProducts<Problem>")
+        .type("Unit", product_unit(dtype_, options_))
+        .constant("kThreads", tiling.threads)
+        .constant("kTileQueries", tiling.queries)
+        .constant("kTileKeys", tiling.keys)
+        .constant("kStages", tiling.stages);
+    if (tiling.by_warpgroups) {
+      const int64_t panel = std::min<int64_t>(round_up(value_depth_, 16), 64);
+      problem.member(warpgroup_method("score", {dtype_, tiling.keys, true, false}))
+          .member(warpgroup_method("weigh", {dtype_, panel, true, true}));
+    }
+    const std::vector<std::string> arguments = define_arguments(source, problem);
+    const Shape& shape = query_shape();
+    const Dim blocks = shape[0] * shape[1] * ceil_div(shape[2], tiling.queries);
+    // A warpgroup with 64 queries of a small head can do with 128 registers.
+    const bool is_lean =
+        tiling.by_warpgroups && has_small_heads() && tiling.queries * 2 == tiling.threads;
+    return std::move(source).finish(
+        "attention", arguments,
+        {blocks, tiling.threads, shared_bytes(tiling), is_lean ? 512 / tiling.threads : 1});
+  }
+
+  std::vector<std::string> define_arguments(KernelSource& source, Struct& problem) const {
+    const ir::Attention& attention = *step_.core.as<ir::Attention>();
+    const bool has_bias = step_.core.inputs().size() > 3;
+    problem.type("T", type_name(dtype_))
+        .constant("kDepth", depth_)
+        .constant("kValueDepth", value_depth_)
+        .flag("kCausal", attention.causal_offset.has_value())
+        .flag("kZeroUndefinedRows", attention.zero_undefined_rows)
+        .member(
+            text("static constexpr auto kBias = BiasKind::{};", has_bias ? bias_kind() : "none"))
+        .size("heads", query_shape()[1])
+        .size("queries", query_shape()[2])
+        .size("keys", step_.operands[1].layout.shape[2])
+        .size("causal_offset", attention.causal_offset.value_or(0))
+        .value("scale", literal(DType::f32, attention.scale, 0))
+        .pointer("output", output_place(step_), dtype_);
+    return {problem.define(), define_operand(source, "Queries", 0),
+            define_operand(source, "Keys", 1), define_operand(source, "Values", 2),
+            has_bias ? define_operand(source, "Bias", 3) : "0"};
+  }
+
   const char* bias_kind() const {
     const ir::Layout& layout = step_.operands[3].layout;
     return layout.strides[2].is(0) || layout.shape[2].is(1) ? "by_key" : "full";
   }
 
-  std::string define_operand(KernelSource& source, const char* name,
-                             const ir::Operand& operand) const {
+  std::string define_operand(KernelSource& source, const char* name, size_t index) const {
+    const ir::Operand& operand = step_.operands[index];
     const Shape& strides = operand.layout.strides;
     return Struct(source, name)
-        .flag("kAligned", is_vectorisable(operand.layout, static_cast<int>(16 / size_of(dtype_))))
+        .flag("kAligned", is_vectorisable(operand.layout, chunk()))
         .pointer("data", place_of(operand), dtype_)
         .size("batch_stride", strides[0])
         .size("head_stride", strides[1])

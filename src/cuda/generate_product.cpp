@@ -80,7 +80,7 @@ class ProductGenerator final : public Generator {
         .size("columns", columns_)
         .size("depth", depth_);
     if (is_tiled()) {
-      problem.type("Unit", product_unit(dtype_, options_))
+      problem.type("Unit", unit())
           .constant("kTileRows", tile.rows)
           .constant("kTileColumns", tile.columns)
           .constant("kStages", stages);
@@ -103,6 +103,16 @@ class ProductGenerator final : public Generator {
  private:
   bool is_tiled() const { return accumulation_type(dtype_) == DType::f32; }
   int chunk() const { return static_cast<int>(16 / size_of(dtype_)); }
+
+  // A convolution of so few channels is a network's first. It is a small part of the work, and
+  // every later layer amplifies its rounding, so it is spared TF32's.
+  std::string unit() const {
+    const bool is_first_layer = conv_ != nullptr && conv_->groups == 1 &&
+                                provably_at_most(step_.operands[1].layout.shape.back(), 4);
+    const bool splits =
+        is_first_layer && dtype_ == DType::f32 && uses_tensor_cores(dtype_, options_);
+    return splits ? "SplitTensorCores" : product_unit(dtype_, options_);
+  }
 
   Lines columns_of_b() const {
     const ir::Operand& b = step_.operands[1];
@@ -162,7 +172,10 @@ class ProductGenerator final : public Generator {
 
 std::unique_ptr<Generator> product_generator(const ir::Step& step,
                                              const GeneratorOptions& options) {
-  return std::make_unique<ProductGenerator>(step, options);
+  auto tiled = std::make_unique<ProductGenerator>(step, options);
+  const ir::Value& weights = step.operands[1].value;
+  if (!weights.is_constant() || weights.rank() != 2) return tiled;
+  return with_few_rows(step, {permute(weights, {1, 0}), false}, std::move(tiled));
 }
 
 }  // namespace headrace::cuda

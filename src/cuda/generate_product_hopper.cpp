@@ -6,6 +6,7 @@
 #include "cuda/formula_source.h"
 #include "cuda/generator.h"
 #include "cuda/hopper_tiles.h"
+#include "cuda/warpgroup_source.h"
 #include "cuda/window_source.h"
 #include "ir/build.h"
 
@@ -92,22 +93,14 @@ bool suits_copy_engine(const ir::Step& step) {
          std::ranges::all_of(map.last_window, is_small);
 }
 
-/// The warpgroup instruction for 64 rows by `columns`, whose operand list no template can spell.
-std::string multiply_method(DType dtype, int columns) {
-  std::vector<std::string> registers, constraints;
-  for (int i = 0; i < columns / 2; ++i) {
-    registers.push_back(text("%{}", i));
-    constraints.push_back(text("\"+f\"(sums[{}])", i));
+/// Its work for each element, in additions.
+int weight_of(const ir::Formula& epilogue) {
+  int weight = 0;
+  for (const ir::Instruction& instruction : epilogue.instructions) {
+    if (instruction.kind == ir::Instruction::Kind::map)
+      weight += needs_floats(instruction.op) ? 9 : 1;
   }
-  const bool tf32 = dtype == DType::f32;
-  return text(
-      "static __forceinline__ void multiply(f32* sums, u64 a, u64 b, bool accumulate) {{\n"
-      "    asm volatile(\"{{ .reg .pred p; setp.ne.b32 p, %{0}, 0; \"\n"
-      "        \"wgmma.mma_async.sync.aligned.m64n{1}k{2}.f32.{3}.{3} {{{4}}}, %{5}, %{6}, p, 1, "
-      "1{7}; }}\"\n"
-      "        : {8} : \"r\"(int(accumulate)), \"l\"(a), \"l\"(b));\n  }}",
-      columns / 2, columns, tf32 ? 8 : 16, tf32 ? "tf32" : type_name(dtype), join(registers),
-      columns / 2 + 1, columns / 2 + 2, tf32 ? "" : ", 0, 0", join(constraints));
+  return weight;
 }
 
 class HopperProductGenerator final : public Generator {
@@ -122,7 +115,8 @@ class HopperProductGenerator final : public Generator {
 
   int choose_variant(const plan::PlannedStep& planned) const override {
     if (!is_addressable(planned)) return kPortable;
-    const ProductSize size{count_elements(planned.core_shape) / columns_, columns_, steps_};
+    const ProductSize size{count_elements(planned.core_shape) / columns_, columns_, steps_,
+                           weight_of(step_.epilogue)};
     return std::ranges::min(candidates(planned), {}, [&](int variant) {
       return estimate_time(hopper_tiles()[variant], size, multiprocessors_);
     });
@@ -167,7 +161,7 @@ class HopperProductGenerator final : public Generator {
             .size("rows", rows)
             .value("a", source.tensor_map(a))
             .value("b", source.tensor_map(b))
-            .member(multiply_method(dtype, tile.columns))
+            .member(warpgroup_method("multiply", {dtype, tile.columns}))
             .define(),
         convolves ? text("WindowRows<Geometry, {}>{{{}}}",
                          ceil_div(a.shape[0].sample() * element_bytes(step_), kStepBytes),
@@ -207,7 +201,9 @@ std::unique_ptr<Generator> hopper_product_generator(const ir::Step& step,
   const bool suits = options.architecture.compute_capability == 90 &&
                      uses_tensor_cores(step.core.dtype(), options) && weights.is_constant() &&
                      !weights.element_count().is(0) && suits_copy_engine(step);
-  return suits ? std::make_unique<HopperProductGenerator>(step, options) : nullptr;
+  if (!suits) return nullptr;
+  return with_few_rows(step, {packed_weights(step), true},
+                       std::make_unique<HopperProductGenerator>(step, options));
 }
 
 }  // namespace headrace::cuda

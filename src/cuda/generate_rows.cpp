@@ -15,6 +15,7 @@ struct Team {
   int threads;
   int held;
 
+  bool holds(int64_t vectors) const { return held == 0 || vectors <= int64_t{threads} * held; }
   int block_threads() const { return threads > 32 ? threads : 128; }
   KernelSource::Launch launch(const Dim& rows) const {
     return {ceil_div(rows, block_threads() / threads), block_threads()};
@@ -40,15 +41,18 @@ class NormalizeGenerator final : public Generator {
 
   int choose_variant(const plan::PlannedStep& planned) const override {
     const int64_t vectors = planned.prologue_shape.back() / width_;
-    const auto holds_row = [&](Team team) { return vectors <= int64_t{team.threads} * team.held; };
-    return static_cast<int>(std::find_if(kTeams.begin(), kTeams.end() - 1, holds_row) -
-                            kTeams.begin());
+    const auto holds_row = [&](Team team) { return team.holds(vectors); };
+    // With few rows only latency counts, which more threads cut.
+    const bool is_small = count_elements(planned.prologue_shape) < (1 << 18) && vectors > 32;
+    const auto* smallest = kTeams.begin() + (is_small ? kFirstBlockTeam : 0);
+    return static_cast<int>(std::find_if(smallest, kTeams.end(), holds_row) - kTeams.begin());
   }
 
-  // Any team that is larger holds the row too.
   std::vector<int> candidates(const plan::PlannedStep& planned) const override {
     std::vector<int> variants;
-    for (int i = choose_variant(planned); i < std::ssize(kTeams); ++i) variants.push_back(i);
+    for (int i = 0; i < std::ssize(kTeams); ++i) {
+      if (kTeams.at(i).holds(planned.prologue_shape.back() / width_)) variants.push_back(i);
+    }
     return variants;
   }
 
@@ -68,8 +72,17 @@ class NormalizeGenerator final : public Generator {
   }
 
  private:
-  static constexpr auto kTeams = std::to_array<Team>(
-      {{8, 2}, {16, 3}, {32, 3}, {32, 4}, {64, 3}, {128, 4}, {256, 4}, {512, 4}, {1024, 0}});
+  static constexpr auto kTeams = std::to_array<Team>({{8, 2},
+                                                      {16, 3},
+                                                      {32, 3},
+                                                      {32, 4},
+                                                      {128, 1},
+                                                      {64, 3},
+                                                      {128, 4},
+                                                      {256, 4},
+                                                      {512, 4},
+                                                      {1024, 0}});
+  static constexpr int kFirstBlockTeam = 4;
 
   const ir::Step& step_;
   int width_;

@@ -48,6 +48,16 @@ std::unique_ptr<Generator> product_generator(const ir::Step& step, const Generat
 std::unique_ptr<Generator> hopper_product_generator(const ir::Step& step,
                                                     const GeneratorOptions& options);
 
+/// Constant weights as `[column][depth]`, perhaps padded.
+struct WeightLines {
+  ir::Value lines;
+  bool in_feeding_order;  ///< See `column_fed_at` in kernels/product_epilogue.cuh.
+};
+
+/// `tiled`, with variants for a few rows added if the step suits them. They share its weights.
+std::unique_ptr<Generator> with_few_rows(const ir::Step& step, WeightLines weights,
+                                         std::unique_ptr<Generator> tiled);
+
 /// Threads in a block of the kernels that give each thread its own elements.
 inline constexpr int kBlockThreads = 256;
 

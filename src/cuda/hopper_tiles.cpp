@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "base/memory.h"
 
@@ -16,14 +17,14 @@ constexpr auto kTiles = std::to_array<HopperTile>({
     {.rows = 64, .columns = 64, .stages = 6, .blocks_per_multiprocessor = 2},
     {.rows = 64, .columns = 64, .stages = 3, .blocks_per_multiprocessor = 4},
     {.rows = 64, .columns = 32, .stages = 8, .blocks_per_multiprocessor = 2},
-    {.rows = 64, .columns = 32, .stages = 3, .blocks_per_multiprocessor = 4},
+
     {.rows = 64, .columns = 64, .stages = 5, .blocks_per_multiprocessor = 2, .split = 2},
     {.rows = 64, .columns = 64, .stages = 5, .blocks_per_multiprocessor = 2, .split = 4},
     {.rows = 64, .columns = 32, .stages = 8, .blocks_per_multiprocessor = 2, .split = 2},
     {.rows = 64, .columns = 32, .stages = 8, .blocks_per_multiprocessor = 2, .split = 4},
     {.rows = 128, .columns = 128, .stages = 6, .takers = 2, .pair = 2},
     {.rows = 64, .columns = 192, .stages = 6, .takers = 2, .pair = 2},
-    {.rows = 128, .columns = 256, .stages = 4, .sharers = 2, .pair = 2},
+
     {.rows = 128, .columns = 192, .stages = 5, .sharers = 2, .pair = 2},
     {.rows = 128, .columns = 96, .stages = 7, .takers = 2},
     {.rows = 64, .columns = 128, .stages = 8, .takers = 2, .pair = 2},
@@ -40,18 +41,26 @@ int HopperTile::shared_bytes() const {
 
 std::span<const HopperTile> hopper_tiles() { return kTiles; }
 
+// The constants are fitted to what bench/gpu_steps measures on an H200.
 double estimate_time(const HopperTile& tile, const ProductSize& size, int multiprocessors) {
-  const int64_t blocks =
-      ceil_div(size.rows, tile.rows) * ceil_div(size.columns, tile.columns) * tile.split;
-  const auto turns = static_cast<double>(ceil_div(blocks, multiprocessors));
-  const auto steps = static_cast<double>(ceil_div(size.steps, tile.split));
-  const double lines =
-      static_cast<double>(std::min<int64_t>(tile.rows, size.rows + 16)) + tile.columns;
-  const double mainloop = steps * lines * 128 / 90e3;
-  const double epilogue = tile.rows * tile.columns / 10e3;
-  const int overlap = tile.takers * tile.blocks_per_multiprocessor;
-  return turns * std::max(mainloop, (mainloop + epilogue) / overlap) + epilogue +
-         (tile.split * tile.pair > 1 ? 1.0 : 0.0);
+  const int64_t blocks = round_up(ceil_div(size.rows, tile.rows), tile.pair) *
+                         ceil_div(size.columns, tile.columns) * tile.split;
+  const double load = static_cast<double>(blocks) / multiprocessors, turns = std::ceil(load);
+  const auto lines =
+      static_cast<double>(std::min<int64_t>(tile.rows, size.rows) + tile.columns / tile.pair);
+
+  // A step is bound by the tensor cores, by L2's bandwidth, or by its latency.
+  const double step =
+      std::max({9.2e-6 * tile.rows * (tile.columns + 32), lines * (2.5e-5 + 8.4e-4 * load / turns),
+                0.894 / tile.stages / std::min<double>(turns, tile.blocks_per_multiprocessor)});
+  const double mainloop = static_cast<double>(ceil_div(size.steps, tile.split)) * step;
+  const double epilogue =
+      0.05 + (4.83e-5 + 6.3e-6 * size.epilogue_weight) * tile.rows * tile.columns / tile.sharers;
+  const double rounds = std::ceil(turns / (tile.takers * tile.blocks_per_multiprocessor));
+
+  double clusters = tile.pair > 1 ? 0.95 : 0;
+  if (tile.split > 1) clusters = 0.47 + 0.99 * std::max(load - 0.75, 0.0);
+  return std::max(turns * mainloop + epilogue, rounds * (mainloop + epilogue)) + clusters;
 }
 
 }  // namespace headrace::cuda

@@ -26,6 +26,7 @@ struct ProductSize {
   int64_t rows;
   int64_t columns;
   int64_t steps;  ///< Of 128 bytes along the depth.
+  int epilogue_weight;
 };
 
 /// The time that a product should take, in microseconds. Only the order of estimates matters.

@@ -1,16 +1,21 @@
-// Attention in one pass over the keys, with a running softmax. A block of four warps takes a tile
+// Attention in one pass over the keys, with a running softmax. A block takes a tile
 // of one head's queries, which stay in registers; keys and values stream through shared memory.
 #pragma once
 
-#include "mma.cuh"
-
-enum class BiasKind { none, by_key, full };
+#include "attention_operands.cuh"
+#include "attention_warps.cuh"
 
 template <class Problem, class Queries, class Keys, class Values, class Bias>
 class Attention {
  public:
   __forceinline__ Attention(Problem problem, Queries q, Keys k, Values v, Bias bias, char* shared)
-      : problem_(problem), q_(q), k_(k), v_(v), bias_(bias), shared_(shared), batch_(blockIdx.x) {
+      : problem_(problem),
+        q_(q),
+        k_(k),
+        v_(v),
+        bias_(bias),
+        shared_(shared + -shared_address(shared) % Products::kAlignment),
+        batch_(blockIdx.x) {
     // The last queries come first: under a causal mask they have the most to do.
     const Index tiles = ceil_div(problem.queries(), kTileQueries);
     first_query_ = (tiles - 1 - peel(batch_, tiles)) * kTileQueries;
@@ -35,35 +40,33 @@ class Attention {
       if constexpr (kStages == 1) {
         __syncthreads();
         load_step(step, steps);
-        wait_for_copies<0>();
+        wait_for_copies<0>(Products::publish_tiles);
       } else {
-        wait_for_copies<kStages - 2>();
+        wait_for_copies<kStages - 2>(Products::publish_tiles);
         load_step(step + kStages - 1, steps);
       }
-      if (warp_query_ >= problem_.queries()) continue;
+      if (Products::kWarpsAreIndependent && warp_query_ >= problem_.queries()) continue;
       const char* stage = shared_ + step % kStages * kStageBytes;
-      Scores scores = {};
-      multiply_keys(scores, stage);
-      add_bias(scores, stage, step * kTileKeys);
+      Scores scores;
+      Products::multiply_keys(scores, queries_, stage);
+      add_bias(scores, mask_of(step), step * kTileKeys);
       exponentiate(scores);
-      multiply_values(scores, stage + kTileKeys * kKeyPitch);
+      Products::multiply_values(output_, scores, stage + kKeyBytes);
     }
     write_output();
   }
 
  private:
   using T = typename Problem::T;
-  using Unit = typename Problem::Unit;
-  static constexpr int kBlocks = Problem::kTileQueries / 64, kTileQueries = Problem::kTileQueries;
+  using Products = typename Problem::Products;
+  static constexpr int kThreads = Problem::kThreads, kTileQueries = Problem::kTileQueries;
+  static constexpr int kBlocks = kTileQueries / 16 / (kThreads / 32);
   static constexpr int kTileKeys = Problem::kTileKeys, kStages = Problem::kStages;
   static constexpr int kChunk = 16 / sizeof(T);
   static constexpr int kDepth = ceil_div(Problem::kDepth, 16) * 16;
   static constexpr int kValueDepth = ceil_div(Problem::kValueDepth, 16) * 16;
-  // One spare chunk on each line keeps the lines of a matrix in different banks.
-  static constexpr int kKeyPitch = kDepth * sizeof(T) + 16,
-                       kValuePitch = kValueDepth * sizeof(T) + 16;
-  static constexpr int kMaskOffset = kTileKeys * (kKeyPitch + kValuePitch);
-  static constexpr int kStageBytes = kMaskOffset + kTileKeys * sizeof(f32);
+  static constexpr int kKeyBytes = Products::tile_bytes(kDepth);
+  static constexpr int kStageBytes = kKeyBytes + Products::tile_bytes(kValueDepth);
   using Scores = f32[kBlocks][kTileKeys / 2];
 
   static __forceinline__ int lane() { return threadIdx.x % 32; }
@@ -73,21 +76,25 @@ class Attention {
 
   template <class Source>
   __forceinline__ const T* line(const Source& source, Index index) const {
-    return source.data() + batch_ * source.batch_stride() + head_ * source.head_stride() +
-           index * source.line_stride();
+    return line_of(source, batch_, head_, index);
+  }
+
+  /// What is added to each key's score: its bias, and minus infinity beyond the last key.
+  __forceinline__ f32* mask_of(Index step) const {
+    return reinterpret_cast<f32*>(shared_ + kStages * kStageBytes) + step % kStages * kTileKeys;
   }
 
   template <int kWidth, int kPadded, class Source>
   __forceinline__ void load_tile(const Source& source, char* tile, Index first_key) const {
     constexpr int kChunks = kPadded / kChunk;
 #pragma unroll
-    for (int first = 0; first < kTileKeys * kChunks; first += 128) {
+    for (int first = 0; first < kTileKeys * kChunks; first += kThreads) {
       const int i = first + threadIdx.x, column = i % kChunks * kChunk;
-      if (kTileKeys * kChunks % 128 != 0 && i >= kTileKeys * kChunks) break;
+      if (kTileKeys * kChunks % kThreads != 0 && i >= kTileKeys * kChunks) break;
       const Index key = first_key + i / kChunks;
       const bool exists = key < problem_.keys() && column < kWidth;
       const T* from = line(source, exists ? key : 0) + (column < kWidth ? column : 0);
-      char* to = tile + i / kChunks * (kChunks + 1) * 16 + i % kChunks * 16;
+      char* to = tile + Products::template chunk_offset<kPadded>(i / kChunks, i % kChunks);
       if constexpr (Source::kAligned) {
         copy_chunk(to, from, exists);
       } else {
@@ -106,9 +113,8 @@ class Attention {
           mask = widen(line(bias_, 0)[key * bias_.key_stride()]);
       }
       load_tile<Problem::kDepth, kDepth>(k_, stage, step * kTileKeys);
-      load_tile<Problem::kValueDepth, kValueDepth>(v_, stage + kTileKeys * kKeyPitch,
-                                                   step * kTileKeys);
-      if (threadIdx.x < kTileKeys) reinterpret_cast<f32*>(stage + kMaskOffset)[threadIdx.x] = mask;
+      load_tile<Problem::kValueDepth, kValueDepth>(v_, stage + kKeyBytes, step * kTileKeys);
+      if (threadIdx.x < kTileKeys) mask_of(step)[threadIdx.x] = mask;
     }
     commit_copies();
   }
@@ -131,28 +137,6 @@ class Attention {
     }
   }
 
-  __forceinline__ void multiply_keys(Scores& scores, const char* keys) const {
-    const char* own = keys + (lane() % 8 + lane() / 16 * 8) * kKeyPitch + lane() / 8 % 2 * 16;
-#pragma unroll
-    for (int part = 0; part < kDepth / (2 * kChunk); ++part) {
-      const auto rows =
-          each_lane<kBlocks>([&](int i) { return Unit::prepare_a(queries_[i][part]); });
-#pragma unroll
-      for (int j = 0; j < kTileKeys / 8; j += 2) {
-        const auto words = load_matrices(own + 8 * j * kKeyPitch + 32 * part);
-        multiply(scores, j, rows, words[0], words[1]);
-        multiply(scores, j + 1, rows, words[2], words[3]);
-      }
-    }
-  }
-
-  template <class Sums, class Rows>
-  static __forceinline__ void multiply(Sums& sums, int j, const Rows& rows, u32 low, u32 high) {
-    const auto columns = Unit::prepare_b(low, high);
-#pragma unroll
-    for (int i = 0; i < kBlocks; ++i) Unit::multiply(&sums[i][4 * j], rows[i], columns);
-  }
-
   /// Calls `visit(sum, row, column)` on each of a lane's sums.
   template <int kCount, class Visit>
   static __forceinline__ void each_sum(f32 (&sums)[kBlocks][kCount], Visit visit) {
@@ -163,8 +147,7 @@ class Attention {
     }
   }
 
-  __forceinline__ void add_bias(Scores& scores, const char* stage, Index first_key) const {
-    const auto* mask = reinterpret_cast<const f32*>(stage + kMaskOffset);
+  __forceinline__ void add_bias(Scores& scores, const f32* mask, Index first_key) const {
     each_sum(scores, [&](f32& score, int row, int key) {
       score = score * problem_.scale() + mask[key];
       if constexpr (Problem::kBias == BiasKind::full) {
@@ -201,38 +184,6 @@ class Attention {
     });
   }
 
-  // The sums of one product already lie as the next wants its left operand.
-  __forceinline__ void multiply_values(const Scores& weights, const char* values) {
-#pragma unroll
-    for (int part = 0; part < kTileKeys / (2 * kChunk); ++part) {
-      const auto rows = each_lane<kBlocks>([&](int i) {
-        const f32* p = &weights[i][part * kChunk];
-        return Unit::prepare_a(each_lane<4>([&](int word) {
-          if constexpr (kIsHalf<T>) return narrow_pair<T>(p[2 * word], p[2 * word + 1]);
-          // Any order of keys will do if the values follow it: key 2t goes at t, key 2t + 1 at t
-          // + 4.
-          if constexpr (!kIsHalf<T>) return bit_cast<u32>(p[word % 2 * 2 + word / 2]);
-        }));
-      });
-      const char* keys = values + part * 2 * kChunk * kValuePitch;
-#pragma unroll
-      for (int j = 0; j < kValueDepth / 8; j += 2) {
-        Vec<u32, 4> words;
-        if constexpr (kIsHalf<T>) {
-          words =
-              load_matrices_transposed(keys + lane() % 16 * kValuePitch + (j + lane() / 16) * 16);
-        } else {
-          words = each_lane<4>([&](int word) {
-            const char* key = keys + (lane() % 4 * 2 + word % 2) * kValuePitch;
-            return reinterpret_cast<const u32*>(key)[8 * (j + word / 2) + lane() / 4];
-          });
-        }
-        multiply(output_, j, rows, words[0], words[1]);
-        multiply(output_, j + 1, rows, words[2], words[3]);
-      }
-    }
-  }
-
   __forceinline__ void write_output() {
     constexpr int kWidth = Problem::kValueDepth % 2 == 0 ? 2 : 1;
 #pragma unroll
@@ -240,11 +191,9 @@ class Attention {
       f32 total = totals_[row] + shuffle(totals_[row], lane() ^ 1);
       total += shuffle(total, lane() ^ 2);
       if (query_of(row) >= problem_.queries()) continue;
-      const bool is_zero = (Problem::kZeroUndefinedRows && !(total > 0)) || problem_.keys() == 0;
+      const bool is_zero = gives_zeros(problem_, total);
       const f32 factor = 1 / total;
-      T* target = problem_.output() +
-                  ((batch_ * problem_.queries() + query_of(row)) * problem_.heads() + head_) *
-                      Problem::kValueDepth;
+      T* target = output_of(problem_, batch_, head_, query_of(row));
 #pragma unroll
       for (int i = 0; i < kValueDepth / 4; i += kWidth) {
         const int column = i / 2 * 8 + lane() % 4 * 2 + i % 2;

@@ -41,8 +41,8 @@ struct Barrier {
   }
 };
 
-/// Lets the copy engine see barriers that were just initialised.
-__forceinline__ void publish_barriers() {
+/// Lets the copy engine and the warpgroups see what this thread wrote to shared memory.
+__forceinline__ void publish_to_async_units() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 

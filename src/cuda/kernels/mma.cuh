@@ -31,14 +31,20 @@ __forceinline__ void commit_copies() {
 #endif
 }
 
-/// Waits until all but the latest `kPending` commits of the whole block have landed.
-template <int kPending>
-__forceinline__ void wait_for_copies() {
+/// Waits until all but the latest `kPending` commits of the whole block have landed. Each thread
+/// calls `publish` once its own have.
+template <int kPending, class Publish>
+__forceinline__ void wait_for_copies(Publish publish) {
 #if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
 #endif
+  publish();
   __syncthreads();
 }
+
+/// Where a chunk lies in a tile of 128 bytes a line. This spreads a column of chunks over all
+/// banks.
+__forceinline__ int swizzled(int line, int chunk) { return line * 128 + (chunk ^ line % 8) * 16; }
 
 /// Four matrices of 8 rows by 16 bytes. Lane i gives the address of row i % 8 of matrix i / 8.
 __forceinline__ Vec<u32, 4> load_matrices(const void* row) {
@@ -98,6 +104,42 @@ struct TensorCores {
   }
 };
 
+/// Nearly strict float32 from three TF32 products: of the leading parts, and of each with the
+/// other's remainder.
+struct SplitTensorCores {
+  using Cores = TensorCores<f32>;
+
+  template <int N>
+  struct Parts {
+    Vec<u32, N> leading, finite, remainder;
+  };
+  using A = Parts<4>;
+  using B = Parts<2>;
+
+  // An infinity must not meet a remainder, which may be zero or of either sign.
+  template <int N>
+  static __forceinline__ Parts<N> split(Vec<u32, N> words) {
+    Parts<N> parts;
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      parts.leading[i] = Cores::rounded(words[i]);
+      const f32 remainder = bit_cast<f32>(words[i]) - bit_cast<f32>(parts.leading[i]);
+      const bool is_finite = fabsf(remainder) < infinity();
+      parts.finite[i] = is_finite ? parts.leading[i] : 0;
+      parts.remainder[i] = is_finite ? bit_cast<u32>(remainder) : 0;
+    }
+    return parts;
+  }
+  static __forceinline__ A prepare_a(Vec<u32, 4> words) { return split(words); }
+  static __forceinline__ B prepare_b(u32 low, u32 high) { return split<2>({low, high}); }
+
+  static __forceinline__ void multiply(f32* sum, const A& a, const B& b) {
+    Cores::multiply(sum, a.remainder, b.finite);
+    Cores::multiply(sum, a.finite, b.remainder);
+    Cores::multiply(sum, a.leading, b.leading);
+  }
+};
+
 /// The same product in strict float32, and for types that a GPU's tensor cores lack. Each lane
 /// collects the whole depth of its two rows and two columns.
 template <class T>
@@ -128,3 +170,15 @@ struct FloatUnits {
     }
   }
 };
+
+/// Adds to column fragments `j` and `j + 1` of each block's sums. `words` holds both fragments.
+template <class Unit, int kBlocks, int kSums>
+__forceinline__ void multiply_pair(f32 (&sums)[kBlocks][kSums], int j,
+                                   const Vec<typename Unit::A, kBlocks>& rows, Vec<u32, 4> words) {
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    const auto columns = Unit::prepare_b(words[2 * half], words[2 * half + 1]);
+#pragma unroll
+    for (int i = 0; i < kBlocks; ++i) Unit::multiply(&sums[i][4 * (j + half)], rows[i], columns);
+  }
+}

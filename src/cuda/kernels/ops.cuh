@@ -90,6 +90,17 @@ __forceinline__ f32 gelu(f32 x) {
   return x * (x < 0 ? tail : 1 - tail);
 }
 
+// For a result that is stored as a half, and often the slowest part of a product's epilogue. The
+// polynomial is a minimax fit of the tail's logarithm, and gives the tail within 3e-7.
+__forceinline__ f32 gelu_for_half(f32 x) {
+  const f32 t = fabsf(x);
+  const f32 tail = fast_exp2(
+      -1 +
+      t * (-1.15109136F +
+           t * (-0.459254681F + t * (-0.05256124F + t * (0.0073975123F + t * -0.000520458849F)))));
+  return x * (x < 0 ? tail : 1 - tail);
+}
+
 // (1 + tanh u) / 2 is the sigmoid of 2u.
 template <class T>
 __forceinline__ T gelu_tanh(T x) {

@@ -41,10 +41,6 @@ struct WindowSource : Image {
   }
 };
 
-/// A tile has 128 bytes of depth for each line. Swizzling spreads a column of chunks over all
-/// banks.
-__forceinline__ int swizzled(int line, int chunk) { return line * 128 + (chunk ^ line % 8) * 16; }
-
 /// A thread's part in copying `kLines` lines of a source into tiles.
 template <class T, int kLines, int kThreads, class Source>
 class TileLoader {
@@ -122,7 +118,7 @@ __forceinline__ void product(Problem problem, A a, B b, Epilogue epilogue) {
   f32 sums[kBlocks][kColumns / 2] = {};
 #pragma unroll 1
   for (Index step = 0; step < steps; ++step) {
-    wait_for_copies<kStages - 2>();
+    wait_for_copies<kStages - 2>([] {});
     load_step(step + kStages - 1);
     const char* tile_a = stages + step % kStages * kStageBytes;
     const char* tile_b = tile_a + kRows * 128;
@@ -136,13 +132,7 @@ __forceinline__ void product(Problem problem, A a, B b, Epilogue epilogue) {
       for (int j = 0; j < kColumns / 8; j += 2) {
         const auto words = load_matrices(
             tile_b + swizzled(8 * j + lane % 8 + lane / 16 * 8, chunk + lane / 8 % 2));
-#pragma unroll
-        for (int half = 0; half < 2; ++half) {
-          const auto columns = Unit::prepare_b(words[2 * half], words[2 * half + 1]);
-#pragma unroll
-          for (int i = 0; i < kBlocks; ++i)
-            Unit::multiply(&sums[i][4 * (j + half)], rows[i], columns);
-        }
+        multiply_pair<Unit>(sums, j, rows, words);
       }
     }
   }

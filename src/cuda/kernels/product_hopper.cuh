@@ -60,7 +60,7 @@ class HopperProduct {
         filled(stage).initialise(1);
         drained(stage).initialise(4 * kSharers * kPair);
       }
-      publish_barriers();
+      publish_to_async_units();
     }
     __syncthreads();
     if constexpr (kCluster > 1) arrive_in_cluster();

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "headrace/tensor.h"
+
+namespace headrace::cuda {
+
+/// Hopper's product of 64 rows by `columns`, over 32 bytes of depth.
+struct WarpgroupProduct {
+  DType dtype;
+  int64_t columns;
+  bool a_in_registers = false;
+  bool b_is_transposed = false;  ///< Its columns are adjacent, not its depth.
+};
+
+/// A static method `name(sums, a, b, accumulate)`, since no template can spell the operand list.
+std::string warpgroup_method(std::string_view name, const WarpgroupProduct& product);
+
+}  // namespace headrace::cuda

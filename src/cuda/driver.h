@@ -14,9 +14,10 @@ namespace headrace::cuda {
   X(cuInit)                                                                                        \
   X(cuDriverGetVersion)                                                                            \
   X(cuGetErrorName)                                                                                \
-  X(cuGetErrorString) X(cuDeviceGetCount) X(cuDeviceGet) X(cuDeviceGetName)                        \
-      X(cuDeviceGetAttribute) X(cuDeviceTotalMem) X(cuDevicePrimaryCtxRetain) X(cuCtxPushCurrent)  \
-          X(cuCtxPopCurrent) X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamSynchronize)           \
+  X(cuGetErrorString)                                                                              \
+  X(cuDeviceGetCount) X(cuDeviceGet) X(cuDeviceGetName) X(cuDeviceGetAttribute)                    \
+      X(cuDeviceTotalMem) X(cuDevicePrimaryCtxRetain) X(cuCtxPushCurrent) X(cuCtxPopCurrent)       \
+          X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamSynchronize)                              \
               X(cuThreadExchangeStreamCaptureMode) X(cuMemPoolCreate) X(cuMemPoolSetAttribute)     \
                   X(cuMemAllocFromPoolAsync) X(cuMemFreeAsync) X(cuMemHostAlloc) X(cuMemcpyAsync)  \
                       X(cuModuleLoadData) X(cuModuleGetFunction) X(cuFuncSetAttribute)             \

@@ -16,13 +16,11 @@ enum Variant : uint8_t {
   kTall,  ///< Twice the queries for each warp, and so for each read of the keys.
   kFewQueries,
   kWarpgroup,
-  kTallWarpgroup,
-  kTwoWarpgroups,
+
 };
 
 struct Tiling {
   bool by_warpgroups;
-  int threads;
   int queries;
   int keys;
   int stages;
@@ -45,9 +43,9 @@ class AttentionGenerator final : public Generator {
     const bool fills_gpu =
         heads * ceil_div(queries, 128) >= int64_t{2} * options_.architecture.multiprocessors;
     const bool wastes_little = round_up(queries, 128) * 8 <= round_up(queries, 64) * 9;
-    const bool is_large = fills_gpu && wastes_little && has_small_heads();
-    if (suits_warpgroups()) return is_large ? kTwoWarpgroups : kWarpgroup;
-    return is_large ? kTall : kPlain;
+    if (!fills_gpu) return kPlain;
+    if (suits_warpgroups()) return kWarpgroup;
+    return wastes_little && has_small_heads() ? kTall : kPlain;
   }
 
   std::vector<int> candidates(const plan::PlannedStep& /*planned*/) const override {
@@ -55,8 +53,7 @@ class AttentionGenerator final : public Generator {
     if (has_small_heads()) variants.push_back(kTall);
     if (suits_few_queries()) variants.push_back(kFewQueries);
     if (suits_warpgroups()) variants.push_back(kWarpgroup);
-    if (suits_warpgroups() && has_small_heads())
-      variants.insert(variants.end(), {kTallWarpgroup, kTwoWarpgroups});
+
     return variants;
   }
 
@@ -94,27 +91,22 @@ class AttentionGenerator final : public Generator {
 
   int shared_bytes(const Tiling& tiling) const {
     constexpr int kPadding = 2 * 16, kMask = 4, kAlignment = 1024;
-    const int64_t bytes = tiling.by_warpgroups
-                              ? 2 * (round_up(depth_, 64) + round_up(value_depth_, 64))
-                              : line_bytes() + kPadding;
-    return tiling.stages * tiling.keys * static_cast<int>(bytes + kMask) +
-           (tiling.by_warpgroups ? kAlignment : 0);
+    const int64_t keys = int64_t{tiling.stages} * tiling.keys;
+    if (!tiling.by_warpgroups) return static_cast<int>(keys * (line_bytes() + kPadding + kMask));
+    const int64_t key_bytes = 2 * round_up(depth_, 64),
+                  value_bytes = 2 * round_up(value_depth_, 64);
+    return static_cast<int>(keys * (key_bytes + value_bytes + kMask) + tiling.queries * key_bytes +
+                            kAlignment);
   }
 
   Tiling tiling_of(int variant) const {
     const int budget = std::min(options_.architecture.shared_bytes_per_block, 100 << 10);
-    Tiling tiling{.by_warpgroups = variant >= kWarpgroup,
-                  .threads = variant == kTwoWarpgroups ? 256 : 128,
-                  .queries = variant == kPlain || variant == kWarpgroup ? 64 : 128,
+    Tiling tiling{.by_warpgroups = variant == kWarpgroup,
+                  .queries = variant == kTall ? 128 : 64,
                   .keys = uses_tensor_cores(dtype_, options_) ? 64 : 16,
-                  .stages = variant >= kWarpgroup ? 3 : 2};
-    while (shared_bytes(tiling) > budget) {
-      if (tiling.stages > 2 || tiling.keys == 16) {
-        --tiling.stages;
-      } else {
-        tiling.keys /= 2;
-      }
-    }
+                  .stages = 2};
+    while (shared_bytes(tiling) > budget && tiling.keys > 16) tiling.keys /= 2;
+    if (shared_bytes(tiling) > budget) tiling.stages = 1;
     return tiling;
   }
 
@@ -138,24 +130,22 @@ class AttentionGenerator final : public Generator {
         .type("Products",
               tiling.by_warpgroups ? "WarpgroupProducts<Problem>" : "WarpProducts<Problem>")
         .type("Unit", product_unit(dtype_, options_))
-        .constant("kThreads", tiling.threads)
+
         .constant("kTileQueries", tiling.queries)
         .constant("kTileKeys", tiling.keys)
         .constant("kStages", tiling.stages);
     if (tiling.by_warpgroups) {
       const int64_t panel = std::min<int64_t>(round_up(value_depth_, 16), 64);
-      problem.member(warpgroup_method("score", {dtype_, tiling.keys, true, false}))
+      problem.member(warpgroup_method("score", {dtype_, tiling.keys}))
           .member(warpgroup_method("weigh", {dtype_, panel, true, true}));
     }
     const std::vector<std::string> arguments = define_arguments(source, problem);
     const Shape& shape = query_shape();
     const Dim blocks = shape[0] * shape[1] * ceil_div(shape[2], tiling.queries);
-    // A warpgroup with 64 queries of a small head can do with 128 registers.
-    const bool is_lean =
-        tiling.by_warpgroups && has_small_heads() && tiling.queries * 2 == tiling.threads;
-    return std::move(source).finish(
-        "attention", arguments,
-        {blocks, tiling.threads, shared_bytes(tiling), is_lean ? 512 / tiling.threads : 1});
+
+    const int resident = tiling.by_warpgroups && has_small_heads() ? 4 : 1;
+    return std::move(source).finish("attention", arguments,
+                                    {blocks, 128, shared_bytes(tiling), resident});
   }
 
   std::vector<std::string> define_arguments(KernelSource& source, Struct& problem) const {

@@ -111,7 +111,7 @@ class ProductGenerator final : public Generator {
                                 provably_at_most(step_.operands[1].layout.shape.back(), 4);
     const bool splits =
         is_first_layer && dtype_ == DType::f32 && uses_tensor_cores(dtype_, options_);
-    return splits ? "SplitTensorCores" : product_unit(dtype_, options_);
+    return splits ? "SplitTensorCores<f32>" : product_unit(dtype_, options_);
   }
 
   Lines columns_of_b() const {

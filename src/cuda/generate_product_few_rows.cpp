@@ -18,7 +18,7 @@ class FewRowsGenerator final : public Generator {
   // Float32 stays here beyond the rows at which tiles get faster, as it is not rounded here.
   int choose_variant(const plan::PlannedStep& planned) const override {
     const int64_t rows = planned.core_shape.front();
-    return rows <= (is_half(step_.core.dtype()) ? 2 : kMostRows) ? variant_for(rows)
+    return rows <= (is_half(step_.core.dtype()) ? 4 : kMostRows) ? variant_for(rows)
                                                                  : tiled_->choose_variant(planned);
   }
 

@@ -12,12 +12,13 @@
 namespace headrace::cuda {
 namespace {
 
-#define HEADRACE_NVRTC_FUNCTIONS(X)                                                             \
-  X(nvrtcVersion)                                                                               \
-  X(nvrtcGetErrorString)                                                                        \
-  X(nvrtcCreateProgram)                                                                         \
-  X(nvrtcDestroyProgram) X(nvrtcCompileProgram) X(nvrtcGetProgramLogSize) X(nvrtcGetProgramLog) \
-      X(nvrtcGetCUBINSize) X(nvrtcGetCUBIN) X(nvrtcGetPTXSize) X(nvrtcGetPTX)
+#define HEADRACE_NVRTC_FUNCTIONS(X)                                                           \
+  X(nvrtcVersion)                                                                             \
+  X(nvrtcGetErrorString)                                                                      \
+  X(nvrtcCreateProgram)                                                                       \
+  X(nvrtcDestroyProgram)                                                                      \
+  X(nvrtcCompileProgram) X(nvrtcGetProgramLogSize) X(nvrtcGetProgramLog) X(nvrtcGetCUBINSize) \
+      X(nvrtcGetCUBIN) X(nvrtcGetPTXSize) X(nvrtcGetPTX)
 
 struct Nvrtc {
   HEADRACE_NVRTC_FUNCTIONS(HEADRACE_DECLARE_FUNCTION)

@@ -1,6 +1,7 @@
 headrace_layer(runtime
   SOURCES
     devices.cpp
+    host_blocks.cpp
     program_cache.cpp
     session.cpp
     signature.cpp

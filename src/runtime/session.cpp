@@ -8,6 +8,7 @@
 #include "ir/reference.h"
 #include "runtime/context_pool.h"
 #include "runtime/devices.h"
+#include "runtime/host_blocks.h"
 #include "runtime/program_cache.h"
 #include "runtime/signature.h"
 
@@ -130,13 +131,18 @@ class Session::Impl {
         outputs.push_back(*buffer);
       } else {
         outputs.push_back(
-            runtime::allocate(is_last ? options.output_device : device_, value.dtype(), shape));
+            allocate(is_last ? options.output_device : device_, value.dtype(), shape));
       }
       computed.push_back(outputs.back());
     }
     if (!ready->plan.steps.empty())
       contexts_.borrow(*backend_)->run(*ready->prepared, inputs, computed);
     return outputs;
+  }
+
+  Tensor allocate(Device device, DType dtype, const std::vector<int64_t>& shape) {
+    return device == Device::cpu() ? host_blocks_->allocate(dtype, shape)
+                                   : runtime::allocate(device, dtype, shape);
   }
 
   static Tensors run_reference(const CompiledSegment& segment, const Tensors& inputs,
@@ -178,6 +184,7 @@ class Session::Impl {
   const std::unique_ptr<plan::Backend> backend_;
   runtime::Compiler compiler_;
   runtime::ContextPool contexts_;
+  const std::shared_ptr<runtime::HostBlocks> host_blocks_ = std::make_shared<runtime::HostBlocks>();
   std::mutex mutex_;
   LruCache<std::shared_ptr<ProgramCache>> entries_;  ///< By the ranks of the inputs.
 };

@@ -1,5 +1,5 @@
 // Attention in one pass over the keys, with a running softmax. A block takes a tile
-// of one head's queries, which stay in registers; keys and values stream through shared memory.
+// of one head's queries, which it holds; keys and values stream through shared memory.
 #pragma once
 
 #include "attention_operands.cuh"
@@ -29,9 +29,11 @@ class Attention {
       keys = min(keys, first_query_ + kTileQueries + problem_.causal_offset());
     const Index steps = ceil_div(keys, kTileKeys);
     wait_for_previous_kernel();
+    if constexpr (Products::kQueriesAreShared)
+      load_tile<Problem::kDepth, kDepth>(q_, query_tile(), first_query_, problem_.queries());
 #pragma unroll 1
     for (int step = 0; step < kStages - 1; ++step) load_step(step, steps);
-    load_queries();
+    if constexpr (!Products::kQueriesAreShared) load_queries();
 #pragma unroll
     for (int i = 0; i < 2 * kBlocks; ++i) peaks_[i] = -infinity();
 
@@ -45,10 +47,14 @@ class Attention {
         wait_for_copies<kStages - 2>(Products::publish_tiles);
         load_step(step + kStages - 1, steps);
       }
-      if (Products::kWarpsAreIndependent && warp_query_ >= problem_.queries()) continue;
+      if (!Products::kQueriesAreShared && warp_query_ >= problem_.queries()) continue;
       const char* stage = shared_ + step % kStages * kStageBytes;
       Scores scores;
-      Products::multiply_keys(scores, queries_, stage);
+      if constexpr (Products::kQueriesAreShared) {
+        Products::template multiply_keys<kDepth>(scores, query_tile(), stage);
+      } else {
+        Products::multiply_keys(scores, queries_, stage);
+      }
       add_bias(scores, mask_of(step), step * kTileKeys);
       exponentiate(scores);
       Products::multiply_values(output_, scores, stage + kKeyBytes);
@@ -59,7 +65,7 @@ class Attention {
  private:
   using T = typename Problem::T;
   using Products = typename Problem::Products;
-  static constexpr int kThreads = Problem::kThreads, kTileQueries = Problem::kTileQueries;
+  static constexpr int kThreads = 128, kTileQueries = Problem::kTileQueries;
   static constexpr int kBlocks = kTileQueries / 16 / (kThreads / 32);
   static constexpr int kTileKeys = Problem::kTileKeys, kStages = Problem::kStages;
   static constexpr int kChunk = 16 / sizeof(T);
@@ -79,21 +85,25 @@ class Attention {
     return line_of(source, batch_, head_, index);
   }
 
+  __forceinline__ char* query_tile() const { return shared_ + kStages * kStageBytes; }
+
   /// What is added to each key's score: its bias, and minus infinity beyond the last key.
   __forceinline__ f32* mask_of(Index step) const {
-    return reinterpret_cast<f32*>(shared_ + kStages * kStageBytes) + step % kStages * kTileKeys;
+    char* masks = query_tile() + (Products::kQueriesAreShared ? kKeyBytes : 0);
+    return reinterpret_cast<f32*>(masks) + step % kStages * kTileKeys;
   }
 
   template <int kWidth, int kPadded, class Source>
-  __forceinline__ void load_tile(const Source& source, char* tile, Index first_key) const {
+  __forceinline__ void load_tile(const Source& source, char* tile, Index first_line,
+                                 Index lines) const {
     constexpr int kChunks = kPadded / kChunk;
 #pragma unroll
     for (int first = 0; first < kTileKeys * kChunks; first += kThreads) {
       const int i = first + threadIdx.x, column = i % kChunks * kChunk;
       if (kTileKeys * kChunks % kThreads != 0 && i >= kTileKeys * kChunks) break;
-      const Index key = first_key + i / kChunks;
-      const bool exists = key < problem_.keys() && column < kWidth;
-      const T* from = line(source, exists ? key : 0) + (column < kWidth ? column : 0);
+      const Index index = first_line + i / kChunks;
+      const bool exists = index < lines && column < kWidth;
+      const T* from = line(source, exists ? index : 0) + (column < kWidth ? column : 0);
       char* to = tile + Products::template chunk_offset<kPadded>(i / kChunks, i % kChunks);
       if constexpr (Source::kAligned) {
         copy_chunk(to, from, exists);
@@ -112,8 +122,9 @@ class Attention {
         if (threadIdx.x < kTileKeys && key < problem_.keys())
           mask = widen(line(bias_, 0)[key * bias_.key_stride()]);
       }
-      load_tile<Problem::kDepth, kDepth>(k_, stage, step * kTileKeys);
-      load_tile<Problem::kValueDepth, kValueDepth>(v_, stage + kKeyBytes, step * kTileKeys);
+      load_tile<Problem::kDepth, kDepth>(k_, stage, step * kTileKeys, problem_.keys());
+      load_tile<Problem::kValueDepth, kValueDepth>(v_, stage + kKeyBytes, step * kTileKeys,
+                                                   problem_.keys());
       if (threadIdx.x < kTileKeys) mask_of(step)[threadIdx.x] = mask;
     }
     commit_copies();

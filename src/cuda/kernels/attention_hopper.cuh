@@ -1,4 +1,4 @@
-// Attention's two products on Hopper's warpgroups, which read keys and values from shared memory
+// Attention's two products on Hopper's warpgroups, which read their tiles from shared memory
 // themselves. For half types.
 #pragma once
 
@@ -8,8 +8,10 @@
 template <class Problem>
 struct WarpgroupProducts {
   using T = typename Problem::T;
-  static constexpr bool kWarpsAreIndependent = false;
-  static constexpr int kAlignment = 1024, kKeys = Problem::kTileKeys;
+  // Not in registers: CUDA 13.0's assembler can reuse those of an operand that a loop keeps.
+  static constexpr bool kQueriesAreShared = true;
+  static constexpr int kAlignment = 1024, kKeys = 64;
+  static_assert(Problem::kTileKeys == kKeys && Problem::kTileQueries == kKeys);
 
   // A tile is cut along the depth into panels of 128 bytes a key.
   static constexpr int kPanelBytes = kKeys * 128;
@@ -22,39 +24,37 @@ struct WarpgroupProducts {
 
   static __forceinline__ void publish_tiles() { publish_to_async_units(); }
 
-  template <int kBlocks, int kParts>
-  static __forceinline__ void multiply_keys(f32 (&scores)[kBlocks][kKeys / 2],
-                                            const Vec<u32, 4> (&queries)[kBlocks][kParts],
+  template <int kDepth>
+  static __forceinline__ void multiply_keys(f32 (&scores)[1][kKeys / 2], const char* queries,
                                             const char* keys) {
-    const u64 tile = tile_descriptor(shared_address(keys));
+    const u64 a = tile_descriptor(shared_address(queries)),
+              b = tile_descriptor(shared_address(keys));
     begin_products();
 #pragma unroll
-    for (int i = 0; i < kBlocks * kParts; ++i) {
-      const int part = i % kParts;
-      Problem::score(scores[i / kParts], queries[i / kParts][part],
-                     tile + (part / 4 * kPanelBytes + part % 4 * 32) / 16, part > 0);
+    for (int part = 0; part < kDepth / 16; ++part) {
+      const int offset = (part / 4 * kPanelBytes + part % 4 * 32) / 16;
+      Problem::score(scores[0], a + offset, b + offset, part > 0);
     }
     finish(scores);
   }
 
-  template <int kBlocks, int kSums>
-  static __forceinline__ void multiply_values(f32 (&output)[kBlocks][kSums],
-                                              const f32 (&weights)[kBlocks][kKeys / 2],
+  template <int kSums>
+  static __forceinline__ void multiply_values(f32 (&output)[1][kSums],
+                                              const f32 (&weights)[1][kKeys / 2],
                                               const char* values) {
     constexpr int kParts = kKeys / 16;
-    const u64 tile = tile_descriptor(shared_address(values));
-    auto rows = each_lane<kBlocks * kParts>(
-        [&](int i) { return as_left_operand<T>(&weights[i / kParts][i % kParts * 8]); });
+    const u64 b = tile_descriptor(shared_address(values));
+    auto a = each_lane<kParts>([&](int part) { return as_left_operand<T>(&weights[0][8 * part]); });
 #pragma unroll
-    for (int i = 0; i < 4 * kBlocks * kParts; ++i) asm volatile("" : "+r"(rows[i / 4][i % 4]));
+    for (int i = 0; i < 4 * kParts; ++i) asm volatile("" : "+r"(a[i / 4][i % 4]));
     pin(output);
     begin_products();
 #pragma unroll
-    for (int i = 0; i < kBlocks * kParts; ++i) {
+    for (int part = 0; part < kParts; ++part) {
 #pragma unroll
       for (int panel = 0; panel < ceil_div(kSums, 32); ++panel) {
-        Problem::weigh(&output[i / kParts][32 * panel], rows[i],
-                       tile + (panel * kPanelBytes + i % kParts * 16 * 128) / 16, true);
+        Problem::weigh(&output[0][32 * panel], a[part],
+                       b + (panel * kPanelBytes + part * 16 * 128) / 16, true);
       }
     }
     finish(output);

@@ -17,7 +17,7 @@ template <class Problem>
 struct WarpProducts {
   using T = typename Problem::T;
   using Unit = typename Problem::Unit;
-  static constexpr bool kWarpsAreIndependent = true;
+  static constexpr bool kQueriesAreShared = false;
   static constexpr int kAlignment = 16, kKeys = Problem::kTileKeys, kChunk = 16 / sizeof(T);
 
   // One spare chunk on each line keeps the lines of a matrix in different banks.

@@ -106,8 +106,9 @@ struct TensorCores {
 
 /// Nearly strict float32 from three TF32 products: of the leading parts, and of each with the
 /// other's remainder.
+template <class T>
 struct SplitTensorCores {
-  using Cores = TensorCores<f32>;
+  using Cores = TensorCores<T>;
 
   template <int N>
   struct Parts {

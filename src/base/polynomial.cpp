@@ -60,6 +60,18 @@ void collect_like_terms(std::vector<Term>& terms) {
   terms = std::move(collected);
 }
 
+/// What is left of `budget` after paying one for each atom; negative once it has run out.
+int after_atoms(const Dim& dim, int budget) {
+  if (dim.is_constant()) return budget;
+  for (const Term& term : dim.polynomial()->terms) {
+    for (const auto& atom : term.factors) {
+      if (--budget < 0) return budget;
+      budget = after_atoms(atom->b, after_atoms(atom->a, budget));
+    }
+  }
+  return budget;
+}
+
 }  // namespace
 
 Dim to_dim(Atom atom) {
@@ -111,6 +123,8 @@ std::optional<Dim> checked_difference(const Dim& a, const Dim& b) {
   }
   return a - b;
 }
+
+bool is_longer_than(const Dim& dim, int limit) { return after_atoms(dim, limit) < 0; }
 
 int64_t content(const Dim& dim) {
   int64_t divisor = 0;

@@ -52,6 +52,9 @@ Bounds bounds_of(const Dim& dim);
 /// `a - b`, unless a coefficient would overflow.
 std::optional<Dim> checked_difference(const Dim& a, const Dim& b);
 
+/// Whether writing `dim` out in full takes more than `limit` atoms. Takes time in `limit` alone.
+bool is_longer_than(const Dim& dim, int limit);
+
 /// The greatest common divisor of the coefficients.
 int64_t content(const Dim& dim);
 

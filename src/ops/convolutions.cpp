@@ -10,17 +10,6 @@
 namespace headrace::ops {
 namespace {
 
-Integers kernel_size(const Node& node, const Value& weights) {
-  require_rank(weights, "the weight", 3);
-  Integers size;
-  for (const Dim& extent : spatial_shape(weights)) size.push_back(extent.specialize());
-  if (const auto stated = node.find_attr<Integers>("kernel_shape"); stated && *stated != size) {
-    fail(ErrorKind::invalid_argument, "kernel_shape is {}, but the weights have shape {}", *stated,
-         weights.shape());
-  }
-  return size;
-}
-
 /// `x` without the zeros that a Pad put around it, which become the window's pads.
 Value absorb_padding(const Value& x, ir::Window& window) {
   const auto* joined = x.as<ir::Concat>();
@@ -145,6 +134,7 @@ Value lower_col2im(const Node& node) {
   const Value& x = node.input(0);
   require_rank(x, "the input", 3, 3);
   Shape shape = checked_shape(node.sizes(node.input(1)));
+  if (shape.empty()) fail(ErrorKind::invalid_argument, "the image has no axes");
   const Value pixels =
       transposed(tap_pixels(place_window(node, shape, node.integers(node.input(2))), shape));
   const Dim channels = divide_evenly(x.dim(1), pixels.dim(0), "the number of rows");

@@ -26,6 +26,21 @@ Shape substitute(const Shape& dims, const Symbols& symbols) {
   return result;
 }
 
+// An expression can double in length with every node, and then takes for ever to evaluate. Fixing
+// it at its sample costs a Program for each size instead.
+Value untangled(const Value& value) {
+  constexpr int kLongest = 256;
+  const auto* sizes = value.as<ir::Sizes>();
+  Shape dims = sizes != nullptr ? sizes->values : value.shape();
+  const auto is_tangled = [](const Dim& dim) { return is_longer_than(dim, kLongest); };
+  if (std::ranges::none_of(dims, is_tangled)) return value;
+  for (Dim& dim : dims) {
+    if (is_tangled(dim)) dim = dim.specialize();
+  }
+  if (sizes != nullptr) return ir::apply(ir::Sizes{dims}, {}, value.dtype(), value.shape());
+  return {ir::Reshape{}, {value}, value.dtype(), dims};
+}
+
 /// One pass over the tasks of a segment.
 class Interpreter final : public ValueReader {
  public:
@@ -127,6 +142,7 @@ class Interpreter final : public ValueReader {
       if (i >= results.size() || !results[i]) {
         fail(ErrorKind::unsupported, "output {} is not supported", i);
       }
+      results[i] = untangled(results[i]);
       results[i].attribute_to(origin);
       values_[task.node->outputs[i].id] = results[i];
     }

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "ops/operators.h"
+#include "ops/window.h"
 
 namespace headrace::ops {
 namespace {
@@ -176,8 +177,55 @@ Value lower_roi_align(const Node& node) {
   return cast(select(equal(peak, like(peak, -kInfinity)), like(peak, 0), peak), x.dtype());
 }
 
+/// Linear taps at `x`, along an axis of `size` with zeros around it.
+Taps zero_padded_taps(const Value& x, const Dim& size) {
+  Taps taps;
+  for (const Value& at : {floor(x), floor(x) + 1}) {
+    const Value position = cast(at, DType::i64);
+    const Value nearest = clamp(position, like(position, 0), ir::size_scalar(size - 1));
+    taps.push_back({nearest, linear_weight(at - x), equal(position, nearest)});
+  }
+  return taps;
+}
+
+// The windows are sampled into `[batch, offset groups, channels, taps, positions]`, then
+// multiplied.
+Value lower_deform_conv(const Node& node) {
+  const Value &x = node.input(0), &weights = node.input(1);
+  require_rank(x, "the input", 3, 5);
+  const Shape input = spatial_shape(x);
+  const Placement placed = place_window(node, input, kernel_size(node, weights));
+  const int64_t parts = node.count_attr("offset_group", 1), groups = node.count_attr("group", 1);
+  const auto rank = static_cast<int>(input.size());
+  const Shape window = to_dims(placed.window.size);
+  const Dim taps = product(window), positions = product(placed.positions);
+  const auto by_tap = [&](const Value& given, const Dim& depth) {
+    Shape expected{x.dim(0), parts * taps * depth};
+    expected.insert(expected.end(), placed.positions.begin(), placed.positions.end());
+    return reshape(broadcast_to(widened(given), expected),
+                   {x.dim(0), parts, 1, taps, depth, positions});
+  };
+  const Value offsets = by_tap(node.input(2), rank);
+  std::vector<Taps> axes;
+  for (int axis = 0; axis < rank; ++axis) {
+    const Value regular = cast(transposed(tap_coordinates(placed, axis)), offsets.dtype());
+    axes.push_back(zero_padded_taps(regular + squeeze(slice(offsets, 4, axis, 1), 4), input[axis]));
+  }
+  const Dim channels = divide_evenly(x.dim(1), parts, "the number of channels");
+  Value samples = interpolate(split_axis(x, 1, {parts, channels, 1, 1}), axes);
+  if (const Value mask = node.optional_input(4)) samples = samples * squeeze(by_tap(mask, 1), 4);
+
+  const Dim depth = divide_evenly(x.dim(1), groups, "the number of channels") * taps;
+  const Dim filters = divide_evenly(weights.dim(0), groups, "the number of filters");
+  const Value y = matmul(split_axis(as_matrix(weights, 1), 0, {groups, filters}),
+                         reshape(cast(samples, x.dtype()), {x.dim(0), groups, depth, positions}));
+  const Value image = split_axis(merge_axes(y, 1, 3), 2, placed.positions);
+  return node.optional_input(3) ? image + per_channel(node.input(3), image) : image;
+}
+
 constexpr auto kOperators = std::to_array<Operator>({
     {"AffineGrid", lower_affine_grid, 2, "align_corners"},
+    {"DeformConv", lower_deform_conv, 5, "dilations group kernel_shape offset_group pads strides"},
     {"GridSample", lower_grid_sample, 2, "align_corners mode padding_mode"},
     {"RoiAlign", lower_roi_align, 3,
      "coordinate_transformation_mode mode output_height output_width sampling_ratio spatial_scale"},

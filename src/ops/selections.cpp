@@ -52,8 +52,8 @@ Value row_order(const Value& rows) {
   constexpr int64_t kWidest = 4096;
   const int64_t width = rows.dim(1).specialize();
   if (width > kWidest) {
-    fail(ErrorKind::unsupported, "slices of {} elements are not supported, only up to {}", width,
-         kWidest);
+    fail(ErrorKind::invalid_argument, "slices of {} elements are not supported, only up to {}",
+         width, kWidest);
   }
   Value order = ir::iota(rows.dim(0));
   for (int64_t column = width; column-- > 0;) {

@@ -8,14 +8,24 @@
 namespace headrace::ops {
 namespace {
 
+// A clamp stays symbolic, so that short and empty inputs need no Program of their own. But each
+// repeats the size within it, so on a size that is already long, a guard picks one side.
+bool is_short(const Dim& a, const Dim& b) {
+  constexpr int kLongest = 4;
+  return !is_longer_than(a, kLongest) && !is_longer_than(b, kLongest);
+}
+
+Dim larger(const Dim& a, const Dim& b) { return is_short(a, b) ? max(a, b) : std::max(a, b); }
+Dim smaller(const Dim& a, const Dim& b) { return is_short(a, b) ? min(a, b) : std::min(a, b); }
+
 /// `index` counted from the front of an axis of `size`, and clamped.
 Dim clamped(const Dim& index, const Dim& size, const Dim& lowest, const Dim& highest) {
   // Exporters write "to the end" as some huge number. A guard that will always hold keeps that
   // number out of the result's size.
   constexpr int64_t kHuge = 1'000'000'000;
   if (index.is_constant() && index >= kHuge && size <= index) return highest;
-  if (index.is_constant() && index <= -kHuge && index < -size) return min(lowest, highest);
-  return min(max(index < 0 ? index + size : index, lowest), highest);
+  if (index.is_constant() && index <= -kHuge && index < -size) return smaller(lowest, highest);
+  return smaller(larger(index < 0 ? index + size : index, lowest), highest);
 }
 
 Value slice_axis(const Value& x, int axis, const Dim& start, const Dim& end, int64_t step) {
@@ -25,7 +35,7 @@ Value slice_axis(const Value& x, int axis, const Dim& start, const Dim& end, int
   const Dim highest = step > 0 ? size : size - 1;
   const Dim first = clamped(start, size, 0, highest);
   const Dim last = clamped(end, size, step > 0 ? 0 : -1, highest);
-  const Dim distance = max(step > 0 ? last - first : first - last, 0);
+  const Dim distance = larger(step > 0 ? last - first : first - last, 0);
   return slice(x, axis, first, ceil_div(distance, std::abs(step)), step);
 }
 

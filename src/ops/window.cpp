@@ -30,6 +30,17 @@ Integers window_attr(const Node& node, std::string_view name, size_t count, int6
   return values;
 }
 
+Integers kernel_size(const Node& node, const Value& weights) {
+  require_rank(weights, "the weight", 3);
+  Integers size;
+  for (const Dim& extent : spatial_shape(weights)) size.push_back(extent.specialize());
+  if (const auto stated = node.find_attr<Integers>("kernel_shape"); stated && *stated != size) {
+    fail(ErrorKind::invalid_argument, "kernel_shape is {}, but the weights have shape {}", *stated,
+         weights.shape());
+  }
+  return size;
+}
+
 ir::Window read_window(const Node& node, const Integers& size) {
   require_numbers("the kernel's shape", size, size.size(), 1);
   return {size,
@@ -91,19 +102,24 @@ Value tap_positions(const Placement& placed, size_t axis) {
          ir::size_scalar(window.pads[axis]);
 }
 
+Value tap_coordinates(const Placement& placed, int axis) {
+  const auto rank = static_cast<int>(placed.positions.size());
+  Shape all = placed.positions;
+  all.insert(all.end(), placed.window.size.begin(), placed.window.size.end());
+  Shape varying(all.size(), 1);
+  varying[axis] = all[axis];
+  varying[rank + axis] = all[rank + axis];
+  return as_matrix(broadcast_to(reshape(tap_positions(placed, axis), varying), all), rank);
+}
+
 Value tap_pixels(const Placement& placed, const Shape& input) {
-  const auto rank = static_cast<int>(input.size());
   Value pixel = ir::integer_scalar(0), is_inside = ir::scalar(1, DType::boolean);
-  for (int axis = 0; axis < rank; ++axis) {
-    Shape shape(2 * input.size(), 1);
-    shape[axis] = placed.positions[axis];
-    shape[rank + axis] = placed.window.size[axis];
-    const Value position = reshape(tap_positions(placed, axis), shape);
-    const Value size = ir::size_scalar(input[axis]);
+  for (int axis = 0; axis < std::ssize(input); ++axis) {
+    const Value position = tap_coordinates(placed, axis), size = ir::size_scalar(input[axis]);
     pixel = pixel * size + position;
     is_inside = is_inside & ~(position < 0) & (position < size);
   }
-  return as_matrix(select(is_inside, pixel, ir::size_scalar(product(input))), rank);
+  return select(is_inside, pixel, ir::size_scalar(product(input)));
 }
 
 }  // namespace headrace::ops

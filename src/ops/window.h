@@ -20,6 +20,9 @@ Shape spatial_shape(const Value& x);
 /// An attribute of `count` numbers, none below `lowest`, which is also their default.
 Integers window_attr(const Node& node, std::string_view name, size_t count, int64_t lowest);
 
+/// The size of the window that a convolution's `weights` hold.
+Integers kernel_size(const Node& node, const Value& weights);
+
 /// A window of `size` with the node's strides and dilations, and no pads yet.
 ir::Window read_window(const Node& node, const Integers& size);
 
@@ -35,6 +38,9 @@ Placement place_window(const Node& node, const Shape& input, const Integers& siz
 
 /// The input position that each tap of each window reads along one axis: `[positions, taps]`.
 Value tap_positions(const Placement& placed, size_t axis);
+
+/// The same for every window and tap, over all axes: `[positions, taps]`.
+Value tap_coordinates(const Placement& placed, int axis);
 
 /// The pixel of `input` that each tap of each window reads, numbered in row-major order:
 /// `[positions, taps]`. A tap in the padding gets the number of pixels.

@@ -168,6 +168,9 @@ def resampling():
     for mode, padding, align in itertools.product(["linear", "nearest", "cubic"], paddings, [0, 1]):
         how = {"mode": mode, "padding_mode": padding, "align_corners": align}
         yield Case("GridSample", IMAGE, [2, "w", 3, 2], opset=20, **how)
+    offsets, mask = [2, 36, "h", "w"], [2, 18, "h", "w"]
+    deformed = {"group": 2, "offset_group": 2, "pads": [1, 1, 1, 1]}
+    yield Case("DeformConv", IMAGE, noise(1, 6, 2, 3, 3), offsets, [6], mask, **deformed)
     rois = f32([0, 0, 4, 4], [1.5, 0.2, 9, 3], [-3, 2, 2, 30])
     for mode, ratio in itertools.product(["avg", "max"], [0, 2]):
         how = {"mode": mode, "sampling_ratio": ratio, "output_height": 2, "output_width": 3}

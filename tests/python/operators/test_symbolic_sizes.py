@@ -206,6 +206,34 @@ def test_only_zero_padding_becomes_the_convolutions_own(provider, pads, fill):
     assert any(kernel.operation == "concat" for kernel in kernels) == (fill != 0)
 
 
+def test_a_long_chain_of_crops_compiles_once(provider):
+    nodes = [op("Slice", f"v{i} second minus_one first", f"v{i + 1}") for i in range(60)]
+    session = session_of(provider, nodes, [value("v0", ["n"])], [value("v60")])
+    for n in (200, 150, 333):
+        assert_same(session.run(None, {"v0": noise(n, n)}), [noise(n, n)[60:-60]])
+    assert programs(session) == 1
+    assert session.run(None, {"v0": noise(1, 99)})[0].shape == (0,)
+
+
+def test_sizes_too_tangled_to_keep_are_fixed_instead(provider):
+    nodes = [op("Size", "x", "v0")]
+    for i in range(60):
+        nodes += [
+            op("Div", f"v{i} three", f"third{i}"),
+            op("Mod", f"v{i} seven", f"rest{i}"),
+            op("Sum", f"v{i} third{i} rest{i}", f"v{i + 1}"),
+        ]
+    weights = {"three": np.int64(3), "seven": np.int64(7)}
+    session = session_of(
+        provider, nodes, [value("x", ["n"])], [value("v60", [], np.int64)], weights
+    )
+    for n in (5, 12):
+        want = n
+        for _ in range(60):
+            want += want // 3 + want % 7
+        assert_same(session.run(None, {"x": noise(n, n)}), [np.int64(want)])
+
+
 def test_a_shape_fed_as_an_input_becomes_symbols(provider):
     nodes = [op("Neg", "x", "h"), op("Reshape", "h shape", "r"), op("ReduceSum", "r second", "y")]
     session = session_of(

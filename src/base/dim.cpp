@@ -55,7 +55,7 @@ Dim floor_div_by_constant(const Dim& a, int64_t divisor) {
     whole[i].coefficient = splits ? floor_quotient(whole[i].coefficient, divisor) : 0;
     rest[i].coefficient -= whole[i].coefficient * divisor;
   }
-  const Dim quotient = to_dim(std::move(whole));
+  Dim quotient = to_dim(std::move(whole));
   Dim remainder = to_dim(std::move(rest));
   if (remainder.is_constant()) return quotient;
 

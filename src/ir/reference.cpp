@@ -3,6 +3,7 @@
 
 #include <cstring>
 #include <numeric>
+#include <ranges>
 #include <utility>
 
 #include "base/dtype.h"
@@ -79,9 +80,9 @@ class Evaluator {
   std::vector<Tensor> run(std::span<const Value> outputs) {
     const std::vector<Value> order = topological_order(outputs);
     for (const Value& output : outputs) ++uses_[output];
-    for (auto value = order.rbegin(); value != order.rend(); ++value) {
-      if (!uses_.contains(*value)) continue;
-      for (size_t k = 0; k < value->inputs().size(); ++k) ++uses_[operand(*value, k)];
+    for (const Value& value : std::views::reverse(order)) {
+      if (!uses_.contains(value)) continue;
+      for (size_t k = 0; k < value.inputs().size(); ++k) ++uses_[operand(value, k)];
     }
     for (const Value& value : order) {
       if (uses_.contains(value)) tensors_[value] = compute(value);

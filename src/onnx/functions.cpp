@@ -105,7 +105,7 @@ class Inliner {
   Attribute copy(const Attribute& attribute, const Call& call) {
     const auto* body = std::get_if<std::shared_ptr<Graph>>(&attribute);
     if (body == nullptr) return attribute;
-    const auto graph = std::make_shared<Graph>(**body);
+    auto graph = std::make_shared<Graph>(**body);
     for (Node& node : graph->nodes) node = copy(std::move(node), call);
     for (Declaration& input : graph->inputs) call.rename(input.name);
     for (Declaration& output : graph->outputs) call.rename(output.name);

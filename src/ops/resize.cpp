@@ -1,6 +1,7 @@
 // Resize and Upsample, one axis at a time.
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "ops/operators.h"
 #include "ops/sampling.h"
@@ -32,7 +33,7 @@ Value real(const Dim& size) { return cast(ir::size_scalar(size), DType::f32); }
 
 // In float32, as ONNX Runtime does, so that 0.7 of 10 is 7.
 Dim scaled_size(const Node& node, const Dim& size, double scale) {
-  if (!(scale > 0 && scale <= kLargestAttribute)) {
+  if (std::isnan(scale) || scale <= 0 || scale > kLargestAttribute) {
     fail(ErrorKind::invalid_argument, "a scale is {}, but must be positive and finite", scale);
   }
   return scale == 1 ? size : max(node.size(cast(real(size) * scale, DType::i64)), 0);

@@ -100,7 +100,7 @@ Value lower_expand(const Node& node) {
 }
 
 Value lower_tile(const Node& node) {
-  Value x = node.input(0);
+  const Value& x = node.input(0);
   const Shape repeats = checked_shape(node.sizes(node.input(1)));
   if (std::ssize(repeats) != x.rank()) {
     fail(ErrorKind::invalid_argument, "the repeats {} do not fit shape {}", repeats, x.shape());

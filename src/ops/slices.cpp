@@ -8,34 +8,42 @@
 namespace headrace::ops {
 namespace {
 
-// A clamp stays symbolic, so that short and empty inputs need no Program of their own. But each
-// repeats the size within it, so on a size that is already long, a guard picks one side.
-bool is_short(const Dim& a, const Dim& b) {
-  constexpr int kLongest = 4;
-  return !is_longer_than(a, kLongest) && !is_longer_than(b, kLongest);
-}
+/// Clamps positions along an axis.
+///
+/// Clamps stay symbolic, so that short and empty inputs need no Program of their own. But each one
+/// repeats the size within it, so where that is already a long expression, guards pick a side.
+class Clamp {
+ public:
+  explicit Clamp(const Dim& size) : size_(size), guarded_(is_longer_than(size, kLongest)) {}
 
-Dim larger(const Dim& a, const Dim& b) { return is_short(a, b) ? max(a, b) : std::max(a, b); }
-Dim smaller(const Dim& a, const Dim& b) { return is_short(a, b) ? min(a, b) : std::min(a, b); }
+  Dim larger(const Dim& a, const Dim& b) const { return guarded_ ? std::max(a, b) : max(a, b); }
+  Dim smaller(const Dim& a, const Dim& b) const { return guarded_ ? std::min(a, b) : min(a, b); }
 
-/// `index` counted from the front of an axis of `size`, and clamped.
-Dim clamped(const Dim& index, const Dim& size, const Dim& lowest, const Dim& highest) {
+  /// `index`, counted from the front, within the limits.
+  Dim position(const Dim& index, const Dim& lowest, const Dim& highest) const {
+    if (index.is_constant() && index >= kHuge && size_ <= index) return highest;
+    if (index.is_constant() && index <= -kHuge && index < -size_) return smaller(lowest, highest);
+    return smaller(larger(index < 0 ? index + size_ : index, lowest), highest);
+  }
+
+ private:
+  static constexpr int kLongest = 6;
   // Exporters write "to the end" as some huge number. A guard that will always hold keeps that
   // number out of the result's size.
-  constexpr int64_t kHuge = 1'000'000'000;
-  if (index.is_constant() && index >= kHuge && size <= index) return highest;
-  if (index.is_constant() && index <= -kHuge && index < -size) return smaller(lowest, highest);
-  return smaller(larger(index < 0 ? index + size : index, lowest), highest);
-}
+  static constexpr int64_t kHuge = 1'000'000'000;
+
+  Dim size_;
+  bool guarded_;
+};
 
 Value slice_axis(const Value& x, int axis, const Dim& start, const Dim& end, int64_t step) {
   if (step == 0) fail(ErrorKind::invalid_argument, "a step is 0");
   step = std::clamp(step, -kSizeBounds.highest, kSizeBounds.highest);
-  const Dim& size = x.dim(axis);
-  const Dim highest = step > 0 ? size : size - 1;
-  const Dim first = clamped(start, size, 0, highest);
-  const Dim last = clamped(end, size, step > 0 ? 0 : -1, highest);
-  const Dim distance = larger(step > 0 ? last - first : first - last, 0);
+  const Clamp within(x.dim(axis));
+  const Dim highest = step > 0 ? x.dim(axis) : x.dim(axis) - 1;
+  const Dim first = within.position(start, 0, highest);
+  const Dim last = within.position(end, step > 0 ? 0 : -1, highest);
+  const Dim distance = within.larger(step > 0 ? last - first : first - last, 0);
   return slice(x, axis, first, ceil_div(distance, std::abs(step)), step);
 }
 

@@ -27,10 +27,10 @@ class Indices:
 class Case:
     """Each operand is a shape to feed, `Indices` to feed, a constant array, or None."""
 
-    def __init__(self, kind, *operands, opset=19, outputs=1, sizes=SIZES, programs=1, **attributes):
+    def __init__(self, kind, *operands, opset=19, outputs=1, sizes=SIZES, **attributes):
         self.domain, _, self.kind = kind.rpartition(".")
         self.operands = {f"x{i}": operand for i, operand in enumerate(operands)}
-        self.opset, self.sizes, self.programs = opset, sizes, programs
+        self.opset, self.sizes = opset, sizes
         self.outputs = [f"y{i}" for i in range(outputs)] if isinstance(outputs, int) else outputs
         self.attributes = attributes
 
@@ -239,5 +239,7 @@ def test_every_size_matches(case, provider):
     peer = onnxruntime.InferenceSession(model.SerializeToString(), providers=[CPU])
     for sizes in case.sizes:
         feeds = case.feeds(*sizes)
-        assert_same(session.run(None, feeds), peer.run(None, feeds))
-    assert session.statistics().programs_compiled == case.programs
+        # ONNX Runtime 1.30 gives some empty products the wrong shape.
+        want = [np.matmul(*feeds.values())] if case.kind == "MatMul" else peer.run(None, feeds)
+        assert_same(session.run(None, feeds), want)
+    assert session.statistics().programs_compiled == 1

@@ -25,6 +25,13 @@ LIST_IS_CURRENT = onnx.__version__.startswith(LISTED_ONNX_VERSION + ".")
 # This case counts the part of a window that hangs over the padding. PyTorch and ONNX Runtime do
 # not, and test_against_onnxruntime.py holds headrace to their answer.
 DISPUTED = {"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"}
+# onnx 1.24 corrected these, at the same opsets, to what ONNX Runtime and headrace compute.
+if tuple(map(int, onnx.__version__.split(".")[:2])) < (1, 24):
+    DISPUTED |= {
+        "maxunpool_export_with_output_shape",
+        "resize_downsample_scales_cubic_align_corners",
+        "resize_downsample_scales_linear_align_corners",
+    }
 # These spell LogSoftmax as log(sum(exp)), yet expect digits that the sum has rounded away.
 UNREACHABLE = {name for name in CASES if re.match("logsoftmax_small.*_expanded(_ver18)?$", name)}
 

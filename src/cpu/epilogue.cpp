@@ -1,6 +1,7 @@
 #include "cpu/epilogue.h"
 
 #include <algorithm>
+#include <cmath>
 #include <optional>
 
 namespace headrace::cpu {
@@ -47,7 +48,7 @@ int Epilogue::take_finish(const Setup& setup) {
 bool Epilogue::take(const Setup& setup, ir::MapOp op, const ir::Instruction& other) {
   if (other.kind == Kind::literal && (op == ir::MapOp::maximum || op == ir::MapOp::minimum)) {
     const auto bound = static_cast<float>(other.real);
-    if (!(bound >= clamp_.lowest && bound <= clamp_.highest)) return false;
+    if (std::isnan(bound) || bound < clamp_.lowest || bound > clamp_.highest) return false;
     (op == ir::MapOp::maximum ? clamp_.lowest : clamp_.highest) = bound;
     clamp_.clamps = true;
     return true;

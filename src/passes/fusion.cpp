@@ -36,13 +36,14 @@ bool has_prologue(const Value& core) { return core.is<ir::Reduce>() || core.is<i
 Fusion::Fusion(const Uses& uses) {
   Values order = uses.order();
   std::ranges::stable_sort(order, {}, &Value::depth);
-  for (auto value = order.rbegin(); value != order.rend(); ++value) {
-    if (!is_computed(*value)) continue;
-    const Place place = place_among_users(*value, uses).value_or(Place{*value});
-    places_[*value] = place;
+  std::ranges::reverse(order);
+  for (const Value& value : order) {
+    if (!is_computed(value)) continue;
+    const Place place = place_among_users(value, uses).value_or(Place{value});
+    places_[value] = place;
     Group& group = groups_[place.root];
     ++group.size;
-    if (!is_elementwise(*value)) group.core = *value;
+    if (!is_elementwise(value)) group.core = value;
   }
 }
 

@@ -15,7 +15,7 @@ Value same_views_of(const Value& view, const Value& base) {
 }
 
 /// `value` before any axes of size 1 were put in front of it.
-const Value& without_leading_ones(const Value& value) {
+Value without_leading_ones(const Value& value) {
   if (!value.is<ir::Reshape>() || value.rank() < value.input(0).rank()) return value;
   Shape aligned = value.input(0).shape();
   aligned.insert(aligned.begin(), value.shape().size() - aligned.size(), 1);
@@ -64,7 +64,7 @@ Values repeat_gathers(const Values& outputs) {
   const Uses uses(outputs);
   const auto is_worth_repeating = [&](const Value& value) {
     if (!value.is<ir::Broadcast>() || value.is_constant() || !uses.is_private(value)) return false;
-    const Value& source = without_leading_ones(value.input(0));
+    const Value source = without_leading_ones(value.input(0));
     return source.is<ir::Gather>() && uses.is_private(value.input(0)) && uses.is_private(source) &&
            copies_rows(source) && uses.users(value).front().is<ir::Map>();
   };

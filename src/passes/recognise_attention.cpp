@@ -101,7 +101,7 @@ class Matcher {
 
   // Biases are scaled by whatever is applied after them.
   Value product_behind(const Value& logits, Values& biases) {
-    const Value value = private_source(logits);
+    Value value = private_source(logits);
     if (!value || value.is<ir::MatMul>()) return value;
     if (value.is(MapOp::add)) {
       for (const size_t side : {0, 1}) {

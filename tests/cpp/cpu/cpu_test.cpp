@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <filesystem>
 #include <limits>
+#include <random>
 
 #include "cpu/backend.h"
 #include "cpu/map_functions.h"
@@ -50,6 +51,35 @@ TEST(CpuMath, IsGoodToAFewUnitsForEveryFloat) {
   }
   for (const MapOp op : {MapOp::floor, MapOp::ceil, MapOp::round}) {
     EXPECT_EQ(worst_error(op, 1), 0) << to_string(op);
+  }
+}
+
+// Every way that a window can meet an edge, in each of the kernels that a convolution may get.
+TEST(CpuWindows, MatchTheReferenceAtEveryEdge) {
+  std::mt19937 random(1);
+  const auto between = [&](int64_t lowest, int64_t highest) {
+    return std::uniform_int_distribution(lowest, highest)(random);
+  };
+  for (int round = 0; round < 400; ++round) {
+    SCOPED_TRACE(round);
+    const bool winograd = round % 4 == 0, depthwise = round % 4 == 1;
+    const Sliding sliding =
+        winograd ? Sliding{.pad = between(0, 3)}
+                 : Sliding{between(1, 4), between(1, 3), between(0, 5), between(1, 2)};
+    const int64_t groups = winograd ? 1 : between(1, depthwise ? 40 : 2);
+    const auto per_group = [&] { return depthwise ? 1 : between(winograd ? 16 : 1, 40); };
+    const int64_t least =
+        std::max<int64_t>((sliding.size - 1) * sliding.dilation + 1 - 2 * sliding.pad, 0);
+    const Sizes sizes{between(1, 2), least + between(0, 6),
+                      least + between(0, round % 20 == 0 ? 150 : 14)};
+    Graph graph(sizes);
+    const ir::Value x = graph.input(
+        DType::f32, {graph.size(0), graph.size(1), graph.size(2), groups * per_group()});
+    const ir::Value y = convolution(graph, x, groups * per_group(), sliding, groups);
+    Runner runner(BackendKind::cpu, graph,
+                  {-(y + graph.input(DType::f32, y.shape())),
+                   pool(ir::ReduceOp::maximum, x, sliding.window(x), sliding.positions(x))});
+    ASSERT_EQ(runner.check(sizes, Rounding::summed), "");
   }
 }
 

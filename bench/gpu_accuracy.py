@@ -101,7 +101,8 @@ def main() -> int:
     if not args.minilm.exists():
         print(f"The real MiniLM is not checked: {args.minilm} is missing.")
 
-    print("| Model | Precision | Exporter | Weights | headrace | PyTorch | Ratio |\n" + "|---" * 7)
+    print("| Model | Precision | Exporter | Weights | headrace | PyTorch | Ratio |")
+    print("|---" * 7 + "|")
     failures = 0
     with multiprocessing.get_context("spawn").Pool() as pool:
         for check, errors in zip(checks, pool.imap(run, checks), strict=True):

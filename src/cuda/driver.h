@@ -10,22 +10,19 @@
 
 namespace headrace::cuda {
 
-#define HEADRACE_DRIVER_FUNCTIONS(X)                                                               \
-  X(cuInit)                                                                                        \
-  X(cuDriverGetVersion)                                                                            \
-  X(cuGetErrorName)                                                                                \
-  X(cuGetErrorString)                                                                              \
-  X(cuDeviceGetCount) X(cuDeviceGet) X(cuDeviceGetName) X(cuDeviceGetAttribute)                    \
-      X(cuDeviceTotalMem) X(cuDevicePrimaryCtxRetain) X(cuCtxPushCurrent) X(cuCtxPopCurrent)       \
-          X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamSynchronize)                              \
-              X(cuThreadExchangeStreamCaptureMode) X(cuMemPoolCreate) X(cuMemPoolSetAttribute)     \
-                  X(cuMemAllocFromPoolAsync) X(cuMemFreeAsync) X(cuMemHostAlloc) X(cuMemcpyAsync)  \
-                      X(cuModuleLoadData) X(cuModuleGetFunction) X(cuFuncSetAttribute)             \
-                          X(cuLaunchKernelEx) X(cuTensorMapEncodeTiled) X(cuTensorMapEncodeIm2col) \
-                              X(cuGraphCreate) X(cuGraphDestroy) X(cuGraphAddKernelNode)           \
-                                  X(cuGraphAddDependencies_v2) X(cuGraphInstantiate)               \
-                                      X(cuGraphExecDestroy) X(cuGraphExecKernelNodeSetParams)      \
-                                          X(cuGraphLaunch)
+// clang-format off
+#define HEADRACE_DRIVER_FUNCTIONS(X) \
+  X(cuInit) X(cuDriverGetVersion) X(cuGetErrorName) X(cuGetErrorString) \
+  X(cuDeviceGetCount) X(cuDeviceGet) X(cuDeviceGetName) X(cuDeviceGetAttribute) X(cuDeviceTotalMem) \
+  X(cuDevicePrimaryCtxRetain) X(cuCtxPushCurrent) X(cuCtxPopCurrent) \
+  X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamSynchronize) X(cuThreadExchangeStreamCaptureMode) \
+  X(cuMemPoolCreate) X(cuMemPoolSetAttribute) X(cuMemAllocFromPoolAsync) X(cuMemFreeAsync) \
+  X(cuMemHostAlloc) X(cuMemcpyAsync) \
+  X(cuModuleLoadData) X(cuModuleGetFunction) X(cuFuncSetAttribute) X(cuLaunchKernelEx) \
+  X(cuTensorMapEncodeTiled) X(cuTensorMapEncodeIm2col) \
+  X(cuGraphCreate) X(cuGraphDestroy) X(cuGraphAddKernelNode) X(cuGraphAddDependencies_v2) \
+  X(cuGraphInstantiate) X(cuGraphExecDestroy) X(cuGraphExecKernelNodeSetParams) X(cuGraphLaunch)
+// clang-format on
 
 struct Driver {
   HEADRACE_DRIVER_FUNCTIONS(HEADRACE_DECLARE_FUNCTION)

@@ -82,7 +82,7 @@ class FormulaWriter {
 
   /// The offset of the first lane, or of lane `i`.
   std::string offset(const ir::Operand& operand, bool of_lane) const {
-    const std::string row = source_.offset(std::span(operand.layout.strides).first(row_axes_));
+    std::string row = source_.offset(std::span(operand.layout.strides).first(row_axes_));
     if (column_stride(operand).is(0)) return row;
     return text("{} + {} * {}", row, of_lane ? "(column + i)" : "column",
                 source_.size(column_stride(operand)));

@@ -46,8 +46,8 @@ double estimate_time(const HopperTile& tile, const ProductSize& size, int multip
   const int64_t blocks = round_up(ceil_div(size.rows, tile.rows), tile.pair) *
                          ceil_div(size.columns, tile.columns) * tile.split;
   const double load = static_cast<double>(blocks) / multiprocessors, turns = std::ceil(load);
-  const auto lines =
-      static_cast<double>(std::min<int64_t>(tile.rows, size.rows) + tile.columns / tile.pair);
+  const int64_t lines_loaded = std::min<int64_t>(tile.rows, size.rows) + tile.columns / tile.pair;
+  const auto lines = static_cast<double>(lines_loaded);
 
   // A step is bound by the tensor cores, by L2's bandwidth, or by its latency.
   const double step =

@@ -12,13 +12,12 @@
 namespace headrace::cuda {
 namespace {
 
-#define HEADRACE_NVRTC_FUNCTIONS(X)                                                           \
-  X(nvrtcVersion)                                                                             \
-  X(nvrtcGetErrorString)                                                                      \
-  X(nvrtcCreateProgram)                                                                       \
-  X(nvrtcDestroyProgram)                                                                      \
-  X(nvrtcCompileProgram) X(nvrtcGetProgramLogSize) X(nvrtcGetProgramLog) X(nvrtcGetCUBINSize) \
-      X(nvrtcGetCUBIN) X(nvrtcGetPTXSize) X(nvrtcGetPTX)
+// clang-format off
+#define HEADRACE_NVRTC_FUNCTIONS(X) \
+  X(nvrtcVersion) X(nvrtcGetErrorString) X(nvrtcCreateProgram) X(nvrtcDestroyProgram) \
+  X(nvrtcCompileProgram) X(nvrtcGetProgramLogSize) X(nvrtcGetProgramLog) \
+  X(nvrtcGetCUBINSize) X(nvrtcGetCUBIN) X(nvrtcGetPTXSize) X(nvrtcGetPTX)
+// clang-format on
 
 struct Nvrtc {
   HEADRACE_NVRTC_FUNCTIONS(HEADRACE_DECLARE_FUNCTION)

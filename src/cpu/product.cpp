@@ -9,7 +9,7 @@ namespace {
 using simd::kTileRows;
 
 // A block of the left matrix and one of sums stay in the second-level cache.
-constexpr int64_t kMostRows = 216;
+constexpr int64_t kMostRows = 72;
 constexpr int64_t kMostColumns = 384;
 
 // Deep blocks spare passes over the sums, but a block that is copied must stay near.

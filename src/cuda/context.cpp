@@ -8,7 +8,9 @@
 namespace headrace::cuda {
 namespace {
 
-constexpr size_t kMostGraphs = 32;
+// More than a Program's Plans, or cycling through those would build a graph on every call.
+constexpr size_t kMostGraphs = 128;
+constexpr int64_t kRunsBeforeOwnGraph = 8;
 
 // Kernels move 16 bytes at a time.
 bool is_usable_in_place(const Tensor& tensor) {
@@ -102,13 +104,13 @@ void Context::enqueue_copy(CUdeviceptr target, CUdeviceptr source, size_t bytes)
   check(driver().cuMemcpyAsync(target, source, bytes, stream_.get()), "copy a tensor");
 }
 
-// A Plan that repeats gets a graph of its own. Plans that are each run once, as a decoder's are,
-// share one that is patched. Kernels met for the first time are launched directly.
+// Kernels met for the first time are launched directly. After that, Plans with the same kernels
+// share a graph that is patched; only one that keeps coming back repays building its own.
 void Context::enqueue_kernels(const Sequence& sequence) {
   if (sequence.launches.empty()) return;
-  const bool repeats = sequence.runs.fetch_add(1, std::memory_order_relaxed) > 0;
-  const Key key = repeats ? sequence.identity : sequence.kernels;
-  const bool is_worth_a_graph = repeats || graphs_.find(key) != nullptr;
+  const bool is_hot = sequence.runs.fetch_add(1, std::memory_order_relaxed) >= kRunsBeforeOwnGraph;
+  const Key key = is_hot ? sequence.identity : sequence.kernels;
+  const bool is_worth_a_graph = is_hot || graphs_.find(key) != nullptr;
   std::optional<Graph>& graph = graphs_.insert(key, std::nullopt);
   if (is_worth_a_graph) {
     if (!graph) graph.emplace(gpu_, sequence, bases_);

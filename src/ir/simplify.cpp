@@ -47,9 +47,18 @@ Value simplify(const Value& value) {
 Value apply(Primitive primitive, std::vector<Value> inputs, DType dtype, Shape shape) {
   Value value(std::move(primitive), std::move(inputs), dtype, std::move(shape));
   for (const auto rule : {simplify, fold_constant, fold_sizes}) {
-    if (Value simpler = rule(value)) return simpler;
+    if (Value simpler = rule(value)) return in_place_of(value, std::move(simpler));
   }
   return value;
+}
+
+Value in_place_of(const Value& original, Value equal) {
+  for (int axis = 0; axis < original.rank(); ++axis) {
+    if (!original.dim(axis).is(1) || equal.dim(axis).is(1)) continue;
+    Value source = equal.is<Reshape>() ? equal.input(0) : equal;
+    return {Reshape{}, {std::move(source)}, original.dtype(), original.shape()};
+  }
+  return equal;
 }
 
 Value with_inputs(const Value& like, std::vector<Value> inputs) {

@@ -18,6 +18,10 @@ inline constexpr int64_t kMostFoldedElements = 1024;
 /// Broadcasts move outward, so that nothing is computed more often than it varies.
 Value apply(Primitive primitive, std::vector<Value> inputs, DType dtype, Shape shape);
 
+/// `equal`, fit to replace `original`. A broadcast repeats only axes that are the constant 1, so
+/// such an axis must never become a size that is 1 only by a guard.
+Value in_place_of(const Value& original, Value equal);
+
 /// `like` on other inputs of the same types and shapes.
 Value with_inputs(const Value& like, std::vector<Value> inputs);
 

@@ -73,8 +73,8 @@ Value reshape_before_broadcasting(const Value& x, const Shape& shape) {
 }
 
 Value simplify_reshape(const Value& x, const Shape& shape) {
-  if (same(x.shape(), shape)) return x;
   if (x.is<Reshape>()) return reshaped(x.input(0), shape);
+  if (same(x.shape(), shape)) return x;
   if (x.is<Broadcast>()) return reshape_before_broadcasting(x, shape);
   if (x.is<Permute>() && x.input(0).is<Reshape>()) return permute_before_merging(x, shape);
   return {};

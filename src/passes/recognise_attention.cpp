@@ -71,7 +71,7 @@ class Matcher {
     if (!softmax) return {};
     Values biases;
     const Value scores = product_behind(softmax.input(0), biases);
-    if (!scores || scores.dtype() != product.dtype()) return {};
+    if (!scores || reorders_biases_ || scores.dtype() != product.dtype()) return {};
     return build(scores, product, biases);
   }
 
@@ -107,6 +107,8 @@ class Matcher {
       for (const size_t side : {0, 1}) {
         const double scale = attention_.scale;
         if (Value scores = product_behind(value.input(side), biases)) {
+          // Two huge biases overflow when summed first, but not when scaled first.
+          reorders_biases_ = reorders_biases_ || (scale != 1 && !biases.empty());
           const Value& bias = value.input(1 - side);
           biases.push_back(bias * scale);
           return scores;
@@ -148,6 +150,7 @@ class Matcher {
   }
 
   const Uses& uses_;
+  bool reorders_biases_ = false;
   ir::Attention attention_{.scale = 1, .causal_offset = std::nullopt, .zero_undefined_rows = false};
 };
 

@@ -47,8 +47,8 @@ Values rewrite(const Values& outputs, const Rule& rule) {
   for (const Value& value : topological_order(outputs)) {
     Value result = rebuilt(value, done);
     if (const Value better = result.is_constant() ? Value() : rule(result)) {
-      better.attribute_to(value.origin());
-      result = better;
+      result = in_place_of(result, better);
+      result.attribute_to(value.origin());
     }
     done[value] = result;
   }
@@ -60,7 +60,7 @@ Values replace(const Values& outputs, const Rule& rule) {
   for (const Value& value : topological_order(outputs)) {
     const Value answer = value.is_constant() ? Value() : rule(value);
     if (answer) answer.attribute_to(value.origin());
-    Value result = answer ? translated(answer, done) : rebuilt(value, done);
+    Value result = answer ? in_place_of(value, translated(answer, done)) : rebuilt(value, done);
     done[value] = std::move(result);
   }
   return look_up(outputs, done);

@@ -42,7 +42,7 @@ def test_a_replayed_graph_follows_its_tensors_to_any_address():
     session = headrace.InferenceSession(ARITHMETIC, providers=CUDA)
     numbers = np.arange(64, dtype=np.float32)
     source, target = on_gpu(numbers), on_gpu(np.zeros_like(numbers))
-    for start in (0, 0, 0, 4, 1, 3, 8, 0):
+    for start in (0, 0, 0, 4, 1, 3, 8, 0) * 2:
         binding = session.io_binding()
         for name, first in (("a", start), ("b", 32)):
             binding.bind_input(name, "cuda", 0, np.float32, (4, 3), source.data_ptr() + 4 * first)
@@ -55,7 +55,9 @@ def test_a_replayed_graph_follows_its_tensors_to_any_address():
 
 def test_more_shapes_than_the_caches_hold():
     session = headrace.InferenceSession(ARITHMETIC, providers=CUDA)
-    for rows in [*range(100), *range(100), *range(40), *range(40), *range(40)]:
+    for rows in (
+        [*range(100)] * 2 + [*range(60)] * 11 + [*range(60, 120)] * 11 + [*range(120, 180)] * 11
+    ):
         feed = operands(rows)
         assert_same(session.run(["sum"], feed)[0], feed["a"] + feed["b"])
 

@@ -1,5 +1,6 @@
 #include "ir/layout.h"
 
+#include "base/fail.h"
 #include "base/strided.h"
 
 namespace headrace::ir {
@@ -60,7 +61,9 @@ std::optional<Layout> view_layout(const Value& view, const Layout& source) {
     result.strides[slice->axis] = source.strides[slice->axis] * slice->step;
   } else {
     for (int i = 0; i < view.rank(); ++i) {
-      if (view.input(0).dim(i).is(1)) result.strides[i] = 0;
+      const Dim& size = view.input(0).dim(i);
+      expect(size.is(1) || size.sample() == view.dim(i).sample(), "a constant 1 to be repeated");
+      if (size.is(1)) result.strides[i] = 0;
     }
   }
   return result;

@@ -23,11 +23,13 @@ Value without_leading_ones(const Value& value) {
 }
 
 // Made directly, since the simplifier would hoist the broadcast out again.
-Value repeated_gather(const Value& gather, const Shape& shape) {
+Value repeated_gather(const Value& source, const Shape& shape) {
+  const Value gather = without_leading_ones(source);
   Values inputs;
   for (const Value& input : gather.inputs()) {
     Shape aligned = input.shape();
     aligned.insert(aligned.begin(), shape.size() - gather.shape().size(), 1);
+    std::ranges::copy(source.shape(), aligned.begin());  // It has the 1s that are repeated.
     Shape wider = aligned;
     std::ranges::copy(shape, wider.begin());
     const Value once = apply(ir::Reshape{}, {input}, input.dtype(), std::move(aligned));
@@ -75,7 +77,7 @@ Values repeat_gathers(const Values& outputs) {
     for (const Value& input : value.inputs()) inputs.push_back(done.at(input));
     Value result = value;
     if (is_worth_repeating(value)) {
-      result = repeated_gather(without_leading_ones(inputs.front()), value.shape());
+      result = repeated_gather(inputs.front(), value.shape());
     } else if (inputs != value.inputs()) {
       result = Value(value.primitive(), std::move(inputs), value.dtype(), value.shape());
       result.attribute_to(value.origin());

@@ -69,6 +69,10 @@ class RandomGraph:
         axis, other = self.random.randrange(rank), choose(list(self.ranks))
         start, step = choose([0, 1, -1]), choose([1, 2])
         order = self.random.sample(range(rank), rank)
+
+        def every_other():
+            return add("Range", 0, add("Gather", add("Shape", x), axis), 2)
+
         steps = [
             lambda: (add("Transpose", x, perm=order), rank),
             lambda: (add("Slice", x, [start], [choose([2**63 - 1, 3])], [axis], [step]), rank),
@@ -83,6 +87,7 @@ class RandomGraph:
             lambda: (add("Add", add("Tanh", other), x), max(rank, self.ranks[other])),
             lambda: (add("Reshape", add("Sin", add("Reshape", x, [-1])), add("Shape", x)), rank),
             lambda: (add("Gather", x, [0, -1], axis=axis), rank),
+            lambda: (add("Add", x, add("Gather", x, every_other(), axis=axis)), rank),
             lambda: (add("Expand", x, add("Shape", other)), max(rank, self.ranks[other])),
         ]
         return choose(steps)()

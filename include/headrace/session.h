@@ -38,19 +38,6 @@ struct RunOptions {
   NamedTensors output_buffers = {};
 };
 
-/// One axis of a declared shape: a fixed size, or a free one that may have a name.
-struct Extent {
-  std::optional<int64_t> size;
-  std::string name;
-};
-
-/// An input or output as the model declares it.
-struct TensorInfo {
-  std::string name;
-  DType dtype = DType::f32;
-  std::optional<std::vector<Extent>> shape;  ///< Unset if even the rank is left open.
-};
-
 /// What a call with given input shapes would run.
 struct PlanReport {
   struct Kernel {

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -11,8 +12,12 @@
 
 namespace headrace {
 
-/// Element types, numbered as in ONNX.
+/// Element types, numbered as in ONNX, and the kinds of value that are not arrays.
+///
+/// An element of under 8 bits takes a whole byte, of which only the low bits are read. A signed
+/// integer is written with its sign extended, so that it reads as an `int8_t`.
 enum class DType : uint8_t {
+  none = 0,  ///< An empty optional. One that is not empty is just its content.
   f32 = 1,
   u8 = 2,
   i8 = 3,
@@ -20,18 +25,43 @@ enum class DType : uint8_t {
   i16 = 5,
   i32 = 6,
   i64 = 7,
+  string = 8,  ///< Elements are `std::string`s, on the host.
   boolean = 9,
   f16 = 10,
   f64 = 11,
   u32 = 12,
   u64 = 13,
+  c64 = 14,
+  c128 = 15,
   bf16 = 16,
+  f8e4m3fn = 17,
+  f8e4m3fnuz = 18,
+  f8e5m2 = 19,
+  f8e5m2fnuz = 20,
+  u4 = 21,
+  i4 = 22,
+  f4e2m1 = 23,
+  f8e8m0 = 24,
+  u2 = 25,
+  i2 = 26,
+  f6e2m3 = 27,
+  f6e3m2 = 28,
+  sequence = 254,
+  map = 255,
 };
 
-/// Bytes in one element.
+/// Whether a value of this type is an array, rather than a sequence, a map or none.
+constexpr bool is_array(DType dtype) {
+  return dtype != DType::none && dtype != DType::sequence && dtype != DType::map;
+}
+
+/// Whether the elements are plain bytes, which may be copied as such and may lie on a GPU.
+constexpr bool is_plain(DType dtype) { return is_array(dtype) && dtype != DType::string; }
+
+/// Bytes in one element; 0 for what is not an array.
 HEADRACE_API size_t size_of(DType dtype);
 
-/// NumPy's name for the type, such as "float32".
+/// The name that NumPy or ml_dtypes has for the type, such as "float32" or "float8_e5m2".
 HEADRACE_API std::string to_string(DType dtype);
 
 /// Where memory lives and work runs.
@@ -51,16 +81,23 @@ struct Device {
 HEADRACE_API std::string to_string(Device device);
 
 /// A dense, row-major array. Copies share their elements.
+///
+/// A sequence, a map and an empty optional are tensors too: of rank 0, on the host, and unchanging.
 class HEADRACE_API Tensor {
  public:
   Tensor() = default;
 
-  /// Allocates host memory and leaves it uninitialised.
+  /// Allocates host memory and leaves it uninitialised. Strings start empty.
   Tensor(DType dtype, std::vector<int64_t> shape);
 
   /// Refers to existing memory without copying it. `owner`, if any, is kept as long as the tensor.
   Tensor(DType dtype, std::vector<int64_t> shape, void* data, Device device = Device::cpu(),
          std::shared_ptr<void> owner = nullptr);
+
+  static Tensor sequence(std::vector<Tensor> items);
+  /// `keys` and `values` are host vectors of one length.
+  static Tensor map(Tensor keys, Tensor values);
+  static Tensor none();
 
   DType dtype() const { return dtype_; }
   const std::vector<int64_t>& shape() const { return shape_; }
@@ -79,7 +116,20 @@ class HEADRACE_API Tensor {
   /// The same elements under another shape.
   Tensor reshaped(std::vector<int64_t> shape) const;
 
+  /// The items of a sequence, which may lie on any device.
+  std::span<const Tensor> items() const;
+  /// A sequence of these items and one more, in amortised constant time.
+  Tensor appended(Tensor item) const;
+
+  /// The two halves of a map.
+  const Tensor& keys() const;
+  const Tensor& values() const;
+
  private:
+  struct Parts;
+
+  Tensor(DType dtype, std::shared_ptr<Parts> parts);
+  const Parts& parts(DType expected) const;
   void require_host_elements(size_t element_size) const;
 
   DType dtype_ = DType::f32;
@@ -89,5 +139,25 @@ class HEADRACE_API Tensor {
   void* data_ = nullptr;
   std::shared_ptr<void> owner_;
 };
+
+/// One axis of a declared shape: a fixed size, or a free one that may have a name.
+struct Extent {
+  std::optional<int64_t> size;
+  std::string name;
+};
+
+/// An input or output as the model declares it.
+struct TensorInfo {
+  std::string name;
+  DType dtype = DType::f32;
+  std::optional<std::vector<Extent>> shape;  ///< Unset if even the rank is left open.
+  /// For a sequence, its items. For a map, its keys and then its values.
+  std::vector<TensorInfo> contents = {};
+  /// May be `Tensor::none()`, which an input that is left out stands for.
+  bool optional = false;
+};
+
+/// The type as ONNX spells it, such as "tensor(float)" or "seq(map(int64,tensor(float)))".
+HEADRACE_API std::string onnx_type_name(const TensorInfo& info);
 
 }  // namespace headrace

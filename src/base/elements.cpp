@@ -1,6 +1,7 @@
 #include "base/elements.h"
 
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
 #include "base/dtype.h"
@@ -34,6 +35,17 @@ Tensor from_values(DType dtype, std::vector<int64_t> shape, std::span<const From
 
 }  // namespace
 
+Tensor cloned(const Tensor& tensor) {
+  if (!is_array(tensor.dtype())) return tensor;
+  Tensor copy(tensor.dtype(), tensor.shape());
+  if (tensor.dtype() == DType::string) {
+    std::ranges::copy(tensor.elements<std::string>(), copy.elements<std::string>().begin());
+  } else if (tensor.byte_count() > 0) {
+    std::memcpy(copy.data(), tensor.data(), tensor.byte_count());
+  }
+  return copy;
+}
+
 Tensor converted(const Tensor& tensor, DType dtype) {
   if (tensor.dtype() == dtype) return tensor;
   Tensor result(dtype, tensor.shape());
@@ -50,6 +62,13 @@ Tensor from_reals(DType dtype, std::vector<int64_t> shape, std::span<const doubl
 
 Tensor from_integers(DType dtype, std::vector<int64_t> shape, std::span<const int64_t> values) {
   return from_values(dtype, std::move(shape), values);
+}
+
+Tensor from_strings(std::vector<int64_t> shape, std::vector<std::string> values) {
+  Tensor tensor(DType::string, std::move(shape));
+  expect(std::cmp_equal(tensor.element_count(), values.size()), "one value for each element");
+  std::ranges::move(values, tensor.elements<std::string>().begin());
+  return tensor;
 }
 
 }  // namespace headrace

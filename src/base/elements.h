@@ -39,6 +39,9 @@ To convert(From value) {
   }
 }
 
+/// A host array with elements of its own. Any other value is unchanging, and is returned as it is.
+Tensor cloned(const Tensor& tensor);
+
 Tensor converted(const Tensor& tensor, DType dtype);
 
 std::vector<double> to_reals(const Tensor& tensor);
@@ -46,5 +49,6 @@ std::vector<int64_t> to_integers(const Tensor& tensor);
 
 Tensor from_reals(DType dtype, std::vector<int64_t> shape, std::span<const double> values);
 Tensor from_integers(DType dtype, std::vector<int64_t> shape, std::span<const int64_t> values);
+Tensor from_strings(std::vector<int64_t> shape, std::vector<std::string> values);
 
 }  // namespace headrace

@@ -43,9 +43,9 @@ Element element_at(const Tensor& tensor, int64_t index) {
     case DType::u16: return uint64_t{as(uint16_t{})};
     case DType::u32: return uint64_t{as(uint32_t{})};
     case DType::u64: return as(uint64_t{});
-    case DType::boolean: break;
+    case DType::boolean: return as(uint8_t{}) != 0;
+    default: throw Error(ErrorKind::unsupported, "cannot print a " + to_string(tensor.dtype()));
   }
-  return as(uint8_t{}) != 0;
 }
 
 Tensor generate(DType dtype, std::vector<int64_t> shape, uint32_t seed) {
@@ -71,6 +71,7 @@ Tensor generate(DType dtype, std::vector<int64_t> shape, uint32_t seed) {
     case DType::u32: fill_with_ones<uint32_t>(tensor); break;
     case DType::i64:
     case DType::u64: fill_with_ones<uint64_t>(tensor); break;
+    default: throw Error(ErrorKind::unsupported, "cannot generate a " + to_string(dtype));
   }
   return tensor;
 }

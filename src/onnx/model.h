@@ -11,7 +11,7 @@
 #include <variant>
 #include <vector>
 
-#include "headrace/session.h"
+#include "headrace/tensor.h"
 
 namespace headrace::onnx {
 
@@ -65,9 +65,13 @@ struct Declaration {
 struct Initializer {
   Name name;
   Tensor tensor;
+  std::string problem =
+      {};  ///< Why it could not be read, if its type is not one that headrace knows.
 };
 
 struct Graph {
+  std::string name;
+  std::string doc_string;
   std::vector<Node> nodes;
   std::vector<Declaration> inputs;
   std::vector<Declaration> outputs;
@@ -87,7 +91,18 @@ void for_each_graph(const Graph& graph, const Visit& visit) {
   }
 }
 
+/// What a file says of its model, beside the graph's own name and doc string.
+struct Metadata {
+  std::string producer_name;
+  std::string producer_version;
+  std::string domain;
+  std::string doc_string;
+  int64_t model_version = 0;
+  std::map<std::string, std::string> properties;
+};
+
 struct Model {
+  Metadata metadata;
   Graph graph;
   Opsets opsets;
   int value_count = 0;
@@ -98,8 +113,5 @@ Model load_model(const std::filesystem::path& path);
 Model parse_model(std::string_view bytes);
 
 Tensor load_tensor(const std::filesystem::path& path);
-
-/// ONNX's name for an element type that headrace lacks.
-std::string unsupported_type_name(int64_t code);
 
 }  // namespace headrace::onnx

@@ -40,47 +40,58 @@ std::vector<Extent> parse_shape(std::string_view bytes) {
   return shape;
 }
 
-void parse_tensor_type(std::string_view bytes, Declaration& declaration) {
-  int64_t code = 0;
+DType declared_dtype(int64_t code, std::string& problem) {
+  const auto dtype = dtype_from_onnx(code);
+  if (!dtype && code != 0) problem = text("has the unknown element type {}", code);
+  return dtype.value_or(DType::none);
+}
+
+void parse_tensor_type(std::string_view bytes, TensorInfo& info, std::string& problem) {
   for (Message message(bytes); message.next();) {
     switch (message.field()) {
-      case 1: code = message.integer(); break;
-      case 2: declaration.info.shape = parse_shape(message.bytes()); break;
+      case 1: info.dtype = declared_dtype(message.integer(), problem); break;
+      case 2: info.shape = parse_shape(message.bytes()); break;
       default: message.skip();
     }
-  }
-  if (const auto dtype = dtype_from_onnx(code)) {
-    declaration.info.dtype = *dtype;
-    declaration.has_type = true;
-  } else if (code != 0) {
-    declaration.problem = "has the element type " + unsupported_type_name(code);
   }
 }
 
-void parse_type(std::string_view bytes, Declaration& declaration) {
+/// A type, or a part of one, that is not stated is `DType::none`.
+TensorInfo parse_type(std::string_view bytes, std::string& problem, int depth = 0) {
+  if (depth > kDeepestNesting) {
+    fail(ErrorKind::invalid_model, "types are nested more than {} deep", kDeepestNesting);
+  }
+  const auto inner_type = [&](std::string_view outer, uint32_t field) {
+    return parse_type(bytes_field(outer, field), problem, depth + 1);
+  };
+  TensorInfo info{"", DType::none, std::nullopt};
   for (Message message(bytes); message.next();) {
     switch (message.field()) {
-      case 1: parse_tensor_type(message.bytes(), declaration); break;
-      case 4:
-      case 5:
-      case 8:
+      case 1: parse_tensor_type(message.bytes(), info, problem); break;
+      case 4: info = {"", DType::sequence, std::nullopt, {inner_type(message.bytes(), 1)}}; break;
+      case 5: {
+        const std::string_view map = message.bytes();
+        const TensorInfo keys{"", declared_dtype(integer_field(map, 1), problem), std::nullopt};
+        info = {"", DType::map, std::nullopt, {keys, inner_type(map, 2)}};
+        break;
+      }
       case 9:
-        declaration.problem = "is a sequence, map, optional or sparse tensor";
-        [[fallthrough]];
+        info = inner_type(message.bytes(), 1);
+        info.optional = true;
+        break;
+      case 7:
+      case 8: problem = "is opaque or a sparse tensor"; [[fallthrough]];
       default: message.skip();
     }
   }
+  return info;
 }
 
 Declaration parse_declaration(std::string_view bytes) {
   Declaration declaration;
-  for (Message message(bytes); message.next();) {
-    switch (message.field()) {
-      case 1: declaration.info.name = declaration.name.text = message.bytes(); break;
-      case 2: parse_type(message.bytes(), declaration); break;
-      default: message.skip();
-    }
-  }
+  declaration.info = parse_type(bytes_field(bytes, 2), declaration.problem);
+  declaration.info.name = declaration.name.text = bytes_field(bytes, 1);
+  declaration.has_type = declaration.info.dtype != DType::none;
   return declaration;
 }
 
@@ -104,6 +115,11 @@ Attribute empty_attribute(int64_t kind) {
   }
 }
 
+Tensor readable(const Initializer& parsed) {
+  if (parsed.problem.empty()) return parsed.tensor;
+  fail(ErrorKind::unsupported, "tensor '{}' {}", parsed.name.text, parsed.problem);
+}
+
 void parse_attribute(std::string_view bytes, const Source& source, int depth, Attributes& into) {
   std::string name, parameter;
   Attribute value;
@@ -114,7 +130,7 @@ void parse_attribute(std::string_view bytes, const Source& source, int depth, At
       case 2: value = message.real<float>(); break;
       case 3: value = message.integer(); break;
       case 4: value = std::string(message.bytes()); break;
-      case 5: value = parse_tensor(message.bytes(), source).tensor; break;
+      case 5: value = readable(parse_tensor(message.bytes(), source)); break;
       case 6:
         value = std::make_shared<Graph>(parse_graph(message.bytes(), source, depth + 1));
         break;
@@ -123,6 +139,7 @@ void parse_attribute(std::string_view bytes, const Source& source, int depth, At
       case 9: list_in<std::string>(value).emplace_back(message.bytes()); break;
       case 20: kind = message.integer(); break;
       case 21: parameter = message.bytes(); break;
+      case 22: value = readable(parse_sparse_tensor(message.bytes(), source)); break;
       default: message.skip();
     }
   }
@@ -155,10 +172,12 @@ Graph parse_graph(std::string_view bytes, const Source& source, int depth) {
   for (Message message(bytes); message.next();) {
     switch (message.field()) {
       case 1: graph.nodes.push_back(parse_node(message.bytes(), source, depth)); break;
+      case 2: graph.name = message.bytes(); break;
+      case 10: graph.doc_string = message.bytes(); break;
       case 5: graph.initializers.push_back(parse_tensor(message.bytes(), source)); break;
       case 11: graph.inputs.push_back(parse_declaration(message.bytes())); break;
       case 12: graph.outputs.push_back(parse_declaration(message.bytes())); break;
-      case 15: fail(ErrorKind::unsupported, "sparse initializers are not supported");
+      case 15: graph.initializers.push_back(parse_sparse_tensor(message.bytes(), source)); break;
       default: message.skip();
     }
   }
@@ -176,6 +195,10 @@ void parse_opset(std::string_view bytes, Opsets& opsets) {
     }
   }
   opsets[domain] = version;
+}
+
+void parse_property(std::string_view bytes, Metadata& metadata) {
+  metadata.properties[std::string(bytes_field(bytes, 1))] = bytes_field(bytes, 2);
 }
 
 void parse_function(std::string_view bytes, const Source& source, Functions& functions) {
@@ -211,8 +234,14 @@ Model parse(const Source& source, const std::string& subject) {
     std::optional<std::string_view> graph;
     for (Message message(source.bytes); message.next();) {
       switch (message.field()) {
+        case 2: model.metadata.producer_name = message.bytes(); break;
+        case 3: model.metadata.producer_version = message.bytes(); break;
+        case 4: model.metadata.domain = message.bytes(); break;
+        case 5: model.metadata.model_version = message.integer(); break;
+        case 6: model.metadata.doc_string = message.bytes(); break;
         case 7: graph = message.bytes(); break;
         case 8: parse_opset(message.bytes(), model.opsets); break;
+        case 14: parse_property(message.bytes(), model.metadata); break;
         case 25: parse_function(message.bytes(), source, functions); break;
         default: message.skip();
       }
@@ -245,7 +274,7 @@ Tensor load_tensor(const std::filesystem::path& path) {
   File file(path);
   const Source source{file.map(), &file, path.parent_path()};
   try {
-    return parse_tensor(source.bytes, source).tensor;
+    return readable(parse_tensor(source.bytes, source));
   } catch (const protozero::exception&) {
     fail(ErrorKind::not_onnx, "'{}' is not an ONNX TensorProto", path.string());
   }

@@ -20,6 +20,7 @@ struct Fields {
   std::vector<float> floats;
   std::vector<double> doubles;
   std::vector<int64_t> integers;
+  std::vector<std::string> strings;
   std::map<std::string_view, std::string_view> external;
   bool is_external = false;
 
@@ -29,15 +30,7 @@ struct Fields {
 };
 
 void parse_external_entry(std::string_view bytes, Fields& fields) {
-  std::string_view key, value;
-  for (Message entry(bytes); entry.next();) {
-    switch (entry.field()) {
-      case 1: key = entry.bytes(); break;
-      case 2: value = entry.bytes(); break;
-      default: entry.skip();
-    }
-  }
-  fields.external[key] = value;
+  fields.external[bytes_field(bytes, 1)] = bytes_field(bytes, 2);
 }
 
 Fields parse_fields(std::string_view bytes) {
@@ -50,6 +43,7 @@ Fields parse_fields(std::string_view bytes) {
       case 5:
       case 7:
       case 11: message.append_to(fields.integers); break;
+      case 6: fields.strings.emplace_back(message.bytes()); break;
       case 8: fields.name = message.bytes(); break;
       case 9: fields.raw = message.bytes(); break;
       case 10: message.append_to(fields.doubles); break;
@@ -84,55 +78,128 @@ std::filesystem::path external_path(const Fields& fields, const Source& source) 
   return *source.folder / location;
 }
 
-std::span<std::byte> bytes_of(const Tensor& tensor) {
-  return {static_cast<std::byte*>(tensor.data()), tensor.byte_count()};
+/// Spreads elements of under 8 bits, which are packed from the lowest bit up, to a byte each.
+void unpack_in_place(const Tensor& tensor) {
+  const size_t bits = bits_of(tensor.dtype());
+  if (bits >= 8) return;
+  const std::span<uint8_t> bytes = tensor.elements<uint8_t>();
+  const bool is_signed = tensor.dtype() == DType::i4 || tensor.dtype() == DType::i2;
+  const unsigned sign = is_signed ? 1U << (bits - 1) : 0;
+  for (size_t i = bytes.size(); i-- > 0;) {
+    const size_t first = i * bits / 8, last = (i * bits + bits - 1) / 8;
+    const unsigned code = (bytes[first] | bytes[last] << 8) >> (i * bits % 8) & ((1U << bits) - 1);
+    bytes[i] = static_cast<uint8_t>((code ^ sign) - sign);
+  }
 }
 
-// Sizes are checked before anything is allocated, so a small file cannot claim much memory.
-Tensor read_elements(const Fields& fields, DType dtype, const Source& source) {
-  const auto count = static_cast<uint64_t>(count_elements(fields.shape));
-  const auto require_size = [&](uint64_t found, uint64_t needed, std::string_view unit) {
-    if (found == needed) return;
-    fields.refuse(
-        text("holds {} {}, but {} {} needs {}", found, unit, dtype, fields.shape, needed));
-  };
-  const uint64_t size = count * size_of(dtype);
-  if (fields.is_external) {
-    const File file(external_path(fields, source));
-    const uint64_t offset = std::min(external_number(fields, "offset", 0), file.size());
-    const uint64_t length = std::min(external_number(fields, "length", size), file.size() - offset);
-    require_size(length, size, "bytes of external data");
-    Tensor tensor(dtype, fields.shape);
-    file.read(offset, bytes_of(tensor));
-    return tensor;
-  }
-  if (fields.raw) {
-    require_size(fields.raw->size(), size, "bytes");
-    Tensor tensor(dtype, fields.shape);
-    // Reading past the mapping keeps the file's pages out of this process's memory.
-    if (source.file != nullptr) {
-      source.file->read(fields.raw->data() - source.bytes.data(), bytes_of(tensor));
-    } else if (size > 0) {
-      std::memcpy(tensor.data(), fields.raw->data(), size);
+/// Reads the elements of a tensor. Sizes are checked before anything is allocated, so a small file
+/// cannot claim much memory.
+class ElementReader {
+ public:
+  ElementReader(const Fields& fields, DType dtype)
+      : fields_(fields),
+        dtype_(dtype),
+        count_(count_elements(fields.shape)),
+        packed_size_(ceil_div<uint64_t>(count_ * bits_of(dtype), 8)) {}
+
+  Tensor read(const Source& source) const {
+    if (dtype_ == DType::string) {
+      require_size(fields_.strings.size(), count_, "strings");
+      return from_strings(fields_.shape, fields_.strings);
     }
+    if (fields_.is_external) return read_external(source);
+    if (fields_.raw) return read_raw(*fields_.raw, source);
+    if (dtype_ == DType::f32 || dtype_ == DType::c64) return from_list(fields_.floats);
+    if (dtype_ == DType::f64 || dtype_ == DType::c128) return from_list(fields_.doubles);
+    return from_integer_list();
+  }
+
+ private:
+  void require_size(uint64_t found, uint64_t needed, std::string_view unit) const {
+    if (found == needed) return;
+    fields_.refuse(
+        text("holds {} {}, but {} {} needs {}", found, unit, dtype_, fields_.shape, needed));
+  }
+
+  /// A tensor whose elements `fill` writes as a file holds them.
+  template <class Fill>
+  Tensor unpacked(Fill fill) const {
+    Tensor tensor(dtype_, fields_.shape);
+    if (count_ > 0) fill(std::span(static_cast<std::byte*>(tensor.data()), packed_size_));
+    unpack_in_place(tensor);
     return tensor;
   }
-  if (dtype == DType::f32) {
-    require_size(fields.floats.size(), count, "values");
-    Tensor tensor(dtype, fields.shape);
-    std::ranges::copy(fields.floats, tensor.elements<float>().begin());
+
+  Tensor read_external(const Source& source) const {
+    const File file(external_path(fields_, source));
+    const uint64_t offset = std::min(external_number(fields_, "offset", 0), file.size());
+    require_size(std::min(external_number(fields_, "length", packed_size_), file.size() - offset),
+                 packed_size_, "bytes of external data");
+    return unpacked([&](std::span<std::byte> bytes) { file.read(offset, bytes); });
+  }
+
+  Tensor read_raw(std::string_view raw, const Source& source) const {
+    require_size(raw.size(), packed_size_, "bytes");
+    return unpacked([&](std::span<std::byte> bytes) {
+      // Reading past the mapping keeps the file's pages out of this process's memory.
+      if (source.file != nullptr) {
+        source.file->read(raw.data() - source.bytes.data(), bytes);
+      } else {
+        std::memcpy(bytes.data(), raw.data(), bytes.size());
+      }
+    });
+  }
+
+  template <class T>
+  Tensor from_list(const std::vector<T>& values) const {
+    require_size(values.size(), packed_size_ / sizeof(T), "values");
+    return unpacked([&](std::span<std::byte> bytes) {
+      std::memcpy(bytes.data(), values.data(), bytes.size());
+    });
+  }
+
+  // Each integer holds the bits of one element, or one byte of packed 2- or 4-bit elements.
+  Tensor from_integer_list() const {
+    const std::vector<int64_t>& values = fields_.integers;
+    const bool packed = bits_of(dtype_) <= 4;
+    require_size(values.size(), packed ? packed_size_ : count_, "values");
+    if (dtype_ == DType::boolean) return from_integers(dtype_, fields_.shape, values);
+    Tensor tensor(dtype_, fields_.shape);
+    const size_t size = size_of(dtype_);
+    for (size_t i = 0; i < values.size(); ++i) {
+      std::memcpy(static_cast<std::byte*>(tensor.data()) + i * size, &values[i], size);
+    }
+    if (packed) unpack_in_place(tensor);
     return tensor;
   }
-  if (dtype == DType::f64) {
-    require_size(fields.doubles.size(), count, "values");
-    return from_reals(dtype, fields.shape, fields.doubles);
+
+  const Fields& fields_;
+  DType dtype_;
+  uint64_t count_;
+  uint64_t packed_size_;
+};
+
+/// Where each value of a sparse tensor lies among the elements of `shape`.
+std::vector<int64_t> sparse_positions(const Initializer& values, const Tensor& indices,
+                                      const std::vector<int64_t>& shape) {
+  const int64_t count = values.tensor.element_count();
+  const auto extents = indices.shape().size() == 2 ? shape : std::vector{count_elements(shape)};
+  if (!is_integer(indices.dtype()) || indices.element_count() != count * std::ssize(extents)) {
+    fail(ErrorKind::invalid_model, "sparse tensor '{}' has {} values, but {} indices of shape {}",
+         values.name.text, count, indices.dtype(), indices.shape());
   }
-  require_size(fields.integers.size(), count, "values");
-  if (!is_half(dtype)) return from_integers(dtype, fields.shape, fields.integers);
-  Tensor tensor(dtype, fields.shape);
-  std::ranges::transform(fields.integers, tensor.elements<uint16_t>().begin(),
-                         [](int64_t bits) { return static_cast<uint16_t>(bits); });
-  return tensor;
+  const std::vector<int64_t> coordinates = to_integers(indices);
+  std::vector<int64_t> positions(count);
+  for (size_t i = 0; i < coordinates.size(); ++i) {
+    const int64_t extent = extents[i % extents.size()];
+    if (coordinates[i] < 0 || coordinates[i] >= extent) {
+      fail(ErrorKind::invalid_model, "sparse tensor '{}' of shape {} has the index {}",
+           values.name.text, shape, coordinates[i]);
+    }
+    int64_t& position = positions[i / extents.size()];
+    position = position * extent + coordinates[i];
+  }
+  return positions;
 }
 
 }  // namespace
@@ -144,34 +211,35 @@ Initializer parse_tensor(std::string_view bytes, const Source& source) {
     fields.refuse(text("has the negative shape {}", fields.shape));
   }
   const auto dtype = dtype_from_onnx(fields.type);
-  if (!dtype) {
-    fail(ErrorKind::unsupported, "tensor '{}' has the element type {}, which is not supported",
-         fields.name, unsupported_type_name(fields.type));
-  }
-  const Tensor tensor = read_elements(fields, *dtype, source);
+  if (!dtype) return {{fields.name}, {}, text("has the unknown element type {}", fields.type)};
+  const Tensor tensor = ElementReader(fields, *dtype).read(source);
   if (*dtype == DType::boolean) {
     for (uint8_t& byte : tensor.elements<uint8_t>()) byte = byte != 0 ? 1 : 0;
   }
   return {{fields.name}, tensor};
 }
 
-std::string unsupported_type_name(int64_t code) {
-  switch (code) {
-    case 8: return "string";
-    case 14: return "complex64";
-    case 15: return "complex128";
-    case 17: return "float8e4m3fn";
-    case 18: return "float8e4m3fnuz";
-    case 19: return "float8e5m2";
-    case 20: return "float8e5m2fnuz";
-    case 21: return "uint4";
-    case 22: return "int4";
-    case 23: return "float4e2m1";
-    case 24: return "float8e8m0";
-    case 25: return "uint2";
-    case 26: return "int2";
-    default: return text("number {}", code);
+Initializer parse_sparse_tensor(std::string_view bytes, const Source& source) {
+  std::vector<int64_t> shape;
+  for (Message message(bytes); message.next();) {
+    message.field() == 3 ? message.append_to(shape) : message.skip();
   }
+  Initializer values = parse_tensor(bytes_field(bytes, 1), source);
+  if (values.problem.empty() && !is_plain(values.tensor.dtype())) {
+    values.problem = "is a sparse tensor of strings";
+  }
+  if (!values.problem.empty()) return values;
+  const Tensor dense(values.tensor.dtype(), shape);
+  std::memset(dense.data(), 0, dense.byte_count());
+  if (values.tensor.element_count() == 0) return {values.name, dense};
+  const size_t size = size_of(dense.dtype());
+  const auto* value = static_cast<const std::byte*>(values.tensor.data());
+  const Tensor indices = parse_tensor(bytes_field(bytes, 2), source).tensor;
+  for (const int64_t position : sparse_positions(values, indices, shape)) {
+    std::memcpy(static_cast<std::byte*>(dense.data()) + position * size, value, size);
+    value += size;
+  }
+  return {values.name, dense};
 }
 
 }  // namespace headrace::onnx

@@ -10,4 +10,7 @@ namespace headrace::onnx {
 /// Parses a TensorProto and reads its elements, from external data if need be.
 Initializer parse_tensor(std::string_view bytes, const Source& source);
 
+/// Parses a SparseTensorProto, and fills in its zeros.
+Initializer parse_sparse_tensor(std::string_view bytes, const Source& source);
+
 }  // namespace headrace::onnx

@@ -71,6 +71,24 @@ class Message {
   protozero::pbf_reader reader_;
 };
 
+/// A string or message field that occurs at most once; empty if it is absent.
+inline std::string_view bytes_field(std::string_view bytes, uint32_t field) {
+  std::string_view found;
+  for (Message message(bytes); message.next();) {
+    message.field() == field ? void(found = message.bytes()) : message.skip();
+  }
+  return found;
+}
+
+/// An integer field that occurs at most once; 0 if it is absent.
+inline int64_t integer_field(std::string_view bytes, uint32_t field) {
+  int64_t found = 0;
+  for (Message message(bytes); message.next();) {
+    message.field() == field ? void(found = message.integer()) : message.skip();
+  }
+  return found;
+}
+
 /// Where the bytes being parsed come from.
 struct Source {
   std::string_view bytes;

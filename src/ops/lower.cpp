@@ -217,7 +217,7 @@ std::vector<int64_t> as_symbols(const Tensor& tensor) {
 Lowering::Lowering(onnx::Model model) : model_(std::move(model)), weights_(model_.value_count) {
   require_support(model_.graph);
   onnx::for_each_graph(model_.graph, [&](const onnx::Graph& graph) {
-    for (const auto& [name, tensor] : graph.initializers) {
+    for (const auto& [name, tensor, problem] : graph.initializers) {
       weights_[name.id] = ir::weight(tensor, name.id);
     }
   });

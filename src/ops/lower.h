@@ -51,6 +51,7 @@ class Lowering {
   explicit Lowering(onnx::Model model);
 
   const onnx::Graph& graph() const { return model_.graph; }
+  const onnx::Metadata& metadata() const { return model_.metadata; }
   bool has_default(const onnx::Declaration& input) const { return bool(weights_[input.name.id]); }
 
   /// The start of the model, given a rank for each of its inputs, or -1 to use the default.

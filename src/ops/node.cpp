@@ -64,9 +64,8 @@ int64_t Node::count_attr(std::string_view name, std::optional<int64_t> fallback)
 DType Node::type_attr(std::string_view name, std::optional<DType> fallback) const {
   if (fallback && int_attr(name, 0) == 0) return *fallback;
   const auto code = attr<int64_t>(name);
-  if (const auto dtype = dtype_from_onnx(code)) return *dtype;
-  fail(ErrorKind::unsupported, "the element type {} is not supported",
-       onnx::unsupported_type_name(code));
+  if (const auto dtype = dtype_from_onnx(code); dtype && is_computable(*dtype)) return *dtype;
+  fail(ErrorKind::unsupported, "the element type {} is not supported", code);
 }
 
 Value Node::vector_attr(std::string_view name) const {

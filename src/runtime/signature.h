@@ -21,6 +21,8 @@ class Signature {
   Signature(const ops::Lowering& model, Device device);
 
   const std::vector<TensorInfo>& required_inputs() const { return required_; }
+  /// Inputs that have an initializer, which a call may override.
+  const std::vector<TensorInfo>& defaulted_inputs() const { return defaulted_; }
   const std::vector<TensorInfo>& outputs() const { return outputs_; }
 
   /// Checks the inputs, and returns them in the graph's order.
@@ -51,6 +53,7 @@ class Signature {
   Device device_;
   std::vector<Input> inputs_;
   std::vector<TensorInfo> required_;
+  std::vector<TensorInfo> defaulted_;
   std::vector<TensorInfo> outputs_;
 };
 

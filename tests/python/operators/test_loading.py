@@ -247,7 +247,7 @@ def test_everything_unsupported_is_listed_at_once():
         "operator Bernoulli (opset 17)",
         "attribute 'sharpness' of Relu",
         "input 1 of Neg",
-        "input 'words', which has the element type string",
+        "input 'words', which is a tensor(string)",
     ]:
         assert part in str(raised.value)
 

@@ -21,7 +21,7 @@ MODEL, ARGUMENT, LACKING = errors.InvalidGraph, errors.InvalidArgument, errors.N
         ("Add", [], {}, MODEL, "required input 1 is missing"),
         ("Add", [i64(1)], {}, MODEL, "float32 and int64"),
         ("Add", [noise(1, 3)], {}, ARGUMENT, r"\[1, 2, 4, 4\] and \[3\] do not broadcast"),
-        ("Cast", [], {"to": 8}, LACKING, "element type string"),
+        ("Cast", [], {"to": 8}, LACKING, "element type 8"),
         ("Concat", [], {}, MODEL, "attribute 'axis' is missing"),
         ("Conv", [FILTERS], {"strides": [0, 1]}, MODEL, r"strides is \[0, 1\]"),
         ("Conv", [FILTERS], {"pads": [1, 1]}, MODEL, "must be 4 numbers"),

@@ -17,7 +17,6 @@
 #include "base/elements.h"
 #include "base/memory.h"
 #include "cuda/backend.h"
-#include "cuda/context.h"
 #include "cuda/executable.h"
 #include "ops/lower.h"
 #include "runtime/devices.h"
@@ -68,9 +67,9 @@ struct Trial {
   }
 };
 
-class Profile {
+class StepTimer {
  public:
-  Profile(const ops::Lowering& model, const Sizes& sizes) {
+  StepTimer(const ops::Lowering& model, const Sizes& sizes) {
     std::vector<int> ranks;
     std::vector<int64_t> symbols;
     for (const onnx::Declaration& input : model.graph().inputs) {
@@ -97,11 +96,9 @@ class Profile {
     // Taking turns gives every variant the same clocks.
     for (int round = 0; round < kRounds; ++round) {
       for (Trial& trial : trials) {
-        const auto& sequence = static_cast<const cuda::Sequence&>(*trial.prepared);
-        const std::vector<double> times = context_.run_timed(sequence, inputs_, outputs_);
-        std::map<int, double> by_step;
-        for (size_t i = 0; i < times.size(); ++i) by_step[sequence.steps[i]] += times[i];
-        for (const auto& [step, time] : by_step) trial.times[step].push_back(time);
+        const auto times = backend_->start_call({})->run_timed(*trial.prepared, inputs_, outputs_);
+        for (size_t i = 0; i < times.size(); ++i)
+          trial.times[plan_.steps[i].step].push_back(times[i].duration);
       }
     }
     double total = 0;
@@ -152,7 +149,6 @@ class Profile {
   std::map<std::string, Kind> kinds_;
   std::map<int, int> forced_;
   std::unique_ptr<plan::Backend> backend_;
-  cuda::Context context_{cuda::Gpu::at(0)};
   std::unique_ptr<plan::Executable> executable_;
 };
 
@@ -166,7 +162,7 @@ int main(int count, char** words) try {
   const ops::Lowering model(onnx::load_model(arguments.front()));
   for (const std::string& sizes : std::span(arguments).subspan(1)) {
     std::cout << arguments.front() << ' ' << sizes << '\n';
-    Profile(model, parse_sizes(sizes)).print();
+    StepTimer(model, parse_sizes(sizes)).print();
   }
   return 0;
 } catch (const std::exception& error) {

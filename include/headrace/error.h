@@ -17,6 +17,7 @@ enum class ErrorKind : uint8_t {
   device,            ///< The device, its driver or a library it needs is missing or failed.
   out_of_memory,
   internal,  ///< A fault in headrace itself.
+  cancelled,
 };
 
 /// What every function of the library throws. The message names the cause.

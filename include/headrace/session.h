@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <future>
 #include <map>
 #include <memory>
 #include <optional>
@@ -11,12 +12,17 @@
 #include <string>
 #include <vector>
 
+#include "headrace/run.h"
 #include "headrace/tensor.h"
 
 namespace headrace {
 
-using NamedTensors = std::map<std::string, Tensor, std::less<>>;
+class ThreadPool;
+
 using NamedShapes = std::map<std::string, std::vector<int64_t>, std::less<>>;
+
+/// CPU threads for several sessions to share. `threads` is as in `SessionOptions`.
+HEADRACE_API std::shared_ptr<ThreadPool> make_thread_pool(int threads = 0);
 
 struct SessionOptions {
   /// Unset: the first GPU if one is usable, otherwise the CPU.
@@ -29,13 +35,28 @@ struct SessionOptions {
   bool compile_ahead = true;
   /// Runs the graph as written, on slow float64 loops on the CPU: the yardstick for accuracy.
   bool reference = false;
+  /// Used in place of `threads`, if set.
+  std::shared_ptr<ThreadPool> thread_pool = nullptr;
+  /// The stream of calls that name none. Unset: each concurrent call has a stream of its own.
+  std::optional<Stream> stream = std::nullopt;
+  /// The most GPU memory that weights, scratch and outputs may take together. 0: no limit.
+  size_t gpu_mem_limit = 0;
+  /// The same inputs give the same bits on every call, even if that costs time.
+  bool deterministic = false;
+  /// Lets independent branches of the graph run side by side on a GPU, where that looks faster.
+  bool lanes = true;
 };
 
-struct RunOptions {
-  /// Where new outputs are put: the CPU, or the session's device.
-  Device output_device = Device::cpu();
-  /// The caller's own tensors to write outputs to, by name. Type and shape must match.
-  NamedTensors output_buffers = {};
+/// What a model's file says about it.
+struct ModelMetadata {
+  std::string producer_name;
+  std::string producer_version;
+  std::string graph_name;
+  std::string graph_description;
+  std::string domain;
+  std::string description;
+  int64_t version = 0;
+  std::map<std::string, std::string> properties;
 };
 
 /// What a call with given input shapes would run.
@@ -53,6 +74,16 @@ struct PlanReport {
   bool complete = true;      ///< False if further kernels depend on the inputs' values.
 };
 
+/// The bytes that a session holds on its device.
+struct MemoryUsage {
+  size_t weights = 0;
+  size_t arenas = 0;      ///< Intermediate values, for each call that has run at the same time.
+  size_t workspaces = 0;  ///< What kernels need beyond that.
+  size_t outputs = 0;     ///< On a GPU: those in use, and dropped ones that are kept for reuse.
+
+  size_t total() const { return weights + arenas + workspaces + outputs; }
+};
+
 struct SessionStatistics {
   int64_t programs_compiled = 0;
   int64_t plans_made = 0;
@@ -65,17 +96,45 @@ class HEADRACE_API Session {
   static Session from_file(const std::filesystem::path& path, const SessionOptions& options = {});
   static Session from_bytes(std::span<const std::byte> model, const SessionOptions& options = {});
 
-  /// The inputs that a call must give. Those with a default may be given too, and are not listed.
+  Session(const Session&) = default;
+  Session(Session&&) = default;
+  Session& operator=(const Session&) = default;
+  Session& operator=(Session&&) = default;
+  ~Session();
+
+  /// The inputs that a call must give.
   const std::vector<TensorInfo>& inputs() const;
+  /// Those that it may give, in place of the model's own values.
+  const std::vector<TensorInfo>& defaulted_inputs() const;
   const std::vector<TensorInfo>& outputs() const;
+  const ModelMetadata& metadata() const;
   Device device() const;
 
   /// Runs the model and waits for it. Inputs may lie on the CPU or on the session's device.
-  /// Returns a tensor for each of `outputs()`, in that order.
+  /// Returns a tensor for each of `outputs()`, in that order. On a stream that is being captured it
+  /// only enqueues.
   std::vector<Tensor> run(const NamedTensors& inputs, const RunOptions& options = {}) const;
+
+  /// Puts the call on its stream, or else the default one, and returns. It waits only for values
+  /// that a shape or a branch depends on, and on the CPU. The tensors' owners are kept meanwhile.
+  EnqueuedRun enqueue(const NamedTensors& inputs, const RunOptions& options = {}) const;
+
+  /// Is given the outputs, or else what `run` threw. It must not throw.
+  using Callback = std::function<void(std::vector<Tensor>, std::exception_ptr)>;
+
+  /// Runs on another thread, which then calls `callback`. The session may be dropped at any time.
+  void run_async(NamedTensors inputs, RunOptions options, Callback callback) const;
+  std::future<std::vector<Tensor>> run_async(NamedTensors inputs, RunOptions options = {}) const;
+
+  /// Compiles all that a call with these shapes needs, so that it is quick and can be captured.
+  void prepare(const NamedShapes& input_shapes) const;
 
   PlanReport inspect(const NamedShapes& input_shapes) const;
   SessionStatistics statistics() const;
+
+  MemoryUsage memory() const;
+  /// Gives back all memory but the weights and what is in use.
+  void release_memory() const;
 
  private:
   class Impl;

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -31,6 +32,22 @@ struct SystemInfo {
 };
 
 HEADRACE_API SystemInfo system_info();
+
+/// Why `device` can run nothing, as after an illegal address anywhere in the process; else empty.
+HEADRACE_API std::string device_problem(Device device);
+
+/// An uninitialised tensor in the memory of `device`.
+HEADRACE_API Tensor allocate(Device device, DType dtype, std::vector<int64_t> shape);
+
+/// An uninitialised host tensor that a GPU reads and writes with no copy in between.
+HEADRACE_API Tensor allocate_pinned(DType dtype, std::vector<int64_t> shape, int gpu = 0);
+
+/// The first `bytes` of another process's GPU memory, as uint8, from its `cudaIpcMemHandle_t`.
+HEADRACE_API Tensor open_shared_gpu_memory(std::span<const std::byte> handle, size_t bytes,
+                                           int gpu = 0);
+
+/// Copies between tensors of one type and size, after the work on the default stream, and waits.
+HEADRACE_API void copy(const Tensor& source, const Tensor& target);
 
 /// A copy of `tensor` in the memory of `device`.
 HEADRACE_API Tensor copy_to(const Tensor& tensor, Device device);

@@ -28,7 +28,8 @@ const char* exception_name(ErrorKind kind) {
     case ErrorKind::unsupported: return "NotImplemented";
     case ErrorKind::invalid_argument: return "InvalidArgument";
     case ErrorKind::device: return "EPFail";
-    case ErrorKind::out_of_memory: return "Fail";
+    case ErrorKind::out_of_memory:
+    case ErrorKind::cancelled: return "Fail";
     case ErrorKind::internal: break;
   }
   return "RuntimeException";

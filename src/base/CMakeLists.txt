@@ -1,5 +1,6 @@
 headrace_layer(base
   SOURCES
+    background.cpp
     dim.cpp
     dim_proofs.cpp
     dtype.cpp
@@ -9,6 +10,7 @@ headrace_layer(base
     key.cpp
     memory.cpp
     polynomial.cpp
+    process.cpp
     strided.cpp
     symbols.cpp
     tensor.cpp

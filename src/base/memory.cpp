@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include "base/fail.h"
+#include "headrace/tensor.h"
 
 namespace headrace {
 
@@ -23,6 +24,11 @@ int64_t count_elements(std::span<const int64_t> shape) {
     }
   }
   return count;
+}
+
+bool overlap(const Tensor& a, const Tensor& b) {
+  const auto x = reinterpret_cast<uintptr_t>(a.data()), y = reinterpret_cast<uintptr_t>(b.data());
+  return x < y + b.byte_count() && y < x + a.byte_count();
 }
 
 std::shared_ptr<void> allocate_host(size_t bytes) {

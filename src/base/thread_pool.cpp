@@ -17,16 +17,10 @@
 #include <utility>
 #include <vector>
 
+#include "base/process.h"
+
 namespace headrace {
 namespace {
-
-/// Never 0, and greater in a forked child than in its parent.
-uint32_t process_generation() {
-  static std::atomic<uint32_t> generation = 1;
-  [[maybe_unused]] static const int watching =
-      pthread_atfork(nullptr, nullptr, [] { ++generation; });
-  return generation.load(std::memory_order_relaxed);
-}
 
 /// A word that threads wait on. `std::atomic::wait` will not do: it counts its waiters in a table
 /// that the whole process shares, and spins for too short a time.

@@ -1,5 +1,4 @@
 require_header(CLI/CLI.hpp libcli11-dev)
-require_header(rapidjson/writer.h rapidjson-dev)
 require_static_library(minizip libminizip-dev)
 require_static_library(z zlib1g-dev)
 

@@ -1,8 +1,12 @@
 #include "cpu/backend.h"
 
+#include <chrono>
+#include <cstring>
+#include <utility>
 #include <vector>
 
 #include "base/dtype.h"
+#include "cpu/contexts.h"
 #include "cpu/kernel.h"
 #include "cpu/simd/routines.h"
 
@@ -93,58 +97,99 @@ class Executable final : public plan::Executable {
   std::vector<void*> constants_;  ///< By buffer, for those that a kernel reads as they are.
 };
 
-class Context final : public plan::Context {
+class HostCall final : public plan::Call {
  public:
-  explicit Context(ThreadPool& pool) : pool_(pool), workspaces_(pool.threads()) {}
+  HostCall(Contexts& contexts, ThreadPool& pool, plan::Cancellation cancellation)
+      : contexts_(contexts),
+        context_(contexts.borrow()),
+        pool_(pool),
+        cancellation_(cancellation) {}
+  HostCall(const HostCall&) = delete;
+  HostCall& operator=(const HostCall&) = delete;
+  ~HostCall() override { contexts_.give_back(std::move(context_)); }
 
-  void run(const plan::Prepared& prepared, std::span<const Tensor> inputs,
-           std::span<const Tensor> outputs) override {
-    const auto& ready = static_cast<const Prepared&>(prepared);
-    auto* arena = arena_.get<std::byte>(static_cast<int64_t>(ready.plan.arena_bytes));
-    buffers_.assign(ready.constants.begin(), ready.constants.end());
-    for (size_t i = 0; i < buffers_.size(); ++i) {
-      const ir::Buffer& buffer = ready.program.buffers[i];
-      if (buffer.kind == BufferKind::input) buffers_[i] = inputs[buffer.slot].data();
-      if (buffer.kind == BufferKind::output) buffers_[i] = outputs[buffer.slot].data();
-      if (buffer.kind == BufferKind::scratch) buffers_[i] = arena + ready.plan.buffers[i].offset;
-    }
-    const Call call{buffers_, pool_, workspaces_, shared_};
-    for (const auto& kernel : ready.kernels) kernel->run(call);
+  Tensor allocate(DType dtype, std::vector<int64_t> shape) override {
+    return {dtype, std::move(shape)};
+  }
+
+  void run(const plan::Prepared& prepared, Tensors inputs, Tensors outputs) override {
+    run_steps(static_cast<const Prepared&>(prepared), inputs, outputs, [] {});
+  }
+
+  std::vector<plan::StepTime> run_timed(const plan::Prepared& prepared, Tensors inputs,
+                                        Tensors outputs) override {
+    using Clock = std::chrono::steady_clock;
+    std::vector<plan::StepTime> times;
+    const Clock::time_point origin = Clock::now();
+    double start = 0;
+    run_steps(static_cast<const Prepared&>(prepared), inputs, outputs, [&] {
+      const double end = std::chrono::duration<double, std::micro>(Clock::now() - origin).count();
+      times.push_back({start, end - start});
+      start = end;
+    });
+    return times;
+  }
+
+  void copy(const Tensor& source, const Tensor& target) override {
+    if (source.byte_count() > 0) std::memmove(target.data(), source.data(), source.byte_count());
   }
 
  private:
+  template <class AfterStep>
+  void run_steps(const Prepared& ready, Tensors inputs, Tensors outputs, AfterStep after_step) {
+    auto* arena = context_->arena.get<std::byte>(static_cast<int64_t>(ready.plan.arena_bytes));
+    std::vector<void*>& buffers = context_->buffers;
+    buffers.assign(ready.constants.begin(), ready.constants.end());
+    for (size_t i = 0; i < buffers.size(); ++i) {
+      const ir::Buffer& buffer = ready.program.buffers[i];
+      if (buffer.kind == BufferKind::input) buffers[i] = inputs[buffer.slot].data();
+      if (buffer.kind == BufferKind::output) buffers[i] = outputs[buffer.slot].data();
+      if (buffer.kind == BufferKind::scratch) buffers[i] = arena + ready.plan.buffers[i].offset;
+    }
+    context_->workspaces.resize(pool_.threads());
+    const cpu::Call call{buffers, pool_, context_->workspaces, context_->shared, cancellation_};
+    for (const auto& kernel : ready.kernels) {
+      cancellation_.check();
+      kernel->run(call);
+      after_step();
+    }
+  }
+
+  Contexts& contexts_;
+  std::unique_ptr<Context> context_;
   ThreadPool& pool_;
-  Scratch arena_;
-  std::vector<void*> buffers_;
-  std::vector<Workspace> workspaces_;
-  Workspace shared_;
+  plan::Cancellation cancellation_;
 };
 
 class Backend final : public plan::Backend {
  public:
-  explicit Backend(int threads) : pool_(threads) {}
+  explicit Backend(std::shared_ptr<ThreadPool> pool) : pool_(std::move(pool)) {}
 
   std::unique_ptr<plan::Executable> compile(const ir::Program& program) override {
-    return std::make_unique<Executable>(program, weights_, pool_);
+    return std::make_unique<Executable>(program, weights_, *pool_);
   }
-  std::unique_ptr<plan::Context> make_context() override {
-    return std::make_unique<Context>(pool_);
+  std::unique_ptr<plan::Call> start_call(const plan::CallOptions& options) override {
+    return std::make_unique<HostCall>(contexts_, *pool_, options.cancellation);
   }
-  size_t weight_bytes() const override { return weights_.byte_count(); }
+  MemoryUsage memory() const override {
+    MemoryUsage usage = contexts_.memory();
+    usage.weights = weights_.byte_count();
+    return usage;
+  }
+  void release_memory() override { contexts_.drop_idle(); }
 
  private:
   plan::WeightStore weights_;
-  ThreadPool pool_;
+  std::shared_ptr<ThreadPool> pool_;
+  Contexts contexts_;
 };
 
 }  // namespace
 
-std::unique_ptr<plan::Backend> make_backend(int threads) {
+std::unique_ptr<plan::Backend> make_backend(std::shared_ptr<ThreadPool> pool) {
   simd::routines();  // Refuses a bad HEADRACE_CPU_ISA now, and not in the middle of a call.
-  return std::make_unique<Backend>(threads > 0 ? threads : available_threads());
+  return std::make_unique<Backend>(std::move(pool));
 }
-
-int available_threads() { return available_cores(); }
 
 std::string instruction_set() { return simd::routines().name; }
 

@@ -3,15 +3,12 @@
 #include <memory>
 #include <string>
 
+#include "base/thread_pool.h"
 #include "plan/backend.h"
 
 namespace headrace::cpu {
 
-/// `threads` counts the caller's; 0 means `available_threads()`.
-std::unique_ptr<plan::Backend> make_backend(int threads);
-
-/// The cores that this process may use.
-int available_threads();
+std::unique_ptr<plan::Backend> make_backend(std::shared_ptr<ThreadPool> pool);
 
 /// The name of the instruction set whose kernels run here.
 std::string instruction_set();

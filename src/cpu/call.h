@@ -8,6 +8,7 @@
 
 #include "base/memory.h"
 #include "base/thread_pool.h"
+#include "plan/cancellation.h"
 
 namespace headrace::cpu {
 
@@ -19,12 +20,15 @@ class Scratch {
   T* get(int64_t count) {
     const size_t bytes = count * sizeof(T);
     if (bytes > bytes_ || !memory_) {
+      *this = {};  // First, so that the two are never held together.
       // With room to spare, since a decoder's sizes grow with every call.
-      memory_ = allocate_host(bytes + bytes / 4);
-      bytes_ = bytes + bytes / 4;
+      memory_ = allocate_host(bytes + bytes / 16);
+      bytes_ = bytes + bytes / 16;
     }
     return static_cast<T*>(memory_.get());
   }
+
+  size_t bytes() const { return bytes_; }
 
  private:
   std::shared_ptr<void> memory_;
@@ -38,6 +42,10 @@ struct Workspace {
   Scratch partial;
   Scratch sums;
   Scratch registers;
+
+  size_t bytes() const {
+    return left.bytes() + right.bytes() + partial.bytes() + sums.bytes() + registers.bytes();
+  }
 };
 
 struct Call {
@@ -45,11 +53,15 @@ struct Call {
   ThreadPool& pool;
   std::span<Workspace> workspaces;  ///< One for each thread of the pool.
   Workspace& shared;                ///< For what all the tasks of a step read.
+  plan::Cancellation cancellation;
 
   /// Calls `body(task, workspace)` in parallel.
   template <class Body>
   void for_each(int64_t count, const Body& body) const {
-    pool.for_each(count, [&](int64_t task, int thread) { body(task, workspaces[thread]); });
+    pool.for_each(count, [&](int64_t task, int thread) {
+      if (thread == 0) cancellation.check();
+      body(task, workspaces[thread]);
+    });
   }
 };
 

@@ -7,17 +7,19 @@ if(HEADRACE_CUDA)
       OUTPUT_VARIABLE wheel_headers)
     list(TRANSFORM wheel_headers APPEND /nvidia/cu13/include)
   endif()
-  foreach(header cuda nvrtc)
-    find_path(HEADRACE_${header}_INCLUDE_DIR ${header}.h
+  foreach(header cuda.h nvrtc.h nvtx3/nvToolsExt.h)
+    cmake_path(GET header STEM name)
+    find_path(HEADRACE_${name}_INCLUDE_DIR ${header}
       HINTS ${CUDAToolkit_ROOT} ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda ${wheel_headers}
       PATH_SUFFIXES include)
   endforeach()
 endif()
 
-if(NOT HEADRACE_CUDA OR NOT HEADRACE_cuda_INCLUDE_DIR OR NOT HEADRACE_nvrtc_INCLUDE_DIR)
+if(NOT HEADRACE_CUDA OR NOT HEADRACE_cuda_INCLUDE_DIR OR NOT HEADRACE_nvrtc_INCLUDE_DIR
+   OR NOT HEADRACE_nvToolsExt_INCLUDE_DIR)
   if(HEADRACE_CUDA)
-    message(NOTICE "headrace: cuda.h and nvrtc.h were not found, so this build is CPU-only. "
-                   "Set CUDA_HOME to a CUDA toolkit for GPU support.")
+    message(NOTICE "headrace: the headers of CUDA, NVRTC and NVTX were not found, so this build is "
+                   "CPU-only. Set CUDA_HOME to a CUDA toolkit for GPU support.")
   else()
     message(NOTICE "headrace: HEADRACE_CUDA is off, so this build is CPU-only.")
   endif()
@@ -36,6 +38,7 @@ add_custom_command(
 headrace_layer(cuda
   SOURCES
     backend.cpp
+    call.cpp
     context.cpp
     disk_cache.cpp
     driver.cpp
@@ -52,13 +55,22 @@ headrace_layer(cuda
     generator.cpp
     gpu.cpp
     graph.cpp
+    heap.cpp
     hopper_tiles.cpp
     kernel_store.cpp
     launch.cpp
+    launch_order.cpp
     library.cpp
+    memory.cpp
     nvrtc_compiler.cpp
+    pinned.cpp
+    sequence.cpp
     source.cpp
+    staging.cpp
+    streams.cpp
+    trace_range.cpp
     warpgroup_source.cpp
+    work.cpp
     ${embedded}
   USES plan
 )
@@ -67,5 +79,6 @@ target_link_libraries(headrace_cuda PRIVATE ${CMAKE_DL_LIBS})
 # For what uses the back end's insides: its tests and its tuning tool.
 add_library(headrace_cuda_enabled INTERFACE)
 target_include_directories(headrace_cuda_enabled SYSTEM
-  INTERFACE ${HEADRACE_cuda_INCLUDE_DIR} ${HEADRACE_nvrtc_INCLUDE_DIR})
+  INTERFACE ${HEADRACE_cuda_INCLUDE_DIR} ${HEADRACE_nvrtc_INCLUDE_DIR}
+            ${HEADRACE_nvToolsExt_INCLUDE_DIR})
 target_link_libraries(headrace_cuda PRIVATE headrace_cuda_enabled)

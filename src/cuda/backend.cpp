@@ -3,8 +3,7 @@
 #include <utility>
 
 #include "base/fail.h"
-#include "base/memory.h"
-#include "cuda/context.h"
+#include "cuda/call.h"
 #include "cuda/executable.h"
 
 namespace headrace::cuda {
@@ -30,20 +29,28 @@ Gpu& usable_gpu(int index) {
 class Backend final : public plan::Backend {
  public:
   explicit Backend(BackendOptions options)
-      : options_(std::move(options)), gpu_(usable_gpu(options_.device)) {}
+      : options_(std::move(options)), model_(usable_gpu(options_.device), options_.memory_limit) {}
 
   std::unique_ptr<plan::Executable> compile(const ir::Program& program) override {
-    return std::make_unique<Executable>(program, gpu_, weights_, options_);
+    return std::make_unique<Executable>(program, model_, options_);
   }
 
-  std::unique_ptr<plan::Context> make_context() override { return std::make_unique<Context>(gpu_); }
+  std::unique_ptr<plan::Call> start_call(const plan::CallOptions& options) override {
+    return std::make_unique<Call>(model_, options);
+  }
 
-  size_t weight_bytes() const override { return weights_.byte_count(); }
+  int lanes() const override { return options_.lanes; }
+
+  MemoryUsage memory() const override { return model_.heap->usage(); }
+
+  void release_memory() override {
+    model_.contexts.drop_idle();
+    model_.heap->release_idle();
+  }
 
  private:
   BackendOptions options_;
-  Gpu& gpu_;
-  plan::WeightStore weights_;
+  Resources model_;
 };
 
 }  // namespace
@@ -52,21 +59,25 @@ std::unique_ptr<plan::Backend> make_backend(const BackendOptions& options) {
   return std::make_unique<Backend>(options);
 }
 
-std::unique_ptr<plan::Backend> make_backend(int device, bool use_tf32) {
-  return make_backend({.device = device, .use_tf32 = use_tf32});
+std::unique_ptr<plan::Backend> make_backend(int device, const SessionOptions& options) {
+  return make_backend({.device = device,
+                       .use_tf32 = options.use_tf32,
+                       .deterministic = options.deterministic,
+                       .memory_limit = options.gpu_mem_limit,
+                       .lanes = options.lanes ? plan::kMostLanes : 1});
 }
 
-Tensor allocate(int device, DType dtype, std::vector<int64_t> shape) {
+void require_usable_elsewhere(int device, Stream stream) {
   const Gpu& gpu = Gpu::at(device);
-  const std::shared_ptr<void> memory =
-      gpu.allocate(count_elements(shape) * size_of(dtype), Gpu::Lifetime::call);
-  return {dtype, std::move(shape), memory.get(), gpu.device(), memory};
+  const Gpu::Scope scope(gpu);
+  if (stream != CU_STREAM_PER_THREAD && inspect_stream(gpu, stream).captured_graph == nullptr)
+    return;
+  fail(ErrorKind::invalid_argument,
+       "run_async works on another thread, so it cannot use the per-thread stream or one that is "
+       "being captured; call enqueue");
 }
 
-void copy(const Tensor& source, const Tensor& target) {
-  const Tensor& on_gpu = target.device().kind == Device::Kind::cuda ? target : source;
-  Gpu::at(on_gpu.device().index).copy(target.data(), source.data(), source.byte_count());
-}
+void check_health(int device) { usable_gpu(device).check_health(); }
 
 void describe(SystemInfo& info) {
   std::vector<std::string> problems;

@@ -1,47 +1,81 @@
 #pragma once
 
+#include <cstddef>
+#include <deque>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <vector>
 
 #include "base/lru_cache.h"
 #include "cuda/graph.h"
+#include "cuda/heap.h"
+#include "cuda/work.h"
 
 namespace headrace::cuda {
 
-/// A stream, an arena and the graphs that refer to it.
-class Context final : public plan::Context {
+/// Scratch memory that follows the need: it grows at once, and shrinks after a while.
+class Arena {
  public:
-  explicit Context(Gpu& gpu);
+  explicit Arena(Heap::Use use) : use_(use) {}
 
-  void run(const plan::Prepared& prepared, std::span<const Tensor> inputs,
-           std::span<const Tensor> outputs) override;
-
-  /// Runs, and returns the microseconds by which each launch ended after the one before it. Unlike
-  /// durations, these add up although kernels overlap. The first is 0.
-  std::vector<double> run_timed(const Sequence& sequence, std::span<const Tensor> inputs,
-                                std::span<const Tensor> outputs);
+  /// At least `bytes`, which `work` keeps. What an earlier call returned is lost.
+  CUdeviceptr reserve(size_t bytes, Heap& heap, Work& work);
 
  private:
-  /// As `Status` in kernels/ops.cuh.
-  struct Status {
-    int64_t site;
-    int64_t index;
-  };
+  Heap::Use use_;
+  std::shared_ptr<void> memory_;
+  size_t bytes_ = 0;
+  int sparse_runs_ = 0;  ///< In a row, that needed less than half.
+  size_t most_of_those_ = 0;
+};
 
-  void place_tensors(const Sequence& sequence, std::span<const Tensor> inputs,
-                     std::span<const Tensor> outputs);
-  void enqueue_copy(CUdeviceptr target, CUdeviceptr source, size_t bytes);
-  void enqueue_kernels(const Sequence& sequence);
+/// What one call at a time works with, and the graphs that refer to it.
+struct Context {
+  explicit Context(const Gpu& gpu);
 
-  Gpu& gpu_;
-  Owned<CUstream> stream_;
-  std::shared_ptr<Status> status_;
-  std::shared_ptr<void> arena_;
-  size_t arena_bytes_ = 0;
-  std::shared_ptr<void> end_times_;
-  std::vector<CUdeviceptr> bases_;
-  LruCache<std::optional<Graph>> graphs_;
+  Owned<CUstream> own_stream;
+  StreamInfo own_stream_info;
+  Owned<CUevent> event;
+  Arena arena{&MemoryUsage::arenas};
+  Arena workspace{&MemoryUsage::workspaces};
+  std::shared_ptr<void> status;
+  std::vector<CUdeviceptr> bases;
+  LruCache<std::optional<Graph>> graphs;
+
+  /// Of calls that were not waited for, oldest first; the newest is on the stream `last_stream`.
+  std::deque<std::shared_ptr<Work>> pending;
+  uint64_t last_stream = 0;
+};
+
+/// Lends each concurrent call a context, so that no call waits for another.
+class ContextPool {
+ public:
+  explicit ContextPool(const Gpu& gpu) : gpu_(gpu) {}
+  ContextPool(const ContextPool&) = delete;
+  ContextPool& operator=(const ContextPool&) = delete;
+  /// Waits for the work that is pending.
+  ~ContextPool();
+
+  /// One that work on `stream`, or with none on the context's own, can use at once.
+  std::shared_ptr<Context> borrow(const std::optional<StreamInfo>& stream);
+  void give_back(std::shared_ptr<Context> context);
+
+  /// One for the caller's graph to keep. The calls of one capture on one stream share it.
+  std::shared_ptr<Context> give_away(const StreamInfo& stream);
+
+  void drop_idle();
+
+ private:
+  using Contexts = std::vector<std::shared_ptr<Context>>;
+
+  Contexts take_finished_or(const std::optional<StreamInfo>& stream, size_t most);
+
+  const Gpu& gpu_;
+  std::mutex mutex_;
+  Contexts idle_;  ///< The latest used is last.
+  StreamInfo last_capture_;
+  std::weak_ptr<Context> last_given_;
 };
 
 }  // namespace headrace::cuda

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <atomic>
+#include <cstdlib>
 
 #include "base/fail.h"
 
@@ -14,6 +15,12 @@ constexpr int kOldestDriver = 12030;  // The first with programmatic edges in gr
 
 std::atomic<bool> is_forked_child =
     false;  // NOLINT(cppcoreguidelines-avoid-non-const-global-variables)
+
+[[noreturn]] void refuse_forked_child() {
+  fail(ErrorKind::device,
+       "CUDA cannot be used in a process forked after its parent used it; start workers with "
+       "'spawn'");
+}
 
 std::string explain(const Driver& api, CUresult result) {
   const char* name = "an unknown error";
@@ -44,22 +51,26 @@ Driver::Driver(const Library& library) : path(library.path()) {
   }
   HEADRACE_DRIVER_FUNCTIONS(HEADRACE_BIND_FUNCTION)
   if (const CUresult result = cuInit(0); result != CUDA_SUCCESS) {
+    if (result == CUDA_ERROR_NOT_INITIALIZED) refuse_forked_child();  // Another library used it.
     fail(ErrorKind::device, "the NVIDIA driver did not start: {}", explain(*this, result));
   }
   cuDeviceGetCount(&device_count);
   if (device_count == 0) fail(ErrorKind::device, "the NVIDIA driver finds no GPU");
   pthread_atfork(nullptr, nullptr, [] { is_forked_child = true; });
+  // Registered after the driver's own handlers, so that it runs before them.
+  std::atexit([] { driver_gate().close(); });
 }
 
 // Never destroyed, since a model may be dropped at any point of the process's exit.
 const Driver& driver() {
-  if (is_forked_child) {
-    fail(ErrorKind::device,
-         "CUDA cannot be used in a process forked after its parent used it; start workers with "
-         "'spawn'");
-  }
+  if (is_forked_child) refuse_forked_child();
   static const Driver* const api = new Driver(open_driver());
   return *api;
+}
+
+ExitGate& driver_gate() {
+  static constinit ExitGate gate;
+  return gate;
 }
 
 void check(CUresult result, std::string_view action) {

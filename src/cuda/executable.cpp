@@ -10,6 +10,7 @@
 #include "base/fail.h"
 #include "base/memory.h"
 #include "cuda/kernel_store.h"
+#include "cuda/launch_order.h"
 
 namespace headrace::cuda {
 namespace {
@@ -52,10 +53,10 @@ std::vector<Number> evaluate_as(const Shape& dims, SymbolValues symbols) {
 
 }  // namespace
 
-Executable::Executable(const ir::Program& program, const Gpu& gpu, plan::WeightStore& weights,
+Executable::Executable(const ir::Program& program, const Resources& model,
                        const BackendOptions& options)
-    : program_(program), gpu_(gpu), weights_(weights), options_(options) {
-  GeneratorOptions generating{gpu.architecture(), options.use_tf32};
+    : program_(program), model_(model), options_(options) {
+  GeneratorOptions generating{model.gpu.architecture(), options.use_tf32, options.deterministic};
   if (options.as_compute_capability != 0)
     generating.architecture.compute_capability = options.as_compute_capability;
   target_ = {generating.architecture.compute_capability, options.as_compute_capability != 0};
@@ -72,23 +73,28 @@ std::unique_ptr<plan::Prepared> Executable::prepare(const plan::Plan& plan) cons
   for (const plan::PlannedStep& planned : plan.steps) choices.push_back(choose(planned));
   const std::vector<const Kernels*> chosen = kernels_for(choices);
 
+  size_t lane_workspace_bytes = 0;
+  for (const Kernels* kernels : chosen) {
+    for (const Kernel& kernel : *kernels) {
+      const auto bytes = static_cast<size_t>(kernel.recipe.workspace_bytes.evaluate(plan.symbols));
+      lane_workspace_bytes = std::max(lane_workspace_bytes, round_up(bytes, plan::kArenaAlignment));
+    }
+  }
+
   auto sequence = std::make_unique<Sequence>();
-  size_t workspace_bytes = 0;
-  std::vector<uintptr_t> functions;
-  for (size_t i = 0; i < chosen.size(); ++i) {
+  Sequence::Sites sites;
+  LaunchOrder order(plan);
+  for (int i = 0; i < std::ssize(chosen); ++i) {
+    order.begin_step();
     for (const Kernel& kernel : *chosen[i]) {
-      Launch launch = make_launch(kernel, plan);
+      Launch launch = make_launch(kernel, plan, plan.steps[i].lane * lane_workspace_bytes);
       if (launch.blocks == 0) continue;
       launch.sizes.insert(launch.sizes.end(),
-                          {std::ssize(sequence->sites) + 1, std::ssize(sequence->launches)});
-      for (const auto& [origin, extent] : kernel.recipe.sites) {
-        sequence->sites.push_back({origin, extent.evaluate(plan.symbols)});
-      }
-      workspace_bytes =
-          std::max<size_t>(workspace_bytes, kernel.recipe.workspace_bytes.evaluate(plan.symbols));
-      functions.push_back(reinterpret_cast<uintptr_t>(kernel.function));
+                          {std::ssize(sites) + 1, std::ssize(sequence->launches)});
+      for (const auto& [origin, extent] : kernel.recipe.sites)
+        sites.push_back({origin, extent.evaluate(plan.symbols)});
+      sequence->positions.push_back(order.add_launch());
       sequence->launches.push_back(std::move(launch));
-      sequence->steps.push_back(plan.steps[i].step);
     }
   }
   for (const ir::Buffer& buffer : program_.buffers) {
@@ -96,8 +102,12 @@ std::unique_ptr<plan::Prepared> Executable::prepare(const plan::Plan& plan) cons
   }
   static std::atomic<uint64_t> sequences_made = 0;
   sequence->identity = key_of(++sequences_made);
-  sequence->kernels = key_of(functions);
-  sequence->arena_bytes = plan.arena_bytes + round_up(workspace_bytes, plan::kArenaAlignment);
+  sequence->kernels = key_of_kernels(*sequence);
+  sequence->step_count = plan.steps.size();
+  sequence->slice_ends = cut_into_slices(program_, plan, *sequence);
+  sequence->sites = std::make_shared<Sequence::Sites>(std::move(sites));
+  sequence->arena_bytes = plan.arena_bytes;
+  sequence->workspace_bytes = plan.lanes * lane_workspace_bytes;
   sequence->overlaps = target_.compute_capability >= 90;
   return sequence;
 }
@@ -137,7 +147,7 @@ Executable::Kernels Executable::build(const Choice& choice) const {
   for (Recipe& recipe : generators_[step]->generate(variant, wide_index)) {
     Kernel& kernel = kernels.emplace_back();
     kernel.constants = upload_constants(recipe);
-    kernel.function = load_kernel(gpu_, recipe, target_);
+    kernel.function = load_kernel(model_.gpu, recipe, target_);
     recipe.source = {};
     kernel.recipe = std::move(recipe);
   }
@@ -156,25 +166,28 @@ CUdeviceptr Executable::upload(const Place& place) const {
   const bool in_buffer = place.kind == Place::Kind::buffer &&
                          program_.buffers[place.buffer].kind == ir::Buffer::Kind::constant;
   if (!in_buffer && place.kind != Place::Kind::constant) return 0;
-  const Tensor uploaded = weights_.get(
+  const Tensor uploaded = model_.weights->get(
       in_buffer ? program_.buffers[place.buffer].value : place.constant, "device",
       [&](const Tensor& host) {
-        const std::shared_ptr<void> memory = gpu_.allocate(host.byte_count(), Gpu::Lifetime::model);
-        gpu_.copy(memory.get(), host.data(), host.byte_count());
-        return Tensor(host.dtype(), host.shape(), memory.get(), gpu_.device(), memory);
+        const std::shared_ptr<void> memory =
+            model_.heap->allocate(host.byte_count(), &MemoryUsage::weights);
+        model_.gpu.copy(memory.get(), host.data(), host.byte_count());
+        return Tensor(host.dtype(), host.shape(), memory.get(), model_.gpu.device(), memory);
       });
   return device_pointer(uploaded.data());
 }
 
-Launch Executable::make_launch(const Kernel& kernel, const plan::Plan& plan) const {
+Launch Executable::make_launch(const Kernel& kernel, const plan::Plan& plan,
+                               size_t workspace_offset) const {
   const Recipe& recipe = kernel.recipe;
   const SymbolValues symbols = plan.symbols;
   auto constant = kernel.constants.begin();
   const auto locate = [&](const Place& place) -> Address {
     const CUdeviceptr offset = *constant++ + place.byte_offset.evaluate(symbols);
     if (place.kind == Place::Kind::status) return {Address::kStatus, 0};
-    if (place.kind == Place::Kind::end_times) return {Address::kEndTimes, 0};
-    if (place.kind == Place::Kind::workspace) return {Address::kArena, plan.arena_bytes + offset};
+    if (place.kind == Place::Kind::times) return {Address::kTimes, 0};
+    if (place.kind == Place::Kind::workspace)
+      return {Address::kWorkspace, workspace_offset + offset};
     if (place.kind == Place::Kind::constant) return {Address::kAbsolute, offset};
     switch (const ir::Buffer& buffer = program_.buffers[place.buffer]; buffer.kind) {
       case ir::Buffer::Kind::input: return {Address::input_base(buffer.slot), offset};

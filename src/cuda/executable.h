@@ -7,17 +7,19 @@
 #include <tuple>
 #include <vector>
 
+#include "cuda/call.h"
 #include "cuda/generator.h"
-#include "cuda/gpu.h"
 #include "cuda/nvrtc_compiler.h"
 #include "cuda/sequence.h"
-#include "plan/weight_store.h"
 
 namespace headrace::cuda {
 
 struct BackendOptions {
   int device = 0;
   bool use_tf32 = true;
+  bool deterministic = false;
+  size_t memory_limit = 0;
+  int lanes = plan::kMostLanes;
   /// Runs the kernels of an older GPU, so that one machine can test them all. 0: the GPU's own.
   int as_compute_capability = 0;
   /// Overrides the choice of each step's variant, for tests and tuning.
@@ -31,8 +33,7 @@ std::unique_ptr<plan::Backend> make_backend(const BackendOptions& options);
 /// first needs it.
 class Executable final : public plan::Executable {
  public:
-  Executable(const ir::Program& program, const Gpu& gpu, plan::WeightStore& weights,
-             const BackendOptions& options);
+  Executable(const ir::Program& program, const Resources& model, const BackendOptions& options);
 
   std::unique_ptr<plan::Prepared> prepare(const plan::Plan& plan) const override;
 
@@ -52,11 +53,10 @@ class Executable final : public plan::Executable {
   Kernels build(const Choice& choice) const;
   std::vector<CUdeviceptr> upload_constants(const Recipe& recipe) const;
   CUdeviceptr upload(const Place& place) const;
-  Launch make_launch(const Kernel& kernel, const plan::Plan& plan) const;
+  Launch make_launch(const Kernel& kernel, const plan::Plan& plan, size_t workspace_offset) const;
 
   const ir::Program& program_;
-  const Gpu& gpu_;
-  plan::WeightStore& weights_;
+  const Resources& model_;
   const BackendOptions& options_;
   CodeTarget target_;
   std::vector<std::unique_ptr<Generator>> generators_;

@@ -92,12 +92,17 @@ class ArgSortGenerator final : public Generator {
 
 class ScatterGenerator final : public Generator {
  public:
-  explicit ScatterGenerator(const ir::Step& step) : step_(step) {}
+  ScatterGenerator(const ir::Step& step, bool deterministic)
+      : step_(step),
+        sorts_lists_(deterministic && is_float(step.core.dtype()) &&
+                     step.core.as<ir::Scatter>()->combine) {}
 
   std::vector<Recipe> generate(int /*variant*/, bool wide_index) const override {
-    return {kernel("clear_lists", rows_of(step_), wide_index),
-            kernel("link_updates", update_count(), wide_index),
-            kernel("apply_updates", step_.core.element_count(), wide_index)};
+    std::vector<Recipe> recipes{kernel("clear_lists", rows_of(step_), wide_index),
+                                kernel("link_updates", update_count(), wide_index)};
+    if (sorts_lists_) recipes.push_back(kernel("sort_lists", rows_of(step_), wide_index));
+    recipes.push_back(kernel("apply_updates", step_.core.element_count(), wide_index));
+    return recipes;
   }
 
  private:
@@ -124,6 +129,7 @@ class ScatterGenerator final : public Generator {
   }
 
   const ir::Step& step_;
+  bool sorts_lists_;
 };
 
 }  // namespace
@@ -134,8 +140,9 @@ std::unique_ptr<Generator> scan_generator(const ir::Step& step) {
 std::unique_ptr<Generator> argsort_generator(const ir::Step& step) {
   return std::make_unique<ArgSortGenerator>(step);
 }
-std::unique_ptr<Generator> scatter_generator(const ir::Step& step) {
-  return std::make_unique<ScatterGenerator>(step);
+std::unique_ptr<Generator> scatter_generator(const ir::Step& step,
+                                             const GeneratorOptions& options) {
+  return std::make_unique<ScatterGenerator>(step, options.deterministic);
 }
 
 }  // namespace headrace::cuda

@@ -24,7 +24,7 @@ std::unique_ptr<Generator> make_generator(const ir::Step& step, const GeneratorO
   if (core.is<ir::Pool>() || is_depthwise(step)) return channelwise_generator(step);
   if (core.is<ir::Scan>()) return scan_generator(step);
   if (core.is<ir::ArgSort>()) return argsort_generator(step);
-  if (core.is<ir::Scatter>()) return scatter_generator(step);
+  if (core.is<ir::Scatter>()) return scatter_generator(step, options);
   if (core.is<ir::Attention>()) return attention_generator(step, options);
   expect(core.is<ir::MatMul>() || core.is<ir::Conv>(), "a kernel for each primitive");
   if (auto hopper = hopper_product_generator(step, options)) return hopper;

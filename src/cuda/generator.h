@@ -14,6 +14,7 @@ namespace headrace::cuda {
 struct GeneratorOptions {
   Architecture architecture;
   bool use_tf32 = true;
+  bool deterministic = false;
 };
 
 class Generator : public plan::Interface {
@@ -40,7 +41,7 @@ std::unique_ptr<Generator> normalize_generator(const ir::Step& step);
 std::unique_ptr<Generator> channelwise_generator(const ir::Step& step);
 std::unique_ptr<Generator> scan_generator(const ir::Step& step);
 std::unique_ptr<Generator> argsort_generator(const ir::Step& step);
-std::unique_ptr<Generator> scatter_generator(const ir::Step& step);
+std::unique_ptr<Generator> scatter_generator(const ir::Step& step, const GeneratorOptions& options);
 std::unique_ptr<Generator> attention_generator(const ir::Step& step,
                                                const GeneratorOptions& options);
 std::unique_ptr<Generator> product_generator(const ir::Step& step, const GeneratorOptions& options);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <map>
+#include <mutex>
 
 #include "base/fail.h"
 
@@ -31,15 +32,18 @@ Architecture architecture_of(CUdevice device) {
           attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)};
 }
 
-CUmemoryPool make_pool(int index, cuuint64_t kept_bytes) {
+// It keeps nothing that is freed.
+CUmemoryPool make_pool(int index) {
   CUmemPoolProps properties{};
   properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
   properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, index};
   CUmemoryPool pool = nullptr;
   check(driver().cuMemPoolCreate(&pool, &properties), "create a memory pool");
-  check(driver().cuMemPoolSetAttribute(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &kept_bytes),
-        "configure a memory pool");
   return pool;
+}
+
+void check_allocation(CUresult result, size_t bytes) {
+  if (result != CUDA_SUCCESS) check(result, text("allocate {} bytes", bytes));
 }
 
 }  // namespace
@@ -50,6 +54,7 @@ Gpu& Gpu::at(int index) {
     std::map<int, Gpu*> gpus;
   };
   static auto* const registry = new Registry;
+  const ExitGate::Pass pass(driver_gate());
   device_at(index);
   const std::scoped_lock lock(registry->mutex);
   Gpu*& gpu = registry->gpus[index];
@@ -58,6 +63,7 @@ Gpu& Gpu::at(int index) {
 }
 
 SystemInfo::Gpu Gpu::describe(int index) {
+  const ExitGate::Pass pass(driver_gate());
   const CUdevice device = device_at(index);
   std::array<char, 256> name{};
   size_t memory = 0;
@@ -67,16 +73,14 @@ SystemInfo::Gpu Gpu::describe(int index) {
 }
 
 Gpu::Gpu(int index) : index_(index), architecture_(architecture_of(device_at(index))) {
-  constexpr cuuint64_t kKeptForCalls = cuuint64_t{256} << 20;
   check(driver().cuDevicePrimaryCtxRetain(&context_, device_at(index)), "create a context");
   const Scope scope(*this);
-  model_pool_ = make_pool(index, 0);
-  call_pool_ = make_pool(index, kKeptForCalls);
+  pool_ = make_pool(index);
   allocation_stream_ = make_stream();
   copy_stream_ = make_stream();
 }
 
-Gpu::Scope::Scope(const Gpu& gpu) : api_(driver()) {
+Gpu::Scope::Scope(const Gpu& gpu) : pass_(driver_gate()), api_(driver()) {
   check(api_.cuCtxPushCurrent(gpu.context_), "enter the context");
   api_.cuThreadExchangeStreamCaptureMode(&capture_mode_);
 }
@@ -87,23 +91,25 @@ Gpu::Scope::~Scope() {
   api_.cuCtxPopCurrent(&left);
 }
 
-// From pools, because cuMemFree would wait for every stream of the process.
-std::shared_ptr<void> Gpu::allocate(size_t bytes, Lifetime lifetime) const {
+std::shared_ptr<void> Gpu::allocate_private(size_t bytes) const {
   const Scope scope(*this);
   CUstream stream = allocation_stream_.get();
   CUdeviceptr address = 0;
-  const CUresult result = driver().cuMemAllocFromPoolAsync(
-      &address, std::max<size_t>(bytes, 1), lifetime == Lifetime::model ? model_pool_ : call_pool_,
-      stream);
-  if (result != CUDA_SUCCESS) check(result, text("allocate {} bytes", bytes));
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver's addresses are integers.
-  auto memory = own(reinterpret_cast<void*>(address), [stream, lifetime](void* freed) {
+  check_allocation(
+      driver().cuMemAllocFromPoolAsync(&address, std::max<size_t>(bytes, 1), pool_, stream), bytes);
+  auto memory = own(as_address(address), [stream](void* freed) {
     driver().cuMemFreeAsync(device_pointer(freed), stream);
-    if (lifetime == Lifetime::model)
-      driver().cuStreamSynchronize(stream);  // Pools shrink only then.
+    driver().cuStreamSynchronize(stream);  // Pools shrink only then.
   });
   check(driver().cuStreamSynchronize(stream), "allocate memory");
   return memory;
+}
+
+std::shared_ptr<void> Gpu::allocate_public(size_t bytes) const {
+  const Scope scope(*this);
+  CUdeviceptr address = 0;
+  check_allocation(driver().cuMemAlloc(&address, std::max<size_t>(bytes, 1)), bytes);
+  return own(as_address(address), [](void* freed) { driver().cuMemFree(device_pointer(freed)); });
 }
 
 void Gpu::copy(void* target, const void* source, size_t bytes) const {
@@ -115,22 +121,16 @@ void Gpu::copy(void* target, const void* source, size_t bytes) const {
   check(driver().cuStreamSynchronize(copy_stream_.get()), "copy a tensor");
 }
 
-std::shared_ptr<void> Gpu::allocate_mailbox() {
-  constexpr size_t kPageBytes = 4096;
+void Gpu::check_health() const {
   const Scope scope(*this);
-  const std::scoped_lock lock(mutex_);
-  if (free_mailboxes_.empty()) {
-    void* page = nullptr;
-    check(driver().cuMemHostAlloc(&page, kPageBytes, CU_MEMHOSTALLOC_DEVICEMAP), "pin host memory");
-    for (size_t at = 0; at < kPageBytes; at += kMailboxBytes)
-      free_mailboxes_.push_back(static_cast<char*>(page) + at);
-  }
-  void* mailbox = free_mailboxes_.back();
-  free_mailboxes_.pop_back();
-  return own(mailbox, [this](void* freed) {
-    const std::scoped_lock returning(mutex_);
-    free_mailboxes_.push_back(freed);
-  });
+  check(driver().cuStreamSynchronize(allocation_stream_.get()), "run anything");
+}
+
+Owned<CUevent> Gpu::make_event() const {
+  const Scope scope(*this);
+  CUevent event = nullptr;
+  check(driver().cuEventCreate(&event, CU_EVENT_DISABLE_TIMING), "create an event");
+  return own(event, driver().cuEventDestroy);
 }
 
 Owned<CUstream> Gpu::make_stream() const {

@@ -2,11 +2,9 @@
 
 #include <cstddef>
 #include <memory>
-#include <mutex>
-#include <string>
 #include <type_traits>
-#include <vector>
 
+#include "base/process.h"
 #include "cuda/driver.h"
 #include "cuda/recipe.h"
 #include "headrace/system.h"
@@ -24,7 +22,7 @@ class Gpu {
   static Gpu& at(int index);
   static SystemInfo::Gpu describe(int index);
 
-  /// Makes the GPU's context current, and lets this thread use it while others capture graphs.
+  /// Makes the GPU's context current, and lets this thread use it while graphs are being captured.
   class Scope {
    public:
     explicit Scope(const Gpu& gpu);
@@ -33,41 +31,46 @@ class Gpu {
     ~Scope();
 
    private:
+    ExitGate::Pass pass_;
     const Driver& api_;
     CUstreamCaptureMode capture_mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
   };
 
-  enum class Lifetime : uint8_t {
-    model,  ///< Goes back to the driver when freed.
-    call,   ///< Some is kept when freed, so that the next call's outputs cost no allocation.
-  };
-
   Device device() const { return Device::cuda(index_); }
   const Architecture& architecture() const { return architecture_; }
+  CUcontext context() const { return context_; }
 
-  /// Free it only once the work that uses it has finished.
-  std::shared_ptr<void> allocate(size_t bytes, Lifetime lifetime) const;
+  /// Memory that only headrace uses. Freeing it waits for nothing, so its work must have finished.
+  std::shared_ptr<void> allocate_private(size_t bytes) const;
 
-  /// Copies between any two addresses, and waits.
+  /// Memory for a caller, who may drop it with work pending. Freeing it waits for the whole GPU.
+  std::shared_ptr<void> allocate_public(size_t bytes) const;
+
+  /// Copies between any two addresses, after no other work, and waits.
   void copy(void* target, const void* source, size_t bytes) const;
-
-  /// A few bytes of host memory that kernels can write.
-  std::shared_ptr<void> allocate_mailbox();
-  static constexpr size_t kMailboxBytes = 64;
 
   /// One that does not synchronise with the default stream.
   Owned<CUstream> make_stream() const;
+  Owned<CUevent> make_event() const;
+
+  /// Throws if an illegal address or the like has left the context unusable.
+  void check_health() const;
 
   /// `destroy` must not throw.
   template <class Object, class Destroy>
   std::shared_ptr<Object> own(Object* object, Destroy destroy) const {
-    return {object, [this, destroy](Object* owned) noexcept {
-              try {
-                const Scope scope(*this);
-                destroy(owned);
-              } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): see `Owned`.
-              }
-            }};
+    return {object, [this, destroy](Object* owned) noexcept { clean_up([&] { destroy(owned); }); }};
+  }
+
+  /// Calls `release` in the GPU's context, unless that is gone or going.
+  template <class Release>
+  void clean_up(const Release& release) const noexcept {
+    if (is_exiting() || driver_gate().is_closed()) return;
+    try {
+      const Scope scope(*this);
+      release();
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): see `Owned`.
+    }
   }
 
  private:
@@ -78,15 +81,15 @@ class Gpu {
   CUcontext context_ = nullptr;
   Owned<CUstream> allocation_stream_;
   Owned<CUstream> copy_stream_;
-  CUmemoryPool model_pool_ = nullptr;
-  CUmemoryPool call_pool_ = nullptr;
-  std::mutex mutex_;
-  std::vector<void*>
-      free_mailboxes_;  ///< Kept, because freeing pinned memory waits for the whole GPU.
+  CUmemoryPool pool_ = nullptr;
 };
 
 inline CUdeviceptr device_pointer(const void* address) {
   return reinterpret_cast<CUdeviceptr>(address);
+}
+
+inline void* as_address(CUdeviceptr pointer) {
+  return reinterpret_cast<void*>(pointer);  // NOLINT(performance-no-int-to-ptr)
 }
 
 }  // namespace headrace::cuda

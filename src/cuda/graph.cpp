@@ -25,13 +25,19 @@ Graph::Graph(const Gpu& gpu, const Sequence& sequence, Bases bases)
     edge.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC;
     edge.type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC;
   }
-  for (const Launch& launch : sequence.launches) {
-    Parameter parameter(launch, bases);
-    const CUDA_KERNEL_NODE_PARAMS description = node_of(launch, parameter);
+  for (size_t i = 0; i < sequence.launches.size(); ++i) {
+    Parameter parameter(sequence.launches[i], bases);
+    const CUDA_KERNEL_NODE_PARAMS description = node_of(sequence.launches[i], parameter);
+    const Sequence::Position& position = sequence.positions[i];
+    std::vector<CUgraphNode> waits;
+    for (const int other : position.waits) waits.push_back(nodes_[other]);
     CUgraphNode node = nullptr;
-    check(api.cuGraphAddKernelNode(&node, graph, nullptr, 0, &description), "add to a graph");
-    if (!nodes_.empty())
-      check(api.cuGraphAddDependencies_v2(graph, &nodes_.back(), &node, &edge, 1), "order a graph");
+    check(api.cuGraphAddKernelNode(&node, graph, waits.data(), waits.size(), &description),
+          "add to a graph");
+    if (position.previous >= 0) {
+      check(api.cuGraphAddDependencies_v2(graph, &nodes_[position.previous], &node, &edge, 1),
+            "order a graph");
+    }
     nodes_.push_back(node);
   }
   CUgraphExec executable = nullptr;

@@ -17,9 +17,10 @@ struct Address {
   static constexpr int kAbsolute = 0;
   static constexpr int kArena = 1;
   static constexpr int kStatus = 2;
-  static constexpr int kEndTimes = 3;
-  static constexpr int input_base(int slot) { return 4 + 2 * slot; }
-  static constexpr int output_base(int slot) { return 5 + 2 * slot; }
+  static constexpr int kTimes = 3;
+  static constexpr int kWorkspace = 4;
+  static constexpr int input_base(int slot) { return 5 + 2 * slot; }
+  static constexpr int output_base(int slot) { return 6 + 2 * slot; }
 
   int base = kAbsolute;
   CUdeviceptr offset = 0;

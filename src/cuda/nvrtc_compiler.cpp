@@ -3,10 +3,12 @@
 #include <nvrtc.h>
 
 #include <array>
+#include <cstdlib>
 #include <memory>
 #include <vector>
 
 #include "base/fail.h"
+#include "base/process.h"
 #include "cuda/library.h"
 
 namespace headrace::cuda {
@@ -18,6 +20,11 @@ namespace {
   X(nvrtcCompileProgram) X(nvrtcGetProgramLogSize) X(nvrtcGetProgramLog) \
   X(nvrtcGetCUBINSize) X(nvrtcGetCUBIN) X(nvrtcGetPTXSize) X(nvrtcGetPTX)
 // clang-format on
+
+// NVRTC has static objects, some of them made on first use, and crashes once they are destroyed.
+constinit ExitGate gate;
+
+void close_gate() { gate.close(); }
 
 struct Nvrtc {
   HEADRACE_NVRTC_FUNCTIONS(HEADRACE_DECLARE_FUNCTION)
@@ -39,6 +46,8 @@ struct Nvrtc {
     HEADRACE_NVRTC_FUNCTIONS(HEADRACE_BIND_FUNCTION)
     path = library.path();
     nvrtcVersion(&major, &minor);
+    at_start_of_exit(close_gate);
+    std::atexit(close_gate);
     library.load_companions(text("libnvrtc-builtins.so.{}.{}", major, minor));
     for (const KernelHeader& header : kernel_headers())
       headers_key = key_of(headers_key, header.name, header.text);
@@ -86,6 +95,7 @@ Key key_of_kernel(const Recipe& recipe, CodeTarget target) {
 
 std::string compile_kernel(const Recipe& recipe, CodeTarget target) {
   const Nvrtc& api = nvrtc();
+  const ExitGate::Pass pass(gate);
   std::vector<const char*> names, texts, options;
   for (const KernelHeader& header : kernel_headers()) {
     names.push_back(header.name);

@@ -24,7 +24,7 @@ struct Place {
     constant,   ///< The elements of `constant`, uploaded.
     workspace,  ///< Memory for the kernels of one step to pass results through.
     status,     ///< Where bad indices are reported.
-    end_times,  ///< Where each launch notes its end; null unless the run is timed.
+    times,      ///< Where each launch notes its start and end; null unless the run is timed.
   };
 
   Kind kind = Kind::buffer;

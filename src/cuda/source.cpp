@@ -92,7 +92,7 @@ std::string KernelSource::offset(std::span<const Dim> strides) {
 
 Recipe KernelSource::finish(std::string_view function, const std::vector<std::string>& arguments,
                             const Launch& launch) && {
-  const std::string ends = pointer({.kind = Place::Kind::end_times}, "u64");
+  const std::string times = pointer({.kind = Place::Kind::times}, "u64");
   std::string fields;
   if (!recipe_.maps.empty()) fields += text("  TensorMap maps[{}];\n", recipe_.maps.size());
   fields += text("  void* pointers[{}];\n", recipe_.pointers.size());
@@ -105,9 +105,10 @@ Recipe KernelSource::finish(std::string_view function, const std::vector<std::st
   recipe_.source = text(
       "#include \"{}\"\n\nstruct Args {{\n{}}};\n\n{}"
       "extern \"C\" __global__ void __launch_bounds__({}, {}){}\n"
-      "{}(const __grid_constant__ Args args) {{\n  {}({});\n  note_end({}, args.launch);\n}}\n",
+      "{}(const __grid_constant__ Args args) {{\n"
+      "  note_start({}, args.launch);\n  {}({});\n  note_end({}, args.launch);\n}}\n",
       header_, fields, definitions_, launch.threads, launch.blocks_per_multiprocessor, cluster,
-      recipe_.name, function, join(arguments), ends);
+      recipe_.name, times, function, join(arguments), times);
   recipe_.blocks = launch.blocks;
   recipe_.threads = launch.threads;
   recipe_.shared_bytes = launch.shared_bytes;

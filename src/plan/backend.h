@@ -1,20 +1,23 @@
 // What a device must provide. A back end sees Programs and Plans, never ONNX.
 //
-//   Backend      one for each loaded model; owns its weights
+//   Backend      one for each loaded model; owns its weights and scratch memory
 //   Executable   one for each Program; owns its kernels
 //   Prepared     one for each Plan; the choices that depend on sizes
-//   Context      one for each concurrent call; owns its scratch memory
+//   Call         one for each call; a queue of work on the device
 //
-// All but a Context are shared between threads. Each outlives those listed below it, except that
-// Contexts outlive Executables.
+// All but a Call are shared between threads. A Backend outlives the others.
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <memory>
+#include <optional>
 #include <span>
+#include <vector>
 
-#include "headrace/tensor.h"
+#include "headrace/session.h"
 #include "ir/program.h"
+#include "plan/cancellation.h"
 #include "plan/plan.h"
 
 namespace headrace::plan {
@@ -36,22 +39,68 @@ class Executable : public Interface {
   virtual std::unique_ptr<Prepared> prepare(const Plan& plan) const = 0;
 };
 
-class Context : public Interface {
+struct CallOptions {
+  std::optional<Stream> stream = std::nullopt;
+  bool waits = true;  ///< Whether the call will end with `wait`, and not with `detach`.
+  Cancellation cancellation = {};
+};
+
+/// In microseconds, from the start of a Plan's first step.
+struct StepTime {
+  double start = 0;
+  double duration = 0;
+};
+
+/// Work is done in the order given, perhaps later. Tensors lie on the host or on the back end's
+/// device. Those of the caller must outlive the work; those from `allocate` need not.
+class Call : public Interface {
  public:
-  /// Runs a Plan and waits for it. Tensors are indexed by `Buffer::slot`, and lie on the host or on
-  /// the back end's device. No output overlaps an input.
-  virtual void run(const Prepared& prepared, std::span<const Tensor> inputs,
-                   std::span<const Tensor> outputs) = 0;
+  using Tensors = std::span<const Tensor>;
+
+  virtual Tensor allocate(DType dtype, std::vector<int64_t> shape) = 0;
+
+  /// Tensors are indexed by `Buffer::slot`. No output overlaps an input.
+  virtual void run(const Prepared& prepared, Tensors inputs, Tensors outputs) = 0;
+
+  /// Runs and waits. Returns a time for each of the Plan's steps.
+  virtual std::vector<StepTime> run_timed(const Prepared& prepared, Tensors inputs,
+                                          Tensors outputs) = 0;
+
+  /// The tensors have the same size, and overlap only if both are on the host.
+  virtual void copy(const Tensor& source, const Tensor& target) = 0;
+
+  /// Lets foreign code add work of its own.
+  virtual void enqueue(const std::function<void(Stream)>& work) { work(nullptr); }
+
+  /// Until the work so far is done. Throws if it met an index out of range.
+  virtual void wait() {}
+
+  /// Leaves the work to finish by itself, keeping `used` until then. Null if it has finished.
+  virtual std::shared_ptr<EnqueuedRun::Completion> detach(Tensors /*used*/) { return nullptr; }
+
+  /// Whether the work goes into the caller's CUDA graph, and so cannot be waited for.
+  virtual bool is_captured() const { return false; }
 };
 
 class Backend : public Interface {
  public:
   /// `program` outlives the result.
   virtual std::unique_ptr<Executable> compile(const ir::Program& program) = 0;
-  virtual std::unique_ptr<Context> make_context() = 0;
+  virtual std::unique_ptr<Call> start_call(const CallOptions& options) = 0;
 
-  /// Memory held by weights in the forms that kernels read.
-  virtual size_t weight_bytes() const = 0;
+  /// How many lanes its Plans may use.
+  virtual int lanes() const { return 1; }
+
+  virtual MemoryUsage memory() const = 0;
+  virtual void release_memory() = 0;
 };
 
 }  // namespace headrace::plan
+
+/// As the methods of `EnqueuedRun`. Any thread may use one.
+class headrace::EnqueuedRun::Completion : public plan::Interface {
+ public:
+  virtual bool is_done() = 0;
+  virtual void wait() = 0;
+  virtual void order_before(Stream stream) = 0;
+};

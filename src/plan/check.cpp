@@ -1,6 +1,7 @@
 // Replays a Plan on intervals of bytes. It shares no code with the planner that it checks.
 #include <algorithm>
 #include <string_view>
+#include <utility>
 
 #include "base/fail.h"
 #include "plan/plan.h"
@@ -25,9 +26,14 @@ bool lies_within(const ir::ConcreteLayout& layout, size_t element_count) {
   return lowest >= 0 && highest < static_cast<int64_t>(element_count);
 }
 
-}  // namespace
+[[noreturn]] void report(const ir::Program& program, const PlannedStep& planned,
+                         std::string_view fault) {
+  fail(ErrorKind::internal, "internal error: step {} ({}) {}; please report this", planned.step,
+       describe(program.steps[planned.step]), fault);
+}
 
-void check_plan(const ir::Program& program, const Plan& plan) {
+/// Running the steps one after another is right.
+void check_in_series(const ir::Program& program, const Plan& plan) {
   std::vector<bool> intact(program.buffers.size());
   for (size_t i = 0; i < intact.size(); ++i) {
     intact[i] = program.buffers[i].kind == Kind::input || program.buffers[i].kind == Kind::constant;
@@ -36,9 +42,7 @@ void check_plan(const ir::Program& program, const Plan& plan) {
   for (const PlannedStep& planned : plan.steps) {
     const ir::Step& step = program.steps[planned.step];
     const auto require = [&](bool condition, std::string_view fault) {
-      if (condition) return;
-      fail(ErrorKind::internal, "internal error: step {} ({}) {}; please report this", planned.step,
-           describe(step), fault);
+      if (!condition) report(program, planned, fault);
     };
     // The write comes first, since a kernel may write before it has read everything.
     if (program.buffers[step.output].kind == Kind::scratch) {
@@ -57,6 +61,58 @@ void check_plan(const ir::Program& program, const Plan& plan) {
     }
     intact[step.output] = true;
   }
+}
+
+/// For each step, which of the earlier ones finish before it starts.
+std::vector<std::vector<char>> find_ancestors(const Plan& plan) {
+  std::vector<std::vector<char>> ancestors;
+  std::vector<int> last_on_lane(plan.lanes, -1);
+  for (int i = 0; i < std::ssize(plan.steps); ++i) {
+    std::vector<char> own(i);
+    const auto follow = [&](int earlier) {
+      expect(earlier >= 0 && earlier < i, "a wait for an earlier step");
+      for (int k = 0; k < earlier; ++k) own[k] = static_cast<char>(own[k] | ancestors[earlier][k]);
+      own[earlier] = 1;
+    };
+    std::ranges::for_each(plan.steps[i].waits, follow);
+    if (const int previous = std::exchange(last_on_lane.at(plan.steps[i].lane), i); previous >= 0)
+      follow(previous);
+    ancestors.push_back(std::move(own));
+  }
+  return ancestors;
+}
+
+/// Any order that the lanes allow gives the same result.
+void check_lanes(const ir::Program& program, const Plan& plan) {
+  const auto writes_what_is_used = [&](const ir::Step& writer, const ir::Step& user) {
+    const auto is_written = [&](int buffer) {
+      if (buffer == ir::Operand::kAddresses) return false;
+      return buffer == writer.output ||
+             (program.buffers[buffer].kind == Kind::scratch &&
+              program.buffers[writer.output].kind == Kind::scratch &&
+              overlap(plan.buffers[buffer], plan.buffers[writer.output]));
+    };
+    return is_written(user.output) ||
+           std::ranges::any_of(user.operands, is_written, &ir::Operand::buffer);
+  };
+  const std::vector<std::vector<char>> ancestors = find_ancestors(plan);
+  for (size_t later = 0; later < plan.steps.size(); ++later) {
+    for (size_t earlier = 0; earlier < later; ++earlier) {
+      if (ancestors[later][earlier] != 0) continue;
+      const ir::Step& a = program.steps[plan.steps[earlier].step];
+      const ir::Step& b = program.steps[plan.steps[later].step];
+      if (!writes_what_is_used(a, b) && !writes_what_is_used(b, a)) continue;
+      report(program, plan.steps[later],
+             text("shares bytes with step {} but does not wait for it", plan.steps[earlier].step));
+    }
+  }
+}
+
+}  // namespace
+
+void check_plan(const ir::Program& program, const Plan& plan) {
+  check_in_series(program, plan);
+  if (plan.lanes > 1) check_lanes(program, plan);
 }
 
 }  // namespace headrace::plan

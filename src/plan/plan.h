@@ -11,6 +11,8 @@ namespace headrace::plan {
 /// Scratch buffers start on multiples of this.
 inline constexpr size_t kArenaAlignment = 256;
 
+inline constexpr int kMostLanes = 4;
+
 /// A step of the Program with the sizes of one call.
 struct PlannedStep {
   int step;                                  ///< Its index in the Program.
@@ -18,6 +20,9 @@ struct PlannedStep {
   std::vector<int64_t> core_shape;
   std::vector<int64_t> prologue_shape;
   std::vector<int64_t> epilogue_shape;
+  /// It starts after the earlier steps of its lane, and after those of the Plan that `waits` lists.
+  int lane = 0;
+  std::vector<int> waits = {};
 };
 
 struct Placement {
@@ -31,12 +36,14 @@ struct Plan {
   std::vector<PlannedStep> steps;  ///< In order, without those whose result is empty.
   std::vector<Placement> buffers;  ///< One for each of the Program's.
   size_t arena_bytes = 0;
+  int lanes = 1;  ///< Running the steps one after another is right whatever their lanes.
 };
 
-Plan make_plan(const ir::Program& program, SymbolValues symbols);
+Plan make_plan(const ir::Program& program, SymbolValues symbols, int most_lanes = 1);
 
 /// Proves that each step reads only within its buffers, and only bytes that hold what it expects:
-/// written by an earlier step and overwritten by none since. Throws an internal error otherwise.
+/// written by an earlier step and overwritten by none since. Proves that any two steps which
+/// touch the same bytes are ordered, unless both only read. Throws an internal error otherwise.
 void check_plan(const ir::Program& program, const Plan& plan);
 
 }  // namespace headrace::plan

@@ -1,7 +1,12 @@
 headrace_layer(runtime
   SOURCES
+    call.cpp
+    capture_record.cpp
     devices.cpp
+    executor.cpp
     host_blocks.cpp
+    profile.cpp
+    profiling.cpp
     program_cache.cpp
     session.cpp
     signature.cpp

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <memory>
-#include <vector>
 
 #include "headrace/session.h"
 #include "passes/compile.h"
@@ -11,10 +10,8 @@
 namespace headrace::runtime {
 
 Device choose_device(const SessionOptions& options);
-std::unique_ptr<plan::Backend> make_backend(Device device, const SessionOptions& options);
+std::unique_ptr<plan::Backend> make_backend(Device device, const SessionOptions& options,
+                                            std::shared_ptr<ThreadPool> pool);
 passes::Target target_for(Device device);
-
-Tensor allocate(Device device, DType dtype, std::vector<int64_t> shape);
-void copy(const Tensor& source, const Tensor& target);
 
 }  // namespace headrace::runtime

@@ -28,6 +28,12 @@ Tensor HostBlocks::allocate(DType dtype, std::vector<int64_t> shape) {
   return {dtype, std::move(shape), data, Device::cpu(), lease};
 }
 
+void HostBlocks::release_idle() {
+  const std::scoped_lock lock(mutex_);
+  idle_.clear();
+  idle_bytes_ = 0;
+}
+
 HostBlocks::Block HostBlocks::take(size_t bytes) {
   if (const std::scoped_lock lock(mutex_); auto idle = idle_.extract(bytes)) {
     idle_bytes_ -= bytes;

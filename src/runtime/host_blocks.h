@@ -15,6 +15,7 @@ namespace headrace::runtime {
 class HostBlocks : public std::enable_shared_from_this<HostBlocks> {
  public:
   Tensor allocate(DType dtype, std::vector<int64_t> shape);
+  void release_idle();
 
  private:
   using Block = std::shared_ptr<void>;

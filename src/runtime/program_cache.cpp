@@ -35,7 +35,7 @@ std::shared_ptr<const ReadyPlan> CompiledSegment::plan_for(SymbolValues symbols)
   if (const std::scoped_lock lock(mutex_); const auto* found = plans_.find(key)) return *found;
 
   const auto ready = std::make_shared<ReadyPlan>();
-  ready->plan = plan::make_plan(program_, symbols);
+  ready->plan = plan::make_plan(program_, symbols, compiler_.backend->lanes());
   plan::check_plan(program_, ready->plan);
   for (const ir::Value& output : outputs_)
     ready->output_shapes.push_back(evaluate(output.shape(), symbols));
@@ -58,8 +58,13 @@ std::shared_ptr<CompiledSegment> ProgramCache::find_or_compile(SymbolValues symb
   if (auto found = find(symbols)) return found;
   const std::scoped_lock compiling(compiling_);
   if (auto found = find(symbols)) return found;
-  auto segment =
-      std::make_shared<CompiledSegment>(compiler_, compiler_.model.lower(start_, symbols));
+  std::shared_ptr<CompiledSegment> segment;
+  try {
+    segment = std::make_shared<CompiledSegment>(compiler_, compiler_.model.lower(start_, symbols));
+  } catch (const Error& error) {
+    if (error.kind() == ErrorKind::invalid_argument) throw ShapeError(error);
+    throw;
+  }
   const std::scoped_lock lock(mutex_);
   segments_.push_front(segment);
   if (segments_.size() > kMostPrograms) segments_.pop_back();

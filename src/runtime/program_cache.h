@@ -24,6 +24,11 @@ struct Compiler {
   std::atomic<int64_t> plans_made = 0;
 };
 
+/// A model cannot be lowered for the shapes of a call.
+struct ShapeError : Error {
+  explicit ShapeError(const Error& cause) : Error(cause) {}
+};
+
 struct ReadyPlan {
   plan::Plan plan;
   std::vector<std::vector<int64_t>> output_shapes;
@@ -48,6 +53,7 @@ class CompiledSegment {
   /// Whether an output is an input that the next segment takes as it is. The Program has the rest.
   bool passes_on(const ir::Value& output) const { return next_ && output.is<ir::Input>(); }
 
+  bool is_reference() const { return compiler_.backend == nullptr; }
   const ir::Program& program() const { return program_; }
   std::shared_ptr<const ReadyPlan> plan_for(SymbolValues symbols);
 
@@ -71,6 +77,9 @@ class ProgramCache {
       : compiler_(compiler), start_(std::move(start)) {}
 
   std::shared_ptr<CompiledSegment> find_or_compile(SymbolValues symbols);
+
+  /// The node that the segment before ended for.
+  std::string first_node() const { return to_string(*start_.tasks.back().node); }
 
  private:
   std::shared_ptr<CompiledSegment> find(SymbolValues symbols);

@@ -1,30 +1,29 @@
 #include "headrace/session.h"
 
-#include <algorithm>
 #include <utility>
 
+#include "base/background.h"
 #include "base/fail.h"
-#include "headrace/system.h"
-#include "ir/reference.h"
-#include "runtime/context_pool.h"
+#include "base/process.h"
+#include "cuda/backend.h"
+#include "runtime/capture_record.h"
 #include "runtime/devices.h"
-#include "runtime/host_blocks.h"
-#include "runtime/program_cache.h"
+#include "runtime/executor.h"
 #include "runtime/signature.h"
 
 namespace headrace {
 namespace {
 
 using runtime::CallShapes;
-using runtime::CompiledSegment;
 using runtime::ProgramCache;
-using Tensors = std::vector<Tensor>;
+using runtime::Tensors;
 
 constexpr size_t kMostRankCombinations = 16;
 
-bool overlap(const Tensor& a, const Tensor& b) {
-  const auto x = reinterpret_cast<uintptr_t>(a.data()), y = reinterpret_cast<uintptr_t>(b.data());
-  return a.device() == b.device() && x < y + b.byte_count() && y < x + a.byte_count();
+ModelMetadata metadata_of(const ops::Lowering& model) {
+  const onnx::Metadata& file = model.metadata();
+  return {file.producer_name, file.producer_version, model.graph().name, model.graph().doc_string,
+          file.domain,        file.doc_string,       file.model_version, file.properties};
 }
 
 }  // namespace
@@ -33,43 +32,47 @@ class Session::Impl {
  public:
   Impl(onnx::Model model, const SessionOptions& options)
       : device_(runtime::choose_device(options)),
+        stream_(options.stream),
         model_(std::move(model)),
+        metadata_(metadata_of(model_)),
         signature_(model_, device_),
-        backend_(options.reference ? nullptr : runtime::make_backend(device_, options)),
-        compiler_{model_, backend_.get(), runtime::target_for(device_)},
+        pool_(options.thread_pool ? options.thread_pool : make_thread_pool(options.threads)),
+        backend_(runtime::make_backend(device_, options, pool_)),
+        compiler_{model_, options.reference ? nullptr : backend_.get(),
+                  runtime::target_for(device_)},
+        shared_{device_, *backend_, *pool_, *host_blocks_, signature_.outputs()},
         entries_(kMostRankCombinations) {
+    if (stream_) start_call({}, true);  // Refuses a wrong stream now.
     if (options.compile_ahead) compile_ahead();
   }
 
-  Tensors run(const NamedTensors& inputs, const RunOptions& options) {
-    CallShapes call;
-    Tensors tensors = signature_.accept(inputs, call);
+  EnqueuedRun run(const NamedTensors& inputs, const RunOptions& options, bool waits) {
+    const cuda::TraceRange range("headrace run");
+    CallShapes shapes;
+    Tensors tensors = signature_.accept(inputs, shapes);
     signature_.accept(options);
-    const std::shared_ptr<ProgramCache> entry = entry_for(call);
-    std::vector<int64_t> symbols = call.symbols;
-    // Each segment owns the cache that the next comes from.
-    std::vector<std::shared_ptr<CompiledSegment>> path;
-    for (ProgramCache* cache = entry.get(); cache != nullptr; cache = path.back()->next()) {
-      CompiledSegment& segment = *path.emplace_back(compile(*cache, symbols, call));
-      tensors = backend_ ? run_segment(segment, tensors, symbols, options)
-                         : run_reference(segment, tensors, symbols);
-      if (segment.next() == nullptr) break;
-      const std::vector<int64_t> read = ops::as_symbols(copy_to(tensors.back(), Device::cpu()));
-      symbols.insert(symbols.end(), read.begin(), read.end());
-      tensors.pop_back();
-    }
-    if (!options.output_buffers.empty()) deliver(tensors, options);
-    return tensors;
+    runtime::Call call = start_call(options, waits);
+    if (call.is_captured()) captures_.require_capturable(shapes, signature_);
+    const std::shared_ptr<ProgramCache> entry = entry_for(shapes);
+    Tensors outputs =
+        naming(shapes, [&] { return execute(*entry, std::move(tensors), shapes.symbols, call); });
+    if (device_ != Device::cpu()) captures_.note(shapes, call.first_reader());
+    auto completion = call.finish(outputs, inputs);
+    return {std::move(outputs), std::move(completion)};
   }
 
+  /// Also readies the shapes for capture.
   PlanReport inspect(const NamedShapes& input_shapes) {
-    if (!backend_) fail(ErrorKind::invalid_argument, "the reference has no kernels to inspect");
-    const CallShapes call = signature_.accept(input_shapes);
-    const std::shared_ptr<ProgramCache> entry = entry_for(call);
-    const std::shared_ptr<CompiledSegment> segment = compile(*entry, call.symbols, call);
-    const auto ready = segment->plan_for(call.symbols);
-    PlanReport report{
-        {}, ready->plan.arena_bytes, backend_->weight_bytes(), segment->next() == nullptr};
+    if (compiler_.backend == nullptr)
+      fail(ErrorKind::invalid_argument, "the reference has no kernels to inspect");
+    const CallShapes shapes = signature_.accept(input_shapes);
+    const std::shared_ptr<ProgramCache> entry = entry_for(shapes);
+    const auto segment = naming(shapes, [&] { return entry->find_or_compile(shapes.symbols); });
+    const auto ready = segment->plan_for(shapes.symbols);
+    const bool complete = segment->next() == nullptr;
+    captures_.note(shapes, complete ? "" : segment->next()->first_node());
+
+    PlanReport report{{}, ready->plan.arena_bytes, backend_->memory().weights, complete};
     for (const plan::PlannedStep& planned : ready->plan.steps) {
       const ir::Step& step = segment->program().steps[planned.step];
       report.kernels.push_back(
@@ -79,12 +82,20 @@ class Session::Impl {
   }
 
  private:
+  runtime::Call start_call(const RunOptions& options, bool waits) const {
+    const std::optional<Stream> stream = options.stream ? options.stream : stream_;
+    if (stream && device_ == Device::cpu())
+      fail(ErrorKind::invalid_argument, "a CUDA stream was given, but the session runs on the CPU");
+    return {shared_, options, stream, waits};
+  }
+
   void compile_ahead() {
     const auto guess = signature_.guess();
     if (!guess) return;
     try {
       const auto segment = entry_for(*guess)->find_or_compile(guess->symbols);
-      if (backend_ && signature_.has_fixed_shapes()) segment->plan_for(guess->symbols);
+      if (!segment->is_reference() && signature_.has_fixed_shapes())
+        segment->plan_for(guess->symbols);
     } catch (const Error& error) {
       // These two may be the guess's fault, and a real call will tell.
       if (error.kind() != ErrorKind::invalid_argument && error.kind() != ErrorKind::out_of_memory)
@@ -100,112 +111,107 @@ class Session::Impl {
                            std::make_shared<ProgramCache>(compiler_, model_.entry(call.ranks)));
   }
 
-  std::shared_ptr<CompiledSegment> compile(ProgramCache& cache, SymbolValues symbols,
-                                           const CallShapes& call) const {
+  /// Adds the shapes of the inputs to an error that they cause in lowering.
+  template <class Work>
+  std::invoke_result_t<Work> naming(const CallShapes& shapes, const Work& work) const {
     try {
-      return cache.find_or_compile(symbols);
-    } catch (const Error& error) {
-      if (error.kind() != ErrorKind::invalid_argument) throw;
+      return work();
+    } catch (const runtime::ShapeError& error) {
       fail(error.kind(), "{} ({}); check the inputs against those the model was exported for",
-           error.what(), signature_.describe(call));
-    }
-  }
-
-  Tensors run_segment(CompiledSegment& segment, const Tensors& inputs, SymbolValues symbols,
-                      const RunOptions& options) {
-    const auto ready = segment.plan_for(symbols);
-    const bool is_last = segment.next() == nullptr;
-    Tensors outputs, computed;
-    outputs.reserve(segment.outputs().size());
-    computed.reserve(segment.outputs().size());
-    for (const ir::Value& value : segment.outputs()) {
-      if (segment.passes_on(value)) {
-        outputs.push_back(inputs[value.as<ir::Input>()->index]);
-        continue;
-      }
-      const std::vector<int64_t>& shape = ready->output_shapes[outputs.size()];
-      const Tensor* buffer =
-          is_last ? buffer_for(outputs.size(), value.dtype(), shape, options) : nullptr;
-      const auto is_read = [&](const Tensor& input) { return overlap(*buffer, input); };
-      if (buffer != nullptr && std::ranges::none_of(inputs, is_read)) {
-        outputs.push_back(*buffer);
-      } else {
-        outputs.push_back(
-            allocate(is_last ? options.output_device : device_, value.dtype(), shape));
-      }
-      computed.push_back(outputs.back());
-    }
-    if (!ready->plan.steps.empty())
-      contexts_.borrow(*backend_)->run(*ready->prepared, inputs, computed);
-    return outputs;
-  }
-
-  Tensor allocate(Device device, DType dtype, const std::vector<int64_t>& shape) {
-    return device == Device::cpu() ? host_blocks_->allocate(dtype, shape)
-                                   : runtime::allocate(device, dtype, shape);
-  }
-
-  static Tensors run_reference(const CompiledSegment& segment, const Tensors& inputs,
-                               SymbolValues symbols) {
-    Tensors outputs = ir::evaluate(segment.outputs(), inputs, symbols);
-    for (Tensor& output : outputs) output = copy_to(output, Device::cpu());
-    return outputs;
-  }
-
-  /// The caller's buffer for an output, if there is one.
-  const Tensor* buffer_for(size_t index, DType dtype, const std::vector<int64_t>& shape,
-                           const RunOptions& options) const {
-    const auto found = options.output_buffers.find(signature_.outputs()[index].name);
-    if (found == options.output_buffers.end()) return nullptr;
-    const auto& [name, buffer] = *found;
-    if (buffer.dtype() != dtype || buffer.shape() != shape) {
-      fail(ErrorKind::invalid_argument,
-           "output '{}' is {} {}, but the buffer given for it is {} {}", name, dtype, shape,
-           buffer.dtype(), buffer.shape());
-    }
-    return &buffer;
-  }
-
-  /// Fills the caller's buffers that could not be written directly.
-  void deliver(Tensors& outputs, const RunOptions& options) const {
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      const Tensor* buffer = buffer_for(i, outputs[i].dtype(), outputs[i].shape(), options);
-      if (buffer == nullptr || buffer->data() == outputs[i].data()) continue;
-      runtime::copy(outputs[i], *buffer);
-      outputs[i] = *buffer;
+           error.what(), signature_.describe(shapes));
     }
   }
 
   friend Session;
 
   const Device device_;
+  const std::optional<Stream> stream_;
   const ops::Lowering model_;
+  const ModelMetadata metadata_;
   const runtime::Signature signature_;
+  const std::shared_ptr<ThreadPool> pool_;
   const std::unique_ptr<plan::Backend> backend_;
-  runtime::Compiler compiler_;
-  runtime::ContextPool contexts_;
   const std::shared_ptr<runtime::HostBlocks> host_blocks_ = std::make_shared<runtime::HostBlocks>();
+  runtime::Compiler compiler_;
+  const runtime::Call::Model shared_;
+  runtime::CaptureRecord captures_;
   std::mutex mutex_;
   LruCache<std::shared_ptr<ProgramCache>> entries_;  ///< By the ranks of the inputs.
 };
 
+std::shared_ptr<ThreadPool> make_thread_pool(int threads) {
+  if (threads < 0)
+    fail(ErrorKind::invalid_argument, "the thread count is {}, but must be 0 or more", threads);
+  return std::make_shared<ThreadPool>(threads > 0 ? threads : available_cores());
+}
+
 Session Session::from_file(const std::filesystem::path& path, const SessionOptions& options) {
+  const cuda::TraceRange range("headrace load");
   return Session(std::make_shared<Impl>(onnx::load_model(path), options));
 }
 
 Session Session::from_bytes(std::span<const std::byte> model, const SessionOptions& options) {
+  const cuda::TraceRange range("headrace load");
   const std::string_view bytes(reinterpret_cast<const char*>(model.data()), model.size());
   return Session(std::make_shared<Impl>(onnx::parse_model(bytes), options));
+}
+
+// Other threads run on while static objects are destroyed, and may still be using this one.
+Session::~Session() {
+  if (is_exiting() && impl_) keep_forever(impl_);
 }
 
 const std::vector<TensorInfo>& Session::inputs() const {
   return impl_->signature_.required_inputs();
 }
+const std::vector<TensorInfo>& Session::defaulted_inputs() const {
+  return impl_->signature_.defaulted_inputs();
+}
 const std::vector<TensorInfo>& Session::outputs() const { return impl_->signature_.outputs(); }
+const ModelMetadata& Session::metadata() const { return impl_->metadata_; }
 Device Session::device() const { return impl_->device_; }
 
+// The copies of `impl_` let a callback or another thread drop the session meanwhile.
 Tensors Session::run(const NamedTensors& inputs, const RunOptions& options) const {
-  return impl_->run(inputs, options);
+  return std::shared_ptr(impl_)->run(inputs, options, true).outputs();
+}
+
+EnqueuedRun Session::enqueue(const NamedTensors& inputs, const RunOptions& options) const {
+  return std::shared_ptr(impl_)->run(inputs, options, false);
+}
+
+void Session::run_async(NamedTensors inputs, RunOptions options, Callback callback) const {
+  if (!callback) fail(ErrorKind::invalid_argument, "run_async was given no callback");
+  if (const auto stream = options.stream ? options.stream : impl_->stream_)
+    cuda::require_usable_elsewhere(device().index, *stream);
+  run_in_background([session = *this, inputs = std::move(inputs), options = std::move(options),
+                     callback = std::move(callback)]() noexcept {
+    Tensors outputs;
+    std::exception_ptr error;
+    try {
+      outputs = session.run(inputs, options);
+    } catch (...) {
+      error = std::current_exception();
+    }
+    try {
+      callback(std::move(outputs), std::move(error));
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): nobody is there to be told.
+    }
+  });
+}
+
+std::future<Tensors> Session::run_async(NamedTensors inputs, RunOptions options) const {
+  const auto promise = std::make_shared<std::promise<Tensors>>();
+  std::future<Tensors> future = promise->get_future();
+  run_async(
+      std::move(inputs), std::move(options), [promise](Tensors outputs, std::exception_ptr error) {
+        error ? promise->set_exception(std::move(error)) : promise->set_value(std::move(outputs));
+      });
+  return future;
+}
+
+void Session::prepare(const NamedShapes& input_shapes) const {
+  if (impl_->compiler_.backend != nullptr) impl_->inspect(input_shapes);
 }
 
 PlanReport Session::inspect(const NamedShapes& input_shapes) const {
@@ -214,6 +220,23 @@ PlanReport Session::inspect(const NamedShapes& input_shapes) const {
 
 SessionStatistics Session::statistics() const {
   return {impl_->compiler_.programs_compiled, impl_->compiler_.plans_made};
+}
+
+MemoryUsage Session::memory() const { return impl_->backend_->memory(); }
+
+void Session::release_memory() const {
+  impl_->backend_->release_memory();
+  impl_->host_blocks_->release_idle();
+}
+
+bool EnqueuedRun::is_done() const { return !completion_ || completion_->is_done(); }
+
+void EnqueuedRun::wait() const {
+  if (completion_) completion_->wait();
+}
+
+void EnqueuedRun::order_before(Stream stream) const {
+  if (completion_) completion_->order_before(stream);
 }
 
 }  // namespace headrace

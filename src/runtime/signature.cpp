@@ -109,11 +109,14 @@ CallShapes Signature::accept(const NamedShapes& input_shapes) const {
 
 void Signature::accept(const RunOptions& options) const {
   if (!outputs_.empty()) require_device("output", outputs_.front().name, options.output_device);
+  const auto require_output = [&](const std::string& name) {
+    if (std::ranges::find(outputs_, name, &TensorInfo::name) != outputs_.end()) return;
+    fail(ErrorKind::invalid_argument, "the model has no output named '{}'; its outputs are {}",
+         name, quoted_names(outputs_));
+  };
+  std::ranges::for_each(options.wanted_outputs, require_output);
   for (const auto& [name, tensor] : options.output_buffers) {
-    if (std::ranges::find(outputs_, name, &TensorInfo::name) == outputs_.end()) {
-      fail(ErrorKind::invalid_argument, "the model has no output named '{}'; its outputs are {}",
-           name, quoted_names(outputs_));
-    }
+    require_output(name);
     require_device("the buffer for output", name, tensor.device());
   }
 }

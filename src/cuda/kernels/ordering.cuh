@@ -85,6 +85,31 @@ __forceinline__ void link_updates(Problem problem) {
   problem.links()[update] = atomicExch(head, u64(update));
 }
 
+/// Puts each list in the order of the updates, by merging runs of 1, 2, 4...
+template <class Problem>
+__forceinline__ void sort_lists(Problem problem) {
+  wait_for_previous_kernel();
+  if (thread_in_grid() >= problem.rows()) return;
+  i64* const head = problem.heads() + thread_in_grid();
+  i64* const links = problem.links();
+  for (i64 run = 1, merges = 2; merges > 1; run *= 2) {
+    i64* tail = head;
+    merges = 0;
+    for (i64 a = *head, b; a != kEndOfList; a = b, ++merges) {
+      i64 left_of_a = 0, left_of_b = run;
+      for (b = a; left_of_a < run && b != kEndOfList; b = links[b]) ++left_of_a;
+      while (left_of_a > 0 || (left_of_b > 0 && b != kEndOfList)) {
+        const bool takes_a = left_of_a > 0 && (left_of_b == 0 || b == kEndOfList || a < b);
+        const i64 taken = takes_a ? a : b;
+        takes_a ? (a = links[a], --left_of_a) : (b = links[b], --left_of_b);
+        *tail = taken;
+        tail = links + taken;
+      }
+    }
+    *tail = kEndOfList;
+  }
+}
+
 template <class Problem>
 __forceinline__ void apply_updates(Problem problem) {
   using T = typename Problem::T;
@@ -95,7 +120,7 @@ __forceinline__ void apply_updates(Problem problem) {
   if (row >= problem.rows()) return;
   const T* updates = problem.updates() + column;
   if constexpr (Problem::kCombines) {
-    // The list's order varies between runs; float64 keeps that out of a float32 result.
+    // An unsorted list's order varies between runs; float64 nearly keeps that out of a float32.
     typename Problem::Total total = widen(problem.input()[element]);
     for (i64 u = problem.heads()[row]; u != kEndOfList; u = problem.links()[u]) {
       total = Problem::combine(total, decltype(total)(widen(updates[u * problem.columns()])));

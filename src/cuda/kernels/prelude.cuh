@@ -72,12 +72,18 @@ __forceinline__ void wait_for_previous_kernel() {
 #endif
 }
 
-/// When a run is being timed, keeps the moment that the last part of this kernel ends.
-__forceinline__ void note_end(u64* ends, i64 launch) {
-  if (ends == nullptr || threadIdx.x % 128 != 0) return;
-  u64 nanoseconds;
-  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(nanoseconds));
-  atomicMax(ends + launch, nanoseconds);
+__forceinline__ u64 nanoseconds() {
+  u64 now;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+  return now;
+}
+
+// When a run is being timed, these keep the moments that a kernel starts and its last part ends.
+__forceinline__ void note_start(u64* times, i64 launch) {
+  if (times != nullptr && blockIdx.x + threadIdx.x == 0) times[2 * launch] = nanoseconds();
+}
+__forceinline__ void note_end(u64* times, i64 launch) {
+  if (times != nullptr && threadIdx.x % 128 == 0) atomicMax(times + 2 * launch + 1, nanoseconds());
 }
 
 // ---- Between stored and computed types

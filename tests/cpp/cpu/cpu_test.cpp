@@ -123,7 +123,7 @@ TEST(CpuInstructionSets, AnUnknownOneIsNamed) {
   const auto choose = [] {
     setenv("HEADRACE_CPU_ISA", "mmx", 1);  // NOLINT(concurrency-mt-unsafe)
     try {
-      cpu::make_backend(1);
+      cpu::make_backend(make_thread_pool(1));
     } catch (const Error& error) {
       std::fputs(error.what(), stderr);
       std::_Exit(1);

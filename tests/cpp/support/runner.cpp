@@ -57,8 +57,9 @@ std::string missing_device(BackendKind kind) {
 
 Runner::Runner(BackendKind kind, Graph& graph, Values outputs, int cpu_threads)
     : Runner(kind, graph, std::move(outputs),
-             kind == BackendKind::cpu ? cpu::make_backend(cpu_threads)
-                                      : cuda::make_backend(0, kind == BackendKind::cuda_tf32)) {}
+             kind == BackendKind::cpu
+                 ? cpu::make_backend(make_thread_pool(cpu_threads))
+                 : cuda::make_backend(0, {.use_tf32 = kind == BackendKind::cuda_tf32})) {}
 
 Runner::Runner(BackendKind kind, Graph& graph, Values outputs,
                std::unique_ptr<plan::Backend> backend)
@@ -67,15 +68,15 @@ Runner::Runner(BackendKind kind, Graph& graph, Values outputs,
       outputs_(std::move(outputs)),
       program_(graph.compile(outputs_, target_of(kind))),
       backend_(std::move(backend)),
-      context_(backend_->make_context()),
       executable_(backend_->compile(program_)) {}
 
 const Runner::Ready& Runner::ready_for(const Sizes& sizes) {
   Ready& ready = plans_[sizes];
   if (!ready.prepared) {
     expect(graph_.admits(sizes), "sizes that pass the graph's guards");
-    ready.plan = plan::make_plan(program_, sizes);
+    ready.plan = plan::make_plan(program_, sizes, backend_->lanes());
     plan::check_plan(program_, ready.plan);
+    plan::check_plan(program_, plan::make_plan(program_, sizes, plan::kMostLanes));
     ready.prepared = executable_->prepare(ready.plan);
   }
   return ready;
@@ -87,7 +88,9 @@ std::vector<Tensor> Runner::run(const Sizes& sizes, const std::vector<Tensor>& i
   for (const ir::Value& value : outputs_) {
     outputs.push_back(fenced_tensor(value.dtype(), evaluate(value.shape(), sizes)));
   }
-  if (!ready.plan.steps.empty()) context_->run(*ready.prepared, inputs, outputs);
+  const std::unique_ptr<plan::Call> call = backend_->start_call({});
+  if (!ready.plan.steps.empty()) call->run(*ready.prepared, inputs, outputs);
+  call->wait();
   expect(std::ranges::all_of(outputs, fences_stand), "no write beside an output");
   return outputs;
 }

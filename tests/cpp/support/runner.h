@@ -48,7 +48,6 @@ class Runner {
   Values outputs_;
   ir::Program program_;
   std::unique_ptr<plan::Backend> backend_;
-  std::unique_ptr<plan::Context> context_;
   std::unique_ptr<plan::Executable> executable_;
   std::map<Sizes, Ready> plans_;
   uint64_t calls_ = 0;

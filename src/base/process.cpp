@@ -1,0 +1,85 @@
+#include "base/process.h"
+
+#include <pthread.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <thread>
+#include <utility>
+
+namespace headrace {
+namespace {
+
+using namespace std::chrono_literals;
+
+std::atomic<bool> exit_has_begun = false;
+std::atomic<void (*)()> first_exit_handler = nullptr;
+thread_local int passes_held = 0;
+
+// `exit` destroys its thread's thread-local objects before anything else. Only for the main thread
+// does their end mean the end of the process.
+struct ExitWatch {
+  ExitWatch() = default;
+  ExitWatch(const ExitWatch&) = delete;
+  ExitWatch& operator=(const ExitWatch&) = delete;
+  ~ExitWatch() {
+    exit_has_begun = true;
+    if (const auto handler = first_exit_handler.load()) handler();
+  }
+};
+
+[[gnu::constructor]] void watch_for_exit() {
+  if (gettid() == getpid()) {
+    [[maybe_unused]] thread_local const ExitWatch watch;  // NOLINT(*-exit-time-destructors)
+  }
+}
+
+}  // namespace
+
+uint32_t process_generation() {
+  static std::atomic<uint32_t> generation = 1;
+  [[maybe_unused]] static const int watching =
+      pthread_atfork(nullptr, nullptr, [] { ++generation; });
+  return generation.load(std::memory_order_relaxed);
+}
+
+bool is_exiting() { return exit_has_begun; }
+
+void at_start_of_exit(void (*handler)()) { first_exit_handler = handler; }
+
+void keep_forever(std::shared_ptr<const void> object) {
+  struct Kept {
+    std::shared_ptr<const void> object;
+    Kept* next;
+  };
+  static std::atomic<Kept*> newest = nullptr;  // So that leak checkers find them.
+  auto* kept = new Kept{std::move(object), nullptr};
+  kept->next = newest.exchange(kept);
+}
+
+ExitGate::Pass::Pass(ExitGate& gate) : gate_(gate) {
+  constexpr auto kLongestSleep = 3s;
+  if (gate.process_.load(std::memory_order_relaxed) == 0) gate.process_ = getpid();
+  ++gate.inside_;
+  if (passes_held++ > 0 || !gate.is_closed() || gate.has_lapsed_ || gate.closer_ == gettid())
+    return;
+  --gate.inside_;
+  std::this_thread::sleep_for(kLongestSleep);
+  gate.has_lapsed_ = true;
+  ++gate.inside_;
+}
+
+ExitGate::Pass::~Pass() {
+  --passes_held;
+  --gate_.inside_;
+}
+
+void ExitGate::close() {
+  constexpr auto kLongestWait = 10s;
+  if (closer_.exchange(gettid()) != 0 || process_ != getpid()) return;
+  const auto deadline = std::chrono::steady_clock::now() + kLongestWait;
+  while (inside_ > passes_held && std::chrono::steady_clock::now() < deadline)
+    std::this_thread::sleep_for(1ms);
+}
+
+}  // namespace headrace

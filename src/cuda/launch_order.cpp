@@ -1,0 +1,59 @@
+#include "cuda/launch_order.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "plan/cost.h"
+
+namespace headrace::cuda {
+
+void LaunchOrder::begin_step() {
+  if (step_ >= 0) after_.push_back(next_on_lane());
+  ++step_;
+  Sequence::Position& next = next_on_lane();
+  const auto follow = [&](int launch) {
+    if (launch >= 0 && launch != next.previous && std::ranges::count(next.waits, launch) == 0)
+      next.waits.push_back(launch);
+  };
+  for (const int step : plan_.steps[step_].waits) {
+    follow(after_[step].previous);
+    std::ranges::for_each(after_[step].waits, follow);  // Left over if the step launched nothing.
+  }
+}
+
+Sequence::Position LaunchOrder::add_launch() {
+  next_on_lane().step = step_;
+  return std::exchange(next_on_lane(), {step_, launch_count_++, {}});
+}
+
+Key key_of_kernels(const Sequence& sequence) {
+  std::vector<intptr_t> words;
+  for (size_t i = 0; i < sequence.launches.size(); ++i) {
+    const Sequence::Position& position = sequence.positions[i];
+    words.push_back(reinterpret_cast<intptr_t>(sequence.launches[i].function));
+    words.push_back(position.previous);
+    words.insert(words.end(), position.waits.begin(), position.waits.end());
+  }
+  return key_of(words);
+}
+
+std::vector<size_t> cut_into_slices(const ir::Program& program, const plan::Plan& plan,
+                                    const Sequence& sequence) {
+  constexpr double kSliceMicroseconds = 2000;
+  constexpr size_t kFewestSlices = 5;
+  std::vector<size_t> ends;
+  double time = 0;
+  for (size_t i = 0; i < sequence.positions.size(); ++i) {
+    const bool is_last = i + 1 == sequence.positions.size();
+    const int step = sequence.positions[i].step;
+    if (!is_last && sequence.positions[i + 1].step == step) continue;
+    time += cost_of(program, plan, plan.steps[step]).gpu_microseconds();
+    if (!is_last && time < kSliceMicroseconds) continue;
+    ends.push_back(i + 1);
+    time = 0;
+  }
+  if (ends.size() < kFewestSlices) ends.clear();
+  return ends;
+}
+
+}  // namespace headrace::cuda

@@ -1,0 +1,29 @@
+#include "cuda/sequence.h"
+
+#include <algorithm>
+
+namespace headrace::cuda {
+
+void Sequence::launch(size_t begin, size_t end, Bases bases, CUstream stream) const {
+  for (size_t i = begin; i < end; ++i) enqueue(launches[i], bases, stream, overlaps && i > begin);
+}
+
+std::vector<plan::StepTime> Sequence::step_times(std::span<const LaunchTime> times) const {
+  std::vector<plan::StepTime> steps(step_count);
+  if (times.empty()) return steps;
+  const int64_t origin = std::ranges::min(times, {}, &LaunchTime::start).start;
+  const auto microseconds = [&](int64_t time) { return static_cast<double>(time - origin) / 1e3; };
+  for (size_t i = 0; i < times.size(); ++i) {
+    const Position& position = positions[i];
+    plan::StepTime& step = steps[position.step];
+    if (i == 0 || positions[i - 1].step != position.step) {
+      int64_t start = position.previous < 0 ? times[i].start : times[position.previous].end;
+      for (const int other : position.waits) start = std::max(start, times[other].end);
+      step.start = microseconds(start);
+    }
+    step.duration = std::max(microseconds(times[i].end) - step.start, 0.0);
+  }
+  return steps;
+}
+
+}  // namespace headrace::cuda

@@ -1,0 +1,98 @@
+#include "plan/lanes.h"
+
+#include <algorithm>
+
+#include "plan/cost.h"
+
+namespace headrace::plan {
+namespace {
+
+// In microseconds.
+constexpr double kLaunchTime = 3;
+constexpr double kCrossingTime = 2;  // A step cannot start early on a result from another lane.
+constexpr double kFillsTheDevice = 8;
+
+constexpr double kLeastGain = 0.1;
+constexpr size_t kMostSteps = 2000;  // Placing buffers across lanes takes quadratic time.
+
+struct Slot {
+  int lane = 0;
+  double end = 0;
+};
+
+/// For each step, those whose results it reads.
+std::vector<std::vector<int>> find_sources(const ir::Program& program, const Plan& plan) {
+  std::vector<int> writer(program.buffers.size(), -1);
+  std::vector<std::vector<int>> sources(plan.steps.size());
+  for (int i = 0; i < std::ssize(plan.steps); ++i) {
+    const ir::Step& step = program.steps[plan.steps[i].step];
+    for (const ir::Operand& operand : step.operands) {
+      if (operand.buffer != ir::Operand::kAddresses && writer[operand.buffer] >= 0)
+        sources[i].push_back(writer[operand.buffer]);
+    }
+    writer[step.output] = i;
+  }
+  return sources;
+}
+
+/// Each step in turn goes where it can start soonest. Empty unless that gains enough.
+std::vector<Slot> schedule(const ir::Program& program, const Plan& plan,
+                           const std::vector<std::vector<int>>& sources, int lanes) {
+  std::vector<Slot> slots;
+  std::vector<double> free_at(lanes);
+  double in_series = 0;
+  for (size_t i = 0; i < plan.steps.size(); ++i) {
+    const auto start_on = [&](int lane) {
+      double start = free_at[lane];
+      for (const int source : sources[i]) {
+        const Slot& slot = slots[source];
+        start = std::max(start, slot.end + (slot.lane == lane ? 0 : kCrossingTime));
+      }
+      return start;
+    };
+    const double work = cost_of(program, plan, plan.steps[i]).gpu_microseconds();
+    in_series += kLaunchTime + work;
+    int best = 0;
+    for (int lane = 1; lane < lanes && work < kFillsTheDevice; ++lane) {
+      if (start_on(lane) < start_on(best)) best = lane;
+    }
+    const double end = start_on(best) + kLaunchTime + work;
+    // Launches overlap freely, but the lanes share the device's arithmetic and bandwidth.
+    for (double& time : free_at) time += work;
+    free_at[best] = end;
+    slots.push_back({best, end});
+  }
+  if (std::ranges::max(free_at) >= (1 - kLeastGain) * in_series) slots.clear();
+  return slots;
+}
+
+}  // namespace
+
+std::vector<Clock> assign_lanes(const ir::Program& program, Plan& plan, int lanes) {
+  if (lanes == 1 || plan.steps.size() > kMostSteps) return {};
+  const std::vector<std::vector<int>> sources = find_sources(program, plan);
+  const std::vector<Slot> slots = schedule(program, plan, sources, lanes);
+
+  std::vector<Clock> clocks;
+  Clock none;
+  none.fill(-1);
+  std::vector<Clock> lane_clocks(lanes, none);
+  for (int i = 0; i < std::ssize(slots); ++i) {
+    PlannedStep& planned = plan.steps[i];
+    planned.lane = slots[i].lane;
+    plan.lanes = std::max(plan.lanes, planned.lane + 1);
+    Clock& clock = lane_clocks[planned.lane];
+    for (const int source : sources[i]) {
+      if (clock[slots[source].lane] >= source) continue;
+      planned.waits.push_back(source);
+      for (int lane = 0; lane < lanes; ++lane)
+        clock[lane] = std::max(clock[lane], clocks[source][lane]);
+      clock[slots[source].lane] = source;
+    }
+    clocks.push_back(clock);
+    clock[planned.lane] = i;
+  }
+  return clocks;
+}
+
+}  // namespace headrace::plan

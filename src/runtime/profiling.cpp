@@ -1,0 +1,59 @@
+#include "runtime/profiling.h"
+
+#include <algorithm>
+#include <chrono>
+#include <unordered_set>
+
+#include "plan/cost.h"
+
+namespace headrace::runtime {
+namespace {
+
+using ValueSet = std::unordered_set<ir::Value, ir::ValueHash>;
+
+/// The nodes of all that a step computes on the way from what is stored to its result.
+std::vector<std::string> nodes_of(const ir::Step& step, const ir::Value& result,
+                                  const ValueSet& stored) {
+  std::vector<std::string> nodes;
+  const auto add = [&](const std::string& node) {
+    if (!node.empty() && std::ranges::count(nodes, node) == 0) nodes.push_back(node);
+  };
+  add(step.core.origin());
+  ValueSet seen;
+  for (std::vector<ir::Value> ahead{result}; !ahead.empty();) {
+    const ir::Value value = std::move(ahead.back());
+    ahead.pop_back();
+    add(value.origin());
+    for (const ir::Value& input : value.inputs()) {
+      if (!input.is_constant() && !stored.contains(input) && seen.insert(input).second)
+        ahead.push_back(input);
+    }
+  }
+  return nodes;
+}
+
+}  // namespace
+
+double profile_clock() {
+  const auto now = std::chrono::steady_clock::now().time_since_epoch();
+  return std::chrono::duration<double, std::micro>(now).count();
+}
+
+void record_steps(const ir::Program& program, const plan::Plan& plan,
+                  std::span<const plan::StepTime> times, std::vector<Profile::Step>& steps) {
+  double length = 0;
+  for (const auto& [start, duration] : times) length = std::max(length, start + duration);
+  const double origin = profile_clock() - length;
+  ValueSet stored;
+  for (const ir::Buffer& buffer : program.buffers) stored.insert(buffer.value);
+  for (size_t i = 0; i < times.size(); ++i) {
+    const plan::PlannedStep& planned = plan.steps[i];
+    const ir::Step& step = program.steps[planned.step];
+    const plan::Cost cost = plan::cost_of(program, plan, planned);
+    steps.push_back({describe(step), nodes_of(step, program.buffers[step.output].value, stored),
+                     planned.core_shape, planned.lane, origin + times[i].start, times[i].duration,
+                     cost.flops, cost.bytes});
+  }
+}
+
+}  // namespace headrace::runtime

@@ -33,16 +33,17 @@ std::vector<MapOp> ops_between(MapOp first, MapOp last) {
 }
 
 Case each_op(const std::string& name, DType dtype, const std::vector<MapOp>& ops) {
-  return {named(name, dtype), Rounding::per_element, {{1031}, {256}, {1}, {0}}, [=](Graph& g) {
-            const Shape shape{std::ssize(ops), g.size(0)};
-            const Value a = g.input(dtype, shape, Fill::special());
-            const Value b = g.input(dtype, shape, Fill::special());
-            Values results;
-            for (const MapOp op : ops) {
-              results.push_back(cast(map(op, arity(op) == 1 ? Values{a} : Values{a, b}), dtype));
-            }
-            return Values{row_by_row(results)};
-          }};
+  return {
+      named(name, dtype), Rounding::per_element, {{1031}, {256}, {1}, {0}}, [=](Graph& g) {
+        const Shape shape{std::ssize(ops), g.size(0)};
+        const Value a = g.input(dtype, shape, Fill::special());
+        const Value b = g.input(dtype, shape, Fill::special());
+        Values results;
+        for (const MapOp op : ops) {
+          results.push_back(cast(ir::map(op, arity(op) == 1 ? Values{a} : Values{a, b}), dtype));
+        }
+        return Values{row_by_row(results)};
+      }};
 }
 
 void add_each_op(Cases& cases) {
@@ -115,7 +116,7 @@ void add_elementwise_cases(Cases& cases) {
                      }});
   }
   cases.push_back({"long_vector", Rounding::per_element, {{300007}, {262144}}, [](Graph& g) {
-                     return Values{map(MapOp::sigmoid, {g.input(f32, {g.size(0)})})};
+                     return Values{ir::map(MapOp::sigmoid, {g.input(f32, {g.size(0)})})};
                    }});
   cases.push_back({"positions_and_sizes", Rounding::none, {{5, 7}, {1, 300}, {0, 2}}, [](Graph& g) {
                      const Shape shape{g.size(0), g.size(1)};

@@ -128,7 +128,7 @@ class HEADRACE_API Tensor {
  private:
   struct Parts;
 
-  Tensor(DType dtype, std::shared_ptr<Parts> parts);
+  Tensor(std::shared_ptr<Parts> parts, DType dtype);
   const Parts& parts(DType expected) const;
   void require_host_elements(size_t element_size) const;
 

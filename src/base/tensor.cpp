@@ -67,11 +67,11 @@ Tensor::Tensor(DType dtype, std::vector<int64_t> shape, void* data, Device devic
   }
 }
 
-Tensor::Tensor(DType dtype, std::shared_ptr<Parts> parts)
+Tensor::Tensor(std::shared_ptr<Parts> parts, DType dtype)
     : dtype_(dtype), shape_(), element_count_(1), owner_(std::move(parts)) {}
 
 Tensor Tensor::sequence(std::vector<Tensor> items) {
-  return {DType::sequence, std::make_shared<Parts>(std::move(items))};
+  return {std::make_shared<Parts>(std::move(items)), DType::sequence};
 }
 
 Tensor Tensor::map(Tensor keys, Tensor values) {
@@ -83,10 +83,10 @@ Tensor Tensor::map(Tensor keys, Tensor values) {
   if (keys.device() != Device::cpu() || values.device() != Device::cpu()) {
     fail(ErrorKind::invalid_argument, "a map's keys and values must lie on the CPU");
   }
-  return {DType::map, std::make_shared<Parts>(std::vector{std::move(keys), std::move(values)})};
+  return {std::make_shared<Parts>(std::vector{std::move(keys), std::move(values)}), DType::map};
 }
 
-Tensor Tensor::none() { return {DType::none, std::shared_ptr<Parts>()}; }
+Tensor Tensor::none() { return {std::shared_ptr<Parts>(), DType::none}; }
 
 const Tensor::Parts& Tensor::parts(DType expected) const {
   if (dtype_ != expected) {
@@ -111,7 +111,7 @@ Tensor Tensor::appended(Tensor item) const {
     ++longer->slots->taken;
   }
   longer->slots->tensors[longer->count++] = std::move(item);
-  return {DType::sequence, std::move(longer)};
+  return {std::move(longer), DType::sequence};
 }
 
 const Tensor& Tensor::keys() const { return parts(DType::map).slots->tensors[0]; }

@@ -79,9 +79,9 @@ class StepTimer {
       symbols.insert(symbols.end(), shape.begin(), shape.end());
     }
     segment_ = model.lower(model.entry(ranks), symbols);
-    program_ = passes::compile(segment_.outputs, runtime::target_for(Device::cuda()));
+    program_ = passes::compile(segment_.computed, runtime::target_for(Device::cuda()));
     plan_ = plan::make_plan(program_, symbols);
-    for (const ir::Value& output : segment_.outputs) {
+    for (const ir::Value& output : segment_.computed) {
       outputs_.push_back(cuda::allocate(0, output.dtype(), evaluate(output.shape(), symbols)));
     }
     backend_ = cuda::make_backend({.choose_variant = [this](auto& generator, auto& planned) {

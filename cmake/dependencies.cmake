@@ -18,6 +18,7 @@ endfunction()
 require_header(fmt/core.h libfmt-dev)
 require_header(xxhash.h libxxhash-dev)
 require_header(protozero/pbf_reader.hpp libprotozero-dev)
+require_header(stb/stb_image.h libstb-dev)
 require_header(hwy/highway.h libhwy-dev)
 require_header(rapidjson/writer.h rapidjson-dev)
 

@@ -8,7 +8,8 @@ cd "$(dirname "$0")/.."
 
 declare -A debian_packages=(
   [build]="g++ cmake ninja-build ccache mold libfmt-dev libxxhash-dev libprotozero-dev libhwy-dev
-           libcli11-dev rapidjson-dev libminizip-dev zlib1g-dev libgtest-dev libgmock-dev"
+           libcli11-dev rapidjson-dev libminizip-dev zlib1g-dev libgtest-dev libgmock-dev
+           libpcre2-dev libstb-dev"
   [lint]="clang-format-19 clang-tidy-19"
 )
 

@@ -10,6 +10,7 @@ version: str
 def cuda_problem() -> str: ...
 
 class DType(enum.Enum):
+    none = 0
     float32 = 1
     uint8 = 2
     int8 = 3
@@ -17,12 +18,29 @@ class DType(enum.Enum):
     int16 = 5
     int32 = 6
     int64 = 7
+    string = 8
     bool = 9
     float16 = 10
     float64 = 11
     uint32 = 12
     uint64 = 13
+    complex64 = 14
+    complex128 = 15
     bfloat16 = 16
+    float8_e4m3fn = 17
+    float8_e4m3fnuz = 18
+    float8_e5m2 = 19
+    float8_e5m2fnuz = 20
+    uint4 = 21
+    int4 = 22
+    float4_e2m1fn = 23
+    float8_e8m0fnu = 24
+    uint2 = 25
+    int2 = 26
+    float6_e2m3fn = 27
+    float6_e3m2fn = 28
+    sequence = 254
+    map = 255
 
 class Device:
     is_cuda: bool
@@ -43,9 +61,15 @@ class Tensor:
     def at_address(
         dtype: DType, shape: Sequence[int], address: int, device: Device, /
     ) -> Tensor: ...
-    def bits_as_bfloat16(self) -> Tensor: ...
     def copy_to(self, device: Device, /) -> Tensor: ...
     def numpy(self) -> NDArray[Any]: ...
+
+def with_type(tensor: Tensor, dtype: DType, /) -> Tensor: ...
+def make_strings(words: list[object], shape: Sequence[int], /) -> Tensor: ...
+def make_sequence(items: Sequence[Tensor], /) -> Tensor: ...
+def make_map(keys: Tensor, values: Tensor, /) -> Tensor: ...
+def make_none() -> Tensor: ...
+def onnx_type_name(declared: DType | TensorInfo, /) -> str: ...
 
 class Extent:
     size: int | None
@@ -55,6 +79,8 @@ class TensorInfo:
     name: str
     dtype: DType
     shape: list[Extent] | None
+    contents: list[TensorInfo]
+    optional: bool
 
 class Kernel:
     operation: str

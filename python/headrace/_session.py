@@ -47,7 +47,7 @@ class InferenceSession:
         else:
             kind = type(path_or_bytes).__name__
             raise TypeError(f"the model must be a path or bytes, not {kind}")
-        self._input_types = {info.name: info.dtype for info in self._session.inputs}
+        self._input_types = {info.name: info for info in self._session.inputs}
 
     def get_inputs(self) -> list[NodeArg]:
         """The inputs that a call must give."""
@@ -108,7 +108,7 @@ def _native_options(options: SessionOptions) -> _native.SessionOptions:
 
 def _node_arg(info: _native.TensorInfo) -> NodeArg:
     shape = [axis.name or None if axis.size is None else axis.size for axis in info.shape or []]
-    return NodeArg(info.name, onnx_type_name(info.dtype), shape)
+    return NodeArg(info.name, onnx_type_name(info), shape)
 
 
 def _as_dict(feed: Mapping[str, object]) -> dict[str, object]:

@@ -72,13 +72,6 @@ nb::list run(const Session& session, const std::vector<std::string>& output_name
 }
 
 void define_tensors(nb::module_& module) {
-  nb::enum_<DType> dtypes(module, "DType");
-  for (const DType dtype :
-       {DType::f32, DType::u8, DType::i8, DType::u16, DType::i16, DType::i32, DType::i64,
-        DType::boolean, DType::f16, DType::f64, DType::u32, DType::u64, DType::bf16}) {
-    dtypes.value(to_string(dtype).c_str(), dtype);
-  }
-
   nb::class_<Device>(module, "Device")
       .def_static("cpu", &Device::cpu)
       .def_static("cuda", &Device::cuda)
@@ -97,16 +90,8 @@ void define_tensors(nb::module_& module) {
       .def_prop_ro("device", &Tensor::device)
       .def_prop_ro("address",
                    [](const Tensor& tensor) { return reinterpret_cast<uintptr_t>(tensor.data()); })
-      .def("bits_as_bfloat16",
-           [](const Tensor& bits) {
-             return Tensor(DType::bf16, bits.shape(), bits.elements<uint16_t>().data(),
-                           bits.device(), std::make_shared<Tensor>(bits));
-           })
       .def("copy_to", &copy_to, nb::call_guard<ReleasedGil>())
-      .def("numpy", [](const Tensor& tensor) {
-        if (tensor.device() == Device::cpu()) return to_numpy(tensor);
-        return to_numpy(without_gil([&] { return copy_to(tensor, Device::cpu()); }));
-      });
+      .def("numpy", &to_numpy);
 }
 
 void define_descriptions(nb::module_& module) {
@@ -114,7 +99,9 @@ void define_descriptions(nb::module_& module) {
   nb::class_<TensorInfo>(module, "TensorInfo")
       .def_ro("name", &TensorInfo::name)
       .def_ro("dtype", &TensorInfo::dtype)
-      .def_ro("shape", &TensorInfo::shape);
+      .def_ro("shape", &TensorInfo::shape)
+      .def_ro("contents", &TensorInfo::contents)
+      .def_ro("optional", &TensorInfo::optional);
   nb::class_<PlanReport::Kernel>(module, "Kernel")
       .def_ro("operation", &PlanReport::Kernel::operation)
       .def_ro("node", &PlanReport::Kernel::node)
@@ -171,6 +158,7 @@ void define_module(nb::module_& module) {
   module.attr("version") = HEADRACE_VERSION;
   module.def(
       "cuda_problem", [] { return system_info().cuda_problem; }, nb::call_guard<ReleasedGil>());
+  define_values(module);
   define_tensors(module);
   define_descriptions(module);
   define_sessions(module);

@@ -46,6 +46,13 @@ Tensor cloned(const Tensor& tensor) {
   return copy;
 }
 
+Tensor reinterpreted(const Tensor& tensor, DType dtype) {
+  if (tensor.dtype() == dtype) return tensor;
+  expect(is_plain(tensor.dtype()) && size_of(tensor.dtype()) == size_of(dtype),
+         "types of one size");
+  return {dtype, tensor.shape(), tensor.data(), tensor.device(), std::make_shared<Tensor>(tensor)};
+}
+
 Tensor converted(const Tensor& tensor, DType dtype) {
   if (tensor.dtype() == dtype) return tensor;
   Tensor result(dtype, tensor.shape());

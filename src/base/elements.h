@@ -42,6 +42,9 @@ To convert(From value) {
 /// A host array with elements of its own. Any other value is unchanging, and is returned as it is.
 Tensor cloned(const Tensor& tensor);
 
+/// The same memory, wherever it lies, as a plain type of the same size.
+Tensor reinterpreted(const Tensor& tensor, DType dtype);
+
 Tensor converted(const Tensor& tensor, DType dtype);
 
 std::vector<double> to_reals(const Tensor& tensor);

@@ -1,31 +1,57 @@
 headrace_layer(ops
   SOURCES
     activations.cpp
+    arrays.cpp
     attention.cpp
+    casts.cpp
+    composite.cpp
     convolutions.cpp
+    detection.cpp
+    determinant.cpp
+    dictionary.cpp
     einsum.cpp
     elementwise.cpp
+    forest.cpp
     formulas.cpp
     gathers.cpp
     generators.cpp
+    images.cpp
+    interpreter.cpp
+    loops.cpp
     losses.cpp
     lower.cpp
     microsoft.cpp
+    ml.cpp
+    ml_features.cpp
+    ml_models.cpp
+    ml_trees.cpp
+    moves.cpp
+    ngrams.cpp
     node.cpp
     normalization.cpp
     operators.cpp
+    packing.cpp
     pooling.cpp
     products.cpp
     quantization.cpp
+    random.cpp
     reductions.cpp
+    regex.cpp
     resize.cpp
     sampling.cpp
     scatters.cpp
+    segment.cpp
     selections.cpp
+    sequences.cpp
     shapes.cpp
     signals.cpp
     slices.cpp
+    small_types.cpp
+    strings.cpp
     support.cpp
     window.cpp
   USES onnx ir
 )
+require_static_library(pcre2-8 libpcre2-dev)
+target_link_libraries(headrace_ops PRIVATE ${pcre2-8_ARCHIVE})
+target_link_options(headrace_ops INTERFACE LINKER:--exclude-libs,libpcre2-8.a)

@@ -1,8 +1,10 @@
-// Arithmetic, logic and casts.
+// Arithmetic and logic.
 #include <array>
 
 #include "ir/simplify.h"
+#include "ops/moves.h"
 #include "ops/operators.h"
+#include "ops/strings.h"
 
 namespace headrace::ops {
 namespace {
@@ -77,8 +79,15 @@ Value lower_bit_shift(const Node& node) {
   return map(left ? MapOp::shift_left : MapOp::shift_right, {node.input(0), node.input(1)});
 }
 
+Value lower_equal(const Node& node) {
+  if (node.any_input(0).dtype() == DType::string) return equal_strings(node);
+  return lower_binary<MapOp::equal>(node);
+}
+
+Value lower_is_nan(const Node& node) { return map(MapOp::is_nan, {node.numbers(0)}); }
+
 Value lower_is_inf(const Node& node) {
-  const Value& x = node.input(0);
+  const Value x = node.numbers(0);
   const auto detect = [&](std::string_view name, double infinity) {
     return node.flag_attr(name, true) ? equal(x, like(x, infinity))
                                       : filled(x.shape(), 0, DType::boolean);
@@ -97,20 +106,7 @@ Value lower_clip(const Node& node) {
 
 Value lower_where(const Node& node) { return select(node.input(0), node.input(1), node.input(2)); }
 
-// `saturate` and `round_mode` concern only the 8-bit floats.
-Value lower_cast(const Node& node) { return cast(node.input(0), node.type_attr("to")); }
-Value lower_cast_like(const Node& node) { return cast(node.input(0), node.input(1).dtype()); }
-
-Value lower_identity(const Node& node) { return node.input(0); }
-
-Values lower_dropout(const Node& node) {
-  const Value& x = node.input(0);
-  const Value ratio = node.optional_input(1), training = node.optional_input(2);
-  if (training && node.size(training) != 0 && (!ratio || node.reals(as_scalar(ratio))[0] != 0)) {
-    fail(ErrorKind::unsupported, "training mode is not supported");
-  }
-  return {x, filled(x.shape(), 1, node.opset() < 10 ? x.dtype() : DType::boolean)};
-}
+Value lower_identity(const Node& node) { return node.any_input(0); }
 
 constexpr std::string_view kAlignment = "broadcast axis";
 
@@ -129,15 +125,12 @@ constexpr auto kOperators = std::to_array<Operator>({
     {"BitwiseNot", lower_unary<MapOp::bit_not>},
     {"BitwiseOr", lower_binary<MapOp::bit_or>, 2},
     {"BitwiseXor", lower_binary<MapOp::bit_xor>, 2},
-    {"Cast", lower_cast, 1, "to saturate round_mode", 6},
-    {"CastLike", lower_cast_like, 2, "saturate round_mode"},
     {"Ceil", lower_unary<MapOp::ceil>},
     {"Clip", lower_clip, 3, "min max"},
     {"Cos", lower_unary<MapOp::cos>},
     {"Cosh", lower_unary<MapOp::cosh>},
     {"Div", lower_binary<MapOp::divide>, 2, kAlignment},
-    {"Dropout", lower_dropout, 3, "ratio seed is_test"},
-    {"Equal", lower_binary<MapOp::equal>, 2, kAlignment},
+    {"Equal", lower_equal, 2, kAlignment},
     {"Erf", lower_erf},
     {"Exp", lower_unary<MapOp::exp>},
     {"Expm1", lower_unary<MapOp::expm1>},
@@ -146,7 +139,7 @@ constexpr auto kOperators = std::to_array<Operator>({
     {"GreaterOrEqual", lower_mirrored<MapOp::less_equal>, 2},
     {"Identity", lower_identity},
     {"IsInf", lower_is_inf, 1, "detect_negative detect_positive"},
-    {"IsNaN", lower_unary<MapOp::is_nan>},
+    {"IsNaN", lower_is_nan},
     {"Less", lower_binary<MapOp::less>, 2, kAlignment},
     {"LessOrEqual", lower_binary<MapOp::less_equal>, 2},
     {"Log", lower_unary<MapOp::log>},
@@ -171,7 +164,7 @@ constexpr auto kOperators = std::to_array<Operator>({
     {"Sum", lower_variadic<MapOp::add>, kVariadic},
     {"Tan", lower_unary<MapOp::tan>},
     {"Tanh", lower_unary<MapOp::tanh>},
-    {"Where", lower_where, 3},
+    {"Where", moving<lower_where>, 3},
     {"Xor", lower_binary<MapOp::bit_xor>, 2, kAlignment},
 });
 

@@ -3,6 +3,7 @@
 
 #include <array>
 
+#include "ops/moves.h"
 #include "ops/operators.h"
 
 namespace headrace::ops {
@@ -37,10 +38,10 @@ Value lower_reverse_sequence(const Node& node) {
 }
 
 constexpr auto kOperators = std::to_array<Operator>({
-    {"Gather", lower_gather, 2, "axis"},
-    {"GatherElements", lower_gather_elements, 2, "axis"},
-    {"GatherND", lower_gather_nd, 2, "batch_dims"},
-    {"ReverseSequence", lower_reverse_sequence, 2, "batch_axis time_axis"},
+    {"Gather", moving<lower_gather>, 2, "axis"},
+    {"GatherElements", moving<lower_gather_elements>, 2, "axis"},
+    {"GatherND", moving<lower_gather_nd>, 2, "batch_dims"},
+    {"ReverseSequence", moving<lower_reverse_sequence>, 2, "batch_axis time_axis"},
 });
 
 }  // namespace

@@ -2,6 +2,8 @@
 #include <array>
 
 #include "base/elements.h"
+#include "ops/composite.h"
+#include "ops/moves.h"
 #include "ops/operators.h"
 
 namespace headrace::ops {
@@ -18,13 +20,24 @@ Value lower_constant(const Node& node) {
     const std::vector<double> reals(values->begin(), values->end());
     return ir::constant(from_reals(DType::f32, {std::ssize(reals)}, reals));
   }
-  return ir::weight(node.attr<Tensor>("value"), node.ordinal());
+  if (const auto value = node.find_attr<std::string>("value_string")) {
+    return any_weight(from_strings({}, {*value}), node.ordinal());
+  }
+  if (const auto values = node.find_attr<std::vector<std::string>>("value_strings")) {
+    return any_weight(from_strings({std::ssize(*values)}, *values), node.ordinal());
+  }
+  return any_weight(node.attr<Tensor>(node.has_attr("sparse_value") ? "sparse_value" : "value"),
+                    node.ordinal());
 }
 
 Value lower_constant_of_shape(const Node& node) {
   const auto given = node.find_attr<Tensor>("value");
-  const Value fill = given ? as_scalar(ir::constant(*given)) : ir::scalar(0, DType::f32);
-  return broadcast_to(fill, checked_shape(node.sizes(node.input(0))));
+  if (given && !is_computable(storage_type(given->dtype()))) {
+    fail(ErrorKind::invalid_model, "the value is {}, but must be a real number", given->dtype());
+  }
+  const Value fill = given ? any_weight(*given, node.ordinal()) : ir::scalar(0, DType::f32);
+  const Shape shape = checked_shape(node.sizes(node.input(0)));
+  return labelled(broadcast_to(as_scalar(storage_of(fill)), shape), fill.dtype());
 }
 
 Dim steps_between(const Dim& start, const Dim& limit, int64_t delta) {
@@ -79,12 +92,13 @@ Value lower_one_hot(const Node& node) {
 }
 
 constexpr auto kOperators = std::to_array<Operator>({
-    {"Constant", lower_constant, 0, "value value_int value_ints value_float value_floats"},
+    {"Constant", lower_constant, 0,
+     "value value_int value_ints value_float value_floats value_string value_strings sparse_value"},
     {"ConstantOfShape", lower_constant_of_shape, 1, "value"},
     {"EyeLike", lower_eye_like, 1, "dtype k"},
-    {"OneHot", lower_one_hot, 3, "axis"},
+    {"OneHot", moving<lower_one_hot>, 3, "axis"},
     {"Range", lower_range, 3, "stash_type"},
-    {"Trilu", lower_trilu, 2, "upper"},
+    {"Trilu", moving<lower_trilu>, 2, "upper"},
 });
 
 }  // namespace

@@ -1,71 +1,62 @@
 // From a model to graphs of primitives, one segment at a time.
-//
-// A segment ends where lowering needs elements that only running can give: a shape fed as an
-// input, NonZero's count, an If's condition. They are read back and become further symbols, and the
-// next segment starts at the node that asked. A model without such a node is a single segment.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
-#include <optional>
+#include <mutex>
 #include <span>
+#include <string>
 #include <vector>
 
-#include "base/symbols.h"
-#include "ir/value.h"
-#include "onnx/model.h"
+#include "ops/node.h"
+#include "ops/segment.h"
 
 namespace headrace::ops {
 
-/// A node still to be lowered; or, with `branch`, the end of an If whose branch has been.
-struct Task {
-  const onnx::Node* node = nullptr;
-  const onnx::Graph* branch = nullptr;
+/// An operator from outside headrace. It takes the place of a built-in one of the same name.
+struct ExtraOperator {
+  std::string domain;
+  std::string type;
+  /// Called once for each node and set of input types. An input that is left out is none.
+  std::function<Opaque(const onnx::Node& node, std::span<const DType> input_types)> make;
 };
-
-/// Where a segment starts.
-struct Frontier {
-  std::vector<Task> tasks;  ///< The next one is last.
-  /// What the tasks still read, by value id: constants, `Sizes`, and the segment's `Input`s.
-  std::map<int, ir::Value> live;
-  std::vector<Bounds> symbol_bounds;
-  /// For the next task's reads that are answered, by ordinal: the first symbol of the answer.
-  std::map<int, size_t> answers;
-  std::shared_ptr<const Symbols> symbols;  ///< Of the Dims in `live`.
-};
-
-struct Segment {
-  std::shared_ptr<Symbols> symbols;
-  /// The model's outputs. Or, if there is a next segment, its inputs and then the value to read.
-  std::vector<ir::Value> outputs;
-  std::optional<Frontier> next;
-};
-
-/// The symbols that the elements of a host tensor become.
-std::vector<int64_t> as_symbols(const Tensor& tensor);
 
 /// A model that is known to use only supported operators.
 class Lowering {
  public:
   /// Throws one error that lists everything unsupported.
-  explicit Lowering(onnx::Model model);
+  explicit Lowering(onnx::Model model, std::vector<ExtraOperator> extras = {});
 
   const onnx::Graph& graph() const { return model_.graph; }
   const onnx::Metadata& metadata() const { return model_.metadata; }
   bool has_default(const onnx::Declaration& input) const { return bool(weights_[input.name.id]); }
 
-  /// The start of the model, given a rank for each of its inputs, or -1 to use the default.
-  /// The inputs given are the segment's, in order, and each of their axes is a symbol.
+  // In place of an input's rank:
+  static constexpr int kDefault = -1;  ///< It is not given, and its initializer is used.
+  static constexpr int kNone = -2;     ///< It is an empty optional.
+
+  /// The start of the model, given a rank for each of its inputs. Those that do not use their
+  /// default are the segment's, in order, and each of their axes is a symbol.
   Frontier entry(std::span<const int> ranks) const;
 
   /// The segment from `start` on, with `sample` as the value of its symbols.
   Segment lower(const Frontier& start, SymbolValues sample) const;
 
+  // For the interpreter.
+  const Values& weights() const { return weights_; }
+  Values apply(const Node& node) const;
+  std::shared_ptr<const void> prepared(Key key, const Oracle::Maker& make) const;
+
  private:
+  const ExtraOperator* find_extra(const onnx::Node& node) const;
   void infer_output_types();
 
   onnx::Model model_;
-  std::vector<ir::Value> weights_;  ///< By value id.
+  std::vector<ExtraOperator> extras_;
+  Values weights_;  ///< By value id.
+  mutable std::mutex mutex_;
+  mutable std::map<Key, std::shared_ptr<const void>> prepared_;
 };
 
 }  // namespace headrace::ops

@@ -3,16 +3,44 @@
 #include <algorithm>
 #include <bit>
 
-#include "base/dtype.h"
+#include "ops/small_types.h"
 
 namespace headrace::ops {
 
-const Value& Node::input(size_t index) const {
-  if (index >= inputs_.size() || !inputs_[index]) {
-    fail(ErrorKind::invalid_model, "the required input {} is missing", index);
-  }
+const Value& Node::any_input(size_t index) const {
+  if (!has_input(index)) fail(ErrorKind::invalid_model, "the required input {} is missing", index);
   return inputs_[index];
 }
+
+const Value& Node::input(size_t index) const {
+  const Value& value = any_input(index);
+  if (!is_computable(value.dtype())) {
+    fail(ErrorKind::unsupported, "input {} has the type {}, which is not supported here", index,
+         value.dtype());
+  }
+  return value;
+}
+
+const Value& Node::input(size_t index, DType dtype) const {
+  const Value& value = any_input(index);
+  if (value.dtype() != dtype) {
+    fail(ErrorKind::invalid_model, "input {} has the type {}, but must have {}", index,
+         value.dtype(), dtype);
+  }
+  return value;
+}
+
+Value Node::numbers(size_t index) const {
+  return is_small(any_input(index).dtype()) ? decoded(any_input(index)) : input(index);
+}
+
+std::vector<DType> Node::input_types() const {
+  std::vector<DType> types;
+  for (const Value& value : inputs_) types.push_back(value ? value.dtype() : DType::none);
+  return types;
+}
+
+int Node::ordinal() const { return std::ranges::max(node_.outputs, {}, &onnx::Name::id).id; }
 
 const Values& Node::inputs() const {
   input(0);
@@ -61,11 +89,22 @@ int64_t Node::count_attr(std::string_view name, std::optional<int64_t> fallback)
   return count;
 }
 
-DType Node::type_attr(std::string_view name, std::optional<DType> fallback) const {
+DType Node::any_type_attr(std::string_view name, std::optional<DType> fallback) const {
   if (fallback && int_attr(name, 0) == 0) return *fallback;
   const auto code = attr<int64_t>(name);
-  if (const auto dtype = dtype_from_onnx(code); dtype && is_computable(*dtype)) return *dtype;
-  fail(ErrorKind::unsupported, "the element type {} is not supported", code);
+  if (const auto dtype = dtype_from_onnx(code)) return *dtype;
+  fail(ErrorKind::unsupported, "attribute '{}' is the unknown element type {}", name, code);
+}
+
+DType Node::type_attr(std::string_view name, std::optional<DType> fallback) const {
+  const DType dtype = any_type_attr(name, fallback);
+  if (is_computable(dtype)) return dtype;
+  fail(ErrorKind::unsupported, "attribute '{}' is the type {}, which is not supported here", name,
+       dtype);
+}
+
+const onnx::Graph& Node::graph_attr(std::string_view name) const {
+  return *attr<std::shared_ptr<onnx::Graph>>(name);
 }
 
 Value Node::vector_attr(std::string_view name) const {
@@ -85,7 +124,7 @@ std::vector<Dim> Node::sizes(const Value& value) const {
   if (is_float(value.dtype())) {
     fail(ErrorKind::invalid_model, "an input that must hold integers is {}", value.dtype());
   }
-  return reader_.read(value);
+  return oracle_.read(value);
 }
 
 Dim Node::size(const Value& value) const {
@@ -116,7 +155,7 @@ ir::Axes Node::axes(const Value& value, int rank) const {
 
 std::vector<double> Node::reals(const Value& value) const {
   std::vector<double> result;
-  for (const Dim& dim : reader_.read(value)) {
+  for (const Dim& dim : oracle_.read(value)) {
     const int64_t number = dim.specialize();
     result.push_back(is_float(value.dtype()) ? std::bit_cast<double>(number)
                                              : static_cast<double>(number));

@@ -9,12 +9,15 @@ namespace headrace::ops {
 namespace {
 
 constexpr std::array kFamilies{
-    activation_operators,   attention_operators,     convolution_operators, einsum_operators,
-    elementwise_operators,  gather_operators,        generator_operators,   loss_operators,
-    microsoft_operators,    normalization_operators, pooling_operators,     product_operators,
-    quantization_operators, reduction_operators,     resize_operators,      sampling_operators,
-    scatter_operators,      selection_operators,     shape_operators,       signal_operators,
-    slice_operators,
+    activation_operators, attention_operators,   cast_operators,          convolution_operators,
+    detection_operators,  determinant_operators, einsum_operators,        elementwise_operators,
+    gather_operators,     generator_operators,   image_operators,         loop_operators,
+    loss_operators,       microsoft_operators,   ml_feature_operators,    ml_model_operators,
+    ml_tree_operators,    ngram_operators,       normalization_operators, packing_operators,
+    pooling_operators,    product_operators,     quantization_operators,  random_operators,
+    reduction_operators,  resize_operators,      sampling_operators,      scatter_operators,
+    selection_operators,  sequence_operators,    shape_operators,         signal_operators,
+    slice_operators,      string_operators,
 };
 
 using Index = std::unordered_map<std::string_view, const Operator*>;
@@ -32,6 +35,10 @@ const Index* make_index() {
 bool Operator::has_attribute(std::string_view attribute) const {
   return std::ranges::any_of(std::views::split(attributes, ' '),
                              [&](const auto& word) { return std::ranges::equal(word, attribute); });
+}
+
+Values Operator::apply(const Node& node) const {
+  return std::visit([&](auto formula) { return Values{formula(node)}; }, lower);
 }
 
 const Operator* find_operator(const onnx::Node& node) {

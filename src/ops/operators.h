@@ -26,6 +26,7 @@ struct Operator {
   int64_t since = 1;
 
   bool has_attribute(std::string_view attribute) const;
+  Values apply(const Node& node) const;
 };
 
 /// Null if the operator is not supported at the node's opset.
@@ -33,24 +34,37 @@ const Operator* find_operator(const onnx::Node& node);
 
 std::span<const Operator> activation_operators();
 std::span<const Operator> attention_operators();
+std::span<const Operator> cast_operators();
 std::span<const Operator> convolution_operators();
+std::span<const Operator> detection_operators();
+std::span<const Operator> determinant_operators();
 std::span<const Operator> einsum_operators();
 std::span<const Operator> elementwise_operators();
 std::span<const Operator> gather_operators();
 std::span<const Operator> generator_operators();
+std::span<const Operator> image_operators();
+std::span<const Operator> loop_operators();
 std::span<const Operator> loss_operators();
 std::span<const Operator> microsoft_operators();
+std::span<const Operator> ml_feature_operators();
+std::span<const Operator> ml_model_operators();
+std::span<const Operator> ml_tree_operators();
+std::span<const Operator> ngram_operators();
 std::span<const Operator> normalization_operators();
+std::span<const Operator> packing_operators();
 std::span<const Operator> pooling_operators();
 std::span<const Operator> product_operators();
 std::span<const Operator> quantization_operators();
+std::span<const Operator> random_operators();
 std::span<const Operator> reduction_operators();
 std::span<const Operator> resize_operators();
 std::span<const Operator> sampling_operators();
 std::span<const Operator> scatter_operators();
 std::span<const Operator> selection_operators();
+std::span<const Operator> sequence_operators();
 std::span<const Operator> shape_operators();
 std::span<const Operator> signal_operators();
 std::span<const Operator> slice_operators();
+std::span<const Operator> string_operators();
 
 }  // namespace headrace::ops

@@ -3,6 +3,7 @@
 
 #include "ops/convolutions.h"
 #include "ops/operators.h"
+#include "ops/small_types.h"
 
 namespace headrace::ops {
 namespace {
@@ -36,17 +37,36 @@ Value centred(const Value& x, const Value& zero_point) {
 }
 
 Value lower_quantize(const Node& node) {
-  const Value &x = node.input(0), &scale = node.input(1), given = node.optional_input(2);
-  const Value zero_point =
-      given ? aligned(node, given, x) : ir::scalar(0, node.type_attr("output_dtype", DType::u8));
+  const Value x = node.input(0), scale = node.numbers(1);
+  const Value given = node.has_input(2) ? node.numbers(2) : Value();
+  const DType dtype =
+      given ? node.any_input(2).dtype() : node.any_type_attr("output_dtype", DType::u8);
   const DType precision =
       node.type_attr("precision", is_float(scale.dtype()) ? scale.dtype() : DType::f32);
-  return quantized(cast(x, precision) / cast(aligned(node, scale, x), precision), zero_point);
+  const Value scaled = cast(x, precision) / cast(aligned(node, scale, x), precision);
+  if (!is_small(dtype))
+    return quantized(scaled, given ? aligned(node, given, x) : ir::scalar(0, dtype));
+
+  const auto shifted = [&](const Value& steps) {
+    return given ? steps + cast(aligned(node, given, x), steps.dtype()) : steps;
+  };
+  if (!is_small_integer(dtype)) {
+    return encoded(shifted(widened(scaled)), dtype, {node.flag_attr("saturate", true)});
+  }
+  const Value steps = shifted(map(MapOp::round, {widened(scaled)}));
+  const int count = 1 << bits_of(dtype), lowest = is_unsigned(storage_type(dtype)) ? 0 : -count / 2;
+  return encoded(clamp(steps, like(steps, lowest), like(steps, lowest + count - 1)), dtype);
 }
 
 Value lower_dequantize(const Node& node) {
-  const Value &x = node.input(0), &scale = node.input(1), zero_point = node.optional_input(2);
-  const Value steps = centred(x, zero_point ? aligned(node, zero_point, x) : Value());
+  const Value x = node.numbers(0), scale = node.numbers(1);
+  const Value zero_point = node.has_input(2) ? aligned(node, node.numbers(2), x) : Value();
+  Value steps = x;
+  if (!is_float(x.dtype())) {
+    steps = centred(x, zero_point);
+  } else if (zero_point) {
+    steps = x - zero_point;
+  }
   return cast(cast(steps, DType::f32) * cast(aligned(node, scale, x), DType::f32),
               node.type_attr("output_dtype", scale.dtype()));
 }

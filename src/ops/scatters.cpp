@@ -3,6 +3,7 @@
 #include <array>
 
 #include "ops/gathers.h"
+#include "ops/moves.h"
 #include "ops/operators.h"
 
 namespace headrace::ops {
@@ -70,10 +71,10 @@ Value lower_tensor_scatter(const Node& node) {
 }
 
 constexpr auto kOperators = std::to_array<Operator>({
-    {"Scatter", lower_scatter_elements, 3, "axis"},
-    {"ScatterElements", lower_scatter_elements, 3, "axis reduction"},
-    {"ScatterND", lower_scatter_nd, 3, "reduction"},
-    {"TensorScatter", lower_tensor_scatter, 3, "axis mode"},
+    {"Scatter", moving<lower_scatter_elements>, 3, "axis"},
+    {"ScatterElements", moving<lower_scatter_elements>, 3, "axis reduction"},
+    {"ScatterND", moving<lower_scatter_nd>, 3, "reduction"},
+    {"TensorScatter", moving<lower_tensor_scatter>, 3, "axis mode"},
 });
 
 }  // namespace

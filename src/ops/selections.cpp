@@ -1,7 +1,9 @@
 // Operators that pick elements by their values.
 #include <array>
 
+#include "ops/moves.h"
 #include "ops/operators.h"
+#include "ops/strings.h"
 
 namespace headrace::ops {
 namespace {
@@ -72,7 +74,7 @@ Value starts_a_run(const Value& rows) {
   return flattened(reduce(ReduceOp::maximum, ~alike, {1})) | (ir::iota(rows.dim(0)) < 1);
 }
 
-Values lower_unique(const Node& node) {
+Values unique_numbers(const Node& node) {
   const auto [x, axis] = input_and_axis(node);
   const Value rows = as_matrix(move_axis(x, axis, 0), 1), order = row_order(rows);
   const Value is_start = starts_a_run(take(rows, order, 0));
@@ -90,8 +92,16 @@ Values lower_unique(const Node& node) {
   return {take(x, first, axis), first, inverse, counts};
 }
 
+Values lower_unique(const Node& node) {
+  if (node.any_input(0).dtype() != DType::string) return unique_numbers(node);
+  const Values ranked = node.run({rank_strings}, {node.any_input(0)});
+  Values results = unique_numbers(node.with_inputs({ranked[1]}));
+  results[0] = take_elements(node, ranked[0], results[0]);
+  return results;
+}
+
 constexpr auto kOperators = std::to_array<Operator>({
-    {"Compress", lower_compress, 2, "axis"},
+    {"Compress", moving<lower_compress>, 2, "axis"},
     {"NonZero", lower_non_zero},
     {"TopK", lower_top_k, 2, "axis k largest sorted"},
     {"Unique", lower_unique, 1, "axis sorted"},

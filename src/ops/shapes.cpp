@@ -2,13 +2,14 @@
 #include <algorithm>
 #include <array>
 
+#include "ops/moves.h"
 #include "ops/operators.h"
 
 namespace headrace::ops {
 namespace {
 
 Value lower_shape(const Node& node) {
-  const Shape& shape = node.input(0).shape();
+  const Shape& shape = node.any_input(0).shape();
   const int64_t rank = std::ssize(shape);
   const auto position = [&](std::string_view name, int64_t fallback) {
     const int64_t axis = node.int_attr(name, fallback);
@@ -18,7 +19,7 @@ Value lower_shape(const Node& node) {
   return ir::size_vector({start, std::max(start, position("end", rank))});
 }
 
-Value lower_size(const Node& node) { return ir::size_scalar(node.input(0).element_count()); }
+Value lower_size(const Node& node) { return ir::size_scalar(node.any_input(0).element_count()); }
 
 /// `shape` with its -1, if it has one, worked out, provided that the expressions alone show it to
 /// hold `count` elements.
@@ -141,17 +142,17 @@ Value lower_space_to_depth(const Node& node) {
 }
 
 constexpr auto kOperators = std::to_array<Operator>({
-    {"DepthToSpace", lower_depth_to_space, 1, "blocksize mode"},
-    {"Expand", lower_expand, 2},
-    {"Flatten", lower_flatten, 1, "axis"},
-    {"Reshape", lower_reshape, 2, "allowzero shape"},
+    {"DepthToSpace", moving<lower_depth_to_space>, 1, "blocksize mode"},
+    {"Expand", moving<lower_expand>, 2},
+    {"Flatten", moving<lower_flatten>, 1, "axis"},
+    {"Reshape", moving<lower_reshape>, 2, "allowzero shape"},
     {"Shape", lower_shape, 1, "start end"},
     {"Size", lower_size},
-    {"SpaceToDepth", lower_space_to_depth, 1, "blocksize mode"},
-    {"Squeeze", lower_squeeze, 2, "axes"},
-    {"Tile", lower_tile, 2, "", 6},
-    {"Transpose", lower_transpose, 1, "perm"},
-    {"Unsqueeze", lower_unsqueeze, 2, "axes"},
+    {"SpaceToDepth", moving<lower_space_to_depth>, 1, "blocksize mode"},
+    {"Squeeze", moving<lower_squeeze>, 2, "axes"},
+    {"Tile", moving<lower_tile>, 2, "", 6},
+    {"Transpose", moving<lower_transpose>, 1, "perm"},
+    {"Unsqueeze", moving<lower_unsqueeze>, 2, "axes"},
 });
 
 }  // namespace

@@ -96,11 +96,33 @@ Value lower_stft(const Node& node) {
                  {length, node.flag_attr("onesided", true) ? floor_div(length, 2) + 1 : length});
 }
 
+// Triangles that rise from one corner to the next and fall to the one after, with corners that are
+// evenly spaced in mel and then rounded down to whole bins.
+Value lower_mel_weights(const Node& node) {
+  const Dim count = checked_size(node.size(node.input(0)));
+  const Dim length = checked_size(node.size(node.input(1)));
+  const auto real = [&](size_t index) { return cast(as_scalar(node.input(index)), DType::f64); };
+  const auto mel = [](const Value& hertz) { return map(MapOp::log1p, {hertz / 700}); };
+  const Value lowest = mel(real(3)), step = (mel(real(4)) - lowest) / size_like(lowest, count + 2);
+  const auto corner = [&](int offset) {
+    const Value hertz =
+        map(MapOp::expm1, {cast(ir::iota(count) + offset, DType::f64) * step + lowest}) * 700;
+    return floor(size_like(hertz, length + 1) * hertz / real(2));
+  };
+  const Value left = corner(0), peak = corner(1), right = corner(2);
+  const Value bin = cast(iota_along(0, 2, floor_div(length, 2) + 1), DType::f64);
+  const Value slope =
+      select(bin < peak, (bin - left) / (peak - left), (right - bin) / (right - peak));
+  const Value weights = select(equal(bin, peak), like(bin, 1), maximum(slope, like(bin, 0)));
+  return cast(weights, node.type_attr("output_datatype", DType::f32));
+}
+
 constexpr auto kOperators = std::to_array<Operator>({
     {"BlackmanWindow", lower_blackman_window, 1, "output_datatype periodic"},
     {"DFT", lower_dft, 3, "axis inverse onesided"},
     {"HammingWindow", lower_hamming_window, 1, "alpha beta output_datatype periodic"},
     {"HannWindow", lower_hann_window, 1, "output_datatype periodic"},
+    {"MelWeightMatrix", lower_mel_weights, 5, "output_datatype"},
     {"STFT", lower_stft, 4, "onesided"},
 });
 

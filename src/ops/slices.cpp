@@ -3,6 +3,7 @@
 #include <array>
 
 #include "base/symbols.h"
+#include "ops/moves.h"
 #include "ops/operators.h"
 
 namespace headrace::ops {
@@ -175,11 +176,11 @@ Value lower_center_crop_pad(const Node& node) {
 }
 
 constexpr auto kOperators = std::to_array<Operator>({
-    {"CenterCropPad", lower_center_crop_pad, 2, "axes"},
-    {"Concat", lower_concat, kVariadic, "axis"},
-    {"Pad", lower_pad, 4, "mode pads value", 2},
-    {"Slice", lower_slice, 5, "starts ends axes"},
-    {"Split", lower_split, 2, "axis split num_outputs", 2},
+    {"CenterCropPad", moving<lower_center_crop_pad>, 2, "axes"},
+    {"Concat", moving<lower_concat>, kVariadic, "axis"},
+    {"Pad", moving<lower_pad>, 4, "mode pads value", 2},
+    {"Slice", moving<lower_slice>, 5, "starts ends axes"},
+    {"Split", moving<lower_split>, 2, "axis split num_outputs", 2},
 });
 
 }  // namespace

@@ -28,19 +28,17 @@ std::optional<std::string> lack_in(const onnx::Node& node) {
 
 }  // namespace
 
-void require_support(const onnx::Graph& main) {
+void require_support(const onnx::Graph& main,
+                     const std::function<bool(const onnx::Node&)>& is_extra) {
   std::map<std::string, std::vector<const onnx::Node*>> lacking;
   std::vector<std::string> lines;
   onnx::for_each_graph(main, [&](const onnx::Graph& graph) {
     for (const onnx::Node& node : graph.nodes) {
+      if (is_extra(node)) continue;
       if (const auto lack = lack_in(node)) lacking[*lack].push_back(&node);
     }
     for (const auto& [name, tensor, problem] : graph.initializers) {
       if (!problem.empty()) lines.push_back(text("tensor '{}', which {}", name.text, problem));
-      if (!is_computable(tensor.dtype())) {
-        lines.push_back(
-            text("tensor '{}', which has the element type {}", name.text, tensor.dtype()));
-      }
     }
   });
   for (const auto& [lack, nodes] : lacking) {
@@ -50,10 +48,6 @@ void require_support(const onnx::Graph& main) {
   for (const auto& [role, declarations] :
        {std::pair{"input", &main.inputs}, {"output", &main.outputs}}) {
     for (const onnx::Declaration& value : *declarations) {
-      if (value.has_type && (!is_computable(value.info.dtype) || value.info.optional)) {
-        lines.push_back(
-            text("{} '{}', which is a {}", role, value.name.text, onnx_type_name(value.info)));
-      }
       if (value.problem.empty() && (value.has_type || declarations == &main.outputs)) continue;
       lines.push_back(text("{} '{}', which {}", role, value.name.text,
                            value.problem.empty() ? "has no declared type" : value.problem));

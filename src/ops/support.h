@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "onnx/model.h"
 
 namespace headrace::ops {
@@ -8,6 +10,7 @@ namespace headrace::ops {
 inline bool is_if(const onnx::Node& node) { return node.domain.empty() && node.op_type == "If"; }
 
 /// Throws one error that lists every operator, attribute, input and output that headrace lacks.
-void require_support(const onnx::Graph& main);
+void require_support(const onnx::Graph& main,
+                     const std::function<bool(const onnx::Node&)>& is_extra);
 
 }  // namespace headrace::ops

@@ -8,27 +8,44 @@ namespace headrace::runtime {
 namespace {
 
 constexpr size_t kMostPrograms = 32;
+constexpr size_t kMostRankCombinations = 16;
 constexpr size_t kMostPlans = 64;
 
 }  // namespace
 
+std::shared_ptr<ProgramCache> Junction::programs_for(std::vector<ops::Arrival> arrivals) {
+  const std::scoped_lock lock(mutex_);
+  const auto found =
+      std::ranges::find_if(caches_, [&](const auto& entry) { return entry.first == arrivals; });
+  if (found != caches_.end()) {
+    caches_.splice(caches_.begin(), caches_, found);
+  } else {
+    auto cache = std::make_shared<ProgramCache>(compiler_, start_.joined_by(arrivals));
+    caches_.emplace_front(std::move(arrivals), std::move(cache));
+    if (caches_.size() > kMostRankCombinations) caches_.pop_back();
+  }
+  return caches_.front().second;
+}
+
 CompiledSegment::CompiledSegment(Compiler& compiler, ops::Segment segment)
-    : compiler_(compiler),
-      symbols_(std::move(segment.symbols)),
-      outputs_(std::move(segment.outputs)),
-      next_(segment.next ? std::make_unique<ProgramCache>(compiler, *std::move(segment.next))
-                         : nullptr),
-      plans_(kMostPlans) {
+    : compiler_(compiler), lowered_(std::move(segment)), plans_(kMostPlans) {
+  if (lowered_.next) next_ = std::make_unique<Junction>(compiler, *std::move(lowered_.next));
+  if (lowered_.body) body_ = std::make_unique<Junction>(compiler, std::move(lowered_.body->start));
   if (compiler.backend != nullptr) {
-    std::vector<ir::Value> computed = outputs_;
-    std::erase_if(computed, [&](const ir::Value& output) { return passes_on(output); });
-    program_ = passes::compile(std::move(computed), compiler.target);
+    program_ = passes::compile(lowered_.computed, compiler.target);
     executable_ = compiler.backend->compile(program_);
   }
   ++compiler.programs_compiled;
 }
 
 CompiledSegment::~CompiledSegment() = default;
+
+int CompiledSegment::output_in_slot(size_t slot) const {
+  const auto found = std::ranges::find_if(lowered_.results, [&](const ir::Value& result) {
+    return result.is<ir::Input>() && std::cmp_equal(result.as<ir::Input>()->index, slot);
+  });
+  return found == lowered_.results.end() ? -1 : static_cast<int>(found - lowered_.results.begin());
+}
 
 std::shared_ptr<const ReadyPlan> CompiledSegment::plan_for(SymbolValues symbols) {
   const Key key = digest({reinterpret_cast<const char*>(symbols.data()), symbols.size_bytes()});
@@ -37,7 +54,7 @@ std::shared_ptr<const ReadyPlan> CompiledSegment::plan_for(SymbolValues symbols)
   const auto ready = std::make_shared<ReadyPlan>();
   ready->plan = plan::make_plan(program_, symbols, compiler_.backend->lanes());
   plan::check_plan(program_, ready->plan);
-  for (const ir::Value& output : outputs_)
+  for (const ir::Value& output : lowered_.computed)
     ready->output_shapes.push_back(evaluate(output.shape(), symbols));
   ready->prepared = executable_->prepare(ready->plan);
   ++compiler_.plans_made;

@@ -1,11 +1,12 @@
 // The compiled forms of a model. They make a tree: a ProgramCache holds the Programs that start at
-// one point of the model, and each Program that ends early holds the cache of those that follow it.
+// one point of the model, and each Program that ends early holds the Junction of those that follow.
 #pragma once
 
 #include <atomic>
 #include <list>
 #include <memory>
 #include <mutex>
+#include <utility>
 #include <vector>
 
 #include "base/lru_cache.h"
@@ -37,6 +38,24 @@ struct ReadyPlan {
 
 class ProgramCache;
 
+/// A point where tensors join a graph's walk. It has Programs for each set of their types and
+/// ranks.
+class Junction {
+ public:
+  Junction(Compiler& compiler, ops::Frontier start)
+      : compiler_(compiler), start_(std::move(start)) {}
+
+  const onnx::Graph& graph() const { return *start_.graph; }
+  std::shared_ptr<ProgramCache> programs_for(std::vector<ops::Arrival> arrivals);
+
+ private:
+  Compiler& compiler_;
+  ops::Frontier start_;
+  std::mutex mutex_;
+  /// The latest used is first.
+  std::list<std::pair<std::vector<ops::Arrival>, std::shared_ptr<ProgramCache>>> caches_;
+};
+
 /// One segment, compiled for every call that passes its guards.
 class CompiledSegment {
  public:
@@ -45,26 +64,31 @@ class CompiledSegment {
   CompiledSegment& operator=(const CompiledSegment&) = delete;
   ~CompiledSegment();
 
-  bool admits(SymbolValues symbols) const { return symbols_->admit(symbols); }
+  bool admits(SymbolValues symbols) const { return lowered_.symbols->admit(symbols); }
+  const ops::Segment& lowered() const { return lowered_; }
 
-  /// As `ops::Segment::outputs`.
-  const std::vector<ir::Value>& outputs() const { return outputs_; }
-
-  /// Whether an output is an input that the next segment takes as it is. The Program has the rest.
-  bool passes_on(const ir::Value& output) const { return next_ && output.is<ir::Input>(); }
+  /// Which of the graph's outputs is just what `slot` holds; -1 if none is.
+  int output_in_slot(size_t slot) const;
 
   bool is_reference() const { return compiler_.backend == nullptr; }
   const ir::Program& program() const { return program_; }
   std::shared_ptr<const ReadyPlan> plan_for(SymbolValues symbols);
 
-  /// Null if this segment gives the model's outputs.
-  ProgramCache* next() const { return next_.get(); }
+  /// Null if this segment gives the graph's outputs.
+  Junction* next() const { return next_.get(); }
+  /// The start of the opaque step's subgraph, if it has one.
+  Junction* body() const { return body_.get(); }
+
+  /// Whether a loop's counter enters the body as a size, and not as data.
+  bool counts_by_size() const { return counts_by_size_; }
+  void count_by_size() { counts_by_size_ = true; }
 
  private:
   Compiler& compiler_;
-  std::shared_ptr<const Symbols> symbols_;
-  std::vector<ir::Value> outputs_;
-  std::unique_ptr<ProgramCache> next_;
+  ops::Segment lowered_;
+  std::unique_ptr<Junction> next_;
+  std::unique_ptr<Junction> body_;
+  std::atomic<bool> counts_by_size_ = false;
   ir::Program program_;
   std::unique_ptr<plan::Executable> executable_;
   std::mutex mutex_;
@@ -77,9 +101,6 @@ class ProgramCache {
       : compiler_(compiler), start_(std::move(start)) {}
 
   std::shared_ptr<CompiledSegment> find_or_compile(SymbolValues symbols);
-
-  /// The node that the segment before ended for.
-  std::string first_node() const { return to_string(*start_.tasks.back().node); }
 
  private:
   std::shared_ptr<CompiledSegment> find(SymbolValues symbols);

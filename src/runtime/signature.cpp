@@ -38,7 +38,7 @@ void Signature::require_names(const Named& given) const {
   for (const Input& input : inputs_) {
     if (given.contains(input.info.name)) {
       ++known;
-    } else if (!input.has_default) {
+    } else if (!input.has_default && !input.info.optional) {
       missing.push_back(input.info);
     }
   }
@@ -58,6 +58,23 @@ void Signature::require_device(std::string_view role, const std::string& name,
   if (device == Device::cpu() || device == device_) return;
   fail(ErrorKind::invalid_argument, "{} '{}' is on {}, but the session runs on {}", role, name,
        device, device_);
+}
+
+void Signature::require_type(const TensorInfo& info, const Tensor& value,
+                             const std::string& name) const {
+  // The type of a sequence's items may be left open.
+  if (info.dtype == DType::none || (info.optional && value.dtype() == DType::none)) return;
+  if (value.dtype() != info.dtype) {
+    fail(ErrorKind::invalid_argument, "input '{}' {} type {}, but the model takes {}", name,
+         name == info.name ? "has" : "holds a value of", value.dtype(), info.dtype);
+  }
+  require_device("input", name, value.device());
+  if (info.dtype == DType::sequence) {
+    for (const Tensor& item : value.items()) require_type(info.contents[0], item, name);
+  } else if (info.dtype == DType::map) {
+    require_type(info.contents[0], value.keys(), name);
+    require_type(info.contents[1], value.values(), name);
+  }
 }
 
 void Signature::add_shape(const TensorInfo& info, const std::vector<int64_t>& shape,
@@ -82,16 +99,17 @@ std::vector<Tensor> Signature::accept(const NamedTensors& inputs, CallShapes& sh
   std::vector<Tensor> tensors;
   tensors.reserve(inputs.size());
   for (const auto& [info, has_default] : inputs_) {
-    shapes.ranks.push_back(-1);
+    shapes.ranks.push_back(ops::Lowering::kDefault);
     const auto found = inputs.find(info.name);
-    if (found == inputs.end()) continue;
-    const Tensor& tensor = tensors.emplace_back(found->second);
-    if (tensor.dtype() != info.dtype) {
-      fail(ErrorKind::invalid_argument, "input '{}' has type {}, but the model takes {}", info.name,
-           tensor.dtype(), info.dtype);
+    if (found == inputs.end() && has_default) continue;
+    const Tensor& tensor =
+        tensors.emplace_back(found == inputs.end() ? Tensor::none() : found->second);
+    require_type(info, tensor, info.name);
+    if (tensor.dtype() == DType::none) {
+      shapes.ranks.back() = ops::Lowering::kNone;
+    } else {
+      add_shape(info, tensor.shape(), shapes);
     }
-    require_device("input", info.name, tensor.device());
-    add_shape(info, tensor.shape(), shapes);
   }
   return tensors;
 }
@@ -100,9 +118,13 @@ CallShapes Signature::accept(const NamedShapes& input_shapes) const {
   require_names(input_shapes);
   CallShapes shapes;
   for (const auto& [info, has_default] : inputs_) {
-    shapes.ranks.push_back(-1);
+    shapes.ranks.push_back(ops::Lowering::kDefault);
     const auto found = input_shapes.find(info.name);
-    if (found != input_shapes.end()) add_shape(info, found->second, shapes);
+    if (found != input_shapes.end()) {
+      add_shape(info, found->second, shapes);
+    } else if (!has_default) {
+      shapes.ranks.back() = ops::Lowering::kNone;
+    }
   }
   return shapes;
 }
@@ -133,7 +155,7 @@ std::optional<CallShapes> Signature::guess() const {
   constexpr int64_t kGuess = 64;
   CallShapes shapes;
   for (const auto& [info, has_default] : inputs_) {
-    shapes.ranks.push_back(-1);
+    shapes.ranks.push_back(ops::Lowering::kDefault);
     if (has_default) continue;
     if (!info.shape) return std::nullopt;
     std::vector<int64_t> shape;

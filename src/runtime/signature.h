@@ -11,7 +11,7 @@ namespace headrace::runtime {
 
 /// The shapes of a call, in the form that lowering takes.
 struct CallShapes {
-  std::vector<int> ranks;        ///< Of each of the graph's inputs; -1 where its default is used.
+  std::vector<int> ranks;        ///< Of each of the graph's inputs; see `Lowering::entry`.
   std::vector<int64_t> symbols;  ///< The sizes of those given.
 };
 
@@ -47,6 +47,7 @@ class Signature {
   template <class Named>
   void require_names(const Named& given) const;
   void require_device(std::string_view role, const std::string& name, Device device) const;
+  void require_type(const TensorInfo& info, const Tensor& value, const std::string& name) const;
   static void add_shape(const TensorInfo& info, const std::vector<int64_t>& shape,
                         CallShapes& shapes);
 

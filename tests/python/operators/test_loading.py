@@ -231,7 +231,7 @@ def test_broken_graphs_are_named(nodes, message):
 
 
 def test_everything_unsupported_is_listed_at_once():
-    body = helper.make_graph([op("Bernoulli", "x", "drawn")], "body", [], [value("drawn")])
+    body = helper.make_graph([op("Imagine", "x", "drawn")], "body", [], [value("drawn")])
     nodes = [
         op("Frobnicate", "x", "a", domain="acme", name="first"),
         op("Frobnicate", "a", "b", domain="acme"),
@@ -239,15 +239,18 @@ def test_everything_unsupported_is_listed_at_once():
         op("Neg", "c x", "d"),
         op("If", "d", "y", then_branch=body, else_branch=body),
     ]
-    inputs = [value("x", [1]), helper.make_tensor_value_info("words", TensorProto.STRING, [1])]
+    inputs = [value("x", [1]), helper.make_tensor_value_info("words", 99, [1])]
+    model = build(nodes, inputs, [value("y")])
+    model.graph.initializer.add(name="table", data_type=98)
     with pytest.raises(errors.NotImplemented) as raised:
-        load(build(nodes, inputs, [value("y")]))
+        load(model)
     for part in [
         "operator acme.Frobnicate (opset 1) in 2 nodes, such as Frobnicate 'first'",
-        "operator Bernoulli (opset 17)",
+        "operator Imagine (opset 17)",
         "attribute 'sharpness' of Relu",
         "input 1 of Neg",
-        "input 'words', which is a tensor(string)",
+        "input 'words', which has the unknown element type 99",
+        "tensor 'table', which has the unknown element type 98",
     ]:
         assert part in str(raised.value)
 

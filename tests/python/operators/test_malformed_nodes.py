@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from graphs import F32, build, i64, load, noise, op, value
 from onnx import AttributeProto
-from test_node_cases import CASES, UNSUPPORTED, as_array
+from test_node_cases import CASES, FAILING
 
 from headrace import errors
 
@@ -21,7 +21,7 @@ MODEL, ARGUMENT, LACKING = errors.InvalidGraph, errors.InvalidArgument, errors.N
         ("Add", [], {}, MODEL, "required input 1 is missing"),
         ("Add", [i64(1)], {}, MODEL, "float32 and int64"),
         ("Add", [noise(1, 3)], {}, ARGUMENT, r"\[1, 2, 4, 4\] and \[3\] do not broadcast"),
-        ("Cast", [], {"to": 8}, LACKING, "element type 8"),
+        ("Cast", [], {"to": 99}, LACKING, "unknown element type 99"),
         ("Concat", [], {}, MODEL, "attribute 'axis' is missing"),
         ("Conv", [FILTERS], {"strides": [0, 1]}, MODEL, r"strides is \[0, 1\]"),
         ("Conv", [FILTERS], {"pads": [1, 1]}, MODEL, "must be 4 numbers"),
@@ -88,8 +88,8 @@ def spoiled_array(x, generator):
 def spoiled(case, generator):
     """A node case with one attribute or input changed."""
     model = copy.deepcopy(case.model)
-    node, names = model.graph.node[0], [declared.name for declared in model.graph.input]
-    feeds = {name: np.asarray(as_array(x)) for name, x in zip(names, case.data_sets[0][0])}
+    node, feeds = model.graph.node[0], case.feeds(case.data_sets[0][0])
+    names = list(feeds)
     if node.attribute and generator.random() < 0.3:
         spoil_attribute(generator.choice(node.attribute), generator)
     elif names:
@@ -103,9 +103,10 @@ def spoiled(case, generator):
 def small_cases_by_operator():
     by_operator = {}
     for name, case in CASES.items():
-        if name in UNSUPPORTED or len(case.model.graph.node) > 1:
+        if name in FAILING or case.suite != "node" or len(case.model.graph.node) > 1:
             continue
-        if all(np.size(x) < 2000 for x in case.data_sets[0][0]):
+        feeds = case.feeds(case.data_sets[0][0])
+        if all(isinstance(x, np.ndarray) and x.size < 2000 for x in feeds.values()):
             by_operator.setdefault(case.model.graph.node[0].op_type, []).append(case)
     return by_operator
 

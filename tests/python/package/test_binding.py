@@ -122,7 +122,7 @@ def test_clearing(session, binding):
         ("bind_input", ["a", "cpu", 0, np.float32, [2, 3], 0], "null pointer"),
         ("bind_input", ["a", "cpu", 0, np.float32, [2, 3], 65], "misaligned"),
         ("bind_input", ["a", "cpu", 0, np.float32, [-1, 3], 64], "negative size"),
-        ("bind_input", ["a", "cpu", 0, np.complex64, [2, 3], 64], "not a supported element type"),
+        ("bind_input", ["a", "cpu", 0, np.str_, [2, 3], 64], "not a supported element type"),
         ("get_outputs", [], "call run_with_iobinding first"),
     ],
 )

@@ -202,6 +202,27 @@ def test_matmul_integer_with_full_range_operands(provider):
 # Control flow
 
 
+def test_loop_outputs_snapshot_the_counter(provider):
+    """Body outputs that pass an input on share its buffer, and change in later iterations."""
+    inputs = [value(name, [], bool if name == "go" else np.int64) for name in ("i", "go", "a", "b")]
+    sources = {"go_on": "go", "new_a": "i", "new_b": "a", "seen_i": "i", "seen_b": "b"}
+    outputs = [value(name, [], bool if name == "go_on" else np.int64) for name in sources]
+    nodes = [op("Identity", source, name) for name, source in sources.items()]
+    body = helper.make_graph(nodes, "body", inputs, outputs)
+    check(
+        provider,
+        [op("Loop", "trips cond a0 b0", "a1 b1 all_i all_b", body=body)],
+        {"trips": np.array(5), "a0": np.array(70), "b0": np.array(80)},
+        {
+            "a1": np.int64(4),
+            "b1": np.int64(3),
+            "all_i": np.arange(5),
+            "all_b": i64(80, 70, 0, 1, 2),
+        },
+        {"cond": np.array(True)},
+    )
+
+
 def test_if_branches_differ_in_rank(provider):
     """'Squeeze the last axis if it is 1' fails: the branches read an outer value and differ in
     rank."""

@@ -2,26 +2,31 @@ headrace_layer(cpu
   SOURCES
     attention.cpp
     backend.cpp
+    block_matmul.cpp
     blocks.cpp
+    byte_product.cpp
     concat.cpp
     convolution.cpp
     elementwise.cpp
     epilogue.cpp
     evaluator.cpp
+    linear_attention.cpp
     map_functions.cpp
     matmul.cpp
     ordering.cpp
+    patches.cpp
     plain_matmul.cpp
     product.cpp
     rare_types.cpp
+    recurrent.cpp
     rows.cpp
     simd/dispatch.cpp
     windows.cpp
     winograd.cpp
   USES plan
 )
-set_source_files_properties(map_functions.cpp plain_matmul.cpp
-  PROPERTIES COMPILE_OPTIONS -ftree-vectorize)
+set_source_files_properties(blocks.cpp linear_attention.cpp map_functions.cpp plain_matmul.cpp
+  recurrent.cpp PROPERTIES COMPILE_OPTIONS -ftree-vectorize)
 
 # The inner loops, once for each instruction set that simd/dispatch.cpp may choose.
 function(add_instruction_set name highway_target)

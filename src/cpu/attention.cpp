@@ -46,8 +46,9 @@ class Attention final : public Kernel {
 
   Matrix operand(const Call& call, int k, int64_t head) const {
     const std::vector<int64_t>& strides = setup_.layout(k).strides;
+    const int64_t sharers = heads_ / setup_.layout(k).shape[1];
     return Matrix{setup_.address(k).in(call), dtype_, strides[2], strides[3]}.shifted(
-        head / heads_ * strides[0] + head % heads_ * strides[1]);
+        head / heads_ * strides[0] + head % heads_ / sharers * strides[1]);
   }
 
   int64_t keys_seen_before(int64_t query) const { return std::min(keys_, query + causal_offset_); }

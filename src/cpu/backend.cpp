@@ -27,20 +27,28 @@ std::unique_ptr<Kernel> make_kernel(const Setup& setup) {
   if (core.is<ir::Scan>()) return make_scan(setup);
   if (core.is<ir::ArgSort>()) return make_argsort(setup);
   if (core.is<ir::Scatter>()) return make_scatter(setup);
+  if (setup.step.multiplies_bytes()) return make_byte_product(setup);
   if (!computes_in_float32(setup.step)) {
     return core.is<ir::MatMul>() ? make_plain_matmul(setup) : make_for_rare_type(setup);
   }
   if (core.is<ir::Normalize>()) return make_normalize(setup);
   if (core.is<ir::MatMul>()) return make_matmul(setup);
+  if (core.is<ir::BlockMatMul>()) return make_block_matmul(setup);
+  if (core.is<ir::Recurrent>()) return make_recurrent(setup);
+  if (core.is<ir::LinearAttention>()) return make_linear_attention(setup);
   if (core.is<ir::Conv>()) return make_convolution(setup);
   if (core.is<ir::Pool>()) return make_pool(setup);
   expect(core.is<ir::Attention>(), "a primitive that a step can have");
   return make_attention(setup);
 }
 
-/// Returns whether the step's kernel keeps operand 1 in a form of its own.
+/// Returns whether the step's kernel keeps its weights in a form of its own.
 bool pack_weights(const ir::Step& step, plan::WeightStore& weights) {
-  if (!computes_in_float32(step) || step.core.element_count().is(0)) return false;
+  if (step.core.element_count().is(0)) return false;
+  if (step.multiplies_bytes()) return pack_byte_weights(step, weights);
+  if (!computes_in_float32(step)) return false;
+  if (step.core.is<ir::BlockMatMul>()) return pack_block_weights(step, weights);
+  if (step.core.is<ir::Recurrent>()) return pack_recurrent_weights(step, weights);
   if (step.core.is<ir::MatMul>()) return pack_matmul_weights(step, weights);
   return step.core.is<ir::Conv>() && pack_convolution_weights(step, weights);
 }
@@ -69,7 +77,8 @@ class Executable final : public plan::Executable {
     for (size_t i = 0; i < packed.size(); ++i) {
       const std::vector<ir::Operand>& operands = program.steps[i].operands;
       for (size_t k = 0; k < operands.size(); ++k) {
-        if (k != 1 || packed[i] == 0) find_constant(operands[k].buffer);
+        const size_t last_packed = program.steps[i].core.is<ir::BlockMatMul>() ? 3 : 1;
+        if (k < 1 || k > last_packed || packed[i] == 0) find_constant(operands[k].buffer);
       }
     }
   }

@@ -52,11 +52,17 @@ std::unique_ptr<Kernel> make_scatter(const Setup& setup);
 // For the types that are computed in float32.
 std::unique_ptr<Kernel> make_normalize(const Setup& setup);
 std::unique_ptr<Kernel> make_matmul(const Setup& setup);
+std::unique_ptr<Kernel> make_block_matmul(const Setup& setup);
 std::unique_ptr<Kernel> make_convolution(const Setup& setup);
 std::unique_ptr<Kernel> make_pool(const Setup& setup);
 std::unique_ptr<Kernel> make_attention(const Setup& setup);
+std::unique_ptr<Kernel> make_recurrent(const Setup& setup);
+std::unique_ptr<Kernel> make_linear_attention(const Setup& setup);
 
-/// For float64 and the integers.
+/// A product or a convolution of uint8 by int8.
+std::unique_ptr<Kernel> make_byte_product(const Setup& setup);
+
+/// For float64 and the other integers.
 std::unique_ptr<Kernel> make_plain_matmul(const Setup& setup);
 
 /// Runs the primitive's reference loop, for types that have no kernel of their own.
@@ -65,6 +71,9 @@ std::unique_ptr<Kernel> make_for_rare_type(const Setup& setup);
 // These put a step's constant weights in the store, in the form that its kernel will most likely
 // ask for. They return false if the kernel reads operand 1 from its buffer instead.
 bool pack_matmul_weights(const ir::Step& step, plan::WeightStore& weights);
+bool pack_block_weights(const ir::Step& step, plan::WeightStore& weights);
+bool pack_byte_weights(const ir::Step& step, plan::WeightStore& weights);
+bool pack_recurrent_weights(const ir::Step& step, plan::WeightStore& weights);
 bool pack_convolution_weights(const ir::Step& step, plan::WeightStore& weights);
 
 }  // namespace headrace::cpu

@@ -35,20 +35,12 @@ class MatMul final : public ProductKernel {
  private:
   simd::Left left(const Call& call, int64_t index, const Block& block,
                   Scratch& scratch) const override {
-    const Matrix a = matrix_operand(setup_, call, 0, index).from(block.row, block.column);
-    // A copy of scattered elements pays if enough panels read it.
-    const bool read_often = shape().columns > 4 * simd::routines().panel_width;
-    if (a.dtype == DType::f32 && (a.column_stride == 1 || !read_often)) {
-      return {a.floats(), a.row_stride, a.column_stride};
-    }
-    const int64_t stride = block.columns + 16;
-    float* copy = scratch.get(block.rows * stride);
-    load_block(a, copy, stride, block.rows, block.columns);
-    return {copy, stride};
+    return left_of(matrix_operand(setup_, call, 0, index), block, scratch);
   }
 
-  Matrix right(const Call& call, int64_t index) const override {
-    return matrix_operand(setup_, call, 1, index);
+  simd::Panels right(const Call& call, int64_t index, const Block& block,
+                     Scratch& scratch) const override {
+    return right_of(matrix_operand(setup_, call, 1, index), block, scratch);
   }
 
   Block in_result(int64_t index, const Block& block) const override {
@@ -63,8 +55,8 @@ class MatMul final : public ProductKernel {
 Matrix matrix_operand(const Setup& setup, const Call& call, int k, int64_t index) {
   const ir::ConcreteLayout& layout = setup.layout(k);
   const size_t batch_rank = layout.shape.size() - 2;
-  const Matrix first{setup.address(k).in(call), setup.step.core.dtype(), layout.strides[batch_rank],
-                     layout.strides.back()};
+  const Matrix first{setup.address(k).in(call), setup.step.operands[k].dtype(),
+                     layout.strides[batch_rank], layout.strides.back()};
   return first.shifted(
       offset_of(index, std::span(layout.shape).first(batch_rank), layout.strides.data()));
 }

@@ -71,6 +71,32 @@ ProductKernel::ProductKernel(const Setup& setup, const Shape& shape, std::option
   spread(tiling_, shape.count, shape.depth * (streams ? 4 : 1), setup.threads);
 }
 
+simd::Left ProductKernel::left_of(const Matrix& matrix, const Block& block,
+                                  Scratch& scratch) const {
+  const Matrix a = matrix.from(block.row, block.column);
+  // A copy of scattered elements pays if enough panels read it.
+  const bool read_often = shape_.columns > 4 * simd::routines().panel_width;
+  if (a.dtype == DType::f32 && (a.column_stride == 1 || !read_often)) {
+    return {a.floats(), a.row_stride, a.column_stride};
+  }
+  const int64_t stride = block.columns + 16;
+  float* copy = scratch.get(block.rows * stride);
+  load_block(a, copy, stride, block.rows, block.columns);
+  return {copy, stride};
+}
+
+simd::Panels ProductKernel::right_of(const Matrix& matrix, const Block& block,
+                                     Scratch& scratch) const {
+  const simd::Routines& routines = simd::routines();
+  const Matrix b = matrix.from(block.row, block.column);
+  if (b.dtype == DType::f32 && b.column_stride == 1 && tiling_.rows.length(0) <= 2 * kTileRows &&
+      block.columns % routines.lanes == 0) {
+    return {b.floats(), b.row_stride, routines.panel_width};
+  }
+  return pack_panels(b, block.rows, block.columns,
+                     scratch.get(packed_size(block.rows, block.columns)));
+}
+
 void ProductKernel::run(const Call& call) const {
   call.for_each(shape_.count * tiling_.count(), [&](int64_t task, Workspace& workspace) {
     run_block(call, workspace, task / tiling_.count(), tiling_[task % tiling_.count()]);
@@ -97,13 +123,8 @@ void ProductKernel::run_block(const Call& call, Workspace& workspace, int64_t in
       product.b = {panels + k * width, width, width * shape_.depth};
       product.upcoming =
           panels + (is_last ? packed_size(shape_.depth, block.columns) : (k + depth) * width);
-    } else if (const Matrix b = right(call, index).from(k, block.column);
-               b.dtype == DType::f32 && b.column_stride == 1 && block.rows <= 2 * kTileRows &&
-               block.columns % routines.lanes == 0) {
-      product.b = {b.floats(), b.row_stride, width};
     } else {
-      product.b = pack_panels(b, depth, block.columns,
-                              workspace.right.get(packed_size(depth, block.columns)));
+      product.b = right(call, index, {k, depth, block.column, block.columns}, workspace.right);
     }
     if (is_last) product.finish = epilogue_.finish(call, placed);
     if (part > 0) product.finish.add_first(sums);

@@ -40,11 +40,16 @@ class ProductKernel : public Kernel {
   virtual simd::Left left(const Call& call, int64_t index, const Block& block,
                           Scratch& scratch) const = 0;
 
-  /// A right matrix, if it was not packed.
-  virtual Matrix right(const Call& call, int64_t index) const = 0;
+  /// A block of a right matrix that was not packed, whose rows are depths.
+  virtual simd::Panels right(const Call& call, int64_t index, const Block& block,
+                             Scratch& scratch) const = 0;
 
   /// Where a block of one product lies in the step's result.
   virtual Block in_result(int64_t index, const Block& block) const = 0;
+
+  // For those, from a whole matrix in memory.
+  simd::Left left_of(const Matrix& matrix, const Block& block, Scratch& scratch) const;
+  simd::Panels right_of(const Matrix& matrix, const Block& block, Scratch& scratch) const;
 
   const Shape& shape() const { return shape_; }
 

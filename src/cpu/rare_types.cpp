@@ -40,8 +40,9 @@ class ReferenceLoop final : public Kernel {
     std::vector<Tensor> operands;
     for (int k = 0; k < std::ssize(setup_.step.core.inputs()); ++k) {
       const ir::ConcreteLayout& layout = setup_.layout(k);
-      copy_strided(layout.shape, size_of(dtype), setup_.address(k).in(call), layout.strides,
-                   operands.emplace_back(dtype, layout.shape).data(), dense_strides(layout.shape));
+      const Tensor& copy = operands.emplace_back(setup_.step.operands[k].dtype(), layout.shape);
+      copy_strided(layout.shape, size_of(copy.dtype()), setup_.address(k).in(call), layout.strides,
+                   copy.data(), dense_strides(layout.shape));
     }
     return operands;
   }

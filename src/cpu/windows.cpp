@@ -78,7 +78,7 @@ class ChannelwiseWindow final : public Kernel {
 Image::Image(const Setup& setup, const ir::Window& window)
     : geometry_(window, setup.layout(0).shape, setup.planned.core_shape, setup.symbols),
       address_(setup.address(0)),
-      dtype_(setup.step.core.dtype()),
+      dtype_(setup.step.operands[0].dtype()),
       element_count_(count_elements(setup.layout(0).shape)) {}
 
 void Image::widen(const Call& call) const {

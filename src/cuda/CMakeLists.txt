@@ -38,6 +38,7 @@ add_custom_command(
 headrace_layer(cuda
   SOURCES
     backend.cpp
+    block_weights.cpp
     call.cpp
     context.cpp
     disk_cache.cpp
@@ -50,6 +51,7 @@ headrace_layer(cuda
     generate_product.cpp
     generate_product_few_rows.cpp
     generate_product_hopper.cpp
+    generate_recurrent.cpp
     generate_rows.cpp
     generate_windows.cpp
     generator.cpp

@@ -177,7 +177,9 @@ class AttentionGenerator final : public Generator {
   std::string define_operand(KernelSource& source, const char* name, size_t index) const {
     const ir::Operand& operand = step_.operands[index];
     const Shape& strides = operand.layout.strides;
+    const int64_t heads = operand.layout.shape[1].sample();
     return Struct(source, name)
+        .constant("kSharers", heads > 0 ? query_shape()[1].sample() / heads : 1)
         .flag("kAligned", is_vectorisable(operand.layout, chunk()))
         .pointer("data", place_of(operand), dtype_)
         .size("batch_stride", strides[0])

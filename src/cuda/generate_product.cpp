@@ -4,6 +4,7 @@
 
 #include "base/dtype.h"
 #include "base/memory.h"
+#include "cuda/block_weights.h"
 #include "cuda/formula_source.h"
 #include "cuda/generator.h"
 #include "cuda/window_source.h"
@@ -34,7 +35,7 @@ class ProductGenerator final : public Generator {
   ProductGenerator(const ir::Step& step, const GeneratorOptions& options)
       : step_(step),
         options_(options),
-        dtype_(step.core.dtype()),
+        dtype_(step.operands[0].dtype()),
         conv_(step.core.as<ir::Conv>()),
         b_(columns_of_b()) {
     const Shape& shape = b_.layout.shape;
@@ -63,15 +64,15 @@ class ProductGenerator final : public Generator {
 
   std::vector<int> candidates(const plan::PlannedStep& /*planned*/) const override {
     if (!is_tiled()) return {0};
-    return uses_tensor_cores(dtype_, options_) ? std::vector{0, 1, 2, 3, 4}
-                                               : std::vector{0, 1, 2, 3};
+    return uses_tensor_cores(step_, options_) ? std::vector{0, 1, 2, 3, 4}
+                                              : std::vector{0, 1, 2, 3};
   }
 
   std::vector<Recipe> generate(int variant, bool wide_index) const override {
     const Tile tile = kTiles.at(variant);
     const int stage_bytes = (tile.rows + tile.columns) * 128;
     const int stages = options_.architecture.compute_capability >= 80 ? 3 : 2;
-    KernelSource source("product.cuh", wide_index);
+    KernelSource source(has_blocks() ? "product_blocks.cuh" : "product.cuh", wide_index);
     Struct problem(source, "Problem");
     problem.type("T", type_name(dtype_))
         .flag("kGrouped", conv_ != nullptr)
@@ -90,8 +91,9 @@ class ProductGenerator final : public Generator {
         problem.define(),
         conv_ != nullptr ? define_windows(source)
                          : define_matrix(source, "A", {place_of(a), a.layout}),
-        define_matrix(source, "B", b_),
-        define_epilogue(source, step_, is_tiled() ? width_dividing(columns_, chunk()) : 1)};
+        has_blocks() ? define_block_weights(source, step_) : define_matrix(source, "B", b_),
+        define_epilogue(source, step_,
+                        is_tiled() ? width_dividing(columns_, full_width(dtype_)) : 1)};
     if (!is_tiled()) {
       const Dim blocks = ceil_div(batches_ * rows_ * columns_, kBlockThreads);
       return {std::move(source).finish("plain_product", arguments, {blocks, kBlockThreads})};
@@ -101,12 +103,14 @@ class ProductGenerator final : public Generator {
   }
 
  private:
-  bool is_tiled() const { return accumulation_type(dtype_) == DType::f32; }
-  int chunk() const { return static_cast<int>(16 / size_of(dtype_)); }
+  bool is_tiled() const { return is_tiled_product(step_); }
+  bool has_blocks() const { return step_.core.is<ir::BlockMatMul>(); }
+  int chunk() const { return chunk_elements(dtype_); }
 
   // A convolution of so few channels is a network's first. It is a small part of the work, and
   // every later layer amplifies its rounding, so it is spared TF32's.
   std::string unit() const {
+    if (step_.multiplies_bytes()) return "TensorCores<u8>";
     const bool is_first_layer = conv_ != nullptr && conv_->groups == 1 &&
                                 provably_at_most(step_.operands[1].layout.shape.back(), 4);
     const bool splits =
@@ -115,6 +119,8 @@ class ProductGenerator final : public Generator {
   }
 
   Lines columns_of_b() const {
+    if (has_blocks())
+      return {{}, ir::dense_layout({step_.core.dim(1), step_.core.input(0).dim(1)})};
     const ir::Operand& b = step_.operands[1];
     const int rank = b.value.rank();
     if (conv_ != nullptr) {
@@ -173,6 +179,7 @@ class ProductGenerator final : public Generator {
 std::unique_ptr<Generator> product_generator(const ir::Step& step,
                                              const GeneratorOptions& options) {
   auto tiled = std::make_unique<ProductGenerator>(step, options);
+  if (step.core.is<ir::BlockMatMul>()) return with_few_rows_of_blocks(step, std::move(tiled));
   const ir::Value& weights = step.operands[1].value;
   if (!weights.is_constant() || weights.rank() != 2) return tiled;
   return with_few_rows(step, {permute(weights, {1, 0}), false}, std::move(tiled));

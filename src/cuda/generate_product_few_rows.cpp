@@ -2,38 +2,26 @@
 #include <bit>
 #include <utility>
 
-#include "base/dtype.h"
 #include "base/memory.h"
+#include "cuda/few_rows.h"
 #include "cuda/formula_source.h"
-#include "cuda/generator.h"
 
 namespace headrace::cuda {
 namespace {
 
-class FewRowsGenerator final : public Generator {
+class FewDenseRows final : public FewRowsGenerator {
  public:
-  FewRowsGenerator(const ir::Step& step, WeightLines weights, std::unique_ptr<Generator> tiled)
-      : step_(step), weights_(std::move(weights)), tiled_(std::move(tiled)) {}
-
   // Float32 stays here beyond the rows at which tiles get faster, as it is not rounded here.
-  int choose_variant(const plan::PlannedStep& planned) const override {
-    const int64_t rows = planned.core_shape.front();
-    return rows <= (is_half(step_.core.dtype()) ? 4 : kMostRows) ? variant_for(rows)
-                                                                 : tiled_->choose_variant(planned);
-  }
+  FewDenseRows(const ir::Step& step, WeightLines weights, std::unique_ptr<Generator> tiled)
+      : FewRowsGenerator(step.core.dtype() == DType::f32 ? kMostRows : 4, std::move(tiled)),
+        step_(step),
+        weights_(std::move(weights)) {}
 
-  std::vector<int> candidates(const plan::PlannedStep& planned) const override {
-    std::vector<int> variants = tiled_->candidates(planned);
-    if (planned.core_shape.front() <= kMostRows)
-      variants.push_back(variant_for(planned.core_shape.front()));
-    return variants;
-  }
-
-  std::vector<Recipe> generate(int variant, bool wide_index) const override {
-    if (variant < kFirstVariant) return tiled_->generate(variant, wide_index);
+ private:
+  Recipe generate_for(int rows, bool wide_index) const override {
     const ir::Operand& a = step_.operands[0];
     const int64_t depth = step_.operands[1].layout.shape.front().sample();
-    const auto chunks = static_cast<uint64_t>(depth / full_width(a.dtype()));
+    const auto chunks = static_cast<uint64_t>(depth / chunk_elements(a.dtype()));
     const auto team =
         static_cast<int>(std::clamp<uint64_t>(std::bit_ceil(ceil_div(chunks, 6)), 32, 256));
     const int threads = team == 32 ? 128 : team;
@@ -43,7 +31,7 @@ class FewRowsGenerator final : public Generator {
         Struct(source, "Problem")
             .type("T", type_name(a.dtype()))
             .constant("kTeam", team)
-            .constant("kRows", variant - kFirstVariant)
+            .constant("kRows", rows)
             .constant("kColumns", step_.core.dim(1).sample())
             .constant("kDepth", depth)
             .constant("kPitch", weights_.lines.dim(1).sample())
@@ -56,32 +44,23 @@ class FewRowsGenerator final : public Generator {
             .define(),
         define_epilogue(source, step_, 1)};
     const Dim blocks = ceil_div(weights_.lines.dim(0), threads / team);
-    return {std::move(source).finish("few_rows_product", arguments, {blocks, threads})};
-  }
-
- private:
-  static constexpr int kMostRows = 8;
-  static constexpr int kFirstVariant = 100;  ///< Above those of the tiled kernels.
-
-  static int variant_for(int64_t rows) {
-    return kFirstVariant + static_cast<int>(std::bit_ceil(static_cast<uint64_t>(rows)));
+    return std::move(source).finish("few_rows_product", arguments, {blocks, threads});
   }
 
   const ir::Step& step_;
   WeightLines weights_;
-  std::unique_ptr<Generator> tiled_;
 };
 
 }  // namespace
 
 std::unique_ptr<Generator> with_few_rows(const ir::Step& step, WeightLines weights,
                                          std::unique_ptr<Generator> tiled) {
-  const DType dtype = step.core.dtype();
-  const bool suits = step.core.is<ir::MatMul>() && accumulation_type(dtype) == DType::f32 &&
+  const DType dtype = step.operands[0].dtype();
+  const bool suits = step.core.is<ir::MatMul>() && is_tiled_product(step) &&
                      !weights.lines.element_count().is(0) &&
-                     is_vectorisable(step.operands[0].layout, full_width(dtype));
+                     is_vectorisable(step.operands[0].layout, chunk_elements(dtype));
   if (!suits) return tiled;
-  return std::make_unique<FewRowsGenerator>(step, std::move(weights), std::move(tiled));
+  return std::make_unique<FewDenseRows>(step, std::move(weights), std::move(tiled));
 }
 
 }  // namespace headrace::cuda

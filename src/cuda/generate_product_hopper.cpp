@@ -9,6 +9,7 @@
 #include "cuda/warpgroup_source.h"
 #include "cuda/window_source.h"
 #include "ir/build.h"
+#include "ir/quantized.h"
 
 namespace headrace::cuda {
 namespace {
@@ -16,22 +17,16 @@ namespace {
 constexpr int64_t kStepBytes = 128;
 
 int64_t element_bytes(const ir::Step& step) {
-  return static_cast<int64_t>(size_of(step.core.dtype()));
-}
-
-ir::Value padded(const ir::Value& x, int axis, int64_t multiple) {
-  Shape missing = x.shape();
-  missing[axis] = round_up(x.dim(axis).sample(), multiple) - x.dim(axis).sample();
-  return ir::concat({x, broadcast_to(ir::scalar(0, x.dtype()), missing)}, axis);
+  return static_cast<int64_t>(size_of(step.operands[0].dtype()));
 }
 
 /// `[column][depth]`, with each tap padded to whole steps and the columns in feeding order.
 ir::Value packed_weights(const ir::Step& step) {
   const ir::Value& given = step.operands[1].value;
-  const int64_t run = 16 / element_bytes(step);
+  const int64_t run = full_width(given.dtype());
   ir::Value lines = step.core.is<ir::Conv>() ? given : permute(given, {1, 0});
-  lines = padded(lines, lines.rank() - 1, kStepBytes / element_bytes(step));
-  lines = padded(merge_axes(lines, 1, lines.rank()), 0, 4 * run);
+  lines = padded_to_multiple(lines, lines.rank() - 1, kStepBytes / element_bytes(step));
+  lines = padded_to_multiple(merge_axes(lines, 1, lines.rank()), 0, 4 * run);
   const Shape pairs{floor_div(lines.dim(0), 4 * run), 4, run / 2, lines.dim(1) * 2};
   return reshape(permute(reshape(lines, pairs), {0, 2, 1, 3}), lines.shape());
 }
@@ -134,7 +129,7 @@ class HopperProductGenerator final : public Generator {
   std::vector<Recipe> generate(int variant, bool wide_index) const override {
     if (variant == kPortable) return portable_->generate(0, wide_index);
     const HopperTile tile = hopper_tiles()[variant];
-    const DType dtype = step_.core.dtype();
+    const DType dtype = step_.operands[0].dtype();
     const bool convolves = step_.core.is<ir::Conv>();
     const Dim rows = row_count(step_.epilogue);
     TensorMapSpec a = convolves ? image_map(step_) : matrix_map(step_);
@@ -199,7 +194,7 @@ std::unique_ptr<Generator> hopper_product_generator(const ir::Step& step,
                                                     const GeneratorOptions& options) {
   const ir::Value& weights = step.operands[1].value;
   const bool suits = options.architecture.compute_capability == 90 &&
-                     uses_tensor_cores(step.core.dtype(), options) && weights.is_constant() &&
+                     uses_tensor_cores(step, options) && weights.is_constant() &&
                      !weights.element_count().is(0) && suits_copy_engine(step);
   if (!suits) return nullptr;
   return with_few_rows(step, {packed_weights(step), true},

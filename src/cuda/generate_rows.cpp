@@ -98,14 +98,16 @@ class ReduceGenerator final : public Generator {
     if (rows >= 16 && !has_adjacent_columns(planned))
       return columns >= 1024 && rows < 4096 ? kAcrossLong : kAcross;
     if (columns <= 32) return kShort;
+    if (columns >= (1 << 16) && rows < 32) return kByParts;
     return columns < 4096 || rows >= 2048 ? kByWarp : kByBlock;
   }
 
   std::vector<int> candidates(const plan::PlannedStep& /*planned*/) const override {
-    return {kShort, kByWarp, kByBlock, kAcross, kAcrossLong};
+    return {kShort, kByWarp, kByBlock, kAcross, kAcrossLong, kByParts};
   }
 
   std::vector<Recipe> generate(int variant, bool wide_index) const override {
+    if (variant == kByParts) return {by_parts(false, wide_index), by_parts(true, wide_index)};
     const bool across = variant >= kAcross;
     const Team team{kThreadsPerRow.at(variant), 0};
     const Dim rows = row_count(step_.prologue);
@@ -121,8 +123,25 @@ class ReduceGenerator final : public Generator {
   }
 
  private:
-  enum Variant : uint8_t { kShort, kByWarp, kByBlock, kAcross, kAcrossLong };
-  static constexpr std::array kThreadsPerRow{4, 32, 1024, 8, 32};
+  enum Variant : uint8_t { kShort, kByWarp, kByBlock, kAcross, kAcrossLong, kByParts };
+  static constexpr std::array kThreadsPerRow{4, 32, 1024, 8, 32, 256};
+
+  Recipe by_parts(bool combines, bool wide_index) const {
+    constexpr int kParts = kThreadsPerRow[kByParts];
+    const Dim rows = row_count(step_.prologue);
+    KernelSource source("rows.cuh", wide_index);
+    const std::vector arguments{
+        row_problem(source, step_, kParts)
+            .reduction(step_.core.as<ir::Reduce>()->op, step_.core.dtype())
+            .value("parts", source.pointer({.kind = Place::Kind::workspace}, "Wide<T>"))
+            .define(),
+        combines ? define_epilogue(source, step_, 1)
+                 : define_prologue(source, step_, row_width(step_))};
+    Recipe recipe = std::move(source).finish(combines ? "combine_parts" : "reduce_parts", arguments,
+                                             {combines ? rows : rows * kParts, kParts});
+    recipe.workspace_bytes = rows * kParts * int64_t{sizeof(double)};
+    return recipe;
+  }
 
   bool has_adjacent_columns(const plan::PlannedStep& planned) const {
     const size_t axis = planned.prologue_shape.size() - 1;

@@ -1,5 +1,6 @@
 #include "cuda/generator.h"
 
+#include "base/dtype.h"
 #include "base/fail.h"
 #include "cuda/source.h"
 
@@ -8,7 +9,7 @@ namespace {
 
 bool is_depthwise(const ir::Step& step) {
   const auto* conv = step.core.as<ir::Conv>();
-  if (conv == nullptr) return false;
+  if (conv == nullptr || step.multiplies_bytes()) return false;
   const ir::Value& weights = step.operands[1].value;
   return weights.is_constant() && weights.dim(-1).is(1) && weights.dim(0).is(conv->groups);
 }
@@ -26,15 +27,26 @@ std::unique_ptr<Generator> make_generator(const ir::Step& step, const GeneratorO
   if (core.is<ir::ArgSort>()) return argsort_generator(step);
   if (core.is<ir::Scatter>()) return scatter_generator(step, options);
   if (core.is<ir::Attention>()) return attention_generator(step, options);
+  if (core.is<ir::Recurrent>()) return recurrent_generator(step, options);
+  if (core.is<ir::LinearAttention>()) return linear_attention_generator(step);
+  if (core.is<ir::BlockMatMul>()) return product_generator(step, options);
   expect(core.is<ir::MatMul>() || core.is<ir::Conv>(), "a kernel for each primitive");
   if (auto hopper = hopper_product_generator(step, options)) return hopper;
   return product_generator(step, options);
+}
+
+bool is_tiled_product(const ir::Step& step) {
+  return accumulation_type(step.core.dtype()) == DType::f32 || step.multiplies_bytes();
 }
 
 bool uses_tensor_cores(DType dtype, const GeneratorOptions& options) {
   if (dtype == DType::f16) return true;
   return options.architecture.compute_capability >= 80 &&
          (dtype == DType::bf16 || (dtype == DType::f32 && options.use_tf32));
+}
+
+bool uses_tensor_cores(const ir::Step& product, const GeneratorOptions& options) {
+  return product.multiplies_bytes() || uses_tensor_cores(product.core.dtype(), options);
 }
 
 std::string product_unit(DType dtype, const GeneratorOptions& options) {

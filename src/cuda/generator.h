@@ -44,6 +44,9 @@ std::unique_ptr<Generator> argsort_generator(const ir::Step& step);
 std::unique_ptr<Generator> scatter_generator(const ir::Step& step, const GeneratorOptions& options);
 std::unique_ptr<Generator> attention_generator(const ir::Step& step,
                                                const GeneratorOptions& options);
+std::unique_ptr<Generator> recurrent_generator(const ir::Step& step,
+                                               const GeneratorOptions& options);
+std::unique_ptr<Generator> linear_attention_generator(const ir::Step& step);
 std::unique_ptr<Generator> product_generator(const ir::Step& step, const GeneratorOptions& options);
 /// Null unless the GPU is a Hopper and the step suits its copy engine.
 std::unique_ptr<Generator> hopper_product_generator(const ir::Step& step,
@@ -62,7 +65,14 @@ std::unique_ptr<Generator> with_few_rows(const ir::Step& step, WeightLines weigh
 /// Threads in a block of the kernels that give each thread its own elements.
 inline constexpr int kBlockThreads = 256;
 
+/// How many elements fill the 16 bytes that products copy at once.
+inline int chunk_elements(DType dtype) { return static_cast<int>(16 / size_of(dtype)); }
+
+/// Whether a product or a convolution sums in float32 or multiplies bytes, as the fast kernels do.
+bool is_tiled_product(const ir::Step& step);
+
 bool uses_tensor_cores(DType dtype, const GeneratorOptions& options);
+bool uses_tensor_cores(const ir::Step& product, const GeneratorOptions& options);
 
 /// The kernels' name for what multiplies fragments of `dtype`.
 std::string product_unit(DType dtype, const GeneratorOptions& options);

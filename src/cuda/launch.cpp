@@ -11,6 +11,7 @@ namespace {
 CUdeviceptr resolve(Address address, Bases bases) { return bases[address.base] + address.offset; }
 
 CUtensorMapDataType map_type(DType dtype) {
+  if (size_of(dtype) == 1) return CU_TENSOR_MAP_DATA_TYPE_UINT8;
   // As TF32, the copy engine rounds each float32, which the tensor cores would truncate.
   if (dtype == DType::f32) return CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;
   return dtype == DType::f16 ? CU_TENSOR_MAP_DATA_TYPE_FLOAT16 : CU_TENSOR_MAP_DATA_TYPE_BFLOAT16;

@@ -7,11 +7,12 @@
 namespace headrace::cuda {
 
 std::string warpgroup_method(std::string_view name, const WarpgroupProduct& product) {
+  const bool bytes = product.dtype == DType::u8;
   std::vector<std::string> sums, outputs;
   const int64_t count = product.columns / 2;
   for (int i = 0; i < count; ++i) {
     sums.push_back(text("%{}", i));
-    outputs.push_back(text("\"+f\"(sums[{}])", i));
+    outputs.push_back(text("\"+{}\"(sums[{}])", bytes ? 'r' : 'f', i));
   }
   const bool in_registers = product.a_in_registers, tf32 = product.dtype == DType::f32;
   const std::string a =
@@ -19,16 +20,18 @@ std::string warpgroup_method(std::string_view name, const WarpgroupProduct& prod
                    : text("%{}", count + 2);
   const std::string transposes =
       text("{}, {:d}", in_registers ? "" : ", 0", product.b_is_transposed);
+  const std::string types =
+      bytes ? "s32.u8.s8" : text("f32.{0}.{0}", tf32 ? "tf32" : type_name(product.dtype));
   const std::string instruction =
-      text("wgmma.mma_async.sync.aligned.m64n{0}k{1}.f32.{2}.{2} {{{3}}}, {4}, %{5}, p, 1, 1{6};",
-           product.columns, tf32 ? 8 : 16, tf32 ? "tf32" : type_name(product.dtype), join(sums), a,
-           count + 1, tf32 ? "" : transposes);
+      text("wgmma.mma_async.sync.aligned.m64n{}k{}.{} {{{}}}, {}, %{}, p{}{};", product.columns,
+           32 / size_of(product.dtype), types, join(sums), a, count + 1, bytes ? "" : ", 1, 1",
+           tf32 || bytes ? "" : transposes);
   return text(
-      "static __forceinline__ void {}(f32* sums, {} a, u64 b, bool accumulate) {{\n"
+      "static __forceinline__ void {}({}* sums, {} a, u64 b, bool accumulate) {{\n"
       "    asm volatile(\"{{ .reg .pred p; setp.ne.b32 p, %{}, 0; {} }}\"\n"
       "        : {} : \"r\"(int(accumulate)), \"l\"(b), {});\n  }}",
-      name, in_registers ? "Vec<u32, 4>" : "u64", count, instruction, join(outputs),
-      in_registers ? R"("r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]))" : R"("l"(a))");
+      name, bytes ? "i32" : "f32", in_registers ? "Vec<u32, 4>" : "u64", count, instruction,
+      join(outputs), in_registers ? R"("r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]))" : R"("l"(a))");
 }
 
 }  // namespace headrace::cuda

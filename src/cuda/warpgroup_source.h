@@ -10,7 +10,7 @@ namespace headrace::cuda {
 
 /// Hopper's product of 64 rows by `columns`, over 32 bytes of depth.
 struct WarpgroupProduct {
-  DType dtype;
+  DType dtype;  ///< Of its left operand. uint8 is multiplied by int8.
   int64_t columns;
   bool a_in_registers = false;
   bool b_is_transposed = false;  ///< Its columns are adjacent, not its depth.

@@ -7,8 +7,10 @@ headrace_layer(ir
     layout.cpp
     primitive.cpp
     program.cpp
+    quantized.cpp
     reference.cpp
     reference_compute.cpp
+    reference_recurrent.cpp
     simplify.cpp
     simplify_elementwise.cpp
     simplify_views.cpp

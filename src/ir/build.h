@@ -91,6 +91,10 @@ Value matmul(const Value& a, const Value& b);
 /// Channels last, as `Conv` describes. `positions` is the spatial shape of the result.
 Value conv(const Value& x, const Value& weights, Window window, int64_t groups,
            const Shape& positions);
+/// As `matmul` and `conv`, of uint8 by int8 and giving int32. ir/quantized.h builds on these.
+Value byte_matmul(const Value& a, const Value& b);
+Value byte_conv(const Value& x, const Value& weights, Window window, int64_t groups,
+                const Shape& positions);
 Value pool(ReduceOp op, const Value& x, Window window, const Shape& positions);
 
 Axes identity_order(int rank);

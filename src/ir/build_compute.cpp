@@ -69,6 +69,62 @@ Shape windowed_shape(const Value& x, const Window& window, const Shape& position
   return shape;
 }
 
+Value matmul_giving(DType dtype, const Value& a, const Value& b) {
+  if (a.rank() == 0 || b.rank() == 0) {
+    fail(ErrorKind::invalid_argument, "cannot multiply shapes {} and {}: one is a scalar",
+         a.shape(), b.shape());
+  }
+  if (a.rank() == 1 || b.rank() == 1) {
+    const Value result = a.rank() == 1 ? matmul_giving(dtype, unsqueeze(a, 0), b)
+                                       : matmul_giving(dtype, a, unsqueeze(b, 1));
+    return squeeze(result, result.rank() - (a.rank() == 1 && b.rank() > 1 ? 2 : 1));
+  }
+  if (a.dim(-1) != b.dim(-2)) {
+    fail(ErrorKind::invalid_argument, "A has {} columns but B has {} rows (shapes {} and {})",
+         a.dim(-1), b.dim(-2), a.shape(), b.shape());
+  }
+  const Shape batch = broadcast_shapes({a.shape().begin(), a.shape().end() - 2},
+                                       {b.shape().begin(), b.shape().end() - 2});
+  const auto matrices = [&](const Dim& rows, const Dim& columns) {
+    Shape shape = batch;
+    shape.insert(shape.end(), {rows, columns});
+    return shape;
+  };
+  const Shape shape = matrices(a.dim(-2), b.dim(-1));
+
+  // With one matrix on the right, the whole batch is a single product.
+  if (std::all_of(b.shape().begin(), b.shape().end() - 2, [](const Dim& d) { return d.is(1); })) {
+    const Value rows = merge_axes(a, 0, a.rank() - 1);
+    const Value matrix = reshape(b, {b.dim(-2), b.dim(-1)});
+    return reshape(apply(MatMul{}, {rows, matrix}, dtype, {rows.dim(0), b.dim(-1)}), shape);
+  }
+  return apply(MatMul{},
+               {broadcast_to(a, matrices(a.dim(-2), a.dim(-1))),
+                broadcast_to(b, matrices(b.dim(-2), b.dim(-1)))},
+               dtype, shape);
+}
+
+Value conv_giving(DType dtype, const Value& x, const Value& weights, const Conv& conv,
+                  const Shape& positions) {
+  const auto& [window, groups] = conv;
+  // Kernels are specialised on the weights' shape.
+  Shape fixed;
+  for (const Dim& size : weights.shape()) fixed.emplace_back(size.specialize());
+  if (groups < 1 || fixed.front().sample() % groups != 0) {
+    fail(ErrorKind::invalid_model, "{} filters do not divide into {} groups", fixed.front(),
+         groups);
+  }
+  if (x.dim(-1) != fixed.back() * groups) {
+    fail(ErrorKind::invalid_argument, "the input has {} channels but the weights expect {}",
+         x.dim(-1), fixed.back() * groups);
+  }
+  Shape shape = windowed_shape(x, window, positions, fixed.front());
+  expect(weights.rank() == x.rank() &&
+             std::equal(window.size.begin(), window.size.end(), fixed.begin() + 1),
+         "a window of the weights' size");
+  return apply(conv, {x, weights}, dtype, std::move(shape));
+}
+
 }  // namespace
 
 Value map(MapOp op, std::vector<Value> operands) {
@@ -215,59 +271,25 @@ Value argsort(const Value& x, int axis, const Dim& count, bool descending) {
 Value matmul(const Value& a, const Value& b) {
   require_one_type(std::vector{a, b});
   require_type(a.dtype() != DType::boolean, a, "a matrix product");
-  if (a.rank() == 0 || b.rank() == 0) {
-    fail(ErrorKind::invalid_argument, "cannot multiply shapes {} and {}: one is a scalar",
-         a.shape(), b.shape());
-  }
-  if (a.rank() == 1 || b.rank() == 1) {
-    const Value result = a.rank() == 1 ? matmul(unsqueeze(a, 0), b) : matmul(a, unsqueeze(b, 1));
-    return squeeze(result, result.rank() - (a.rank() == 1 && b.rank() > 1 ? 2 : 1));
-  }
-  if (a.dim(-1) != b.dim(-2)) {
-    fail(ErrorKind::invalid_argument, "A has {} columns but B has {} rows (shapes {} and {})",
-         a.dim(-1), b.dim(-2), a.shape(), b.shape());
-  }
-  const Shape batch = broadcast_shapes({a.shape().begin(), a.shape().end() - 2},
-                                       {b.shape().begin(), b.shape().end() - 2});
-  const auto matrices = [&](const Dim& rows, const Dim& columns) {
-    Shape shape = batch;
-    shape.insert(shape.end(), {rows, columns});
-    return shape;
-  };
-  const Shape shape = matrices(a.dim(-2), b.dim(-1));
-
-  // With one matrix on the right, the whole batch is a single product.
-  if (std::all_of(b.shape().begin(), b.shape().end() - 2, [](const Dim& d) { return d.is(1); })) {
-    const Value rows = merge_axes(a, 0, a.rank() - 1);
-    const Value matrix = reshape(b, {b.dim(-2), b.dim(-1)});
-    return reshape(apply(MatMul{}, {rows, matrix}, a.dtype(), {rows.dim(0), b.dim(-1)}), shape);
-  }
-  return apply(MatMul{},
-               {broadcast_to(a, matrices(a.dim(-2), a.dim(-1))),
-                broadcast_to(b, matrices(b.dim(-2), b.dim(-1)))},
-               a.dtype(), shape);
+  return matmul_giving(a.dtype(), a, b);
 }
 
 Value conv(const Value& x, const Value& weights, Window window, int64_t groups,
            const Shape& positions) {
   require_one_type(std::vector{x, weights});
   require_type(is_float(x.dtype()), x, "a convolution");
-  // Kernels are specialised on the weights' shape.
-  Shape fixed;
-  for (const Dim& size : weights.shape()) fixed.emplace_back(size.specialize());
-  if (groups < 1 || fixed.front().sample() % groups != 0) {
-    fail(ErrorKind::invalid_model, "{} filters do not divide into {} groups", fixed.front(),
-         groups);
-  }
-  if (x.dim(-1) != fixed.back() * groups) {
-    fail(ErrorKind::invalid_argument, "the input has {} channels but the weights expect {}",
-         x.dim(-1), fixed.back() * groups);
-  }
-  Shape shape = windowed_shape(x, window, positions, fixed.front());
-  expect(weights.rank() == x.rank() &&
-             std::equal(window.size.begin(), window.size.end(), fixed.begin() + 1),
-         "a window of the weights' size");
-  return apply(Conv{std::move(window), groups}, {x, weights}, x.dtype(), std::move(shape));
+  return conv_giving(x.dtype(), x, weights, {std::move(window), groups}, positions);
+}
+
+Value byte_matmul(const Value& a, const Value& b) {
+  expect(a.dtype() == DType::u8 && b.dtype() == DType::i8, "uint8 by int8");
+  return matmul_giving(DType::i32, a, b);
+}
+
+Value byte_conv(const Value& x, const Value& weights, Window window, int64_t groups,
+                const Shape& positions) {
+  expect(x.dtype() == DType::u8 && weights.dtype() == DType::i8, "uint8 by int8");
+  return conv_giving(DType::i32, x, weights, {std::move(window), groups}, positions);
 }
 
 Value pool(ReduceOp op, const Value& x, Window window, const Shape& positions) {

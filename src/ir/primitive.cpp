@@ -19,9 +19,10 @@ constexpr auto kMapNames = std::to_array<std::string_view>(
 static_assert(kMapNames.size() == static_cast<size_t>(MapOp::select) + 1);
 
 constexpr auto kPrimitiveNames = std::to_array<std::string_view>(
-    {"input",   "constant", "sizes",     "iota",   "map",    "gather",   "reshape",
-     "permute", "slice",    "broadcast", "concat", "reduce", "scan",     "normalize",
-     "argsort", "scatter",  "matmul",    "conv",   "pool",   "attention"});
+    {"input",     "constant",        "sizes",     "iota",         "map",    "gather", "reshape",
+     "permute",   "slice",           "broadcast", "concat",       "reduce", "scan",   "normalize",
+     "argsort",   "scatter",         "matmul",    "block_matmul", "conv",   "pool",   "attention",
+     "recurrent", "linear_attention"});
 static_assert(kPrimitiveNames.size() == std::variant_size_v<Primitive>);
 
 constexpr auto kNormNames =
@@ -59,11 +60,14 @@ Key key_of_primitive(const Primitive& primitive) {
       [](const Normalize& p) { return key_of(p.kind, p.epsilon); },
       [](const ArgSort& p) { return key_of(p.descending); },
       [](const Scatter& p) { return p.combine ? key_of(*p.combine) : Key{}; },
+      [](const BlockMatMul& p) { return key_of(p.bits, p.block); },
       [](const Conv& p) { return key_of(p.window, p.groups); },
       [](const Pool& p) { return key_of(p.op, p.window); },
       [](const Attention& p) {
         return key_of(p.scale, p.causal_offset.value_or(-1), p.zero_undefined_rows);
       },
+      [](const Recurrent& p) { return key_of(p.cell, p.activations, p.clip, p.backward); },
+      [](const LinearAttention& p) { return key_of(p.keeps_states); },
       []<class P>(const P&) {
         static_assert(std::is_empty_v<P>, "a primitive's attributes belong in its key");
         return Key{};

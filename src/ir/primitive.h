@@ -5,6 +5,7 @@
 // stores a value or meets a cast.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -157,9 +158,17 @@ struct Scatter {
   std::optional<ReduceOp> combine;
 };
 
-/// `[batch..., M, K] x [batch..., K, N]`.
+/// `[batch..., M, K] x [batch..., K, N]`. It may also multiply bytes: uint8 by int8 gives int32.
 struct MatMul {};
-/// Channels last: `x [N, spatial..., C]` and `weights [O, window..., C / groups]`, of floats.
+/// Floats `x [M, K]` times weights `(code - zero point) * scale`, which stay packed. The other
+/// operands are constant: uint8 codes `[N, blocks * block * bits / 8]`, lowest bits first, then
+/// scales and zero points `[N, blocks]` of one float type. `x` is not float64.
+struct BlockMatMul {
+  int bits;       ///< 4 or 8.
+  int64_t block;  ///< Weights along K that share a scale; a multiple of 8.
+};
+/// Channels last: `x [N, spatial..., C]` and `weights [O, window..., C / groups]`, of floats, or of
+/// bytes as for `MatMul`.
 struct Conv {
   Window window;
   int64_t groups;
@@ -171,7 +180,8 @@ struct Pool {
 };
 /// `softmax(scale * q k^T + bias) v`, giving `[B, S, H, Dv]`. Operands: `q [B, H, S, D]`,
 /// `k [B, H, L, D]`, `v [B, H, L, Dv]` and optionally `bias [B, H, S, L]`, which is a broadcast
-/// view where it is a mask of keys. D and Dv are constants. The type is not float64.
+/// view where it is a mask of keys. D and Dv are constants. The type is not float64. `k` and `v`
+/// may have a constant fraction of the heads, each of which then serves adjacent heads of `q`.
 struct Attention {
   double scale;
   /// If set, query `i` sees only keys up to `i + causal_offset`. Never negative.
@@ -180,9 +190,69 @@ struct Attention {
   bool zero_undefined_rows;
 };
 
-using Primitive =
-    std::variant<Input, Constant, Sizes, Iota, Map, Gather, Reshape, Permute, Slice, Broadcast,
-                 Concat, Reduce, Scan, Normalize, ArgSort, Scatter, MatMul, Conv, Pool, Attention>;
+/// What a recurrent cell applies to a gate. The formulas are in ir/activation.h.
+struct Activation {
+  enum class Kind : uint8_t {
+    sigmoid,
+    tanh,
+    relu,
+    affine,
+    leaky_relu,
+    thresholded_relu,
+    scaled_tanh,
+    hard_sigmoid,
+    elu,
+    softsign,
+    softplus,
+  };
+
+  Kind kind = Kind::tanh;
+  float alpha = 0;
+  float beta = 0;
+
+  Key key() const { return key_of(kind, alpha, beta); }
+};
+
+/// ONNX's RNN, GRU and LSTM over T steps and D directions, with gates in its order. The result is
+/// `[T + S, D, B, H]`: each step's hidden state, then the final state. Operands:
+///
+/// | `[T, B, D, G * H]` | the input's share of the G gates, with their biases |
+/// | `[D, G * H, H]` | the recurrent weights |
+/// | `[D, P, H]` | an LSTM's three peepholes; else a bias on the last gate's recurrent product |
+/// | `[S, D, B, H]` | the initial hidden state, and an LSTM's cell |
+/// | int64 `[B]` | optionally, lengths of 0 to T. Later steps give zeros and keep the state. |
+///
+/// D and H are constants.
+struct Recurrent {
+  enum class Cell : uint8_t {
+    plain,
+    gru,              ///< The reset gate scales the state.
+    gru_reset_after,  ///< The reset gate scales the state's product with the weights.
+    lstm,
+    lstm_coupled,  ///< The forget gate is one minus the input gate.
+  };
+
+  Cell cell;
+  std::array<Activation, 3> activations;
+  float clip;     ///< The bound on each gate before its activation; may be infinite.
+  bool backward;  ///< Of the first direction. A second one always runs backward.
+
+  bool is_lstm() const { return cell >= Cell::lstm; }
+  int gates() const { return is_lstm() ? 4 : cell == Cell::plain ? 1 : 3; }
+  int states() const { return is_lstm() ? 2 : 1; }
+};
+
+/// For each head, and each of T tokens: `S = decay * S`, `S += k (rate * (v - S^T k))^T` (or just
+/// `k v^T`), and `q^T S`. Float32 operands: `q [B, H, T, G, K]`, `k` and `decay [B, H, T, K]`,
+/// `v [B, H, T, V]`, the initial `S [B, H, K, V]` and optionally `rate [B, H, T]`. K is a constant.
+/// The result is `[B, H, rows, V]`: T * G outputs, the final state, and perhaps each token's state.
+struct LinearAttention {
+  bool keeps_states;
+};
+
+using Primitive = std::variant<Input, Constant, Sizes, Iota, Map, Gather, Reshape, Permute, Slice,
+                               Broadcast, Concat, Reduce, Scan, Normalize, ArgSort, Scatter, MatMul,
+                               BlockMatMul, Conv, Pool, Attention, Recurrent, LinearAttention>;
 
 int arity(MapOp op);
 bool needs_floats(MapOp op);

@@ -4,6 +4,10 @@
 
 namespace headrace::ir {
 
+bool Step::multiplies_bytes() const {
+  return (core.is<MatMul>() || core.is<Conv>()) && core.input(0).dtype() != core.dtype();
+}
+
 std::string describe(const Step& step) {
   std::vector<std::string> names;
   const auto add_names = [&](const Formula& formula) {

@@ -77,10 +77,11 @@ struct Formula {
 /// | `Reduce` | the prologue, whose columns are the reduced axis | one, and the same rows |
 /// | `Normalize` | the prologue | the prologue's, and the same rows |
 /// | `MatMul` | operands 0 and 1, with any strides | N |
+/// | `BlockMatMul` | operand 0, with any strides, and the constants | N |
 /// | `Conv`, `Pool` | operand 0, dense; weights in operand 1, dense or constant | channels |
 /// | `Attention` | operands 0 to 2, dense along their last axis; a bias with any strides | none |
 /// | `Concat` | its operands, with any strides | none |
-/// | `Scan`, `ArgSort`, `Scatter` | their operands, dense | none |
+/// | The others | their operands, dense | none |
 ///
 /// Where it says none, the epilogue is the identity. A primitive's own operands are never
 /// `kAddresses`.
@@ -94,6 +95,8 @@ struct Step {
   int output = -1;
 
   const Primitive& primitive() const { return core.primitive(); }
+  /// Whether it is a product or a convolution of uint8 by int8.
+  bool multiplies_bytes() const;
   DType output_dtype() const { return epilogue.instructions.back().dtype; }
 };
 

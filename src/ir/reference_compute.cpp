@@ -8,6 +8,7 @@
 #include "base/dtype.h"
 #include "base/elements.h"
 #include "base/memory.h"
+#include "ir/reference_recurrent.h"
 #include "ir/scalar_ops.h"
 #include "ir/window.h"
 
@@ -56,10 +57,12 @@ class Loops {
     const int64_t inner = count_elements(std::span(shape).subspan(reduce.axis + 1));
     const auto x = in(0);
     const auto y = out();
-    for (int64_t i = 0; i < std::ssize(y); ++i) {
-      y[i] = reduce_identity<T>(reduce.op);
+    std::ranges::fill(y, reduce_identity<T>(reduce.op));
+    for (int64_t first = 0; first < std::ssize(y); first += inner) {
       for (int64_t k = 0; k < count; ++k) {
-        y[i] = combine(reduce.op, y[i], x[(i / inner * count + k) * inner + i % inner]);
+        for (int64_t i = 0; i < inner; ++i) {
+          y[first + i] = combine(reduce.op, y[first + i], x[first * count + k * inner + i]);
+        }
       }
     }
   }
@@ -119,6 +122,24 @@ class Loops {
     }
   }
 
+  void operator()(const BlockMatMul& product) const
+    requires std::is_same_v<T, double>
+  {
+    const int64_t depth = inputs_[0].shape().back(), blocks = inputs_[2].shape().back();
+    const auto codes = inputs_[1].elements<const uint8_t>();
+    const auto x = in(0), scales = in(2), zero_points = in(3);
+    const auto y = out();
+    for (int64_t i = 0; i < std::ssize(y); ++i) {
+      y[i] = 0;
+      for (int64_t k = 0; k < depth; ++k) {
+        const int64_t weight = i % columns() * blocks * product.block + k;
+        const int64_t bit = weight * product.bits, block = weight / product.block;
+        const int code = codes[bit / 8] >> bit % 8 & ((1 << product.bits) - 1);
+        y[i] += x[i / columns() * depth + k] * (code - zero_points[block]) * scales[block];
+      }
+    }
+  }
+
   void operator()(const Conv& conv) const {
     const WindowGeometry window(conv.window, inputs_[0].shape(), result_.shape(), symbols_);
     const int64_t depth = window.input_channels / conv.groups, filters = columns();
@@ -160,9 +181,10 @@ class Loops {
     const auto q = in(0), k = in(1), v = in(2);
     for (int64_t row = 0; row < shape[0] * heads * queries; ++row) {
       const int64_t head = row / queries, query = row % queries;
+      const int64_t key_head = head / (heads / inputs_[1].shape()[1]);
       std::vector<double> weights(std::min(keys, query + offset + 1));
       for (int64_t key = 0; key < std::ssize(weights); ++key) {
-        const double* key_row = &k[(head * keys + key) * depth];
+        const double* key_row = &k[(key_head * keys + key) * depth];
         weights[key] =
             attention.scale * std::inner_product(key_row, key_row + depth, &q[row * depth], 0.0);
         if (inputs_.size() > 3) weights[key] += in(3)[row * keys + key];
@@ -174,10 +196,16 @@ class Loops {
       for (int64_t key = 0; key < std::ssize(weights); ++key) {
         if (attention.zero_undefined_rows && std::isnan(weights[key])) continue;
         for (int64_t c = 0; c < columns(); ++c) {
-          y[c] += weights[key] * v[(head * keys + key) * columns() + c];
+          y[c] += weights[key] * v[(key_head * keys + key) * columns() + c];
         }
       }
     }
+  }
+
+  void operator()(const Recurrent& recurrent) const { run_recurrent(recurrent, inputs_, result_); }
+
+  void operator()(const LinearAttention& attention) const {
+    run_linear_attention(attention, inputs_, result_);
   }
 
   template <class Other>
@@ -236,7 +264,12 @@ Tensor compute_primitive(const Primitive& primitive, std::span<const Tensor> inp
     if (map->op == MapOp::cast) return converted(inputs[0], dtype);
     if (map->op == MapOp::select) return select_elements(inputs[0], inputs[1], inputs[2]);
   }
-  const auto widened = [](DType type) { return is_float(type) ? DType::f64 : type; };
+  const bool multiplies =
+      std::holds_alternative<MatMul>(primitive) || std::holds_alternative<Conv>(primitive);
+  const auto widened = [&](DType type) {
+    if (is_float(type)) return DType::f64;
+    return multiplies ? dtype : type;
+  };
   std::vector<Tensor> operands;
   for (const Tensor& input : inputs) operands.push_back(converted(input, widened(input.dtype())));
   const DType wide = operands.front().dtype();

@@ -11,6 +11,7 @@ headrace_layer(passes
     recognise_attention.cpp
     recognise_gelu.cpp
     recognise_norms.cpp
+    recognise_quantized.cpp
     rewrite.cpp
     schedule.cpp
     sink_views.cpp

@@ -6,6 +6,7 @@ namespace headrace::passes {
 
 ir::Program compile(Values outputs, const Target& target) {
   outputs = gather_before_casting(outputs);
+  outputs = recognise_quantized(outputs);
   outputs = recognise_gelu(outputs);
   outputs = recognise_norms(outputs);
   outputs = recognise_attention(outputs);

@@ -34,7 +34,7 @@ Value as_product(const Value& value, const ir::Window& window) {
   const Dim depth = product(std::span(weights.shape()).subspan(1));
   const Value rows = reshaped(permute(reshaped(x, split), outer), {pixels, depth});
   const Value matrix = permute(reshaped(weights, {weights.dim(0), depth}), {1, 0});
-  return reshaped(apply(ir::MatMul{}, {rows, matrix}, x.dtype(), {pixels, value.dim(-1)}),
+  return reshaped(apply(ir::MatMul{}, {rows, matrix}, value.dtype(), {pixels, value.dim(-1)}),
                   value.shape());
 }
 
@@ -48,7 +48,7 @@ Value with_zero_channels(const Value& x, int64_t count) {
 Value with_aligned_pixels(const Value& value, size_t alignment) {
   const Dim& channels = value.input(1).dim(-1);
   const auto multiple =
-      static_cast<int64_t>(std::max<size_t>(alignment / size_of(value.dtype()), 1));
+      static_cast<int64_t>(std::max<size_t>(alignment / size_of(value.input(0).dtype()), 1));
   const int64_t missing = round_up(channels.sample(), multiple) - channels.sample();
   if (missing == 0 || !channels.is_constant()) return {};
   return with_inputs(value, {with_zero_channels(value.input(0), missing),

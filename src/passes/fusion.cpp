@@ -9,7 +9,8 @@ namespace {
 constexpr int kMostFusedValues = 32;
 
 bool has_epilogue(const Value& core) {
-  return has_prologue(core) || core.is<ir::MatMul>() || core.is<ir::Conv>() || core.is<ir::Pool>();
+  return has_prologue(core) || core.is<ir::MatMul>() || core.is<ir::BlockMatMul>() ||
+         core.is<ir::Conv>() || core.is<ir::Pool>();
 }
 
 bool is_computed(const Value& value) {

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "base/dtype.h"
 #include "ir/build.h"
 #include "ir/simplify.h"
 #include "passes/passes.h"
@@ -64,7 +65,7 @@ Values merge_products(const Values& outputs) {
   const Uses uses(outputs);
   ir::ValueMap<Value> merged;
   for (const Value& x : uses.order()) {
-    if (x.is_constant()) continue;
+    if (x.is_constant() || !is_float(x.dtype())) continue;
     const std::vector<Projection> projections = projections_of(x, uses);
     if (projections.size() > 1) merge(x, projections, merged);
   }

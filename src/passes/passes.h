@@ -11,6 +11,10 @@ namespace headrace::passes {
 /// Exporters cast and then index a mask.
 Values gather_before_casting(const Values& outputs);
 
+/// Finds products and convolutions with dequantized constant weights. If the input is dequantized
+/// too, they multiply the integers; otherwise a product keeps its weights packed.
+Values recognise_quantized(const Values& outputs);
+
 /// Finds GELU in its erf and tanh forms, however the products are grouped.
 Values recognise_gelu(const Values& outputs);
 

@@ -23,7 +23,11 @@ double flops_of_core(const ir::Step& step, const PlannedStep& planned) {
     const std::vector<int64_t>& shape = planned.operands[operand].shape;
     return static_cast<double>(axis < 0 ? shape.end()[axis] : shape[axis]);
   };
-  if (step.core.is<ir::MatMul>()) return 2 * results * size(0, -1);
+  if (step.core.is<ir::MatMul>() || step.core.is<ir::BlockMatMul>())
+    return 2 * results * size(0, -1);
+  if (step.core.is<ir::Recurrent>()) return 2 * count(planned.operands[0].shape) * size(1, -1);
+  if (step.core.is<ir::LinearAttention>())
+    return 6 * count(planned.operands[0].shape) * size(3, -1);
   if (step.core.is<ir::Conv>()) return 2 * results * count(planned.operands[1].shape) / size(1, 0);
   if (const auto* pool = step.core.as<ir::Pool>()) return results * count(pool->window.size);
   if (step.core.is<ir::Attention>())

@@ -1,5 +1,5 @@
-// The inner loops, on float32. They are compiled once for each instruction set, and know nothing
-// of Programs or threads. Strides count elements, and no pointer needs alignment.
+// The inner loops, mostly on float32. They are compiled once for each instruction set, and know
+// nothing of Programs or threads. Strides count elements, and no pointer needs alignment.
 #pragma once
 
 #include <array>
@@ -70,6 +70,41 @@ struct Product {
   const float* upcoming = nullptr;
 };
 
+/// Bytes are multiplied this many deep at once.
+inline constexpr int64_t kByteGroup = 4;
+
+/// `c = a b`, exactly.
+struct ByteProduct {
+  int64_t rows;
+  int64_t columns;
+  int64_t groups;  ///< Of `kByteGroup` along the depth.
+  Rows<const uint8_t> a;
+  const int8_t* b;  ///< `[panel][group][Routines::panel_width][kByteGroup]`
+  Rows<int32_t> c;  ///< With room for whole panels.
+  int32_t* spare;   ///< Room for `rows * groups * kByteGroup`.
+};
+
+/// A `BlockMatMul`'s constants, from some panel on. A word holds `32 / bits` codes of one column.
+struct BlockPanels {
+  int bits;
+  int64_t words;  ///< Of each column.
+  int64_t words_per_block;
+  const uint32_t* codes;     ///< `[panel][word][Routines::panel_width]`
+  const float* scales;       ///< `[panel][block][Routines::panel_width]`
+  const float* zero_points;  ///< Likewise; or null, and all are `zero_point`.
+  float zero_point;
+};
+
+/// `c = finish(a b)` for a few rows, straight from the codes.
+struct BlockProduct {
+  int64_t rows;
+  int64_t columns;
+  Rows<const float> a;  ///< Each row as `Routines::prepare_block_row` leaves it.
+  BlockPanels b;
+  Rows<float> c;
+  Finish finish;
+};
+
 /// One row of a depthwise convolution's or a pool's result, channels last.
 struct WindowRow {
   /// A row of the input that the window covers, and the weights `[size, channels]` that meet it.
@@ -134,6 +169,14 @@ struct Routines {
   int64_t panel_width;
 
   void (*multiply)(const Product& product);
+  void (*multiply_bytes)(const ByteProduct& product);
+
+  /// `row` has an element for each code of a column, and then room for one for each block.
+  void (*prepare_block_row)(const BlockPanels& b, float* row);
+  void (*multiply_blocks)(const BlockProduct& product);
+  /// Writes the weights of `words` words from `first` on as dense panels.
+  void (*decode_blocks)(const BlockPanels& b, int64_t panels, int64_t first, int64_t words,
+                        float* target);
 
   void (*depthwise)(const WindowRow& row);
   void (*pool_sum)(const WindowRow& row);
@@ -143,6 +186,9 @@ struct Routines {
 
   /// For float32 operands; null for an operation that has no vector form.
   MapFunction (*find_map)(ir::MapOp op);
+  /// The same for int32 operands, and for casts.
+  MapFunction (*find_integer_map)(ir::MapOp op);
+  MapFunction (*find_cast)(DType from, DType to);
 
   float (*reduce)(ir::ReduceOp op, const float* x, int64_t count);
   void (*normalize)(const ir::Normalize& norm, const float* x, float* y, int64_t count);

@@ -3,8 +3,11 @@
 // No compiler flag enables the instructions: Highway's pragmas do, for our functions alone. So an
 // inline function from a shared header never comes out with instructions that a CPU may lack.
 #include "cpu/simd/convert.h"
+#include "cpu/simd/integer_maps.h"
 #include "cpu/simd/maps.h"
 #include "cpu/simd/multiply.h"
+#include "cpu/simd/multiply_blocks.h"
+#include "cpu/simd/multiply_bytes.h"
 #include "cpu/simd/rows.h"
 #include "cpu/simd/windows.h"
 #include "cpu/simd/winograd.h"
@@ -18,12 +21,18 @@ extern constexpr Routines HEADRACE_ISA{
     .lanes = kLanes,
     .panel_width = kPanelWidth,
     .multiply = multiply,
+    .multiply_bytes = multiply_bytes,
+    .prepare_block_row = prepare_block_row,
+    .multiply_blocks = multiply_blocks,
+    .decode_blocks = decode_blocks,
     .depthwise = slide<Weighted>,
     .pool_sum = slide<Pooled<Sum>>,
     .pool_maximum = slide<Pooled<Maximum>>,
     .winograd_of_2 = {winograd_input<2>, winograd_output<2>},
     .winograd_of_4 = {winograd_input<4>, winograd_output<4>},
     .find_map = find_map,
+    .find_integer_map = find_integer_map,
+    .find_cast = find_cast,
     .reduce = reduce,
     .normalize = normalize,
     .dot_rows = dot_rows,

@@ -7,8 +7,8 @@ enum class BiasKind { none, by_key, full };
 
 template <class Source>
 __forceinline__ auto line_of(const Source& source, Index batch, Index head, Index line) {
-  return source.data() + batch * source.batch_stride() + head * source.head_stride() +
-         line * source.line_stride();
+  return source.data() + batch * source.batch_stride() +
+         head / Source::kSharers * source.head_stride() + line * source.line_stride();
 }
 
 template <class Problem>

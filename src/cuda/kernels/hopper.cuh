@@ -108,14 +108,23 @@ __forceinline__ void pin(f32 (&sums)[kBlocks][kCount]) {
     asm volatile("" : "+f"(sums[i / kCount][i % kCount])::"memory");
 }
 
+template <int kBlocks, int kCount>
+__forceinline__ void pin(i32 (&sums)[kBlocks][kCount]) {
+#pragma unroll
+  for (int i = 0; i < kBlocks * kCount; ++i)
+    asm volatile("" : "+r"(sums[i / kCount][i % kCount])::"memory");
+}
+
 __forceinline__ void arrive_in_cluster() { asm volatile("barrier.cluster.arrive;" ::: "memory"); }
 __forceinline__ void wait_for_cluster() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
 
-__forceinline__ void store_in_block(u32 block, u32 address, const f32* four) {
+template <class S>
+__forceinline__ void store_in_block(u32 block, u32 address, const S* four) {
+  const auto words = each_lane<4>([&](int i) { return bit_cast<u32>(four[i]); });
   asm volatile(
       "{ .reg .u32 remote;\n"
       "mapa.shared::cluster.u32 remote, %0, %1;\n"
-      "st.shared::cluster.v4.f32 [remote], {%2, %3, %4, %5}; }" ::"r"(address),
-      "r"(block), "f"(four[0]), "f"(four[1]), "f"(four[2]), "f"(four[3])
+      "st.shared::cluster.v4.b32 [remote], {%2, %3, %4, %5}; }" ::"r"(address),
+      "r"(block), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
       : "memory");
 }

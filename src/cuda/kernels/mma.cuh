@@ -104,6 +104,32 @@ struct TensorCores {
   }
 };
 
+/// uint8 by int8.
+template <>
+struct TensorCores<u8> {
+  using A = Vec<u32, 4>;
+  using B = Vec<u32, 2>;
+
+  static __forceinline__ A prepare_a(Vec<u32, 4> words) { return words; }
+  static __forceinline__ B prepare_b(u32 low, u32 high) { return {low, high}; }
+
+  static __forceinline__ void multiply(i32* sum, const A& a, const B& b) {
+#if __CUDA_ARCH__ >= 800
+    asm("mma.sync.aligned.m16n8k32.row.col.s32.u8.s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
+        "{%8, %9}, {%0, %1, %2, %3};"
+        : "+r"(sum[0]), "+r"(sum[1]), "+r"(sum[2]), "+r"(sum[3])
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
+#else
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      asm("mma.sync.aligned.m8n8k16.row.col.s32.u8.s8.s32 {%0, %1}, {%2}, {%3}, {%0, %1};"
+          : "+r"(sum[i % 2 * 2]), "+r"(sum[i % 2 * 2 + 1])
+          : "r"(a[i]), "r"(b[i / 2]));
+    }
+#endif
+  }
+};
+
 /// Nearly strict float32 from three TF32 products: of the leading parts, and of each with the
 /// other's remainder.
 template <class T>
@@ -173,8 +199,8 @@ struct FloatUnits {
 };
 
 /// Adds to column fragments `j` and `j + 1` of each block's sums. `words` holds both fragments.
-template <class Unit, int kBlocks, int kSums>
-__forceinline__ void multiply_pair(f32 (&sums)[kBlocks][kSums], int j,
+template <class Unit, int kBlocks, int kSums, class S>
+__forceinline__ void multiply_pair(S (&sums)[kBlocks][kSums], int j,
                                    const Vec<typename Unit::A, kBlocks>& rows, Vec<u32, 4> words) {
 #pragma unroll
   for (int half = 0; half < 2; ++half) {

@@ -103,6 +103,15 @@ __forceinline__ f32 widen(f16 x) {
 template <class T>
 using Wide = decltype(widen(T{}));
 
+/// What products of `T` are summed in. `u8` stands for uint8 by int8.
+template <class T>
+constexpr auto zero_sum() {
+  if constexpr (kSame<T, u8>) return i32{};
+  if constexpr (!kSame<T, u8>) return f32{};
+}
+template <class T>
+using Sum = decltype(zero_sum<T>());
+
 template <class T>
 __forceinline__ T narrow(Wide<T> x) {
   if constexpr (kSame<T, f16>) {

@@ -4,6 +4,7 @@
 //   line(batch, index)   what locates a line
 //   find(line, k)        the offset of its element `k` from `data()`, unless `kAbsent`
 //   kAligned             whether 16 bytes along a line are adjacent and aligned
+// or, in place of the last two, `decode(line, k)`, which computes those 16 bytes.
 #pragma once
 
 #include "mma.cuh"
@@ -61,23 +62,31 @@ class TileLoader {
 #pragma unroll
     for (int i = 0; i < kOwned; ++i) {
       char* target = tile + swizzled(threadIdx.x / 8 + i * kThreads / 8, threadIdx.x % 8);
-      const auto find = [&](Index at) {
-        return at < depth ? source_.find(lines_[i], at) : kAbsent;
-      };
-      if constexpr (Source::kAligned) {
-        const Index offset = find(k);
-        copy_chunk(target, source_.data() + (offset == kAbsent ? 0 : offset), offset != kAbsent);
+      if constexpr (requires { source_.decode(lines_[i], k); }) {
+        store(reinterpret_cast<T*>(target),
+              k < depth ? source_.decode(lines_[i], k) : Vec<f32, 16 / sizeof(T)>{});
       } else {
-        fill_chunk<T>(target, [&](int lane) {
-          const Index offset = find(k + lane);
-          return offset == kAbsent ? T{} : source_.data()[offset];
-        });
+        copy_stored(target, lines_[i], k, depth);
       }
     }
   }
 
  private:
   static constexpr int kOwned = kLines * 8 / kThreads;
+
+  __forceinline__ void copy_stored(char* target, const typename Source::Line& line, Index k,
+                                   Index depth) const {
+    const auto find = [&](Index at) { return at < depth ? source_.find(line, at) : kAbsent; };
+    if constexpr (Source::kAligned) {
+      const Index offset = find(k);
+      copy_chunk(target, source_.data() + (offset == kAbsent ? 0 : offset), offset != kAbsent);
+    } else {
+      fill_chunk<T>(target, [&](int lane) {
+        const Index offset = find(k + lane);
+        return offset == kAbsent ? T{} : source_.data()[offset];
+      });
+    }
+  }
 
   Source source_;
   typename Source::Line lines_[kOwned];
@@ -115,7 +124,7 @@ __forceinline__ void product(Problem problem, A a, B b, Epilogue epilogue) {
   for (int step = 0; step < kStages - 1; ++step) load_step(step);
 
   const int lane = threadIdx.x % 32, warp_row = threadIdx.x / 32 * 16 * kBlocks;
-  f32 sums[kBlocks][kColumns / 2] = {};
+  Sum<T> sums[kBlocks][kColumns / 2] = {};
 #pragma unroll 1
   for (Index step = 0; step < steps; ++step) {
     wait_for_copies<kStages - 2>([] {});
@@ -144,7 +153,7 @@ __forceinline__ void product(Problem problem, A a, B b, Epilogue epilogue) {
   write_tiles<T, kBlocks, kColumns>(epilogue, tile, 16, sums, [] {});
 }
 
-/// For float64 and integers: a thread for each element.
+/// For float64 and other integers: a thread for each element.
 template <class Problem, class A, class B, class Epilogue>
 __forceinline__ void plain_product(Problem problem, A a, B b, Epilogue epilogue) {
   using T = typename Problem::T;

@@ -1,14 +1,15 @@
 // From a warp's sums to the output, without a trip through shared memory.
 //
 // The tensor cores leave a lane with pairs of columns that are 8 apart. So the columns of B are fed
-// to them shuffled, such that each lane ends up with 16 adjacent bytes of the output.
+// to them shuffled, such that each lane ends up with 16 adjacent bytes of the output, or 8
+// adjacent columns if those are bytes.
 #pragma once
 
 #include "map.cuh"
 
 /// The adjacent columns that a lane holds.
 template <class T>
-constexpr int kColumnRun = 16 / sizeof(T);
+constexpr int kColumnRun = sizeof(T) == 1 ? 8 : 16 / sizeof(T);
 
 /// The column of B that must be fed at `position`.
 template <class T>
@@ -37,7 +38,7 @@ class TileWriter {
   }
 
   /// `sums` are a lane's, four for each 8 columns.
-  __forceinline__ void write(WarpTile tile, const f32* sums) const {
+  __forceinline__ void write(WarpTile tile, const Sum<T>* sums) const {
     each_vector(tile, [&](int i, int half, Index, Index, int first) {
       const auto sum = [&](int lane) {
         return sums[(first + lane) / 2 * 4 + 2 * half + (first + lane) % 2];
@@ -71,7 +72,7 @@ class TileWriter {
 /// issued a piece ahead; those of the first, before `await_sums` is called.
 template <class T, int kBlocks, int kColumns, class Epilogue, class Await>
 __forceinline__ void write_tiles(Epilogue epilogue, WarpTile tile, int row_step,
-                                 f32 (&sums)[kBlocks][kColumns / 2], Await await_sums) {
+                                 Sum<T> (&sums)[kBlocks][kColumns / 2], Await await_sums) {
   constexpr int kSpan = 4 * kColumnRun<T>;
   constexpr bool kRoomy = Epilogue::kWidth == kColumnRun<T> && kColumns % (2 * kSpan) == 0;
   constexpr int kPiece = kRoomy ? 2 * kSpan : kSpan, kAcross = kColumns / kPiece;

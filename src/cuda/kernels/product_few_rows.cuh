@@ -5,6 +5,19 @@
 #include "product_epilogue.cuh"
 #include "rows.cuh"
 
+template <class T, int N>
+__forceinline__ void add_dot_product(Sum<T>& sum, const Packed<T, N>& x, const Packed<T, N>& w) {
+  if constexpr (kSame<T, u8>) {
+    const auto a = bit_cast<Vec<u32, N / 4>>(x), b = bit_cast<Vec<u32, N / 4>>(w);
+#pragma unroll
+    for (int i = 0; i < N / 4; ++i)
+      asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a[i]), "r"(b[i]));
+  } else {
+#pragma unroll
+    for (int i = 0; i < N; ++i) sum += x[i] * w[i];
+  }
+}
+
 template <class Problem, class Epilogue>
 __forceinline__ void few_rows_product(Problem problem, Epilogue epilogue) {
   using T = typename Problem::T;
@@ -26,15 +39,13 @@ __forceinline__ void few_rows_product(Problem problem, Epilogue epilogue) {
   const bool writes = exists && member < problem.rows();
   typename Epilogue::Fetched fetched;
   if (writes) fetched = epilogue.fetch(member, column);
-  f32 sums[kRows] = {};
+  Sum<T> sums[kRows] = {};
   const auto add_products = [&](int turn, const Packed<T, kChunk>& weights) {
     if (depth_at(turn) >= Problem::kDepth) return;
 #pragma unroll
     for (int row = 0; row < kRows; ++row) {
       const Index start = min(Index(row), problem.rows() - 1) * problem.row_stride();
-      const auto x = load<kChunk>(problem.input() + start + depth_at(turn));
-#pragma unroll
-      for (int i = 0; i < kChunk; ++i) sums[row] += x[i] * weights[i];
+      add_dot_product(sums[row], load<kChunk>(problem.input() + start + depth_at(turn)), weights);
     }
   };
 #pragma unroll
@@ -42,11 +53,11 @@ __forceinline__ void few_rows_product(Problem problem, Epilogue epilogue) {
 #pragma unroll 4
   for (int turn = kHeld; turn < kTurns; ++turn) add_products(turn, load_weights(turn));
 
-  f32 own = 0;
+  Sum<T> own = 0;
 #pragma unroll
   for (int row = 0; row < kRows; ++row) {
-    const f32 sum = combine_in_team<kTeam>(sums[row], [](f32 a, f32 b) { return a + b; });
+    const Sum<T> sum = combine_in_team<kTeam>(sums[row], [](Sum<T> a, Sum<T> b) { return a + b; });
     if (member == row) own = sum;
   }
-  if (writes) epilogue.write(fetched, Vec<f32, 1>{own});
+  if (writes) epilogue.write(fetched, Vec<Sum<T>, 1>{own});
 }

@@ -94,7 +94,7 @@ class HopperProduct {
   static constexpr int kStageBytes = (kRows + kColumns) * 128;
   static constexpr int kExchangeBytes = kSplit > 1 ? kRows* kColumns * 4 : 0;
   static constexpr int kColumnTiles = ceil_div(Problem::kColumns, kColumns);
-  using Sums = f32[kBlocks][kColumns / 2];
+  using Sums = Sum<T>[kBlocks][kColumns / 2];
 
   struct Corner {
     Index row, column;
@@ -233,7 +233,7 @@ class HopperProduct {
   }
 
   // Each warp sends its sums to the block that writes its rows, which adds them in a fixed order.
-  __forceinline__ void add_across_cluster(f32 (&sums)[kColumns / 2], int warp) const {
+  __forceinline__ void add_across_cluster(Sum<T> (&sums)[kColumns / 2], int warp) const {
     const auto slot = [&](int sender, int quad) {
       return kStages * kStageBytes +
              (((warp / kSplit * kSplit + sender) * (kColumns / 8) + quad) * 32 + threadIdx.x % 32) *
@@ -251,7 +251,7 @@ class HopperProduct {
     for (int sender = 0; sender < kSplit; ++sender) {
 #pragma unroll
       for (int quad = 0; quad < kColumns / 8; ++quad) {
-        const auto part = load<4>(reinterpret_cast<const f32*>(shared_ + slot(sender, quad)));
+        const auto part = load<4>(reinterpret_cast<const Sum<T>*>(shared_ + slot(sender, quad)));
 #pragma unroll
         for (int i = 0; i < 4; ++i)
           sums[4 * quad + i] = sender == 0 ? part[i] : sums[4 * quad + i] + part[i];

@@ -174,6 +174,38 @@ __forceinline__ void reduce_along(Problem problem, Prologue prologue, Epilogue e
   }
 }
 
+/// For a few long rows, a block reduces each of `kTeam` interleaved parts of a row...
+template <class Problem, class Prologue>
+__forceinline__ void reduce_parts(Problem problem, Prologue prologue) {
+  using T = Wide<typename Problem::T>;
+  constexpr int kTeam = Problem::kTeam, kWidth = Prologue::kWidth;
+  const auto combine = [](T a, T b) { return Problem::combine(a, b); };
+  wait_for_previous_kernel();
+  Index row = blockIdx.x;
+  const Index first = (peel(row, kTeam) * kTeam + threadIdx.x) * kWidth;
+  Series series(problem.identity(), combine);
+#pragma unroll 4
+  for (Index column = first; column < problem.columns(); column += kTeam * kTeam * kWidth) {
+    const auto x = prologue.compute(prologue.fetch(row, column), NoResult{});
+    T part = x[0];
+#pragma unroll
+    for (int lane = 1; lane < kWidth; ++lane) part = combine(part, x[lane]);
+    series.add(part);
+  }
+  const T total = combine_in_team<kTeam>(series.total(), combine);
+  if (threadIdx.x == 0) problem.parts()[blockIdx.x] = total;
+}
+
+/// ...and then a block for each row combines those, always in one order.
+template <class Problem, class Epilogue>
+__forceinline__ void combine_parts(Problem problem, Epilogue epilogue) {
+  using T = Wide<typename Problem::T>;
+  wait_for_previous_kernel();
+  const T total = combine_in_team<Problem::kTeam>(problem.parts()[thread_in_grid()],
+                                                  [](T a, T b) { return Problem::combine(a, b); });
+  if (threadIdx.x == 0) epilogue.write(epilogue.fetch(blockIdx.x, 0), Vec<T, 1>{total});
+}
+
 /// For rows that lie side by side: a lane for each of 32 rows, and the columns shared among warps.
 template <class Problem, class Prologue, class Epilogue>
 __forceinline__ void reduce_across(Problem problem, Prologue prologue, Epilogue epilogue) {

@@ -36,5 +36,7 @@ void add_row_cases(Cases& cases);
 void add_matmul_cases(Cases& cases);
 void add_window_cases(Cases& cases);
 void add_attention_cases(Cases& cases);
+void add_quantized_cases(Cases& cases);
+void add_recurrent_cases(Cases& cases);
 
 }  // namespace headrace::test

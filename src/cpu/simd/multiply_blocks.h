@@ -1,0 +1,147 @@
+// Products with weights that stay packed in 4 or 8 bits.
+#pragma once
+
+#include "cpu/simd/multiply_bytes.h"
+#include "cpu/simd/vector.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace headrace::cpu::simd::HWY_NAMESPACE {
+
+/// Codes are masked where they lie in their word, which spares a shift and makes them too large by
+/// a power of two. Only the last is moved, since it would take the sign bit.
+template <int Bits>
+struct Codes {
+  static constexpr int kPerWord = 32 / Bits;
+  static constexpr int32_t kMask = (1 << Bits) - 1;
+
+  static HWY_INLINE Vector enlarged(Words words, int i) {
+    if (i + 1 < kPerWord) return hn::ConvertTo(kTag, words & hn::Set(kWordTag, kMask << Bits * i));
+    const auto bits = hn::BitCast(hn::RebindToUnsigned<Tag>(), words);
+    return hn::ConvertTo(kTag, hn::BitCast(kWordTag, hn::ShiftRight<32 - Bits>(bits)));
+  }
+
+  /// What undoes that.
+  static constexpr float shrinkage(int i) {
+    return i + 1 < kPerWord ? 1.0F / static_cast<float>(1 << Bits * i) : 1.0F;
+  }
+};
+
+HWY_INLINE Words load_codes(const uint32_t* codes) {
+  return hn::LoadU(kWordTag, reinterpret_cast<const int32_t*>(codes));
+}
+
+HWY_INLINE Vector zero_points_at(const BlockPanels& b, int64_t offset) {
+  return b.zero_points == nullptr ? splat(b.zero_point) : load(b.zero_points + offset);
+}
+
+// Notes each block's sum, for the zero points, and shrinks each element as its code is enlarged.
+template <int Bits>
+void prepare_row_for(const BlockPanels& b, float* row) {
+  constexpr int kPerWord = Codes<Bits>::kPerWord;
+  float* sums = row + b.words * kPerWord;
+  for (int64_t block = 0; block < b.words / b.words_per_block; ++block) {
+    std::array<float, kPerWord> partial{};
+    for (int64_t word = 0; word < b.words_per_block; ++word, row += kPerWord) {
+      HEADRACE_UNROLL
+      for (int i = 0; i < kPerWord; ++i) {
+        partial[i] += row[i];
+        row[i] *= Codes<Bits>::shrinkage(i);
+      }
+    }
+    sums[block] = 0;
+    for (const float part : partial) sums[block] += part;
+  }
+}
+
+inline void prepare_block_row(const BlockPanels& b, float* row) {
+  b.bits == 4 ? prepare_row_for<4>(b, row) : prepare_row_for<8>(b, row);
+}
+
+template <int Bits, int Height>
+HWY_NOINLINE HWY_FLATTEN void multiply_block_tile(const BlockProduct& p, int64_t row,
+                                                  int64_t column) {
+  constexpr int kPerWord = Codes<Bits>::kPerWord;
+  // Sums that a lone row keeps apart, so that enough multiplications are under way.
+  constexpr int kChains = Height == 1 ? 2 : 1;
+  constexpr int64_t kAhead = 2048 / sizeof(uint32_t);
+  const BlockPanels& b = p.b;
+  const int64_t blocks = b.words / b.words_per_block;
+  const uint32_t* codes = b.codes + column * b.words;
+  Rows<const float> x = p.a.from(row, 0);
+  const Rows<const float> block_sums = x.from(0, b.words * kPerWord);
+  Tile<Height, kPanelVectors> total;
+  total.fill(0);
+  for (int64_t block = 0; block < blocks; ++block) {
+    Tile<Height * kChains, kPanelVectors> part;
+    part.fill(0);
+    for (int64_t word = 0; word < b.words_per_block; ++word) {
+      HEADRACE_UNROLL
+      for (int64_t i = 0; i < kPanelWidth; i += 16) __builtin_prefetch(codes + kAhead + i);
+      HEADRACE_UNROLL
+      for (int i = 0; i < kPerWord; ++i) {
+        part.for_each([&](Vector& sum, int r, int64_t c) {
+          if (r / Height != i % kChains) return;
+          sum = hn::MulAdd(splat(x[r % Height][i]), Codes<Bits>::enlarged(load_codes(codes + c), i),
+                           sum);
+        });
+      }
+      codes += kPanelWidth;
+      x.data += kPerWord;
+    }
+    const int64_t offset = column * blocks + block * kPanelWidth;
+    total.for_each([&](Vector& sum, int r, int64_t c) {
+      Vector products = part.sums[r][c / kLanes];
+      if constexpr (kChains == 2) products += part.sums[Height + r][c / kLanes];
+      products =
+          hn::NegMulAdd(zero_points_at(b, offset + c), splat(block_sums[r][block]), products);
+      sum = hn::MulAdd(products, load(b.scales + offset + c), sum);
+    });
+  }
+  total.for_each([&](Vector& sum, int r, int64_t c) {
+    if (column + c >= p.columns) return;
+    Tile<1, 1>{{{sum}}}.write(p.c, p.finish, row + r, column + c, p.columns - column - c);
+  });
+}
+
+template <int Bits>
+void multiply_blocks_of(const BlockProduct& p) {
+  for (int64_t column = 0; column < p.columns; column += kPanelWidth) {
+    int64_t row = 0;
+    for (; row + 2 <= p.rows; row += 2) multiply_block_tile<Bits, 2>(p, row, column);
+    if (row < p.rows) multiply_block_tile<Bits, 1>(p, row, column);
+  }
+}
+
+inline void multiply_blocks(const BlockProduct& p) {
+  p.b.bits == 4 ? multiply_blocks_of<4>(p) : multiply_blocks_of<8>(p);
+}
+
+template <int Bits>
+HWY_FLATTEN void decode_blocks_of(const BlockPanels& b, int64_t panels, int64_t first,
+                                  int64_t words, float* target) {
+  constexpr int kPerWord = Codes<Bits>::kPerWord;
+  const int64_t blocks = b.words / b.words_per_block;
+  for (int64_t panel = 0; panel < panels; ++panel) {
+    for (int64_t word = first; word < first + words; ++word, target += kPerWord * kPanelWidth) {
+      const int64_t offset = (panel * blocks + word / b.words_per_block) * kPanelWidth;
+      for (int64_t c = 0; c < kPanelWidth; c += kLanes) {
+        const Words codes = load_codes(b.codes + (panel * b.words + word) * kPanelWidth + c);
+        const Vector scale = load(b.scales + offset + c), zero = zero_points_at(b, offset + c);
+        HEADRACE_UNROLL
+        for (int i = 0; i < kPerWord; ++i) {
+          const Vector steps =
+              hn::MulSub(Codes<Bits>::enlarged(codes, i), splat(Codes<Bits>::shrinkage(i)), zero);
+          store(steps * scale, target + i * kPanelWidth + c);
+        }
+      }
+    }
+  }
+}
+
+inline void decode_blocks(const BlockPanels& b, int64_t panels, int64_t first, int64_t words,
+                          float* target) {
+  (b.bits == 4 ? decode_blocks_of<4> : decode_blocks_of<8>)(b, panels, first, words, target);
+}
+
+}  // namespace headrace::cpu::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();

@@ -1,0 +1,19 @@
+// Products with weights that stay packed; see kernels/product_blocks.cuh.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "cuda/generator.h"
+#include "cuda/source.h"
+
+namespace headrace::cuda {
+
+/// Defines the weights of a `BlockMatMul`, and returns an expression that makes them.
+std::string define_block_weights(KernelSource& source, const ir::Step& step);
+
+/// `tiled`, with variants for a few rows added if the step suits them.
+std::unique_ptr<Generator> with_few_rows_of_blocks(const ir::Step& step,
+                                                   std::unique_ptr<Generator> tiled);
+
+}  // namespace headrace::cuda

@@ -1,0 +1,140 @@
+// Kernels multiply uint8 by int8, which is what processors do fastest. The other signs and the zero
+// points are arithmetic around that product, most of which is constant.
+#include "ir/quantized.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/elements.h"
+#include "base/fail.h"
+#include "base/memory.h"
+#include "ir/build.h"
+#include "ir/reference.h"
+#include "ir/simplify.h"
+
+namespace headrace::ir {
+namespace {
+
+/// Sums of this many products of centred bytes are exact in float32.
+constexpr int64_t kMostExactTerms = 256;
+
+bool is_zero(const Value& x) {
+  return x.is_constant() &&
+         std::ranges::all_of(to_integers(evaluate(x)), [](int64_t n) { return n == 0; });
+}
+
+/// The same integers with codes of `dtype`. The zero point is int32, or no value if it is zero.
+Centred recoded(Centred x, DType dtype) {
+  if (x.codes.dtype() != DType::u8 && x.codes.dtype() != DType::i8) {
+    fail(ErrorKind::invalid_model, "an operand is {}, but must be int8 or uint8", x.codes.dtype());
+  }
+  x.zero_point = x.zero_point ? cast(x.zero_point, DType::i32) : integer_scalar(0, DType::i32);
+  if (x.codes.dtype() != dtype) {
+    const int64_t shift = dtype == DType::u8 ? 128 : -128;
+    x.codes = map(MapOp::bit_xor, {cast(x.codes, dtype), integer_scalar(shift, dtype)});
+    x.zero_point = x.zero_point + integer_scalar(shift, DType::i32);
+  }
+  if (is_zero(x.zero_point)) x.zero_point = {};
+  return x;
+}
+
+Value as_integers(const Centred& x) {
+  const Value codes = cast(x.codes, DType::i32);
+  return x.zero_point ? codes - cast(x.zero_point, DType::i32) : codes;
+}
+
+Value ones(const Shape& shape) { return broadcast_to(integer_scalar(1, DType::i8), shape); }
+
+Value border(const Value& x, int axis, const Dim& size, const Value& fill) {
+  Shape shape = x.shape();
+  shape[axis] = size;
+  return broadcast_to(fill, shape);
+}
+
+/// `x` with the window's padding written out as `fill`, which leaves the window with none.
+Value with_padding(Value x, const Value& fill, Window& window, const Shape& positions) {
+  for (int i = 0; i < std::ssize(positions); ++i) {
+    const Dim before = std::exchange(window.pads[i], 0);
+    const Dim reach =
+        (positions[i] - 1) * window.strides[i] + (window.size[i] - 1) * window.dilations[i] + 1;
+    const Dim after = max(reach - before - x.dim(1 + i), 0);
+    x = concat({border(x, 1 + i, before, fill), x, border(x, 1 + i, after, fill)}, 1 + i);
+  }
+  return x;
+}
+
+/// `by_group [..., groups]`, repeated for each of its group's `filters`.
+Value for_each_filter(const Value& by_group, const Dim& filters) {
+  Shape shape = by_group.shape();
+  if (shape.back().is(1)) return by_group;
+  shape.push_back(floor_div(filters, shape.back()));
+  const int rank = by_group.rank();
+  return merge_axes(broadcast_to(unsqueeze(by_group, rank), shape), rank - 1, rank + 1);
+}
+
+}  // namespace
+
+Value integer_matmul(const Centred& a, const Centred& b) {
+  const Centred left = recoded(a, DType::u8), right = recoded(b, DType::i8);
+  Value sums = byte_matmul(left.codes, right.codes);
+  if (left.zero_point) {
+    const Value totals = reduce(ReduceOp::sum, as_integers(right), {right.codes.rank() - 2});
+    sums = sums - left.zero_point * totals;
+  }
+  if (right.zero_point) {
+    sums = sums - right.zero_point * byte_matmul(left.codes, ones({left.codes.dim(-1), 1}));
+  }
+  return sums;
+}
+
+Value integer_conv(const Centred& x, const Centred& weights, const Conv& conv,
+                   const Shape& positions) {
+  const Centred image = recoded(x, DType::u8), filters = recoded(weights, DType::i8);
+  Shape shape = filters.codes.shape();
+  Window window = conv.window;
+  // A depthwise convolution has no sum across channels for integer instructions to speed up.
+  if (conv.groups > 1 && shape.back().is(1) && count_elements(window.size) <= kMostExactTerms) {
+    const auto exact = [](const Centred& y) { return cast(as_integers(y), DType::f32); };
+    return cast(ir::conv(exact(x), exact(weights), window, conv.groups, positions), DType::i32);
+  }
+  Value pixels = image.codes;
+  if (image.zero_point) {
+    const Value fill = reshape(cast(image.zero_point, DType::u8), {});
+    pixels = with_padding(pixels, fill, window, positions);
+  }
+  Value sums = byte_conv(pixels, filters.codes, window, conv.groups, positions);
+  const auto flat = [](const Value& y) { return merge_axes(y, 0, y.rank()); };
+  if (image.zero_point) {
+    const Value lines = merge_axes(as_integers(filters), 1, filters.codes.rank());
+    sums = sums - flat(image.zero_point) * flat(reduce(ReduceOp::sum, lines, {1}));
+  }
+  if (filters.zero_point) {
+    shape.front() = conv.groups;
+    const Value totals = byte_conv(pixels, ones(shape), window, conv.groups, positions);
+    sums = sums - flat(filters.zero_point) * for_each_filter(totals, sums.dim(-1));
+  }
+  return sums;
+}
+
+Value block_matmul(const Value& x, const BlockWeights& weights) {
+  const auto& [format, codes, scales, zero_points] = weights;
+  const Value rows = merge_axes(x, 0, x.rank() - 1);
+  const Value zeros = broadcast_to(cast(zero_points, scales.dtype()), scales.shape());
+  Shape shape = x.shape();
+  shape.back() = codes.dim(0);
+  return reshape(
+      apply(format, {rows, codes, scales, zeros}, x.dtype(), {rows.dim(0), codes.dim(0)}), shape);
+}
+
+Value padded_to_multiple(const Value& x, int axis, int64_t multiple) {
+  const int64_t size = x.dim(axis).sample();
+  return concat({x, border(x, axis, round_up(size, multiple) - size, scalar(0, x.dtype()))}, axis);
+}
+
+Value interleaved(const Value& lines, int64_t count, int64_t word) {
+  const Value whole = padded_to_multiple(lines, 0, count);
+  const Shape split{floor_div(whole.dim(0), count), count, floor_div(whole.dim(1), word), word};
+  return permute(reshape(whole, split), {0, 2, 1, 3});
+}
+
+}  // namespace headrace::ir

@@ -1,0 +1,142 @@
+#include <cmath>
+
+#include "backend/cases.h"
+#include "base/text.h"
+#include "ir/quantized.h"
+#include "support/layers.h"
+
+namespace headrace::test {
+namespace {
+
+using ir::Value;
+using enum DType;
+
+/// Every code, so that a sum which saturates would show.
+Fill all_codes(DType dtype) { return dtype == u8 ? Fill::index(0, 256) : Fill::index(-128, 128); }
+
+Value codes(Graph& g, DType dtype, Shape shape) {
+  return g.input(dtype, std::move(shape), all_codes(dtype));
+}
+
+Value constant_codes(Graph& g, DType dtype, Sizes shape) {
+  return g.weight(dtype, std::move(shape), all_codes(dtype));
+}
+
+Value dequantized(const Value& codes, const Value& zero_point, const Value& scale) {
+  return cast(cast(codes, i32) - cast(zero_point, i32), f32) * scale;
+}
+
+void add_byte_products(Cases& cases) {
+  const auto add_linear = [&](const char* name, int64_t depth, int64_t columns,
+                              std::vector<Sizes> calls) {
+    cases.push_back({name, Rounding::none, std::move(calls), [=](Graph& g) {
+                       const Value sums = byte_matmul(codes(g, u8, {g.size(0), depth}),
+                                                      constant_codes(g, i8, {depth, columns}));
+                       return Values{sums + g.weight(i32, {columns})};
+                     }});
+  };
+  add_linear("byte_linear", 400, 200, {{33}, {1}, {2}, {7}, {128}, {257}, {0}});
+  add_linear("byte_linear_of_odd_sizes", 77, 131, {{13}, {1}, {150}});
+  add_linear("deep_byte_linear", 4112, 40, {{20}, {3}});
+  cases.push_back({"byte_linear_to_bytes", Rounding::none, {{70}, {3}}, [](Graph& g) {
+                     const Value sums = byte_matmul(codes(g, u8, {g.size(0), 64}),
+                                                    constant_codes(g, i8, {64, 96}));
+                     return Values{cast(sums / 512, u8)};
+                   }});
+  cases.push_back(
+      {"byte_matmul_of_variables",
+       Rounding::none,
+       {{17, 35, 29}, {1, 1, 1}, {70, 130, 144}, {4, 5, 0}},
+       [](Graph& g) {
+         const Value a = codes(g, u8, {2, g.size(2), g.size(0)});
+         return Values{byte_matmul(permute(a, {0, 2, 1}), codes(g, i8, {2, g.size(2), g.size(1)}))};
+       }});
+}
+
+void add_byte_convolutions(Cases& cases) {
+  const auto add = [&](const char* name, int64_t channels, int64_t filters, int64_t groups,
+                       Sliding sliding, bool constant = true) {
+    cases.push_back(
+        {name, Rounding::none, {{2, 9, 11}, {1, 20, 17}}, [=](Graph& g) {
+           const Value x = codes(g, u8, {g.size(0), g.size(1), g.size(2), channels});
+           const Sizes shape{filters, sliding.size, sliding.size, channels / groups};
+           const Value w = constant ? constant_codes(g, i8, shape) : codes(g, i8, to_dims(shape));
+           return Values{byte_conv(x, w, sliding.window(x), groups, sliding.positions(x))};
+         }});
+  };
+  add("byte_conv", 64, 72, 1, {.pad = 1});
+  add("byte_conv_of_few_channels", 3, 20, 1, {.size = 5, .stride = 2, .pad = 2});
+  add("byte_conv_pointwise", 48, 33, 1, {.size = 1});
+  add("byte_conv_in_groups", 18, 30, 3, {.pad = 2, .dilation = 2});
+  add("byte_conv_of_variables", 10, 6, 2, {.stride = 2}, false);
+}
+
+// The reference multiplies these as floats, so they test the pass and the zero points' algebra.
+void add_dequantized(Cases& cases, DType input_type, DType weight_type) {
+  const auto input = [=](Graph& g, Shape shape) {
+    return dequantized(codes(g, input_type, std::move(shape)), codes(g, input_type, {}),
+                       ir::scalar(0.01, f32));
+  };
+  const auto weights = [=](Graph& g, Sizes shape, const Sizes& each) {
+    return dequantized(constant_codes(g, weight_type, std::move(shape)),
+                       constant_codes(g, weight_type, each),
+                       g.weight(f32, each, Fill::normal(0.001)));
+  };
+  const std::string types = text("{}_by_{}", input_type, weight_type);
+  cases.push_back(
+      {"dequantized_linear_" + types, Rounding::summed, {{2, 19}, {1, 1}}, [=](Graph& g) {
+         return Values{matmul(input(g, {g.size(0), g.size(1), 48}),
+                              permute(weights(g, {40, 48}, {40, 1}), {1, 0}))};
+       }});
+  cases.push_back({"dequantized_conv_" + types, Rounding::summed, {{9, 11}, {4, 3}}, [=](Graph& g) {
+                     const Sliding sliding{.stride = 2, .pad = 1};
+                     const Value x = input(g, {2, g.size(0), g.size(1), 16});
+                     return Values{conv(x, weights(g, {24, 3, 3, 8}, {24, 1, 1, 1}),
+                                        sliding.window(x), 2, sliding.positions(x))};
+                   }});
+}
+
+struct BlockCase {
+  const char* name;
+  ir::BlockMatMul format;
+  int64_t depth;
+  int64_t columns;
+  bool has_zero_points;
+};
+
+void add_block_product(Cases& cases, DType dtype, const BlockCase& c) {
+  cases.push_back(
+      {named(c.name, dtype),
+       Rounding::products,
+       {{33}, {1}, {2}, {3}, {7}, {130}, {0}},
+       [=](Graph& g) {
+         const auto [bits, block] = c.format;
+         const int64_t blocks = (c.depth + block - 1) / block, levels = int64_t{1} << bits;
+         const double spread = 3 / std::sqrt(c.depth) / static_cast<double>(levels);
+         const ir::BlockWeights weights{
+             c.format, constant_codes(g, u8, {c.columns, blocks * block * bits / 8}),
+             g.weight(dtype, {c.columns, blocks}, Fill::normal(spread)),
+             c.has_zero_points ? g.weight(u8, {c.columns, blocks}, Fill::index(0, levels))
+                               : ir::integer_scalar(levels / 2)};
+         return Values{block_matmul(g.input(dtype, {g.size(0), c.depth}), weights) +
+                       g.weight(dtype, {c.columns})};
+       }});
+}
+
+}  // namespace
+
+void add_quantized_cases(Cases& cases) {
+  add_byte_products(cases);
+  add_byte_convolutions(cases);
+  add_dequantized(cases, u8, u8);
+  add_dequantized(cases, i8, i8);
+  for (const DType dtype : {f32, f16}) {
+    add_block_product(cases, dtype, {"four_bit_linear", {4, 32}, 320, 136, false});
+    add_block_product(cases, dtype, {"deep_four_bit_linear", {4, 128}, 17000, 6, true});
+    add_block_product(cases, dtype, {"four_bit_linear_of_odd_sizes", {4, 16}, 77, 67, true});
+    add_block_product(cases, dtype, {"eight_bit_linear", {8, 24}, 200, 70, true});
+  }
+  add_block_product(cases, bf16, {"eight_bit_linear", {8, 64}, 128, 64, false});
+}
+
+}  // namespace headrace::test

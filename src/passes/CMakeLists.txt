@@ -12,6 +12,7 @@ headrace_layer(passes
     recognise_gelu.cpp
     recognise_norms.cpp
     recognise_quantized.cpp
+    recognise_rotations.cpp
     rewrite.cpp
     schedule.cpp
     sink_views.cpp

@@ -10,6 +10,7 @@ ir::Program compile(Values outputs, const Target& target) {
   outputs = recognise_gelu(outputs);
   outputs = recognise_norms(outputs);
   outputs = recognise_attention(outputs);
+  outputs = recognise_rotations(outputs);
   outputs = shape_convolutions(outputs, target);
   outputs = sink_views(outputs);
   outputs = merge_products(outputs);

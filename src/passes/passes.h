@@ -23,6 +23,10 @@ Values recognise_norms(const Values& outputs);
 
 Values recognise_attention(const Values& outputs);
 
+/// Makes a rotary embedding's `concat(-second half, first half)` a reversed view times a sign, so
+/// that the whole rotation is one element-wise step.
+Values recognise_rotations(const Values& outputs);
+
 /// Turns convolutions whose windows do not overlap into matrix products, and pads the channels of
 /// the others as the target asks.
 Values shape_convolutions(const Values& outputs, const Target& target);

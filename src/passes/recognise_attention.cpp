@@ -2,6 +2,7 @@
 // way must have no other reader, or it would have to be computed anyway.
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "base/dtype.h"
 #include "ir/build.h"
@@ -58,6 +59,38 @@ std::optional<Dim> causal_offset(const Value& bias) {
   return provably_at_most(0, offset) ? std::optional(offset) : std::nullopt;
 }
 
+/// Whether `value` only regroups the matrices of another, as when batch and heads are merged.
+bool regroups_matrices(const Value& value) {
+  return value.is<ir::Reshape>() && value.rank() > 2 && value.input(0).rank() > 2 &&
+         same(value.dim(-1), value.input(0).dim(-1)) && same(value.dim(-2), value.input(0).dim(-2));
+}
+
+Value reshaped(const Value& x, Shape shape) {
+  return apply(ir::Reshape{}, {x}, x.dtype(), std::move(shape));
+}
+
+/// The sizes of batch and heads. A mask or the queries may show them though the scores do not.
+Shape batch_and_heads(const Value& q, Values witnesses) {
+  witnesses.push_back(q);
+  if (regroups_matrices(q)) witnesses.push_back(q.input(0));
+  for (const Value& x : witnesses) {
+    if (x.rank() > 3) return {x.dim(0), product(std::span(x.shape()).subspan(1, x.rank() - 3))};
+  }
+  return {1, q.dim(0)};
+}
+
+/// `x [B, H, L, D]` before each of its heads was repeated for a group of queries; else no value.
+Value shared_heads(const Value& x) {
+  if (!x.is<ir::Reshape>() || !x.input(0).is<ir::Broadcast>() || x.input(0).rank() != 5) return {};
+  const Value& repeated = x.input(0);
+  const Value& once = repeated.input(0);
+  const Shape shape{x.dim(0), repeated.dim(1), x.dim(2), x.dim(3)};
+  const bool repeats = regroups_matrices(x) && x.dim(1).is_constant() && shape[1].is_constant() &&
+                       same(once.shape(), {shape[0], shape[1], 1, shape[2], shape[3]}) &&
+                       same(repeated.dim(0), x.dim(0));
+  return repeats ? reshaped(once, shape) : Value();
+}
+
 class Matcher {
  public:
   explicit Matcher(const Uses& uses) : uses_(uses) {}
@@ -79,7 +112,7 @@ class Matcher {
   Value private_source(const Value& value) const {
     if (!uses_.is_private(value)) return {};
     const bool casts = value.is(MapOp::cast) && is_float(value.input(0).dtype());
-    return casts ? private_source(value.input(0)) : value;
+    return casts || regroups_matrices(value) ? private_source(value.input(0)) : value;
   }
 
   Value softmax_behind(const Value& weights) {
@@ -117,9 +150,34 @@ class Matcher {
       }
       return {};
     }
+    if (value.is(MapOp::select)) return product_under_mask(value, biases);
     if (!value.is<ir::Map>()) return {};
     const Value unscaled = without_scale(value, attention_.scale);
     return unscaled == value ? Value() : product_behind(unscaled, biases);
+  }
+
+  // Replacing a score with a vast negative number is adding one that absorbs it. Float16 has none
+  // such but infinity, which will do if every query sees a key.
+  Value product_under_mask(const Value& choice, Values& biases) {
+    const size_t side = uniform_number(choice.input(1)) ? 2 : 1;
+    const double fill = uniform_number(choice.input(3 - side)).value_or(0);
+    const DType dtype = choice.dtype();
+    if (attention_.scale != 1 || !(fill <= (dtype == DType::f16 ? -65504 : -1e9))) return {};
+    const auto masked = [&](const Value& visible, double hidden) {
+      Values inputs = choice.inputs();
+      inputs[side] = broadcast_to(visible, choice.shape());
+      inputs[3 - side] = broadcast_to(ir::scalar(hidden, dtype), choice.shape());
+      return with_inputs(choice, std::move(inputs));
+    };
+    Value inner = ir::scalar(0, dtype);
+    if (dtype == DType::f16 && std::isfinite(fill) && !causal_offset(masked(inner, fill)))
+      return {};
+    Values terms;
+    const Value scores = product_behind(choice.input(side), terms);
+    if (!scores || terms.size() > 1) return {};
+    if (!terms.empty()) inner = cast(reshaped(terms.front(), choice.shape()), dtype);
+    biases.push_back(masked(inner, dtype == DType::f16 ? fill : std::min(fill, -1e30)));
+    return scores;
   }
 
   Value build(const Value& scores, const Value& product, const Values& biases) {
@@ -128,25 +186,27 @@ class Matcher {
     for (const Dim* width : {&depth, &value_depth}) {
       if (!width->is_constant() || width->sample() < 1 || width->sample() > kWidestHead) return {};
     }
-    if (!same(scores.shape(), product.input(0).shape())) return {};
-    const auto by_head = [&](const Value& x) {
-      return rank == 3 ? unsqueeze(x, 0) : merge_axes(x, 1, rank - 2);
-    };
     const Value q = without_scale(scores.input(0), attention_.scale);
     const Value k = move_axis(without_scale(scores.input(1), attention_.scale), rank - 1, rank - 2);
+    const Shape outer = batch_and_heads(q, biases);
+    const auto by_head = [&](const Value& x) {
+      return reshaped(x, {outer[0], outer[1], x.dim(-2), x.dim(-1)});
+    };
     Values inputs{by_head(q), by_head(k), by_head(product.input(1))};
+    const Value keys = shared_heads(inputs[1]), values = shared_heads(inputs[2]);
+    if (keys && values && same(keys.dim(1), values.dim(1))) inputs = {inputs[0], keys, values};
 
     Value bias;
     for (const Value& term : biases) {
       if (term.dtype() != q.dtype()) return {};
       if (biases.size() == 1) attention_.causal_offset = causal_offset(term);
-      if (!attention_.causal_offset) bias = bias ? bias + term : term;
+      if (!attention_.causal_offset) bias = bias ? bias + by_head(term) : by_head(term);
     }
-    if (bias) inputs.push_back(by_head(bias));
+    if (bias) inputs.push_back(bias);
 
     const Shape shape{inputs[0].dim(0), inputs[0].dim(2), inputs[0].dim(1), value_depth};
     const Value result = permute(apply(attention_, inputs, q.dtype(), shape), {0, 2, 1, 3});
-    return apply(ir::Reshape{}, {result}, q.dtype(), product.shape());
+    return reshaped(result, product.shape());
   }
 
   const Uses& uses_;

@@ -70,6 +70,21 @@ Case decoder_case(DType dtype) {
           }};
 }
 
+Case shared_heads_case(DType dtype) {
+  return {named("attention_with_shared_heads", dtype),
+          Rounding::products,
+          {{2, 19, 4}, {2, 1, 70}, {1, 70, 0}},
+          [=](Graph& g) {
+            const Dim batch = g.size(0), queries = g.size(1), keys = queries + g.size(2);
+            const auto shared = [&] {
+              const Value x = g.input(dtype, {batch, 2, 1, keys, 32});
+              return merge_axes(broadcast_to(x, {batch, 2, 3, keys, 32}), 1, 3);
+            };
+            return Values{attention(g.input(dtype, {batch, 6, queries, 32}), shared(), shared(),
+                                    g.input(dtype, {1, 6, queries, keys}))};
+          }};
+}
+
 }  // namespace
 
 void add_attention_cases(Cases& cases) {
@@ -82,6 +97,7 @@ void add_attention_cases(Cases& cases) {
     cases.push_back(attention_case("odd_heads", dtype, 13, 7, Bias::causal));
     cases.push_back(attention_case("widest_heads", dtype, 256, 256, Bias::none));
     cases.push_back(decoder_case(dtype));
+    cases.push_back(shared_heads_case(dtype));
     cases.push_back({named("encoder_layer", dtype),
                      Rounding::products,
                      {{2, 21}, {1, 1}, {3, 64}},

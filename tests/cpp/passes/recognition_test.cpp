@@ -107,6 +107,39 @@ TEST_F(Attention, ScalesABiasThatIsAddedFirst) {
   only_step(matmul(softmax((scores() + input({length, keys})) * 0.25), v));
 }
 
+TEST_F(Attention, TakesAMaskThatReplacesScores) {
+  const Value hidden = input({batch, 1, 1, keys}, DType::boolean);
+  const Value logits = select(hidden, ir::scalar(-1e9, DType::f32), scores() * 0.25);
+  EXPECT_TRUE(only_step(matmul(softmax(logits), v)).operands.at(3).layout.strides[2].is(0));
+}
+
+TEST_F(Attention, IsRefusedWhenScoresAreReplacedByAMildPenalty) {
+  const Value logits =
+      select(input({length, keys}, DType::boolean), scores(), ir::scalar(-3, DType::f32));
+  EXPECT_THAT(steps({matmul(softmax(logits), v)}), lacks("attention"));
+}
+
+TEST_F(Attention, IsFoundWithBatchAndHeadsMergedAroundItsMask) {
+  const auto merged = [](const Value& x) { return merge_axes(x, 0, 2); };
+  const Value products = matmul(merged(q), permute(merged(k), {0, 2, 1}));
+  const Value logits = reshape(products, {batch, 2, length, keys}) + input({batch, 1, 1, keys});
+  only_step(reshape(matmul(softmax(merged(logits)), merged(v)), q.shape()));
+  EXPECT_EQ(program.steps.size(), 1);
+}
+
+TEST_F(Attention, ReadsSharedHeadsWithoutRepeatingThem) {
+  const auto repeated = [&](const Value& x) {
+    return merge_axes(broadcast_to(unsqueeze(x, 2), {batch, 2, 3, keys, 8}), 1, 3);
+  };
+  only_step(attention(input({batch, 6, length, 8}), repeated(k), repeated(v), {}));
+  EXPECT_EQ(program.steps.size(), 1);
+}
+
+TEST_F(Attention, RotaryEmbeddingIsOneStep) {
+  const Value turned = ir::concat({-slice(q, 3, 4, 4), slice(q, 3, 0, 4)}, 3);
+  EXPECT_EQ(steps({q * input({length, 8}) + turned * input({length, 8})}).size(), 1);
+}
+
 TEST_F(Attention, IsRefusedWhenItsWeightsAreWanted) {
   const Value weights = softmax(scores());
   EXPECT_THAT(steps({matmul(weights, v), weights}), lacks("attention"));

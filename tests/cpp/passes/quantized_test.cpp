@@ -1,0 +1,72 @@
+#include "passes/steps.h"
+#include "support/layers.h"
+
+namespace headrace::test {
+namespace {
+
+using ir::Value;
+
+class Quantized : public Passes {
+ protected:
+  static Value dequantized(const Value& codes, const Value& zero_point, const Value& scale) {
+    return cast(cast(codes, DType::i32) - cast(zero_point, DType::i32), DType::f32) * scale;
+  }
+
+  Value scales(Sizes shape) {
+    return graph.weight(DType::f32, std::move(shape), Fill::normal(0.01));
+  }
+
+  Value bytes(Shape shape, const Value& scale) {
+    return dequantized(input(std::move(shape), DType::u8, Fill::index(0, 256)),
+                       ir::integer_scalar(7), scale);
+  }
+
+  Value weights(Sizes shape, const Value& scale, int64_t limit = 128) {
+    return dequantized(graph.weight(DType::i8, std::move(shape), Fill::index(-limit, limit)),
+                       ir::integer_scalar(0), scale);
+  }
+
+  /// The one step that `result` compiles to.
+  const ir::Step& only_step(const Value& result) {
+    EXPECT_THAT(steps({result}), testing::SizeIs(1));
+    return program.steps.back();
+  }
+};
+
+TEST_F(Quantized, ProductMultipliesBytes) {
+  const Value x = bytes({batch, length, 64}, scales({}));
+  EXPECT_TRUE(only_step(relu(matmul(x, weights({64, 40}, scales({40}))))).multiplies_bytes());
+}
+
+TEST_F(Quantized, ConvolutionMultipliesBytes) {
+  const Sliding sliding;
+  const Value x = bytes({batch, length + 2, 5, 16}, scales({}));
+  const Value y = conv(x, weights({10, 3, 3, 16}, scales({10, 1, 1, 1})), sliding.window(x), 1,
+                       sliding.positions(x));
+  EXPECT_TRUE(only_step(y).multiplies_bytes());
+}
+
+TEST_F(Quantized, ScalesAlongTheSumKeepFloats) {
+  steps({matmul(bytes({length, 64}, scales({64})), weights({64, 40}, scales({}))),
+         matmul(bytes({length, 64}, scales({})), weights({64, 40}, scales({64, 1})))});
+  EXPECT_TRUE(std::ranges::none_of(program.steps, &ir::Step::multiplies_bytes));
+}
+
+TEST_F(Quantized, BlocksOfSmallCodesStayPackedInFourBits) {
+  const Value by_block = merge_axes(broadcast_to(scales({40, 3, 1}), {40, 3, 32}), 1, 3);
+  const Value matrix = permute(weights({40, 90}, slice(by_block, 1, 0, 90), 8), {1, 0});
+  const auto* format = only_step(matmul(input({length, 90}), matrix)).core.as<ir::BlockMatMul>();
+  ASSERT_NE(format, nullptr);
+  EXPECT_EQ(format->bits, 4);
+  EXPECT_EQ(format->block, 32);
+}
+
+TEST_F(Quantized, ColumnsOfBytesStayPackedUnderFloatInputs) {
+  const Value y = matmul(input({length, 70}), weights({70, 33}, scales({33})));
+  const auto* format = only_step(y).core.as<ir::BlockMatMul>();
+  ASSERT_NE(format, nullptr);
+  EXPECT_EQ(format->bits, 8);
+}
+
+}  // namespace
+}  // namespace headrace::test

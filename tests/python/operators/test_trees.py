@@ -60,8 +60,7 @@ def test_post_transforms(provider, transform):
     trees["target_weights"] = [
         abs(np.tanh(weight)) * 0.9 + 0.05 for weight in trees["target_weights"]
     ]
-    base = [0.01] * 3 if transform == "PROBIT" else [0.0] * 3
-    model = regressor(post_transform=transform, base_values=base, **trees)
+    model = regressor(post_transform=transform, **trees)
     assert_as_onnxruntime(model, provider, {"x": noise(1, 30, 4)}, tolerance=1e-3)
 
 

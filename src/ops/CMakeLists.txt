@@ -17,10 +17,16 @@ headrace_layer(ops
     generators.cpp
     images.cpp
     interpreter.cpp
+    linear_attention.cpp
     loops.cpp
     losses.cpp
     lower.cpp
-    microsoft.cpp
+    microsoft_attention.cpp
+    microsoft_blocks.cpp
+    microsoft_fused.cpp
+    microsoft_group_attention.cpp
+    microsoft_norms.cpp
+    microsoft_quantized.cpp
     ml.cpp
     ml_features.cpp
     ml_models.cpp
@@ -34,7 +40,9 @@ headrace_layer(ops
     pooling.cpp
     products.cpp
     quantization.cpp
+    quantized_products.cpp
     random.cpp
+    recurrent.cpp
     reductions.cpp
     regex.cpp
     resize.cpp

@@ -83,18 +83,6 @@ Values lower_attention(const Node& node) {
   return {node.input(0).rank() == 3 ? join_heads(y) : y, k, v, stages.at(stage)};
 }
 
-/// Turns pairs of the first elements of each head, one pair for each angle.
-Value rotate(const Value& x, const Value& cos, const Value& sin, bool interleaved) {
-  const Dim& pairs = cos.dim(3);
-  const Value a = slice(x, 3, 0, pairs, interleaved ? 2 : 1);
-  const Value b = interleaved ? slice(x, 3, 1, pairs, 2) : slice(x, 3, pairs, pairs);
-  const Value first = a * cos - b * sin, second = a * sin + b * cos;
-  const Value turned =
-      interleaved ? merge_axes(ir::concat({unsqueeze(first, 4), unsqueeze(second, 4)}, 4), 3, 5)
-                  : ir::concat({first, second}, 3);
-  return ir::concat({turned, slice(x, 3, 2 * pairs, x.dim(3) - 2 * pairs)}, 3);
-}
-
 Value lower_rotary_embedding(const Node& node) {
   const Value x = by_head(node, 0, "num_heads"), positions = node.optional_input(3);
   const int64_t stated = node.int_attr("rotary_embedding_dim", 0);
@@ -134,6 +122,23 @@ Value attention_scores(const Value& q, const Value& k, std::optional<double> sca
 
 Value weighted_values(const Value& weights, const Value& v) {
   return matmul(weights, with_heads(v, weights.dim(1)));
+}
+
+std::optional<double> stated_scale(const Node& node) {
+  const double scale = node.float_attr("scale", 0);
+  return scale != 0 ? std::optional(scale) : std::nullopt;
+}
+
+// With the two of each pair on an axis of their own, each one's partner is a reversed view.
+Value rotate(const Value& x, const Value& cos, const Value& sin, bool interleaved) {
+  const Dim& pairs = cos.dim(3);
+  const int axis = interleaved ? 4 : 3;
+  const Value paired =
+      split_axis(slice(x, 3, 0, 2 * pairs), 3, interleaved ? Shape{pairs, 2} : Shape{2, pairs});
+  const Value signs = cast(iota_along(axis, 5, 2) * 2 - 1, x.dtype());
+  const Value turned =
+      paired * unsqueeze(cos, axis) + reverse(paired, axis) * signs * unsqueeze(sin, axis);
+  return ir::concat({merge_axes(turned, 3, 5), slice(x, 3, 2 * pairs, x.dim(3) - 2 * pairs)}, 3);
 }
 
 std::span<const Operator> attention_operators() { return kOperators; }

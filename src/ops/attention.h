@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "ir/value.h"
+#include "ops/node.h"
 
 namespace headrace::ops {
 
@@ -16,5 +16,11 @@ ir::Value attention_scores(const ir::Value& q, const ir::Value& k, std::optional
 
 /// `weights v`. Heads of `v` may be shared.
 ir::Value weighted_values(const ir::Value& weights, const ir::Value& v);
+
+/// com.microsoft's attribute "scale", where 0 asks for the default.
+std::optional<double> stated_scale(const Node& node);
+
+/// Turns pairs of the first elements of each head, one pair for each angle. All have four axes.
+ir::Value rotate(const ir::Value& x, const ir::Value& cos, const ir::Value& sin, bool interleaved);
 
 }  // namespace headrace::ops

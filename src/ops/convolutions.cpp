@@ -28,7 +28,12 @@ Value with_bias(const Value& y, const Value& bias) {
 }
 
 Value lower_conv(const Node& node) {
-  return with_bias(convolve(node, node.input(0), node.input(1)), node.optional_input(2));
+  const Value &x = node.input(0), &weights = node.input(1);
+  Placement placed = place_window(node, spatial_shape(x), kernel_size(node, weights));
+  const Value inner = channels_last(absorb_padding(x, placed.window));
+  return with_bias(conv(inner, channels_last(weights), placed.window, node.count_attr("group", 1),
+                        placed.positions),
+                   node.optional_input(2));
 }
 
 /// The part of one axis of a transposed convolution's whole result that the node asks for.
@@ -160,13 +165,6 @@ constexpr auto kOperators = std::to_array<Operator>({
 });
 
 }  // namespace
-
-Value convolve(const Node& node, const Value& x, const Value& weights) {
-  Placement placed = place_window(node, spatial_shape(x), kernel_size(node, weights));
-  const Value inner = channels_last(absorb_padding(x, placed.window));
-  return conv(inner, channels_last(weights), placed.window, node.count_attr("group", 1),
-              placed.positions);
-}
 
 std::span<const Operator> convolution_operators() { return kOperators; }
 

@@ -30,6 +30,10 @@ Value saturating_cast(const Value& x, DType dtype) {
   return cast(clamp(x, like(x, lowest), like(x, lowest + count - 1)), dtype);
 }
 
+Value plus_optional(const Value& x, const Value& term) {
+  return term ? x + broadcast_to(term, x.shape()) : x;
+}
+
 Value abs(const Value& x) { return map(MapOp::abs, {x}); }
 Value exp(const Value& x) { return map(MapOp::exp, {x}); }
 Value floor(const Value& x) { return map(MapOp::floor, {x}); }
@@ -140,6 +144,11 @@ void require_rank(const Value& x, std::string_view name, int lowest, int highest
   const char* bound = too_few ? "at least " : "at most ";
   fail(ErrorKind::invalid_argument, "{} has shape {}, but its rank must be {}{}", name, x.shape(),
        lowest == highest ? "" : bound, too_few ? lowest : highest);
+}
+
+void require_shape(const Value& x, std::string_view name, const Shape& shape) {
+  if (x.shape() == shape) return;
+  fail(ErrorKind::invalid_argument, "{} has shape {}, but must have {}", name, x.shape(), shape);
 }
 
 Shape checked_shape(Shape shape) {

@@ -32,6 +32,9 @@ Value as_reals(const Value& x);
 /// Floats as an integer type, clamped to its range.
 Value saturating_cast(const Value& x, DType dtype);
 
+/// `x + term`, where `term` broadcasts to `x` or is no value.
+Value plus_optional(const Value& x, const Value& term);
+
 Value abs(const Value& x);
 Value exp(const Value& x);
 Value floor(const Value& x);
@@ -84,6 +87,7 @@ Dim divide_evenly(const Dim& size, const Dim& parts, std::string_view what);
 /// Throws unless `x`, which `name` names, has a rank within these limits.
 void require_rank(const Value& x, std::string_view name, int lowest,
                   int highest = std::numeric_limits<int>::max());
+void require_shape(const Value& x, std::string_view name, const Shape& shape);
 /// Throws unless `shape` could be a tensor's.
 Shape checked_shape(Shape shape);
 inline Dim checked_size(const Dim& size) { return checked_shape({size}).front(); }

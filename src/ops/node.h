@@ -55,6 +55,10 @@ class Node {
   const onnx::Node& source() const { return node_; }
   int64_t opset() const { return node_.opset; }
   Node with_inputs(Values inputs) const { return {node_, std::move(inputs), oracle_}; }
+  /// `other`, which this node stands for and which must outlive the result.
+  Node standing_for(const onnx::Node& other, Values inputs) const {
+    return {other, std::move(inputs), oracle_};
+  }
 
   // These three refuse a type that primitives do not compute on.
 

@@ -32,6 +32,9 @@ struct Operator {
 /// Null if the operator is not supported at the node's opset.
 const Operator* find_operator(const onnx::Node& node);
 
+/// The first result of the operator `name` on a node of another, which is built around it.
+Value lower_as(std::string_view name, const Node& node);
+
 std::span<const Operator> activation_operators();
 std::span<const Operator> attention_operators();
 std::span<const Operator> cast_operators();
@@ -43,9 +46,15 @@ std::span<const Operator> elementwise_operators();
 std::span<const Operator> gather_operators();
 std::span<const Operator> generator_operators();
 std::span<const Operator> image_operators();
+std::span<const Operator> linear_attention_operators();
 std::span<const Operator> loop_operators();
 std::span<const Operator> loss_operators();
-std::span<const Operator> microsoft_operators();
+std::span<const Operator> microsoft_attention_operators();
+std::span<const Operator> microsoft_block_operators();
+std::span<const Operator> microsoft_fused_operators();
+std::span<const Operator> microsoft_group_attention_operators();
+std::span<const Operator> microsoft_norm_operators();
+std::span<const Operator> microsoft_quantized_operators();
 std::span<const Operator> ml_feature_operators();
 std::span<const Operator> ml_model_operators();
 std::span<const Operator> ml_tree_operators();
@@ -55,7 +64,9 @@ std::span<const Operator> packing_operators();
 std::span<const Operator> pooling_operators();
 std::span<const Operator> product_operators();
 std::span<const Operator> quantization_operators();
+std::span<const Operator> quantized_product_operators();
 std::span<const Operator> random_operators();
+std::span<const Operator> recurrent_operators();
 std::span<const Operator> reduction_operators();
 std::span<const Operator> resize_operators();
 std::span<const Operator> sampling_operators();

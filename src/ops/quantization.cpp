@@ -1,7 +1,8 @@
-// Linear quantization. Integer products are exact.
+// Linear quantization.
+#include "ops/quantization.h"
+
 #include <array>
 
-#include "ops/convolutions.h"
 #include "ops/operators.h"
 #include "ops/small_types.h"
 
@@ -21,19 +22,6 @@ Value aligned(const Node& node, const Value& parameter, const Value& x) {
          x.shape());
   }
   return broadcast_to(slice(repeat(parameter, axis, block), axis, 0, x.dim(axis)), x.shape());
-}
-
-/// `round(scaled) + zero_point`, saturated to the type of the zero point.
-Value quantized(const Value& scaled, const Value& zero_point) {
-  if (!is_integer(zero_point.dtype())) {
-    fail(ErrorKind::invalid_model, "cannot quantize to {}", zero_point.dtype());
-  }
-  const Value rounded = map(MapOp::round, {widened(scaled)});
-  return saturating_cast(rounded + cast(zero_point, rounded.dtype()), zero_point.dtype());
-}
-
-Value centred(const Value& x, const Value& zero_point) {
-  return zero_point ? cast(x, DType::i32) - cast(zero_point, DType::i32) : cast(x, DType::i32);
 }
 
 Value lower_quantize(const Node& node) {
@@ -61,80 +49,51 @@ Value lower_quantize(const Node& node) {
 Value lower_dequantize(const Node& node) {
   const Value x = node.numbers(0), scale = node.numbers(1);
   const Value zero_point = node.has_input(2) ? aligned(node, node.numbers(2), x) : Value();
-  Value steps = x;
-  if (!is_float(x.dtype())) {
-    steps = centred(x, zero_point);
-  } else if (zero_point) {
-    steps = x - zero_point;
-  }
-  return cast(cast(steps, DType::f32) * cast(aligned(node, scale, x), DType::f32),
+  return cast(dequantized(x, aligned(node, scale, x), zero_point),
               node.type_attr("output_dtype", scale.dtype()));
 }
 
 Values lower_dynamic_quantize(const Node& node) {
-  const Value &x = node.input(0), zero = like(x, 0);
-  const Value lowest = minimum(as_scalar(reduce(ReduceOp::minimum, flattened(x), {0})), zero);
-  const Value highest = maximum(as_scalar(reduce(ReduceOp::maximum, flattened(x), {0})), zero);
+  const auto [codes, scale, zero_point] = dynamically_quantized(node.input(0));
+  return {codes, scale, zero_point};
+}
+
+constexpr auto kOperators = std::to_array<Operator>({
+    {"DequantizeLinear", lower_dequantize, 3, "axis block_size output_dtype"},
+    {"DynamicQuantizeLinear", lower_dynamic_quantize},
+    {"QuantizeLinear", lower_quantize, 3, "axis block_size output_dtype precision saturate"},
+    {"com.microsoft.DequantizeLinear", lower_dequantize, 3, "axis"},
+    {"com.microsoft.QuantizeLinear", lower_quantize, 3, "axis"},
+});
+
+}  // namespace
+
+Value quantized(const Value& scaled, const Value& zero_point) {
+  if (!is_integer(zero_point.dtype())) {
+    fail(ErrorKind::invalid_model, "cannot quantize to {}", zero_point.dtype());
+  }
+  const Value rounded = map(MapOp::round, {widened(scaled)});
+  return saturating_cast(rounded + cast(zero_point, rounded.dtype()), zero_point.dtype());
+}
+
+Value dequantized(const Value& codes, const Value& scale, const Value& zero_point) {
+  const DType exact = is_float(codes.dtype()) ? codes.dtype() : DType::i32;
+  const Value steps =
+      zero_point ? cast(codes, exact) - cast(zero_point, exact) : cast(codes, exact);
+  return cast(steps, DType::f32) * cast(scale, DType::f32);
+}
+
+Quantized dynamically_quantized(const Value& x) {
+  // The order of the elements does not matter to their range, so they are read as they lie.
+  Value stored = x;
+  while (stored.is<ir::Permute>() || stored.is<ir::Reshape>()) stored = Value(stored.input(0));
+  const auto extreme = [&](ReduceOp op) { return as_scalar(reduce(op, flattened(stored), {0})); };
+  const Value lowest = minimum(extreme(ReduceOp::minimum), like(x, 0));
+  const Value highest = maximum(extreme(ReduceOp::maximum), like(x, 0));
   const Value scale = select(equal(lowest, highest), like(x, 1), (highest - lowest) / 255);
   const Value zero_point = saturating_cast(map(MapOp::round, {-lowest / scale}), DType::u8);
   return {quantized(x / scale, zero_point), scale, zero_point};
 }
-
-/// A parameter of a left-hand matrix, where a vector runs along the rows.
-Value by_row(const Value& parameter) {
-  if (!parameter || parameter.rank() != 1) return parameter;
-  return parameter.element_count() == 1 ? as_scalar(parameter) : unsqueeze(parameter, 1);
-}
-
-Value integer_product(const Value& a, const Value& a_zero, const Value& b, const Value& b_zero) {
-  return matmul(centred(a, by_row(a_zero)), centred(b, b_zero));
-}
-
-Value lower_matmul_integer(const Node& node) {
-  return integer_product(node.input(0), node.optional_input(2), node.input(1),
-                         node.optional_input(3));
-}
-
-Value requantized(const Value& sums, const Value& a_scale, const Value& b_scale, const Node& node) {
-  const Value scale = widened(a_scale) * widened(b_scale) / widened(as_scalar(node.input(6)));
-  return quantized(cast(sums, scale.dtype()) * scale, as_scalar(node.input(7)));
-}
-
-Value lower_quantized_matmul(const Node& node) {
-  const Value sums = integer_product(node.input(0), node.input(2), node.input(3), node.input(5));
-  return requantized(sums, by_row(node.input(1)), node.input(4), node);
-}
-
-// Convolutions take floats, and float64 holds every sum exactly.
-Value integer_conv(const Node& node, const Value& x_zero, const Value& w, const Value& w_zero) {
-  const Value x = centred(node.input(0), x_zero ? as_scalar(x_zero) : Value());
-  const Value weights = centred(w, w_zero ? with_rank(flattened(w_zero), w.rank()) : Value());
-  return cast(channels_first(convolve(node, cast(x, DType::f64), cast(weights, DType::f64))),
-              DType::i32);
-}
-
-Value lower_conv_integer(const Node& node) {
-  return integer_conv(node, node.optional_input(2), node.input(1), node.optional_input(3));
-}
-
-Value lower_quantized_conv(const Node& node) {
-  Value sums = integer_conv(node, node.input(2), node.input(3), node.input(5));
-  if (const Value bias = node.optional_input(8)) sums = sums + per_channel(bias, sums);
-  return requantized(sums, as_scalar(node.input(1)),
-                     with_rank(flattened(node.input(4)), sums.rank() - 1), node);
-}
-
-constexpr auto kOperators = std::to_array<Operator>({
-    {"ConvInteger", lower_conv_integer, 4, kConvAttributes},
-    {"DequantizeLinear", lower_dequantize, 3, "axis block_size output_dtype"},
-    {"DynamicQuantizeLinear", lower_dynamic_quantize},
-    {"MatMulInteger", lower_matmul_integer, 4},
-    {"QLinearConv", lower_quantized_conv, 9, kConvAttributes},
-    {"QLinearMatMul", lower_quantized_matmul, 8},
-    {"QuantizeLinear", lower_quantize, 3, "axis block_size output_dtype precision saturate"},
-});
-
-}  // namespace
 
 std::span<const Operator> quantization_operators() { return kOperators; }
 

@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <array>
 #include <random>
 
 #include "support/layers.h"
@@ -14,7 +15,7 @@ using ir::MapOp;
 using ir::Value;
 
 /// Grows a graph whose values stay near 1, and whose operations are well conditioned. Sizes are
-/// small constants or `symbol + 1`, and are only ever equal when they are the same.
+/// small constants, `symbol + 1`, or a third symbol that may be 0.
 class Grower {
  public:
   Grower(Graph& graph, uint64_t seed) : graph_(graph), random_(seed) {}
@@ -35,6 +36,7 @@ class Grower {
  private:
   int below(size_t limit) { return static_cast<int>(random_() % limit); }
   Dim any_size() {
+    if (below(8) == 0) return graph_.size(2);
     return below(2) == 0 ? graph_.size(below(2)) + 1 : Dim(1 + below(3) * below(9));
   }
   Value any_value() { return values_[below(values_.size())]; }
@@ -63,7 +65,8 @@ class Grower {
       case 0: return merge_axes(x, axis, std::min(x.rank(), axis + 2));
       case 1: return slice(x, axis, size - 1, size, -1);
       case 2:
-        return size.is_constant() ? slice(x, axis, 0, ceil_div(size, 2), 2) : slice(x, axis, 0, 1);
+        if (size.is_constant()) return slice(x, axis, 0, ceil_div(size, 2), 2);
+        return slice(x, axis, 0, min(size, 1));
       case 3:
         shape.insert(shape.begin() + axis, any_size());
         return broadcast_to(unsqueeze(x, axis), shape);
@@ -76,13 +79,17 @@ class Grower {
   }
 
   Value mapped(const Value& x) {
-    switch (below(8)) {
+    switch (below(9)) {
       case 0: return relu(x);
       case 1: return map(MapOp::minimum, {x, ir::scalar(below(3) - 0.5, DType::f32)});
       case 2: return spelled_out_gelu(x);
       case 3: return map(MapOp::tanh, {partner(x.shape())}) * x;
       case 4: return select(graph_.input(DType::boolean, {x.dim(-1)}), x, partner(x.shape()));
       case 5: return cast(cast(x, DType::f64) * 0.75, DType::f32);
+      case 6: {
+        constexpr std::array kTypes{DType::f16, DType::bf16, DType::i8, DType::i64, DType::boolean};
+        return x + cast(cast(leaf(x.shape()), kTypes.at(below(kTypes.size()))), DType::f32);
+      }
       default: return x + partner(x.shape());
     }
   }
@@ -92,7 +99,14 @@ class Grower {
     Shape shape = x.shape();
     shape[axis] = any_size();
     const bool fixed_width = x.dim(-1).is_constant();
-    switch (below(10)) {
+    const int choice = below(10);
+    // Nothing has no mean, peak, element to pick or window.
+    const bool needs_elements = choice != 2 && choice != 3 && choice < 7;
+    if (needs_elements && !provably_at_most(1, x.element_count())) {
+      if (choice == 6) return matmul(x, leaf({x.dim(-1), any_size()}, 0.25));
+      return map(MapOp::tanh, {reduce(ir::ReduceOp::sum, x, {axis})});
+    }
+    switch (choice) {
       case 0: return mean(x, {axis, below(x.rank())});
       case 1: return reduce(ir::ReduceOp::maximum, x, {axis});
       case 2: return normalize(static_cast<ir::NormKind>(below(4)), x, axis, 0.5);
@@ -126,21 +140,36 @@ class Grower {
   Values values_;
 };
 
-// --gtest_repeat goes on to further graphs.
-TEST(RandomGraphs, MatchTheReference) {
-  static uint64_t seed = 0;
-  for (int count = 0; count < 500; ++count) {
-    SCOPED_TRACE(++seed);
-    Graph graph({2, 4});
+class RandomGraphs : public testing::TestWithParam<std::tuple<BackendKind, int>> {};
+
+// A GPU compiles kernels for each graph, so it gets fewer.
+TEST_P(RandomGraphs, MatchTheReference) {
+  const auto [kind, part] = GetParam();
+  if (const std::string why = missing_device(kind); !why.empty()) GTEST_SKIP() << why;
+  const int count = kind == BackendKind::cpu ? 100 : 10;
+  int empty_calls = 0;
+  for (int seed = part * count; seed < (part + 1) * count; ++seed) {
+    SCOPED_TRACE(seed);
+    Graph graph({2, 4, 6});
     const Values outputs = Grower(graph, seed).grow();
-    Runner runner(BackendKind::cpu, graph, outputs, 1);
-    for (const Sizes& sizes : {Sizes{2, 4}, Sizes{0, 0}, Sizes{6, 1}}) {
-      if (graph.admits(sizes)) {
-        ASSERT_EQ(runner.check(sizes, Rounding::chained), "");
-      }
+    Runner runner(kind, graph, outputs, 1);
+    for (const Sizes& sizes : {Sizes{2, 4, 6}, Sizes{0, 0, 1}, Sizes{6, 1, 0}, Sizes{2, 4, 6}}) {
+      if (!graph.admits(sizes)) continue;
+      empty_calls += static_cast<int>(sizes[2] == 0);
+      ASSERT_EQ(runner.check(sizes, Rounding::chained), "");
     }
   }
+  EXPECT_GT(empty_calls, count / 2);
 }
+
+INSTANTIATE_TEST_SUITE_P(Backend, RandomGraphs,
+                         testing::Combine(testing::Values(BackendKind::cpu,
+                                                          BackendKind::cuda_strict),
+                                          testing::Range(0, 8)),
+                         [](const auto& test) {
+                           return to_string(std::get<0>(test.param)) + "_" +
+                                  std::to_string(std::get<1>(test.param));
+                         });
 
 }  // namespace
 }  // namespace headrace::test

@@ -1,0 +1,27 @@
+// What the operators on quantized tensors share.
+#pragma once
+
+#include "ir/quantized.h"
+
+namespace headrace::ops {
+
+/// `round(scaled) + zero_point`, saturated to the type of the zero point.
+ir::Value quantized(const ir::Value& scaled, const ir::Value& zero_point);
+
+/// `(codes - zero_point) * scale` as float32. The zero point may be no value.
+ir::Value dequantized(const ir::Value& codes, const ir::Value& scale, const ir::Value& zero_point);
+
+struct Quantized {
+  ir::Value codes;
+  ir::Value scale;
+  ir::Value zero_point;
+};
+
+/// `x` as uint8, over its own range.
+Quantized dynamically_quantized(const ir::Value& x);
+
+/// The float32 product. The parameters of `a` are for all of it or each row, those of `b` for all
+/// or each column.
+ir::Value quantized_product(const Quantized& a, const Quantized& b);
+
+}  // namespace headrace::ops

@@ -1,0 +1,84 @@
+"""Text to speech, whose length depends on the values that the model computes."""
+
+import numpy as np
+import onnx
+import pytest
+from onnx import helper
+
+pytestmark = pytest.mark.full
+
+LENGTHS = [23, 7, 40]
+
+
+def without_noise(path):
+    """The model with each random number a constant, so that two runtimes can agree."""
+    model = onnx.load(path)
+    nodes = []
+    for node in model.graph.node:
+        if node.op_type.startswith("Random"):
+            shape = f"{node.output[0]}_shape"
+            value = onnx.numpy_helper.from_array(np.float32([0.25]))
+            nodes.append(helper.make_node("Shape", node.input, [shape]))
+            nodes.append(helper.make_node("ConstantOfShape", [shape], node.output, value=value))
+        else:
+            nodes.append(node)
+    graph = model.graph
+    model.graph.CopyFrom(
+        helper.make_graph(nodes, graph.name, graph.input, graph.output, graph.initializer)
+    )
+    return model.SerializeToString()
+
+
+def phonemes(length):
+    return np.random.default_rng(length).integers(14, 40, (1, length))
+
+
+def test_piper_voice(exports, load_strictly, onnxruntime_session):
+    from huggingface_hub import hf_hub_download
+
+    voice = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+    path = hf_hub_download("rhasspy/piper-voices", voice)
+    session, peer = load_strictly(path), onnxruntime_session(path)
+    for length in LENGTHS:
+        feed = {
+            "input": phonemes(length),
+            "input_lengths": np.array([length]),
+            "scales": np.float32([0, 1, 0]),  # The noise, the pace, and the noise of the pace.
+        }
+        assert exports.relative_error(session.run(None, feed), peer.run(None, feed)) < 1e-3
+    feed["scales"] = np.float32([0.667, 1, 0])
+    first, second = (session.run(None, feed)[0] for _ in range(2))
+    assert np.isfinite(first).all() and not np.array_equal(first, second)
+
+
+def test_kokoro(exports, load_strictly, onnxruntime_session):
+    from huggingface_hub import hf_hub_download
+
+    model = without_noise(hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"))
+    session, peer = load_strictly(model), onnxruntime_session(model)
+    for length in LENGTHS[:2]:
+        style = np.random.default_rng(length).normal(0, 0.1, (1, 256)).astype(np.float32)
+        feed = {"input_ids": phonemes(length), "style": style, "speed": np.float32([1])}
+        assert exports.relative_error(session.run(None, feed), peer.run(None, feed)) < 1e-3
+
+
+def test_seeded_vits(architectures, exports, load_strictly):
+    """Piper's voices are this architecture."""
+    call = architectures.Call(
+        architectures.load("vits", "seeded"), lambda m, x: m(x).to_tuple()[:1]
+    )
+    feeds = [{"input_ids": phonemes(length) - 5} for length in LENGTHS]
+    session = load_strictly(call.export("seeded/vits", "trace", feeds[0], {"input_ids": {1: "n"}}))
+    for feed in feeds:
+        assert exports.relative_error(session.run(None, feed), call.run(feed)) < 1e-4
+
+
+def test_seeded_kokoro_design(architectures, exports, load_strictly):
+    call = architectures.Call(architectures.seeded(architectures.StyledSpeech), lambda m, *x: m(*x))
+    style = np.random.default_rng(0).normal(0, 1, (1, 64)).astype(np.float32)
+    feeds = [{"input_ids": phonemes(length), "style": style} for length in LENGTHS]
+    session = load_strictly(
+        call.export("seeded/speech", "trace", feeds[0], {"input_ids": {1: "n"}})
+    )
+    for feed in feeds:
+        assert exports.relative_error(session.run(None, feed), call.run(feed)) < 1e-4

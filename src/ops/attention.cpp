@@ -129,15 +129,16 @@ std::optional<double> stated_scale(const Node& node) {
   return scale != 0 ? std::optional(scale) : std::nullopt;
 }
 
-// With the two of each pair on an axis of their own, each one's partner is a reversed view.
+// With the two of each pair on an axis of their own, a rotation is one map of views.
 Value rotate(const Value& x, const Value& cos, const Value& sin, bool interleaved) {
   const Dim& pairs = cos.dim(3);
   const int axis = interleaved ? 4 : 3;
   const Value paired =
       split_axis(slice(x, 3, 0, 2 * pairs), 3, interleaved ? Shape{pairs, 2} : Shape{2, pairs});
-  const Value signs = cast(iota_along(axis, 5, 2) * 2 - 1, x.dtype());
-  const Value turned =
-      paired * unsqueeze(cos, axis) + reverse(paired, axis) * signs * unsqueeze(sin, axis);
+  const Value is_second = iota_along(axis, 5, 2) > 0;
+  const Value cosine = unsqueeze(cos, axis), sine = unsqueeze(sin, axis);
+  const Value turned = slice(paired, axis, 0, 1) * select(is_second, sine, cosine) +
+                       slice(paired, axis, 1, 1) * select(is_second, cosine, -sine);
   return ir::concat({merge_axes(turned, 3, 5), slice(x, 3, 2 * pairs, x.dim(3) - 2 * pairs)}, 3);
 }
 

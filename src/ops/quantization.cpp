@@ -84,10 +84,7 @@ Value dequantized(const Value& codes, const Value& scale, const Value& zero_poin
 }
 
 Quantized dynamically_quantized(const Value& x) {
-  // The order of the elements does not matter to their range, so they are read as they lie.
-  Value stored = x;
-  while (stored.is<ir::Permute>() || stored.is<ir::Reshape>()) stored = Value(stored.input(0));
-  const auto extreme = [&](ReduceOp op) { return as_scalar(reduce(op, flattened(stored), {0})); };
+  const auto extreme = [&](ReduceOp op) { return as_scalar(reduce(op, flattened(x), {0})); };
   const Value lowest = minimum(extreme(ReduceOp::minimum), like(x, 0));
   const Value highest = maximum(extreme(ReduceOp::maximum), like(x, 0));
   const Value scale = select(equal(lowest, highest), like(x, 1), (highest - lowest) / 255);

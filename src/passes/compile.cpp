@@ -15,7 +15,7 @@ ir::Program compile(Values outputs, const Target& target) {
   outputs = sink_views(outputs);
   outputs = merge_products(outputs);
   outputs = repeat_gathers(outputs);
-  return schedule(outputs);
+  return schedule(outputs, target);
 }
 
 }  // namespace headrace::passes

@@ -11,6 +11,8 @@ namespace headrace::passes {
 struct Target {
   /// Convolutions get zero channels added until one pixel is a multiple of this many bytes.
   size_t pixel_alignment = 1;
+  /// Whether a step costs more than some arithmetic on every element of another, as on a GPU.
+  bool has_costly_steps = false;
 };
 
 /// Optimises and fuses the graph behind `outputs`. Leaves no guard.

@@ -78,6 +78,12 @@ bool Fusion::is_fused(const Value& value) const {
   return places_.contains(value) && !is_root(value);
 }
 
+bool Fusion::is_trivial(const Value& root) const {
+  const bool is_cheap = root.is(MapOp::cast) || root.is(MapOp::add) || root.is(MapOp::subtract) ||
+                        root.is(MapOp::multiply);
+  return is_cheap && is_root(root) && groups_.at(root).size == 1;
+}
+
 Value Fusion::core_of(const Value& root) const { return groups_.at(root).core; }
 
 }  // namespace headrace::passes

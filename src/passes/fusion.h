@@ -22,6 +22,10 @@ class Fusion {
   /// Whether `value` is computed inside the step that reads it.
   bool is_fused(const Value& value) const;
 
+  /// Whether `root` is one cheap operation on stored values. Readers of its broadcast, such as of
+  /// a product of two scales, may then compute it themselves.
+  bool is_trivial(const Value& root) const;
+
   /// The core of the step rooted at `root`; no value if the step is only element-wise.
   Value core_of(const Value& root) const;
 

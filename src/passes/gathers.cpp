@@ -9,11 +9,6 @@
 namespace headrace::passes {
 namespace {
 
-/// `view` with `base` in place of the value beneath it.
-Value same_views_of(const Value& view, const Value& base) {
-  return view.is_view() ? view_like(view, same_views_of(view.input(0), base)) : base;
-}
-
 /// `value` before any axes of size 1 were put in front of it.
 Value without_leading_ones(const Value& value) {
   if (!value.is<ir::Reshape>() || value.rank() < value.input(0).rank()) return value;

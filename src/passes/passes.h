@@ -23,8 +23,7 @@ Values recognise_norms(const Values& outputs);
 
 Values recognise_attention(const Values& outputs);
 
-/// Makes a rotary embedding's `concat(-second half, first half)` a reversed view times a sign, so
-/// that the whole rotation is one element-wise step.
+/// Finds rotary embeddings, which exporters write with a concatenation, and makes each one map.
 Values recognise_rotations(const Values& outputs);
 
 /// Turns convolutions whose windows do not overlap into matrix products, and pads the channels of
@@ -44,6 +43,6 @@ Values merge_products(const Values& outputs);
 Values repeat_gathers(const Values& outputs);
 
 /// Groups values into steps and resolves views into strides.
-ir::Program schedule(const Values& outputs);
+ir::Program schedule(const Values& outputs, const Target& target);
 
 }  // namespace headrace::passes

@@ -36,16 +36,17 @@ Value before_quarter_turn(const Value& value) {
   return fits ? whole_of(value.input(1), value.input(0).input(0)) : Value();
 }
 
-/// `straight + quarter turn of x * sine`, with the halves on an axis of their own.
-Value by_halves(const Value& straight, const Value& x, const Value& sine) {
+// `x * cosine + quarter turn of x * sine` is each half of `x` times a table. Layers share those.
+Value by_halves(const Value& x, const Value& cosine, const Value& sine) {
+  const int axis = x.rank() - 1;
   Shape shape = x.shape();
   shape.back() = 2;
   shape.push_back(floor_div(x.dim(-1), 2));
   const auto split = [&](const Value& y) { return apply(ir::Reshape{}, {y}, y.dtype(), shape); };
-  const Value signs = ir::constant(from_reals(x.dtype(), {2, 1}, std::array{-1.0, 1.0}));
-  const Value turned = slice(split(x), x.rank() - 1, 1, 2, -1) * signs;
-  const Value sum = split(straight.input(0)) * split(straight.input(1)) + turned * split(sine);
-  return apply(ir::Reshape{}, {sum}, x.dtype(), straight.shape());
+  const Value is_second = ir::constant(from_integers(DType::boolean, {2, 1}, std::array{0L, 1L}));
+  const Value sum = slice(split(x), axis, 0, 1) * select(is_second, split(sine), split(cosine)) +
+                    slice(split(x), axis, 1, 1) * select(is_second, split(cosine), -split(sine));
+  return apply(ir::Reshape{}, {sum}, x.dtype(), x.shape());
 }
 
 Value recognise(const Value& value) {
@@ -55,11 +56,11 @@ Value recognise(const Value& value) {
     return {};
   }
   for (const size_t term : {0, 1}) {
+    const Values &turned = value.input(term).inputs(), &straight = value.input(1 - term).inputs();
     for (const size_t side : {0, 1}) {
-      const Value x = before_quarter_turn(value.input(term).input(side));
-      if (x && x.dim(-1).is_constant() && same(x.shape(), value.shape())) {
-        return by_halves(value.input(1 - term), x, value.input(term).input(1 - side));
-      }
+      const Value x = before_quarter_turn(turned[side]);
+      if (!x || !x.dim(-1).is_constant() || std::ranges::count(straight, x) == 0) continue;
+      return by_halves(x, straight[straight[0] == x ? 1 : 0], turned[1 - side]);
     }
   }
   return {};

@@ -70,4 +70,8 @@ Value view_like(const Value& view, const Value& x) {
   return apply(view.primitive(), {x}, x.dtype(), view.shape());
 }
 
+Value same_views_of(const Value& view, const Value& base) {
+  return view.is_view() ? view_like(view, same_views_of(view.input(0), base)) : base;
+}
+
 }  // namespace headrace::passes

@@ -47,4 +47,7 @@ Values replace(const Values& outputs, const Rule& rule);
 /// Applies `view`, which is a view of some other value of the same shape, to `x`.
 Value view_like(const Value& view, const Value& x);
 
+/// The chain of views `view`, with `base` in place of the value beneath it.
+Value same_views_of(const Value& view, const Value& base);
+
 }  // namespace headrace::passes

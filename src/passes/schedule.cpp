@@ -1,3 +1,5 @@
+#include <algorithm>
+#include <unordered_set>
 #include <utility>
 
 #include "base/dtype.h"
@@ -36,12 +38,17 @@ bool satisfies(const Operand& operand, Need need) {
 
 class Scheduler {
  public:
-  explicit Scheduler(const Values& outputs) : outputs_(outputs), uses_(outputs), fusion_(uses_) {}
+  Scheduler(const Values& outputs, const Target& target)
+      : outputs_(outputs), target_(target), uses_(outputs), fusion_(uses_) {}
 
   ir::Program run() && {
     for (const Value& value : uses_.order()) {
       if (!fusion_.is_root(value) || as_positions(value)) continue;
-      buffers_[value] = add_step(value, fusion_.core_of(value));
+      if (is_worth_deferring(value)) {
+        deferred_.insert(value.key());
+      } else {
+        buffers_[value] = add_step(value, fusion_.core_of(value));
+      }
     }
     for (size_t slot = 0; slot < outputs_.size(); ++slot) {
       const int buffer = whole_scratch_buffer(outputs_[slot]);
@@ -79,10 +86,41 @@ class Scheduler {
     return output;
   }
 
+  // ---- Trivial values, which get a step only if some reader needs them stored
+
+  bool is_only_broadcast(const Value& value) const {
+    return !uses_.is_output(value) &&
+           std::ranges::all_of(uses_.users(value), [&](const Value& user) {
+             return user.is<ir::Broadcast>() || (user.is_view() && is_only_broadcast(user));
+           });
+  }
+
+  // Chains stay two deep, which bounds what a reader takes on.
+  bool is_worth_deferring(const Value& root) const {
+    const auto is_deferred = [&](const Value& x) { return deferred_.contains(view_base(x).key()); };
+    const auto ends_a_chain = [&](const Value& x) {
+      return is_deferred(x) && std::ranges::any_of(view_base(x).inputs(), is_deferred);
+    };
+    return target_.has_costly_steps && fusion_.is_trivial(root) && is_only_broadcast(root) &&
+           std::ranges::none_of(root.inputs(), ends_a_chain);
+  }
+
+  /// The map beneath `view`, on the same views of its operands; no value unless that is deferred.
+  Value recomputed(const Value& view) const {
+    const Value& base = view_base(view);
+    if (!deferred_.contains(base.key())) return {};
+    Values inputs;
+    for (const Value& input : base.inputs()) inputs.push_back(same_views_of(view, input));
+    const auto needs_no_copy = [](const Value& x) { return layout_in_base(x).has_value(); };
+    if (!std::ranges::all_of(inputs, needs_no_copy)) return {};
+    return {base.primitive(), std::move(inputs), base.dtype(), view.shape()};
+  }
+
   // ---- Operands
 
   int buffer_of(const Value& base) {
     if (const auto found = buffers_.find(base); found != buffers_.end()) return found->second;
+    if (deferred_.contains(base.key())) return buffers_[base] = add_step(base, {});
     const auto* input = base.as<ir::Input>();
     expect(input != nullptr || base.is_constant(), "a step for each computed value");
     return buffers_[base] =
@@ -190,8 +228,8 @@ class Scheduler {
     if (const auto found = draft.instructions.find(value); found != draft.instructions.end()) {
       return found->second;
     }
-    const bool is_computed_here = fusion_.is_fused(value) && !as_positions(value);
-    const int instruction = is_computed_here ? compute(value, draft) : read(value, draft);
+    const Value here = fusion_.is_fused(value) && !as_positions(value) ? value : recomputed(value);
+    const int instruction = here ? compute(here, draft) : read(value, draft);
     return draft.instructions[value] = instruction;
   }
 
@@ -224,15 +262,19 @@ class Scheduler {
   }
 
   const Values& outputs_;
+  const Target& target_;
   Uses uses_;
   Fusion fusion_;
   ir::Program program_;
   ir::ValueMap<int> buffers_;
   ir::ValueMap<int> copies_;
+  std::unordered_set<Key> deferred_;
 };
 
 }  // namespace
 
-ir::Program schedule(const Values& outputs) { return Scheduler(outputs).run(); }
+ir::Program schedule(const Values& outputs, const Target& target) {
+  return Scheduler(outputs, target).run();
+}
 
 }  // namespace headrace::passes

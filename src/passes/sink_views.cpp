@@ -70,8 +70,16 @@ Value without_detours(const Value& value) {
   return apply(ir::Reshape{}, {view_base(value)}, value.dtype(), value.shape());
 }
 
+// A reduction of everything may read the elements as they lie.
+Value reduced_in_place(const Value& value) {
+  const Value& all = value.input(0);
+  if (all.rank() != 1 || !is_rearranged_result(all)) return {};
+  return with_inputs(value, {apply(ir::Reshape{}, {view_base(all)}, all.dtype(), all.shape())});
+}
+
 Value sink(const Value& value) {
   if (value.is_view()) return without_detours(value);
+  if (value.is<ir::Reduce>()) return reduced_in_place(value);
   if (!value.is<ir::Map>() && !value.is<ir::Concat>()) return {};
   const Value leader = leading_operand(value);
   if (!leader) return {};

@@ -30,7 +30,8 @@ std::unique_ptr<plan::Backend> make_backend(Device device, const SessionOptions&
 }
 
 passes::Target target_for(Device device) {
-  return {.pixel_alignment = device.kind == Device::Kind::cuda ? 16U : 1U};
+  if (device.kind != Device::Kind::cuda) return {};
+  return {.pixel_alignment = 16, .has_costly_steps = true};
 }
 
 }  // namespace runtime

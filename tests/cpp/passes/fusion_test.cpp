@@ -92,5 +92,13 @@ TEST_F(Fusion, PixelsArePaddedToTheTargetsAlignment) {
   EXPECT_TRUE(padded.steps.back().operands[0].layout.shape.back().is(8));
 }
 
+TEST_F(Passes, AProductOfScalesGetsNoStepWhereStepsAreCostly) {
+  const Value scale = cast(input({}, DType::u8), DType::f32) * graph.weight(DType::f32, {8});
+  const Values outputs{input({length, 8}) * scale, input({batch, 8}) + scale};
+  EXPECT_THAT(steps(outputs), ElementsAre("cast", "multiply", "multiply", "add"));
+  EXPECT_THAT(step_names(graph.compile(outputs, {.has_costly_steps = true})),
+              ElementsAre("cast+multiply+multiply", "cast+multiply+add"));
+}
+
 }  // namespace
 }  // namespace headrace::test

@@ -5,6 +5,7 @@
 #include <array>
 #include <random>
 
+#include "cpu/backend.h"
 #include "support/layers.h"
 #include "support/runner.h"
 
@@ -54,7 +55,7 @@ class Grower {
     }
     for (Dim& size : shape) size = below(3) == 0 ? 1 : size;
     shape.erase(shape.begin(), shape.begin() + below(shape.size()));
-    return leaf(shape);
+    return below(4) == 0 ? leaf(shape) * leaf({}) : leaf(shape);
   }
 
   Value viewed(const Value& x) {
@@ -152,7 +153,11 @@ TEST_P(RandomGraphs, MatchTheReference) {
     SCOPED_TRACE(seed);
     Graph graph({2, 4, 6});
     const Values outputs = Grower(graph, seed).grow();
-    Runner runner(kind, graph, outputs, 1);
+    // Every other graph on the CPU is compiled as for a GPU, so that those passes always run.
+    const bool as_for_gpu = kind == BackendKind::cpu && seed % 2 == 1;
+    Runner runner = as_for_gpu ? Runner(BackendKind::cuda_strict, graph, outputs,
+                                        cpu::make_backend(make_thread_pool(1)))
+                               : Runner(kind, graph, outputs, 1);
     for (const Sizes& sizes : {Sizes{2, 4, 6}, Sizes{0, 0, 1}, Sizes{6, 1, 0}, Sizes{2, 4, 6}}) {
       if (!graph.admits(sizes)) continue;
       empty_calls += static_cast<int>(sizes[2] == 0);

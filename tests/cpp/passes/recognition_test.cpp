@@ -135,9 +135,12 @@ TEST_F(Attention, ReadsSharedHeadsWithoutRepeatingThem) {
   EXPECT_EQ(program.steps.size(), 1);
 }
 
-TEST_F(Attention, RotaryEmbeddingIsOneStep) {
-  const Value turned = ir::concat({-slice(q, 3, 4, 4), slice(q, 3, 0, 4)}, 3);
-  EXPECT_EQ(steps({q * input({length, 8}) + turned * input({length, 8})}).size(), 1);
+TEST_F(Attention, RotaryEmbeddingIsOneStepAfterTwoSharedTables) {
+  const Value cosine = input({length, 8}), sine = input({length, 8});
+  const auto rotated = [&](const Value& x) {
+    return x * cosine + ir::concat({-slice(x, 3, 4, 4), slice(x, 3, 0, 4)}, 3) * sine;
+  };
+  EXPECT_EQ(steps({rotated(q), rotated(heads(length)), rotated(heads(length))}).size(), 2 + 3);
 }
 
 TEST_F(Attention, IsRefusedWhenItsWeightsAreWanted) {

@@ -42,7 +42,8 @@ std::string to_string(BackendKind kind) {
 }
 
 passes::Target target_of(BackendKind kind) {
-  return {.pixel_alignment = kind == BackendKind::cpu ? 1U : 16U};
+  if (kind == BackendKind::cpu) return {};
+  return {.pixel_alignment = 16, .has_costly_steps = true};
 }
 
 std::string missing_device(BackendKind kind) {

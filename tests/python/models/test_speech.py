@@ -26,7 +26,7 @@ def without_noise(path):
     model.graph.CopyFrom(
         helper.make_graph(nodes, graph.name, graph.input, graph.output, graph.initializer)
     )
-    return model.SerializeToString()
+    return model
 
 
 def phonemes(length):
@@ -52,14 +52,31 @@ def test_piper_voice(exports, load_strictly, onnxruntime_session):
 
 
 def test_kokoro(exports, load_strictly, onnxruntime_session):
+    """Kokoro reads the phases of a spectrum in which most bins are only rounding error, so ONNX
+    Runtime differs from itself by 60% once it optimises. So the spectra are compared, and then
+    the speech from the same phases."""
     from huggingface_hub import hf_hub_download
 
     model = without_noise(hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"))
-    session, peer = load_strictly(model), onnxruntime_session(model)
+    join = next(node for node in model.graph.node if node.name.endswith("generator/Concat_3"))
+    sizes, phases = (
+        helper.make_tensor_value_info(n, onnx.TensorProto.FLOAT, None) for n in join.input
+    )
+    model.graph.output.extend([sizes, phases])
+    peer = onnxruntime_session(model.SerializeToString())
+    join.input[1] = "phases"
+    model.graph.input.append(
+        helper.make_tensor_value_info("phases", onnx.TensorProto.FLOAT, [1, 11, None])
+    )
+    session = load_strictly(model.SerializeToString())
     for length in LENGTHS[:2]:
         style = np.random.default_rng(length).normal(0, 0.1, (1, 256)).astype(np.float32)
         feed = {"input_ids": phonemes(length), "style": style, "speed": np.float32([1])}
-        assert exports.relative_error(session.run(None, feed), peer.run(None, feed)) < 1e-3
+        want = peer.run(None, feed)
+        got = session.run(None, {**feed, "phases": want[2]})
+        # The source is the sine of a running sum in the thousands, which float32 holds to 1e-3.
+        got, want = ([y, size * np.cos(at), size * np.sin(at)] for y, size, at in (got, want))
+        assert exports.relative_error(got, want) < 1e-2
 
 
 def test_seeded_vits(architectures, exports, load_strictly):

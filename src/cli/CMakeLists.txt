@@ -18,6 +18,11 @@ add_executable(headrace_cli
 target_compile_definitions(headrace_cli PRIVATE FMT_HEADER_ONLY
                                                 HEADRACE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(headrace_cli PRIVATE headrace ${minizip_ARCHIVE} ${z_ARCHIVE})
+if(HEADRACE_SERVER)
+  target_sources(headrace_cli PRIVATE serve_flags.cpp)
+  set_source_files_properties(main.cpp PROPERTIES COMPILE_DEFINITIONS HEADRACE_SERVER)
+  target_link_libraries(headrace_cli PRIVATE headrace_server)
+endif()
 # The library lies beside the command in the Python package, and in ../lib otherwise.
 set_target_properties(headrace_cli PROPERTIES
   OUTPUT_NAME headrace

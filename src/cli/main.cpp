@@ -5,6 +5,7 @@
 
 #include "commands.h"
 #include "reject.h"
+#include "serve_flags.h"
 
 namespace headrace::cli {
 namespace {
@@ -84,6 +85,10 @@ int dispatch(int argc, char** argv) {
   for (CLI::App* command : {run_command, bench_command, inspect_command, info_command}) {
     command->add_flag("--json", json, "Print JSON");
   }
+
+#ifdef HEADRACE_SERVER
+  add_serve_command(app);
+#endif
 
   try {
     app.parse(argc, argv);

@@ -1,0 +1,90 @@
+require_header(boost/beast/http/basic_parser.hpp libboost1.81-dev)
+find_program(PROTOC protoc)
+if(NOT PROTOC)
+  message(FATAL_ERROR "protoc was not found. Install it: sudo apt-get install protobuf-compiler")
+endif()
+
+# gRPC and all that it needs, as archives.
+set(archives)
+macro(link_archives package)
+  foreach(name ${ARGN})
+    require_static_library(${name} ${package})
+    list(APPEND archives ${${name}_ARCHIVE})
+  endforeach()
+endmacro()
+link_archives(libgrpc++-dev grpc++ grpc gpr upb address_sorting)
+link_archives(libprotobuf-dev protobuf)
+link_archives(libre2-dev re2)
+link_archives(libc-ares-dev cares)
+link_archives(libssl-dev ssl crypto)
+link_archives(zlib1g-dev z)
+require_static_library(absl_base libabsl-dev)
+cmake_path(GET absl_base_ARCHIVE PARENT_PATH abseil_folder)
+file(GLOB abseil ${abseil_folder}/libabsl_*.a)
+
+set(messages)
+foreach(name control inference model_config)
+  set(generated ${CMAKE_CURRENT_BINARY_DIR}/${name}.pb)
+  add_custom_command(OUTPUT ${generated}.cc ${generated}.h DEPENDS proto/${name}.proto VERBATIM
+                     WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/proto
+                     COMMAND ${PROTOC} --cpp_out=${CMAKE_CURRENT_BINARY_DIR} ${name}.proto)
+  list(APPEND messages ${generated}.cc)
+endforeach()
+set_source_files_properties(${messages} PROPERTIES COMPILE_OPTIONS "-w;-O1")
+
+add_library(headrace_server STATIC
+  ${messages}
+  http/api.cpp
+  http/compression.cpp
+  http/control.cpp
+  http/inference.cpp
+  http/json_tensor.cpp
+  http/listener.cpp
+  http/message.cpp
+  http/message_json.cpp
+  model/batch.cpp
+  model/batch_picker.cpp
+  model/batcher.cpp
+  model/dynamic_queue.cpp
+  model/ensemble.cpp
+  model/model.cpp
+  model/response_cache.cpp
+  model/sequence_queue.cpp
+  model/signature.cpp
+  model/statistics.cpp
+  model/tensors.cpp
+  protocol/access.cpp
+  protocol/classification.cpp
+  protocol/control.cpp
+  protocol/gpu_gauges.cpp
+  protocol/inference.cpp
+  protocol/metrics.cpp
+  protocol/server.cpp
+  protocol/shared_memory.cpp
+  repository/catalog.cpp
+  repository/config_completion.cpp
+  repository/config_file.cpp
+  repository/config_schedulers.cpp
+  repository/config_tensors.cpp
+  repository/loader.cpp
+  repository/model_folder.cpp
+  repository/repository.cpp
+  rpc/api.cpp
+  rpc/inference.cpp
+  rpc/listener.cpp
+  serve.cpp
+  support/failure.cpp
+  support/files.cpp
+  support/json_reader.cpp
+  support/json_writer.cpp
+  support/log.cpp
+  support/task_pool.cpp
+  support/text.cpp
+)
+target_include_directories(headrace_server PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_include_directories(headrace_server SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_compile_definitions(headrace_server PRIVATE HEADRACE_VERSION="${PROJECT_VERSION}")
+target_link_libraries(headrace_server PRIVATE
+  headrace -Wl,--start-group ${archives} ${abseil} -Wl,--end-group Threads::Threads ${CMAKE_DL_LIBS}
+)
+target_link_options(headrace_server INTERFACE LINKER:--exclude-libs,ALL LINKER:--gc-sections)

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "model/tensors.h"
+#include "support/json_reader.h"
+#include "support/json_writer.h"
+
+namespace headrace::server {
+
+/// `data` holds the elements in row-major order, in arrays nested in any way.
+Tensor read_json_tensor(const Json& data, DType dtype, Shape shape);
+
+/// Writes the elements as one flat array.
+void write_json_tensor(JsonWriter& json, const Tensor& tensor);
+
+/// Refuses the 16-bit floats, as Triton does.
+void require_json_form(DType dtype);
+
+}  // namespace headrace::server

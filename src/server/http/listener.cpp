@@ -1,0 +1,449 @@
+#include "http/listener.h"
+
+#include <poll.h>
+
+#include <atomic>
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/ip/tcp.hpp>
+#include <boost/asio/post.hpp>
+#include <boost/asio/ssl/stream.hpp>
+#include <boost/asio/steady_timer.hpp>
+#include <boost/asio/write.hpp>
+#include <boost/beast/core/flat_buffer.hpp>
+#include <boost/beast/http/basic_parser.hpp>
+#include <boost/beast/http/status.hpp>
+#include <list>
+#include <thread>
+#include <unordered_set>
+
+#include "support/clock.h"
+
+namespace headrace::server {
+namespace {
+
+namespace asio = boost::asio;
+namespace http = boost::beast::http;
+using asio::ip::tcp;
+using boost::system::error_code;
+using Executor = asio::io_context::executor_type;
+using Socket = asio::basic_stream_socket<tcp, Executor>;
+using Timer = asio::basic_waitable_timer<Clock, asio::wait_traits<Clock>, Executor>;
+
+constexpr size_t kMostHeaderBytes = 64 << 10;
+constexpr size_t kSmallRead = 16 << 10, kLargeRead = 256 << 10;
+
+class Parser final : public http::basic_parser<true> {
+ public:
+  Parser(HttpRequest& request, size_t most_body_bytes) : request_(request) {
+    request.headers.clear();
+    std::string().swap(request.body);
+    eager(true);
+    header_limit(kMostHeaderBytes);
+    body_limit(most_body_bytes);
+  }
+
+ private:
+  using View = boost::beast::string_view;
+
+  void on_request_impl(http::verb, View method, View target, int, error_code&) override {
+    request_.method = method;
+    request_.target = target;
+  }
+  void on_field_impl(http::field, View name, View value, error_code& error) override {
+    // A chunked body's trailers come here too, and the parser does not limit those.
+    constexpr size_t kMostHeaders = 256;
+    if (request_.headers.size() == kMostHeaders) error = http::error::header_limit;
+    request_.headers.emplace_back(lower_case(name), value);
+  }
+  void on_body_init_impl(const boost::optional<uint64_t>& length, error_code&) override {
+    request_.body.reserve(length.value_or(0));
+  }
+  size_t on_body_impl(View bytes, error_code&) override {
+    request_.body.append(bytes.data(), bytes.size());
+    return bytes.size();
+  }
+  size_t on_chunk_body_impl(uint64_t, View bytes, error_code& error) override {
+    return on_body_impl(bytes, error);
+  }
+  void on_response_impl(int, View, int, error_code&) override {}
+  void on_header_impl(error_code&) override {}
+  void on_chunk_header_impl(uint64_t, View, error_code&) override {}
+  void on_finish_impl(error_code&) override {}
+
+  HttpRequest& request_;
+};
+
+/// What all connections of a listener share.
+struct Service {
+  const Endpoint& endpoint;
+  const HttpListener::Handler handler;
+  std::optional<asio::ssl::context> tls = {};
+  std::atomic<size_t> connections = 0;
+};
+
+class Connection;
+
+/// A thread's event loop, and the connections that it serves.
+struct Loop {
+  void sweep();
+  void stop();
+
+  std::unordered_set<Connection*> connections;
+  bool stopping = false;
+  asio::io_context context{1};
+  Timer sweeper{context.get_executor()};
+  std::jthread thread;
+};
+
+class Connection final : public HttpExchange, public std::enable_shared_from_this<Connection> {
+ public:
+  Connection(Service& service, Loop& loop, Socket socket)
+      : service_(service),
+        loop_(loop),
+        socket_(std::move(socket)),
+        descriptor_(socket_.native_handle()) {
+    loop_.connections.insert(this);
+  }
+
+  ~Connection() {
+    loop_.connections.erase(this);
+    --service_.connections;
+  }
+
+  void start() {
+    error_code ignored;
+    socket_.set_option(tcp::no_delay(true), ignored);
+    if (!service_.tls) return begin_request();
+    extend_deadline();
+    tls_.emplace(socket_, *service_.tls)
+        .async_handshake(asio::ssl::stream_base::server,
+                         [self = shared_from_this()](error_code error) {
+                           if (!error) self->begin_request();
+                         });
+  }
+
+  void close_if_late(Time now) {
+    if (now >= deadline_) close();
+  }
+
+  void close_unless_answering() {
+    if (!answering_) close();
+  }
+
+  HttpRequest& request() override { return request_; }
+
+  void reply(std::function<HttpResponse()> make) override {
+    asio::post(loop_.context, [this, make = std::move(make)] {
+      const auto self = std::move(while_handled_);
+      try {
+        response_ = make();
+      } catch (...) {
+        response_ = error_response(current_failure());
+      }
+      write_response(parser_->keep_alive());
+    });
+  }
+
+  bool client_has_gone() override {
+    pollfd watched{descriptor_, POLLRDHUP, 0};
+    return poll(&watched, 1, 0) > 0;
+  }
+
+ private:
+  using Step = void (Connection::*)();
+
+  void close() {
+    error_code ignored;
+    socket_.close(ignored);
+  }
+
+  void extend_deadline() {
+    deadline_ = Clock::now() + std::chrono::seconds(service_.endpoint.idle_seconds);
+  }
+
+  // A connection ends when an operation fails, since nothing then holds it.
+  void read(size_t most, Step next) {
+    auto done = [self = shared_from_this(), next](error_code error, size_t size) {
+      self->received_.commit(size);
+      if (!error) (*self.*next)();
+    };
+    if (tls_) return tls_->async_read_some(received_.prepare(most), std::move(done));
+    socket_.async_read_some(received_.prepare(most), std::move(done));
+  }
+
+  void write(Step next) {
+    const auto progress = [this](error_code error, size_t) -> size_t {
+      extend_deadline();
+      return error ? 0 : INT_MAX;
+    };
+    auto done = [self = shared_from_this(), next](error_code error, size_t) {
+      if (!error) (*self.*next)();
+    };
+    const std::span<const asio::const_buffer> pieces = unsent_;
+    if (tls_) return asio::async_write(*tls_, pieces, progress, std::move(done));
+    asio::async_write(socket_, pieces, progress, std::move(done));
+  }
+
+  void begin_request() {
+    answering_ = invited_body_ = false;
+    response_ = {};
+    if (loop_.stopping) return;
+    if (received_.capacity() >= kLargeRead) received_.shrink_to_fit();
+    parser_.emplace(request_, service_.endpoint.max_input_bytes);
+    extend_deadline();
+    parse();
+  }
+
+  void parse() {
+    error_code error;
+    try {
+      if (received_.size() > 0) received_.consume(parser_->put(received_.data(), error));
+    } catch (const std::bad_alloc&) {
+      return end_with(error_response(current_failure()));
+    }
+    if (error == http::error::need_more && received_.size() > kMostHeaderBytes) {
+      error = http::error::header_limit;
+    }
+    if (error && error != http::error::need_more) return end_with(describe(error));
+    if (parser_->is_done()) return handle();
+    // The header must be whole within the idle time; the body need only keep coming.
+    if (!parser_->is_header_done()) return read(kSmallRead, &Connection::parse);
+    extend_deadline();
+    if (!std::exchange(invited_body_, true) &&
+        lower_case(request_.header("expect").value_or("")) == "100-continue") {
+      unsent_ = {asio::buffer(std::string_view("HTTP/1.1 100 Continue\r\n\r\n"))};
+      return write(&Connection::parse);
+    }
+    const bool is_large = parser_->content_length().value_or(0) > kLargeRead;
+    read(is_large ? kLargeRead : kSmallRead, &Connection::parse);
+  }
+
+  HttpResponse describe(error_code error) const {
+    if (error == http::error::body_limit) {
+      return error_response(413,
+                            text("the body is over {} bytes; --http-max-input-size raises that",
+                                 service_.endpoint.max_input_bytes));
+    }
+    if (error == http::error::header_limit) return error_response(431, "the headers are too large");
+    return error_response(400, "the request is not valid HTTP: " + error.message());
+  }
+
+  void handle() {
+    answering_ = true;
+    deadline_ = kNever;
+    while_handled_ = shared_from_this();
+    try {
+      service_.handler(*this);
+    } catch (...) {
+      reply([failure = current_failure()] { return error_response(failure); });
+    }
+  }
+
+  void end_with(HttpResponse response) {
+    response_ = std::move(response);
+    write_response(false);
+  }
+
+  void write_response(bool keep_alive) {
+    keep_alive &= !loop_.stopping;
+    head_ =
+        text("HTTP/1.1 {} {}\r\nContent-Type: {}\r\nContent-Length: {}\r\nConnection: {}\r\n{}\r\n",
+             response_.status,
+             std::string_view(http::obsolete_reason(http::int_to_status(response_.status))),
+             response_.content_type, total_size(response_.body),
+             keep_alive ? "keep-alive" : "close", response_.more_headers);
+    unsent_ = {asio::buffer(head_)};
+    if (request_.method != "HEAD") {
+      for (const Bytes& piece : response_.body) unsent_.push_back(asio::buffer(piece.view));
+    }
+    write(keep_alive ? &Connection::begin_request : &Connection::linger);
+  }
+
+  /// Closing with bytes unread would reset the connection, and the client could lose the answer.
+  void linger() {
+    constexpr auto kLongest = std::chrono::seconds(10);
+    answering_ = false;
+    deadline_ = Clock::now() + kLongest;
+    error_code ignored;
+    socket_.shutdown(Socket::shutdown_send, ignored);
+    discard();
+  }
+
+  void discard() {
+    received_.clear();
+    if (!loop_.stopping) read(kSmallRead, &Connection::discard);
+  }
+
+  Service& service_;
+  Loop& loop_;
+  Socket socket_;
+  const int descriptor_;
+  std::optional<asio::ssl::stream<Socket&>> tls_;
+  Time deadline_ = kNever;
+
+  boost::beast::flat_buffer received_;
+  HttpRequest request_;
+  std::optional<Parser> parser_;
+  bool invited_body_ = false;
+
+  bool answering_ = false;
+  std::shared_ptr<Connection> while_handled_;
+  HttpResponse response_;
+  std::string head_;
+  std::vector<asio::const_buffer> unsent_;
+};
+
+/// One timer for all connections spares each request two changes to a timer of its own.
+void Loop::sweep() {
+  if (stopping && connections.empty()) return;
+  const Time now = Clock::now();
+  for (Connection* connection : connections) connection->close_if_late(now);
+  sweeper.expires_after(std::chrono::milliseconds(stopping ? 2 : 500));
+  sweeper.async_wait([this](error_code) { sweep(); });
+}
+
+void Loop::stop() {
+  stopping = true;
+  for (Connection* connection : connections) connection->close_unless_answering();
+  sweeper.cancel();
+}
+
+asio::ssl::context make_tls(const TlsOptions& options) {
+  asio::ssl::context tls(asio::ssl::context::tls_server);
+  SSL_CTX_set_min_proto_version(tls.native_handle(), TLS1_2_VERSION);
+  error_code error;
+  const auto check = [&](const std::filesystem::path& file) {
+    if (error) reject("cannot use {} for TLS: {}", quote(file.native()), error.message());
+  };
+  tls.use_certificate_chain_file(options.certificate, error);
+  check(options.certificate);
+  tls.use_private_key_file(options.key, asio::ssl::context::pem, error);
+  check(options.key);
+  if (options.mutual) {
+    tls.load_verify_file(options.client_authority, error);
+    check(options.client_authority);
+    tls.set_verify_mode(asio::ssl::verify_peer | asio::ssl::verify_fail_if_no_peer_cert);
+    // OpenSSL resumes a verified client's session only within a named context.
+    constexpr std::array<uint8_t, 1> kContext = {1};
+    SSL_CTX_set_session_id_context(tls.native_handle(), kContext.data(), kContext.size());
+  }
+  return tls;
+}
+
+tcp::endpoint parse_address(const Endpoint& endpoint) {
+  std::string address = endpoint.address == "localhost" ? "127.0.0.1" : endpoint.address;
+  std::erase_if(address, [](char letter) { return letter == '[' || letter == ']'; });
+  error_code error;
+  const asio::ip::address parsed = asio::ip::make_address(address, error);
+  if (error) reject("{} is not an IP address", quote(endpoint.address));
+  return {parsed, endpoint.port};
+}
+
+}  // namespace
+
+class HttpListener::Impl {
+ public:
+  Impl(const Endpoint& endpoint, Handler handler)
+      : service_{endpoint, std::move(handler)},
+        loops_(endpoint.threads),
+        next_loop_(loops_.begin()),
+        acceptor_(loops_.front().context.get_executor()),
+        pause_(acceptor_.get_executor()) {
+    if (endpoint.tls.enabled) service_.tls = make_tls(endpoint.tls);
+    const tcp::endpoint address = parse_address(endpoint);
+    error_code error;
+    acceptor_.open(address.protocol(), error);
+    if (!error) {
+      acceptor_.set_option(tcp::acceptor::reuse_address(true));
+      const int reuse = endpoint.reuse_port;
+      setsockopt(acceptor_.native_handle(), SOL_SOCKET, SO_REUSEPORT, &reuse, sizeof reuse);
+      acceptor_.bind(address, error);
+    }
+    check(error);
+    port_ = acceptor_.local_endpoint().port();
+  }
+
+  ~Impl() { stop(); }
+
+  uint16_t port() const { return port_; }
+
+  void start() {
+    error_code error;
+    acceptor_.listen(tcp::acceptor::max_listen_connections, error);
+    check(error);
+    accept();
+    for (Loop& loop : loops_) {
+      loop.sweep();
+      loop.thread = std::jthread([&loop] { loop.context.run(); });
+    }
+  }
+
+  /// The first loop accepts, so it goes first, and the others get no connection after their end.
+  void stop() {
+    for (Loop& loop : loops_) {
+      if (!loop.thread.joinable()) continue;
+      asio::post(loop.context, [this, &loop] {
+        if (&loop == &loops_.front()) acceptor_.close();
+        loop.stop();
+      });
+      loop.thread.join();
+    }
+  }
+
+ private:
+  void check(error_code error) const {
+    if (!error) return;
+    reject("cannot listen on {}:{}: {}", service_.endpoint.address, service_.endpoint.port,
+           error.message());
+  }
+
+  void accept() {
+    if (!acceptor_.is_open()) return;
+    if (++next_loop_ == loops_.end()) next_loop_ = loops_.begin();
+    acceptor_.async_accept(
+        next_loop_->context.get_executor(), [this](error_code error, Socket socket) {
+          if (!error) {
+            admit(*next_loop_, std::move(socket));
+            return accept();
+          }
+          // Most likely the process is out of descriptors, and trying again at once would spin.
+          pause_.expires_after(std::chrono::milliseconds(acceptor_.is_open() ? 50 : 0));
+          pause_.async_wait([this](error_code) { accept(); });
+        });
+  }
+
+  void admit(Loop& loop, Socket socket) {
+    if (service_.connections >= service_.endpoint.max_connections) return turn_away(socket);
+    ++service_.connections;
+    asio::post(loop.context, [this, &loop, socket = std::move(socket)]() mutable {
+      const auto connection = std::make_shared<Connection>(service_, loop, std::move(socket));
+      if (!loop.stopping) connection->start();
+    });
+  }
+
+  void turn_away(Socket& socket) const {
+    constexpr std::string_view kAnswer =
+        "HTTP/1.1 503 Service Unavailable\r\nContent-Type: application/json\r\n"
+        "Content-Length: 32\r\nConnection: close\r\n\r\n"
+        R"({"error":"too many connections"})";
+    error_code ignored;
+    if (!service_.tls) socket.send(asio::buffer(kAnswer), 0, ignored);
+  }
+
+  Service service_;
+  std::list<Loop> loops_;
+  std::list<Loop>::iterator next_loop_;
+  asio::basic_socket_acceptor<tcp, Executor> acceptor_;
+  Timer pause_;
+  uint16_t port_ = 0;
+};
+
+HttpListener::HttpListener(const Endpoint& endpoint, Handler handler)
+    : impl_(std::make_unique<Impl>(endpoint, std::move(handler))) {}
+
+HttpListener::~HttpListener() = default;
+uint16_t HttpListener::port() const { return impl_->port(); }
+void HttpListener::start() { impl_->start(); }
+void HttpListener::stop() { impl_->stop(); }
+
+}  // namespace headrace::server

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "support/bytes.h"
+#include "support/failure.h"
+
+namespace headrace::server {
+
+struct HttpRequest {
+  std::string method, target;
+  std::vector<std::pair<std::string, std::string>> headers;  ///< Names are in lower case.
+  std::string body;
+
+  std::optional<std::string_view> header(std::string_view name) const;
+};
+
+struct HttpResponse {
+  int status = 200;
+  Payload body = {};
+  std::string_view content_type = "application/json";
+  std::string more_headers = {};  ///< Whole lines.
+};
+
+HttpResponse json_response(std::string json);
+HttpResponse error_response(int status, std::string_view message);
+HttpResponse error_response(const Failure& failure);
+
+/// A request, which stays valid until it is replied to.
+class HttpExchange {
+ public:
+  virtual HttpRequest& request() = 0;
+
+  /// Call it once, from any thread. `make` runs on the connection's own, and may throw.
+  virtual void reply(std::function<HttpResponse()> make) = 0;
+
+  /// For any thread.
+  virtual bool client_has_gone() = 0;
+
+ protected:
+  ~HttpExchange() = default;
+};
+
+}  // namespace headrace::server

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "model/config.h"
+#include "model/request.h"
+#include "model/statistics.h"
+
+namespace headrace::server {
+
+/// Whether two requests have the same inputs, in shapes that can be stacked.
+bool can_share_batch(const ModelConfig& config, const Request& a, const Request& b);
+
+/// Runs requests as one call, and gives a response for each. If the call fails they run one by
+/// one, so that only those at fault fail.
+std::vector<Response> run_batch(const ModelConfig& config, const Session& session,
+                                std::span<const Request> batch, Statistics& statistics);
+
+}  // namespace headrace::server

@@ -1,0 +1,173 @@
+#include "model/batcher.h"
+
+#include <condition_variable>
+#include <mutex>
+#include <thread>
+#include <utility>
+
+#include "model/batch.h"
+#include "model/queue.h"
+#include "model/signature.h"
+
+namespace headrace::server {
+namespace {
+
+class Batcher final : public Scheduler {
+ public:
+  Batcher(const ModelConfig& config, Statistics& statistics, size_t max_queue_size)
+      : config_(config),
+        statistics_(statistics),
+        queue_(config.sequence_batching ? make_sequence_queue(config, max_queue_size)
+                                        : make_dynamic_queue(config, max_queue_size)) {}
+
+  /// Requests keep their model alive, so none is left by now.
+  ~Batcher() override {
+    const std::scoped_lock lock(mutex_);
+    stopping_ = true;
+    for_instances_.notify_all();
+    for_spares_.notify_all();
+  }
+
+  void start(const InstanceGroup& group) {
+    for (int i = 0; i < group.count; ++i) {
+      threads_.emplace_back([this, session = group.session] { serve(session, false); });
+    }
+    // A spare keeps the GPU busy while the instances copy in and out. It takes only full batches,
+    // so that it never splits one.
+    if (group.session.device() != Device::cpu()) {
+      threads_.emplace_back([this, session = group.session] { serve(session, true); });
+    }
+  }
+
+  void enqueue(Request& request) override {
+    {
+      const std::scoped_lock lock(mutex_);
+      queue_->admit(request);
+    }
+    wake();
+  }
+
+  void hurry() override {
+    const std::scoped_lock lock(mutex_);
+    hurried_ = true;
+    wake();
+  }
+
+  size_t waiting() const override {
+    const std::scoped_lock lock(mutex_);
+    return queue_->size();
+  }
+
+  bool holds(const SequenceId& sequence) const override {
+    const std::scoped_lock lock(mutex_);
+    return queue_->holds(sequence);
+  }
+
+  bool has_sequences() const override {
+    const std::scoped_lock lock(mutex_);
+    return queue_->has_sequences();
+  }
+
+ private:
+  void wake() {
+    for_instances_.notify_one();
+    for_spares_.notify_one();
+  }
+
+  void serve(const Session& session, bool is_spare) {
+    while (std::optional<Work> work = wait_for_work(is_spare)) {
+      for (const Request& request : work->timed_out) {
+        request.respond({Failure{Status::unavailable, "the request timed out in the queue"}});
+      }
+      drop_abandoned(work->batch);
+      if (!work->batch.empty()) run(session, work->batch);
+    }
+  }
+
+  std::optional<Work> wait_for_work(bool is_spare) {
+    std::unique_lock lock(mutex_);
+    while (!stopping_) {
+      Work work = queue_->take({Clock::now(), hurried_, is_spare});
+      if (!work.batch.empty() || !work.timed_out.empty()) {
+        if (queue_->size() > 0) wake();
+        return work;
+      }
+      (is_spare ? for_spares_ : for_instances_).wait_until(lock, work.look_again);
+    }
+    return std::nullopt;
+  }
+
+  /// A sequence's request runs regardless, since the state would otherwise miss a step.
+  void drop_abandoned(std::vector<Request>& batch) const {
+    constexpr auto kWorthAsking = std::chrono::milliseconds(20);
+    if (config_.sequence_batching) return;
+    const Time long_ago = Clock::now() - kWorthAsking;
+    std::erase_if(batch, [&](const Request& request) {
+      if (request.queued > long_ago || !request.abandoned()) return false;
+      request.respond({Failure{Status::cancelled, "the client has gone"}});
+      return true;
+    });
+  }
+
+  void run(const Session& session, const std::vector<Request>& batch) {
+    std::vector<Response> responses = run_batch(config_, session, batch, statistics_);
+    if (config_.sequence_batching) {
+      const std::scoped_lock lock(mutex_);
+      queue_->settle(batch, responses);
+    }
+    for (size_t i = 0; i < batch.size(); ++i) batch[i].respond(std::move(responses[i]));
+  }
+
+  const ModelConfig& config_;
+  Statistics& statistics_;
+  mutable std::mutex mutex_;
+  std::condition_variable for_instances_, for_spares_;
+  const std::unique_ptr<Queue> queue_;
+  bool hurried_ = false, stopping_ = false;
+  std::vector<std::jthread> threads_;
+};
+
+/// A request for each row of the sample.
+std::vector<Request> requests_for(const ModelConfig& config, const WarmupSample& sample) {
+  Request request;
+  for (const auto& [name, tensor] : sample.inputs) {
+    const TensorSpec* spec = find_spec(config.inputs, name);
+    request.inputs.emplace(name, spec != nullptr ? as_model_takes(config, *spec, tensor) : tensor);
+  }
+  for (const TensorSpec& output : config.outputs) request.outputs.push_back({output.name});
+  if (config.sequence_batching) {
+    request.scheduling = {.sequence = uint64_t{1}, .starts = true};
+    for (const SequenceBatching::Control& control : config.sequence_batching->controls) {
+      if (control.dtype == DType::string) request.scheduling.sequence = "warm-up";
+    }
+    add_sequence_inputs(config, request);
+  }
+  return std::vector<Request>(sample.rows, request);
+}
+
+}  // namespace
+
+void warm_up(const ModelConfig& config, const std::vector<InstanceGroup>& groups) {
+  Statistics unreported;
+  for (const WarmupSample& sample : config.warmup) {
+    const std::vector<Request> batch = requests_for(config, sample);
+    for (const InstanceGroup& group : groups) {
+      for (uint32_t i = 0; i < sample.count; ++i) {
+        if (const auto failure =
+                run_batch(config, group.session, batch, unreported).front().failure) {
+          reject("warm-up {} failed: {}", quote(sample.name), failure->message);
+        }
+      }
+    }
+  }
+}
+
+std::unique_ptr<Scheduler> make_batcher(const ModelConfig& config, Statistics& statistics,
+                                        const std::vector<InstanceGroup>& groups,
+                                        size_t max_queue_size) {
+  auto batcher = std::make_unique<Batcher>(config, statistics, max_queue_size);
+  for (const InstanceGroup& group : groups) batcher->start(group);
+  return batcher;
+}
+
+}  // namespace headrace::server

@@ -1,0 +1,117 @@
+#include <algorithm>
+#include <compare>
+#include <map>
+
+#include "model/queue.h"
+
+namespace headrace::server {
+namespace {
+
+class DynamicQueue final : public Queue {
+ public:
+  DynamicQueue(const ModelConfig& config, size_t max_size)
+      : config_(config), batching_(config.dynamic_batching), max_size_(max_size) {}
+
+  void admit(Request& request) override {
+    uint64_t priority = request.scheduling.priority;
+    if (priority == 0 || priority > batching_.priority_levels) {
+      priority = batching_.default_priority;
+    }
+    const QueuePolicy& policy = policy_for(priority);
+    const auto level = sizes_.find(priority);
+    if (policy.max_size > 0 ? level != sizes_.end() && level->second >= policy.max_size
+                            : waiting_.size() >= max_size_) {
+      refuse(Status::unavailable, "the queue of model {} is full: {} requests are waiting",
+             quote(config_.name), waiting_.size());
+    }
+    const Time deadline = deadline_for(request, policy);
+    next_deadline_ = std::min(next_deadline_, deadline);
+    waiting_.emplace(Place{priority, false, arrivals_++}, Waiting{std::move(request), deadline});
+    ++sizes_[priority];
+  }
+
+  Work take(const Demand& demand) override {
+    Work work;
+    if (demand.now >= next_deadline_) expire(demand.now, work.timed_out);
+
+    BatchPicker picker(config_);
+    picked_.clear();
+    for (auto it = waiting_.begin(); it != waiting_.end() && !picker.closed(); ++it) {
+      if (picker.offer(it->second.request)) picked_.push_back(it);
+    }
+    work.look_again = next_deadline_;
+    picked_.resize(picker.decide(demand, work.look_again));
+    work.batch.reserve(picked_.size());
+    for (const auto it : picked_) work.batch.push_back(remove(it));
+    return work;
+  }
+
+  size_t size() const override { return waiting_.size(); }
+
+ private:
+  struct Place {
+    uint64_t priority;
+    bool demoted;
+    uint64_t arrival;
+
+    auto operator<=>(const Place&) const = default;
+  };
+  struct Waiting {
+    Request request;
+    Time deadline;
+  };
+  using Line = std::map<Place, Waiting>;
+
+  const QueuePolicy& policy_for(uint64_t priority) const {
+    const auto found = batching_.policies.find(priority);
+    return found == batching_.policies.end() ? batching_.default_policy : found->second;
+  }
+
+  /// A request may shorten the policy's timeout, never lengthen it.
+  static Time deadline_for(const Request& request, const QueuePolicy& policy) {
+    const auto after = [&](Duration timeout) {
+      return timeout == Duration() ? kNever : request.queued + timeout;
+    };
+    return std::min(after(policy.timeout),
+                    policy.timeout_overridable ? after(request.scheduling.timeout) : kNever);
+  }
+
+  Request remove(Line::iterator it) {
+    if (--sizes_[it->first.priority] == 0) sizes_.erase(it->first.priority);
+    return std::move(waiting_.extract(it).mapped().request);
+  }
+
+  void expire(Time now, std::vector<Request>& timed_out) {
+    next_deadline_ = kNever;
+    for (auto next = waiting_.begin(); next != waiting_.end();) {
+      const auto it = next++;
+      if (it->second.deadline > now) {
+        next_deadline_ = std::min(next_deadline_, it->second.deadline);
+      } else if (policy_for(it->first.priority).timeout_demotes) {
+        auto node = waiting_.extract(it);
+        node.key().demoted = true;
+        node.mapped().deadline = kNever;
+        waiting_.insert(std::move(node));
+      } else {
+        timed_out.push_back(remove(it));
+      }
+    }
+  }
+
+  const ModelConfig& config_;
+  const DynamicBatching& batching_;
+  const size_t max_size_;
+  Line waiting_;
+  std::map<uint64_t, size_t> sizes_;  ///< By priority.
+  std::vector<Line::iterator> picked_;
+  uint64_t arrivals_ = 0;
+  Time next_deadline_ = kNever;  ///< None comes before this.
+};
+
+}  // namespace
+
+std::unique_ptr<Queue> make_dynamic_queue(const ModelConfig& config, size_t max_size) {
+  return std::make_unique<DynamicQueue>(config, max_size);
+}
+
+}  // namespace headrace::server

@@ -1,0 +1,214 @@
+#include "model/ensemble.h"
+
+#include <algorithm>
+#include <mutex>
+#include <ranges>
+#include <utility>
+
+#include "model/signature.h"
+
+namespace headrace::server {
+namespace {
+
+bool reads(const EnsembleStep& step, std::string_view tensor) {
+  return std::ranges::any_of(step.inputs, [&](const auto& wire) { return wire.second == tensor; });
+}
+
+/// One request on its way through the steps.
+class Passage : public std::enable_shared_from_this<Passage> {
+ public:
+  Passage(const ModelConfig& config, Statistics& statistics, std::vector<ModelPtr> members,
+          Request request)
+      : config_(config),
+        statistics_(statistics),
+        members_(std::move(members)),
+        request_(std::move(request)),
+        tensors_(std::move(request_.inputs)) {}
+
+  void start() { advance(std::unique_lock(mutex_)); }
+
+ private:
+  /// An optional input that the client left out is left out of the steps too.
+  bool is_ready(const EnsembleStep& step) const {
+    return std::ranges::all_of(step.inputs | std::views::values, [&](const std::string& name) {
+      return tensors_.contains(name) || find_spec(config_.inputs, name) != nullptr;
+    });
+  }
+
+  bool may_stay_on_device(const std::string& tensor) const {
+    const auto wanted = std::ranges::find(request_.outputs, tensor, &WantedOutput::name);
+    return wanted == request_.outputs.end() || wanted->may_stay_on_device ||
+           std::ranges::any_of(config_.steps,
+                               [&](const auto& step) { return reads(step, tensor); });
+  }
+
+  Request request_for(const EnsembleStep& step) {
+    Request request;
+    for (const auto& [own, shared] : step.inputs) {
+      const auto found = tensors_.find(shared);
+      if (found != tensors_.end()) request.inputs.emplace(own, found->second);
+    }
+    for (const auto& [own, shared] : step.outputs) {
+      request.outputs.push_back({own, may_stay_on_device(shared)});
+    }
+    request.scheduling = request_.scheduling;
+    request.abandoned = request_.abandoned;
+    request.respond = [self = shared_from_this(), &step](Response response) {
+      self->complete(step, std::move(response));
+    };
+    return request;
+  }
+
+  void advance(std::unique_lock<std::mutex> lock) {
+    std::vector<std::pair<ModelPtr, Request>> due;
+    for (size_t i = 0; i < members_.size() && !response_.failure; ++i) {
+      if (members_[i] && is_ready(config_.steps[i])) {
+        due.emplace_back(std::move(members_[i]), request_for(config_.steps[i]));
+      }
+    }
+    running_ += due.size();
+    const bool finished = running_ == 0;
+    lock.unlock();
+    for (auto& [member, request] : due) member->submit(std::move(request));
+    if (finished) finish();
+  }
+
+  void complete(const EnsembleStep& step, Response response) {
+    std::unique_lock lock(mutex_);
+    --running_;
+    if (!response.failure) {
+      for (const auto& [own, shared] : step.outputs) {
+        tensors_.emplace(shared, response.outputs.at(own));
+      }
+      response_.timing.input += response.timing.input;
+      response_.timing.infer += response.timing.infer;
+      response_.timing.output += response.timing.output;
+    } else if (!response_.failure) {
+      response_.failure = {response.failure->status,
+                           text("in step {} of ensemble {}: {}", quote(step.model),
+                                quote(config_.name), response.failure->message)};
+    }
+    advance(std::move(lock));
+  }
+
+  void finish() {
+    try {
+      if (!response_.failure) collect_outputs();
+    } catch (...) {
+      response_.failure = current_failure();
+    }
+    request_.respond(std::move(response_));
+  }
+
+  void collect_outputs() {
+    for (const WantedOutput& wanted : request_.outputs) {
+      const Tensor& made = tensors_.at(wanted.name);
+      response_.outputs.emplace(wanted.name,
+                                as_client_sees(config_, require_output(config_, wanted.name),
+                                               wanted.may_stay_on_device ? made : on_host(made)));
+    }
+    statistics_.record_execution(request_.rows, response_.timing);
+  }
+
+  // The request keeps the ensemble, and so these two, alive.
+  const ModelConfig& config_;
+  Statistics& statistics_;
+  std::vector<ModelPtr> members_;  ///< Null once the step is submitted.
+  Request request_;
+  std::mutex mutex_;
+  NamedTensors tensors_;
+  size_t running_ = 0;
+  Response response_;
+};
+
+class Ensemble final : public Scheduler {
+ public:
+  Ensemble(const ModelConfig& config, Statistics& statistics, FindMember find_member)
+      : config_(config), statistics_(statistics), find_member_(std::move(find_member)) {}
+
+  /// The members are found afresh for each request, which then keeps them through any reload.
+  void enqueue(Request& request) override {
+    std::vector<ModelPtr> members;
+    for (const EnsembleStep& step : config_.steps) {
+      members.push_back(find_member_(step, request.scheduling));
+      for (const auto& [own, shared] : step.outputs) require_output(members.back()->config(), own);
+    }
+    std::make_shared<Passage>(config_, statistics_, std::move(members), std::move(request))
+        ->start();
+  }
+
+ private:
+  const ModelConfig& config_;
+  Statistics& statistics_;
+  const FindMember find_member_;
+};
+
+using Types = std::map<std::string, DType>;
+
+void check_step(const ModelConfig& ensemble, const EnsembleStep& step, const ModelConfig& member,
+                Types& types) {
+  if (member.batches() && member.max_batch_size < ensemble.max_batch_size) {
+    reject("max_batch_size is {}, but that of step {} is only {}", ensemble.max_batch_size,
+           quote(step.model), member.max_batch_size);
+  }
+  for (const TensorSpec& input : member.inputs) {
+    if (!input.optional && !step.inputs.contains(input.name)) {
+      reject("the input_map of step {} lacks {}", quote(step.model), quote(input.name));
+    }
+  }
+  for (const auto& [own, shared] : step.inputs) {
+    const DType dtype = require_input(member, own).dtype;
+    if (types.at(shared) != dtype) {
+      reject("{} is {}, but step {} takes it as {}", quote(shared), wire_name(types.at(shared)),
+             quote(step.model), wire_name(dtype));
+    }
+  }
+  for (const auto& [own, shared] : step.outputs) {
+    if (!types.emplace(shared, require_output(member, own).dtype).second) {
+      reject("{} has more than one source", quote(shared));
+    }
+  }
+}
+
+const std::string* first_missing_input(const EnsembleStep& step, const Types& types) {
+  for (const auto& [own, shared] : step.inputs) {
+    if (!types.contains(shared)) return &shared;
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+void check_ensemble(const ModelConfig& config, const FindMember& find_member) {
+  Types types;
+  for (const TensorSpec& input : config.inputs) types.emplace(input.name, input.dtype);
+  std::vector<const EnsembleStep*> left;
+  for (const EnsembleStep& step : config.steps) left.push_back(&step);
+  while (!left.empty()) {
+    const auto next = std::ranges::find_if(
+        left, [&](const EnsembleStep* step) { return !first_missing_input(*step, types); });
+    if (next == left.end()) {
+      reject("step {} reads {}, which is neither an input nor made by a step that can run before",
+             quote(left.front()->model), quote(*first_missing_input(*left.front(), types)));
+    }
+    check_step(config, **next, find_member(**next, {})->config(), types);
+    left.erase(next);
+  }
+  for (const TensorSpec& output : config.outputs) {
+    const auto made = types.find(output.name);
+    if (made == types.end() || find_spec(config.inputs, output.name) != nullptr) {
+      reject("no step makes output {}", quote(output.name));
+    }
+    if (made->second != output.dtype) {
+      reject("output {} is declared {}, but its step makes {}", quote(output.name),
+             wire_name(output.dtype), wire_name(made->second));
+    }
+  }
+}
+
+std::unique_ptr<Scheduler> make_ensemble(const ModelConfig& config, Statistics& statistics,
+                                         FindMember find_member) {
+  return std::make_unique<Ensemble>(config, statistics, std::move(find_member));
+}
+
+}  // namespace headrace::server

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "model/model.h"
+
+namespace headrace::server {
+
+/// The model that now serves a step. Throws if none does.
+using FindMember = std::function<ModelPtr(const EnsembleStep&, const Scheduling&)>;
+
+/// Refuses an ensemble whose steps do not fit their models or one another.
+void check_ensemble(const ModelConfig& config, const FindMember& find_member);
+
+/// Submits each step as soon as its inputs are there. It has no threads of its own.
+std::unique_ptr<Scheduler> make_ensemble(const ModelConfig& config, Statistics& statistics,
+                                         FindMember find_member);
+
+}  // namespace headrace::server

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "model/config.h"
+#include "model/response_cache.h"
+#include "model/response_order.h"
+#include "model/scheduler.h"
+#include "model/statistics.h"
+
+namespace headrace::server {
+
+/// One loaded version of a model. Its requests keep it alive until they are answered.
+class Model : public std::enable_shared_from_this<Model> {
+ public:
+  using MakeScheduler = std::function<std::unique_ptr<Scheduler>(const ModelConfig&, Statistics&)>;
+
+  struct Parts {
+    ModelConfig config;
+    int64_t version;
+    std::vector<Session> sessions;
+    std::shared_ptr<Statistics> statistics;
+  };
+
+  Model(Parts parts, ResponseCache& cache, const MakeScheduler& make_scheduler);
+
+  const ModelConfig& config() const { return parts_.config; }
+  int64_t version() const { return parts_.version; }
+  /// One for each device that it runs on.
+  const std::vector<Session>& sessions() const { return parts_.sessions; }
+  const std::shared_ptr<Statistics>& statistics() const { return parts_.statistics; }
+  Scheduler& scheduler() const { return *scheduler_; }
+
+  /// Never throws: whatever happens, the request is answered once.
+  void submit(Request request);
+
+ private:
+  using Respond = std::function<void(Response)>;
+
+  Respond in_order(Respond respond);
+  Respond counted(Respond respond, Time arrived);
+  Respond cached(Respond respond, const ResponseCache::Key& key, Duration lookup);
+
+  const Parts parts_;
+  ResponseCache& cache_;
+  const uint64_t cache_owner_;
+  ResponseOrder order_;
+  const std::unique_ptr<Scheduler> scheduler_;
+};
+
+using ModelPtr = std::shared_ptr<Model>;
+
+}  // namespace headrace::server

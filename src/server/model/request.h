@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "headrace/session.h"
+#include "support/clock.h"
+#include "support/failure.h"
+
+namespace headrace::server {
+
+using SequenceId = std::variant<uint64_t, std::string>;
+
+/// What a client says about scheduling. An ensemble passes it on to its steps.
+struct Scheduling {
+  std::optional<SequenceId> sequence;
+  bool starts = false, ends = false;
+  uint64_t priority = 0;  ///< 1 is the highest; 0 is the model's default.
+  Duration timeout = {};
+
+  bool continues_sequence() const { return sequence && !starts; }
+};
+
+struct Timing {
+  Duration queue = {}, input = {}, infer = {}, output = {};
+};
+
+struct Response {
+  std::optional<Failure> failure = {};
+  NamedTensors outputs = {};
+  Timing timing = {};
+};
+
+struct WantedOutput {
+  std::string name;
+  bool may_stay_on_device = false;
+};
+
+struct Request {
+  NamedTensors inputs;
+  std::vector<WantedOutput> outputs;
+  Scheduling scheduling;
+  /// Whether the client has gone. It may cost a system call.
+  std::function<bool()> abandoned;
+  /// Called once, on any thread. It must not throw.
+  std::function<void(Response)> respond;
+
+  int64_t rows = 1;
+  Time queued;
+};
+
+}  // namespace headrace::server

@@ -1,0 +1,207 @@
+#include <algorithm>
+#include <array>
+#include <deque>
+#include <map>
+
+#include "model/queue.h"
+
+namespace headrace::server {
+namespace {
+
+using Control = SequenceBatching::Control;
+
+std::string describe_id(const SequenceId& id) {
+  const auto* number = std::get_if<uint64_t>(&id);
+  return number != nullptr ? std::to_string(*number) : quote(std::get<std::string>(id));
+}
+
+Tensor id_tensor(const ModelConfig& config, const Control& control, const SequenceId& id) {
+  const Shape shape = config.with_batch_axis({1}, 1);
+  const auto* number = std::get_if<uint64_t>(&id);
+  if (control.dtype == DType::string && number == nullptr) {
+    Tensor tensor(DType::string, shape);
+    tensor.elements<std::string>().front() = std::get<std::string>(id);
+    return tensor;
+  }
+  const bool is_signed = control.dtype == DType::i32 || control.dtype == DType::i64;
+  const size_t bits = 8 * size_of(control.dtype) - is_signed;
+  if (control.dtype == DType::string || number == nullptr || (bits < 64 && *number >> bits != 0)) {
+    reject("model {} takes sequence IDs of type {}, which {} is not", quote(config.name),
+           wire_name(control.dtype), describe_id(id));
+  }
+  return make_tensor(control.dtype, shape, std::array{*number});
+}
+
+class SequenceQueue final : public Queue {
+ public:
+  SequenceQueue(const ModelConfig& config, const SequenceBatching& batching, size_t max_size)
+      : config_(config), batching_(batching), max_size_(max_size) {}
+
+  void admit(Request& request) override {
+    const SequenceId id = check(request);
+    add_sequence_inputs(config_, request);
+    const auto [entry, is_new] = sequences_.try_emplace(id);
+    if (is_new) backlog_.push_back(entry);
+    Sequence& sequence = entry->second;
+    sequence.open = !request.scheduling.ends;
+    sequence.waiting.push_back(std::move(request));
+    if (sequence.waiting.size() == 1 && !sequence.running) give_state(sequence);
+    ++size_;
+  }
+
+  Work take(const Demand& demand) override {
+    Work work;
+    expire(demand.now, work.look_again);
+    while (active_.size() < batching_.slots && !backlog_.empty()) {
+      active_.push_back(backlog_.front());
+      backlog_.pop_front();
+    }
+
+    std::vector<Sequence*> ready;
+    for (const Entry entry : active_) {
+      Sequence& sequence = entry->second;
+      if (!sequence.running && !sequence.waiting.empty()) ready.push_back(&sequence);
+    }
+    std::ranges::sort(ready, {}, [](const Sequence* it) { return it->waiting.front().queued; });
+    BatchPicker picker(config_);
+    std::vector<Sequence*> picked;
+    for (Sequence* sequence : ready) {
+      if (!picker.closed() && picker.offer(sequence->waiting.front())) picked.push_back(sequence);
+    }
+    picked.resize(picker.decide(demand, work.look_again));
+    for (Sequence* sequence : picked) work.batch.push_back(start_next(*sequence));
+    return work;
+  }
+
+  void settle(std::span<const Request> batch, std::span<Response> responses) override {
+    for (size_t i = 0; i < batch.size(); ++i) {
+      const auto entry = sequences_.find(batch[i].scheduling.sequence.value());
+      Sequence& sequence = entry->second;
+      keep_state(sequence, batch[i], responses[i]);
+      sequence.running = false;
+      sequence.idle_since = Clock::now();
+      if (!sequence.waiting.empty()) {
+        give_state(sequence);
+      } else if (!sequence.open) {
+        std::erase(active_, entry);
+        sequences_.erase(entry);
+      }
+    }
+  }
+
+  size_t size() const override { return size_; }
+
+  bool holds(const SequenceId& id) const override {
+    const auto found = sequences_.find(id);
+    return found != sequences_.end() && found->second.open;
+  }
+
+  bool has_sequences() const override { return !sequences_.empty(); }
+
+ private:
+  struct Sequence {
+    std::deque<Request> waiting;
+    NamedTensors state;  ///< By the name of the input.
+    bool open = true;    ///< No request has ended it.
+    bool running = false;
+    Time idle_since;
+  };
+  using Entry = std::map<SequenceId, Sequence>::iterator;
+
+  const SequenceId& check(const Request& request) const {
+    const Scheduling& scheduling = request.scheduling;
+    if (!scheduling.sequence) {
+      reject("model {} serves sequences, so a request needs a sequence_id", quote(config_.name));
+    }
+    if (request.rows != 1) reject("a request in a sequence must have batch size 1");
+    if (!scheduling.starts && !holds(*scheduling.sequence)) {
+      reject(
+          "sequence {} of model {} has ended, timed out or never begun; "
+          "a sequence's first request must set sequence_start",
+          describe_id(*scheduling.sequence), quote(config_.name));
+    }
+    // Only new sequences meet the limit first, or a backlog would starve those it waits for.
+    if (size_ >= max_size_ * (scheduling.starts ? 1 : 2)) {
+      refuse(Status::unavailable, "the queue of model {} is full: {} requests are waiting",
+             quote(config_.name), size_);
+    }
+    return *scheduling.sequence;
+  }
+
+  /// The state goes in before a batch is picked, since its shape decides who can share one.
+  static void give_state(Sequence& sequence) {
+    Request& next = sequence.waiting.front();
+    if (next.scheduling.starts) sequence.state.clear();
+    for (const auto& [name, tensor] : sequence.state) next.inputs.insert_or_assign(name, tensor);
+  }
+
+  Request start_next(Sequence& sequence) {
+    Request request = std::move(sequence.waiting.front());
+    sequence.waiting.pop_front();
+    sequence.running = true;
+    --size_;
+    for (const SequenceBatching::State& state : batching_.states) {
+      request.outputs.push_back({state.output, true});
+    }
+    return request;
+  }
+
+  /// A request that fails leaves the state as it was.
+  void keep_state(Sequence& sequence, const Request& request, Response& response) const {
+    if (response.failure) return;
+    for (const SequenceBatching::State& state : batching_.states) {
+      sequence.state.insert_or_assign(state.input, response.outputs.at(state.output));
+      // It is wanted once for the state, and again if the client asked for it.
+      const auto wanted = std::ranges::count(request.outputs, state.output, &WantedOutput::name);
+      if (wanted < 2) response.outputs.erase(state.output);
+    }
+  }
+
+  void expire(Time now, Time& look_again) {
+    std::erase_if(active_, [&](Entry entry) {
+      const Sequence& sequence = entry->second;
+      if (sequence.running || !sequence.waiting.empty()) return false;
+      const Time deadline = sequence.idle_since + batching_.max_idle;
+      if (deadline > now) {
+        look_again = std::min(look_again, deadline);
+        return false;
+      }
+      sequences_.erase(entry);
+      return true;
+    });
+  }
+
+  const ModelConfig& config_;
+  const SequenceBatching& batching_;
+  const size_t max_size_;
+  std::map<SequenceId, Sequence> sequences_;
+  std::vector<Entry> active_;
+  std::deque<Entry> backlog_;  ///< Waiting for a slot.
+  size_t size_ = 0;
+};
+
+}  // namespace
+
+void add_sequence_inputs(const ModelConfig& config, Request& request) {
+  const SequenceBatching& batching = config.sequence_batching.value();
+  const Scheduling& scheduling = request.scheduling;
+  for (const Control& control : batching.controls) {
+    if (request.inputs.contains(control.name)) continue;
+    const bool on = control.kind == Control::Kind::ready ||
+                    (control.kind == Control::Kind::start ? scheduling.starts : scheduling.ends);
+    request.inputs.emplace(control.name,
+                           control.kind == Control::Kind::id
+                               ? id_tensor(config, control, scheduling.sequence.value())
+                           : on ? control.on
+                                : control.off);
+  }
+  for (const SequenceBatching::State& state : batching.states) {
+    request.inputs.try_emplace(state.input, state.initial);
+  }
+}
+
+std::unique_ptr<Queue> make_sequence_queue(const ModelConfig& config, size_t max_size) {
+  return std::make_unique<SequenceQueue>(config, config.sequence_batching.value(), max_size);
+}
+
+}  // namespace headrace::server

@@ -1,0 +1,161 @@
+#include "protocol/inference.h"
+
+#include <algorithm>
+
+#include "model/signature.h"
+#include "protocol/classification.h"
+
+namespace headrace::server {
+namespace {
+
+std::optional<SequenceId> read_sequence(const Parameters& parameters) {
+  constexpr size_t kLongest = 128;
+  const Parameters::Value* value = parameters.find("sequence_id");
+  if (const auto* name = std::get_if<std::string>(value)) {
+    if (name->size() > kLongest) reject("sequence_id is longer than {} bytes", kLongest);
+    return name->empty() ? std::nullopt : std::optional<SequenceId>(*name);
+  }
+  // gRPC clients send IDs of 2^63 and over as negative numbers.
+  const auto* wrapped = std::get_if<int64_t>(value);
+  const uint64_t number =
+      wrapped != nullptr ? *wrapped : parameters.count("sequence_id").value_or(0);
+  return number == 0 ? std::nullopt : std::optional<SequenceId>(number);
+}
+
+Scheduling read_scheduling(const Parameters& parameters) {
+  return {read_sequence(parameters), parameters.flag("sequence_start").value_or(false),
+          parameters.flag("sequence_end").value_or(false), parameters.count("priority").value_or(0),
+          from_microseconds(parameters.count("timeout").value_or(0))};
+}
+
+/// Names the tensor in whatever `action` refuses.
+template <class Action>
+void concerning(std::string_view role, std::string_view name, const Action& action) {
+  try {
+    action();
+  } catch (const Refusal& refusal) {
+    refuse(refusal.status(), "{} {}: {}", role, quote(name), refusal.what());
+  }
+}
+
+}  // namespace
+
+const Parameters::Value* Parameters::find(std::string_view name) const {
+  for (const auto& [key, value] : items_) {
+    if (key == name) return &value;
+  }
+  return nullptr;
+}
+
+std::optional<bool> Parameters::flag(std::string_view name) const {
+  const Value* value = find(name);
+  if (value == nullptr) return std::nullopt;
+  if (const auto* flag = std::get_if<bool>(value)) return *flag;
+  reject("parameter {} must be true or false", quote(name));
+}
+
+std::optional<uint64_t> Parameters::count(std::string_view name) const {
+  const Value* value = find(name);
+  if (value == nullptr) return std::nullopt;
+  if (const auto* count = std::get_if<uint64_t>(value)) return *count;
+  if (const auto* count = std::get_if<int64_t>(value); count != nullptr && *count >= 0)
+    return *count;
+  reject("parameter {} must be an integer that is not negative", quote(name));
+}
+
+const std::string* Parameters::string(std::string_view name) const {
+  const Value* value = find(name);
+  if (value != nullptr && !std::holds_alternative<std::string>(*value)) {
+    reject("parameter {} must be a string", quote(name));
+  }
+  return std::get_if<std::string>(value);
+}
+
+Inference::Inference(Server& server, std::string_view model, std::string_view version,
+                     std::string id, const Parameters& parameters)
+    : server_(server), in_flight_(server.inferences_in_flight), id_(std::move(id)) {
+  request_.scheduling = read_scheduling(parameters);
+  if (server.draining && !request_.scheduling.continues_sequence()) {
+    refuse(Status::unavailable, "the server is shutting down");
+  }
+  model_ = server.repository.catalog().find(model, parse_version(version), request_.scheduling);
+}
+
+std::optional<SharedRange> Inference::shared_range(const Parameters& parameters) const {
+  const std::string* region = parameters.string("shared_memory_region");
+  const std::optional<uint64_t> size = parameters.count("shared_memory_byte_size");
+  if (region == nullptr && !size) return std::nullopt;
+  if (region == nullptr || !size) {
+    reject("shared_memory_region and shared_memory_byte_size go together");
+  }
+  return server_.shared_memory.range(*region, parameters.count("shared_memory_offset").value_or(0),
+                                     *size);
+}
+
+void Inference::add_input(std::string_view name, std::string_view datatype, Shape shape,
+                          const Parameters& parameters, const ReadTensor& read) {
+  concerning("input", name, [&] {
+    const std::optional<DType> dtype = from_wire_name(datatype);
+    if (!dtype) reject("{} is not a datatype", quote(datatype));
+    count_elements(shape);
+    const std::optional<SharedRange> shared = shared_range(parameters);
+    Tensor tensor =
+        shared ? shared->read(*dtype, std::move(shape)) : read(*dtype, std::move(shape));
+    if (!request_.inputs.emplace(name, std::move(tensor)).second) reject("it is given twice");
+  });
+  // A call may name one large region any number of times, so a wrong name ends it at once.
+  if (request_.inputs.size() > config().inputs.size()) accept_inputs(config(), request_);
+}
+
+void Inference::add_output(std::string_view name, const Parameters& parameters, bool binary) {
+  const TensorSpec& spec = require_output(config(), name);
+  concerning("output", name, [&] {
+    if (std::ranges::count(outputs_, name, &Output::name) > 0) reject("it is asked for twice");
+    const Output& output = outputs_.emplace_back(
+        Output{spec.name, parameters.count("classification").value_or(0), shared_range(parameters),
+               parameters.flag("binary_data").value_or(binary)});
+    if (output.classes > 0 && spec.dtype == DType::string) reject("strings cannot be classified");
+  });
+}
+
+void Inference::add_all_outputs(bool binary) {
+  for (const TensorSpec& spec : config().outputs)
+    outputs_.push_back({.name = spec.name, .binary = binary});
+}
+
+void Inference::submit(std::function<bool()> abandoned, std::function<void(Response)> respond) {
+  for (const Output& output : outputs_) {
+    const bool goes_to_gpu =
+        output.shared && output.shared->region->description().device != Device::cpu();
+    request_.outputs.push_back({output.name, goes_to_gpu});
+  }
+  request_.abandoned = std::move(abandoned);
+  request_.respond = std::move(respond);
+  // The answer may come, and this object go, before the call returns.
+  const ModelPtr model = model_;
+  model->submit(std::move(request_));
+}
+
+void Inference::accept(Response response) {
+  if (server_.log.verbose()) {
+    server_.log.info(text("request {} to model {} version {}: {}", quote(id_), quote(config().name),
+                          version(), response.failure ? response.failure->message : "answered"));
+  }
+  if (response.failure) throw Refusal(response.failure->status, response.failure->message);
+  for (Output& output : outputs_) {
+    concerning("output", output.name, [&] {
+      output.tensor = std::move(response.outputs.at(output.name));
+      if (output.classes > 0) {
+        output.tensor = classify(on_host(output.tensor), config().batches(), output.classes,
+                                 require_output(config(), output.name).labels);
+      }
+      if (output.shared) {
+        output.shared->write(output.tensor);
+      } else {
+        output.tensor = on_host(output.tensor);
+      }
+    });
+  }
+}
+
+}  // namespace headrace::server

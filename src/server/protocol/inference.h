@@ -1,0 +1,90 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "protocol/server.h"
+
+namespace headrace::server {
+
+/// The `parameters` of a request or of one of its tensors.
+class Parameters {
+ public:
+  using Value = std::variant<bool, int64_t, uint64_t, double, std::string>;
+
+  void add(std::string name, Value value) {
+    items_.emplace_back(std::move(name), std::move(value));
+  }
+
+  const Value* find(std::string_view name) const;
+  // Each of these refuses a value of another type.
+  std::optional<bool> flag(std::string_view name) const;
+  std::optional<uint64_t> count(std::string_view name) const;
+  const std::string* string(std::string_view name) const;
+
+ private:
+  std::vector<std::pair<std::string, Value>> items_;
+};
+
+/// One inference call, whichever protocol it came by. The protocol describes it, submits it, and
+/// encodes its results.
+class Inference {
+ public:
+  struct Output {
+    std::string name;
+    uint64_t classes = 0;
+    std::optional<SharedRange> shared = {};
+    bool binary = false;  ///< Only HTTP has another form.
+    Tensor tensor = {};
+  };
+  /// Gives an input's elements from the message.
+  using ReadTensor = std::function<Tensor(DType, Shape)>;
+
+  Inference(Server& server, std::string_view model, std::string_view version, std::string id,
+            const Parameters& parameters);
+
+  const ModelConfig& config() const { return model_->config(); }
+  int64_t version() const { return model_->version(); }
+  const std::string& id() const { return id_; }
+
+  /// `read` is not called for an input in shared memory.
+  void add_input(std::string_view name, std::string_view datatype, Shape shape,
+                 const Parameters& parameters, const ReadTensor& read);
+  void add_output(std::string_view name, const Parameters& parameters, bool binary);
+  void add_all_outputs(bool binary);
+  const std::vector<Output>& outputs() const { return outputs_; }
+
+  /// `respond` is called once, on any thread.
+  void submit(std::function<bool()> abandoned, std::function<void(Response)> respond);
+
+  /// Fills `outputs()` and the client's shared memory, or throws the response's failure.
+  void accept(Response response);
+
+ private:
+  /// Counts the call as in flight, which a shutdown waits for.
+  class InFlight {
+   public:
+    explicit InFlight(std::atomic<int64_t>& count) : count_(count) { ++count_; }
+    InFlight(const InFlight&) = delete;
+    InFlight& operator=(const InFlight&) = delete;
+    ~InFlight() { --count_; }
+
+   private:
+    std::atomic<int64_t>& count_;
+  };
+
+  std::optional<SharedRange> shared_range(const Parameters& parameters) const;
+
+  Server& server_;
+  const InFlight in_flight_;
+  const std::string id_;
+  Request request_;
+  ModelPtr model_;
+  std::vector<Output> outputs_;
+};
+
+}  // namespace headrace::server

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "options.h"
+#include "protocol/shared_memory.h"
+#include "repository/repository.h"
+#include "support/log.h"
+#include "support/task_pool.h"
+
+namespace headrace::server {
+
+/// What the protocols share.
+struct Server {
+  explicit Server(Options given);
+
+  /// False once a GPU that a model uses can run nothing more, which only a restart mends.
+  bool is_live() const;
+  bool is_ready() const;
+
+  /// Runs a call that may take long, such as a load, away from the network's threads.
+  void run_in_background(std::function<void()> task);
+
+  const Options options;
+  Log log;
+  Repository repository;
+  SharedMemory shared_memory;
+  std::atomic<bool> draining = false;
+  std::atomic<int64_t> inferences_in_flight = 0;
+  TaskPool background;
+};
+
+/// Unset for an empty text, which stands for the newest version.
+std::optional<int64_t> parse_version(std::string_view text);
+
+}  // namespace headrace::server

@@ -1,0 +1,288 @@
+#include "repository/config_file.h"
+
+#include <google/protobuf/io/tokenizer.h>
+#include <google/protobuf/text_format.h>
+#include <google/protobuf/util/json_util.h>
+
+#include <algorithm>
+#include <array>
+#include <functional>
+
+#include "repository/config_message.h"
+#include "support/failure.h"
+
+namespace headrace::server {
+namespace {
+
+namespace pb = google::protobuf;
+using Message = inference::ModelConfig;
+using Group = inference::ModelInstanceGroup;
+
+constexpr std::string_view kThreads = "intra_op_thread_count", kMemoryLimit = "gpu_mem_limit",
+                           kTf32 = "use_tf32";
+
+void parse_pbtxt(const std::string& text, Message& message) {
+  struct : pb::io::ErrorCollector {
+    void AddError(int line, int column, const std::string& message) override {
+      if (first.empty())
+        first = server::text("line {}, column {}: {}", line + 1, column + 1, message);
+    }
+    std::string first;
+  } errors;
+  pb::TextFormat::Parser parser;
+  parser.RecordErrorsTo(&errors);
+  if (!parser.ParseFromString(as_utf8(text), &message)) reject("config.pbtxt, {}", errors.first);
+}
+
+void parse_json(const std::string& text, Message& message) {
+  const auto status = pb::util::JsonStringToMessage(text, &message);
+  if (!status.ok()) reject("the JSON configuration is wrong: {}", status.message().as_string());
+}
+
+void fill_identity(Message& config, const std::string& name) {
+  if (config.name().empty()) config.set_name(name);
+  if (config.name() != name) {
+    reject("the configuration names the model {}, but its folder is {}", quote(config.name()),
+           quote(name));
+  }
+  if (config.platform() == "ensemble" || config.has_ensemble_scheduling()) {
+    if (config.ensemble_scheduling().step().empty()) reject("the ensemble has no steps");
+    config.set_platform("ensemble");
+    return;
+  }
+  if (config.platform().empty()) config.set_platform("onnxruntime_onnx");
+  if (config.backend().empty()) config.set_backend("onnxruntime");
+  if (config.platform() != "onnxruntime_onnx" || config.backend() != "onnxruntime") {
+    refuse(Status::unsupported, "the model needs {}, and only ONNX models and ensembles are served",
+           quote(config.backend() == "onnxruntime" ? config.platform() : config.backend()));
+  }
+  if (config.default_model_filename().empty()) config.set_default_model_filename("model.onnx");
+}
+
+void fill_group(Group& group, const Gpus& gpus) {
+  constexpr int kMostInstances = 256;
+  if (group.kind() == Group::KIND_AUTO || group.kind() == Group::KIND_MODEL) {
+    const bool has_gpus = gpus.count > 0 && std::ranges::all_of(group.gpus(), [&](int index) {
+                            return index < gpus.count;
+                          });
+    group.set_kind(has_gpus ? Group::KIND_GPU : Group::KIND_CPU);
+    if (!has_gpus) group.clear_gpus();
+  }
+  if (group.count() == 0) group.set_count(group.kind() == Group::KIND_CPU ? 2 : 1);
+  if (group.count() < 0 || group.count() > kMostInstances) {
+    reject("instance group {} has count {}, which is not from 1 to {}", quote(group.name()),
+           group.count(), kMostInstances);
+  }
+  if (group.kind() == Group::KIND_CPU) {
+    if (!group.gpus().empty())
+      reject("instance group {} is KIND_CPU but lists gpus", quote(group.name()));
+    return;
+  }
+  if (gpus.count == 0) {
+    reject(
+        "instance group {} is KIND_GPU, but no GPU can be used ({}); "
+        "KIND_AUTO takes one only if it is there",
+        quote(group.name()), gpus.problem);
+  }
+  if (group.gpus().empty()) {
+    for (int index = 0; index < gpus.count; ++index) group.add_gpus(index);
+  }
+  for (const int index : group.gpus()) {
+    if (index < 0 || index >= gpus.count) {
+      reject("instance group {} lists GPU {}, but the last is {}", quote(group.name()), index,
+             gpus.count - 1);
+    }
+  }
+}
+
+void fill_groups(Message& config, const Gpus& gpus) {
+  if (config.instance_group().empty()) config.add_instance_group()->set_name(config.name());
+  for (int i = 0; i < config.instance_group_size(); ++i) {
+    Group& group = *config.mutable_instance_group(i);
+    if (group.name().empty()) group.set_name(text("{}_{}", config.name(), i));
+    fill_group(group, gpus);
+  }
+  if (std::ranges::all_of(config.instance_group(), &Group::passive)) {
+    reject("every instance group is passive, so nothing would run");
+  }
+}
+
+template <class Preferring>
+void fill_preferred_size(Preferring& batching, int max_batch_size) {
+  if (batching.preferred_batch_size().empty() && max_batch_size > 0) {
+    batching.add_preferred_batch_size(max_batch_size);
+  }
+}
+
+/// These wait for auto-completion, which may set max_batch_size.
+void fill_scheduler(Message& config) {
+  if (config.has_dynamic_batching()) {
+    fill_preferred_size(*config.mutable_dynamic_batching(), config.max_batch_size());
+  }
+  if (!config.has_sequence_batching()) return;
+  inference::ModelSequenceBatching& batching = *config.mutable_sequence_batching();
+  if (batching.max_sequence_idle_microseconds() == 0) {
+    batching.set_max_sequence_idle_microseconds(1'000'000);
+  }
+  if (batching.has_oldest())
+    fill_preferred_size(*batching.mutable_oldest(), config.max_batch_size());
+}
+
+template <class T>
+std::optional<T> number_parameter(const Message& config, std::string_view key) {
+  const auto found = config.parameters().find(std::string(key));
+  if (found == config.parameters().end()) return std::nullopt;
+  const std::optional<T> number = parse_number<T>(found->second.string_value());
+  if (!number) {
+    reject("parameter {} is {}, not a number that it can take", quote(key),
+           quote(found->second.string_value()));
+  }
+  return number;
+}
+
+bool is_ignored(const pb::FieldDescriptor& field) {
+  constexpr std::array<std::string_view, 16> kIgnored = {
+      "cc_model_filenames",
+      "host_policy",
+      "is_non_linear_format_io",
+      "is_shape_tensor",
+      "iterative_sequence",
+      "max_inflight_requests",
+      "model_metrics",
+      "model_namespace",
+      "model_operations",
+      "model_repository_agents",
+      "profile",
+      "rate_limiter",
+      "runtime",
+      "secondary_devices",
+      "use_growable_memory",
+      "use_same_buffer_for_input_output",
+  };
+  return field.containing_type() == inference::ModelOptimizationPolicy::descriptor() ||
+         std::ranges::find(kIgnored, field.name()) != kIgnored.end();
+}
+
+using VisitField =
+    std::function<void(const pb::Message&, const pb::FieldDescriptor&, const std::string& path)>;
+
+/// Visits each field that is set, at any depth, but not within maps or ignored fields.
+void for_each_field(const pb::Message& message, const std::string& prefix,
+                    const VisitField& visit) {
+  const pb::Reflection& reflection = *message.GetReflection();
+  std::vector<const pb::FieldDescriptor*> fields;
+  reflection.ListFields(message, &fields);
+  for (const pb::FieldDescriptor* field : fields) {
+    const std::string path = prefix + field->name();
+    visit(message, *field, path);
+    if (field->message_type() == nullptr || field->is_map() || is_ignored(*field)) continue;
+    if (!field->is_repeated()) {
+      for_each_field(reflection.GetMessage(message, field), path + '.', visit);
+      continue;
+    }
+    for (int i = 0; i < reflection.FieldSize(message, field); ++i) {
+      for_each_field(reflection.GetRepeatedMessage(message, field, i), path + '.', visit);
+    }
+  }
+}
+
+/// protobuf lets any number stand for an enumerator.
+void check_enumerator(const pb::Message& message, const pb::FieldDescriptor& field,
+                      const std::string& path) {
+  if (field.enum_type() == nullptr) return;
+  const int number = message.GetReflection()->GetEnumValue(message, &field);
+  if (field.enum_type()->FindValueByNumber(number) == nullptr)
+    reject("{} cannot be {}", path, number);
+}
+
+}  // namespace
+
+ConfigFile::ConfigFile(const std::string& model_name, const std::string& text, Syntax syntax,
+                       const Gpus& gpus) {
+  const auto message = std::make_shared<Message>();
+  (syntax == Syntax::json ? parse_json : parse_pbtxt)(text, *message);
+  for_each_field(*message, "", check_enumerator);
+  fill_identity(*message, model_name);
+  if (message->model_transaction_policy().decoupled()) {
+    refuse(Status::unsupported, "an ONNX model gives one response, so it cannot be decoupled");
+  }
+  if (message->version_policy().policy_choice_case() ==
+      inference::ModelVersionPolicy::POLICY_CHOICE_NOT_SET) {
+    message->mutable_version_policy()->mutable_latest()->set_num_versions(1);
+  }
+  if (!message->has_ensemble_scheduling()) fill_groups(*message, gpus);
+  message_ = message;
+}
+
+std::vector<EnsembleStep> ConfigFile::steps() const { return read_steps(*message_); }
+
+std::vector<int64_t> ConfigFile::choose_versions(std::vector<int64_t> available) const {
+  const inference::ModelVersionPolicy& policy = message_->version_policy();
+  if (policy.has_latest()) {
+    const size_t kept =
+        std::min<size_t>(std::max(policy.latest().num_versions(), 1U), available.size());
+    available.erase(available.begin(), available.end() - static_cast<ptrdiff_t>(kept));
+  } else if (policy.has_specific()) {
+    const auto& listed = policy.specific().versions();
+    std::erase_if(available,
+                  [&](int64_t version) { return std::ranges::count(listed, version) == 0; });
+  }
+  return available;
+}
+
+const std::string& ConfigFile::model_filename() const { return message_->default_model_filename(); }
+
+std::vector<Placement> ConfigFile::placements() const {
+  std::vector<Placement> placements;
+  const auto add = [&](Device device, int count) {
+    const auto found = std::ranges::find(placements, device, &Placement::device);
+    (found != placements.end() ? *found : placements.emplace_back(Placement{device, 0}))
+        .instances += count;
+  };
+  for (const Group& group : message_->instance_group()) {
+    if (group.passive()) continue;
+    if (group.kind() == Group::KIND_CPU) add(Device::cpu(), group.count());
+    for (const int index : group.gpus()) add(Device::cuda(index), group.count());
+  }
+  return placements;
+}
+
+SessionOptions ConfigFile::apply_parameters(SessionOptions options) const {
+  if (const int threads = number_parameter<uint8_t>(*message_, kThreads).value_or(0)) {
+    options.threads = threads;
+    options.thread_pool = nullptr;
+  }
+  options.gpu_mem_limit = number_parameter<size_t>(*message_, kMemoryLimit).value_or(0);
+  options.use_tf32 = number_parameter<int>(*message_, kTf32).value_or(1) != 0;
+  return options;
+}
+
+std::vector<std::string> ConfigFile::ignored_fields() const {
+  std::vector<std::string> paths;
+  for_each_field(*message_, "", [&](const pb::Message&, const auto& field, const auto& path) {
+    if (is_ignored(field) && std::ranges::count(paths, path) == 0) paths.push_back(path);
+  });
+  for (const auto& [key, value] : message_->parameters()) {
+    if (key != kThreads && key != kMemoryLimit && key != kTf32)
+      paths.push_back("parameters." + key);
+  }
+  if (message_->has_ensemble_scheduling()) {
+    if (!message_->instance_group().empty()) paths.emplace_back("instance_group");
+    if (!message_->model_warmup().empty()) paths.emplace_back("model_warmup");
+  }
+  std::ranges::sort(paths);
+  return paths;
+}
+
+ModelConfig ConfigFile::complete(const Declared& declared, const Completion& completion,
+                                 const std::filesystem::path& folder) const {
+  const auto message = std::make_shared<Message>(*message_);
+  const bool is_onnx = !message->has_ensemble_scheduling();
+  if (is_onnx && completion.enabled)
+    auto_complete(*message, declared, completion.default_batch_size);
+  fill_scheduler(*message);
+  if (is_onnx) check_against(*message, declared);
+  return to_plain(message, folder);
+}
+
+}  // namespace headrace::server

@@ -1,0 +1,195 @@
+#include "rpc/api.h"
+
+#include <algorithm>
+#include <array>
+
+#include "protocol/access.h"
+#include "protocol/control.h"
+
+namespace headrace::server {
+
+using namespace inference;
+
+namespace {
+
+constexpr std::string_view kService = "inference.GRPCInferenceService";
+
+Payload serialized(const google::protobuf::Message& message) {
+  return {Bytes::holding(message.SerializeAsString())};
+}
+
+template <class Request>
+void answer_now(Server& server, const RpcPtr& rpc) {
+  rpc->read([&server, rpc](const std::optional<std::string>& bytes) {
+    rpc->finish_with(serialized(answer(server, parse_message<Request>(bytes))));
+  });
+}
+
+template <class Request>
+void answer_in_background(Server& server, const RpcPtr& rpc) {
+  rpc->read([&server, rpc](const std::optional<std::string>& bytes) {
+    server.run_in_background([&server, rpc, request = parse_message<Request>(bytes)] {
+      try {
+        rpc->finish_with(serialized(answer(server, request)));
+      } catch (...) {
+        rpc->finish(current_failure());
+      }
+    });
+  });
+}
+
+struct Method {
+  std::string_view name;
+  Group group;
+  void (*handle)(Server&, const RpcPtr&);  ///< Null for the stream.
+};
+
+constexpr auto kMethods = std::to_array<Method>({
+    {"ModelInfer", Group::inference, handle_rpc_inference},
+    {"ModelStreamInfer", Group::inference, nullptr},
+    {"ServerLive", Group::health, answer_now<ServerLiveRequest>},
+    {"ServerReady", Group::health, answer_now<ServerReadyRequest>},
+    {"ModelReady", Group::health, answer_now<ModelReadyRequest>},
+    {"ServerMetadata", Group::metadata, answer_now<ServerMetadataRequest>},
+    {"ModelMetadata", Group::metadata, answer_now<ModelMetadataRequest>},
+    {"ModelConfig", Group::model_config, answer_now<ModelConfigRequest>},
+    {"ModelStatistics", Group::statistics, answer_now<ModelStatisticsRequest>},
+    {"RepositoryIndex", Group::model_repository, answer_now<RepositoryIndexRequest>},
+    {"RepositoryModelLoad", Group::model_repository,
+     answer_in_background<RepositoryModelLoadRequest>},
+    {"RepositoryModelUnload", Group::model_repository,
+     answer_in_background<RepositoryModelUnloadRequest>},
+    {"SystemSharedMemoryStatus", Group::shared_memory, answer_now<SystemSharedMemoryStatusRequest>},
+    {"SystemSharedMemoryRegister", Group::shared_memory,
+     answer_now<SystemSharedMemoryRegisterRequest>},
+    {"SystemSharedMemoryUnregister", Group::shared_memory,
+     answer_now<SystemSharedMemoryUnregisterRequest>},
+    {"CudaSharedMemoryStatus", Group::shared_memory, answer_now<CudaSharedMemoryStatusRequest>},
+    {"CudaSharedMemoryRegister", Group::shared_memory, answer_now<CudaSharedMemoryRegisterRequest>},
+    {"CudaSharedMemoryUnregister", Group::shared_memory,
+     answer_now<CudaSharedMemoryUnregisterRequest>},
+    {"LogSettings", Group::logging, answer_now<LogSettingsRequest>},
+});
+
+HealthCheckResponse health_of(const Server& server, const std::string& service) {
+  HealthCheckResponse response;
+  response.set_status(!service.empty() && service != kService ? HealthCheckResponse::SERVICE_UNKNOWN
+                      : server.is_ready()                     ? HealthCheckResponse::SERVING
+                                                              : HealthCheckResponse::NOT_SERVING);
+  return response;
+}
+
+void check_health(Server& server, const RpcPtr& rpc) {
+  rpc->read([&server, rpc](const std::optional<std::string>& bytes) {
+    const std::string service = parse_message<HealthCheckRequest>(bytes).service();
+    const HealthCheckResponse health = health_of(server, service);
+    if (health.status() == HealthCheckResponse::SERVICE_UNKNOWN) {
+      refuse(Status::not_found, "there is no service {}", quote(service));
+    }
+    rpc->finish_with(serialized(health));
+  });
+}
+
+/// Writes the status at first, and again whenever it changes.
+class HealthWatch final : public OpenStream {
+ public:
+  HealthWatch(const Server& server, RpcPtr rpc) : server_(server), rpc_(std::move(rpc)) {}
+
+  static std::shared_ptr<HealthWatch> open(const Server& server, const RpcPtr& rpc) {
+    auto watch = std::make_shared<HealthWatch>(server, rpc);
+    rpc->read([watch](const std::optional<std::string>& bytes) {
+      std::string service = parse_message<HealthCheckRequest>(bytes).service();
+      const std::scoped_lock lock(watch->mutex_);
+      watch->service_ = std::move(service);
+      if (!watch->closed_) watch->while_open_ = watch;
+      watch->report();
+    });
+    return watch;
+  }
+
+  void tick() override {
+    if (rpc_->is_cancelled()) return close();
+    const std::scoped_lock lock(mutex_);
+    if (while_open_) report();
+  }
+
+  void close() override {
+    const std::scoped_lock lock(mutex_);
+    if (while_open_) report();
+    rpc_->finish(Failure{Status::unavailable, "the server is shutting down"});
+    closed_ = true;
+    while_open_.reset();
+  }
+
+ private:
+  void report() {
+    const HealthCheckResponse health = health_of(server_, service_);
+    if (std::exchange(last_, health.status()) != health.status())
+      rpc_->write(serialized(health), nullptr);
+  }
+
+  const Server& server_;
+  const RpcPtr rpc_;
+  std::mutex mutex_;
+  std::string service_;
+  HealthCheckResponse::ServingStatus last_ = HealthCheckResponse::UNKNOWN;
+  bool closed_ = false;
+  std::shared_ptr<HealthWatch> while_open_;
+};
+
+}  // namespace
+
+void RpcApi::handle(const RpcPtr& rpc) {
+  const std::string_view path = rpc->method();
+  if (server_.log.verbose()) server_.log.info(text("gRPC {}", quote(path)));
+  const auto require_access = [&](Group group) {
+    authorize(server_.options.grpc, group,
+              [&](std::string_view key) { return rpc->metadata(key); });
+  };
+  const auto keep_track_of = [&](const std::shared_ptr<OpenStream>& stream) {
+    const std::scoped_lock lock(mutex_);
+    streams_.push_back(stream);
+    if (closed_) stream->close();
+  };
+
+  const size_t slash = path.rfind('/');
+  const std::string_view name = path.substr(slash + 1);
+  if (path.starts_with('/') && path.substr(1, slash - 1) == kService) {
+    const auto method = std::ranges::find(kMethods, name, &Method::name);
+    if (method != kMethods.end()) {
+      require_access(method->group);
+      return method->handle ? method->handle(server_, rpc)
+                            : keep_track_of(open_inference_stream(server_, rpc));
+    }
+  } else if (path == "/grpc.health.v1.Health/Check" || path == "/grpc.health.v1.Health/Watch") {
+    require_access(Group::health);
+    return name == "Check" ? check_health(server_, rpc)
+                           : keep_track_of(HealthWatch::open(server_, rpc));
+  }
+  refuse(Status::unsupported, "the method {} is not supported", quote(path));
+}
+
+std::vector<std::shared_ptr<OpenStream>> RpcApi::open_streams() {
+  const std::scoped_lock lock(mutex_);
+  std::vector<std::shared_ptr<OpenStream>> open;
+  std::erase_if(streams_, [&](const std::weak_ptr<OpenStream>& weak) {
+    std::shared_ptr<OpenStream> stream = weak.lock();
+    if (stream) open.push_back(stream);
+    return stream == nullptr;
+  });
+  return open;
+}
+
+void RpcApi::tick() {
+  for (const auto& stream : open_streams()) stream->tick();
+}
+
+void RpcApi::close_streams() {
+  {
+    const std::scoped_lock lock(mutex_);
+    closed_ = true;
+  }
+  for (const auto& stream : open_streams()) stream->close();
+}
+
+}  // namespace headrace::server

@@ -1,0 +1,315 @@
+#include "rpc/listener.h"
+
+#include <grpcpp/generic/async_generic_service.h>
+#include <grpcpp/security/server_credentials.h>
+#include <grpcpp/server.h>
+#include <grpcpp/server_builder.h>
+
+#include <atomic>
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+#include <thread>
+
+#include "support/files.h"
+
+namespace headrace::server {
+namespace {
+
+grpc::StatusCode code_of(Status status) {
+  switch (status) {
+    case Status::invalid_argument: return grpc::INVALID_ARGUMENT;
+    case Status::not_found: return grpc::NOT_FOUND;
+    case Status::already_exists: return grpc::ALREADY_EXISTS;
+    case Status::forbidden: return grpc::PERMISSION_DENIED;
+    case Status::too_large: return grpc::RESOURCE_EXHAUSTED;
+    case Status::unavailable: return grpc::UNAVAILABLE;
+    case Status::unsupported: return grpc::UNIMPLEMENTED;
+    case Status::cancelled: return grpc::CANCELLED;
+    default: return grpc::INTERNAL;
+  }
+}
+
+grpc::Status to_status(const std::optional<Failure>& failure) {
+  // The message travels escaped in a trailer, and clients refuse trailers over 8 KiB.
+  constexpr size_t kLongest = 2048;
+  if (!failure) return grpc::Status::OK;
+  return {code_of(failure->status),
+          as_utf8(std::string_view(failure->message).substr(0, kLongest))};
+}
+
+grpc::ByteBuffer to_buffer(Payload message) {
+  constexpr size_t kWorthLending = 4096;
+  std::vector<grpc::Slice> slices;
+  for (Bytes& piece : message) {
+    if (piece.view.size() < kWorthLending) {
+      slices.emplace_back(piece.view.data(), piece.view.size());
+    } else {
+      using Owner = std::shared_ptr<const void>;
+      slices.emplace_back(
+          const_cast<char*>(piece.view.data()), piece.view.size(),
+          [](void* owner) { delete static_cast<Owner*>(owner); },
+          new Owner(std::move(piece.owner)));
+    }
+  }
+  return {slices.data(), slices.size()};
+}
+
+std::string to_bytes(const grpc::ByteBuffer& buffer) {
+  std::vector<grpc::Slice> slices;
+  if (!buffer.Dump(&slices).ok()) reject("the message cannot be decompressed");
+  std::string bytes;
+  bytes.reserve(buffer.Length());
+  for (const grpc::Slice& slice : slices)
+    bytes.append(reinterpret_cast<const char*>(slice.begin()), slice.size());
+  return bytes;
+}
+
+/// What the calls of a listener share.
+struct Service {
+  const RpcListener::Handler handler;
+  grpc::AsyncGenericService generic = {};
+  std::mutex mutex = {};
+  std::condition_variable calls_ended = {};
+  size_t calls = 0;  ///< Those that may still start an operation, and so need their queue open.
+  bool stopping = false;
+};
+
+class Call;
+
+/// A tag in a completion queue. It keeps its call alive while the operation is under way.
+struct Operation {
+  void (Call::*completed)(bool ok);
+  std::shared_ptr<Call> call = {};
+};
+
+class Call final : public Rpc, public std::enable_shared_from_this<Call> {
+ public:
+  /// Needs the service's lock.
+  static void await_next(Service& service, grpc::ServerCompletionQueue& queue) {
+    if (service.stopping) return;
+    const std::shared_ptr<Call> call(new Call(service, queue), [&service](Call* unused) {
+      delete unused;
+      const std::scoped_lock lock(service.mutex);
+      if (--service.calls == 0) service.calls_ended.notify_all();
+    });
+    ++service.calls;
+    call->context_.AsyncNotifyWhenDone(call->begin(call->ending_));
+    service.generic.RequestCall(&call->context_, &call->stream_, &queue, &queue,
+                                call->begin(call->starting_));
+  }
+
+  Call(Service& service, grpc::ServerCompletionQueue& queue) : service_(service), queue_(queue) {}
+
+  const std::string& method() const override { return context_.method(); }
+  bool is_cancelled() const override { return cancelled_; }
+
+  std::optional<std::string_view> metadata(std::string_view key) const override {
+    const auto found = context_.client_metadata().find({key.data(), key.size()});
+    if (found == context_.client_metadata().end()) return std::nullopt;
+    return std::string_view(found->second.data(), found->second.size());
+  }
+
+  void read(Reader reader) override {
+    const std::scoped_lock lock(mutex_);
+    if (status_) return;
+    reader_ = std::move(reader);
+    stream_.Read(&received_, begin(reading_));
+  }
+
+  void write(Payload message, std::function<void()> sent) override {
+    std::unique_lock lock(mutex_);
+    if (status_) {
+      lock.unlock();
+      if (sent) sent();
+      return;
+    }
+    outbox_.push_back({std::move(message), std::move(sent)});
+    send_next();
+  }
+
+  void finish_with(Payload message) override {
+    const std::scoped_lock lock(mutex_);
+    if (status_) return;
+    outbox_.push_back({std::move(message), nullptr});
+    status_ = grpc::Status::OK;
+    send_next();
+  }
+
+  void finish(std::optional<Failure> failure) override {
+    const std::scoped_lock lock(mutex_);
+    if (status_) return;
+    status_ = to_status(failure);
+    send_next();
+  }
+
+ private:
+  struct Outgoing {
+    Payload message;
+    std::function<void()> sent;
+  };
+
+  void* begin(Operation& operation) {
+    operation.call = shared_from_this();
+    return &operation;
+  }
+
+  /// Needs the lock.
+  void send_next() {
+    if (sending_) return;
+    sending_ = status_ || !outbox_.empty();
+    if (outbox_.empty()) {
+      if (status_) stream_.Finish(*status_, begin(finishing_));
+      return;
+    }
+    Outgoing& next = outbox_.front();
+    const grpc::ByteBuffer buffer = to_buffer(std::move(next.message));
+    if (status_ && status_->ok() && outbox_.size() == 1 && !next.sent) {
+      stream_.WriteAndFinish(buffer, {}, *status_, begin(finishing_));
+    } else {
+      stream_.Write(buffer, begin(writing_));
+    }
+  }
+
+  template <class Action>
+  void guarded(const Action& action) {
+    try {
+      action();
+    } catch (...) {
+      finish(current_failure());
+    }
+  }
+
+  void started(bool ok) {
+    {
+      const std::scoped_lock lock(service_.mutex);
+      await_next(service_, queue_);
+    }
+    // A call that never starts is never said to end.
+    if (!ok) return ending_.call.reset();
+    guarded([this] { service_.handler(shared_from_this()); });
+  }
+
+  void received(bool ok) {
+    std::unique_lock lock(mutex_);
+    const Reader reader = std::exchange(reader_, nullptr);
+    grpc::ByteBuffer message;
+    message.Swap(&received_);
+    lock.unlock();
+    guarded([&] { reader(ok ? std::optional(to_bytes(message)) : std::nullopt); });
+  }
+
+  void written(bool /*ok*/) {
+    std::unique_lock lock(mutex_);
+    const std::function<void()> sent = std::move(outbox_.front().sent);
+    outbox_.pop_front();
+    sending_ = false;
+    send_next();
+    lock.unlock();
+    if (sent) sent();
+  }
+
+  void finished(bool /*ok*/) {}
+
+  void ended(bool /*ok*/) { cancelled_ = context_.IsCancelled(); }
+
+  Service& service_;
+  grpc::ServerCompletionQueue& queue_;
+  grpc::GenericServerContext context_;
+  grpc::GenericServerAsyncReaderWriter stream_{&context_};
+  Operation starting_{&Call::started}, reading_{&Call::received}, writing_{&Call::written},
+      finishing_{&Call::finished}, ending_{&Call::ended};
+  std::atomic<bool> cancelled_ = false;
+
+  std::mutex mutex_;
+  Reader reader_;
+  grpc::ByteBuffer received_;
+  std::deque<Outgoing> outbox_;
+  bool sending_ = false;
+  std::optional<grpc::Status> status_;
+};
+
+void serve_queue(grpc::ServerCompletionQueue& queue) {
+  void* tag = nullptr;
+  for (bool ok = false; queue.Next(&tag, &ok);) {
+    Operation& operation = *static_cast<Operation*>(tag);
+    const std::shared_ptr<Call> call = std::move(operation.call);
+    (*call.*operation.completed)(ok);
+  }
+}
+
+std::shared_ptr<grpc::ServerCredentials> make_credentials(const TlsOptions& tls) {
+  if (!tls.enabled) return grpc::InsecureServerCredentials();
+  grpc::SslServerCredentialsOptions options(
+      tls.mutual ? GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY
+                 : GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE);
+  options.pem_key_cert_pairs.push_back({read_file(tls.key), read_file(tls.certificate)});
+  if (tls.mutual) options.pem_root_certs = read_file(tls.client_authority);
+  return grpc::SslServerCredentials(options);
+}
+
+}  // namespace
+
+class RpcListener::Impl {
+ public:
+  Impl(const Endpoint& endpoint, const GrpcOptions& options, Handler handler)
+      : service_{std::move(handler)} {
+    constexpr int kMostCallsOnAConnection = 1024, kCallsAwaited = 16;
+    const bool is_bare_ipv6 =
+        endpoint.address.find(':') != std::string::npos && !endpoint.address.starts_with('[');
+    const std::string address = is_bare_ipv6 ? text("[{}]:{}", endpoint.address, endpoint.port)
+                                             : text("{}:{}", endpoint.address, endpoint.port);
+    grpc::ServerBuilder builder;
+    builder.AddListeningPort(address, make_credentials(endpoint.tls), &port_);
+    builder.RegisterAsyncGenericService(&service_.generic);
+    builder.SetMaxReceiveMessageSize(static_cast<int>(endpoint.max_input_bytes));
+    builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, endpoint.reuse_port ? 1 : 0);
+    builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, kMostCallsOnAConnection);
+    builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, 1000 * endpoint.idle_seconds);
+    for (const auto& [name, value] : options.arguments) builder.AddChannelArgument(name, value);
+    if (options.compress_responses) builder.SetDefaultCompressionLevel(GRPC_COMPRESS_LEVEL_LOW);
+    for (int i = 0; i < endpoint.threads; ++i) queues_.push_back(builder.AddCompletionQueue());
+    server_ = builder.BuildAndStart();
+    if (!server_) reject("cannot listen for gRPC on {}", address);
+
+    const std::scoped_lock lock(service_.mutex);
+    for (const auto& queue : queues_) {
+      for (int i = 0; i < kCallsAwaited; ++i) Call::await_next(service_, *queue);
+      threads_.emplace_back(serve_queue, std::ref(*queue));
+    }
+  }
+
+  ~Impl() { stop(); }
+
+  uint16_t port() const { return static_cast<uint16_t>(port_); }
+
+  void stop() {
+    // By now every call has its answer; this is the time that clients get to take it.
+    constexpr auto kGrace = std::chrono::seconds(2);
+    std::unique_lock lock(service_.mutex);
+    if (std::exchange(service_.stopping, true)) return;
+    lock.unlock();
+    server_->Shutdown(std::chrono::system_clock::now() + kGrace);
+    lock.lock();
+    service_.calls_ended.wait(lock, [this] { return service_.calls == 0; });
+    lock.unlock();
+    for (const auto& queue : queues_) queue->Shutdown();
+    threads_.clear();
+  }
+
+ private:
+  Service service_;
+  int port_ = 0;
+  std::vector<std::unique_ptr<grpc::ServerCompletionQueue>> queues_;
+  std::unique_ptr<grpc::Server> server_;
+  std::vector<std::jthread> threads_;
+};
+
+RpcListener::RpcListener(const Endpoint& endpoint, const GrpcOptions& options, Handler handler)
+    : impl_(std::make_unique<Impl>(endpoint, options, std::move(handler))) {}
+
+RpcListener::~RpcListener() = default;
+uint16_t RpcListener::port() const { return impl_->port(); }
+void RpcListener::stop() { impl_->stop(); }
+
+}  // namespace headrace::server

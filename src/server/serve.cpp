@@ -1,0 +1,211 @@
+#include "serve.h"
+
+#include <google/protobuf/stubs/logging.h>
+#include <grpc/support/log.h>
+#include <sys/resource.h>
+
+#include <csignal>
+#include <cstdlib>
+#include <future>
+#include <thread>
+
+#include "http/api.h"
+#include "http/listener.h"
+#include "protocol/metrics.h"
+#include "rpc/api.h"
+
+namespace headrace::server {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// Keeps SIGTERM and SIGINT from every thread, so that the main one can wait for them.
+class StopSignals {
+ public:
+  StopSignals() {
+    sigemptyset(&signals_);
+    sigaddset(&signals_, SIGTERM);
+    sigaddset(&signals_, SIGINT);
+    pthread_sigmask(SIG_BLOCK, &signals_, nullptr);
+    std::signal(SIGPIPE, SIG_IGN);
+  }
+
+  /// Whether one comes within `time`, which is under a second.
+  bool arrive_within(Duration time) const {
+    const timespec limit{0, time.count()};
+    return sigtimedwait(&signals_, nullptr, &limit) > 0;
+  }
+
+ private:
+  sigset_t signals_{};
+};
+
+/// Runs a task that cannot be interrupted. A signal or the deadline ends the process instead.
+void run_or_exit(Log& log, const StopSignals& signals, Time deadline, std::string_view what,
+                 const std::function<void()>& task) {
+  std::future<void> done = std::async(std::launch::async, task);
+  while (done.wait_for(20ms) != std::future_status::ready) {
+    const bool signalled = signals.arrive_within({});
+    if (!signalled && Clock::now() < deadline) continue;
+    log.error(
+        text("{} while {}", signalled ? "stopped by a signal" : "the exit timeout passed", what));
+    std::_Exit(EXIT_FAILURE);
+  }
+  done.get();
+}
+
+void raise_open_file_limit() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+/// Sends gRPC's messages to the log, in its format, and drops protobuf's, which only repeat what
+/// a client is told.
+class LibraryLogs {
+ public:
+  explicit LibraryLogs(Log& log) {
+    log_ = &log;
+    google::protobuf::SetLogHandler(nullptr);
+    gpr_set_log_function([](gpr_log_func_args* record) {
+      if (Log* target = log_) target->warning(text("gRPC: {}", record->message));
+    });
+  }
+  ~LibraryLogs() { log_ = nullptr; }
+
+ private:
+  static inline std::atomic<Log*> log_;  ///< gRPC's callback has no argument for it.
+};
+
+void handle_metrics(Metrics& metrics, HttpExchange& exchange) {
+  const std::string& target = exchange.request().target;
+  const std::string path = target.substr(0, target.find('?'));
+  if (path != "/metrics" && path != "/metrics/")
+    refuse(Status::not_found, "the metrics are at /metrics");
+  exchange.reply([&metrics] {
+    return HttpResponse{
+        200, {Bytes::holding(metrics.scrape())}, "text/plain; version=0.0.4; charset=utf-8"};
+  });
+}
+
+/// The server from its start to its end.
+class Process {
+ public:
+  explicit Process(Options options) : server_(std::move(options)) {}
+  ~Process() { stop_listening(); }
+
+  void run() {
+    for (const std::string& flag : options_.ignored_flags) log_.warning(flag + " has no effect");
+    bind();
+    run_or_exit(log_, signals_, kNever, "loading models", [this] { server_.repository.start(); });
+    if (options_.exit_on_error) require_all_loaded();
+    listen();
+    keep_house_until_signalled();
+    log_.info(text("shutting down; requests in flight: {}", server_.inferences_in_flight.load()));
+    const Time deadline = Clock::now() + std::chrono::seconds(options_.exit_timeout_seconds);
+    run_or_exit(log_, signals_, deadline, "draining", [this] { drain(); });
+  }
+
+ private:
+  void bind() {
+    if (options_.http.enabled) {
+      http_.emplace(options_.http,
+                    [this](HttpExchange& exchange) { handle_http(server_, exchange); });
+    }
+    if (options_.metrics.enabled) {
+      metrics_listener_.emplace(
+          options_.metrics, [this](HttpExchange& exchange) { handle_metrics(metrics_, exchange); });
+    }
+  }
+
+  void require_all_loaded() const {
+    for (const ModelState& state : catalog_.states()) {
+      if (state.model) continue;
+      reject("model {} failed to load: {} (--exit-on-error=false serves the others)",
+             quote(state.name), state.reason);
+    }
+  }
+
+  void listen() {
+    std::string addresses;
+    const auto note = [&](std::string_view protocol, const Endpoint& endpoint, uint16_t port) {
+      addresses +=
+          text("{}{} on {}:{}", addresses.empty() ? "" : ", ", protocol, endpoint.address, port);
+    };
+    if (options_.grpc.enabled) {
+      rpc_.emplace(options_.grpc, options_.grpc_options,
+                   [this](const RpcPtr& rpc) { rpc_api_.handle(rpc); });
+    }
+    if (http_) {
+      http_->start();
+      note("HTTP", options_.http, http_->port());
+    }
+    if (rpc_) note("gRPC", options_.grpc, rpc_->port());
+    if (metrics_listener_) {
+      metrics_listener_->start();
+      note("metrics", options_.metrics, metrics_listener_->port());
+    }
+    log_.info("serving " + addresses);
+  }
+
+  void keep_house_until_signalled() {
+    const auto poll_interval = std::chrono::seconds(options_.repository.poll_seconds);
+    Time next_poll =
+        options_.repository.control == ControlMode::poll ? Clock::now() + poll_interval : kNever;
+    bool was_live = true;
+    while (!signals_.arrive_within(200ms)) {
+      rpc_api_.tick();
+      catalog_.release_replaced();
+      if (was_live && !server_.is_live()) {
+        was_live = false;
+        log_.error("a GPU has failed, so the server is no longer live and needs a restart");
+      }
+      const bool is_polling = poll_.valid() && poll_.wait_for(0s) != std::future_status::ready;
+      if (Clock::now() >= next_poll && !is_polling) {
+        poll_ = std::async(std::launch::async, [this] { server_.repository.poll(); });
+        next_poll = Clock::now() + poll_interval;
+      }
+    }
+  }
+
+  /// The ports stay open meanwhile, to say "not ready" and to take the rest of each sequence.
+  void drain() {
+    server_.draining = true;
+    rpc_api_.tick();
+    for (const ModelPtr& model : catalog_.models()) model->scheduler().hurry();
+    while (server_.inferences_in_flight > 0 || catalog_.has_sequences())
+      std::this_thread::sleep_for(2ms);
+    if (poll_.valid()) poll_.wait();
+    stop_listening();
+  }
+
+  void stop_listening() {
+    if (http_) http_->stop();
+    rpc_api_.close_streams();
+    if (rpc_) rpc_->stop();
+    if (metrics_listener_) metrics_listener_->stop();
+  }
+
+  const StopSignals signals_;
+  // The listeners outlive the server, whose threads may still be returning from a reply.
+  std::optional<HttpListener> http_, metrics_listener_;
+  std::optional<RpcListener> rpc_;
+  Server server_;
+  const Options& options_ = server_.options;
+  Log& log_ = server_.log;
+  Catalog& catalog_ = server_.repository.catalog();
+  const LibraryLogs library_logs_{log_};
+  RpcApi rpc_api_{server_};
+  Metrics metrics_{server_};
+  std::future<void> poll_;
+};
+
+}  // namespace
+
+void serve(Options options) {
+  raise_open_file_limit();
+  Process(std::move(options)).run();
+}
+
+}  // namespace headrace::server

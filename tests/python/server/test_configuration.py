@@ -1,0 +1,182 @@
+import numpy as np
+import pytest
+
+from serving import ACCUMULATE, LOOKUP, accumulator, failed_start, rows, scale
+from tiny_models import SQUARE, UNSUPPORTED, assert_same, identity, parse
+
+AS_PEOPLE_WRITE_IT = """# A comment, with an é.
+name: "m"
+platform: 'onnxruntime_onnx'
+max_batch_size : 8;
+input [
+  {
+    name: "x"   # another
+    data_type: TYPE_FP32
+    format: FORMAT_NONE
+    dims: [ 1, 2 ]
+    reshape { shape: [ 2 ] }
+  }
+]
+output: { name: "y", data_type: TYPE_FP32, dims: 2, dims: 1, reshape: < shape: 2 > }
+default_model_filename: "net.onnx"
+dynamic_batching { }
+instance_group [ { count: 1, kind: KIND_CPU }, { count: 2, kind: KIND_CPU } ]
+parameters { key: "intra_op_thread_count" value: { string_value: "1" } }
+"""
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_configuration_as_people_write_it(serve, repository, encoding):
+    repository.write("m/config.pbtxt", AS_PEOPLE_WRITE_IT.replace("\n", "\r\n").encode(encoding))
+    repository.write("m/1/net.onnx", scale(2))
+    server = serve(repository)
+    y = server.client().run("m", {"x": rows(8).reshape(8, 1, 2)})["y"]
+    assert_same(y, 2 * rows(8).reshape(8, 2, 1))
+    assert "no effect" not in server.log()
+
+
+def test_auto_completion(serve, repository):
+    repository.add("batched", scale(2)).add("fixed", identity("int8", "[1, n]"))
+    repository.add("vector", identity("bool", "[n]")).add("sized", scale(2), "max_batch_size: 16")
+    whole = 'input { name: "x" data_type: TYPE_FP32 dims: [-1, -1] }'
+    repository.add("square", SQUARE, whole)
+    repository.write("folder/1/model.onnx/model.onnx", scale(2))
+    server = serve(repository, "--backend-config=onnxruntime,default-max-batch-size=6")
+
+    def summary(model):
+        config = server.json(f"/v2/models/{model}/config")
+        (y,) = config["output"]
+        return config["max_batch_size"], "dynamic_batching" in config, y["dims"], y.get("reshape")
+
+    assert summary("batched") == summary("folder") == (6, True, [2], None)
+    assert summary("fixed") == (0, False, [1, -1], None)
+    assert summary("vector") == (6, True, [1], {"shape": []})
+    assert summary("sized") == (16, True, [2], None)
+    assert summary("square") == (0, False, [-1, -1], None)
+    flags = np.array([[True], [False]])
+    assert_same(server.client().run("vector", {"x": flags})["y"], flags)
+
+
+def test_auto_completion_can_be_turned_off(repository):
+    repository.add("m", scale(2))
+    assert "config.pbtxt" in failed_start(repository, "--disable-auto-complete-config")
+    repository.add("m", config="max_batch_size: 2")
+    assert "lacks the model's input 'x'" in failed_start(repository, "--strict-model-config=true")
+
+
+def test_a_bare_file_is_served_as_it_is(serve, tmp_path):
+    (tmp_path / "square.onnx").write_bytes(SQUARE)
+    (tmp_path / "double.onnx").write_bytes(scale(2))
+    x = rows(9, 9)
+    assert_same(serve(tmp_path / "square.onnx").client().run("square", {"x": x})["y"], x @ x)
+    config = serve(tmp_path / "double.onnx", "--max-batch-size=32").json("/v2/models/double/config")
+    assert config["dynamic_batching"]["preferred_batch_size"] == [32]
+    assert "absent.onnx" in failed_start(tmp_path / "absent.onnx")
+
+
+def test_an_optional_input_has_the_models_default(serve, repository):
+    model = parse(
+        "(float[2] x, float[2] bias) => (float[2] y) <float[2] bias = {5, 6}> { y = Add(x, bias) }"
+    )
+    client = serve(repository.add("m", model, 'input { name: "bias" optional: true }')).client()
+    x = np.float32([1, 1])
+    assert client.run("m", {"x": x})["y"].tolist() == [6, 7]
+    assert client.run("m", {"x": x, "bias": x})["y"].tolist() == [2, 2]
+
+
+def test_a_named_configuration(serve, repository):
+    repository.add("m", scale(2), "max_batch_size: 2").write(
+        "m/configs/big.pbtxt", "max_batch_size: 64"
+    )
+    repository.add("other", scale(2), "max_batch_size: 3")
+    server = serve(repository, "--model-config-name=big")
+    assert [server.json(f"/v2/models/{m}/config")["max_batch_size"] for m in ("m", "other")] == [
+        64,
+        3,
+    ]
+
+
+def test_what_has_no_effect_is_named(serve, repository):
+    config = """response_cache { enable: true }
+        optimization { graph { level: 1 } execution_accelerators {
+          gpu_execution_accelerator { name: "tensorrt"
+            parameters { key: "precision_mode" value: "FP16" } } } }
+        instance_group { rate_limiter { priority: 1 } }
+        parameters { key: "enable_mem_arena" value { string_value: "0" } }"""
+    log = serve(repository.add("m", scale(2), config), "--rate-limit=off").log()
+    for field in (
+        "optimization.graph",
+        "optimization.execution_accelerators",
+        "instance_group.rate_limiter",
+        "parameters.enable_mem_arena",
+        "response_cache",
+    ):
+        assert f"model 'm': {field} has no effect" in log
+    assert "--rate-limit has no effect" in log
+
+
+def warmup(data, name="index", datatype="INT64"):
+    return f"""model_warmup {{ name: "w" batch_size: 2 count: 2
+        inputs {{ key: "{name}" value {{ data_type: TYPE_{datatype} dims: 1 {data} }} }} }}"""
+
+
+def test_warm_up_runs_before_a_model_serves_and_is_not_counted(serve, repository):
+    repository.add("zeros", LOOKUP, warmup("zero_data: true"))
+    repository.add("random", ACCUMULATE, accumulator() + warmup("random_data: true", "x", "FP32"))
+    repository.add("file", LOOKUP, warmup('input_data_file: "index"'))
+    repository.write("file/warmup/index", np.int64([2]).tobytes())
+    assert serve(repository).statistics("file")["execution_count"] == 0
+    repository.write("file/warmup/index", np.int64([77]).tobytes())
+    assert "warm-up 'w' failed" in failed_start(repository)
+
+
+BAD_CONFIGURATIONS = {
+    "max_batch_size: 4\nmax_batchsize: 4": "line 2, column 14",
+    'name: "other"': "names the model 'other', but its folder is",
+    'backend: "python"': "needs 'python', and only ONNX models and ensembles are served",
+    'platform: "tensorrt_plan"': "needs 'tensorrt_plan'",
+    "max_batch_size: -1": "max_batch_size is negative",
+    'input { name: "z" }': "the model has no input 'z'; it has 'x'",
+    'output { name: "y" data_type: TYPE_INT8 }': "TYPE_INT8, but in the model it is TYPE_FP32",
+    'max_batch_size: 2 input { name: "x" dims: [-1, 2] }': "[-1, -1, 2] (max_batch_size adds",
+    'input { name: "x" dims: 3 reshape { shape: 2 } }': "cannot be reshaped",
+    'input [{ name: "x" }, { name: "x" }]': "listed twice",
+    'output { name: "y" label_filename: "absent" }': "No such file",
+    'output { name: "y" label_filename: "../good/1/model.onnx" }': "does not stay within",
+    'default_model_filename: "../../good/1/model.onnx"': "does not stay within",
+    "dynamic_batching { preferred_batch_size: 9 }": "preferred_batch_size 9 is not from 1",
+    "dynamic_batching { priority_levels: 2 }": "default_priority_level is 0",
+    "dynamic_batching {} sequence_batching {}": "another member of oneof",
+    "sequence_batching {} response_cache { enable: true }": "cannot be cached",
+    "instance_group { kind: KIND_GPU }": "no GPU can be used",
+    "instance_group { count: 100000 }": "not from 1 to 256",
+    "instance_group { kind: 9 }": "instance_group.kind cannot be 9",
+    "version_policy { specific { versions: 5 } }": "allows none of the versions [1]",
+    "model_transaction_policy { decoupled: true }": "cannot be decoupled",
+    'parameters { key: "intra_op_thread_count" value { string_value: "many" } }': "is 'many'",
+}
+
+
+def test_each_bad_model_has_its_reason_and_the_good_one_serves(serve, repository):
+    expected = {"damaged": "model.onnx", "unsupported": "Frobnicate", "empty": "no version folder"}
+    repository.add("good", scale(2)).add("damaged", b"junk").add("unsupported", UNSUPPORTED)
+    repository.add("empty", config="")
+    for i, (config, reason) in enumerate(BAD_CONFIGURATIONS.items()):
+        repository.add(f"bad{i}", scale(2), config)
+        expected[f"bad{i}"] = reason
+    assert "--exit-on-error=false serves the others" in failed_start(repository)
+
+    server = serve(repository, "--exit-on-error=false")
+    states = {name: state for (name, _), state in server.states().items()}
+    assert states.pop("good") == ("READY", None)
+    for name, (state, reason) in states.items():
+        assert state == "UNAVAILABLE"
+        assert expected[name] in reason
+        assert f"UNAVAILABLE: {reason.splitlines()[0]}" in server.log()
+    assert states.keys() == expected.keys()
+    assert server.request("GET", "/v2/health/ready")[0] == 400
+    assert (
+        serve(repository, "--exit-on-error", "0", "--strict-readiness=off")
+        .client()
+        .is_server_ready()
+    )

@@ -1,0 +1,179 @@
+import itertools
+import os
+import random
+import socket
+import struct
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from serving import ACCUMULATE, Repository, Server, accumulator, http_request, pipeline, rows, scale
+from tiny_models import assert_same
+
+BATCHING = "max_batch_size: 16 dynamic_batching { max_queue_delay_microseconds: 500 }"
+WIDTH = 256
+
+
+class Soak:
+    """Clients that check every answer, while models change and other clients drop out."""
+
+    def __init__(self, server, repository):
+        self.server, self.repository, self.over = server, repository, threading.Event()
+
+    def turns(self):
+        return itertools.takewhile(lambda _: not self.over.is_set(), itertools.count())
+
+    def ask(self, number):
+        client = self.server.client(("http", "grpc")[number % 2])
+        model, factor = (("steady", 2), ("reloaded", 3), ("both", 6), ("cached", 5))[
+            number // 2 % 4
+        ]
+        for turn in self.turns():
+            x = rows(1 + turn % 3, WIDTH, first=1000 * number + turn % 50)
+            assert_same(client.run(model, {"x": x})["y"], factor * x)
+        return turn
+
+    def keep_sums(self, number):
+        client = self.server.client()
+        for turn in self.turns():
+            for step in range(1, 5):
+                flags = {
+                    "sequence_id": number,
+                    "sequence_start": step == 1,
+                    "sequence_end": step == 4,
+                }
+                y = client.run("sum", {"x": np.float32([[number + turn]])}, **flags)["y"]
+                assert y == step * (number + turn)
+        return turn
+
+    def change_models(self, number):
+        client = self.server.client(("http", "grpc")[number % 2])
+        for turn in self.turns():
+            name, model = (("reloaded", scale(3, WIDTH)), ("sum", ACCUMULATE))[turn % 2]
+            self.repository.write(f"{name}/1/model.onnx", model, draft=f".{number}")
+            for reloaded in (name, "both"):
+                client.load_model(reloaded)
+            client.load_model(
+                f"guest{number}", config="{}", files={"file:1/model.onnx": scale(turn)}
+            )
+            assert client.run(f"guest{number}", {"x": rows()})["y"][0, 0] == turn
+            client.unload_model(f"guest{number}")
+            self.server.scrape()
+            time.sleep(0.02)
+        return turn
+
+    def drop_out(self, number):
+        chance, client, x = random.Random(number), self.server.client(), rows(2, WIDTH)
+        request = http_request("both", x)
+        for turn in self.turns():
+            with self.server.connect() as connection:
+                connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+                connection.sendall(request[: chance.randrange(2 * len(request))])
+            call = client.async_infer("both", client.inputs({"x": x}), lambda result, error: None)
+            client.start_stream(lambda result, error: None)
+            for _ in range(turn % 4):
+                client.async_stream_infer("reloaded", client.inputs({"x": x}))
+            time.sleep(chance.random() / 200)
+            call.cancel()
+            client.stop_stream(cancel_requests=True)
+        return turn
+
+
+@pytest.mark.parametrize("seconds", [4, pytest.param(60, marks=pytest.mark.full)])
+def test_64_clients_while_models_change_and_clients_drop_out(serve, repository, seconds, on_gpu):
+    repository.add("steady", scale(2, WIDTH), BATCHING).add("reloaded", scale(3, WIDTH), BATCHING)
+    repository.add("both", config=pipeline("steady", "reloaded", width=WIDTH))
+    repository.add("cached", scale(5, WIDTH), "response_cache { enable: true }")
+    repository.add("sum", ACCUMULATE, accumulator())
+    flags = ["--model-control-mode=explicit", "--load-model=*", "--cache-config=local,size=500000"]
+    server = serve(repository, *flags, gpu=on_gpu)
+    soak = Soak(server, repository)
+    roles = 56 * [soak.ask] + 8 * [soak.keep_sums] + 2 * [soak.change_models] + 2 * [soak.drop_out]
+    with ThreadPoolExecutor(len(roles)) as pool:
+        tasks = [pool.submit(role, number) for number, role in enumerate(roles)]
+        try:
+            time.sleep(seconds / 3)
+            settled = server.resident_bytes()
+            time.sleep(seconds * 2 / 3)
+            growth = server.resident_bytes() - settled
+        finally:
+            soak.over.set()
+        turns = [1 + task.result() for task in tasks]
+    print(f"turns: {sum(turns[:64])} asking, {turns[64:66]} changing, {turns[66:]} dropping out")
+    print(f"memory: {settled / 2**20:.1f} MiB, then {growth / 2**20:+.1f}")
+    # A sanitizer holds on to freed memory, and the short run has not settled.
+    if seconds > 30 and "HEADRACE_COMMAND" not in os.environ:
+        assert growth < 4 << 20
+
+
+def start_and_check(repository, samples, starts, on_gpu, tolerance):
+    """`samples` has each model's inputs and its one output."""
+    for _ in range(starts):
+        with Server(repository, gpu=on_gpu) as server:
+            calls = {name: server.start_call(name, inputs) for name, (inputs, _) in samples.items()}
+            for name, (_, want) in samples.items():
+                (got,) = calls[name].result(60).values()
+                np.testing.assert_allclose(got, want, rtol=0, atol=tolerance * np.abs(want).max())
+            assert server.log().count("cuda:0  " if on_gpu else "cpu  ") == len(samples)
+
+
+def test_models_load_side_by_side_at_every_start(repository):
+    for factor in range(8):
+        repository.add(f"m{factor}", scale(factor))
+    samples = {f"m{factor}": ({"x": rows()}, factor * rows()) for factor in range(8)}
+    start_and_check(repository, samples, starts=10, on_gpu=False, tolerance=0)
+
+
+@pytest.fixture(scope="module")
+def transformers_repository(tmp_path_factory):
+    """Two taggers and a language model, small and seeded, with PyTorch's answers."""
+    import torch
+    import transformers as tf
+
+    class Logits(torch.nn.Module):
+        def __init__(self, model):
+            super().__init__()
+            self.model = model
+
+        def forward(self, input_ids, attention_mask):
+            return self.model(input_ids=input_ids, attention_mask=attention_mask).logits
+
+    torch.manual_seed(0)
+    small = {"vocab_size": 500, "hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
+    tagger = {**small, "intermediate_size": 128, "num_labels": 9}
+    models = {
+        "bert": tf.BertForTokenClassification(tf.BertConfig(**tagger)),
+        "roberta": tf.RobertaForTokenClassification(tf.RobertaConfig(**tagger)),
+        "gpt2": tf.GPT2LMHeadModel(tf.GPT2Config(**small, use_cache=False)),
+    }
+
+    def tokens(batch, length):
+        mask = torch.ones(batch, length, dtype=torch.int64)
+        mask[0, -2:] = 0
+        return {"input_ids": torch.randint(5, 500, (batch, length)), "attention_mask": mask}
+
+    repository, samples = Repository(tmp_path_factory.mktemp("transformers") / "models"), {}
+    for name, model in models.items():
+        module, traced, inputs = Logits(model).eval(), tokens(2, 8), tokens(3, 21)
+        (folder := repository.path / name / "1").mkdir(parents=True)
+        with torch.no_grad():
+            torch.onnx.export(
+                module,
+                tuple(traced.values()),
+                folder / "model.onnx",
+                input_names=list(traced),
+                output_names=["logits"],
+                dynamic_axes={key: {0: "batch", 1: "length"} for key in [*traced, "logits"]},
+                dynamo=False,
+            )
+            samples[name] = {k: x.numpy() for k, x in inputs.items()}, module(**inputs).numpy()
+    return repository, samples
+
+
+@pytest.mark.full
+def test_transformers_start_again_and_again(on_gpu, transformers_repository):
+    starts, tolerance = (10, 5e-3) if on_gpu else (100, 1e-4)  # A GPU multiplies in TF32.
+    start_and_check(*transformers_repository, starts, on_gpu, tolerance)

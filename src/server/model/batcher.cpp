@@ -1,5 +1,6 @@
 #include "model/batcher.h"
 
+#include <algorithm>
 #include <condition_variable>
 #include <mutex>
 #include <thread>
@@ -12,13 +13,48 @@
 namespace headrace::server {
 namespace {
 
+/// Learns whether a model is so quick that waking an instance would cost more than running it.
+class Quickness {
+ public:
+  bool expected_of(const Request& request) const {
+    return request.queued >= distrusted_until_ && count_inputs({&request, 1}) <= quick_elements_;
+  }
+
+  void observe(std::span<const Request> batch, Time start, Time end) {
+    // After a slow batch it waits, so that surprises take at most 1% of a network thread's time.
+    constexpr int kPenalty = 100;
+    if (end - start <= std::chrono::microseconds(50)) {
+      quick_elements_ = count_inputs(batch);
+    } else {
+      distrusted_until_ = std::max(distrusted_until_, end + kPenalty * (end - start));
+    }
+  }
+
+ private:
+  static int64_t count_inputs(std::span<const Request> batch) {
+    int64_t elements = 0;
+    for (const Request& request : batch) {
+      for (const auto& [name, tensor] : request.inputs) elements += tensor.element_count();
+    }
+    return elements;
+  }
+
+  int64_t quick_elements_ = -1;
+  Time distrusted_until_;
+};
+
 class Batcher final : public Scheduler {
  public:
-  Batcher(const ModelConfig& config, Statistics& statistics, size_t max_queue_size)
+  Batcher(const ModelConfig& config, Statistics& statistics,
+          const std::vector<InstanceGroup>& groups, size_t max_queue_size)
       : config_(config),
         statistics_(statistics),
         queue_(config.sequence_batching ? make_sequence_queue(config, max_queue_size)
-                                        : make_dynamic_queue(config, max_queue_size)) {}
+                                        : make_dynamic_queue(config, max_queue_size)) {
+    const Session& first = groups.front().session;
+    if (groups.size() == 1 && first.device() == Device::cpu() && !config.sequence_batching)
+      cpu_session_ = first;
+  }
 
   /// Requests keep their model alive, so none is left by now.
   ~Batcher() override {
@@ -40,11 +76,13 @@ class Batcher final : public Scheduler {
   }
 
   void enqueue(Request& request) override {
-    {
-      const std::scoped_lock lock(mutex_);
-      queue_->admit(request);
-    }
-    wake();
+    std::unique_lock lock(mutex_);
+    const bool run_here = cpu_session_ && queue_->size() == 0 && quickness_.expected_of(request);
+    queue_->admit(request);
+    Work work = run_here ? queue_->take({Clock::now(), hurried_}) : Work();
+    lock.unlock();
+    if (work.batch.empty()) wake();
+    if (run_here) perform(*cpu_session_, work);
   }
 
   void hurry() override {
@@ -75,13 +113,15 @@ class Batcher final : public Scheduler {
   }
 
   void serve(const Session& session, bool is_spare) {
-    while (std::optional<Work> work = wait_for_work(is_spare)) {
-      for (const Request& request : work->timed_out) {
-        request.respond({Failure{Status::unavailable, "the request timed out in the queue"}});
-      }
-      drop_abandoned(work->batch);
-      if (!work->batch.empty()) run(session, work->batch);
+    while (std::optional<Work> work = wait_for_work(is_spare)) perform(session, *work);
+  }
+
+  void perform(const Session& session, Work& work) {
+    for (const Request& request : work.timed_out) {
+      request.respond({Failure{Status::unavailable, "the request timed out in the queue"}});
     }
+    drop_abandoned(work.batch);
+    if (!work.batch.empty()) run(session, work.batch);
   }
 
   std::optional<Work> wait_for_work(bool is_spare) {
@@ -110,9 +150,11 @@ class Batcher final : public Scheduler {
   }
 
   void run(const Session& session, const std::vector<Request>& batch) {
+    const Time start = Clock::now();
     std::vector<Response> responses = run_batch(config_, session, batch, statistics_);
-    if (config_.sequence_batching) {
+    {
       const std::scoped_lock lock(mutex_);
+      quickness_.observe(batch, start, Clock::now());
       queue_->settle(batch, responses);
     }
     for (size_t i = 0; i < batch.size(); ++i) batch[i].respond(std::move(responses[i]));
@@ -123,6 +165,8 @@ class Batcher final : public Scheduler {
   mutable std::mutex mutex_;
   std::condition_variable for_instances_, for_spares_;
   const std::unique_ptr<Queue> queue_;
+  std::optional<Session> cpu_session_;  ///< Set if a quick request may run on its caller's thread.
+  Quickness quickness_;
   bool hurried_ = false, stopping_ = false;
   std::vector<std::jthread> threads_;
 };
@@ -165,7 +209,7 @@ void warm_up(const ModelConfig& config, const std::vector<InstanceGroup>& groups
 std::unique_ptr<Scheduler> make_batcher(const ModelConfig& config, Statistics& statistics,
                                         const std::vector<InstanceGroup>& groups,
                                         size_t max_queue_size) {
-  auto batcher = std::make_unique<Batcher>(config, statistics, max_queue_size);
+  auto batcher = std::make_unique<Batcher>(config, statistics, groups, max_queue_size);
   for (const InstanceGroup& group : groups) batcher->start(group);
   return batcher;
 }

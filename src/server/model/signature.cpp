@@ -92,6 +92,8 @@ Tensor as_client_sees(const ModelConfig& config, const TensorSpec& output, const
   if (!output.reshape || !output.dims) return tensor;
   const Shape made = config.with_batch_axis(*output.reshape);
   if (!matches(tensor.shape(), made)) {
+    if (made.empty()) return tensor;  // Some exporters declare an unknown shape as a scalar.
+
     refuse(Status::internal, "output {} has shape {}, but the configuration expects {}",
            quote(output.name), describe(tensor.shape()), describe(made));
   }

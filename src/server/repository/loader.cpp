@@ -83,6 +83,11 @@ ModelPtr Loader::load(const Source& source, const ConfigFile& file, int64_t vers
             : Completion{};
     parts.config = file.complete({session.inputs(), session.defaulted_inputs(), session.outputs()},
                                  completion, source.path);
+    for (const TensorInfo& output : session.outputs()) {
+      if (!wire_name(output.dtype).empty()) continue;
+      log_.warning(text("model {}: output {} is left out, since the protocol cannot carry {}",
+                        quote(source.name), quote(output.name), onnx_type_name(output)));
+    }
     warm_up(parts.config, groups);
     make_scheduler = [&](const ModelConfig& config, Statistics& counted) {
       return make_batcher(config, counted, groups, options_.max_queue_size);

@@ -73,6 +73,7 @@ struct Service {
   std::condition_variable calls_ended = {};
   size_t calls = 0;  ///< Those that may still start an operation, and so need their queue open.
   bool stopping = false;
+  std::atomic<size_t> sends = 0;  ///< Writes and finishes that are under way.
 };
 
 class Call;
@@ -156,12 +157,10 @@ class Call final : public Rpc, public std::enable_shared_from_this<Call> {
 
   /// Needs the lock.
   void send_next() {
-    if (sending_) return;
-    sending_ = status_ || !outbox_.empty();
-    if (outbox_.empty()) {
-      if (status_) stream_.Finish(*status_, begin(finishing_));
-      return;
-    }
+    if (sending_ || (outbox_.empty() && !status_)) return;
+    sending_ = true;
+    ++service_.sends;
+    if (outbox_.empty()) return stream_.Finish(*status_, begin(finishing_));
     Outgoing& next = outbox_.front();
     const grpc::ByteBuffer buffer = to_buffer(std::move(next.message));
     if (status_ && status_->ok() && outbox_.size() == 1 && !next.sent) {
@@ -207,9 +206,10 @@ class Call final : public Rpc, public std::enable_shared_from_this<Call> {
     send_next();
     lock.unlock();
     if (sent) sent();
+    --service_.sends;
   }
 
-  void finished(bool /*ok*/) {}
+  void finished(bool /*ok*/) { --service_.sends; }
 
   void ended(bool /*ok*/) { cancelled_ = context_.IsCancelled(); }
 
@@ -284,8 +284,9 @@ class RpcListener::Impl {
   uint16_t port() const { return static_cast<uint16_t>(port_); }
 
   void stop() {
-    // By now every call has its answer; this is the time that clients get to take it.
-    constexpr auto kGrace = std::chrono::seconds(2);
+    // Answers get all the time they need; the grace is for connections to say goodbye.
+    constexpr auto kGrace = std::chrono::seconds(1);
+    while (service_.sends > 0) std::this_thread::sleep_for(std::chrono::milliseconds(1));
     std::unique_lock lock(service_.mutex);
     if (std::exchange(service_.stopping, true)) return;
     lock.unlock();

@@ -181,6 +181,26 @@ def test_ragged_batches(serve, repository, kind, rank, expected):
         assert call.result()["seen"].tolist() == [expected]
 
 
+def test_a_slow_call_to_a_quick_model_does_not_hold_up_the_network(serve, repository):
+    model = parse("""(float[n, m] x) => (float[1, 1] y) {
+        square = Einsum<equation = "ai,aj->ij">(x, x)
+        fourth = MatMul(square, square)
+        y = ReduceMax(fourth)
+    }""")
+    server = serve(repository.add("m", model), "--http-thread-count=1", "--threads=1")
+    client = server.client("http")
+    for _ in range(300):
+        assert client.run("m", {"x": rows(1, 1)})["y"] == 1
+    slow = server.start_call("m", {"x": np.ones((1, 3000), np.float32)}, "http")
+    start, waits = time.monotonic(), []
+    while not slow.done():
+        asked = time.monotonic()
+        assert client.is_server_live()
+        waits.append(time.monotonic() - asked)
+    assert slow.result()["y"] == 3000
+    assert max(waits) < (time.monotonic() - start) / 2
+
+
 def test_strings_are_batched(serve, repository):
     model = parse("(string[n, 2] x) => (string[n, 2] y) { y = Identity(x) }")
     config = f"max_batch_size: 2 dynamic_batching {{ max_queue_delay_microseconds: {FOREVER} }}"

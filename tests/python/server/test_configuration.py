@@ -84,6 +84,16 @@ def test_an_optional_input_has_the_models_default(serve, repository):
     assert client.run("m", {"x": x, "bias": x})["y"].tolist() == [2, 2]
 
 
+def test_an_output_that_the_protocol_cannot_carry_is_left_out(serve, repository):
+    model = parse("""(float[2] x) => (float y, seq(float[2]) many) {
+        y = Neg(x)
+        many = SequenceConstruct(x, x)
+    }""")
+    server = serve(repository.add("m", model))
+    assert "output 'many' is left out" in server.log()
+    assert server.client().run("m", {"x": rows()[0]})["y"].tolist() == [-1, -2]
+
+
 def test_a_named_configuration(serve, repository):
     repository.add("m", scale(2), "max_batch_size: 2").write(
         "m/configs/big.pbtxt", "max_batch_size: 64"

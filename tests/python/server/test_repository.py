@@ -1,10 +1,12 @@
 import json
 import shutil
 
+import onnx
 import pytest
 
 from server_process import wait_until
 from serving import FOREVER, Repository, failed_start, rows, scale
+from tiny_models import parse
 
 EXPLICIT = "--model-control-mode=explicit"
 READY, UNLOADED = ("READY", None), ("UNAVAILABLE", "unloaded")
@@ -149,6 +151,26 @@ def test_names_cannot_leave_the_repository(serve, repository, tmp_path):
     assert list(uploads.iterdir()) == []
     upload = {"parameters": {"config": "{}", "file:1/model.onnx": "not base64!"}}
     assert "not valid base64" in server.error("/v2/repository/models/m/load", upload)
+
+
+def test_an_uploaded_model_cannot_read_other_files_as_weights(serve, repository, tmp_path):
+    (tmp_path / "secret").write_bytes(bytes(8))
+    client = serve(repository, EXPLICIT, environment={"TMPDIR": str(tmp_path)}).client()
+    model = onnx.load_from_string(parse("() => (float[2] y) <float[2] w = {0, 0}> { y = Neg(w) }"))
+    weight = model.graph.initializer[0]
+    weight.ClearField("float_data")
+    weight.data_location = onnx.TensorProto.EXTERNAL
+    location = weight.external_data.add(key="location")
+
+    def upload(path):
+        location.value = path
+        files = {"file:1/model.onnx": model.SerializeToString(), "file:1/own": bytes(8)}
+        client.load_model("m", config="{}", files=files)
+
+    upload("own")
+    for path in ("../../secret", f"{tmp_path}/secret"):
+        with client.refuses("secret"):
+            upload(path)
 
 
 def test_polling(serve, repository):

@@ -20,7 +20,18 @@ std::optional<Reduction> as_reduction(const Value& value, ir::ReduceOp op) {
   return Reduction{reduced.input(0), reduce->axis};
 }
 
-// `mean` widens a half type around its sum, which a norm does too.
+// A half type is widened around its sum, which a norm does too.
+std::optional<Reduction> as_sum(const Value& value) {
+  const Value& narrow = unbroadcast(value);
+  const bool widened = narrow.is(MapOp::cast) && is_half(narrow.dtype());
+  auto sum = as_reduction(widened ? narrow.input(0) : narrow, ir::ReduceOp::sum);
+  if (!sum || !widened) return sum;
+  if (!sum->operand.is(MapOp::cast) || sum->operand.input(0).dtype() != narrow.dtype())
+    return std::nullopt;
+  return Reduction{sum->operand.input(0), sum->axis};
+}
+
+// `mean` widens a half type around its sum and its division.
 std::optional<Reduction> as_mean(const Value& value) {
   const Value& narrow = unbroadcast(value);
   const bool widened = narrow.is(MapOp::cast) && is_half(narrow.dtype());
@@ -74,23 +85,30 @@ Value recognise_variance_norm(const Quotient& quotient) {
   return normalize(ir::NormKind::rms, deviation, squares->axis, variance->shift);
 }
 
-// e / sum(e), where e is exp(x - max(x)).
-Value recognise_softmax(const Quotient& quotient) {
-  const auto total = as_reduction(quotient.denominator, ir::ReduceOp::sum);
-  if (!total || !(total->operand == quotient.numerator) || !total->operand.is(MapOp::exp))
+/// `kind` of x, if `total` is sum(exp(shifted)) and `shifted` is x - max(x).
+Value as_exponential_norm(ir::NormKind kind, const Value& shifted, const Value& total) {
+  const auto sum = as_sum(total);
+  if (!sum || !sum->operand.is(MapOp::exp) || !(sum->operand.input(0) == shifted) ||
+      !shifted.is(MapOp::subtract)) {
     return {};
-  const Value& shifted = total->operand.input(0);
-  if (!shifted.is(MapOp::subtract)) return {};
+  }
   const auto peak = as_reduction(shifted.input(1), ir::ReduceOp::maximum);
-  if (!peak || peak->axis != total->axis || !(peak->operand == shifted.input(0))) return {};
-  return normalize(ir::NormKind::softmax, peak->operand, peak->axis);
+  if (!peak || peak->axis != sum->axis || !(peak->operand == shifted.input(0))) return {};
+  return normalize(kind, peak->operand, peak->axis);
 }
 
 Value recognise(const Value& value) {
+  if (!is_float(value.dtype())) return {};
+  if (value.is(MapOp::subtract) && unbroadcast(value.input(1)).is(MapOp::log)) {
+    return as_exponential_norm(ir::NormKind::log_softmax, value.input(0),
+                               unbroadcast(value.input(1)).input(0));
+  }
   const auto quotient = as_quotient(value);
-  if (!quotient || !is_float(value.dtype())) return {};
-  const Value norm = recognise_variance_norm(*quotient);
-  return norm ? norm : recognise_softmax(*quotient);
+  if (!quotient) return {};
+  if (Value norm = recognise_variance_norm(*quotient)) return norm;
+  if (!quotient->numerator.is(MapOp::exp)) return {};
+  return as_exponential_norm(ir::NormKind::softmax, quotient->numerator.input(0),
+                             quotient->denominator);
 }
 
 }  // namespace

@@ -19,7 +19,8 @@ SHELL := bash
 .SHELLFLAGS := -o pipefail -c
 .NOTPARALLEL:
 .PHONY: help demo package build configure torch test lint format bench bench-gpu gpu-pack clean \
-        test-full test-slow test-sanitized test-cpu-only test-install test-models
+        test-full test-slow test-sanitized test-cpu-only test-install test-models \
+        test-conformance docs
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 16
@@ -63,11 +64,25 @@ format: ## Format the C++ and Python files
 	@clang-format-19 -i $(CPP_FILES)
 	$(PYTHON) -m ruff format
 
-test-full: test test-slow test-sanitized test-cpu-only test-install test-models ## Run every test
+docs: build ## Bring the list in docs/operators.md up to date
+	@tools/setup.sh test
+	$(PYTHON) tests/python/operators/test_documentation.py
+
+test-full: test test-slow test-conformance test-sanitized test-cpu-only test-install test-models ## Run every test
 
 test-slow: build ## Run the C++ tests that take minutes, such as compiling every CUDA kernel
 	$(BUILD)/bin/headrace_tests --gtest_brief=1 --gtest_also_run_disabled_tests \
 	  --gtest_filter='*DISABLED_*'
+
+test-conformance: build ## Compile every conformance case's CUDA kernels, and score against ONNX Runtime
+	@tools/setup.sh test
+	$(PYTHON) -m pytest --quiet --numprocesses $(JOBS) --full tests/python/operators/test_cuda_kernels.py
+	$(PYTHON) tests/python/operators/conformance.py
+	@# The last onnx that ships the PyTorch suites.
+	$(PYTHON) -m pip install --quiet --no-deps --upgrade --target $(BUILD)/onnx-1.23 'onnx==1.23.*'
+	export PYTHONPATH=$(abspath $(BUILD))/onnx-1.23:$$PYTHONPATH && \
+	  $(PYTHON) -m pytest --quiet tests/python/operators/test_node_cases.py && \
+	  $(PYTHON) tests/python/operators/conformance.py
 
 test-sanitized: configure ## Run the C++ tests under AddressSanitizer and UBSan
 	$(CONFIGURE) -B $(BUILD)/sanitized -DHEADRACE_SANITIZE=address,undefined $(CMAKE_FLAGS)
@@ -88,7 +103,7 @@ test-install: ## Install with pip into a clean environment and run a model there
 	tests/install.sh $(PYTHON)
 
 test-models: package torch ## Compare full-size models with PyTorch
-	$(TORCH_PYTHON) -m pytest --full -m full
+	$(TORCH_PYTHON) -m pytest --full -m full --ignore tests/python/operators/test_cuda_kernels.py
 
 bench: package torch ## Time headrace against its peers, on the CPU and on the GPU if there is one
 	$(TORCH_PYTHON) bench/cpu.py $(ARGS)

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "headrace/check.h"    // IWYU pragma: export
 #include "headrace/error.h"    // IWYU pragma: export
 #include "headrace/profile.h"  // IWYU pragma: export
 #include "headrace/run.h"      // IWYU pragma: export

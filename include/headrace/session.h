@@ -138,6 +138,7 @@ class HEADRACE_API Session {
 
  private:
   class Impl;
+  friend struct SessionFactory;
   explicit Session(std::shared_ptr<Impl> impl) : impl_(std::move(impl)) {}
 
   std::shared_ptr<Impl> impl_;

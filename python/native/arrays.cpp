@@ -78,17 +78,20 @@ nb::list to_list(const Tensor& tensor) {
   nb::list list;
   if (tensor.dtype() == DType::string) {
     for (const std::string& word : tensor.elements<std::string>()) list.append(to_python(word));
-  } else if (tensor.dtype() == DType::f32) {
-    for (const float number : tensor.elements<float>()) list.append(number);
   } else {
     list = nb::cast<nb::list>(to_numpy(tensor).attr("tolist")());
   }
   return list;
 }
 
-nb::dict to_dict(const nb::list& keys, const nb::list& values) {
+nb::dict to_dict(const nb::list& keys, const Tensor& values) {
   nb::dict dict;
-  for (size_t i = 0; i < keys.size(); ++i) dict[keys[i]] = values[i];
+  const nb::object objects = values.dtype() == DType::f32 ? nb::object() : to_list(values);
+  size_t i = 0;
+  for (const nb::handle key : keys) {
+    dict[key] = objects ? nb::object(objects[i]) : nb::float_(values.elements<float>()[i]);
+    ++i;
+  }
   return dict;
 }
 
@@ -106,7 +109,7 @@ nb::list from_sequence(const Tensor& sequence) {
       last_keys = &item.keys();
       keys = to_list(item.keys());
     }
-    items.append(to_dict(keys, to_list(item.values())));
+    items.append(to_dict(keys, item.values()));
   }
   return items;
 }
@@ -140,7 +143,7 @@ nb::object to_numpy(Tensor tensor) {
   const DType dtype = tensor.dtype();
   if (dtype == DType::none) return nb::none();
   if (dtype == DType::sequence) return from_sequence(tensor);
-  if (dtype == DType::map) return to_dict(to_list(tensor.keys()), to_list(tensor.values()));
+  if (dtype == DType::map) return to_dict(to_list(tensor.keys()), tensor.values());
   if (dtype == DType::string) {
     return nb::module_::import_("numpy")
         .attr("array")(to_list(tensor), "O")

@@ -83,7 +83,11 @@ Tensor Tensor::map(Tensor keys, Tensor values) {
   if (keys.device() != Device::cpu() || values.device() != Device::cpu()) {
     fail(ErrorKind::invalid_argument, "a map's keys and values must lie on the CPU");
   }
-  return {std::make_shared<Parts>(std::vector{std::move(keys), std::move(values)}), DType::map};
+  std::vector<Tensor> halves;
+  halves.reserve(2);
+  halves.push_back(std::move(keys));
+  halves.push_back(std::move(values));
+  return {std::make_shared<Parts>(std::move(halves)), DType::map};
 }
 
 Tensor Tensor::none() { return {std::shared_ptr<Parts>(), DType::none}; }

@@ -4,6 +4,7 @@ require_static_library(z zlib1g-dev)
 
 add_executable(headrace_cli
   bench.cpp
+  check.cpp
   elements.cpp
   info.cpp
   inputs.cpp

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "headrace/session.h"
+#include "headrace/check.h"
 
 namespace headrace::cli {
 
@@ -31,5 +31,11 @@ std::string run(const Request& request, const std::filesystem::path& save_to, Fo
 std::string bench(const Request& request, const BenchOptions& options, Format format);
 std::string inspect(const Request& request, Format format);
 std::string info(Format format);
+
+struct Checked {
+  std::string report;
+  bool agrees;
+};
+Checked check(const Request& request, CheckOptions options, Format format);
 
 }  // namespace headrace::cli

@@ -1,10 +1,15 @@
 #include "elements.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <complex>
 #include <random>
 #include <utility>
+
+#include "reject.h"
 
 namespace headrace::cli {
 namespace {
@@ -20,6 +25,17 @@ double from_float16(uint16_t bits) {
 // These two take only positive, normal numbers that the type holds exactly.
 uint16_t to_float16(float x) { return (std::bit_cast<uint32_t>(x) >> 13) - ((127 - 15) << 10); }
 uint16_t to_bfloat16(float x) { return std::bit_cast<uint32_t>(x) >> 16; }
+
+template <class T>
+std::string spelled(std::complex<T> number) {
+  return fmt::format("{}{:+}j", number.real(), number.imag());
+}
+
+/// The lowest `bits` of a byte, as a signed number.
+int64_t low_bits(uint8_t byte, int bits) {
+  const int sign = 1 << (bits - 1);
+  return ((byte & (2 * sign - 1)) ^ sign) - sign;
+}
 
 template <class T>
 void fill_with_ones(const Tensor& tensor) {
@@ -44,11 +60,19 @@ Element element_at(const Tensor& tensor, int64_t index) {
     case DType::u32: return uint64_t{as(uint32_t{})};
     case DType::u64: return as(uint64_t{});
     case DType::boolean: return as(uint8_t{}) != 0;
-    default: throw Error(ErrorKind::unsupported, "cannot print a " + to_string(tensor.dtype()));
+    case DType::i4: return low_bits(as(uint8_t{}), 4);
+    case DType::i2: return low_bits(as(uint8_t{}), 2);
+    case DType::u4: return uint64_t{as(uint8_t{}) & 15U};
+    case DType::u2: return uint64_t{as(uint8_t{}) & 3U};
+    case DType::string: return as(std::string());
+    case DType::c64: return spelled(as(std::complex<float>()));
+    case DType::c128: return spelled(as(std::complex<double>()));
+    default: return fmt::format("{:#04x}", as(uint8_t{}));
   }
 }
 
 Tensor generate(DType dtype, std::vector<int64_t> shape, uint32_t seed) {
+  if (!is_array(dtype)) reject("an input that is a {} cannot be generated", to_string(dtype));
   Tensor tensor(dtype, std::move(shape));
   std::mt19937 engine(seed);
   // Steps of 1/256 are exact in every floating-point type.
@@ -62,7 +86,12 @@ Tensor generate(DType dtype, std::vector<int64_t> shape, uint32_t seed) {
       break;
     case DType::f32: std::ranges::generate(tensor.elements<float>(), next); break;
     case DType::f64: std::ranges::generate(tensor.elements<double>(), next); break;
+    case DType::string: std::ranges::fill(tensor.elements<std::string>(), "1"); break;
     case DType::boolean:
+    case DType::i2:
+    case DType::u2:
+    case DType::i4:
+    case DType::u4:
     case DType::i8:
     case DType::u8: fill_with_ones<uint8_t>(tensor); break;
     case DType::i16:
@@ -71,7 +100,7 @@ Tensor generate(DType dtype, std::vector<int64_t> shape, uint32_t seed) {
     case DType::u32: fill_with_ones<uint32_t>(tensor); break;
     case DType::i64:
     case DType::u64: fill_with_ones<uint64_t>(tensor); break;
-    default: throw Error(ErrorKind::unsupported, "cannot generate a " + to_string(dtype));
+    default: reject("an input of type {} cannot be generated; give a .pb file", to_string(dtype));
   }
   return tensor;
 }

@@ -102,7 +102,11 @@ void add_remaining_shapes(NamedShapes& shapes, const Session& session) {
     }
   }
   for (const TensorInfo& input : session.inputs()) {
-    if (shapes.contains(input.name)) continue;
+    if (shapes.contains(input.name) || input.optional) continue;
+    if (!is_array(input.dtype)) {
+      reject("input '{}' is a {}, which the command cannot give", input.name,
+             onnx_type_name(input));
+    }
     if (!input.shape) {
       reject("the model declares no shape for input '{0}'; give one, as in --shape {0}=1x128",
              input.name);

@@ -13,6 +13,10 @@ bool has_fixed_shape(const TensorInfo& info) {
   return info.shape && std::ranges::all_of(*info.shape, is_fixed);
 }
 
+std::string type_of(const TensorInfo& info) {
+  return is_array(info.dtype) && !info.optional ? to_string(info.dtype) : onnx_type_name(info);
+}
+
 void add_declarations(Table& rows, const char* role, const std::vector<TensorInfo>& infos) {
   for (const TensorInfo& info : infos) {
     std::vector<std::string> axes;
@@ -20,8 +24,8 @@ void add_declarations(Table& rows, const char* role, const std::vector<TensorInf
       axes.push_back(extent.size ? std::to_string(*extent.size) : extent.name);
       if (axes.back().empty()) axes.back() = "?";
     }
-    rows.push_back(
-        {role, info.name, to_string(info.dtype), info.shape ? format_list(axes) : "any shape"});
+    rows.push_back({role, info.name, type_of(info)});
+    if (is_array(info.dtype)) rows.back().push_back(info.shape ? format_list(axes) : "any shape");
   }
 }
 
@@ -48,7 +52,7 @@ void write_declarations(JsonWriter& json, const std::vector<TensorInfo>& infos) 
   };
   json.objects(infos, [&](const TensorInfo& info) {
     json.key("name").value(info.name);
-    json.key("dtype").value(to_string(info.dtype));
+    json.key("dtype").value(type_of(info));
     json.key("shape");
     info.shape ? json.array(*info.shape, write_extent) : json.null();
   });

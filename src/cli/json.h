@@ -40,6 +40,14 @@ class JsonWriter {
     writer_.EndArray();
   }
 
+  /// An object with a field for each item. `write_field` writes its key and its value.
+  template <class Items, class WriteField>
+  void object(const Items& items, const WriteField& write_field) {
+    writer_.StartObject();
+    for (const auto& item : items) write_field(item);
+    writer_.EndObject();
+  }
+
   template <class Items>
   void array(const Items& items) {
     array(items, [this](const auto& item) { value(item); });

@@ -10,7 +10,7 @@
 namespace headrace::cli {
 namespace {
 
-constexpr int kFailure = 1, kBadUsage = 2;
+constexpr int kFailure = 1, kBadUsage = 2, kDiffers = 3;
 
 Device parse_device(const std::string& text) {
   if (text == "cpu") return Device::cpu();
@@ -65,6 +65,20 @@ void add_bench_options(CLI::App& command, BenchOptions& options) {
                    "Keep inputs and outputs on the GPU, so that no transfer is timed");
 }
 
+void add_check_options(CLI::App& command, Request& request, CheckOptions& options) {
+  command
+      .add_option("--tolerance", options.tolerance,
+                  "The error allowed, relative to a value's largest element")
+      ->check(CLI::Range(0.0, std::numeric_limits<double>::max()).description(""));
+  command
+      .add_option("--original", options.original,
+                  "Run this model as the reference, to check a conversion of it")
+      ->type_name("FILE");
+  command.add_flag_callback(
+      "--no-tf32", [&] { request.options.use_tf32 = false; },
+      "Multiply float32 at full precision on a GPU");
+}
+
 int dispatch(int argc, char** argv) {
   CLI::App app("Runs ONNX models on NVIDIA GPUs and CPUs.", "headrace");
   app.set_version_flag("--version", "headrace " HEADRACE_VERSION);
@@ -81,8 +95,13 @@ int dispatch(int argc, char** argv) {
   add_bench_options(*bench_command, bench_options);
   CLI::App* inspect_command = add_model_command(
       app, "inspect", "Show inputs and outputs and, for a shape, kernels and memory", request);
+  CheckOptions check_options;
+  CLI::App* check_command = add_model_command(
+      app, "check", "Compare a model's results with the reference's, node by node", request);
+  add_check_options(*check_command, request, check_options);
   CLI::App* info_command = app.add_subcommand("info", "Show the devices and libraries found");
-  for (CLI::App* command : {run_command, bench_command, inspect_command, info_command}) {
+  for (CLI::App* command :
+       {run_command, bench_command, inspect_command, check_command, info_command}) {
     command->add_flag("--json", json, "Print JSON");
   }
 
@@ -105,8 +124,11 @@ int dispatch(int argc, char** argv) {
   if (*bench_command) std::cout << bench(request, bench_options, format);
   if (*inspect_command) std::cout << inspect(request, format);
   if (*info_command) std::cout << info(format);
+  const Checked checked =
+      *check_command ? check(request, check_options, format) : Checked{"", true};
+  std::cout << checked.report;
   if (!std::cout.flush()) reject("cannot write to the standard output");
-  return 0;
+  return checked.agrees ? 0 : kDiffers;
 }
 
 }  // namespace

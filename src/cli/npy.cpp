@@ -1,11 +1,15 @@
 #include "npy.h"
 
+#include <rapidjson/encodings.h>
+#include <rapidjson/stringbuffer.h>
+
 #include <algorithm>
 #include <array>
 #include <bit>
 #include <charconv>
 #include <cstring>
 #include <fstream>
+#include <optional>
 #include <utility>
 
 #include "reject.h"
@@ -48,6 +52,17 @@ class Header {
     std::ranges::replace(text_, '"', '\'');
   }
 
+  /// For strings, the bytes of one character and the characters of one element.
+  std::optional<std::pair<size_t, size_t>> string_layout() const {
+    if (!after("descr").starts_with('\'')) return std::nullopt;
+    const std::string_view descr = enclosed("descr", '\'', '\'');
+    if (descr.size() < 3 || (descr[1] != 'S' && descr[1] != 'U')) return std::nullopt;
+    uint32_t length = 0;
+    if (std::from_chars(descr.begin() + 2, descr.end(), length).ptr != descr.end() || length == 0)
+      damaged("descr");
+    return std::pair<size_t, size_t>{descr[1] == 'U' ? 4 : 1, length};
+  }
+
   DType dtype() const {
     if (after("descr").starts_with('[')) reject("{} holds records, not numbers", description_);
     const std::string_view descr = enclosed("descr", '\'', '\'');
@@ -55,7 +70,7 @@ class Header {
         descr.substr(std::min(descr.find_first_not_of("<>|="), descr.size()));
     const auto* found = std::ranges::find(kTypeCodes, code, &TypeCode::code);
     if (found == kTypeCodes.end()) {
-      reject("{} holds elements of type '{}'; only real numbers and booleans can be read",
+      reject("{} holds elements of type '{}'; only real numbers, booleans and strings can be read",
              description_, descr);
     }
     return found->dtype;
@@ -132,7 +147,32 @@ Tensor to_row_major(const Tensor& column_major) {
   return result;
 }
 
+/// Rows of bytes or of code points, padded with zeros, as UTF-8 strings.
+Tensor to_strings(const Tensor& characters) {
+  std::vector<int64_t> shape = characters.shape();
+  const int64_t length = shape.back();
+  shape.pop_back();
+  Tensor strings(DType::string, shape);
+  int64_t next = 0;
+  for (std::string& word : strings.elements<std::string>()) {
+    for (const int64_t end = next + length; next < end; ++next) {
+      if (characters.dtype() == DType::u8) {
+        word += characters.elements<char>()[next];
+        continue;
+      }
+      const uint32_t code = characters.elements<uint32_t>()[next];
+      rapidjson::StringBuffer encoded;
+      rapidjson::UTF8<>::Encode(encoded, code <= 0x10ffff ? code : 0xfffd);
+      word.append(encoded.GetString(), encoded.GetSize());
+    }
+    word.erase(word.find_last_not_of('\0') + 1);
+  }
+  return strings;
+}
+
 }  // namespace
+
+bool fits_npy(DType dtype) { return std::ranges::count(kTypeCodes, dtype, &TypeCode::dtype) > 0; }
 
 Tensor read_npy(const NpySource& source) {
   uint64_t left = source.size;
@@ -151,15 +191,24 @@ Tensor read_npy(const NpySource& source) {
   std::memcpy(&length, take(length_bytes).data(), length_bytes);
   const Header header(take(length), source.description);
 
-  const DType dtype = header.dtype();
-  const double needed = byte_count(dtype, header.shape());
+  // Strings are read as characters along one more axis.
+  const auto strings = header.string_layout();
+  std::vector<int64_t> shape = header.shape();
+  if (strings) shape.push_back(static_cast<int64_t>(strings->second));
+  if (strings && header.is_column_major()) {
+    reject("{} holds strings in Fortran order; save them in C order", source.description);
+  }
+  const DType character = strings && strings->first == 1 ? DType::u8 : DType::u32;
+  const DType dtype = strings ? character : header.dtype();
+  const double needed = byte_count(dtype, shape);
   if (needed != static_cast<double>(left)) {
     reject("{} has {} bytes of elements, but its header announces {:.0f}", source.description, left,
            needed);
   }
-  Tensor tensor(dtype, header.shape());
+  Tensor tensor(dtype, shape);
   source.read_next(tensor.data(), tensor.byte_count());
   if (header.is_big_endian()) swap_bytes(tensor);
+  if (strings) return to_strings(tensor);
   return header.is_column_major() ? to_row_major(tensor) : tensor;
 }
 

@@ -33,4 +33,7 @@ std::string npy_header(const Tensor& tensor);
 /// Returns false if the file could not be written.
 [[nodiscard]] bool write_npy(const std::filesystem::path& path, const Tensor& tensor);
 
+/// Whether an array of this type can be written.
+bool fits_npy(DType dtype);
+
 }  // namespace headrace::cli

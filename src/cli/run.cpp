@@ -24,6 +24,11 @@ void require_savable(const fs::path& path, size_t output_count) {
 
 /// Writes beside the file and then renames, so that a failure leaves an earlier file as it was.
 void save(const fs::path& path, const std::vector<NamedTensor>& outputs) {
+  for (const auto& [name, tensor] : outputs) {
+    if (fits_npy(tensor.dtype())) continue;
+    reject("output '{}' is of type {}, which cannot be saved; print it with --json", name,
+           to_string(tensor.dtype()));
+  }
   const fs::path draft = fmt::format("{}.{}.part", path.string(), getpid());
   const bool written = path.extension() == ".npz" ? write_npz(draft, outputs)
                                                   : write_npy(draft, outputs.front().tensor);
@@ -33,23 +38,61 @@ void save(const fs::path& path, const std::vector<NamedTensor>& outputs) {
   reject("cannot write '{}': {}", path.string(), cause);
 }
 
-std::string first_elements(const Tensor& tensor) {
-  constexpr int64_t kMostShown = 10;
-  const auto format = []<class T>(T value) {
-    return std::is_floating_point_v<T> ? fmt::format("{:.6g}", static_cast<double>(value))
-                                       : fmt::format("{}", value);
-  };
-  std::string text;
-  for (int64_t i = 0; i < std::min(tensor.element_count(), kMostShown); ++i) {
-    text += std::visit(format, element_at(tensor, i)) + ' ';
-  }
-  return tensor.element_count() > kMostShown ? text + "..." : text;
+auto positions_of(const Tensor& tensor) {
+  return std::views::iota(int64_t{0}, tensor.element_count());
 }
 
-void write_elements(JsonWriter& json, const Tensor& tensor) {
-  json.array(std::views::iota(int64_t{0}, tensor.element_count()), [&](int64_t index) {
-    std::visit([&](auto value) { json.value(value); }, element_at(tensor, index));
-  });
+std::string spelled(const Element& element) {
+  if (const auto* real = std::get_if<double>(&element)) return fmt::format("{:.6g}", *real);
+  if (const auto* word = std::get_if<std::string>(&element)) return fmt::format("{:?}", *word);
+  return std::visit([](const auto& value) { return fmt::format("{}", value); }, element);
+}
+
+/// The first few of `count` things.
+template <class Spell>
+std::string first_few(int64_t count, std::string_view separator, const Spell& spell) {
+  constexpr int64_t kMostShown = 10;
+  std::vector<std::string> parts;
+  for (int64_t i = 0; i < std::min(count, kMostShown); ++i) parts.push_back(spell(i));
+  if (count > kMostShown) parts.emplace_back("...");
+  return fmt::format("{}", fmt::join(parts, separator));
+}
+
+std::string first_elements(const Tensor& value) {
+  if (value.dtype() == DType::none) return "";
+  if (value.dtype() == DType::sequence) {
+    return '[' +
+           first_few(std::ssize(value.items()), ", ",
+                     [&](int64_t i) { return first_elements(value.items()[i]); }) +
+           ']';
+  }
+  if (value.dtype() == DType::map) {
+    const auto entry = [&](int64_t i) {
+      return spelled(element_at(value.keys(), i)) + ": " + spelled(element_at(value.values(), i));
+    };
+    return '{' + first_few(value.keys().element_count(), ", ", entry) + '}';
+  }
+  return first_few(value.element_count(), " ",
+                   [&](int64_t i) { return spelled(element_at(value, i)); });
+}
+
+void write_elements(JsonWriter& json, const Tensor& value) {
+  const auto write = [&](const Tensor& array, int64_t index) {
+    std::visit([&](const auto& element) { json.value(element); }, element_at(array, index));
+  };
+  if (value.dtype() == DType::none) {
+    json.null();
+  } else if (value.dtype() == DType::sequence) {
+    json.array(value.items(), [&](const Tensor& item) { write_elements(json, item); });
+  } else if (value.dtype() == DType::map) {
+    json.object(positions_of(value.keys()), [&](int64_t index) {
+      json.key(std::visit([](const auto& key) { return fmt::format("{}", key); },
+                          element_at(value.keys(), index)));
+      write(value.values(), index);
+    });
+  } else {
+    json.array(positions_of(value), [&](int64_t index) { write(value, index); });
+  }
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include "onnx/link.h"
 
+#include <algorithm>
 #include <functional>
 #include <queue>
 #include <unordered_map>
@@ -17,6 +18,13 @@ class Scope {
 
   /// Returns the outer values that the graph reads.
   std::vector<Name> link(Graph& graph) {
+    // Old files list every initializer as an input, but nothing can feed those of a subgraph.
+    std::erase_if(graph.inputs, [&](const Declaration& input) {
+      const auto is_its = [&](const Initializer& weight) {
+        return weight.name.text == input.name.text;
+      };
+      return outer_ != nullptr && std::ranges::any_of(graph.initializers, is_its);
+    });
     for (Declaration& input : graph.inputs) define(input.name);
     for (Initializer& initializer : graph.initializers) {
       // One that shares an input's name is that input's default.

@@ -115,7 +115,7 @@ Values lower_loop(const Node& node) {
   };
   const Value holds = filled(to_dims(shape_of_one(body.inputs[1])), 1, DType::boolean);
   const Subgraph subgraph{&body, {Value(), holds}, /*counts=*/true};
-  return node.run({step, {Place::host, Place::host, Place::anywhere}}, operands, &subgraph);
+  return node.run({step, {Place::host, Place::host, Place::device}}, operands, &subgraph);
 }
 
 /// One entry for each of `count` inputs or outputs, which is 0 if the attribute is absent.

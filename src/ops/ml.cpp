@@ -110,8 +110,19 @@ Value post_transformed(const Node& node, const Value& scores) {
                                 : softmax_of_nonzero(scores);
 }
 
+// A chain of selects is one fused step, which for a few columns is far quicker than a sort.
 Value best_of(const Value& scores) {
-  return squeeze(argsort(scores, 1, 1, /*descending=*/true), 1);
+  constexpr int64_t kMostChained = 16;
+  const int64_t count = scores.dim(1).specialize();
+  if (count < 2 || count > kMostChained)
+    return squeeze(argsort(scores, 1, 1, /*descending=*/true), 1);
+  const auto column = [&](int64_t index) { return squeeze(slice(scores, 1, index, 1), 1); };
+  Value peak = column(0), best = ir::integer_scalar(0);
+  for (int64_t i = 1; i < count; ++i) {
+    best = select(peak < column(i), ir::integer_scalar(i), best);
+    peak = maximum(peak, column(i));
+  }
+  return best;
 }
 
 Value labels_at(const Node& node, const Tensor& labels, const Value& positions) {

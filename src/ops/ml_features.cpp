@@ -190,13 +190,17 @@ Value lower_zip_map(const Node& node) {
   }
   const auto step = [labels](std::span<const Tensor> inputs, StepContext& /*context*/) {
     // Maps reach the caller as they are, so they share nothing with the model or its inputs.
-    const Tensor keys = cloned(labels), rows = cloned(inputs[0]);
-    Tensors maps;
-    for (int64_t i = 0; i < rows.shape()[0]; ++i)
-      maps.push_back(Tensor::map(keys, row_of(rows, i)));
+    const Tensor keys = cloned(labels);
+    const auto rows = std::make_shared<Tensor>(cloned(inputs[0]));
+    const int64_t width = keys.element_count();
+    Tensors maps(rows->shape()[0]);
+    for (int64_t i = 0; i < std::ssize(maps); ++i) {
+      maps[i] = Tensor::map(
+          keys, {DType::f32, {width}, &rows->elements<float>()[i * width], Device::cpu(), rows});
+    }
     return Tensors{Tensor::sequence(std::move(maps))};
   };
-  return node.run({step}, {scores}).front();
+  return node.run({step}, {cast(scores, DType::f32)}).front();
 }
 
 Value lower_dict_vectorizer(const Node& node) {

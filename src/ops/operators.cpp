@@ -58,9 +58,7 @@ using Index = std::unordered_map<std::string_view, const Operator*>;
 const Index& operators_by_name() {
   static const Index* const index = [] {
     auto* made = new Index;  // Never destroyed: threads may outlive `main`.
-    for (const auto family : kFamilies) {
-      for (const Operator& op : family()) made->emplace(op.name, &op);
-    }
+    for (const Operator* op : all_operators()) made->emplace(op->name, op);
     return made;
   }();
   return *index;
@@ -79,6 +77,14 @@ Values Operator::apply(const Node& node) const {
 
 Value lower_as(std::string_view name, const Node& node) {
   return operators_by_name().at(name)->apply(node).front();
+}
+
+std::vector<const Operator*> all_operators() {
+  std::vector<const Operator*> all;
+  for (const auto family : kFamilies) {
+    for (const Operator& op : family()) all.push_back(&op);
+  }
+  return all;
 }
 
 const Operator* find_operator(const onnx::Node& node) {

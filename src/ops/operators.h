@@ -6,6 +6,7 @@
 #include <span>
 #include <string_view>
 #include <variant>
+#include <vector>
 
 #include "ops/formulas.h"
 #include "ops/node.h"
@@ -28,6 +29,8 @@ struct Operator {
   bool has_attribute(std::string_view attribute) const;
   Values apply(const Node& node) const;
 };
+
+std::vector<const Operator*> all_operators();
 
 /// Null if the operator is not supported at the node's opset.
 const Operator* find_operator(const onnx::Node& node);

@@ -139,7 +139,8 @@ Value lower_split(const Node& node) {
   require_rank(split, "split", 0, 1);
   const int axis = node.axis_attr("axis", x.rank(), 0);
   const bool is_list = split.rank() == 1;
-  const bool squeezes = !node.has_input(1) && !node.flag_attr("keepdims", true);
+  // PyTorch spells `unbind` with a split of 1, and expects `keepdims` to count there too.
+  const bool squeezes = !node.flag_attr("keepdims", true) && !is_list && node.size(split) == 1;
   const Dim& size = x.dim(axis);
   const auto known = ir::known_sizes(split);
   const bool few = known && (is_list || (size.is_constant() && split.is_constant() &&

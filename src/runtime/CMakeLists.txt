@@ -2,6 +2,7 @@ headrace_layer(runtime
   SOURCES
     call.cpp
     capture_record.cpp
+    check.cpp
     devices.cpp
     executor.cpp
     host_blocks.cpp

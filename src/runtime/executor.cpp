@@ -135,6 +135,8 @@ class Executor {
 
   Tensor copy_of(const Tensor& value) {
     if (value.dtype() == DType::sequence) {
+      const auto is_map = [](const Tensor& item) { return item.dtype() == DType::map; };
+      if (std::ranges::all_of(value.items(), is_map)) return value;
       Tensors items;
       for (const Tensor& item : value.items()) items.push_back(copy_of(item));
       return Tensor::sequence(std::move(items));
@@ -164,7 +166,15 @@ class Executor {
 class Executor::Context final : public ops::StepContext {
  public:
   Context(Executor& executor, CompiledSegment& segment, const Position& position)
-      : executor_(executor), call_(executor.call_), segment_(segment), outer_(position) {}
+      : executor_(executor), call_(executor.call_), segment_(segment) {
+    if (!segment.lowered().body) return;
+    // What a body reads is uploaded once, and not in each iteration. A condition the host may read.
+    captured_ = position.with_only(segment.lowered().body->captured);
+    for (Tensor& tensor : captured_.slots) {
+      const bool is_condition = tensor.dtype() == DType::boolean && tensor.element_count() == 1;
+      if (!is_condition) tensor = call_.to_device(tensor);
+    }
+  }
 
   Device device() const override { return call_.device(); }
   void check_cancelled() override { call_.check_cancelled(); }
@@ -219,7 +229,7 @@ class Executor::Context final : public ops::StepContext {
   std::pair<std::shared_ptr<CompiledSegment>, Position> enter_body(const Tensors& inputs) {
     const ops::Body& body = segment_.lowered().body.value();
     const bool by_size = segment_.counts_by_size();
-    Position position = outer_.with_only(body.captured);
+    Position position = captured_;
     const auto programs = position.arrive(*segment_.body(), inputs, by_size);
     auto first = programs->find_or_compile(position.symbols);
     if (body.counts && !by_size && first->lowered().reads_counter) {
@@ -232,7 +242,7 @@ class Executor::Context final : public ops::StepContext {
   Executor& executor_;
   Call& call_;
   CompiledSegment& segment_;
-  const Position& outer_;
+  Position captured_;
 };
 
 Tensors Executor::run_step(CompiledSegment& segment, Tensors operands, const Position& position) {

@@ -9,6 +9,7 @@
 #include "runtime/capture_record.h"
 #include "runtime/devices.h"
 #include "runtime/executor.h"
+#include "runtime/session_factory.h"
 #include "runtime/signature.h"
 
 namespace headrace {
@@ -143,6 +144,10 @@ std::shared_ptr<ThreadPool> make_thread_pool(int threads) {
   if (threads < 0)
     fail(ErrorKind::invalid_argument, "the thread count is {}, but must be 0 or more", threads);
   return std::make_shared<ThreadPool>(threads > 0 ? threads : available_cores());
+}
+
+Session SessionFactory::from_model(onnx::Model model, const SessionOptions& options) {
+  return Session(std::make_shared<Session::Impl>(std::move(model), options));
 }
 
 Session Session::from_file(const std::filesystem::path& path, const SessionOptions& options) {

@@ -43,6 +43,16 @@ def test_a_loop_that_never_runs_gives_empty_stacks_of_the_right_shape(provider):
     assert not np.shares_memory(got[0], x)
 
 
+def test_a_body_may_list_its_weights_as_inputs(provider):
+    model = parse("""(int64 n, float[1] x) => (float[1] y) {
+        y = Loop<body = body (int64 i, bool c, float[1] a, float[1] w = {3})
+                          => (bool c, float[1] b) {
+            b = Mul(a, w)
+        }>(n, "", x)
+    }""")
+    assert_same(load(model, provider).run(None, {"n": 3, "x": [2]}), [F32([54])])
+
+
 def test_a_counter_that_slices_compiles_once(provider):
     model = parse("""(float[n, 3] x) => (float[?, 3] y) <int64[1] one = {1}, int64[1] zero = {0}> {
         n = Shape<end = 1>(x)

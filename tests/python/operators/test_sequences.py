@@ -68,6 +68,14 @@ def test_split_and_join(provider, axis, shape, split):
     assert_as_onnxruntime(model, provider, {"x": noise(1, 5, 5)})
 
 
+@pytest.mark.parametrize("shape", ["2, 3", "h, w"])
+def test_pieces_of_one_lose_their_axis_as_pytorch_expects(provider, shape):
+    model = parse(f"""(float[{shape}] x) => (seq(float[]) s) <int64 one = {{1}}> {{
+        s = SplitToSequence<keepdims = 0>(x, one)
+    }}""")
+    assert_as_onnxruntime(model, provider, {"x": noise(1, 2, 3)})
+
+
 def test_a_sequence_of_known_length_leaves_one_program(provider):
     model = parse("""(float[n, 6] x) => (float[n, 2, 3] y) <int64 three = {3}, int64 last = {-1}> {
         s = SplitToSequence<axis = 1>(x, three)

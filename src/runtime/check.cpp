@@ -1,0 +1,207 @@
+#include "headrace/check.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <ranges>
+#include <utility>
+
+#include "base/dtype.h"
+#include "base/elements.h"
+#include "ir/reference.h"
+#include "ops/small_types.h"
+#include "runtime/session_factory.h"
+
+namespace headrace {
+namespace {
+
+using Difference = CheckReport::Difference;
+
+constexpr double kIncomparable = std::numeric_limits<double>::infinity();
+
+/// The largest difference between two values, and the largest magnitude of the second.
+struct Gap {
+  double absolute = 0;
+  double scale = 0;
+
+  void add(const Tensor& got, const Tensor& want) {
+    if (got.shape() != want.shape() ||
+        (got.dtype() != want.dtype() && !(is_plain(got.dtype()) && is_plain(want.dtype())))) {
+      absolute = kIncomparable;
+    } else if (got.dtype() == DType::sequence) {
+      if (got.items().size() != want.items().size()) absolute = kIncomparable;
+      for (size_t i = 0; i < std::min(got.items().size(), want.items().size()); ++i)
+        add(got.items()[i], want.items()[i]);
+    } else if (got.dtype() == DType::map) {
+      add(got.values(), want.values());
+    } else if (got.dtype() == DType::string) {
+      if (!std::ranges::equal(got.elements<std::string>(), want.elements<std::string>()))
+        absolute = kIncomparable;
+    } else if (got.dtype() != DType::none) {
+      add_numbers(numbers_of(got), numbers_of(want));
+    }
+  }
+
+  void add_numbers(const std::vector<double>& got, const std::vector<double>& want) {
+    if (got.size() != want.size()) absolute = kIncomparable;
+    for (size_t i = 0; i < std::min(got.size(), want.size()); ++i) {
+      if (std::isfinite(want[i])) scale = std::max(scale, std::abs(want[i]));
+      if (got[i] == want[i] || (std::isnan(got[i]) && std::isnan(want[i]))) continue;
+      const double gap = std::abs(got[i] - want[i]);
+      absolute = std::isnan(gap) ? kIncomparable : std::max(absolute, gap);
+    }
+  }
+
+  static std::vector<double> numbers_of(const Tensor& array) {
+    if (array.dtype() == DType::c64 || array.dtype() == DType::c128) {
+      return to_reals({array.dtype() == DType::c64 ? DType::f32 : DType::f64,
+                       {array.element_count(), 2},
+                       array.data()});
+    }
+    return to_reals(ops::is_small(array.dtype())
+                        ? ir::evaluate(ops::decoded(ops::any_weight(array, 0)))
+                        : array);
+  }
+};
+
+/// Gives each random node a seed, so that both runs draw the same numbers.
+void seed_random_nodes(onnx::Graph& graph) {
+  for (onnx::Node& node : graph.nodes) {
+    for (auto& [name, attribute] : node.attributes) {
+      if (auto* body = std::get_if<std::shared_ptr<onnx::Graph>>(&attribute))
+        seed_random_nodes(**body);
+    }
+    if (!node.domain.empty() || node.outputs.empty()) continue;
+    const auto seed = static_cast<uint16_t>(digest(node.outputs.front().text).low);
+    if (node.op_type == "Dropout") node.attributes.try_emplace("seed", int64_t{seed});
+    if (node.op_type.starts_with("Random") || node.op_type == "Bernoulli" ||
+        node.op_type == "Multinomial") {
+      node.attributes.try_emplace("seed", static_cast<float>(seed));
+    }
+  }
+}
+
+/// A model that can show the values of its main graph.
+class Probe {
+ public:
+  Probe(const std::filesystem::path& path, SessionOptions options)
+      : model_(onnx::load_model(path)), options_(std::move(options)) {
+    options_.compile_ahead = false;
+    seed_random_nodes(model_.graph);
+    for (const onnx::Node& node : model_.graph.nodes) {
+      for (const onnx::Name& output : node.outputs) {
+        if (output.id != onnx::Name::kAbsent) values_.push_back({output, to_string(node)});
+      }
+    }
+  }
+
+  struct Value {
+    onnx::Name name;
+    std::string node;
+  };
+
+  const onnx::Graph& graph() const { return model_.graph; }
+  /// In running order.
+  const std::vector<Value>& values() const { return values_; }
+  Device device() const { return device_; }
+
+  /// The model's outputs and its first `count` values, each of which is then stored and not fused.
+  NamedTensors run(NamedTensors inputs, size_t count) {
+    onnx::Model shown = model_;
+    for (const Value& value : std::span(values_).first(count)) {
+      shown.graph.outputs.push_back(
+          {value.name, {value.name.text, DType::none, std::nullopt}, false, ""});
+    }
+    const Session session = SessionFactory::from_model(std::move(shown), options_);
+    device_ = session.device();
+    NamedTensors results;
+    auto info = session.outputs().begin();
+    for (Tensor& output : session.run(inputs)) results[(info++)->name] = std::move(output);
+    return results;
+  }
+
+ private:
+  onnx::Model model_;
+  SessionOptions options_;
+  std::vector<Value> values_;
+  Device device_;
+};
+
+/// The inputs in the float types that an original model takes.
+NamedTensors inputs_for(const onnx::Graph& graph, NamedTensors inputs) {
+  for (const onnx::Declaration& declared : graph.inputs) {
+    const auto given = inputs.find(declared.name.text);
+    if (given != inputs.end() && is_float(given->second.dtype()) && is_float(declared.info.dtype)) {
+      given->second = converted(given->second, declared.info.dtype);
+    }
+  }
+  return inputs;
+}
+
+double default_tolerance(const NamedTensors& values, bool rounds_to_tf32) {
+  const auto uses = [&](DType dtype) {
+    return std::ranges::any_of(values | std::views::values,
+                               [&](const Tensor& x) { return x.dtype() == dtype; });
+  };
+  if (uses(DType::bf16)) return 5e-2;
+  return uses(DType::f16) || rounds_to_tf32 ? 1e-2 : 1e-4;
+}
+
+}  // namespace
+
+CheckReport check(const std::filesystem::path& model, const NamedTensors& inputs,
+                  const CheckOptions& options) {
+  if (!(options.tolerance.value_or(0) >= 0)) {
+    fail(ErrorKind::invalid_argument, "the tolerance is {}, but must be 0 or more",
+         options.tolerance.value_or(0));
+  }
+  Probe tested(model, options.session);
+  Probe reference(options.original.empty() ? model : options.original, {.reference = true});
+  const std::vector<Probe::Value>& values = tested.values();
+  const NamedTensors as_usual = tested.run(inputs, 0), all = tested.run(inputs, values.size());
+  const NamedTensors want =
+      reference.run(inputs_for(reference.graph(), inputs), reference.values().size());
+
+  CheckReport report;
+  report.device = tested.device();
+  report.tolerance = options.tolerance.value_or(
+      default_tolerance(all, report.device != Device::cpu() && options.session.use_tf32));
+  const auto difference = [&](const NamedTensors& got, const std::string& name) {
+    if (!want.contains(name))
+      fail(ErrorKind::invalid_argument, "the original has no value '{}'", name);
+    Gap gap;
+    gap.add(got.at(name), want.at(name));
+    const auto source =
+        std::ranges::find(values, name, [](const Probe::Value& value) { return value.name.text; });
+    return Difference{name, source == values.end() ? "" : source->node, gap.absolute,
+                      gap.absolute == 0 ? 0 : gap.absolute / gap.scale};
+  };
+  const auto parts = [&](const Difference& found) { return found.error > report.tolerance; };
+  const auto outputs_part = [&](const NamedTensors& got) {
+    return std::ranges::any_of(tested.graph().outputs, [&](const onnx::Declaration& output) {
+      return parts(difference(got, output.name.text));
+    });
+  };
+  for (const onnx::Declaration& output : tested.graph().outputs)
+    report.outputs.push_back(difference(as_usual, output.name.text));
+  if (!outputs_part(as_usual)) return report;
+
+  if (outputs_part(all) || values.empty()) {
+    for (const Probe::Value& value : values) {
+      if (!want.contains(value.name.text)) continue;
+      report.first = difference(all, value.name.text);
+      if (parts(*report.first)) return report;
+    }
+    report.first = *std::ranges::find_if(report.outputs, parts);
+    return report;
+  }
+  // Storing every value hides the fault, so this looks for the one whose storing first does.
+  const auto counts = std::views::iota(size_t{1}, values.size());
+  const auto hides = std::ranges::partition_point(
+      counts, [&](size_t count) { return outputs_part(tested.run(inputs, count)); });
+  report.first = difference(all, values[hides - counts.begin()].name.text);
+  report.only_when_fused = true;
+  return report;
+}
+
+}  // namespace headrace

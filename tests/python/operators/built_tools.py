@@ -1,0 +1,14 @@
+"""The programs of tests/tools, which lie in the build folder that holds the package."""
+
+from pathlib import Path
+
+import pytest
+
+import headrace
+
+
+def find_tool(name):
+    path = Path(headrace.__file__).parents[2] / "bin" / name
+    if not path.exists():
+        pytest.skip(f"{name} is not built")
+    return path

@@ -1,0 +1,49 @@
+"""The CUDA kernels of the conformance cases compile, which needs no GPU."""
+
+import subprocess
+
+import numpy as np
+import onnx
+import pytest
+from built_tools import find_tool
+from test_node_cases import CASES, FAILING
+
+SHARES = 48
+NAMES = sorted(CASES.keys() - FAILING)
+
+
+# Neighbouring cases share kernels, so each test of them all takes a run of cases.
+def run_of(share):
+    return NAMES[share * len(NAMES) // SHARES : (share + 1) * len(NAMES) // SHARES]
+
+
+def compile_cases(names, root):
+    """Returns how many kernels they have. Those that take a sequence or None are left out."""
+    folders = []
+    for name in names:
+        case = CASES[name]
+        if not all(value.type.HasField("tensor_type") for value in case.model.graph.input):
+            continue
+        folders.append(root / name)
+        folders[-1].mkdir(parents=True)
+        onnx.save(case.model, folders[-1] / "model.onnx")
+        for index, array in enumerate(case.feeds(case.data_sets[0][0]).values()):
+            onnx.save_tensor(
+                onnx.numpy_helper.from_array(np.asarray(array)), folders[-1] / f"{index}.pb"
+            )
+    done = subprocess.run([find_tool("compile_kernels"), *folders], capture_output=True, text=True)
+    if "NVRTC" in done.stderr and "not found" in done.stderr:
+        pytest.skip("needs NVRTC")
+    assert done.returncode == 0, done.stderr
+    return int(done.stdout.split()[0])
+
+
+@pytest.mark.parametrize("first", [0, 40])
+def test_a_sample_compiles(first, tmp_path):
+    assert compile_cases(NAMES[first::80], tmp_path) > 20
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("share", range(SHARES))
+def test_all_compile(share, tmp_path):
+    assert compile_cases(run_of(share), tmp_path) > 0

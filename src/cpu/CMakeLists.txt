@@ -10,6 +10,7 @@ headrace_layer(cpu
     elementwise.cpp
     epilogue.cpp
     evaluator.cpp
+    evaluator_chains.cpp
     linear_attention.cpp
     map_functions.cpp
     matmul.cpp

@@ -54,10 +54,12 @@ class Evaluator::Chunk {
     values_ = reinterpret_cast<const void**>(register_of(count));
     for (int64_t i = 0; i < count; ++i) {
       const Operation& operation = operations_[i];
-      if (operation.kind != Kind::literal) continue;
-      Matrix repeated = as_matrix(&operation.literal, operation.dtype, 0);
-      repeated.column_stride = 0;
-      copy_block(repeated, register_of(i), 0, 1, largest);
+      if (!operation.is_uniform) continue;
+      const Matrix repeated = operation.kind == Kind::literal
+                                  ? Matrix{reinterpret_cast<const std::byte*>(&operation.literal),
+                                           operation.dtype, 0, 0}
+                                  : view(operation, {0, 0, 0});
+      load_block(repeated, register_of(i), 0, 1, operation.is_read_whole ? largest : 1);
       values_[i] = register_of(i);
     }
   }
@@ -67,6 +69,7 @@ class Evaluator::Chunk {
     block_ = block;
     for (int i = 0; i <= last; ++i) {
       const Operation& operation = operations_[i];
+      if (operation.is_uniform || operation.is_absorbed) continue;
       void* target = i == last && place != nullptr ? place : register_of(i);
       switch (operation.kind) {
         case Kind::literal: break;
@@ -173,10 +176,17 @@ class Evaluator::Chunk {
   }
 
   const void* map(const Operation& operation, void* target) const {
+    const int64_t count = block_.rows * block_.columns;
+    if (operation.source >= 0) {
+      simd::routines().run_chain({values_[operation.source], operations_[operation.source].dtype,
+                                  operation.links, values_, target, operation.dtype},
+                                 count);
+      return target;
+    }
     std::array<const void*, 3> arguments{};
     std::ranges::transform(operation.arguments, arguments.begin(),
                            [&](int i) { return values_[i]; });
-    operation.function(arguments.data(), target, block_.rows * block_.columns);
+    operation.function(arguments.data(), target, count);
     return target;
   }
 
@@ -209,6 +219,7 @@ Evaluator::Evaluator(const Setup& setup, const ir::Formula& formula, std::span<c
     translated[i] = translate(setup, instruction, std::move(arguments), argument_type);
   }
   value_ = translated.back();
+  join_chains();
 }
 
 int Evaluator::add(Operation operation) {
@@ -228,6 +239,7 @@ int Evaluator::add_cast(int argument, DType from, DType to) {
   }
   if (accumulation_type(from) != accumulation_type(to)) {
     argument = add({Kind::map, accumulation_type(to), {argument}, cast_function(from, to)});
+    operations_.back().op = ir::MapOp::cast;
   }
   return is_half(to) ? add({Kind::map, DType::f32, {argument}, rounding_function(to)}) : argument;
 }
@@ -241,9 +253,10 @@ int Evaluator::translate(const Setup& setup, const ir::Instruction& instruction,
   operation.instruction = &instruction;
   if (instruction.kind == Kind::map) {
     operation.function = map_function(instruction.op, accumulation_type(argument_type));
+    operation.op = instruction.op;
   } else if (instruction.kind == Kind::literal) {
     operation.literal = literal_bits(instruction);
-    operation.same_along_rows = true;
+    operation.same_along_rows = operation.is_uniform = true;
   } else {
     operation.layout = &setup.layout(instruction.operand);
     const bool stored = setup.step.operands[instruction.operand].buffer != ir::Operand::kAddresses;
@@ -251,6 +264,8 @@ int Evaluator::translate(const Setup& setup, const ir::Instruction& instruction,
         stored ? setup.address(instruction.operand) : Address{ir::Operand::kAddresses};
     const int64_t column_stride = operation.layout->strides[shape_.size() - 1];
     operation.same_along_rows = instruction.kind == Kind::load && column_stride == 0;
+    operation.is_uniform = operation.same_along_rows && stored &&
+                           std::ranges::all_of(operation.layout->strides, std::logical_not<>());
     if (shape_.size() > 1 && std::abs(column_stride) > 1) {
       transposes_ = transposes_ || operation.layout->strides[shape_.size() - 2] == 1;
     }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -36,6 +37,7 @@ class Evaluator {
 
  private:
   using Kind = ir::Instruction::Kind;
+  using Links = std::vector<simd::Link>;
 
   struct Operation {
     Kind kind;
@@ -46,7 +48,15 @@ class Evaluator {
     const ir::ConcreteLayout* layout = nullptr;
     Address address = {};
     uint64_t literal = 0;
-    bool same_along_rows = false;  ///< Whether each row repeats one value.
+    bool same_along_rows = false;      ///< Whether each row repeats one value.
+    bool is_uniform = false;           ///< Whether it is a literal or a load of one element.
+    std::optional<ir::MapOp> op = {};  ///< Of a map that is not a rounding to a half type.
+
+    // A map with a source is the end of a chain, whose earlier operations it has absorbed.
+    int source = -1;
+    Links links = {};
+    bool is_absorbed = false;
+    bool is_read_whole = false;  ///< If not, one element will do for a uniform value.
   };
   class Chunk;
 
@@ -54,6 +64,13 @@ class Evaluator {
   int add_cast(int argument, DType from, DType to);
   int translate(const Setup& setup, const ir::Instruction& instruction, std::vector<int> arguments,
                 DType argument_type);
+
+  void join_chains();
+  /// What a map does to its first argument, if it can be part of a chain.
+  std::optional<Links> links_of(const Operation& map) const;
+  std::optional<Links> cast_links(const Operation& cast) const;
+  /// NaN unless the operation is a literal.
+  double literal_at(int operation) const;
 
   std::span<const int64_t> shape_;
   std::vector<Operation> operations_;

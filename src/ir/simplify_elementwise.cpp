@@ -36,6 +36,7 @@ Value drop_identity(const Value& value, MapOp op) {
       }
       return {};
     case MapOp::add: return is_integer(value.dtype()) ? other_than(0) : Value();
+    case MapOp::subtract: return is_integer(value.dtype()) && is_number(b, 0) ? a : Value();
     case MapOp::multiply: return other_than(1);
     case MapOp::divide: return is_number(b, 1) ? a : Value();
     case MapOp::power:

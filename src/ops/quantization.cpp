@@ -3,6 +3,7 @@
 
 #include <array>
 
+#include "ir/simplify.h"
 #include "ops/operators.h"
 #include "ops/small_types.h"
 
@@ -73,7 +74,8 @@ Value quantized(const Value& scaled, const Value& zero_point) {
     fail(ErrorKind::invalid_model, "cannot quantize to {}", zero_point.dtype());
   }
   const Value rounded = map(MapOp::round, {widened(scaled)});
-  return saturating_cast(rounded + cast(zero_point, rounded.dtype()), zero_point.dtype());
+  const Value shift = uniform_number(zero_point) == 0 ? Value() : cast(zero_point, rounded.dtype());
+  return saturating_cast(plus_optional(rounded, shift), zero_point.dtype());
 }
 
 Value dequantized(const Value& codes, const Value& scale, const Value& zero_point) {

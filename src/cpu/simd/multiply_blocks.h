@@ -1,7 +1,6 @@
 // Products with weights that stay packed in 4 or 8 bits.
 #pragma once
 
-#include "cpu/simd/multiply_bytes.h"
 #include "cpu/simd/vector.h"
 
 HWY_BEFORE_NAMESPACE();

@@ -8,11 +8,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace headrace::cpu::simd::HWY_NAMESPACE {
 
-using WordTag = hn::RebindToSigned<Tag>;
-using Words = hn::Vec<WordTag>;
-
-inline constexpr WordTag kWordTag;
-
 // Each way of multiplying takes a group of four bytes in `kParts` parts.
 
 #if HWY_TARGET == HWY_AVX3
@@ -40,8 +35,10 @@ struct Widening {
   }
   static HWY_INLINE Words add_products(Words sum, Words a, Words b) {
     Words unused = sum;  // On x86, one sum takes both products.
-    return hn::ReorderWidenMulAccumulate(kWordTag, hn::BitCast(kHalves, a), hn::BitCast(kHalves, b),
-                                         sum, unused);
+    sum = hn::ReorderWidenMulAccumulate(kWordTag, hn::BitCast(kHalves, a), hn::BitCast(kHalves, b),
+                                        sum, unused);
+    asm("" : "+v"(sum.raw));  // Left to regroup the additions, the compiler runs out of registers.
+    return sum;
   }
 };
 #else
@@ -70,7 +67,10 @@ HWY_NOINLINE HWY_FLATTEN void multiply_byte_tile(Rows<const uint8_t> a, const in
   // NOLINTNEXTLINE(modernize-avoid-c-arrays): as in `Tile`.
   Words sums[Height][Width], weights[Width];
   HEADRACE_UNROLL
-  for (int i = 0; i < Height * Width; ++i) sums[i / Width][i % Width] = hn::Zero(kWordTag);
+  for (int r = 0; r < Height; ++r) {
+    HEADRACE_UNROLL
+    for (int v = 0; v < Width; ++v) sums[r][v] = hn::Zero(kWordTag);
+  }
   const auto* b = reinterpret_cast<const int32_t*>(panel);
   for (; groups > 0; --groups, b += kPanelWidth) {
     HEADRACE_UNROLL
@@ -110,8 +110,6 @@ auto byte_tile_function(int64_t height, int64_t columns)
 
 template <class Unit>
 void multiply_bytes_by(const ByteProduct& p) {
-  // Widening needs registers for its products, which with only 16 leaves room for fewer sums.
-  constexpr int64_t kMostRows = kPanelVectors == 2 ? kTileRows - 1 : kTileRows;
   Rows<const uint8_t> a = p.a;
   if constexpr (Unit::kParts > 1) {
     const int64_t groups = p.groups;
@@ -128,7 +126,7 @@ void multiply_bytes_by(const ByteProduct& p) {
     }
     a = {reinterpret_cast<const uint8_t*>(p.spare), groups * Unit::kParts * kByteGroup};
   }
-  const int64_t tiles = (p.rows + kMostRows - 1) / kMostRows;
+  const int64_t tiles = (p.rows + kTileRows - 1) / kTileRows;
   const int64_t height = p.rows / tiles, taller = p.rows % tiles;
   for (int64_t column = 0; column < p.columns; column += kPanelWidth) {
     for (int64_t tile = 0, row = 0; tile < tiles; ++tile) {

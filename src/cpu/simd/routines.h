@@ -5,6 +5,7 @@
 #include <array>
 #include <cstdint>
 #include <limits>
+#include <span>
 
 #include "ir/primitive.h"
 
@@ -163,6 +164,38 @@ struct ScorePanel {
 /// `count` results of an element-wise operation. A result may take the place of its argument.
 using MapFunction = void (*)(const void* const* arguments, void* result, int64_t count);
 
+/// One operation on the running value of a `Chain`, which is float32 or int32.
+struct Link {
+  enum class Op : uint8_t {
+    add,
+    subtract,
+    multiply,
+    divide,
+    at_least,  ///< Its operand is not NaN, nor is that of the next.
+    at_most,
+    add_integer,
+    subtract_integer,
+    round,
+    to_float,
+    to_integer,  ///< Of a float that is in range or NaN.
+  };
+
+  Op op;
+  int operand = 0;          ///< Which of the chain's `values`, if it takes one.
+  bool is_uniform = false;  ///< Only the operand's first element is read.
+};
+
+/// Element-wise operations that each take the result of the one before. Bytes become int32 as they
+/// are read, and must be in range to be written.
+struct Chain {
+  const void* source;
+  DType source_type;
+  std::span<const Link> links;
+  const void* const* values;
+  void* target;
+  DType target_type;
+};
+
 struct Routines {
   const char* name;
   int64_t lanes;
@@ -189,6 +222,7 @@ struct Routines {
   /// The same for int32 operands, and for casts.
   MapFunction (*find_integer_map)(ir::MapOp op);
   MapFunction (*find_cast)(DType from, DType to);
+  void (*run_chain)(const Chain& chain, int64_t count);
 
   float (*reduce)(ir::ReduceOp op, const float* x, int64_t count);
   void (*normalize)(const ir::Normalize& norm, const float* x, float* y, int64_t count);

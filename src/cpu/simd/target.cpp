@@ -2,6 +2,7 @@
 //
 // No compiler flag enables the instructions: Highway's pragmas do, for our functions alone. So an
 // inline function from a shared header never comes out with instructions that a CPU may lack.
+#include "cpu/simd/chain.h"
 #include "cpu/simd/convert.h"
 #include "cpu/simd/integer_maps.h"
 #include "cpu/simd/maps.h"
@@ -33,6 +34,7 @@ extern constexpr Routines HEADRACE_ISA{
     .find_map = find_map,
     .find_integer_map = find_integer_map,
     .find_cast = find_cast,
+    .run_chain = run_chain,
     .reduce = reduce,
     .normalize = normalize,
     .dot_rows = dot_rows,

@@ -19,8 +19,11 @@ namespace hn = hwy::HWY_NAMESPACE;
 
 using Tag = hn::ScalableTag<float>;
 using Vector = hn::Vec<Tag>;
+using WordTag = hn::RebindToSigned<Tag>;
+using Words = hn::Vec<WordTag>;
 
 inline constexpr Tag kTag;
+inline constexpr WordTag kWordTag;
 inline constexpr int64_t kLanes = hn::MaxLanes(kTag);
 inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
 

@@ -96,6 +96,27 @@ void add_dequantized(Cases& cases, DType input_type, DType weight_type) {
                    }});
 }
 
+// Scales are powers of two, so that every back end rounds alike.
+void add_conversions(Cases& cases, DType dtype) {
+  cases.push_back(
+      {named("quantize_and_dequantize", dtype),
+       Rounding::none,
+       {{3, 230}, {1, 1}, {40, 7}},
+       [=](Graph& g) {
+         const Shape shape{g.size(0), g.size(1)};
+         const auto quantized = [&](const Value& x, double lowest) {
+           const Value steps = ir::map(ir::MapOp::round, {x / 0.25}) + 3;
+           const Value raised = ir::map(ir::MapOp::maximum, {steps, ir::scalar(lowest, f32)});
+           return cast(ir::map(ir::MapOp::minimum, {raised, ir::scalar(lowest + 255, f32)}), dtype);
+         };
+         const double lowest = dtype == u8 ? 0 : -128;
+         const Value x = g.input(f32, shape, Fill::special()), half = ir::scalar(0.5, f32);
+         const Value sum = dequantized(quantized(x * 8, lowest), codes(g, dtype, {}), half) +
+                           dequantized(codes(g, dtype, shape), codes(g, dtype, {g.size(1)}), half);
+         return Values{quantized(sum, lowest), quantized(x * 16, -200)};
+       }});
+}
+
 struct BlockCase {
   const char* name;
   ir::BlockMatMul format;
@@ -128,6 +149,8 @@ void add_block_product(Cases& cases, DType dtype, const BlockCase& c) {
 void add_quantized_cases(Cases& cases) {
   add_byte_products(cases);
   add_byte_convolutions(cases);
+  add_conversions(cases, u8);
+  add_conversions(cases, i8);
   add_dequantized(cases, u8, u8);
   add_dequantized(cases, i8, i8);
   for (const DType dtype : {f32, f16}) {

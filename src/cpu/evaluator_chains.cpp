@@ -1,0 +1,103 @@
+// Joins an Evaluator's cheap operations into chains, each of which is then one pass over a chunk.
+// Quantizing and dequantizing are a dozen such operations, and would cost more than the product.
+#include <algorithm>
+#include <cmath>
+
+#include "cpu/evaluator.h"
+
+namespace headrace::cpu {
+namespace {
+
+using ir::MapOp;
+using Op = simd::Link::Op;
+
+bool is_byte(DType dtype) { return dtype == DType::u8 || dtype == DType::i8; }
+
+std::optional<Op> link_for(MapOp op, DType dtype) {
+  if (dtype == DType::i32 && op == MapOp::add) return Op::add_integer;
+  if (dtype == DType::i32 && op == MapOp::subtract) return Op::subtract_integer;
+  if (dtype != DType::f32) return std::nullopt;
+  switch (op) {
+    case MapOp::add: return Op::add;
+    case MapOp::subtract: return Op::subtract;
+    case MapOp::multiply: return Op::multiply;
+    case MapOp::divide: return Op::divide;
+    case MapOp::maximum: return Op::at_least;
+    case MapOp::minimum: return Op::at_most;
+    case MapOp::round: return Op::round;
+    default: return std::nullopt;
+  }
+}
+
+}  // namespace
+
+double Evaluator::literal_at(int operation) const {
+  return operations_[operation].kind == Kind::literal ? operations_[operation].instruction->real
+                                                      : NAN;
+}
+
+std::optional<Evaluator::Links> Evaluator::cast_links(const Operation& cast) const {
+  const Operation& source = operations_[cast.arguments[0]];
+  if (cast.dtype == DType::i32 && is_byte(source.dtype)) return Links{};
+  if (cast.dtype == DType::f32 && (is_byte(source.dtype) || source.dtype == DType::i32)) {
+    return Links{{Op::to_float}};
+  }
+  // A float becomes a byte here only after a clamp that leaves nothing to wrap.
+  const Links& before = source.links;
+  const double lowest = cast.dtype == DType::u8 ? 0 : -128;
+  const auto bounds = [&](const simd::Link& link, Op op) {
+    return link.op == op && literal_at(link.operand) >= lowest &&
+           literal_at(link.operand) <= lowest + 255;
+  };
+  const bool fits = is_byte(cast.dtype) && before.size() >= 2 &&
+                    bounds(before.end()[-2], Op::at_least) && bounds(before.back(), Op::at_most);
+  return fits ? std::optional(Links{{Op::to_integer}}) : std::nullopt;
+}
+
+std::optional<Evaluator::Links> Evaluator::links_of(const Operation& map) const {
+  if (map.op == MapOp::cast) return cast_links(map);
+  const std::optional<Op> op = map.op ? link_for(*map.op, map.dtype) : std::nullopt;
+  if (!op) return std::nullopt;
+  const int other = map.arguments.back();
+  if ((op == Op::at_least || op == Op::at_most) && std::isnan(literal_at(other))) {
+    return std::nullopt;
+  }
+  return Links{{*op, other, operations_[other].is_uniform}};
+}
+
+void Evaluator::join_chains() {
+  std::vector<int> readers(operations_.size());
+  for (const Operation& operation : operations_) {
+    for (const int argument : operation.arguments) ++readers[argument];
+  }
+  ++readers[value_];
+  const auto is_open = [&](int i) { return operations_[i].source >= 0 && readers[i] == 1; };
+  for (Operation& operation : operations_) {
+    std::vector<int>& arguments = operation.arguments;
+    const bool commutes = operation.op == MapOp::add || operation.op == MapOp::multiply;
+    if (commutes && !is_open(arguments[0]) &&
+        (is_open(arguments[1]) || operations_[arguments[0]].is_uniform)) {
+      std::swap(arguments[0], arguments[1]);
+    }
+    const std::optional<Links> links = links_of(operation);
+    if (!links) continue;
+    operation.source = arguments[0];
+    if (is_open(arguments[0])) {
+      Operation& before = operations_[arguments[0]];
+      operation.source = before.source;
+      operation.links = std::move(before.links);
+      before.is_absorbed = true;
+    }
+    operation.links.insert(operation.links.end(), links->begin(), links->end());
+  }
+  for (const Operation& operation : operations_) {
+    if (operation.is_absorbed) continue;
+    for (const int whole :
+         operation.source >= 0 ? std::vector{operation.source} : operation.arguments) {
+      operations_[whole].is_read_whole = true;
+    }
+  }
+  operations_[value_].is_read_whole = true;
+}
+
+}  // namespace headrace::cpu

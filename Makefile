@@ -77,12 +77,12 @@ test-slow: build ## Run the C++ tests that take minutes, such as compiling every
 test-conformance: build ## Compile every conformance case's CUDA kernels, and score against ONNX Runtime
 	@tools/setup.sh test
 	$(PYTHON) -m pytest --quiet --numprocesses $(JOBS) --full tests/python/operators/test_cuda_kernels.py
-	$(PYTHON) tests/python/operators/conformance.py
+	$(PYTHON) tests/python/operators/score.py
 	@# The last onnx that ships the PyTorch suites.
 	$(PYTHON) -m pip install --quiet --no-deps --upgrade --target $(BUILD)/onnx-1.23 'onnx==1.23.*'
 	export PYTHONPATH=$(abspath $(BUILD))/onnx-1.23:$$PYTHONPATH && \
 	  $(PYTHON) -m pytest --quiet tests/python/operators/test_node_cases.py && \
-	  $(PYTHON) tests/python/operators/conformance.py
+	  $(PYTHON) tests/python/operators/score.py
 
 test-sanitized: configure ## Run the C++ tests under AddressSanitizer and UBSan
 	$(CONFIGURE) -B $(BUILD)/sanitized -DHEADRACE_SANITIZE=address,undefined $(CMAKE_FLAGS)

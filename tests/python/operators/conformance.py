@@ -1,11 +1,6 @@
-"""The onnx package's backend suites, and how a runtime is judged on them.
+"""The onnx package's backend suites, and how a runtime is judged on them."""
 
-Run this file to score headrace and ONNX Runtime side by side.
-"""
-
-import sys
 import warnings
-from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -143,37 +138,3 @@ def judge(name, case, session):
             judge_draws(name, case, session, feeds, wanted)
         else:
             compare(session.run(None, feeds), wanted, case)
-
-
-def score(cases, load):
-    passed = Counter()
-    for name, case in cases.items():
-        try:
-            judge(name, case, load(case.model.SerializeToString()))
-            passed[case.suite] += 1
-        except Exception:
-            continue
-    return passed
-
-
-def main(provider="CPUExecutionProvider"):
-    import onnxruntime
-    from graphs import load
-
-    onnxruntime.set_default_logger_severity(4)
-    cases = collect()
-    totals = Counter(case.suite for case in cases.values())
-    print(f"onnx {onnx.__version__}, {provider}")
-    runtimes = {"headrace": lambda model: load(model, provider)}
-    if provider in onnxruntime.get_available_providers():
-        runtimes[f"ONNX Runtime {onnxruntime.__version__}"] = lambda model: (
-            onnxruntime.InferenceSession(model, providers=[provider])
-        )
-    for runtime, loader in runtimes.items():
-        passed = score(cases, loader)
-        suites = ", ".join(f"{suite} {passed[suite]} of {total}" for suite, total in totals.items())
-        print(f"{runtime}: {passed.total() / len(cases):.1%} ({suites})", flush=True)
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])

@@ -45,7 +45,9 @@ void fill_with_ones(const Tensor& tensor) {
 }  // namespace
 
 Element element_at(const Tensor& tensor, int64_t index) {
-  const auto as = [&]<class T>(T /*type*/) { return static_cast<const T*>(tensor.data())[index]; };
+  const auto as = [&]<class T>(const T& /*type*/) {
+    return static_cast<const T*>(tensor.data())[index];
+  };
   switch (tensor.dtype()) {
     case DType::f16: return from_float16(as(uint16_t{}));
     case DType::bf16: return double{std::bit_cast<float>(uint32_t{as(uint16_t{})} << 16)};

@@ -109,7 +109,7 @@ Value lower_affine_grid(const Node& node) {
   return cast(grid, node.input(0).dtype());
 }
 
-/// The samples of every region along one axis, as `[regions, 1, rows, columns, samples, samples]`.
+/// The samples of every region along one axis, as `[regions, rows, columns, samples, samples, 1]`.
 struct RegionAxis {
   Taps taps;
   Value is_used;  ///< Regions differ in how many samples a bin has.
@@ -135,10 +135,10 @@ RegionAxis region_axis(const Node& node, int axis) {
   const Dim most =
       max(node.size(cast(reduce(ReduceOp::maximum, flattened(count), {0}), DType::i64)), 1);
 
-  const Value sample = cast(iota_along(4 + axis, kRank, most), rois.dtype());
+  const Value sample = cast(iota_along(3 + axis, kRank, most), rois.dtype());
   const Value x =
       start +
-      (cast(iota_along(2 + axis, kRank, bins), rois.dtype()) + (sample + 0.5) / count) * bin;
+      (cast(iota_along(1 + axis, kRank, bins), rois.dtype()) + (sample + 0.5) / count) * bin;
   const Dim& size = node.input(0).dim(2 + axis);
   const Value is_used = sample < count, last = size_like(x, size - 1);
   const Value is_inside = is_used & ~(x < -1) & (x <= size_like(x, size));
@@ -149,6 +149,33 @@ RegionAxis region_axis(const Node& node, int axis) {
           maximum(count, like(x, 1))};
 }
 
+/// The sum of `sample(row, column)` over the samples of each bin. A few are added one by one, so
+/// that all of a region is one element-wise step.
+template <class Sample>
+Value sum_of_samples(const RegionAxis& rows, const RegionAxis& columns, const Sample& sample) {
+  constexpr int64_t kMostUnrolled = 4;
+  const Dim &high = rows.is_used.dim(3), &wide = columns.is_used.dim(4);
+  const bool unrolls = (high * wide).is_constant() && high * wide <= kMostUnrolled;
+  const auto one_by_one = [&](const Taps& taps, int axis, const Dim& count) {
+    if (!unrolls) return taps;
+    Taps single;
+    for (int64_t i = 0; i < count.sample(); ++i) {
+      const auto at = [&](const Value& x) { return slice(x, axis, i, 1); };
+      for (const Tap& tap : taps)
+        single.push_back({at(tap.position), at(tap.weight), at(tap.is_inside)});
+    }
+    return single;
+  };
+  Value total;
+  for (const Tap& row : one_by_one(rows.taps, 3, high)) {
+    for (const Tap& column : one_by_one(columns.taps, 4, wide)) {
+      total = total ? total + sample(row, column) : sample(row, column);
+    }
+  }
+  return sum(total, {3, 4});
+}
+
+// Channels come last, so that each sample reads a run of memory at one index.
 Value lower_roi_align(const Node& node) {
   const Value &x = node.input(0), &rois = node.input(1), &images = node.input(2);
   require_rank(x, "the input", 4, 4);
@@ -157,24 +184,32 @@ Value lower_roi_align(const Node& node) {
          rois.shape(), images.shape());
   }
   const RegionAxis rows = region_axis(node, 0), columns = region_axis(node, 1);
-  const Value table =
-      reshape(move_axis(x, 1, 0), {x.dim(1), 1, 1, 1, 1, x.dim(0), x.dim(2), x.dim(3)});
-  const Taps image{{with_rank(images, 6), like(x, 1), ir::scalar(1, DType::boolean)}};
+  const Value pixels = transposed(as_matrix(channels_last(x), 3));
+  const Value image = with_rank(take(ir::iota(x.dim(0)), images, 0), 6);
+  const auto sample = [&](const Tap& row, const Tap& column) {
+    const Value pixel =
+        (image * ir::size_scalar(x.dim(2)) + row.position) * ir::size_scalar(x.dim(3)) +
+        column.position;
+    const Value weight =
+        select(row.is_inside & column.is_inside, row.weight * column.weight, like(row.weight, 0));
+    const Value channels = as_reals(gather(pixels, {pixel}));
+    return channels * cast(weight, channels.dtype());
+  };
+  const auto as_output = [&](const Value& bins) {
+    return channels_first(cast(squeeze_all(bins, {3, 4}), x.dtype()));
+  };
   if (node.choice_attr("mode", {"avg", "max"}) == "avg") {
-    const Value sums = sum(interpolate(table, {image, rows.taps, columns.taps}), {4, 5});
-    return cast(squeeze_all(sums / (rows.count * columns.count), {4, 5}), x.dtype());
+    return as_output(sum_of_samples(rows, columns, sample) / (rows.count * columns.count));
   }
   // ONNX takes the largest weighted corner, not the largest interpolated sample.
   Value peak;
   for (const Tap& row : rows.taps) {
-    for (const Tap& column : columns.taps) {
-      const Value corner = interpolate(table, {image, {row}, {column}});
-      peak = peak ? maximum(peak, corner) : corner;
-    }
+    for (const Tap& column : columns.taps)
+      peak = peak ? maximum(peak, sample(row, column)) : sample(row, column);
   }
   peak = select(rows.is_used & columns.is_used, peak, like(peak, -kInfinity));
-  peak = squeeze_all(reduce(ReduceOp::maximum, peak, {4, 5}), {4, 5});
-  return cast(select(equal(peak, like(peak, -kInfinity)), like(peak, 0), peak), x.dtype());
+  peak = reduce(ReduceOp::maximum, peak, {3, 4});
+  return as_output(select(equal(peak, like(peak, -kInfinity)), like(peak, 0), peak));
 }
 
 /// Linear taps at `x`, along an axis of `size` with zeros around it.

@@ -19,6 +19,11 @@ bool computes_in_float32(const ir::Step& step) {
   return accumulation_type(step.core.dtype()) == DType::f32;
 }
 
+bool pools_bytes(const ir::Value& core) {
+  const auto* pool = core.as<ir::Pool>();
+  return pool != nullptr && pool->op == ir::ReduceOp::maximum && size_of(core.dtype()) == 1;
+}
+
 std::unique_ptr<Kernel> make_kernel(const Setup& setup) {
   const ir::Value& core = setup.step.core;
   if (core.is<ir::Map>()) return make_elementwise(setup);
@@ -28,6 +33,7 @@ std::unique_ptr<Kernel> make_kernel(const Setup& setup) {
   if (core.is<ir::ArgSort>()) return make_argsort(setup);
   if (core.is<ir::Scatter>()) return make_scatter(setup);
   if (setup.step.multiplies_bytes()) return make_byte_product(setup);
+  if (pools_bytes(core)) return make_pool(setup);
   if (!computes_in_float32(setup.step)) {
     return core.is<ir::MatMul>() ? make_plain_matmul(setup) : make_for_rare_type(setup);
   }

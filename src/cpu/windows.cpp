@@ -2,6 +2,7 @@
 
 #include "base/dtype.h"
 #include "cpu/epilogue.h"
+#include "cpu/map_functions.h"
 
 namespace headrace::cpu {
 namespace {
@@ -19,7 +20,7 @@ class ChannelwiseWindow final : public Kernel {
   ChannelwiseWindow(const Setup& setup, const ir::Window& window, Routine routine)
       : setup_(setup),
         image_(setup, window),
-        epilogue_(setup, Epilogue::Mode::finishing),
+        epilogue_(setup, has_bytes() ? Epilogue::Mode::plain : Epilogue::Mode::finishing),
         routine_(routine),
         tasks_(split_rows(image_->output_pixels() / image_->output[2],
                           image_->output[2] * image_->output_channels)) {
@@ -37,6 +38,8 @@ class ChannelwiseWindow final : public Kernel {
   }
 
  private:
+  bool has_bytes() const { return is_integer(setup_.step.core.dtype()); }
+
   const float* weights_for(const Call& call) const {
     if (packed_) return static_cast<const float*>(packed_->data());
     if (setup_.step.core.is<ir::Pool>()) return nullptr;
@@ -58,11 +61,24 @@ class ChannelwiseWindow final : public Kernel {
           weights == nullptr ? nullptr : weights + i * image_->size[2] * channels};
     }
     const Block block{row * width, width, 0, channels};
-    const Rows<float> sums = epilogue_.place(call, workspace, block);
+    const Rows<float> sums = has_bytes()
+                                 ? Rows<float>{workspace.sums.get(width * channels), channels}
+                                 : epilogue_.place(call, workspace, block);
+    simd::Finish finish = epilogue_.finish(call, block);
+    // A window that is all padding gives the lowest byte, which minus infinity is only if unsigned.
+    if (setup_.step.core.dtype() == DType::i8) finish = {.clamps = true, .lowest = -128};
     routine_({lines, line_count, channels, image_->input[2], width, image_->size[2],
-              image_->strides[2], image_->dilations[2], image_->pads[2], sums.data,
-              epilogue_.finish(call, block)});
-    epilogue_.complete(call, workspace, block, sums);
+              image_->strides[2], image_->dilations[2], image_->pads[2], sums.data, finish});
+    has_bytes() ? complete_as_bytes(call, workspace, block, sums.data)
+                : epilogue_.complete(call, workspace, block, sums);
+  }
+
+  void complete_as_bytes(const Call& call, Workspace& workspace, const Block& block,
+                         const void* peaks) const {
+    const DType dtype = setup_.step.core.dtype();
+    auto* bytes = workspace.partial.get<uint8_t>(block.rows * block.columns);
+    cast_function(DType::f32, dtype)(&peaks, bytes, block.rows * block.columns);
+    epilogue_.complete(call, workspace, block, as_matrix(bytes, dtype, block.columns));
   }
 
   Setup setup_;
@@ -82,18 +98,22 @@ Image::Image(const Setup& setup, const ir::Window& window)
       element_count_(count_elements(setup.layout(0).shape)) {}
 
 void Image::widen(const Call& call) const {
-  if (!is_half(dtype_)) return;
+  if (dtype_ == DType::f32) return;
   float* wide = call.shared.left.get(element_count_);
   const Split tasks = Split::at_most(4 * kElementsPerTask, element_count_, 64);
   call.for_each(tasks.parts, [&](int64_t task, Workspace& /*workspace*/) {
     const int64_t first = tasks.start(task);
-    simd::routines().widen(dtype_, address_.in<uint16_t>(call) + first, wide + first,
-                           tasks.length(task));
+    const void* stored = address_.in(call) + first * size_of(dtype_);
+    if (is_half(dtype_)) {
+      simd::routines().widen(dtype_, stored, wide + first, tasks.length(task));
+    } else {
+      cast_function(dtype_, DType::f32)(&stored, wide + first, tasks.length(task));
+    }
   });
 }
 
 const float* Image::pixels(const Call& call) const {
-  return is_half(dtype_) ? call.shared.left.get(element_count_) : address_.in<float>(call);
+  return dtype_ != DType::f32 ? call.shared.left.get(element_count_) : address_.in<float>(call);
 }
 
 int64_t Image::source_row(int64_t output_row, int64_t window_row) const {

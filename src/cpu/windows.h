@@ -16,7 +16,7 @@ class Image {
 
   const ir::WindowGeometry* operator->() const { return &geometry_; }
 
-  /// To be called before the tasks start. Windows overlap, so half types are widened just once.
+  /// To be called before the tasks start. Windows overlap, so other types become float32 just once.
   void widen(const Call& call) const;
   const float* pixels(const Call& call) const;
 

@@ -95,19 +95,22 @@ class ReduceGenerator final : public Generator {
   int choose_variant(const plan::PlannedStep& planned) const override {
     const int64_t columns = planned.prologue_shape.back();
     const int64_t rows = count_elements(planned.epilogue_shape);
-    if (rows >= 16 && !has_adjacent_columns(planned))
+    if (rows >= 16 && !has_adjacent_columns(planned)) {
+      if (columns >= 2048 && rows <= 2048) return kAcrossByParts;
       return columns >= 1024 && rows < 4096 ? kAcrossLong : kAcross;
+    }
     if (columns <= 32) return kShort;
     if (columns >= (1 << 16) && rows < 32) return kByParts;
     return columns < 4096 || rows >= 2048 ? kByWarp : kByBlock;
   }
 
   std::vector<int> candidates(const plan::PlannedStep& /*planned*/) const override {
-    return {kShort, kByWarp, kByBlock, kAcross, kAcrossLong, kByParts};
+    return {kShort, kByWarp, kByBlock, kAcross, kAcrossLong, kByParts, kAcrossByParts};
   }
 
   std::vector<Recipe> generate(int variant, bool wide_index) const override {
-    if (variant == kByParts) return {by_parts(false, wide_index), by_parts(true, wide_index)};
+    if (variant >= kByParts)
+      return {reduce_parts(variant, wide_index), combine_parts(variant, wide_index)};
     const bool across = variant >= kAcross;
     const Team team{kThreadsPerRow.at(variant), 0};
     const Dim rows = row_count(step_.prologue);
@@ -123,24 +126,43 @@ class ReduceGenerator final : public Generator {
   }
 
  private:
-  enum Variant : uint8_t { kShort, kByWarp, kByBlock, kAcross, kAcrossLong, kByParts };
-  static constexpr std::array kThreadsPerRow{4, 32, 1024, 8, 32, 256};
+  enum Variant : uint8_t {
+    kShort,
+    kByWarp,
+    kByBlock,
+    kAcross,
+    kAcrossLong,
+    kByParts,
+    kAcrossByParts
+  };
+  static constexpr std::array kThreadsPerRow{4, 32, 1024, 8, 32, 256, 64};
 
-  Recipe by_parts(bool combines, bool wide_index) const {
-    constexpr int kParts = kThreadsPerRow[kByParts];
+  std::string define_parts(KernelSource& source, int parts) const {
+    return row_problem(source, step_, parts)
+        .reduction(step_.core.as<ir::Reduce>()->op, step_.core.dtype())
+        .value("parts", source.pointer({.kind = Place::Kind::workspace}, "Wide<T>"))
+        .define();
+  }
+
+  Recipe reduce_parts(int variant, bool wide_index) const {
+    const bool across = variant == kAcrossByParts;
+    const int parts = kThreadsPerRow.at(variant);
     const Dim rows = row_count(step_.prologue);
     KernelSource source("rows.cuh", wide_index);
-    const std::vector arguments{
-        row_problem(source, step_, kParts)
-            .reduction(step_.core.as<ir::Reduce>()->op, step_.core.dtype())
-            .value("parts", source.pointer({.kind = Place::Kind::workspace}, "Wide<T>"))
-            .define(),
-        combines ? define_epilogue(source, step_, 1)
-                 : define_prologue(source, step_, row_width(step_))};
-    Recipe recipe = std::move(source).finish(combines ? "combine_parts" : "reduce_parts", arguments,
-                                             {combines ? rows : rows * kParts, kParts});
-    recipe.workspace_bytes = rows * kParts * int64_t{sizeof(double)};
+    const std::vector arguments{define_parts(source, parts),
+                                define_prologue(source, step_, across ? 1 : row_width(step_))};
+    Recipe recipe =
+        std::move(source).finish(across ? "reduce_parts_across" : "reduce_parts", arguments,
+                                 {(across ? ceil_div(rows, 32) : rows) * parts, kBlockThreads});
+    recipe.workspace_bytes = rows * parts * int64_t{sizeof(double)};
     return recipe;
+  }
+
+  Recipe combine_parts(int variant, bool wide_index) const {
+    const int parts = kThreadsPerRow.at(variant);
+    KernelSource source("rows.cuh", wide_index);
+    const std::vector arguments{define_parts(source, parts), define_epilogue(source, step_, 1)};
+    return std::move(source).finish("combine_parts", arguments, {row_count(step_.prologue), parts});
   }
 
   bool has_adjacent_columns(const plan::PlannedStep& planned) const {

@@ -98,6 +98,11 @@ Value lower_channels_last_conv(const Node& node) {
       node.with_inputs({channels_first(x), channels_first(weights), node.optional_input(2)})));
 }
 
+Value lower_channels_last_max_pool(const Node& node) {
+  require_rank(node.input(0), "the input", 3);
+  return channels_last(lower_as("MaxPool", node.with_inputs({channels_first(node.input(0))})));
+}
+
 constexpr auto kOperators = std::to_array<Operator>({
     {"com.microsoft.BiasAdd", lower_bias_add, 3},
     {"com.microsoft.BiasGelu", lower_bias_gelu<MapOp::gelu>, 2},
@@ -114,6 +119,8 @@ constexpr auto kOperators = std::to_array<Operator>({
     {"com.microsoft.GemmFastGelu", lower_gemm_fast_gelu, 3},
     {"com.microsoft.NhwcConv", lower_channels_last_conv, 3,
      "auto_pad dilations group kernel_shape pads strides"},
+    {"com.microsoft.NhwcMaxPool", lower_channels_last_max_pool, 1,
+     "auto_pad ceil_mode dilations kernel_shape pads strides"},
     {"com.microsoft.QuickGelu", lower_quick_gelu, 1, "alpha"},
 });
 

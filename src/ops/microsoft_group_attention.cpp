@@ -89,8 +89,28 @@ Value attention_weights(const Node& node, const Value& logits) {
   return slice(normalize(NormKind::softmax, pad(logits, 3, 0, 1, sink), 3), 3, 0, logits.dim(3));
 }
 
+/// `x` with each head RMS-normalized, if the node has input `index` for its gain.
+Value with_head_norm(const Node& node, const Value& x, size_t index) {
+  if (!node.has_input(index)) return x;
+  require_shape(node.input(index), "a norm's weight", {x.dim(3)});
+  return normalize(NormKind::rms, x, 3, node.float_attr("qk_norm_epsilon", 1e-6F)) *
+         node.input(index);
+}
+
+// ONNX Runtime writes out these attributes' defaults in every model that it saves.
+void require_plain_cache(const Node& node) {
+  node.choice_attr("k_quant_type", {"NONE"});
+  node.choice_attr("v_quant_type", {"NONE"});
+  if (node.flag_attr("sliding_window_cache") || node.has_input(12) || node.has_input(13)) {
+    fail(ErrorKind::unsupported, "a cache that slides or is quantized is not supported");
+  }
+}
+
 Values lower_group_query_attention(const Node& node) {
+  require_plain_cache(node);
   auto [q, k, v] = projections(node);
+  q = with_head_norm(node, q, 14);
+  k = with_head_norm(node, k, 15);
   const Dim batch = q.dim(0), fresh = q.dim(2), total = node.size(node.input(6));
   const Value past_keys = node.optional_input(3), last = flattened(node.input(5));
   require_shape(last, "seqlens_k", {batch});
@@ -136,9 +156,9 @@ Values lower_group_query_attention(const Node& node) {
 }
 
 constexpr auto kOperators = std::to_array<Operator>({
-    {"com.microsoft.GroupQueryAttention", lower_group_query_attention, 12,
-     "causal do_rotary kv_num_heads local_window_size num_heads qk_output rotary_interleaved scale "
-     "smooth_softmax softcap"},
+    {"com.microsoft.GroupQueryAttention", lower_group_query_attention, 16,
+     "causal do_rotary k_quant_type kv_num_heads local_window_size num_heads qk_norm_epsilon "
+     "qk_output rotary_interleaved scale sliding_window_cache smooth_softmax softcap v_quant_type"},
     {"com.microsoft.RotaryEmbedding", lower_rotary_embedding, 4,
      "interleaved is_packed_batching num_heads rotary_embedding_dim scale"},
 });

@@ -206,18 +206,19 @@ __forceinline__ void combine_parts(Problem problem, Epilogue epilogue) {
   if (threadIdx.x == 0) epilogue.write(epilogue.fetch(blockIdx.x, 0), Vec<T, 1>{total});
 }
 
-/// For rows that lie side by side: a lane for each of 32 rows, and the columns shared among warps.
-template <class Problem, class Prologue, class Epilogue>
-__forceinline__ void reduce_across(Problem problem, Prologue prologue, Epilogue epilogue) {
+/// For rows that lie side by side: a lane for each of 32 rows, and the columns shared among the
+/// warps of `kParts` blocks. Calls `finish(row, part, total)`.
+template <int kWarps, int kParts, class Problem, class Prologue, class Finish>
+__forceinline__ void reduce_by_lanes(Problem problem, Prologue prologue, Finish finish) {
   using T = Wide<typename Problem::T>;
-  constexpr int kWarps = Problem::kTeam;
   wait_for_previous_kernel();
-  const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
-  const Index row = Index(blockIdx.x) * 32 + lane;
+  const int lane = threadIdx.x % 32, warp = threadIdx.x / 32, part = blockIdx.x % kParts;
+  const Index row = Index(blockIdx.x / kParts) * 32 + lane;
   const bool exists = row < problem.rows();
   Series series(problem.identity(), [](T a, T b) { return Problem::combine(a, b); });
 #pragma unroll 8
-  for (Index column = warp; exists && column < problem.columns(); column += kWarps) {
+  for (Index column = part * kWarps + warp; exists && column < problem.columns();
+       column += kWarps * kParts) {
     series.add(prologue.compute(prologue.fetch(row, column), NoResult{})[0]);
   }
   T total = series.total();
@@ -227,5 +228,20 @@ __forceinline__ void reduce_across(Problem problem, Prologue prologue, Epilogue 
   if (warp != 0 || !exists) return;
   for (int other = 1; other < kWarps; ++other)
     total = Problem::combine(total, partial[other][lane]);
-  epilogue.write(epilogue.fetch(row, 0), Vec<T, 1>{total});
+  finish(row, part, total);
+}
+
+template <class Problem, class Prologue, class Epilogue>
+__forceinline__ void reduce_across(Problem problem, Prologue prologue, Epilogue epilogue) {
+  reduce_by_lanes<Problem::kTeam, 1>(problem, prologue, [&](Index row, int, auto total) {
+    epilogue.write(epilogue.fetch(row, 0), Vec<decltype(total), 1>{total});
+  });
+}
+
+/// As `reduce_parts`, for rows that lie side by side.
+template <class Problem, class Prologue>
+__forceinline__ void reduce_parts_across(Problem problem, Prologue prologue) {
+  reduce_by_lanes<8, Problem::kTeam>(problem, prologue, [&](Index row, int part, auto total) {
+    problem.parts()[row * Problem::kTeam + part] = total;
+  });
 }

@@ -117,6 +117,17 @@ void add_conversions(Cases& cases, DType dtype) {
        }});
 }
 
+void add_byte_pool(Cases& cases, DType dtype) {
+  cases.push_back(
+      {named("peaks_with_empty_windows", dtype), Rounding::none, {{9, 11}, {1, 40}}, [=](Graph& g) {
+         const Sliding sliding{.size = 2, .stride = 2, .pad = 2};
+         const Value x = codes(g, dtype, {2, g.size(0), g.size(1), 21});
+         const Value peaks =
+             pool(ir::ReduceOp::maximum, x, sliding.window(x), sliding.positions(x));
+         return Values{cast(peaks, f32) + 1};
+       }});
+}
+
 struct BlockCase {
   const char* name;
   ir::BlockMatMul format;
@@ -149,8 +160,10 @@ void add_block_product(Cases& cases, DType dtype, const BlockCase& c) {
 void add_quantized_cases(Cases& cases) {
   add_byte_products(cases);
   add_byte_convolutions(cases);
-  add_conversions(cases, u8);
-  add_conversions(cases, i8);
+  for (const DType dtype : {u8, i8}) {
+    add_conversions(cases, dtype);
+    add_byte_pool(cases, dtype);
+  }
   add_dequantized(cases, u8, u8);
   add_dequantized(cases, i8, i8);
   for (const DType dtype : {f32, f16}) {

@@ -45,7 +45,7 @@ void add_reductions(Cases& cases) {
   for (const DType dtype : {f32, f16}) {
     cases.push_back({named("mean_of_a_middle_axis", dtype),
                      Rounding::summed,
-                     {{2, 49, 200}, {1, 1, 1}, {3, 700, 5}, {1, 7, 1280}},
+                     {{2, 49, 200}, {1, 1, 1}, {3, 700, 5}, {1, 7, 1280}, {1, 2100, 40}},
                      [=](Graph& g) {
                        const Value x = g.input(dtype, {g.size(0), g.size(1), g.size(2)});
                        const Value weights = g.input(dtype, {g.size(0), g.size(1), 1});

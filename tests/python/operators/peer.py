@@ -40,6 +40,15 @@ def plain_peer(model):
     return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=[CPU])
 
 
+def saved_by_onnxruntime(model, folder):
+    """With the fusions that suit any machine, and every attribute's default written out."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = str(folder / "saved.onnx")
+    onnxruntime.InferenceSession(model.SerializeToString(), options, providers=[CPU])
+    return onnx.load(options.optimized_model_filepath)
+
+
 def run_node(provider, kind, operands, **details):
     model, feed = one_node(kind, operands, **details)
     return load(model, provider).run(None, feed)

@@ -6,7 +6,7 @@ import math
 import numpy as np
 import pytest
 from graphs import F32, assert_same, load, noise
-from peer import Fed, check_node, integers, one_node, plain_peer, run_node
+from peer import Fed, check_node, integers, one_node, plain_peer, run_node, saved_by_onnxruntime
 
 import headrace
 
@@ -179,6 +179,24 @@ def test_group_query_attention_with_positions_and_a_bias(provider):
     extras = COS, SIN, Fed(integers(0, 0, 40, (2, 1), np.int64)), Fed(noise(6, 2, 1, 1, 8))
     model, feed = group_query_node(group_query([8, 8], 1, 7, extras=extras), do_rotary=1)
     assert_same(load(model, provider).run(None, feed), plain_peer(model).run(None, feed))
+
+
+def test_group_query_attention_normalizes_its_heads(provider):
+    gains = 1 + noise(6, 2, DEPTH) / 4
+    given = group_query([5, 5], 1, 4, extras=(COS, SIN))
+    model, feed = group_query_node([*given, *[None] * 5, *gains], do_rotary=1)
+    for i, gain in enumerate(gains):
+        heads = given[i].array.reshape(2, 1, -1, DEPTH)
+        normal = heads / np.sqrt(np.mean(heads**2, 3, keepdims=True) + 1e-6) * gain
+        given[i] = Fed(normal.reshape(2, 1, -1))
+    plain, normal_feed = group_query_node(given, do_rotary=1)
+    assert_same(load(model, provider).run(None, feed), plain_peer(plain).run(None, normal_feed))
+
+
+def test_group_query_attention_as_onnxruntime_saves_it(provider, tmp_path):
+    model, feed = group_query_node(group_query([5], 1, 4))
+    saved = saved_by_onnxruntime(model, tmp_path)
+    assert_same(load(saved, provider).run(None, feed), plain_peer(model).run(None, feed))
 
 
 def test_group_query_attention_refuses_a_length_beyond_its_cache(provider):

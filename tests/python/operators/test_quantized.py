@@ -12,7 +12,7 @@ import pytest
 from graphs import F32, assert_same, build, i64, load, noise, op, value
 from ml_dtypes import int4, uint4
 from onnxruntime import quantization
-from peer import Fed, check_node, integers, one_node, plain_peer, run_node
+from peer import Fed, check_node, integers, one_node, plain_peer, run_node, saved_by_onnxruntime
 
 MS = "com.microsoft."
 U8, I8 = np.uint8, np.int8
@@ -143,6 +143,11 @@ def test_quantized_conv_with_channels_last(provider):
     weights = [codes(1, I8, 10, 6, 3, 3), scales(2, 10), np.zeros(10, I8)]
     given = [*tensor(0, U8, 2, 7, 8, 6), *weights, F32(0.2), U8(128), integers(3, -999, 999, 10)]
     check_codes(provider, MS + "QLinearConv", given, channels_last=1, pads=[1] * 4)
+
+
+def test_max_pool_with_channels_last(provider):
+    how = {"kernel_shape": [3, 2], "strides": [2, 1], "pads": [1, 0, 1, 1]}
+    check_node(provider, MS + "NhwcMaxPool", [Fed(codes(0, U8, 2, 7, 8, 6))], **how)
 
 
 def test_quantized_embeddings(provider):
@@ -297,6 +302,9 @@ def test_a_model_from_the_quantizer(provider, tmp_path, form, types, per_channel
         loss = np.linalg.norm(plain_peer(plain).run(None, feed)[0] - want)
         assert np.linalg.norm(got - want) < loss / 2
     assert session.statistics().programs_compiled == 1
+    saved = saved_by_onnxruntime(model, tmp_path)
+    (got,), (want,) = load(saved, provider).run(None, feed), plain_peer(saved).run(None, feed)
+    assert np.linalg.norm(got - want) < loss / 2
     # Each product but the depthwise one has int32 sums, which its epilogue casts.
     products = [name for name in operations(session, feed) if "matmul" in name or "conv" in name]
     assert sum("cast" in name for name in products) >= 5

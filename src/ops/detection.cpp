@@ -77,7 +77,7 @@ Tensors suppress(std::span<const Tensor> inputs, bool centred, StepContext& cont
   };
   const int64_t most = inputs[2].dtype() == DType::none ? 0 : only_integer(inputs[2], "the limit");
   const Suppression rule{centred, most, number(3).value_or(0), number(4)};
-  if (!(rule.most_overlap >= 0 && rule.most_overlap <= 1)) {
+  if (std::isnan(rule.most_overlap) || rule.most_overlap < 0 || rule.most_overlap > 1) {
     fail(ErrorKind::invalid_argument, "iou_threshold is {}, but must be from 0 to 1",
          rule.most_overlap);
   }

@@ -55,7 +55,7 @@ Value kernel_matrix(const Node& node, const Value& vectors) {
     const Value gaps = unsqueeze(x, 1) - vectors;
     return exp(squeeze(sum(gaps * gaps, {2}), 2) * -gamma);
   }
-  const Value products = matmul(x, transposed(vectors));
+  Value products = matmul(x, transposed(vectors));
   if (kind == "LINEAR") return products;
   const Value scaled = products * gamma + offset;
   return kind == "POLY" ? map(MapOp::power, {scaled, like(x, degree)}) : map(MapOp::tanh, {scaled});

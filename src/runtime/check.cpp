@@ -106,7 +106,7 @@ class Probe {
   Device device() const { return device_; }
 
   /// The model's outputs and its first `count` values, each of which is then stored and not fused.
-  NamedTensors run(NamedTensors inputs, size_t count) {
+  NamedTensors run(const NamedTensors& inputs, size_t count) {
     onnx::Model shown = model_;
     for (const Value& value : std::span(values_).first(count)) {
       shown.graph.outputs.push_back(

@@ -1,9 +1,11 @@
 // Products and convolutions of quantized tensors. Their integer sums are exact.
+#include <algorithm>
 #include <array>
 
 #include "ops/convolutions.h"
 #include "ops/operators.h"
 #include "ops/quantization.h"
+#include "ops/small_types.h"
 #include "ops/window.h"
 
 namespace headrace::ops {
@@ -61,7 +63,21 @@ Value lower_matmul_integer(const Node& node) {
                         a, b);
 }
 
+// Where any operand is an 8-bit float, there are no exact integer sums to keep.
+Value float_quantized_matmul(const Node& node) {
+  const auto real = [&](size_t index) { return cast(node.numbers(index), DType::f32); };
+  const auto by_row = [&](size_t index) {
+    return real(index).rank() == 1 ? unsqueeze(real(index), 1) : real(index);
+  };
+  const Value product = matmul((real(0) - by_row(2)) * by_row(1), (real(3) - real(5)) * real(4));
+  const Value steps = product / as_scalar(real(6)), zero_point = as_scalar(real(7));
+  const DType dtype = node.any_input(7).dtype();
+  return is_small(dtype) ? encoded(steps + zero_point, dtype)
+                         : saturating_cast(map(MapOp::round, {steps}) + zero_point, dtype);
+}
+
 Value lower_quantized_matmul(const Node& node) {
+  if (std::ranges::any_of(node.input_types(), is_small)) return float_quantized_matmul(node);
   const Quantized a = operand_at(node, 0), b = operand_at(node, 3);
   return as_numpy_gives(requantized(sums_of(a, b), scale_of(a, b), node, 6), a.codes, b.codes);
 }

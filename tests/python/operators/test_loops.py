@@ -184,3 +184,11 @@ def test_a_fault_in_an_iteration_is_named_and_the_session_lives_on(provider, bod
     with pytest.raises(errors.InvalidArgument, match=message):
         session.run(None, {"n": count(4), "x": noise(1, 3)})
     assert len(session.run(None, {"n": count(1), "x": noise(1, 3)})[0]) == 1
+
+
+def test_the_output_of_a_loop_may_leave_out_its_type(provider):
+    model = parse("""(int64 n) => (int64[?] y) {
+        y = Loop<body = body (int64 i, bool c) => (bool c, int64 i) {}>(n, "")
+    }""")
+    model.graph.output[0].ClearField("type")
+    assert_same(load(model, provider).run(None, {"n": 3}), [i64(0, 1, 2)])

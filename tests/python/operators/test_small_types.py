@@ -137,3 +137,14 @@ def test_sparse_weights_are_filled_in(provider):
         )
         model.graph.sparse_initializer.append(sparse)
         assert load(model, provider).run(None, {"x": 1})[0].tolist() == [[1, 2, 1], [1, 1, 3]]
+
+
+def test_quantized_matmul_of_8_bit_floats(provider):
+    dtype = ml_dtypes.float8_e4m3fn
+    a, b = np.float32([[1, -2, 0.5], [448, 3, 0]]), np.float32([[2, 0], [1, -1], [4, 8]])
+    zero = np.zeros((), dtype)
+    weights = {"half": F32(0.5), "two": F32(2), "zero": zero, "b": b.astype(dtype)}
+    node = op("QLinearMatMul", "a two zero b half zero half zero", "y")
+    model = build([node], [value("a", [2, 3], dtype)], [value("y", None, dtype)], weights, opset=21)
+    (y,) = load(model, provider).run(None, {"a": a.astype(dtype)})
+    assert_same_numbers(y, (a @ b * 2).clip(-448, 448).astype(dtype))

@@ -48,7 +48,7 @@ torch:
 
 test: build ## Run the C++ and Python tests; those that need a GPU are skipped without one
 	@tools/setup.sh test
-	$(BUILD)/bin/headrace_tests --gtest_brief=1 | $(FOLD_SKIPS)
+	$(BUILD)/bin/headrace_tests --gtest_brief=1 --gtest_shuffle | $(FOLD_SKIPS)
 	$(PYTHON) -m pytest --quiet --numprocesses $(JOBS)
 
 lint: build ## Check with clang-format, ruff, mypy and clang-tidy
@@ -89,13 +89,13 @@ test-sanitized: configure ## Run the C++ tests under AddressSanitizer and UBSan
 	cmake --build $(BUILD)/sanitized --target headrace_tests
 	@# The CUDA driver maps memory where AddressSanitizer would keep a gap.
 	ASAN_OPTIONS=protect_shadow_gap=0 \
-	  $(BUILD)/sanitized/bin/headrace_tests --gtest_brief=1 | $(FOLD_SKIPS)
+	  $(BUILD)/sanitized/bin/headrace_tests --gtest_brief=1 --gtest_shuffle | $(FOLD_SKIPS)
 
 test-cpu-only: ## Build without CUDA and run the C++ tests
 	@tools/setup.sh build
 	$(CONFIGURE) -B $(BUILD)/cpu-only -DHEADRACE_CUDA=OFF $(CMAKE_FLAGS)
 	cmake --build $(BUILD)/cpu-only
-	$(BUILD)/cpu-only/bin/headrace_tests --gtest_brief=1 | $(FOLD_SKIPS)
+	$(BUILD)/cpu-only/bin/headrace_tests --gtest_brief=1 --gtest_shuffle | $(FOLD_SKIPS)
 	$(BUILD)/cpu-only/bin/headrace info | grep 'built without CUDA'
 
 test-install: ## Install with pip into a clean environment and run a model there

@@ -7,8 +7,9 @@ build=${BUILD:-build}
 pack=$build/pack/headrace-gpu
 
 rm -rf "$pack"
-mkdir -p "$pack"/{bin,data,python,tests} dist
+mkdir -p "$pack"/{bin,data,lib,python,tests} dist
 install --strip "$build"/bin/{headrace_tests,gpu_steps} "$pack/bin"
+cp -P "$build"/lib/*.so* "$pack/lib"
 cp -r "$build/python/headrace" python/native "$pack/python"
 cp -r bench examples include pyproject.toml "$pack"
 cp -r tests/python "$pack/tests"

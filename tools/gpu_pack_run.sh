@@ -23,8 +23,10 @@ build_binding() {
 
 run_cpp() {
   seq 0 $((jobs - 1)) | GTEST_TOTAL_SHARDS=$jobs xargs -P "$jobs" -I{} \
-    env GTEST_SHARD_INDEX={} bin/headrace_tests --gtest_brief=1 >cpp.log 2>&1
+    env GTEST_SHARD_INDEX={} bin/headrace_tests --gtest_brief=1 --gtest_shuffle \
+    --gtest_random_seed=$((RANDOM + 1)) --gtest_filter='-QuietGpu.*' >cpp.log 2>&1
   local status=$?
+  bin/headrace_tests --gtest_brief=1 --gtest_filter='QuietGpu.*' >>cpp.log 2>&1 || status=1
   grep -E '^\[  FAILED  \] [A-Za-z]' cpp.log | sort -u
   awk '/^\[  PASSED  \]/ { passed += $4 } /^\[  SKIPPED \] [0-9]/ { skipped += $4 }
        END { print passed + 0, "passed,", skipped + 0, "skipped; details are in cpp.log" }' cpp.log

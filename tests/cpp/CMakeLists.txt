@@ -1,5 +1,6 @@
 # One executable, linked statically so that it runs when copied to a machine with a GPU.
 file(GLOB sources CONFIGURE_DEPENDS */*.cpp)
+list(FILTER sources EXCLUDE REGEX "/modules/[^/]*$")
 if(NOT TARGET headrace_cuda_enabled)
   file(GLOB cuda_sources CONFIGURE_DEPENDS cuda/*.cpp)
   list(REMOVE_ITEM sources ${cuda_sources} "")
@@ -21,7 +22,22 @@ foreach(name gtest_main gmock gtest)
   target_link_libraries(headrace_tests PRIVATE ${${name}_LIBRARY})
 endforeach()
 
+# What the tests load with dlopen, from the folder lib beside their own.
+function(add_test_module name library)
+  add_library(${name} MODULE modules/${name}.cpp)
+  set_target_properties(${name} PROPERTIES PREFIX "")
+  target_link_libraries(${name} PRIVATE ${library})
+  add_dependencies(headrace_tests ${name})
+endfunction()
+
+add_test_module(static_session headrace)
+if(TARGET headrace_cuda_enabled)
+  add_test_module(nvtx_tool headrace_cuda_enabled)
+  set_source_files_properties(api/lifetime_test.cpp PROPERTIES COMPILE_DEFINITIONS HEADRACE_HAS_CUDA)
+endif()
+
 # These loop over every element of every result.
-set_source_files_properties(support/compare.cpp support/data.cpp PROPERTIES COMPILE_OPTIONS -O1)
+set_source_files_properties(support/compare.cpp support/data.cpp support/models.cpp
+                            PROPERTIES COMPILE_OPTIONS -O1)
 
 add_test(NAME headrace_tests COMMAND headrace_tests)

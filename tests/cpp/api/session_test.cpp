@@ -1,62 +1,22 @@
 // The public API, through its own headers alone.
 
-#include <gmock/gmock.h>
-
 #include <array>
-#include <protozero/pbf_writer.hpp>
 
-#include "headrace/headrace.h"
+#include "support/models.h"
 
-namespace headrace {
+namespace headrace::test {
 namespace {
 
-using protozero::pbf_writer;
-using testing::AllOf;
 using testing::ElementsAre;
-using testing::HasSubstr;
-using testing::Property;
-using testing::Throws;
-
-// The numbers below are those of the fields in onnx.proto.
-void declare_vector(pbf_writer value_info, const char* name) {
-  value_info.add_string(1, name);
-  pbf_writer type(value_info, 2), tensor(type, 1);
-  tensor.add_int32(1, static_cast<int>(DType::f32));
-  pbf_writer shape(tensor, 2);
-  pbf_writer(shape, 1).add_string(2, "n");
-}
-
-void write_graph(pbf_writer graph, const char* op_type) {
-  {
-    pbf_writer node(graph, 1);
-    node.add_string(1, "a");
-    node.add_string(1, "b");
-    node.add_string(2, "y");
-    node.add_string(4, op_type);
-  }
-  declare_vector({graph, 11}, "a");
-  declare_vector({graph, 11}, "b");
-  declare_vector({graph, 12}, "y");
-}
 
 /// Loads y = op_type(a, b), on float32 vectors of any length.
 Session load(const char* op_type = "Add") {
-  std::string bytes;
-  pbf_writer model(bytes);
-  model.add_int64(1, 9);
-  pbf_writer(model, 8).add_int64(2, 18);
-  write_graph({model, 7}, op_type);
-  return Session::from_bytes(std::as_bytes(std::span(bytes)));
-}
-
-auto fails_with(ErrorKind kind, const char* message) {
-  return Throws<Error>(
-      AllOf(Property(&Error::kind, kind), Property(&Error::what, HasSubstr(message))));
-}
-
-std::vector<float> values_of(const Tensor& tensor) {
-  const Tensor host = copy_to(tensor, Device::cpu());
-  return {host.elements<float>().begin(), host.elements<float>().end()};
+  return ModelWriter()
+      .input("a", DType::f32, {"n"})
+      .input("b", DType::f32, {"n"})
+      .node(op_type, {"a", "b"}, {"y"})
+      .output("y", DType::f32, {"n"})
+      .load();
 }
 
 class PublicApi : public testing::Test {
@@ -103,4 +63,4 @@ TEST_F(PublicApi, ErrorsHaveAKindAndNameTheCause) {
 }
 
 }  // namespace
-}  // namespace headrace
+}  // namespace headrace::test

@@ -15,9 +15,9 @@ using testing::HasSubstr;
 using testing::ThrowsMessage;
 
 /// Five products in a chain, each with a result of `rows` by 16.
-class Chain : public testing::Test {
+class Products : public testing::Test {
  protected:
-  Chain() {
+  Products() {
     ir::Value x = graph.input(DType::f32, {graph.size(0), 16});
     for (int i = 0; i < 5; ++i) x = linear(graph, x, 16);
     program = graph.compile({x});
@@ -35,40 +35,93 @@ class Chain : public testing::Test {
   plan::Plan plan;
 };
 
-TEST_F(Chain, TwoBuffersServeAllItsSteps) {
+TEST_F(Products, TwoBuffersServeAllItsSteps) {
   EXPECT_NO_THROW(check_plan(program, plan));
   EXPECT_EQ(plan.arena_bytes, sizeof(float) * 2 * 40 * 16);
 }
 
-TEST_F(Chain, BuffersOfOddSizesAreAligned) {
+TEST_F(Products, BuffersOfOddSizesAreAligned) {
   plan = plan::make_plan(program, Sizes{3});
   for (int step = 0; step < 4; ++step) EXPECT_EQ(result_of(step).offset % plan::kArenaAlignment, 0);
 }
 
-TEST_F(Chain, EmptyStepsAreLeftOut) {
+TEST_F(Products, EmptyStepsAreLeftOut) {
   plan = plan::make_plan(program, Sizes{0});
   EXPECT_TRUE(plan.steps.empty());
   EXPECT_EQ(plan.arena_bytes, 0);
 }
 
-TEST_F(Chain, TheCheckerCatchesAResultOverItsOperand) {
+TEST_F(Products, TheCheckerCatchesAResultOverItsOperand) {
   result_of(1).offset = result_of(0).offset;
   expect_fault("already overwritten");
 }
 
-TEST_F(Chain, TheCheckerCatchesStepsOutOfOrder) {
+TEST_F(Products, TheCheckerCatchesStepsOutOfOrder) {
   std::swap(plan.steps[1], plan.steps[2]);
   expect_fault("not yet written");
 }
 
-TEST_F(Chain, TheCheckerCatchesAShortArena) {
+TEST_F(Products, TheCheckerCatchesAShortArena) {
   --plan.arena_bytes;
   expect_fault("outside the arena");
 }
 
-TEST_F(Chain, TheCheckerCatchesAReadPastABuffer) {
+TEST_F(Products, TheCheckerCatchesAReadPastABuffer) {
   ++plan.steps[2].operands[0].offset;
   expect_fault("outside its buffer");
+}
+
+/// Three chains of products that share nothing but their input, and are then added.
+class Towers : public testing::Test {
+ protected:
+  Towers() {
+    const ir::Value x = graph.input(DType::f32, {graph.size(0), 64});
+    Values ends;
+    for (int tower = 0; tower < 3; ++tower) {
+      ends.push_back(x);
+      for (int i = 0; i < 6; ++i) ends.back() = relu(linear(graph, ends.back(), 64));
+    }
+    program = graph.compile({softmax(ends[0] + ends[1] + ends[2])});
+  }
+
+  plan::Plan plan_for(int64_t rows) const {
+    return plan::make_plan(program, Sizes{rows}, plan::kMostLanes);
+  }
+
+  Graph graph{{4}};
+  ir::Program program;
+};
+
+TEST_F(Towers, SmallStepsTakeALaneForEach) {
+  EXPECT_EQ(plan_for(40).lanes, 3);
+  EXPECT_NO_THROW(check_plan(program, plan_for(40)));
+}
+
+TEST_F(Towers, StepsThatFillTheDeviceStayOnOne) { EXPECT_EQ(plan_for(1'000'000).lanes, 1); }
+
+TEST_F(Towers, TheCheckerCatchesEachRemovedWait) {
+  const plan::Plan whole = plan_for(40);
+  int removed = 0;
+  for (size_t step = 0; step < whole.steps.size(); ++step) {
+    for (int wait = 0; wait < std::ssize(whole.steps[step].waits); ++wait, ++removed) {
+      plan::Plan plan = whole;
+      plan.steps[step].waits.erase(plan.steps[step].waits.begin() + wait);
+      EXPECT_THAT([&] { check_plan(program, plan); },
+                  ThrowsMessage<Error>(HasSubstr("does not wait for it")));
+    }
+  }
+  EXPECT_GE(removed, 4);
+}
+
+TEST_F(Towers, TheCheckerCatchesMemoryReusedAcrossLanes) {
+  plan::Plan plan = plan_for(40);
+  plan.buffers = plan::make_plan(program, Sizes{40}).buffers;
+  EXPECT_THAT([&] { check_plan(program, plan); },
+              ThrowsMessage<Error>(HasSubstr("does not wait for it")));
+}
+
+TEST_F(Products, StayOnOneLane) {
+  EXPECT_EQ(plan::make_plan(program, Sizes{40}, plan::kMostLanes).lanes, 1);
 }
 
 TEST(Plan, KeepsAValueUntilItsLastReader) {

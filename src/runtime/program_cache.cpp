@@ -78,7 +78,8 @@ std::shared_ptr<CompiledSegment> ProgramCache::find_or_compile(SymbolValues symb
   const std::scoped_lock compiling(compiling_);
   if (auto found = find(symbols)) return found;
   const cuda::TraceRange range("headrace compile");
- std::shared_ptr<CompiledSegment> segment; try {
+  std::shared_ptr<CompiledSegment> segment;
+  try {
     segment = std::make_shared<CompiledSegment>(compiler_, compiler_.model.lower(start_, symbols));
   } catch (const Error& error) {
     if (error.kind() == ErrorKind::invalid_argument) throw ShapeError(error);

@@ -68,19 +68,20 @@ TEST_F(Capture, BlockingAndPerThreadStreamsWorkToo) {
 }
 
 TEST_F(Capture, HostTensorsAreReadAndWrittenOnEachReplay) {
-  for (const Tensor& host : {Tensor(DType::f32, x.shape()), allocate_pinned(DType::f32, x.shape())}) {
+  for (const Tensor& host :
+       {Tensor(DType::f32, x.shape()), allocate_pinned(DType::f32, x.shape())}) {
     x = host;
     Tensor y;
-    const CapturedGraph graph(stream, [&] { y = session->run({{"x", x}}, {.stream = stream}).at(0); });
+    const CapturedGraph graph(stream,
+                              [&] { y = session->run({{"x", x}}, {.stream = stream}).at(0); });
     expect_replays_follow_the_input(graph, y);
   }
 }
 
 TEST_F(Capture, TheGraphKeepsAllItNeedsAliveAndNoOtherCallDisturbsIt) {
   const Tensor y = allocate(kGpu, DType::f32, x.shape());
-  const CapturedGraph graph(stream, [&] {
-    enqueue_copy(session->run({{"x", x}}, on_gpu).at(0), y, stream);
-  });
+  const CapturedGraph graph(
+      stream, [&] { enqueue_copy(session->run({{"x", x}}, on_gpu).at(0), y, stream); });
   const Tensor later = session->run({{"x", chain.input(kRows, 9)}}, on_gpu).at(0);
   session->run({{"x", chain.input(5000)}});
   session->release_memory();

@@ -108,7 +108,8 @@ TEST_F(GpuMemory, AnAddressInTheWrongMemoryIsRefused) {
   const Tensor host = chain.input(2), device = copy_to(host, kGpu);
   for (const Tensor& wrong : {Tensor(DType::f32, host.shape(), host.data(), kGpu),
                               Tensor(DType::f32, host.shape(), device.data(), Device::cpu())}) {
-    EXPECT_THAT([&] { session.run({{"x", wrong}}); }, fails_with(ErrorKind::invalid_argument, "not memory of that device"));
+    EXPECT_THAT([&] { session.run({{"x", wrong}}); },
+                fails_with(ErrorKind::invalid_argument, "not memory of that device"));
   }
   EXPECT_EQ(device_problem(kGpu), "");
   expect_right(session, 2);

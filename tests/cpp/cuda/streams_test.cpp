@@ -15,7 +15,8 @@ class Streams : public OnGpu {
   }
 
   /// Calls until nothing is left to compile, allocate or build.
-  static void warm_up(const Session& session, const NamedTensors& inputs, const RunOptions& options) {
+  static void warm_up(const Session& session, const NamedTensors& inputs,
+                      const RunOptions& options) {
     for (int i = 0; i < 12; ++i) session.enqueue(inputs, options).wait();
   }
 
@@ -90,7 +91,8 @@ TEST_P(EachStream, AWaitingRunComesAfterItsWork) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Cuda, EachStream,
-                         testing::Values("blocking", "non_blocking", "null", "legacy", "per_thread"),
+                         testing::Values("blocking", "non_blocking", "null", "legacy",
+                                         "per_thread"),
                          [](const auto& test) { return test.param; });
 
 TEST_F(Streams, WithNoneGivenDeviceInputsWaitForTheDefaultStream) {
@@ -115,7 +117,8 @@ TEST_F(Streams, OneOfAnotherContextIsRefused) {
     const auto refused = fails_with(ErrorKind::invalid_argument, "another GPU or context");
     EXPECT_THAT([&] { load(foreign.get()); }, refused);
     EXPECT_THAT([&] { session.run({{"x", chain.input(2)}}, {.stream = foreign.get()}); }, refused);
-    EXPECT_EQ(values_of(session.run({{"x", chain.input(2)}}).at(0)), chain.expected(chain.input(2)));
+    EXPECT_EQ(values_of(session.run({{"x", chain.input(2)}}).at(0)),
+              chain.expected(chain.input(2)));
   }
   must(api().cuCtxDestroy(other));
 }
@@ -138,7 +141,8 @@ TEST_F(Streams, ACallThatIsHeldUpDelaysNoOther) {
 TEST_F(Streams, AnotherStreamCanBeMadeToWait) {
   const Session session = load();
   const auto first = make_stream(), second = make_stream();
-  const Tensor x = copy_to(chain.input(40, 1), kGpu), result = allocate(kGpu, DType::f32, x.shape());
+  const Tensor x = copy_to(chain.input(40, 1), kGpu),
+               result = allocate(kGpu, DType::f32, x.shape());
   const RunOptions options{.output_device = kGpu, .stream = first.get()};
   warm_up(session, {{"x", copy_to(chain.input(40), kGpu)}}, options);
   const Barrier barrier(first.get());

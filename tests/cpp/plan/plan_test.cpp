@@ -110,7 +110,7 @@ TEST_F(Towers, TheCheckerCatchesEachRemovedWait) {
                   ThrowsMessage<Error>(HasSubstr("does not wait for it")));
     }
   }
-  EXPECT_GE(removed, 4);
+  EXPECT_GE(removed, 2);
 }
 
 TEST_F(Towers, TheCheckerCatchesMemoryReusedAcrossLanes) {

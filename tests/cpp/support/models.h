@@ -75,9 +75,9 @@ class OnEachDevice : public testing::TestWithParam<Device::Kind> {
   static Device device() { return {GetParam(), 0}; }
 };
 
-#define RUN_ON_EACH_DEVICE(Suite)                                                         \
-  INSTANTIATE_TEST_SUITE_P(                                                               \
-      Device, Suite, testing::Values(Device::Kind::cpu, Device::Kind::cuda),              \
+#define RUN_ON_EACH_DEVICE(Suite)                                            \
+  INSTANTIATE_TEST_SUITE_P(                                                  \
+      Device, Suite, testing::Values(Device::Kind::cpu, Device::Kind::cuda), \
       [](const auto& test) { return test.param == Device::Kind::cpu ? "cpu" : "cuda"; })
 
 }  // namespace headrace::test

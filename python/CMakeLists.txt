@@ -12,8 +12,10 @@ nanobind_add_module(headrace_native NB_SUPPRESS_WARNINGS
   native/arrays.cpp
   native/binding.cpp
   native/module.cpp
+  native/options.cpp
+  native/running.cpp
 )
-target_link_libraries(headrace_native PRIVATE headrace)
+target_link_libraries(headrace_native PRIVATE headrace headrace_ort_providers)
 target_compile_definitions(headrace_native PRIVATE HEADRACE_VERSION="${PROJECT_VERSION}")
 set_target_properties(headrace_native PROPERTIES
   OUTPUT_NAME _native
@@ -36,6 +38,9 @@ add_custom_target(headrace_python ALL)
 add_dependencies(headrace_python headrace_native)
 add_to_package($<TARGET_FILE:headrace> libheadrace.so)
 add_to_package($<TARGET_FILE:headrace_cli> headrace)
+add_custom_command(OUTPUT ${package}/ort/libonnxruntime.so.1 DEPENDS headrace_ort headrace_ort_alias
+  COMMAND install -D -t ${package}/ort $<TARGET_FILE_DIR:headrace_ort>/libonnxruntime.so*)
+target_sources(headrace_python PRIVATE ${package}/ort/libonnxruntime.so.1)
 file(GLOB sources CONFIGURE_DEPENDS headrace/*.py headrace/*.pyi headrace/py.typed)
 foreach(source ${sources})
   cmake_path(GET source FILENAME name)

@@ -11,6 +11,7 @@ mkdir -p "$pack"/{bin,data,lib,python,tests} dist
 install --strip "$build"/bin/{headrace_tests,gpu_steps} "$pack/bin"
 cp -P "$build"/lib/*.so* "$pack/lib"
 cp -r "$build/python/headrace" python/native "$pack/python"
+cp src/ort/{operator_library.h,providers.h,providers.cpp} "$pack/python/native"
 cp -r bench examples include pyproject.toml "$pack"
 cp -r tests/python "$pack/tests"
 install tools/gpu_pack_run.sh "$pack/run"

@@ -27,6 +27,8 @@ struct RunOptions {
   Device output_device = Device::cpu();
   /// The caller's own tensors to write outputs to, by name. Type and shape must match.
   NamedTensors output_buffers = {};
+  /// Outputs that go elsewhere than `output_device`.
+  std::map<std::string, Device, std::less<>> output_devices = {};
   /// If any are named, the others are not copied anywhere and come back as empty tensors.
   std::vector<std::string> wanted_outputs = {};
   /// The call is ordered after the work on this stream, and before what follows it there.

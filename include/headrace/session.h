@@ -12,6 +12,7 @@
 #include <string>
 #include <vector>
 
+#include "headrace/custom_operator.h"
 #include "headrace/run.h"
 #include "headrace/tensor.h"
 
@@ -45,6 +46,21 @@ struct SessionOptions {
   bool deterministic = false;
   /// Lets independent branches of the graph run side by side on a GPU, where that looks faster.
   bool lanes = true;
+  /// `f16` or `bf16` runs a float32 model's products, and the values between them, in that type.
+  /// Sums, norms and softmax still compute in float32, and inputs and outputs keep their types.
+  DType precision = DType::f32;
+  /// Where compiled kernels are kept, or nowhere if empty. Unset: the user's cache folder.
+  std::optional<std::filesystem::path> cache_folder = std::nullopt;
+
+  std::vector<CustomOperator> custom_operators = {};
+  /// Copied over the model's initializers of these names, whose external data is then not read.
+  NamedTensors initializers = {};
+  /// Sizes for the free axes of these names, which calls must then keep to.
+  std::map<std::string, int64_t, std::less<>> fixed_sizes = {};
+  /// For the random operators that have none. Unset: they differ from one session to the next.
+  std::optional<uint64_t> seed = std::nullopt;
+  /// Where external data lies. Unset: beside the model's file.
+  std::optional<std::filesystem::path> external_data_folder = std::nullopt;
 };
 
 /// What a model's file says about it.

@@ -2,11 +2,12 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
-#include "headrace/tensor.h"
+#include "headrace/run.h"
 
 namespace headrace {
 
@@ -35,6 +36,9 @@ HEADRACE_API SystemInfo system_info();
 
 /// Why `device` can run nothing, as after an illegal address anywhere in the process; else empty.
 HEADRACE_API std::string device_problem(Device device);
+
+/// Waits for the work on `stream`, or with none for all on the device, which breaks any capture.
+HEADRACE_API void synchronize(Device device, std::optional<Stream> stream = std::nullopt);
 
 /// An uninitialised tensor in the memory of `device`.
 HEADRACE_API Tensor allocate(Device device, DType dtype, std::vector<int64_t> shape);

@@ -4,33 +4,26 @@ import warnings
 from collections.abc import Mapping, Sequence
 
 from headrace import _native
+from headrace._devices import stream_address
 from headrace.errors import InvalidArgument
 
 CPU = "CPUExecutionProvider"
 CUDA = "CUDAExecutionProvider"
+TENSORRT = "TensorrtExecutionProvider"
 
 ProviderOptions = Mapping[str, object]
 Provider = str | tuple[str, ProviderOptions]
+Requested = list[tuple[str, dict[str, str]]]
 
-_OPTIONS = {CPU: (), CUDA: ("device_id", "use_tf32")}
-# Hints for ONNX Runtime's allocator and kernels, on matters that headrace settles by itself.
-_HINTS = {
-    CPU: ("arena_extend_strategy", "use_arena"),
-    CUDA: (
-        "arena_extend_strategy",
-        "cudnn_conv1d_pad_to_nc1d",
-        "cudnn_conv_algo_search",
-        "cudnn_conv_use_max_workspace",
-        "do_copy_in_default_stream",
-        "enable_cuda_graph",
-        "prefer_nhwc",
-    ),
-}
+
+def get_all_providers() -> list[str]:
+    """The providers that headrace stands in for."""
+    return [CUDA, TENSORRT, CPU]
 
 
 def get_available_providers() -> list[str]:
     """The providers that work on this machine, the fastest first."""
-    return [CPU] if _native.cuda_problem() else [CUDA, CPU]
+    return [CPU] if _native.cuda_problem() else get_all_providers()
 
 
 def get_device() -> str:
@@ -38,74 +31,50 @@ def get_device() -> str:
     return "CPU" if _native.cuda_problem() else "GPU"
 
 
-def apply_providers(
-    providers: Sequence[Provider] | None,
-    provider_options: Sequence[ProviderOptions] | None,
-    target: _native.SessionOptions,
-) -> None:
-    """Sets the device of `target` from the first usable provider, if any is named."""
-    requested = _pair_with_options(providers or [], provider_options)
-    for name, options in requested:
-        _check_option_names(name, options)
-
-    may_use_cpu = any(name == CPU for name, _ in requested)
-    for name, options in requested:
-        target.device = _native.Device.cpu()
-        if name == CPU:
-            return
-        if name != CUDA:
-            warnings.warn(f"passing over {name!r}: headrace has {CUDA} and {CPU}", stacklevel=3)
-            continue
-        device = cuda_device(options.get("device_id", 0))
-        target.use_tf32 = _flag("use_tf32", options.get("use_tf32", True))
-        if may_use_cpu and (problem := _native.cuda_problem()):
-            warnings.warn(f"passing over {CUDA}: {problem}", stacklevel=3)
-            continue
-        target.device = device
-        return
-
-
-def cuda_device(device_id: object) -> _native.Device:
-    text = str(device_id)
-    if not text.isdecimal() or int(text) >= 2**31:
-        raise InvalidArgument(f"device_id is {device_id!r}, but must be a GPU's number, from 0")
-    return _native.Device.cuda(int(text))
-
-
-def _pair_with_options(
-    providers: Sequence[Provider], provider_options: Sequence[ProviderOptions] | None
-) -> list[tuple[str, ProviderOptions]]:
+def requested_providers(
+    providers: Sequence[Provider] | None, provider_options: Sequence[ProviderOptions] | None
+) -> Requested:
+    """Pairs each provider with its options as text, and checks those."""
     if isinstance(providers, str):
         raise InvalidArgument(f"providers must be a list, such as [{providers!r}]")
     pairs: Sequence[object]
     if provider_options:
-        if len(provider_options) != len(providers):
+        if providers is None or len(provider_options) != len(providers):
             raise InvalidArgument("provider_options must be a list with a dict for each provider")
         pairs = list(zip(providers, provider_options))
     else:
-        pairs = [(entry, {}) if isinstance(entry, str) else entry for entry in providers]
+        pairs = [(entry, {}) if isinstance(entry, str) else entry for entry in providers or []]
 
-    checked: list[tuple[str, ProviderOptions]] = []
+    requested: Requested = []
     for pair in pairs:
         match pair:
             case (str(name), Mapping() as options):
-                checked.append((name, options))
+                settings = {str(key): _as_text(key, value) for key, value in options.items()}
             case _:
                 raise InvalidArgument(f"{pair!r} is not a provider's name with a dict of options")
-    return checked
+        if name in get_all_providers():
+            _native.SessionOptions().apply_provider(name, settings)
+        requested.append((name, settings))
+    return requested
 
 
-def _check_option_names(provider: str, options: ProviderOptions) -> None:
-    if provider not in _OPTIONS:
-        return
-    for option in options:
-        if option not in _OPTIONS[provider] + _HINTS[provider]:
-            known = " and ".join(_OPTIONS[provider]) or "none"
-            raise InvalidArgument(f"{provider} has no option {option!r}; it takes {known}")
+def apply_first_usable(requested: Requested, target: _native.SessionOptions) -> str | None:
+    """Returns the provider that was chosen, or None if the choice is left to the library."""
+    may_use_cpu = any(name == CPU for name, _ in requested)
+    for name, settings in requested:
+        if name not in get_all_providers():
+            problem = "headrace has " + ", ".join(get_all_providers())
+        elif name == CPU or not may_use_cpu or not (problem := _native.cuda_problem()):
+            target.apply_provider(name, settings)
+            return name
+        warnings.warn(f"passing over {name}: {problem}", stacklevel=4)
+    if not requested:
+        return None
+    target.apply_provider(CPU, {})
+    return CPU
 
 
-def _flag(name: str, value: object) -> bool:
-    text = str(value).lower()
-    if text not in ("0", "1", "false", "true"):
-        raise InvalidArgument(f"{name} is {value!r}, but must be 0 or 1")
-    return text in ("1", "true")
+def _as_text(key: object, value: object) -> str:
+    if key == "user_compute_stream" and not isinstance(value, str):
+        value = stream_address(value)
+    return str(int(value) if isinstance(value, bool) else value)

@@ -1,15 +1,29 @@
 """Loading and running a model."""
 
+from __future__ import annotations
+
+import copy
+import functools
 import os
-from collections.abc import Mapping, Sequence
+import time
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from headrace import _native
-from headrace._arrays import Array, onnx_type_name, to_tensor
-from headrace._binding import IOBinding, OrtValue
-from headrace._options import SessionOptions
-from headrace._providers import CPU, CUDA, Provider, ProviderOptions, apply_providers
+from headrace._arrays import Array, onnx_type_name
+from headrace._binding import IOBinding
+from headrace._devices import PER_THREAD_STREAM
+from headrace._model import Model, check_arguments, should_wait
+from headrace._options import RunOptions, SessionOptions
+from headrace._providers import Provider, ProviderOptions, Requested, requested_providers
+from headrace._values import OrtValue
 from headrace.errors import InvalidArgument
 
 
@@ -24,6 +38,19 @@ class NodeArg:
     """For each axis its size, its name, or None. Empty for a scalar or an undeclared rank."""
 
 
+@dataclass
+class ModelMetadata:
+    """What a model's file says about it."""
+
+    producer_name: str
+    graph_name: str
+    graph_description: str
+    domain: str
+    description: str
+    version: int
+    custom_metadata_map: dict[str, str]
+
+
 class InferenceSession:
     """A loaded model. Any number of threads may run it at once."""
 
@@ -33,53 +60,163 @@ class InferenceSession:
         sess_options: SessionOptions | None = None,
         providers: Sequence[Provider] | None = None,
         provider_options: Sequence[ProviderOptions] | None = None,
+        **onnxruntime_options: object,
     ) -> None:
         """Loads an ONNX file, or its bytes, for the first usable one of `providers`.
 
         With no providers the model runs on the GPU if there is one, otherwise on the CPU.
         """
-        options = _native_options(SessionOptions() if sess_options is None else sess_options)
-        apply_providers(providers, provider_options, options)
-        if isinstance(path_or_bytes, bytes):
-            self._session = _native.Session.from_bytes(path_or_bytes, options)
-        elif isinstance(path_or_bytes, str | os.PathLike):
-            self._session = _native.Session.from_file(Path(path_or_bytes), options)
-        else:
+        if unknown := onnxruntime_options.keys() - _IGNORED_KEYWORDS:
+            raise TypeError(f"InferenceSession has no argument {min(unknown)!r}")
+        if not isinstance(path_or_bytes, bytes | str | os.PathLike):
             kind = type(path_or_bytes).__name__
             raise TypeError(f"the model must be a path or bytes, not {kind}")
-        self._input_types = {info.name: info for info in self._session.inputs}
+        if not isinstance(sess_options, SessionOptions | None):
+            kind = f"{type(sess_options).__module__}.{type(sess_options).__name__}"
+            raise TypeError(f"sess_options must be a headrace.SessionOptions, not {kind}")
+        # Libraries read these, as they do `_providers` and `_provider_options`.
+        self._model_bytes = path_or_bytes if isinstance(path_or_bytes, bytes) else None
+        self._model_path = None if isinstance(path_or_bytes, bytes) else os.fspath(path_or_bytes)
+        self._sess_options = copy.copy(sess_options or SessionOptions())
+        self._load(requested_providers(providers, provider_options))
 
     def get_inputs(self) -> list[NodeArg]:
         """The inputs that a call must give."""
         return [_node_arg(info) for info in self._session.inputs]
 
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        """The inputs that a call may give, in place of the model's own values."""
+        return [_node_arg(info) for info in self._session.defaulted_inputs]
+
     def get_outputs(self) -> list[NodeArg]:
         return [_node_arg(info) for info in self._session.outputs]
 
+    def get_modelmeta(self) -> ModelMetadata:
+        return ModelMetadata(*self._session.metadata())
+
+    def get_session_options(self) -> SessionOptions:
+        return self._sess_options
+
     def get_providers(self) -> list[str]:
         """The first is the one that runs the model."""
-        return [CUDA, CPU] if self._session.device.is_cuda else [CPU]
+        return self._providers
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        return self._provider_options
+
+    def set_providers(
+        self,
+        providers: Sequence[Provider] | None = None,
+        provider_options: Sequence[ProviderOptions] | None = None,
+    ) -> None:
+        """Loads the model again, for other providers."""
+        self._load(requested_providers(providers, provider_options))
+
+    def disable_fallback(self) -> None:
+        """Changes nothing: a failure on the GPU is always an error."""
+
+    def enable_fallback(self) -> None:
+        """Changes nothing: a failure on the GPU is always an error."""
 
     def run(
         self,
         output_names: Sequence[str] | None,
         input_feed: Mapping[str, object],
-        run_options: None = None,
+        run_options: RunOptions | None = None,
     ) -> list[Array]:
-        """Runs the model on arrays, lists or OrtValues. Returns the named outputs, or all."""
-        if isinstance(output_names, str):
-            raise TypeError(f"output_names must be a list, such as [{output_names!r}], or None")
-        feed = input_feed if type(input_feed) is dict else _as_dict(input_feed)
-        return self._session.run(output_names or (), feed, self._to_tensor)
+        """Runs the model, and returns the named outputs, or all, as NumPy arrays.
+
+        Inputs are NumPy, PyTorch or CuPy arrays, lists, or OrtValues.
+        """
+        if run_options is None and type(input_feed) is dict and self._is_plain:
+            names = output_names or ()
+            if not isinstance(names, str):
+                arrays = _native.run_arrays(self._session, names, input_feed, np.ndarray)
+                if arrays is not None:
+                    return arrays
+        return [value.numpy() for value in self._model.run(output_names, input_feed, run_options)]
+
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, object],
+        run_options: RunOptions | None = None,
+    ) -> list[OrtValue]:
+        """As `run`, but returns OrtValues, on the CPU."""
+        return self._model.run(output_names, input_dict_ort_values, run_options)
+
+    def enqueue(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, object],
+        run_options: RunOptions | None = None,
+    ) -> list[OrtValue]:
+        """Puts the call on its stream and returns at once, with outputs on the session's device."""
+        return self._model.run(output_names, input_feed, run_options, on_device=True, waits=False)
+
+    def run_async(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, object],
+        callback: Callable[[list[Array], Any, str], object] | None = None,
+        user_data: object = None,
+        run_options: RunOptions | None = None,
+    ) -> Future[list[Array]]:
+        """Runs on another thread, which then calls `callback(outputs, user_data, error_text)`."""
+        check_arguments(output_names, input_feed, run_options)
+        model, names = self._model, list(output_names or ())
+        # The other thread has streams of its own, so these are made ready here.
+        stream = model.stream_for(run_options, input_feed)
+        feed = {key: OrtValue(model.to_tensor(key, x, stream)) for key, x in input_feed.items()}
+        options = copy.copy(run_options or RunOptions())
+        options.stream = stream
+        if stream == PER_THREAD_STREAM:
+            raise InvalidArgument("run_async cannot use the per-thread stream; call enqueue")
+        future = _workers(os.getpid()).submit(
+            lambda: [value.numpy() for value in model.run(names, feed, options)]
+        )
+        if callback is not None:
+            future.add_done_callback(functools.partial(_call_back, callback, user_data))
+        return future
 
     def io_binding(self) -> IOBinding:
         return IOBinding(self)
 
-    def run_with_iobinding(self, iobinding: IOBinding, run_options: None = None) -> None:
-        """Runs the model on the bound tensors. The outputs are complete when this returns."""
-        if iobinding._session is not self._session:
+    def run_with_iobinding(
+        self, iobinding: IOBinding, run_options: RunOptions | None = None
+    ) -> None:
+        """Runs the model on the bound tensors, and waits unless the options say not to."""
+        model = self._model
+        if iobinding._model is not model:
             raise InvalidArgument("the IOBinding belongs to another session")
-        iobinding._binding.run()
+        stream, waits = model.stream_for(run_options, {}), should_wait(run_options)
+        iobinding._run(model.manner(run_options, stream, waits), stream, waits)
+        model.after_run(run_options)
+
+    def prepare(self, input_shapes: Mapping[str, Sequence[int]]) -> None:
+        """Compiles all that a call with these shapes needs, so that it can be captured."""
+        self._session.prepare(dict(input_shapes))
+
+    def end_profiling(self) -> str:
+        """Writes the trace for Perfetto, and returns its path; empty if there is no profile."""
+        profile, self._model.profile, self._is_plain = self._model.profile, None, True
+        if profile is None:
+            return ""
+        started = datetime.fromtimestamp(self._started_ns / 1e9)
+        path = f"{self._sess_options.profile_file_prefix}_{started:%Y-%m-%d_%H-%M-%S_%f}.json"
+        Path(path).write_text(profile.trace(), encoding="utf-8")
+        return path
+
+    def get_profiling_start_time_ns(self) -> int:
+        return self._started_ns if self._sess_options.enable_profiling else 0
+
+    def memory(self) -> _native.MemoryUsage:
+        """The bytes that the session holds on its device."""
+        return self._session.memory()
+
+    def release_memory(self) -> None:
+        """Gives back all memory but the weights and what is in use."""
+        self._session.release_memory()
 
     def inspect(self, input_shapes: Mapping[str, Sequence[int]]) -> _native.PlanReport:
         """The kernels and memory that a call with these shapes would use."""
@@ -89,29 +226,52 @@ class InferenceSession:
         """How many programs this session has compiled, and how many plans it has made."""
         return self._session.statistics()
 
-    def _to_tensor(self, name: str, value: object) -> _native.Tensor:
-        if isinstance(value, OrtValue):
-            return value._tensor
-        return to_tensor(f"input '{name}'", value, self._input_types.get(name))
+    def __getstate__(self) -> dict[str, Any]:
+        """All but the loaded model, which is loaded again from its path or bytes."""
+        state = {key: x for key, x in vars(self).items() if key not in ("_model", "_session")}
+        # A stream means nothing in another process.
+        state["_requested"] = [
+            (name, {key: x for key, x in settings.items() if "compute_stream" not in key})
+            for name, settings in self._requested
+        ]
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._load(self._requested)
+
+    def _load(self, requested: Requested) -> None:
+        source = Path(self._model_path) if self._model_path is not None else self._model_bytes
+        self._model = Model(source or b"", self._sess_options, requested)
+        self._session = self._model.session
+        self._requested = requested
+        self._providers = list(self._model.providers)
+        self._provider_options = self._model.providers
+        self._is_plain = self._model.profile is None
+        self._started_ns: int = time.time_ns()
 
 
-def _native_options(options: SessionOptions) -> _native.SessionOptions:
-    if not isinstance(options, SessionOptions):
-        kind = f"{type(options).__module__}.{type(options).__name__}"
-        raise TypeError(f"sess_options must be a headrace.SessionOptions, not {kind}")
-    native = _native.SessionOptions()
-    native.threads = options.intra_op_num_threads
-    native.compile_ahead = bool(options.compile_ahead)
-    native.reference = bool(options.reference)
-    return native
+_IGNORED_KEYWORDS = {"disabled_optimizers", "enable_fallback", "read_config_from_model"}
+
+
+@functools.lru_cache(maxsize=1)
+def _workers(process: int) -> ThreadPoolExecutor:
+    """Python waits for these as it exits. A forked child makes its own."""
+    return ThreadPoolExecutor(max(8, os.cpu_count() or 1), "headrace")
+
+
+def _call_back(
+    callback: Callable[[list[Array], Any, str], object],
+    user_data: object,
+    done: Future[list[Array]],
+) -> None:
+    error = done.exception()
+    try:
+        callback([] if error else done.result(), user_data, str(error or ""))
+    except Exception:
+        traceback.print_exc()
 
 
 def _node_arg(info: _native.TensorInfo) -> NodeArg:
     shape = [axis.name or None if axis.size is None else axis.size for axis in info.shape or []]
     return NodeArg(info.name, onnx_type_name(info), shape)
-
-
-def _as_dict(feed: Mapping[str, object]) -> dict[str, object]:
-    if not isinstance(feed, Mapping):
-        raise TypeError(f"input_feed must map names to arrays, but is a {type(feed).__name__}")
-    return dict(feed)

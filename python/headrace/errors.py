@@ -35,3 +35,16 @@ class Fail(Error):
 
 class RuntimeException(Error):
     """A fault in headrace itself."""
+
+
+# Programs written for ONNX Runtime catch these too. headrace raises none of them.
+class EngineError(Error): ...
+
+
+class ModelLoaded(Error): ...
+
+
+class NoModel(Error): ...
+
+
+class NotFound(Error): ...

@@ -1,6 +1,7 @@
 #include "arrays.h"
 
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
@@ -126,18 +127,45 @@ nb::object from_bits(const Tensor& tensor) {
   return bits.attr("view")(nb::module_::import_("ml_dtypes").attr(to_string(dtype).c_str()));
 }
 
-}  // namespace
-
-std::optional<Tensor> borrow(nb::handle array) {
-  using DenseArray = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
-  const auto view = std::make_shared<DenseArray>();
+template <class... Constraints>
+std::optional<Tensor> share(nb::handle array) {
+  const auto view = std::make_shared<nb::ndarray<nb::ro, nb::c_contig, Constraints...>>();
   if (!nb::try_cast(array, *view, /*convert=*/false) || !view->is_valid()) return std::nullopt;
   const auto* type = std::ranges::find(kElementTypes, view->dtype(), &ElementType::theirs);
   if (type == kElementTypes.end()) return std::nullopt;
   if (reinterpret_cast<uintptr_t>(view->data()) % view->itemsize() != 0) return std::nullopt;
+  const int place = view->device_type();
+  const bool is_on_gpu =
+      place == nb::device::cuda::value || place == nb::device::cuda_managed::value;
+  if (!is_on_gpu && place != nb::device::cpu::value && place != nb::device::cuda_host::value)
+    return std::nullopt;
   return Tensor(type->ours, {view->shape_ptr(), view->shape_ptr() + view->ndim()},
-                const_cast<void*>(view->data()), Device::cpu(), view);
+                const_cast<void*>(view->data()),
+                is_on_gpu ? Device::cuda(view->device_id()) : Device::cpu(), view);
 }
+
+template <class Framework>
+nb::object export_as(Tensor tensor, nb::dlpack::dtype type) {
+  const std::vector<size_t> shape(tensor.shape().begin(), tensor.shape().end());
+  void* const data = tensor.data();
+  const Device device = tensor.device();
+  const int place = device == Device::cpu() ? nb::device::cpu::value : nb::device::cuda::value;
+  const nb::object owner = nb::cast(std::move(tensor));
+  return nb::ndarray<Framework>(data, shape.size(), shape.data(), owner, nullptr, type, place,
+                                device.index)
+      .cast();
+}
+
+nb::object to_dlpack(const Tensor& tensor) {
+  const auto* type = std::ranges::find(kElementTypes, tensor.dtype(), &ElementType::ours);
+  if (type == kElementTypes.end())
+    throw nb::buffer_error(("DLPack cannot carry " + to_string(tensor.dtype())).c_str());
+  return export_as<nb::array_api>(tensor, type->theirs);
+}
+
+}  // namespace
+
+std::optional<Tensor> borrow(nb::handle array) { return share<nb::device::cpu>(array); }
 
 nb::object to_numpy(Tensor tensor) {
   const DType dtype = tensor.dtype();
@@ -154,11 +182,7 @@ nb::object to_numpy(Tensor tensor) {
   }
   const auto* type = std::ranges::find(kElementTypes, dtype, &ElementType::ours);
   if (type == kElementTypes.end() || dtype == DType::bf16) return from_bits(tensor);
-  const std::vector<size_t> shape(tensor.shape().begin(), tensor.shape().end());
-  void* const data = tensor.data();
-  const nb::object owner = nb::cast(std::move(tensor));
-  return nb::ndarray<nb::numpy>(data, shape.size(), shape.data(), owner, nullptr, type->theirs)
-      .cast();
+  return export_as<nb::numpy>(std::move(tensor), type->theirs);
 }
 
 void define_values(nb::module_& module) {
@@ -169,6 +193,8 @@ void define_values(nb::module_& module) {
   dtypes.value("sequence", DType::sequence).value("map", DType::map);
 
   module.def("with_type", &with_type)
+      .def("from_dlpack", &share<>)
+      .def("to_dlpack", &to_dlpack)
       .def("make_strings", &from_strings)
       .def("make_sequence", &Tensor::sequence)
       .def("make_map", &Tensor::map)

@@ -1,15 +1,12 @@
 #pragma once
 
+#include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
-#include "headrace/session.h"
+#include "running.h"
 
 namespace headrace::python {
-
-/// The position of an output among the session's. Throws if there is none of that name.
-size_t output_index(const Session& session, std::string_view name);
 
 /// The state of an IOBinding, kept in the form that `Session::run` takes. The GIL guards it.
 class Binding {
@@ -24,23 +21,17 @@ class Binding {
   void clear_inputs();
   void clear_outputs();
 
-  void run();
+  EnqueuedRun run(const Manner& manner);
 
   /// The results of the last run, in the order of binding.
   const std::vector<Tensor>& results() const;
 
  private:
-  struct Output {
-    size_t index;
-    Device device;
-  };
-
   void require_idle() const;
-  std::vector<Tensor> compute() const;
 
   Session session_;
   NamedTensors inputs_;
-  std::vector<Output> outputs_;
+  std::vector<size_t> outputs_;
   RunOptions options_;
   std::vector<Tensor> results_;
   bool running_ = false;

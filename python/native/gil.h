@@ -12,7 +12,18 @@ class ReleasedGil {
   ReleasedGil(const ReleasedGil&) = delete;
   ReleasedGil& operator=(const ReleasedGil&) = delete;
 
-  ~ReleasedGil() {
+  ~ReleasedGil() { take_back(); }
+
+  /// Holds the GIL for as long as `work`, which must not throw.
+  template <class Work>
+  void interrupt(const Work& work) {
+    take_back();
+    work();
+    state_ = PyEval_SaveThread();
+  }
+
+ private:
+  void take_back() const {
     try {
       PyEval_RestoreThread(state_);
     } catch (...) {
@@ -22,7 +33,6 @@ class ReleasedGil {
     }
   }
 
- private:
   PyThreadState* state_ = PyEval_SaveThread();
 };
 

@@ -1,6 +1,7 @@
 // headrace._native: the C++ API as it is. The package's Python files give it ONNX Runtime's shape.
 
 #include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
@@ -14,6 +15,8 @@
 #include "binding.h"
 #include "gil.h"
 #include "headrace/headrace.h"
+#include "options.h"
+#include "running.h"
 
 namespace nb = nanobind;
 
@@ -47,28 +50,36 @@ void translate(const std::exception_ptr& exception, void* /*payload*/) {
   }
 }
 
-/// `convert(name, value)` makes a tensor of each value that cannot be borrowed as it is.
-nb::list run(const Session& session, const std::vector<std::string>& output_names,
-             const nb::dict& feed, const nb::callable& convert) {
-  std::vector<size_t> wanted;
-  wanted.reserve(output_names.size());
-  for (const std::string& name : output_names) wanted.push_back(output_index(session, name));
+TensorInfo describe(const Tensor& value) {
+  TensorInfo info{"", value.dtype(), std::nullopt};
+  if (value.dtype() == DType::map)
+    info.contents = {describe(value.keys()), describe(value.values())};
+  if (value.dtype() == DType::sequence)
+    info.contents = {describe(value.items().empty() ? Tensor::none() : value.items().front())};
+  return info;
+}
 
-  NamedTensors inputs;
-  for (const auto [name, value] : feed) {
-    if (!nb::isinstance<nb::str>(name)) throw nb::type_error("input names must be strings");
-    std::optional<Tensor> tensor = borrow(value);
-    inputs.emplace(nb::cast<std::string_view>(name),
-                   tensor ? *std::move(tensor) : nb::cast<Tensor>(convert(name, value)));
-  }
+Tensor at_address(DType dtype, std::vector<int64_t> shape, uintptr_t address, Device device,
+                  nb::handle owner) {
+  // Unlike a plain reference, an array may be dropped on any thread and at any time.
+  const auto kept = owner.is_none()
+                        ? nullptr
+                        : std::make_shared<nb::ndarray<>>(nullptr, 0, nullptr, owner, nullptr,
+                                                          nb::dtype<uint8_t>());
+  return {dtype, std::move(shape), reinterpret_cast<void*>(address), device, kept};
+}
 
-  std::vector<Tensor> outputs = without_gil([&] { return session.run(inputs); });
-  nb::list arrays;
-  if (wanted.empty()) {
-    for (Tensor& output : outputs) arrays.append(to_numpy(std::move(output)));
-  }
-  for (const size_t index : wanted) arrays.append(to_numpy(outputs[index]));
-  return arrays;
+// A model's text need not be UTF-8.
+nb::tuple metadata_of(const Session& session) {
+  const auto text = [](const std::string& bytes) {
+    return nb::steal(PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "surrogateescape"));
+  };
+  const ModelMetadata& model = session.metadata();
+  nb::dict properties;
+  for (const auto& [key, value] : model.properties) properties[text(key)] = text(value);
+  return nb::make_tuple(text(model.producer_name), text(model.graph_name),
+                        text(model.graph_description), text(model.domain), text(model.description),
+                        model.version, properties);
 }
 
 void define_tensors(nb::module_& module) {
@@ -80,11 +91,9 @@ void define_tensors(nb::module_& module) {
 
   nb::class_<Tensor>(module, "Tensor")
       .def_static("borrow", &borrow)
-      .def_static("at_address",
-                  [](DType dtype, std::vector<int64_t> shape, uintptr_t address, Device device) {
-                    void* const data = reinterpret_cast<void*>(address);
-                    return Tensor(dtype, std::move(shape), data, device);
-                  })
+      .def_static("at_address", &at_address, nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+                  nb::arg().none())
+      .def("describe", &describe)
       .def_prop_ro("dtype", &Tensor::dtype)
       .def_prop_ro("shape", &Tensor::shape)
       .def_prop_ro("device", &Tensor::device)
@@ -92,6 +101,13 @@ void define_tensors(nb::module_& module) {
                    [](const Tensor& tensor) { return reinterpret_cast<uintptr_t>(tensor.data()); })
       .def("copy_to", &copy_to, nb::call_guard<ReleasedGil>())
       .def("numpy", &to_numpy);
+  module.def("copy", &copy, nb::call_guard<ReleasedGil>());
+  module.def(
+      "synchronize",
+      [](Device device, std::optional<uintptr_t> stream) {
+        synchronize(device, stream ? std::optional(as_stream(*stream)) : std::nullopt);
+      },
+      nb::arg(), nb::arg().none(), nb::call_guard<ReleasedGil>());
 }
 
 void define_descriptions(nb::module_& module) {
@@ -112,20 +128,18 @@ void define_descriptions(nb::module_& module) {
       .def_ro("scratch_bytes", &PlanReport::scratch_bytes)
       .def_ro("weight_bytes", &PlanReport::weight_bytes)
       .def_ro("complete", &PlanReport::complete);
+  nb::class_<MemoryUsage>(module, "MemoryUsage")
+      .def_ro("weights", &MemoryUsage::weights)
+      .def_ro("arenas", &MemoryUsage::arenas)
+      .def_ro("workspaces", &MemoryUsage::workspaces)
+      .def_ro("outputs", &MemoryUsage::outputs)
+      .def_prop_ro("total", &MemoryUsage::total);
   nb::class_<SessionStatistics>(module, "SessionStatistics")
       .def_ro("programs_compiled", &SessionStatistics::programs_compiled)
       .def_ro("plans_made", &SessionStatistics::plans_made);
 }
 
 void define_sessions(nb::module_& module) {
-  nb::class_<SessionOptions>(module, "SessionOptions")
-      .def(nb::init<>())
-      .def_rw("device", &SessionOptions::device)
-      .def_rw("threads", &SessionOptions::threads)
-      .def_rw("use_tf32", &SessionOptions::use_tf32)
-      .def_rw("compile_ahead", &SessionOptions::compile_ahead)
-      .def_rw("reference", &SessionOptions::reference);
-
   nb::class_<Session>(module, "Session")
       .def_static("from_file", &Session::from_file, nb::call_guard<ReleasedGil>())
       .def_static("from_bytes",
@@ -136,7 +150,11 @@ void define_sessions(nb::module_& module) {
       .def_prop_ro("inputs", &Session::inputs)
       .def_prop_ro("outputs", &Session::outputs)
       .def_prop_ro("device", &Session::device)
-      .def("run", &run)
+      .def_prop_ro("defaulted_inputs", &Session::defaulted_inputs)
+      .def("metadata", &metadata_of)
+      .def("prepare", &Session::prepare, nb::call_guard<ReleasedGil>())
+      .def("memory", &Session::memory)
+      .def("release_memory", &Session::release_memory, nb::call_guard<ReleasedGil>())
       .def("inspect", &Session::inspect, nb::call_guard<ReleasedGil>())
       .def("statistics", &Session::statistics);
 
@@ -161,7 +179,9 @@ void define_module(nb::module_& module) {
   define_values(module);
   define_tensors(module);
   define_descriptions(module);
+  define_options(module);
   define_sessions(module);
+  define_running(module);
 }
 
 }  // namespace

@@ -11,6 +11,14 @@ std::string compute_capability(const SystemInfo::Gpu& gpu) {
   return fmt::format("{}.{}", gpu.compute_capability / 10, gpu.compute_capability % 10);
 }
 
+/// The stand-in for ONNX Runtime's C library lies in a folder beside headrace's own.
+std::string ort_library() {
+  const std::filesystem::path folder =
+      std::filesystem::read_symlink("/proc/self/exe").parent_path();
+  const auto packaged = folder / "ort/libonnxruntime.so.1";
+  return exists(packaged) ? packaged : folder.parent_path() / "lib/ort/libonnxruntime.so.1";
+}
+
 std::string as_text(const SystemInfo& system) {
   Table rows{
       {"headrace", system.version},
@@ -26,6 +34,7 @@ std::string as_text(const SystemInfo& system) {
   for (const SystemInfo::Library& library : system.libraries) {
     rows.push_back({library.name, fmt::format("{}  {}", library.version, library.path)});
   }
+  rows.push_back({"ort library", ort_library()});
   return format_table(rows);
 }
 
@@ -46,6 +55,7 @@ std::string as_json(const SystemInfo& system) {
     json.key("version").value(library.version);
     json.key("path").value(library.path);
   });
+  json.key("ort_library").value(ort_library());
   return json.finish();
 }
 

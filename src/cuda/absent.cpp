@@ -31,6 +31,8 @@ void copy(const Tensor& /*source*/, const Tensor& /*target*/) { refuse(); }
 
 void require_usable_elsewhere(int /*device*/, Stream /*stream*/) { refuse(); }
 
+void synchronize(int /*device*/, std::optional<Stream> /*stream*/) { refuse(); }
+
 void check_health(int /*device*/) { refuse(); }
 
 TraceRange::TraceRange(const char* /*name*/) {}

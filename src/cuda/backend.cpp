@@ -64,7 +64,8 @@ std::unique_ptr<plan::Backend> make_backend(int device, const SessionOptions& op
                        .use_tf32 = options.use_tf32,
                        .deterministic = options.deterministic,
                        .memory_limit = options.gpu_mem_limit,
-                       .lanes = options.lanes ? plan::kMostLanes : 1});
+                       .lanes = options.lanes ? plan::kMostLanes : 1,
+                       .cache_folder = options.cache_folder});
 }
 
 void require_usable_elsewhere(int device, Stream stream) {
@@ -75,6 +76,12 @@ void require_usable_elsewhere(int device, Stream stream) {
   fail(ErrorKind::invalid_argument,
        "run_async works on another thread, so it cannot use the per-thread stream or one that is "
        "being captured; call enqueue");
+}
+
+void synchronize(int device, std::optional<Stream> stream) {
+  const Gpu::Scope scope(Gpu::at(device));
+  check(stream ? driver().cuStreamSynchronize(*stream) : driver().cuCtxSynchronize(),
+        "finish the work");
 }
 
 void check_health(int device) { usable_gpu(device).check_health(); }

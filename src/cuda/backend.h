@@ -17,6 +17,8 @@ Tensor allocate(int device, DType dtype, std::vector<int64_t> shape);
 Tensor allocate_pinned(int device, DType dtype, std::vector<int64_t> shape);
 Tensor open_shared_memory(int device, std::span<const std::byte> handle, size_t bytes);
 
+void synchronize(int device, std::optional<Stream> stream);
+
 /// Copies between tensors of one size, at least one of them on a GPU, and waits.
 void copy(const Tensor& source, const Tensor& target);
 

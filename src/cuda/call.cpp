@@ -77,13 +77,26 @@ void Call::begin_work(bool shares_memory) {
     follow_default_stream(stream_.handle, context_->event.get());
 }
 
+// The scratch of earlier, larger calls must not starve this one.
+template <class Allocate>
+auto Call::sparing_scratch(const Allocate& allocate) {
+  try {
+    return allocate();
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::out_of_memory || !context_) throw;
+  }
+  context_->arena.release();
+  context_->workspace.release();
+  return allocate();
+}
+
 Tensor Call::allocate(DType dtype, std::vector<int64_t> shape) {
   const size_t bytes = count_elements(shape) * size_of(dtype);
   Heap::Loan loan;
   if (is_captured()) {
     loan.lease = loan.memory = model_.heap->allocate(bytes, &MemoryUsage::outputs);
   } else {
-    loan = model_.heap->lend(bytes, stream_);
+    loan = sparing_scratch([&] { return model_.heap->lend(bytes, stream_); });
   }
   // Whoever had it before may have left work on it on the default stream.
   if (work_->keep(loan.memory) && is_on_own_stream()) must_follow_default_ = true;
@@ -111,10 +124,10 @@ std::vector<plan::StepTime> Call::run_timed(const plan::Prepared& prepared, Tens
 void Call::run(const Sequence& sequence, Tensors inputs, Tensors outputs, CUdeviceptr times) {
   const Gpu::Scope scope(gpu_);
   if (!context_) begin_work(false);
-  const Routes routes = route(sequence, inputs, outputs);
+  const Routes routes = sparing_scratch([&] { return route(sequence, inputs, outputs); });
   std::vector<CUdeviceptr>& bases = context_->bases;
-  bases[Address::kWorkspace] =
-      context_->workspace.reserve(sequence.workspace_bytes, *model_.heap, *work_);
+  work_->keep(context_->arena.memory());
+  work_->keep(context_->workspace.memory());
   bases[Address::kStatus] = device_pointer(work_->status_for(sequence, context_->status));
   bases[Address::kTimes] = times;
 
@@ -128,7 +141,7 @@ void Call::run(const Sequence& sequence, Tensors inputs, Tensors outputs, CUdevi
   if (routes.out.staged) download(routes.out.staged, routes.out.staged_at);
 }
 
-// Also sets the bases of the arena and the tensors.
+// Also sets the bases of the scratch memory and the tensors.
 Call::Routes Call::route(const Sequence& sequence, Tensors inputs, Tensors outputs) {
   Routes routes;
   std::vector<CUdeviceptr>& bases = context_->bases;
@@ -160,7 +173,8 @@ Call::Routes Call::route(const Sequence& sequence, Tensors inputs, Tensors outpu
     if (way->staged) way->staged_at = std::exchange(end, end + way->staged->bytes());
   }
 
-  const CUdeviceptr arena = context_->arena.reserve(end, *model_.heap, *work_);
+  const CUdeviceptr arena = context_->arena.reserve(end, *model_.heap);
+  bases[Address::kWorkspace] = context_->workspace.reserve(sequence.workspace_bytes, *model_.heap);
   bases[Address::kArena] = arena;
   for (Routes::Way* way : {&routes.in, &routes.out}) {
     way->staged_at += arena;

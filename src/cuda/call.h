@@ -41,6 +41,8 @@ class Call final : public plan::Call {
   struct Routes;
 
   void run(const Sequence& sequence, Tensors inputs, Tensors outputs, CUdeviceptr times);
+  template <class Allocate>
+  auto sparing_scratch(const Allocate& allocate);
   Routes route(const Sequence& sequence, Tensors inputs, Tensors outputs);
   bool is_staged(const Tensor& tensor, Residence residence) const;
   void upload(const std::shared_ptr<Staging>& staging, CUdeviceptr target);

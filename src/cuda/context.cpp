@@ -14,13 +14,13 @@ constexpr int kRunsBeforeShrinking = 100;
 
 }  // namespace
 
-CUdeviceptr Arena::reserve(size_t bytes, Heap& heap, Work& work) {
+CUdeviceptr Arena::reserve(size_t bytes, Heap& heap) {
   const bool is_sparse = bytes < bytes_ / 2;
   sparse_runs_ = is_sparse ? sparse_runs_ + 1 : 0;
   most_of_those_ = is_sparse ? std::max(most_of_those_, bytes) : 0;
   if (bytes > bytes_ || sparse_runs_ == kRunsBeforeShrinking) {
     const size_t exact = std::max(bytes, most_of_those_);
-    *this = Arena(use_);  // First, so that the two are never held together.
+    release();  // First, so that the two are never held together.
     if (exact == 0) return 0;
     // A little extra, so that a growing cache does not move the arena on every call.
     const size_t roomy = exact + exact / 16;
@@ -28,7 +28,6 @@ CUdeviceptr Arena::reserve(size_t bytes, Heap& heap, Work& work) {
     memory_ = heap.allocate(granted, use_);
     bytes_ = granted;
   }
-  if (bytes > 0) work.keep(memory_);
   return device_pointer(memory_.get());
 }
 

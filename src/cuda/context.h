@@ -19,8 +19,10 @@ class Arena {
  public:
   explicit Arena(Heap::Use use) : use_(use) {}
 
-  /// At least `bytes`, which `work` keeps. What an earlier call returned is lost.
-  CUdeviceptr reserve(size_t bytes, Heap& heap, Work& work);
+  /// At least `bytes`. What an earlier call returned is lost, unless its `memory` is kept.
+  CUdeviceptr reserve(size_t bytes, Heap& heap);
+  const std::shared_ptr<void>& memory() const { return memory_; }
+  void release() { *this = Arena(use_); }
 
  private:
   Heap::Use use_;

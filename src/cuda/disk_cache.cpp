@@ -21,17 +21,17 @@ std::string seal(Key key, std::string_view bytes) { return text("{}\n", key_of(k
 
 }  // namespace
 
-DiskCache DiskCache::for_user() {
+DiskCache DiskCache::under(const fs::path& root) {
   constexpr uint64_t kMostBytes = uint64_t{1} << 30;
-  constexpr const char* kVersion = "kernels-1";
-  if (const char* chosen = secure_getenv("HEADRACE_CACHE_DIR")) {
-    return {*chosen == '\0' ? fs::path() : fs::path(chosen) / kVersion, kMostBytes};
-  }
+  return {root.empty() ? root : root / "kernels-1", kMostBytes};
+}
+
+DiskCache DiskCache::for_user() {
+  if (const char* chosen = secure_getenv("HEADRACE_CACHE_DIR")) return under(chosen);
   const char* caches = secure_getenv("XDG_CACHE_HOME");
-  if (caches != nullptr && *caches == '/')
-    return {fs::path(caches) / "headrace" / kVersion, kMostBytes};
+  if (caches != nullptr && *caches == '/') return under(fs::path(caches) / "headrace");
   const char* home = secure_getenv("HOME");
-  return {home == nullptr ? fs::path() : fs::path(home) / ".cache/headrace" / kVersion, kMostBytes};
+  return under(home == nullptr ? fs::path() : fs::path(home) / ".cache/headrace");
 }
 
 std::optional<std::string> DiskCache::read(Key key) const {

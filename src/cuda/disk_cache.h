@@ -20,6 +20,8 @@ class DiskCache {
 
   /// Under HEADRACE_CACHE_DIR, or else the user's cache folder.
   static DiskCache for_user();
+  /// With an empty `root`, nothing is kept.
+  static DiskCache under(const std::filesystem::path& root);
 
   std::optional<std::string> read(Key key) const;
   void write(Key key, std::string_view bytes) const;

@@ -147,7 +147,7 @@ Executable::Kernels Executable::build(const Choice& choice) const {
   for (Recipe& recipe : generators_[step]->generate(variant, wide_index)) {
     Kernel& kernel = kernels.emplace_back();
     kernel.constants = upload_constants(recipe);
-    kernel.function = load_kernel(model_.gpu, recipe, target_);
+    kernel.function = load_kernel(model_.gpu, recipe, target_, options_.cache_folder);
     recipe.source = {};
     kernel.recipe = std::move(recipe);
   }

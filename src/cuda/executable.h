@@ -20,6 +20,7 @@ struct BackendOptions {
   bool deterministic = false;
   size_t memory_limit = 0;
   int lanes = plan::kMostLanes;
+  std::optional<std::filesystem::path> cache_folder = std::nullopt;
   /// Runs the kernels of an older GPU, so that one machine can test them all. 0: the GPU's own.
   int as_compute_capability = 0;
   /// Overrides the choice of each step's variant, for tests and tuning.

@@ -41,13 +41,14 @@ CUfunction load_function(const Gpu& gpu, const Recipe& recipe, const std::string
 
 }  // namespace
 
-CUfunction load_kernel(const Gpu& gpu, const Recipe& recipe, CodeTarget target) {
+CUfunction load_kernel(const Gpu& gpu, const Recipe& recipe, CodeTarget target,
+                       const std::optional<std::filesystem::path>& cache_folder) {
   const Key key = key_of_kernel(recipe, target);
-  Entry& entry = entry_for(key_of(key, gpu.device().index));
+  Entry& entry = entry_for(key_of(key, gpu.device().index, cache_folder.value_or("").native()));
   const std::scoped_lock lock(entry.mutex);
   if (entry.function != nullptr) return entry.function;
 
-  const DiskCache cache = DiskCache::for_user();
+  const DiskCache cache = cache_folder ? DiskCache::under(*cache_folder) : DiskCache::for_user();
   auto code = cache.read(key);
   if (!code) {
     code = compile_kernel(recipe, target);

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <memory>
 #include <string>
@@ -108,9 +109,15 @@ struct Model {
   int value_count = 0;
 };
 
+struct ExternalData {
+  std::optional<std::filesystem::path> folder = std::nullopt;  ///< Unset: that of the model's file.
+  /// A tensor for whose name this is true is left uninitialised, and its file is not opened.
+  std::function<bool(const std::string&)> is_supplied = nullptr;
+};
+
 /// Every weight is copied, so the files or bytes may change afterwards.
-Model load_model(const std::filesystem::path& path);
-Model parse_model(std::string_view bytes);
+Model load_model(const std::filesystem::path& path, const ExternalData& external = {});
+Model parse_model(std::string_view bytes, const ExternalData& external = {});
 
 Tensor load_tensor(const std::filesystem::path& path);
 

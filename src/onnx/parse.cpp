@@ -263,12 +263,16 @@ std::string to_string(const Node& node) {
   return text("{} giving '{}'", node.op_type, node.outputs.front().text);
 }
 
-Model load_model(const std::filesystem::path& path) {
+Model load_model(const std::filesystem::path& path, const ExternalData& external) {
   File file(path);
-  return parse({file.map(), &file, path.parent_path()}, text("'{}'", path.string()));
+  return parse(
+      {file.map(), &file, external.folder.value_or(path.parent_path()), external.is_supplied},
+      text("'{}'", path.string()));
 }
 
-Model parse_model(std::string_view bytes) { return parse({bytes}, "the data"); }
+Model parse_model(std::string_view bytes, const ExternalData& external) {
+  return parse({bytes, nullptr, external.folder, external.is_supplied}, "the data");
+}
 
 Tensor load_tensor(const std::filesystem::path& path) {
   File file(path);

@@ -131,6 +131,7 @@ class ElementReader {
   }
 
   Tensor read_external(const Source& source) const {
+    if (source.is_supplied && source.is_supplied(fields_.name)) return {dtype_, fields_.shape};
     const File file(external_path(fields_, source));
     const uint64_t offset = std::min(external_number(fields_, "offset", 0), file.size());
     require_size(std::min(external_number(fields_, "length", packed_size_), file.size() - offset),

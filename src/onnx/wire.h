@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <cstring>
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <protozero/pbf_reader.hpp>
 #include <string_view>
@@ -93,7 +94,8 @@ inline int64_t integer_field(std::string_view bytes, uint32_t field) {
 struct Source {
   std::string_view bytes;
   const File* file = nullptr;  ///< The file that `bytes` maps, if any.
-  std::optional<std::filesystem::path> folder = std::nullopt;  ///< Where external data lies.
+  std::optional<std::filesystem::path> folder = std::nullopt;     ///< Where external data lies.
+  std::function<bool(const std::string&)> is_supplied = nullptr;  ///< As in `ExternalData`.
 };
 
 }  // namespace headrace::onnx

@@ -31,6 +31,9 @@ class StepContext {
   /// The tensor itself if it lies on the host, and otherwise a copy that is waited for.
   virtual Tensor to_host(const Tensor& tensor) = 0;
 
+  /// Until all that has been enqueued is done.
+  virtual void wait() = 0;
+
   /// Throws if the call has been cancelled.
   virtual void check_cancelled() = 0;
   /// Calls `task` with each number below `count`, on the session's threads.

@@ -8,6 +8,7 @@ headrace_layer(passes
     match.cpp
     merge_products.cpp
     positions.cpp
+    precision.cpp
     recognise_attention.cpp
     recognise_gelu.cpp
     recognise_norms.cpp

@@ -11,6 +11,7 @@ ir::Program compile(Values outputs, const Target& target) {
   outputs = recognise_norms(outputs);
   outputs = recognise_attention(outputs);
   outputs = recognise_rotations(outputs);
+  if (target.precision != DType::f32) outputs = narrow_floats(outputs, target.precision);
   outputs = shape_convolutions(outputs, target);
   outputs = sink_views(outputs);
   outputs = merge_products(outputs);

@@ -13,6 +13,7 @@ struct Target {
   size_t pixel_alignment = 1;
   /// Whether a step costs more than some arithmetic on every element of another, as on a GPU.
   bool has_costly_steps = false;
+  DType precision = DType::f32;  ///< As in `SessionOptions`.
 };
 
 /// Optimises and fuses the graph behind `outputs`. Leaves no guard.

@@ -26,6 +26,10 @@ Values recognise_attention(const Values& outputs);
 /// Finds rotary embeddings, which exporters write with a concatenation, and makes each one map.
 Values recognise_rotations(const Values& outputs);
 
+/// Moves float32 products to `half`, and with them the values that follow from their results. This
+/// is the one pass whose outputs are only near the old ones.
+Values narrow_floats(const Values& outputs, DType half);
+
 /// Turns convolutions whose windows do not overlap into matrix products, and pads the channels of
 /// the others as the target asks.
 Values shape_convolutions(const Values& outputs, const Target& target);

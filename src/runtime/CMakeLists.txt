@@ -3,6 +3,7 @@ headrace_layer(runtime
     call.cpp
     capture_record.cpp
     check.cpp
+    customise.cpp
     devices.cpp
     executor.cpp
     host_blocks.cpp

@@ -38,7 +38,7 @@ Tensor Call::allocate_output(size_t index, DType dtype, const std::vector<int64_
     if (std::ranges::none_of(inputs, is_read)) return *buffer;
     return allocate(device(), dtype, shape);
   }
-  return allocate(is_wanted(index) ? options_.output_device : device(), dtype, shape);
+  return allocate(is_wanted(index) ? device_for(index) : device(), dtype, shape);
 }
 
 void Call::run(const ir::Program& program, const ReadyPlan& ready, std::span<const Tensor> inputs,
@@ -90,7 +90,7 @@ std::shared_ptr<EnqueuedRun::Completion> Call::finish(Tensors& outputs,
     } else if (!is_wanted(i)) {
       outputs[i] = {};
     } else if (device() != Device::cpu()) {
-      outputs[i] = moved_to(options_.output_device, outputs[i]);
+      outputs[i] = moved_to(device_for(i), outputs[i]);
     }
   }
 
@@ -114,6 +114,11 @@ std::shared_ptr<EnqueuedRun::Completion> Call::finish(Tensors& outputs,
 bool Call::is_wanted(size_t index) const {
   return options_.wanted_outputs.empty() ||
          std::ranges::count(options_.wanted_outputs, model_.outputs[index].name) > 0;
+}
+
+Device Call::device_for(size_t index) const {
+  const auto found = options_.output_devices.find(model_.outputs[index].name);
+  return found == options_.output_devices.end() ? options_.output_device : found->second;
 }
 
 const Tensor* Call::buffer_for(size_t index, DType dtype, const std::vector<int64_t>& shape) const {

@@ -67,6 +67,7 @@ class Call {
 
  private:
   bool is_wanted(size_t index) const;
+  Device device_for(size_t index) const;
   const Tensor* buffer_for(size_t index, DType dtype, const std::vector<int64_t>& shape) const;
   Tensor moved_to(Device device, const Tensor& value);
 

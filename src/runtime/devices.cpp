@@ -29,9 +29,13 @@ std::unique_ptr<plan::Backend> make_backend(Device device, const SessionOptions&
                                           : cuda::make_backend(device.index, options);
 }
 
-passes::Target target_for(Device device) {
-  if (device.kind != Device::Kind::cuda) return {};
-  return {.pixel_alignment = 16, .has_costly_steps = true};
+passes::Target target_for(Device device, DType precision) {
+  if (precision != DType::f32 && precision != DType::f16 && precision != DType::bf16) {
+    fail(ErrorKind::invalid_argument,
+         "the precision is {}, but must be float32, float16 or bfloat16", precision);
+  }
+  if (device.kind != Device::Kind::cuda) return {.precision = precision};
+  return {.pixel_alignment = 16, .has_costly_steps = true, .precision = precision};
 }
 
 }  // namespace runtime
@@ -61,6 +65,10 @@ std::string device_problem(Device device) {
   } catch (const Error& error) {
     return error.what();
   }
+}
+
+void synchronize(Device device, std::optional<Stream> stream) {
+  if (device.kind == Device::Kind::cuda) cuda::synchronize(device.index, stream);
 }
 
 Tensor allocate(Device device, DType dtype, std::vector<int64_t> shape) {

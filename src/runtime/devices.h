@@ -12,6 +12,6 @@ namespace headrace::runtime {
 Device choose_device(const SessionOptions& options);
 std::unique_ptr<plan::Backend> make_backend(Device device, const SessionOptions& options,
                                             std::shared_ptr<ThreadPool> pool);
-passes::Target target_for(Device device);
+passes::Target target_for(Device device, DType precision = DType::f32);
 
 }  // namespace headrace::runtime

@@ -190,6 +190,8 @@ class Executor::Context final : public ops::StepContext {
     if (target.device() != device()) call_.to_host(target, segment_.lowered().origin);
   }
 
+  void wait() override { call_.to_host(Tensor::none(), segment_.lowered().origin); }
+
   Tensor to_host(const Tensor& tensor) override {
     return executor_.on_host(tensor, segment_.lowered().origin);
   }

@@ -7,6 +7,7 @@
 #include "base/process.h"
 #include "cuda/backend.h"
 #include "runtime/capture_record.h"
+#include "runtime/customise.h"
 #include "runtime/devices.h"
 #include "runtime/executor.h"
 #include "runtime/session_factory.h"
@@ -34,13 +35,13 @@ class Session::Impl {
   Impl(onnx::Model model, const SessionOptions& options)
       : device_(runtime::choose_device(options)),
         stream_(options.stream),
-        model_(std::move(model)),
+        model_(std::move(model), runtime::extra_operators(options, device_)),
         metadata_(metadata_of(model_)),
         signature_(model_, device_),
         pool_(options.thread_pool ? options.thread_pool : make_thread_pool(options.threads)),
         backend_(runtime::make_backend(device_, options, pool_)),
         compiler_{model_, options.reference ? nullptr : backend_.get(),
-                  runtime::target_for(device_)},
+                  runtime::target_for(device_, options.precision)},
         shared_{device_, *backend_, *pool_, *host_blocks_, signature_.outputs()},
         entries_(kMostRankCombinations) {
     if (stream_) start_call({}, true);  // Refuses a wrong stream now.
@@ -152,13 +153,13 @@ Session SessionFactory::from_model(onnx::Model model, const SessionOptions& opti
 
 Session Session::from_file(const std::filesystem::path& path, const SessionOptions& options) {
   const cuda::TraceRange range("headrace load");
-  return Session(std::make_shared<Impl>(onnx::load_model(path), options));
+  return Session(std::make_shared<Impl>(runtime::read_model(path, options), options));
 }
 
 Session Session::from_bytes(std::span<const std::byte> model, const SessionOptions& options) {
   const cuda::TraceRange range("headrace load");
   const std::string_view bytes(reinterpret_cast<const char*>(model.data()), model.size());
-  return Session(std::make_shared<Impl>(onnx::parse_model(bytes), options));
+  return Session(std::make_shared<Impl>(runtime::read_model(bytes, options), options));
 }
 
 // Other threads run on while static objects are destroyed, and may still be using this one.

@@ -137,6 +137,10 @@ void Signature::accept(const RunOptions& options) const {
          name, quoted_names(outputs_));
   };
   std::ranges::for_each(options.wanted_outputs, require_output);
+  for (const auto& [name, device] : options.output_devices) {
+    require_output(name);
+    require_device("output", name, device);
+  }
   for (const auto& [name, tensor] : options.output_buffers) {
     require_output(name);
     require_device("the buffer for output", name, tensor.device());

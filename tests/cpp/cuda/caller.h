@@ -12,7 +12,7 @@ namespace headrace::test {
 
 // clang-format off
 #define HEADRACE_CALLER_FUNCTIONS(X) \
-  X(cuCtxSetCurrent) X(cuCtxCreate) X(cuCtxDestroy) X(cuCtxSynchronize) X(cuMemGetInfo) \
+  X(cuCtxSetCurrent) X(cuCtxCreate) X(cuCtxDestroy) X(cuMemGetInfo) \
   X(cuStreamBeginCapture) X(cuStreamEndCapture) X(cuStreamWaitValue32) X(cuGraphGetNodes) \
   X(cuLaunchKernel)
 // clang-format on
@@ -30,8 +30,8 @@ void must(CUresult result);
 
 cuda::Owned<CUstream> make_stream(unsigned flags = CU_STREAM_NON_BLOCKING);
 void enqueue_copy(const Tensor& source, const Tensor& target, CUstream stream);
-void synchronize(CUstream stream);
 size_t free_gpu_bytes();
+void synchronize(CUstream stream);
 
 /// Runs a kernel that faults, after which the process cannot use the GPU.
 void poison_context();

@@ -34,7 +34,7 @@ def test_options_come_in_tuples_or_in_a_list():
 @pytest.mark.parametrize(
     ("providers", "options", "message"),
     [
-        ([(CUDA, {"use_tf23": 0}), CPU], None, "no option 'use_tf23'; it takes device_id and use"),
+        ([(CUDA, {"use_tf23": 0}), CPU], None, "no option 'use_tf23'; it takes device_id use_"),
         ([CPU, CUDA], [{}, {"deviceid": 0}], "no option 'deviceid'"),
         ([(CPU, {"device_id": 0})], None, "no option 'device_id'"),
         ([(CUDA, {"device_id": -1})], None, "device_id is -1"),

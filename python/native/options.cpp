@@ -1,0 +1,78 @@
+#include "options.h"
+
+#include <dlfcn.h>
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+
+#include "operator_library.h"
+#include "providers.h"
+
+namespace nb = nanobind;
+
+namespace headrace::python {
+namespace {
+
+struct Threads {
+  std::shared_ptr<ThreadPool> pool;
+};
+
+struct OperatorLibrary {
+  std::vector<CustomOperator> operators;
+};
+
+// Such a library is written against ONNX Runtime's C API, which only the C library has.
+OperatorLibrary load_operators(const std::filesystem::path& c_library,
+                               const std::filesystem::path& library) {
+  void* handle = dlopen(c_library.c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (handle == nullptr) throw Error(ErrorKind::no_such_file, dlerror());
+  const auto load = reinterpret_cast<decltype(&headrace_load_operator_library)>(
+      dlsym(handle, "headrace_load_operator_library"));
+  OperatorLibrary loaded;
+  load(library.c_str(), loaded.operators);
+  return loaded;
+}
+
+}  // namespace
+
+void define_options(nb::module_& module) {
+  nb::class_<Threads>(module, "Threads").def(nb::new_([](int count) {
+    return Threads{make_thread_pool(count)};
+  }));
+  nb::class_<OperatorLibrary>(module, "OperatorLibrary").def(nb::new_(&load_operators));
+  nb::class_<SessionOptions>(module, "SessionOptions")
+      .def(nb::init<>())
+      .def_rw("device", &SessionOptions::device)
+      .def_rw("threads", &SessionOptions::threads)
+      .def_rw("use_tf32", &SessionOptions::use_tf32)
+      .def_rw("compile_ahead", &SessionOptions::compile_ahead)
+      .def_rw("reference", &SessionOptions::reference)
+      .def_rw("deterministic", &SessionOptions::deterministic)
+      .def_rw("lanes", &SessionOptions::lanes)
+      .def_rw("initializers", &SessionOptions::initializers)
+      .def_rw("seed", &SessionOptions::seed)
+      .def_rw("fixed_sizes", &SessionOptions::fixed_sizes)
+      .def_prop_ro("stream",
+                   [](const SessionOptions& self) -> std::optional<uintptr_t> {
+                     if (!self.stream) return std::nullopt;
+                     return reinterpret_cast<uintptr_t>(*self.stream);
+                   })
+      .def("share",
+           [](SessionOptions& self, const Threads& shared) { self.thread_pool = shared.pool; })
+      .def("add_operators",
+           [](SessionOptions& self, const OperatorLibrary& library) {
+             self.custom_operators.insert(self.custom_operators.end(), library.operators.begin(),
+                                          library.operators.end());
+           })
+      .def("apply_provider",
+           [](SessionOptions& self, std::string_view provider, const ort::Settings& settings) {
+             ort::apply_provider(provider, settings, self);
+           })
+      .def("apply_config", [](SessionOptions& self, const ort::Settings& entries) {
+        ort::apply_session_config(entries, self);
+      });
+}
+
+}  // namespace headrace::python

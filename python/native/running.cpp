@@ -1,0 +1,152 @@
+#include "running.h"
+
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+#include <ctime>
+#include <exception>
+#include <utility>
+
+#include "arrays.h"
+#include "gil.h"
+
+namespace nb = nanobind;
+
+namespace headrace::python {
+namespace {
+
+int64_t coarse_milliseconds() {
+  timespec now{};
+  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+  return now.tv_sec * 1000 + now.tv_nsec / 1'000'000;
+}
+
+/// Holds the GIL released, but takes it now and then for Python's signal handlers.
+class Watch {
+ public:
+  explicit Watch(const Flag* terminate) : terminate_(terminate) {}
+
+  bool should_stop() {
+    constexpr int64_t kMillisecondsBetweenChecks = 50;
+    if (raised_ || (terminate_ != nullptr && terminate_->is_set)) return true;
+    const int64_t now = coarse_milliseconds();
+    if (now - last_check_ < kMillisecondsBetweenChecks) return false;
+    last_check_ = now;
+    if (gettid() != getpid()) return false;  // Only the main thread has handlers.
+    released_.interrupt([this] {
+      if (PyErr_CheckSignals() != 0) raised_ = std::make_exception_ptr(nb::python_error());
+    });
+    return bool(raised_);
+  }
+
+  void rethrow_signal() const {
+    if (raised_) std::rethrow_exception(raised_);
+  }
+
+ private:
+  std::exception_ptr raised_;
+  const Flag* terminate_;
+  int64_t last_check_ = coarse_milliseconds();
+  ReleasedGil released_;
+};
+
+void want(const Session& session, const std::vector<std::string>& names, RunOptions& options) {
+  if (session.device() != Device::cpu()) options.wanted_outputs = names;
+}
+
+/// The usual call, which needs nothing from the Python side. None if an input is no plain array.
+nb::object run_arrays(const Session& session, const std::vector<std::string>& output_names,
+                      const nb::dict& feed, nb::handle array_type) {
+  std::vector<size_t> wanted;
+  wanted.reserve(output_names.size());
+  for (const std::string& name : output_names) wanted.push_back(output_index(session, name));
+  NamedTensors inputs;
+  for (const auto [name, value] : feed) {
+    if (!value.type().is(array_type) || !nb::isinstance<nb::str>(name)) return nb::none();
+    std::optional<Tensor> tensor = borrow(value);
+    if (!tensor) return nb::none();
+    inputs.emplace(nb::cast<std::string_view>(name), *std::move(tensor));
+  }
+
+  RunOptions options;
+  want(session, output_names, options);
+  std::vector<Tensor> outputs = run(session, inputs, options, {}).outputs();
+  nb::list arrays;
+  if (wanted.empty()) {
+    for (Tensor& output : outputs) arrays.append(to_numpy(std::move(output)));
+  }
+  for (const size_t index : wanted) arrays.append(to_numpy(outputs[index]));
+  return arrays;
+}
+
+nb::tuple run_tensors(const Session& session, const std::vector<std::string>& output_names,
+                      const NamedTensors& inputs, Device output_device, const Manner& manner) {
+  RunOptions options{.output_device = output_device, .wanted_outputs = output_names};
+  EnqueuedRun enqueued = run(session, inputs, options, manner);
+  std::vector<Tensor> all = std::move(enqueued).outputs(), named;
+  named.reserve(output_names.size());
+  for (const std::string& name : output_names) named.push_back(all[output_index(session, name)]);
+  // NOLINTNEXTLINE(bugprone-use-after-move): only the outputs are gone.
+  return nb::make_tuple(output_names.empty() ? all : named, std::move(enqueued));
+}
+
+}  // namespace
+
+size_t output_index(const Session& session, std::string_view name) {
+  const std::vector<TensorInfo>& outputs = session.outputs();
+  const auto found = std::ranges::find(outputs, name, &TensorInfo::name);
+  if (found != outputs.end()) return found - outputs.begin();
+
+  std::string message = "the model has no output named '" + std::string(name) + "'";
+  for (const TensorInfo& output : outputs) {
+    message += &output == outputs.data() ? "; its outputs are '" : ", '";
+    message += output.name + "'";
+  }
+  throw Error(ErrorKind::invalid_argument, message);
+}
+
+EnqueuedRun run(const Session& session, const NamedTensors& inputs, RunOptions& options,
+                const Manner& manner) {
+  options.stream = manner.stream ? std::optional(as_stream(*manner.stream)) : std::nullopt;
+  options.profile = manner.profile;
+  Watch watch(manner.terminate.get());
+  options.is_cancelled = [&watch] { return watch.should_stop(); };
+  try {
+    EnqueuedRun done = manner.waits ? EnqueuedRun(session.run(inputs, options), nullptr)
+                                    : session.enqueue(inputs, options);
+    watch.rethrow_signal();
+    return done;
+  } catch (const Error&) {
+    watch.rethrow_signal();
+    throw;
+  }
+}
+
+void define_running(nb::module_& module) {
+  nb::class_<Flag>(module, "Flag")
+      .def(nb::init<>())
+      .def_prop_rw(
+          "is_set", [](const Flag& flag) { return flag.is_set.load(); },
+          [](Flag& flag, bool value) { flag.is_set = value; });
+  nb::class_<Profile>(module, "Profile").def(nb::init<>()).def("trace", &Profile::trace);
+  nb::class_<Manner>(module, "Manner")
+      .def(nb::init<std::optional<uintptr_t>, bool, std::shared_ptr<Flag>,
+                    std::shared_ptr<Profile>>(),
+           nb::arg("stream").none(), nb::arg("waits"), nb::arg("terminate").none(),
+           nb::arg("profile").none());
+  nb::class_<EnqueuedRun>(module, "EnqueuedRun")
+      .def("is_done", &EnqueuedRun::is_done, nb::call_guard<ReleasedGil>())
+      .def("wait", &EnqueuedRun::wait, nb::call_guard<ReleasedGil>())
+      .def(
+          "order_before",
+          [](const EnqueuedRun& self, uintptr_t stream) { self.order_before(as_stream(stream)); },
+          nb::call_guard<ReleasedGil>());
+  module.def("run_arrays", &run_arrays).def("run_tensors", &run_tensors);
+}
+
+}  // namespace headrace::python

@@ -1,0 +1,56 @@
+add_library(headrace_ort_providers STATIC providers.cpp)
+target_include_directories(headrace_ort_providers PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(headrace_ort_providers PUBLIC headrace)
+
+# A program asks for symbols of the version that it was linked against, such as VERS_1.17.3. With an
+# empty node for each release, and symbols of no version, the library serves them all.
+set(nodes "")
+set(old_names "")
+foreach(minor RANGE 7 40)
+  foreach(patch RANGE 0 4)
+    string(APPEND nodes "VERS_1.${minor}.${patch} { };\n")
+    if(minor LESS 19 AND patch LESS 4) # Until then, the soname was that of the release too.
+      list(APPEND old_names libonnxruntime.so.1.${minor}.${patch})
+    endif()
+  endforeach()
+endforeach()
+set(versions ${CMAKE_CURRENT_BINARY_DIR}/versions.map)
+file(CONFIGURE OUTPUT ${versions} CONTENT "${nodes}")
+
+function(as_onnxruntime target)
+  target_link_options(${target} PRIVATE LINKER:--version-script=${versions} LINKER:-z,nodelete)
+  set_target_properties(${target} PROPERTIES
+    LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/ort
+    BUILD_WITH_INSTALL_RPATH ON
+    INSTALL_RPATH "$ORIGIN;$ORIGIN/..")
+endfunction()
+
+add_library(headrace_ort SHARED
+  custom_operators.cpp
+  environment.cpp
+  kernel_context.cpp
+  memory.cpp
+  options.cpp
+  running.cpp
+  session.cpp
+  table.cpp
+  types.cpp
+  values.cpp
+)
+target_compile_definitions(headrace_ort PRIVATE HEADRACE_VERSION="${PROJECT_VERSION}")
+target_link_libraries(headrace_ort PRIVATE headrace_ort_providers ${CMAKE_DL_LIBS})
+set_target_properties(headrace_ort PROPERTIES OUTPUT_NAME onnxruntime SUFFIX .so.1)
+as_onnxruntime(headrace_ort)
+
+# A wheel cannot hold links, so each older name is a copy of a tiny library that loads the real one.
+file(CONFIGURE OUTPUT empty.cpp CONTENT "")
+add_library(headrace_ort_alias MODULE ${CMAKE_CURRENT_BINARY_DIR}/empty.cpp)
+target_link_libraries(headrace_ort_alias PRIVATE -Wl,--no-as-needed headrace_ort)
+as_onnxruntime(headrace_ort_alias)
+foreach(name ${old_names})
+  add_custom_command(TARGET headrace_ort_alias POST_BUILD VERBATIM
+    COMMAND install --strip $<TARGET_FILE:headrace_ort_alias> $<TARGET_FILE_DIR:headrace_ort>/${name})
+endforeach()
+# The name that programs link with, or open, must have the functions itself.
+add_custom_command(TARGET headrace_ort POST_BUILD VERBATIM
+  COMMAND install --strip $<TARGET_FILE:headrace_ort> $<TARGET_FILE_DIR:headrace_ort>/libonnxruntime.so)

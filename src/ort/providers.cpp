@@ -1,0 +1,126 @@
+#include "providers.h"
+
+#include <algorithm>
+#include <charconv>
+#include <climits>
+#include <cstdint>
+
+namespace headrace::ort {
+namespace {
+
+// Each list has spaces around every name. The hints concern ONNX Runtime's allocator, cuDNN and
+// TensorRT, on matters that headrace settles by itself.
+struct Names {
+  std::string_view honoured;
+  std::string_view hints;
+};
+
+constexpr Names kCpuNames{" ", " arena_extend_strategy use_arena "};
+constexpr Names kCudaNames{
+    " device_id use_tf32 user_compute_stream has_user_compute_stream gpu_mem_limit precision ",
+    " arena_extend_strategy cudnn_conv1d_pad_to_nc1d cudnn_conv_algo_search"
+    " cudnn_conv_use_max_workspace default_memory_arena_cfg do_copy_in_default_stream"
+    " enable_cuda_graph enable_skip_layer_norm_strict_mode fuse_conv_bias gpu_external_alloc"
+    " gpu_external_empty_cache gpu_external_free prefer_nhwc sdpa_kernel tunable_op_enable"
+    " tunable_op_max_tuning_duration_ms tunable_op_tuning_enable use_ep_level_unified_stream "};
+constexpr Names kTensorRtNames{
+    " device_id user_compute_stream has_user_compute_stream trt_fp16_enable trt_bf16_enable"
+    " trt_engine_cache_enable trt_engine_cache_path ",
+    " trt_auxiliary_streams trt_build_heuristics_enable trt_builder_optimization_level"
+    " trt_context_memory_sharing_enable trt_cuda_graph_enable trt_detailed_build_log trt_dla_core"
+    " trt_dla_enable trt_dump_ep_context_model trt_dump_subgraphs trt_engine_cache_prefix"
+    " trt_engine_decryption_enable trt_engine_decryption_lib_path trt_engine_hw_compatible"
+    " trt_ep_context_embed_mode trt_ep_context_file_path trt_external_data_bytestream"
+    " trt_external_data_bytestream_size trt_extra_plugin_lib_paths"
+    " trt_force_sequential_engine_build trt_force_timing_cache trt_int8_calibration_table_name"
+    " trt_int8_enable trt_int8_use_native_calibration_table trt_layer_norm_fp32_fallback"
+    " trt_load_user_initializer trt_max_partition_iterations trt_max_workspace_size"
+    " trt_min_subgraph_size trt_onnx_bytestream trt_onnx_bytestream_size"
+    " trt_onnx_model_folder_path trt_op_types_to_exclude trt_preview_features"
+    " trt_profile_max_shapes trt_profile_min_shapes trt_profile_opt_shapes trt_sparsity_enable"
+    " trt_tactic_sources trt_timing_cache_enable trt_timing_cache_path"
+    " trt_weight_stripped_engine_enable "};
+
+[[noreturn]] void refuse(const std::string& message) {
+  throw Error(ErrorKind::invalid_argument, message);
+}
+
+void check_names(std::string_view provider, const Names& names, const Settings& settings) {
+  for (const auto& [name, value] : settings) {
+    const auto lists = [word = ' ' + name + ' '](std::string_view list) {
+      return std::ranges::count(word, ' ') == 2 && list.find(word) != std::string_view::npos;
+    };
+    if (lists(names.honoured) || lists(names.hints)) continue;
+    refuse(std::string(provider) + " has no option '" + name + "'; it takes" +
+           std::string(names.honoured) + "and ONNX Runtime's hints");
+  }
+}
+
+class Reader {
+ public:
+  explicit Reader(const Settings& settings) : settings_(settings) {}
+
+  std::string text(std::string_view name, std::string_view fallback) const {
+    const auto found = settings_.find(name);
+    return found == settings_.end() ? std::string(fallback) : found->second;
+  }
+
+  bool flag(const std::string& name, bool fallback) const {
+    const std::string value = text(name, fallback ? "1" : "0");
+    if (value == "1" || value == "true" || value == "True") return true;
+    if (value == "0" || value == "false" || value == "False") return false;
+    refuse(name + " is '" + value + "', but must be 0 or 1");
+  }
+
+  uint64_t number(const std::string& name, uint64_t most, const std::string& meaning) const {
+    const std::string value = text(name, "0");
+    uint64_t number = 0;
+    const auto [end, error] = std::from_chars(value.data(), value.data() + value.size(), number);
+    if (error == std::errc() && *end == '\0' && number <= most) return number;
+    refuse(name + " is " + value + ", but must be " + meaning);
+  }
+
+ private:
+  const Settings& settings_;
+};
+
+DType precision_named(const std::string& name) {
+  if (name == "fp32") return DType::f32;
+  if (name == "fp16") return DType::f16;
+  if (name == "bf16") return DType::bf16;
+  refuse("precision is '" + name + "', but must be fp32, fp16 or bf16");
+}
+
+}  // namespace
+
+void apply_provider(std::string_view provider, const Settings& settings, SessionOptions& options) {
+  if (provider == kCpuProvider) {
+    check_names(provider, kCpuNames, settings);
+    options.device = Device::cpu();
+    return;
+  }
+  check_names(provider, provider == kCudaProvider ? kCudaNames : kTensorRtNames, settings);
+  const Reader read(settings);
+  options.device =
+      Device::cuda(static_cast<int>(read.number("device_id", INT_MAX, "a GPU's number, from 0")));
+  options.use_tf32 = read.flag("use_tf32", true);
+  options.gpu_mem_limit = read.number("gpu_mem_limit", SIZE_MAX, "a number of bytes");
+  if (const uintptr_t stream =
+          read.number("user_compute_stream", UINTPTR_MAX, "a stream's address"))
+    options.stream = reinterpret_cast<Stream>(stream);  // NOLINT(performance-no-int-to-ptr)
+  else if (read.flag("has_user_compute_stream", false))
+    options.stream = nullptr;
+
+  options.precision = precision_named(read.text("precision", "fp32"));
+  if (read.flag("trt_bf16_enable", false)) options.precision = DType::bf16;
+  if (read.flag("trt_fp16_enable", false)) options.precision = DType::f16;
+  const std::string cache = read.text("trt_engine_cache_path", "");
+  if (read.flag("trt_engine_cache_enable", false) && !cache.empty()) options.cache_folder = cache;
+}
+
+void apply_session_config(const Settings& entries, SessionOptions& options) {
+  const auto folder = entries.find("session.model_external_initializers_file_folder_path");
+  if (folder != entries.end()) options.external_data_folder = folder->second;
+}
+
+}  // namespace headrace::ort

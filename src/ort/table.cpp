@@ -1,0 +1,149 @@
+// The table that programs call through, and the library's exported functions.
+#include <algorithm>
+#include <array>
+#include <type_traits>
+
+#include "api.h"
+
+namespace headrace::ort {
+namespace {
+
+template <size_t N>
+struct Name {
+  std::array<char, N> chars{};
+
+  // NOLINTNEXTLINE(*-avoid-c-arrays): so that a literal can be a template's argument.
+  constexpr Name(const char (&literal)[N]) { std::copy_n(literal, N, chars.data()); }
+};
+
+template <class T>
+T received(typename Passed<T>::Type argument, const char* function) {
+  if constexpr (std::is_same_v<T, typename Passed<T>::Type>) {
+    return argument;
+  } else {
+    if (argument == nullptr) refuse(std::string(function) + " was given a null pointer");
+    if constexpr (std::is_same_v<T, Text>) {
+      return {argument};
+    } else {
+      return *argument;
+    }
+  }
+}
+
+template <Name kName, auto kFunction>
+struct Guarded;
+
+template <Name kName, class... Parameters, void (*kFunction)(Parameters...)>
+struct Guarded<kName, kFunction> {
+  static OrtStatus* call(typename Passed<Parameters>::Type... arguments) noexcept {
+    try {
+      kFunction(received<Parameters>(arguments, kName.chars.data())...);
+      return nullptr;
+    } catch (...) {
+      return to_status(std::current_exception());
+    }
+  }
+};
+
+template <class Object>
+void release(Object* object) noexcept {
+  delete object;
+}
+
+// The caller pops its own arguments, so these serve whatever their number.
+uintptr_t nothing() { return 0; }
+
+OrtStatus* not_implemented(const std::string& name) {
+  return api::CreateStatus(kNotImplemented, (name + " is not implemented by headrace").c_str());
+}
+
+template <Name kName>
+OrtStatus* absent() {
+  return not_implemented(kName.chars.data());
+}
+
+template <size_t kSlot>
+OrtStatus* unknown() {
+  return not_implemented("function " + std::to_string(kSlot) + " of OrtApi");
+}
+
+using Slot = void (*)();
+constexpr size_t kSlots = 640;  // With room for those of later releases.
+using Table = std::array<Slot, kSlots>;
+
+template <class Function>
+Slot slot(Function* function) {
+  return reinterpret_cast<Slot>(function);
+}
+
+Table make_table() {
+  Table table = []<size_t... kSlot>(std::index_sequence<kSlot...>) {
+    return Table{slot(unknown<kSlot>)...};
+  }(std::make_index_sequence<kSlots>());
+  const std::array known{
+#define STATUS(name, ...) slot(Guarded<#name, api::name>::call),
+#define PLAIN(result, name, ...) slot(api::name),
+#define RELEASE(name, type) slot(release<type>),
+#define IGNORED(name, ...) slot(nothing),
+#define ABSENT(name) slot(absent<#name>),
+#define NOTHING(name) slot(nothing),
+#include "slots.inc"
+  };
+  std::ranges::copy(known, table.begin());
+  return table;
+}
+
+Table as_of_release_7(Table table) {
+  std::ranges::replace(
+      table,
+      slot(Guarded<"SessionOptionsAppendExecutionProvider_TensorRT",
+                   api::SessionOptionsAppendExecutionProvider_TensorRT>::call),
+      slot(Guarded<"SessionOptionsAppendExecutionProvider_TensorRT", append_early_tensorrt>::call));
+  return table;
+}
+
+const OrtApi* get_api(uint32_t version) {
+  constexpr uint32_t kNewestWithRoom = 64;
+  static const Table current = make_table(), early = as_of_release_7(current);
+  if (version == 0 || version > kNewestWithRoom) return nullptr;
+  return reinterpret_cast<const OrtApi*>(version <= 7 ? &early : &current);
+}
+
+void append_cpu(OrtSessionOptions& options, int /*use_arena*/) {
+  append_provider(options, kCpuProvider, {});
+}
+
+template <const char* const& kProvider>
+void append_gpu(OrtSessionOptions& options, int device) {
+  append_provider(options, kProvider, {{"device_id", std::to_string(device)}});
+}
+
+}  // namespace
+
+const OrtApiBase& api_base() {
+  static constexpr OrtApiBase kBase{{get_api, [] { return kVersion; }}};
+  return kBase;
+}
+
+extern "C" {
+
+HEADRACE_API const OrtApiBase* OrtGetApiBase() { return &api_base(); }
+
+HEADRACE_API OrtStatus* OrtSessionOptionsAppendExecutionProvider_CPU(OrtSessionOptions* options,
+                                                                     int use_arena) {
+  return Guarded<"Appending a provider", append_cpu>::call(options, use_arena);
+}
+
+HEADRACE_API OrtStatus* OrtSessionOptionsAppendExecutionProvider_CUDA(OrtSessionOptions* options,
+                                                                      int device) {
+  return Guarded<"Appending a provider", append_gpu<kCudaProvider>>::call(options, device);
+}
+
+HEADRACE_API OrtStatus* OrtSessionOptionsAppendExecutionProvider_Tensorrt(
+    OrtSessionOptions* options, int device) {
+  return Guarded<"Appending a provider", append_gpu<kTensorRtProvider>>::call(options, device);
+}
+
+}  // extern "C"
+
+}  // namespace headrace::ort

@@ -1,0 +1,97 @@
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "ir/build.h"
+#include "ir/layout.h"
+#include "ir/simplify.h"
+#include "passes/passes.h"
+
+namespace headrace::passes {
+namespace {
+
+constexpr double kLargestHalf = 65504, kSmallestNormalHalf = 6.2e-5;
+
+bool is_product(const Value& value) {
+  return value.is<ir::MatMul>() || value.is<ir::Conv>() || value.is<ir::Attention>();
+}
+
+/// Reductions and scans are not among these: their results grow with the size of an axis.
+bool follows_its_inputs(const Value& value) {
+  return value.is_view() || value.is<ir::Map>() || value.is<ir::Concat>() ||
+         value.is<ir::Gather>() || value.is<ir::Normalize>() || value.is<ir::Pool>();
+}
+
+class Narrower {
+ public:
+  explicit Narrower(DType half) : half_(half) {}
+
+  Values run(const Values& outputs) {
+    for (const Value& value : topological_order(outputs)) {
+      const Value result = value.is_constant() || value.inputs().empty() ? value : convert(value);
+      result.attribute_to(value.origin());
+      done_[value] = result;
+    }
+    Values results;
+    for (const Value& output : outputs) results.push_back(as_it_was(output));
+    return results;
+  }
+
+ private:
+  bool is_narrowed(const Value& value) const { return done_.at(value).dtype() != value.dtype(); }
+
+  Value as_it_was(const Value& value) const { return cast(done_.at(value), value.dtype()); }
+
+  Value narrowed(const Value& value, bool saturates) const {
+    const Value& x = done_.at(value);
+    return x.dtype() == DType::f32 && !saturates ? cast(x, half_) : saturated(x);
+  }
+
+  // Finite numbers stay so, or a mask of -3e38 would make a wholly masked row NaN.
+  Value saturated(const Value& x) const {
+    if (x.dtype() != DType::f32) return x;
+    const double largest = half_ == DType::f16 ? kLargestHalf : 3.38e38;
+    const Value size = map(MapOp::abs, {x}), most = ir::scalar(largest, DType::f32);
+    const Value infinity = ir::scalar(std::numeric_limits<double>::infinity(), DType::f32);
+    const Value overflows =
+        map(MapOp::bit_and, {map(MapOp::less, {most, size}), map(MapOp::less, {size, infinity})});
+    return cast(select(overflows, map(MapOp::sign, {x}) * most, x), half_);
+  }
+
+  /// Whether an operand of element-wise work would lose too much: an angle, a count, an epsilon.
+  bool needs_float32(const Value& operand) const {
+    if (operand.dtype() != DType::f32 || is_narrowed(operand)) return false;
+    if (!ir::view_base(operand).is_constant()) return true;
+    const double size = std::abs(ir::uniform_number(operand).value_or(1));
+    return half_ == DType::f16 && size > 0 && size < kSmallestNormalHalf;
+  }
+
+  Value convert(const Value& value) const {
+    const auto is_narrow = [this](const Value& input) { return is_narrowed(input); };
+    const bool narrows = value.dtype() == DType::f32 &&
+                         (is_product(value) || (follows_its_inputs(value) &&
+                                                std::ranges::any_of(value.inputs(), is_narrow)));
+    const bool computes_wide =
+        !narrows ||
+        (value.is<ir::Map>() &&
+         std::ranges::any_of(value.inputs(), [this](const Value& x) { return needs_float32(x); }));
+    Values inputs;
+    for (const Value& input : value.inputs()) {
+      const bool is_multiplied = is_product(value) && inputs.size() < 3;
+      inputs.push_back(computes_wide ? as_it_was(input) : narrowed(input, !is_multiplied));
+    }
+    const Value result = in_place_of(
+        value,
+        apply(value.primitive(), inputs, computes_wide ? value.dtype() : half_, value.shape()));
+    return narrows ? saturated(result) : result;
+  }
+
+  DType half_;
+  ir::ValueMap<Value> done_;
+};
+
+}  // namespace
+
+Values narrow_floats(const Values& outputs, DType half) { return Narrower(half).run(outputs); }
+
+}  // namespace headrace::passes

@@ -1,0 +1,18 @@
+// What a caller's options change in a model.
+#pragma once
+
+#include <filesystem>
+#include <string_view>
+
+#include "headrace/session.h"
+#include "ops/lower.h"
+
+namespace headrace::runtime {
+
+/// The model with the caller's initializers and fixed sizes.
+onnx::Model read_model(const std::filesystem::path& path, const SessionOptions& options);
+onnx::Model read_model(std::string_view bytes, const SessionOptions& options);
+
+std::vector<ops::ExtraOperator> extra_operators(const SessionOptions& options, Device device);
+
+}  // namespace headrace::runtime

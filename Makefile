@@ -11,7 +11,7 @@ export PYTHONPATH := $(abspath $(BUILD))/python
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 
 CONFIGURE := cmake -S . -G Ninja --log-level=NOTICE -DHEADRACE_TESTS=ON -DPython_EXECUTABLE=$(PYTHON)
-CPP_FILES = $(shell find bench include python src tests -name '*.cpp' -o -name '*.h' -o -name '*.cuh')
+CPP_FILES = $(shell find bench examples include python src tests -regex '.*\.\(cpp\|h\|cuh?\)')
 # GoogleTest gives the place and the reason of every skip; this gives each reason once.
 FOLD_SKIPS := awk '/: Skipped$$/ { getline; if (!seen[$$0]++) print "Skipping tests: " $$0; next } NF'
 
@@ -20,7 +20,7 @@ SHELL := bash
 .NOTPARALLEL:
 .PHONY: help demo package build configure torch test lint format bench bench-gpu gpu-pack clean \
         test-full test-slow test-sanitized test-cpu-only test-install test-models \
-        test-conformance docs
+        test-conformance test-tools test-threads docs
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 16
@@ -40,14 +40,16 @@ configure:
 package: configure ## Build the library, the command and the Python package
 	cmake --build $(BUILD) --target headrace_python
 
-build: configure ## Build those and the C++ tests
+test-tools:
+	@tools/setup.sh test
+
+build: test-tools configure ## Build those and the C++ tests
 	cmake --build $(BUILD)
 
 torch:
 	@$(if $(filter $(PYTHON),$(TORCH_PYTHON)),tools/setup.sh torch)
 
 test: build ## Run the C++ and Python tests; those that need a GPU are skipped without one
-	@tools/setup.sh test
 	$(BUILD)/bin/headrace_tests --gtest_brief=1 --gtest_shuffle | $(FOLD_SKIPS)
 	$(PYTHON) -m pytest --quiet --numprocesses $(JOBS)
 
@@ -65,10 +67,9 @@ format: ## Format the C++ and Python files
 	$(PYTHON) -m ruff format
 
 docs: build ## Bring the list in docs/operators.md up to date
-	@tools/setup.sh test
 	$(PYTHON) tests/python/operators/test_documentation.py
 
-test-full: test test-slow test-conformance test-sanitized test-cpu-only test-install test-models ## Run every test
+test-full: test test-threads test-slow test-conformance test-sanitized test-cpu-only test-install test-models ## Run every test
 
 test-slow: build ## Run the C++ tests that take minutes, such as compiling every CUDA kernel
 	$(BUILD)/bin/headrace_tests --gtest_brief=1 --gtest_also_run_disabled_tests \
@@ -90,6 +91,13 @@ test-sanitized: configure ## Run the C++ tests under AddressSanitizer and UBSan
 	@# The CUDA driver maps memory where AddressSanitizer would keep a gap.
 	ASAN_OPTIONS=protect_shadow_gap=0 \
 	  $(BUILD)/sanitized/bin/headrace_tests --gtest_brief=1 --gtest_shuffle | $(FOLD_SKIPS)
+
+test-threads: configure ## Load, run and drop models from 16 threads, in 200 processes under ThreadSanitizer
+	$(CONFIGURE) -B $(BUILD)/thread -DHEADRACE_SANITIZE=thread $(CMAKE_FLAGS)
+	cmake --build $(BUILD)/thread --target headrace_tests
+	$(BUILD)/thread/bin/headrace_tests --gtest_brief=1 --gtest_filter='*Running*cpu:SharedThreads.*'
+	$(BUILD)/thread/bin/headrace_tests --gtest_brief=1 --gtest_filter='*SixteenThreads*cpu' \
+	  --gtest_repeat=200 | tail -n 20
 
 test-cpu-only: ## Build without CUDA and run the C++ tests
 	@tools/setup.sh build

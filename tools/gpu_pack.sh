@@ -9,6 +9,7 @@ pack=$build/pack/headrace-gpu
 rm -rf "$pack"
 mkdir -p "$pack"/{bin,data,lib,python,tests} dist
 install --strip "$build"/bin/{headrace_tests,gpu_steps} "$pack/bin"
+find "$build/bin" -name 'ort_*' -o -name running_maximum | xargs install --strip -t "$pack/bin"
 cp -P "$build"/lib/*.so* "$pack/lib"
 cp -r "$build/python/headrace" python/native "$pack/python"
 cp src/ort/{operator_library.h,providers.h,providers.cpp} "$pack/python/native"

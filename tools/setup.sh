@@ -59,6 +59,18 @@ install_python() {
   touch ".venv/.$1"
 }
 
+# ONNX Runtime's headers and C library, which the tests of the stand-in are built against.
+install_onnxruntime_cpp() {
+  local conda prefix=.venv/onnxruntime-cpp
+  [ ! -e "$prefix/lib/libonnxruntime.so" ] || return 0
+  conda=$(command -v micromamba mamba conda | head -n 1) || true
+  if [ -z "$conda" ]; then
+    echo "There is no micromamba, mamba or conda, so the C library will not be tested." >&2
+    return
+  fi
+  "$conda" create --quiet --yes --prefix "$PWD/$prefix" -c conda-forge 'onnxruntime-cpp=1.24.*=*cpu'
+}
+
 has_cuda_toolkit() {
   [ -e "${CUDA_HOME:-${CUDA_PATH:-/usr/local/cuda}}/include/nvrtc.h" ]
 }
@@ -69,4 +81,5 @@ for group; do
   create_venv
   install_python "$group"
   if [ "$group" = build ] && ! has_cuda_toolkit; then install_python cuda; fi
+  if [ "$group" = test ]; then install_onnxruntime_cpp; fi
 done

@@ -6,6 +6,11 @@ set -euo pipefail
 build=$1 jobs=$2
 shift 2
 
+# Files that this build leaves out have no compile command.
+built=()
+for file; do ! grep -qF "/$file\"" "$build/compile_commands.json" || built+=("$file"); done
+set -- "${built[@]}"
+
 echo "clang-tidy: $# files"
 # shellcheck disable=SC2016 # The inner shell expands these.
 printf '%s\0' "$@" | xargs -0 -n 1 -P "$jobs" bash -c \

@@ -13,6 +13,7 @@ add_executable(headrace_cli
   main.cpp
   npy.cpp
   npz.cpp
+  profile.cpp
   report.cpp
   run.cpp
 )

@@ -24,11 +24,18 @@ struct BenchOptions {
   bool on_device = false;
 };
 
+struct ProfileOptions {
+  int runs = 20;
+  int top = 15;
+  std::filesystem::path trace;
+};
+
 enum class Format : bool { text, json };
 
 // Each command returns what it has to print, and throws if it fails.
 std::string run(const Request& request, const std::filesystem::path& save_to, Format format);
 std::string bench(const Request& request, const BenchOptions& options, Format format);
+std::string profile(const Request& request, const ProfileOptions& options, Format format);
 std::string inspect(const Request& request, Format format);
 std::string info(Format format);
 

@@ -79,6 +79,16 @@ void add_check_options(CLI::App& command, Request& request, CheckOptions& option
       "Multiply float32 at full precision on a GPU");
 }
 
+void add_profile_options(CLI::App& command, ProfileOptions& options) {
+  command.add_option("--runs", options.runs, "Calls to measure")
+      ->check(at_least(1))
+      ->capture_default_str();
+  command.add_option("--top", options.top, "Kinds of step to list")
+      ->check(at_least(1))
+      ->capture_default_str();
+  command.add_option("--trace", options.trace, "Save a trace for Perfetto")->type_name("FILE");
+}
+
 int dispatch(int argc, char** argv) {
   CLI::App app("Runs ONNX models on NVIDIA GPUs and CPUs.", "headrace");
   app.set_version_flag("--version", "headrace " HEADRACE_VERSION);
@@ -93,6 +103,10 @@ int dispatch(int argc, char** argv) {
       ->type_name("FILE");
   CLI::App* bench_command = add_model_command(app, "bench", "Time a model", request);
   add_bench_options(*bench_command, bench_options);
+  ProfileOptions profile_options;
+  CLI::App* profile_command =
+      add_model_command(app, "profile", "Show where a model's time goes", request);
+  add_profile_options(*profile_command, profile_options);
   CLI::App* inspect_command = add_model_command(
       app, "inspect", "Show inputs and outputs and, for a shape, kernels and memory", request);
   CheckOptions check_options;
@@ -101,7 +115,7 @@ int dispatch(int argc, char** argv) {
   add_check_options(*check_command, request, check_options);
   CLI::App* info_command = app.add_subcommand("info", "Show the devices and libraries found");
   for (CLI::App* command :
-       {run_command, bench_command, inspect_command, check_command, info_command}) {
+       {run_command, bench_command, profile_command, inspect_command, check_command, info_command}) {
     command->add_flag("--json", json, "Print JSON");
   }
 
@@ -122,6 +136,7 @@ int dispatch(int argc, char** argv) {
   const Format format = json ? Format::json : Format::text;
   if (*run_command) std::cout << run(request, save_to, format);
   if (*bench_command) std::cout << bench(request, bench_options, format);
+  if (*profile_command) std::cout << profile(request, profile_options, format);
   if (*inspect_command) std::cout << inspect(request, format);
   if (*info_command) std::cout << info(format);
   const Checked checked =

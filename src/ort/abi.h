@@ -2,6 +2,7 @@
 // numbers. tests/ort/abi_check.cpp compares all this, and slots.inc, with the official headers.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 
@@ -82,6 +83,7 @@ struct Allocator {
   void* (*reserve)(OrtAllocator*, size_t);
   OrtStatus* (*statistics)(const OrtAllocator*, OrtKeyValuePairs**);
   void* (*allocate_on_stream)(OrtAllocator*, size_t, OrtSyncStream*);
+  std::array<void*, 8> later = {};  ///< For the members of later releases, which may be null.
 };
 
 /// The fields of release 1.7. Later ones are hints.

@@ -1,0 +1,59 @@
+#include <gmock/gmock.h>
+
+#include <cmath>
+
+#include "base/elements.h"
+#include "ir/reference.h"
+#include "passes/passes.h"
+#include "support/layers.h"
+
+namespace headrace::test {
+namespace {
+
+/// In the Euclidean norm, of the narrowed graph against the graph as it is. NaN stays.
+double relative_error(const Graph& graph, const ir::Value& y, const Sizes& sizes) {
+  const std::vector<Tensor> inputs = graph.draw_inputs(sizes, 1);
+  const Values narrowed = passes::narrow_floats(passes::recognise_attention({y}), DType::f16);
+  const auto exact = to_reals(ir::evaluate(Values{y}, inputs, sizes).at(0));
+  const auto near = to_reals(ir::evaluate(narrowed, inputs, sizes).at(0));
+  double error = 0, norm = 0;
+  for (size_t i = 0; i < exact.size(); ++i) {
+    error += std::pow(near.at(i) - exact[i], 2);
+    norm += std::pow(exact[i], 2);
+  }
+  return std::sqrt(error / norm);
+}
+
+TEST(HalfPrecision, AnEncoderStoresHalvesInAsManyStepsAsAFloat16One) {
+  const auto compile = [](DType dtype) {
+    Graph graph({2, 9});
+    ir::Value x = cast(graph.input(DType::f32, {graph.size(0), graph.size(1), 64}), dtype);
+    const ir::Value mask = graph.input(dtype, {graph.size(0), graph.size(1)});
+    for (int i = 0; i < 2; ++i) x = encoder_layer(graph, x, mask, 2);
+    return graph.compile({x}, {.precision = DType::f16});
+  };
+  const ir::Program program = compile(DType::f32);
+  EXPECT_LE(program.steps.size(), compile(DType::f16).steps.size() + 1);  // One casts the mask.
+  for (const ir::Step& step : program.steps)
+    EXPECT_EQ(step.output_dtype(), &step == &program.steps.back() ? DType::f32 : DType::f16);
+}
+
+TEST(HalfPrecision, AMaskTooLargeForAHalfLeavesNoRowUndefined) {
+  Graph graph({6, 9});
+  const ir::Value x = graph.input(DType::f32, {graph.size(0), graph.size(1), 64});
+  const ir::Value mask = graph.input(DType::f32, {graph.size(0), graph.size(1)}, Fill::mask(-3e38, true));
+  EXPECT_FALSE(std::isnan(relative_error(graph, encoder_layer(graph, x, mask, 2), {6, 9})));
+}
+
+TEST(HalfPrecision, AnglesSumsAndEpsilonsStayInFloat32) {
+  Graph graph({5000});
+  const ir::Value x = linear(graph, graph.input(DType::f32, {graph.size(0), 8}), 8);
+  const ir::Value position = cast(ir::positions(x.shape(), 0), DType::f32);
+  const ir::Value large_sum = reduce(ir::ReduceOp::sum, x * x + 100, {0});
+  EXPECT_LT(relative_error(graph, x * map(ir::MapOp::sin, {position}), {5000}), 2e-3);
+  EXPECT_LT(relative_error(graph, large_sum, {5000}), 2e-3);
+  EXPECT_LT(relative_error(graph, x * 1000 * 1e-7 + x * 1e-4, {5000}), 2e-3);
+}
+
+}  // namespace
+}  // namespace headrace::test

@@ -1,0 +1,29 @@
+from pathlib import Path
+
+import pytest
+from api_models import MODELS, serialised
+
+import headrace
+
+BUILD = Path(headrace.__file__).parents[2]
+
+
+@pytest.fixture
+def built():
+    """Finds what was built against ONNX Runtime's headers."""
+
+    def find(name):
+        if not (BUILD / name).exists():
+            pytest.skip("needs conda-forge's onnxruntime-cpp, which tools/setup.sh installs")
+        return BUILD / name
+
+    return find
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """The working folder, with a file for each model."""
+    monkeypatch.chdir(tmp_path)
+    for name in MODELS:
+        Path(f"{name}.onnx").write_bytes(serialised(name))
+    return tmp_path

@@ -27,7 +27,9 @@ def main() -> None:
             for name, session in sessions.items():
                 scope = {"run": session.run, "names": names, "feed": feed}
                 times[name].append(timeit.timeit("run(names, feed)", number=CALLS, globals=scope))
-        medians = (f"{name} {statistics.median(x) / CALLS * 1e6:.2f} us" for name, x in times.items())
+        medians = (
+            f"{name} {statistics.median(x) / CALLS * 1e6:.2f} us" for name, x in times.items()
+        )
         print(f"run({names}, feed):", ", ".join(medians))
 
 

@@ -62,17 +62,24 @@ def memory() -> None:
 
 def lanes() -> None:
     print("\n| us a call | One lane | Lanes |\n|---|--:|--:|")
-    for name, options in (("googlenet", {"aux_logits": False, "init_weights": False}), ("squeezenet1_1", {}), ("resnet50", {})):
+    for name, options in (
+        ("googlenet", {"aux_logits": False, "init_weights": False}),
+        ("squeezenet1_1", {}),
+        ("resnet50", {}),
+    ):
         model = torchvision.models.get_model(name, **options).eval()
 
         def export(path: Path, model: torch.nn.Module = model) -> None:
             sample = (torch.randn(1, 3, 224, 224),)
             axes = {"x": {0: "n"}}
-            torch.onnx.export(model, sample, path, input_names=["x"], dynamic_axes=axes, dynamo=False)
+            torch.onnx.export(
+                model, sample, path, input_names=["x"], dynamic_axes=axes, dynamo=False
+            )
 
         path = exports.cached(Path("lanes", f"{name}.onnx"), export)
         sessions = [
-            headrace.InferenceSession(path, headrace.SessionOptions(lanes=on), CUDA) for on in (False, True)
+            headrace.InferenceSession(path, headrace.SessionOptions(lanes=on), CUDA)
+            for on in (False, True)
         ]
         for batch in (1, 8, 32):
             inputs = {"x": torch.randn(batch, 3, 224, 224, device="cuda")}
@@ -83,7 +90,11 @@ def lanes() -> None:
                     start = time.perf_counter()
                     session.run_with_iobinding(binding)
                     own.append(time.perf_counter() - start)
-            print(f"| {name} {batch} |", " | ".join(f"{statistics.median(x) * 1e6:.0f}" for x in times), "|")
+            print(
+                f"| {name} {batch} |",
+                " | ".join(f"{statistics.median(x) * 1e6:.0f}" for x in times),
+                "|",
+            )
 
 
 if __name__ == "__main__":

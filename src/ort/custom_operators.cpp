@@ -74,10 +74,10 @@ const OrtCustomOp& choose(const Candidates& candidates, const CustomNode& node) 
 }
 
 CustomKernel make_kernel(const OrtCustomOp& op, const std::shared_ptr<const OrtKernelInfo>& info) {
-  const bool gives_status = op.version >= 16 && op.compute == nullptr;
+  const bool gives_status = op.version >= 16;
   const OrtApi* api = api_base().get_api(op.version);
   void* created = nullptr;
-  if (gives_status) {
+  if (gives_status && op.create_with_status != nullptr) {
     check(op.create_with_status(&op, api, info.get(), &created));
   } else {
     created = op.create(&op, api, info.get());

@@ -11,6 +11,7 @@ add_compile_options(-O0)
 
 add_executable(ort_abi_check abi_check.cpp)
 target_include_directories(ort_abi_check PRIVATE ${PROJECT_SOURCE_DIR}/src/ort)
+target_compile_options(ort_abi_check PRIVATE -Wno-ignored-attributes)
 
 add_library(ort_operators MODULE operators.cpp)
 set_target_properties(ort_operators PROPERTIES PREFIX "")

@@ -68,7 +68,9 @@ TEST_F(Affine, WritesToTheCallersMemory) {
 }
 
 TEST_F(Affine, TakesOtherInitializersAndSizes) {
-  const Ort::Value weight = tensor<float>({2}, {0, 1});
+  std::array<float, 2> values{0, 1};
+  const int64_t count = values.size();
+  const Ort::Value weight = Ort::Value::CreateTensor(Ort::MemoryInfo::CreateCpu(OrtArenaAllocator, OrtMemTypeDefault), values.data(), count, &count, 1);
   options.AddInitializer("weight", weight).AddFreeDimensionOverrideByName("rows", 2);
   Ort::Session session = load();
   EXPECT_THAT(session.GetInputTypeInfo(0).GetTensorTypeAndShapeInfo().GetShape(),
@@ -231,7 +233,9 @@ TEST(Process, SharesThreadsAndLogsToTheCaller) {
                         const char*) { ++messages; };
     const Ort::Env env(Ort::ThreadingOptions().SetGlobalIntraOpNumThreads(2), log, nullptr,
                        ORT_LOGGING_LEVEL_INFO, "client");
-    Ort::Session session(env, "affine.onnx", Ort::SessionOptions().DisablePerSessionThreads());
+    Ort::SessionOptions options;
+    options.DisablePerSessionThreads();
+    Ort::Session session(env, "affine.onnx", options);
     return elements(run(session, tensor<float>({1, 2}, {1, 2}))).at(1) == 16 && messages > 0;
   };
   EXPECT_EXIT(std::exit(scenario() ? 0 : 1), ExitedWithCode(0), "");

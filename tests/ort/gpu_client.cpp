@@ -56,7 +56,8 @@ class Gpu : public Test {
     OrtCUDAProviderOptions cuda;
     cuda.has_user_compute_stream = 1;
     cuda.user_compute_stream = stream;
-    return {environment(), model, options.Clone().AppendExecutionProvider_CUDA(cuda)};
+    options.AppendExecutionProvider_CUDA(cuda);
+    return {environment(), model, options};
   }
 
   Ort::SessionOptions options;
@@ -113,8 +114,8 @@ TEST_F(Gpu, OutputsKeepTheirAddressesUnderEnableCudaGraph) {
   EXPECT_EQ(cuda.GetOptionByName("user_compute_stream"), stream);
   EXPECT_THAT([&] { cuda.Update({{"use_tf23", "0"}}); },
               fails_with(ORT_INVALID_ARGUMENT, "use_tf23"));
-  Ort::Session session(environment(), "affine.onnx",
-                       options.AppendExecutionProvider_CUDA_V2(*cuda));
+  options.AppendExecutionProvider_CUDA_V2(*cuda);
+  Ort::Session session(environment(), "affine.onnx", options);
   Ort::IoBinding binding(session);
   binding.BindInput("x", on_gpu(x));
   binding.BindOutput("y", Ort::MemoryInfo("Cuda", OrtArenaAllocator, 0, OrtMemTypeDefault));

@@ -13,7 +13,7 @@ struct Scale {
 
   Ort::Status Compute(const Ort::Custom::Tensor<float>& x,
                       std::optional<const Ort::Custom::Tensor<float>*> offset,
-                      Ort::Custom::Tensor<float>& y) const {
+                      Ort::Custom::Tensor<float>& y) {
     if (x.NumberOfElement() > 100) return {"too many elements", ORT_INVALID_ARGUMENT};
     float* results = y.Allocate(x.Shape());
     for (int64_t i = 0; i < x.NumberOfElement(); ++i)
@@ -62,12 +62,10 @@ struct Tail : Ort::CustomOpBase<Tail, TailKernel> {
 extern "C" __attribute__((visibility("default"))) OrtStatus* RegisterCustomOps(
     OrtSessionOptions* options, const OrtApiBase* base) {
   Ort::InitApi(base->GetApi(ORT_API_VERSION));
-  static const Ort::CustomOpDomain& domain = *[] {
-    auto* made = new Ort::CustomOpDomain("com.example");
-    made->Add(Ort::Custom::CreateLiteCustomOp<Scale>("Scale", "CPUExecutionProvider"));
-    made->Add(new Tail);
-    return made;
-  }();
+  // Made anew and never freed, since one process loads this into both runtimes.
+  Ort::CustomOpDomain& domain = *new Ort::CustomOpDomain("com.example");
+  domain.Add(Ort::Custom::CreateLiteCustomOp<Scale>("Scale", "CPUExecutionProvider"));
+  domain.Add(new Tail);
   Ort::UnownedSessionOptions(options).Add(domain);
   return nullptr;
 }

@@ -41,7 +41,8 @@ TEST(HalfPrecision, AnEncoderStoresHalvesInAsManyStepsAsAFloat16One) {
 TEST(HalfPrecision, AMaskTooLargeForAHalfLeavesNoRowUndefined) {
   Graph graph({6, 9});
   const ir::Value x = graph.input(DType::f32, {graph.size(0), graph.size(1), 64});
-  const ir::Value mask = graph.input(DType::f32, {graph.size(0), graph.size(1)}, Fill::mask(-3e38, true));
+  const ir::Value mask =
+      graph.input(DType::f32, {graph.size(0), graph.size(1)}, Fill::mask(-3e38, true));
   EXPECT_FALSE(std::isnan(relative_error(graph, encoder_layer(graph, x, mask, 2), {6, 9})));
 }
 

@@ -23,7 +23,8 @@ def line(command, provider):
 def test_steps_are_listed_with_their_share_and_rates(command, line):
     report = command.json(line)
     product = next(step for step in report["steps"] if step["operation"].startswith("matmul"))
-    assert product["nodes"] == ["MatMul giving 'product'", "Relu giving 'positive'"]
+    nodes = {node for step in report["steps"] for node in step["nodes"]}
+    assert nodes == {"MatMul giving 'product'", "Relu giving 'positive'", "Softmax giving 'y'"}
     seconds = product["microseconds"] / 1e6
     assert product["flops_per_second"] * seconds == pytest.approx(2 * 600**3, rel=0.01)
     assert product["bytes_per_second"] * seconds == pytest.approx(3 * 4 * 600**2, rel=0.01)

@@ -44,7 +44,9 @@ def errors(ort):
 def load(runtime):
     ort, device = runtime
     providers = [CUDA if device == "cuda" else CPU]
-    return lambda name="affine", options=None: ort.InferenceSession(f"{name}.onnx", options, providers)
+    return lambda name="affine", options=None: ort.InferenceSession(
+        f"{name}.onnx", options, providers
+    )
 
 
 def test_a_model_loads_from_a_name_a_path_and_bytes(ort):
@@ -58,7 +60,11 @@ def test_a_session_describes_its_model(load):
     session = load()
     described = [
         [(value.name, value.type, value.shape) for value in values]
-        for values in (session.get_inputs(), session.get_overridable_initializers(), session.get_outputs())
+        for values in (
+            session.get_inputs(),
+            session.get_overridable_initializers(),
+            session.get_outputs(),
+        )
     ]
     assert described == [
         [("x", "tensor(float)", ["rows", 2])],
@@ -182,7 +188,12 @@ def test_io_binding(runtime, load):
     binding.clear_binding_inputs()
     binding.clear_binding_outputs()
     binding.bind_input(
-        name="x", device_type=device, device_id=0, element_type=np.float32, shape=[2, 2], buffer_ptr=x.data_ptr(),
+        name="x",
+        device_type=device,
+        device_id=0,
+        element_type=np.float32,
+        shape=[2, 2],
+        buffer_ptr=x.data_ptr(),
     )
     binding.bind_ortvalue_output("y", y)
     options = ort.RunOptions()
@@ -267,7 +278,10 @@ class TestWhereHeadraceGoesFurther:
 
     def test_run_async_needs_one_thread_and_no_session(self, provider):
         options = headrace.SessionOptions(intra_op_num_threads=1)
-        holder, done = [headrace.InferenceSession("affine.onnx", options, [provider])], queue.Queue()
+        holder, done = (
+            [headrace.InferenceSession("affine.onnx", options, [provider])],
+            queue.Queue(),
+        )
         future = holder[0].run_async(None, {"x": X}, lambda *_: done.put(holder.clear()))
         done.get(timeout=60)
         assert_same(future.result()[0], Y)
@@ -298,7 +312,8 @@ class TestWhereHeadraceGoesFurther:
         assert printed.split() == ["False", "True", "False"]
 
     def test_sessions_share_the_global_threads(self, run_python):
-        printed = run_python("""
+        printed = run_python(
+            """
             headrace.set_global_thread_pool_sizes(3)
             options = headrace.SessionOptions(use_per_session_threads=False)
             before = len(os.listdir("/proc/self/task"))
@@ -307,5 +322,7 @@ class TestWhereHeadraceGoesFurther:
             for session in sessions:
                 session.run(None, dict(x=np.ones((300, 300), np.float32)))
             print(len(os.listdir("/proc/self/task")) - before)
-        """, CUDA_VISIBLE_DEVICES="")
+        """,
+            CUDA_VISIBLE_DEVICES="",
+        )
         assert printed == "2\n"

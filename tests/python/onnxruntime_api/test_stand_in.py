@@ -47,7 +47,9 @@ HIDE_THE_REAL_ONE = """
 def test_a_program_runs_unchanged(start, runtime):
     Path("app.py").write_text(APP)
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
-    printed = subprocess.check_output([sys.executable, *start.split(), "-v"], env=environment, text=True)
+    printed = subprocess.check_output(
+        [sys.executable, *start.split(), "-v"], env=environment, text=True
+    )
     assert printed == f"{runtime} 1. [[12.0, 13.0]] ['-v']\n"
 
 

@@ -19,12 +19,16 @@ def test_the_custom_operator_for_the_cpu(tmp_path):
     assert subprocess.check_output([program, model], text=True) == "3 3 4 4 5 \n"
 
 
-@pytest.mark.skipif(bool(_native.cuda_problem()) or not shutil.which("nvcc"), reason="needs a GPU and nvcc")
+@pytest.mark.skipif(
+    bool(_native.cuda_problem()) or not shutil.which("nvcc"), reason="needs a GPU and nvcc"
+)
 def test_the_custom_operator_for_cuda(tmp_path):
     model, program = tmp_path / "model.onnx", tmp_path / "repeat"
     model.write_bytes(
         parse("(float[n] x, int64[1] times) => (float[m] y) { y = com.example.Repeat(x, times) }")
     )
     flags = f"-std=c++20 -I{ROOT}/include -L{PACKAGE} -lheadrace -Xlinker -rpath={PACKAGE}".split()
-    subprocess.run(["nvcc", ROOT / "examples/custom_operators/repeat.cu", *flags, "-o", program], check=True)
+    subprocess.run(
+        ["nvcc", ROOT / "examples/custom_operators/repeat.cu", *flags, "-o", program], check=True
+    )
     assert subprocess.check_output([program, model], text=True) == "1 1 2 2 3 3 \n"

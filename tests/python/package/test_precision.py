@@ -46,6 +46,8 @@ def test_the_inside_is_half_and_the_outside_float32(provider, options, dtype, to
 
 def test_tensorrts_cache_path_holds_the_kernels(tmp_path):
     options = {"trt_engine_cache_enable": True, "trt_engine_cache_path": tmp_path}
-    session = headrace.InferenceSession(two_layers()[0], None, [("TensorrtExecutionProvider", options)])
+    session = headrace.InferenceSession(
+        two_layers()[0], None, [("TensorrtExecutionProvider", options)]
+    )
     session.run(None, {"x": np.ones((1, 64), np.float32)})
     assert list(tmp_path.glob("*/*"))

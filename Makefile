@@ -6,6 +6,7 @@ CMAKE_FLAGS ?=
 PYTHON := $(CURDIR)/.venv/bin/python
 # Name a Python of the same version that has pyproject.toml's "torch" group, to spare its download.
 TORCH_PYTHON ?= $(PYTHON)
+DEPENDENTS_PYTHON ?= $(abspath $(BUILD))/dependents/bin/python
 
 export PYTHONPATH := $(abspath $(BUILD))/python
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
@@ -20,7 +21,7 @@ SHELL := bash
 .NOTPARALLEL:
 .PHONY: help demo package build configure torch test lint format bench bench-gpu gpu-pack clean \
         test-full test-slow test-sanitized test-cpu-only test-install test-models \
-        test-conformance test-tools test-threads docs
+        test-conformance test-tools test-threads test-dependents docs
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 16
@@ -69,7 +70,7 @@ format: ## Format the C++ and Python files
 docs: build ## Bring the list in docs/operators.md up to date
 	$(PYTHON) tests/python/operators/test_documentation.py
 
-test-full: test test-threads test-slow test-conformance test-sanitized test-cpu-only test-install test-models ## Run every test
+test-full: test test-threads test-slow test-conformance test-sanitized test-cpu-only test-install test-models test-dependents ## Run every test
 
 test-slow: build ## Run the C++ tests that take minutes, such as compiling every CUDA kernel
 	$(BUILD)/bin/headrace_tests --gtest_brief=1 --gtest_also_run_disabled_tests \
@@ -112,6 +113,11 @@ test-install: ## Install with pip into a clean environment and run a model there
 
 test-models: package torch ## Compare full-size models with PyTorch
 	$(TORCH_PYTHON) -m pytest --full -m full --ignore tests/python/operators/test_cuda_kernels.py
+
+test-dependents: package test-tools ## Run libraries that depend on ONNX Runtime, on it and on headrace
+	[ -e $(DEPENDENTS_PYTHON) ] || { $(PYTHON) -m venv $(BUILD)/dependents && \
+	  $(PYTHON) -m pip --python $(DEPENDENTS_PYTHON) install --quiet --group dependents; }
+	DEPENDENTS_PYTHON=$(DEPENDENTS_PYTHON) $(PYTHON) -m pytest tests/python/onnxruntime_api/test_dependents.py
 
 bench: package torch ## Time headrace against its peers, on the CPU and on the GPU if there is one
 	$(TORCH_PYTHON) bench/cpu.py $(ARGS)

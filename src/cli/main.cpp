@@ -114,8 +114,8 @@ int dispatch(int argc, char** argv) {
       app, "check", "Compare a model's results with the reference's, node by node", request);
   add_check_options(*check_command, request, check_options);
   CLI::App* info_command = app.add_subcommand("info", "Show the devices and libraries found");
-  for (CLI::App* command :
-       {run_command, bench_command, profile_command, inspect_command, check_command, info_command}) {
+  for (CLI::App* command : {run_command, bench_command, profile_command, inspect_command,
+                            check_command, info_command}) {
     command->add_flag("--json", json, "Print JSON");
   }
 

@@ -13,7 +13,8 @@ namespace {
 constexpr double kLargestHalf = 65504, kSmallestNormalHalf = 6.2e-5;
 
 bool is_product(const Value& value) {
-  return value.is<ir::MatMul>() || value.is<ir::BlockMatMul>() || value.is<ir::Conv>() || value.is<ir::Attention>();
+  return value.is<ir::MatMul>() || value.is<ir::BlockMatMul>() || value.is<ir::Conv>() ||
+         value.is<ir::Attention>();
 }
 
 /// Reductions and scans are not among these: their results grow with the size of an axis.
@@ -79,7 +80,8 @@ class Narrower {
     for (const Value& input : value.inputs()) {
       const bool is_multiplied = is_product(value) && inputs.size() < 3;
       const bool is_packed_weight = value.is<ir::BlockMatMul>() && !inputs.empty();
- inputs.push_back(computes_wide || is_packed_weight ? as_it_was(input) : narrowed(input, !is_multiplied));
+      inputs.push_back(computes_wide || is_packed_weight ? as_it_was(input)
+                                                         : narrowed(input, !is_multiplied));
     }
     const Value result = in_place_of(
         value,

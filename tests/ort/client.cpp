@@ -70,7 +70,9 @@ TEST_F(Affine, WritesToTheCallersMemory) {
 TEST_F(Affine, TakesOtherInitializersAndSizes) {
   std::array<float, 2> values{0, 1};
   const int64_t count = values.size();
-  const Ort::Value weight = Ort::Value::CreateTensor(Ort::MemoryInfo::CreateCpu(OrtArenaAllocator, OrtMemTypeDefault), values.data(), count, &count, 1);
+  const Ort::Value weight =
+      Ort::Value::CreateTensor(Ort::MemoryInfo::CreateCpu(OrtArenaAllocator, OrtMemTypeDefault),
+                               values.data(), count, &count, 1);
   options.AddInitializer("weight", weight).AddFreeDimensionOverrideByName("rows", 2);
   Ort::Session session = load();
   EXPECT_THAT(session.GetInputTypeInfo(0).GetTensorTypeAndShapeInfo().GetShape(),

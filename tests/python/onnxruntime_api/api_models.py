@@ -41,7 +41,7 @@ MODELS = {
     "random": model("m () => (float[4] y) { y = RandomUniform<shape = [4]>() }"),
     "endless": model("""m (float[1] x) => (float[1] y)
         <int64 trips = {1000000000000}, bool yes = {1}> {
-        y = Loop(trips, yes, x) <body = step (int64 i, bool go, float[1] a) => (bool on, float[1] b) {
+        y = Loop(trips, yes, x) <body = f (int64 i, bool go, float[1] a) => (bool on, float[1] b) {
             on = Identity(go)
             b = Cos(a)
         }>

@@ -1,0 +1,102 @@
+"""Uses a library that depends on onnxruntime, and saves its answers: dependents.py NAME FILE.npz"""
+
+import os
+import sys
+from pathlib import Path
+
+import numpy as np
+
+SENTENCES = ["A headrace leads water to the wheel.", "Bread needs flour, water, salt and time."]
+MINILM = "Xenova/all-MiniLM-L6-v2"
+CACHE = Path(os.environ.get("HEADRACE_MODEL_CACHE") or Path(__file__).parents[3] / "build/models")
+
+
+def optimum_features():
+    from optimum.onnxruntime import ORTModelForFeatureExtraction
+    from transformers import AutoTokenizer
+
+    model = ORTModelForFeatureExtraction.from_pretrained(
+        MINILM, subfolder="onnx", file_name="model.onnx"
+    )
+    tokens = AutoTokenizer.from_pretrained(MINILM)(SENTENCES, padding=True, return_tensors="pt")
+    return [model(**tokens).last_hidden_state]
+
+
+def optimum_generation():
+    from optimum.onnxruntime import ORTModelForCausalLM
+    from transformers import AutoTokenizer
+
+    name, folder = "distilbert/distilgpt2", CACHE / "optimum-distilgpt2"
+    if not folder.exists():
+        ORTModelForCausalLM.from_pretrained(name, export=True).save_pretrained(folder)
+    prompt = AutoTokenizer.from_pretrained(name)(SENTENCES[0], return_tensors="pt")
+    models = (
+        ORTModelForCausalLM.from_pretrained(folder, use_io_binding=on) for on in (False, True)
+    )
+    return [model.generate(**prompt, max_new_tokens=24, do_sample=False) for model in models]
+
+
+def sentence_transformers():
+    from sentence_transformers import SentenceTransformer
+
+    model = SentenceTransformer(
+        MINILM, backend="onnx", model_kwargs={"file_name": "onnx/model.onnx"}
+    )
+    return [model.encode(SENTENCES)]
+
+
+def fastembed():
+    from fastembed import TextEmbedding
+    from fastembed.common.model_description import ModelSource, PoolingType
+    from huggingface_hub import snapshot_download
+
+    folder = snapshot_download(MINILM, allow_patterns=["*.json", "onnx/model.onnx"])
+    TextEmbedding.add_custom_model(MINILM, PoolingType.MEAN, True, ModelSource(hf=MINILM), 384)
+    return list(TextEmbedding(MINILM, specific_model_path=folder).embed(SENTENCES))
+
+
+def rapidocr():
+    import cv2
+    from rapidocr import RapidOCR
+
+    page = np.full((160, 640, 3), 255, np.uint8)
+    for row, line in enumerate(("Water turns the wheel", "Invoice 2718")):
+        cv2.putText(page, line, (20, 60 + 60 * row), cv2.FONT_HERSHEY_SIMPLEX, 1.3, (0, 0, 0), 2)
+    found = RapidOCR()(page)
+    assert "2718" in found.txts[-1]
+    return [np.array(found.txts), found.boxes, found.scores]
+
+
+def speech():
+    from huggingface_hub import hf_hub_download
+    from piper import PiperVoice, SynthesisConfig
+
+    name = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+    voice = PiperVoice.load(
+        *(hf_hub_download("rhasspy/piper-voices", name + end) for end in ("", ".json"))
+    )
+    chunks = voice.synthesize(" ".join(SENTENCES), SynthesisConfig(noise_scale=0, noise_w_scale=0))
+    return np.concatenate([chunk.audio_float_array for chunk in chunks])
+
+
+def piper():
+    return [speech()]
+
+
+def silero_vad():
+    import torch
+    from silero_vad import get_speech_timestamps, load_silero_vad
+
+    voiced = speech()
+    resampled = np.interp(np.arange(0, len(voiced), 22050 / 16000), np.arange(len(voiced)), voiced)
+    audio = torch.tensor(np.pad(resampled, 16000), dtype=torch.float32)
+    model = load_silero_vad(onnx=True)
+    spans = [(span["start"], span["end"]) for span in get_speech_timestamps(audio, model)]
+    assert spans
+    return [np.array(spans), model.audio_forward(audio, 16000)]
+
+
+if __name__ == "__main__":
+    answers = globals()[sys.argv[1]]()
+    runtime = sys.modules["onnxruntime"].InferenceSession.__module__.split(".")[0]
+    np.savez(sys.argv[2], *map(np.asarray, answers), runtime=runtime)

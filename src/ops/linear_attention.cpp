@@ -39,7 +39,7 @@ Values lower_linear_attention(const Node& node) {
 
   const Value q = repeat(by_head(node, 0, "query", query_heads), 1, copies);
   const Value v = by_head(node, 2, "value", heads), past = node.optional_input(3);
-  const Dim batch = q.dim(0), tokens = q.dim(2), depth = q.dim(3).specialize(), width = v.dim(3);
+  const Dim &batch = q.dim(0), &tokens = q.dim(2), &width = v.dim(3), depth = q.dim(3).specialize();
   const Shape by_key{batch, heads, tokens, depth}, state{batch, heads, depth, width};
   const Value k = repeat(by_head(node, 1, "key", key_heads), 1, copies);
   require_shape(k, "key, split into heads,", by_key);

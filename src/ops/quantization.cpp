@@ -26,7 +26,7 @@ Value aligned(const Node& node, const Value& parameter, const Value& x) {
 }
 
 Value lower_quantize(const Node& node) {
-  const Value x = node.input(0), scale = node.numbers(1);
+  const Value &x = node.input(0), scale = node.numbers(1);
   const Value given = node.has_input(2) ? node.numbers(2) : Value();
   const DType dtype =
       given ? node.any_input(2).dtype() : node.any_type_attr("output_dtype", DType::u8);

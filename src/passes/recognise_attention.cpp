@@ -173,7 +173,7 @@ class Matcher {
     if (dtype == DType::f16 && std::isfinite(fill) && !causal_offset(masked(inner, fill)))
       return {};
     Values terms;
-    const Value scores = product_behind(choice.input(side), terms);
+    Value scores = product_behind(choice.input(side), terms);
     if (!scores || terms.size() > 1) return {};
     if (!terms.empty()) inner = cast(reshaped(terms.front(), choice.shape()), dtype);
     biases.push_back(masked(inner, dtype == DType::f16 ? fill : std::min(fill, -1e30)));

@@ -1,9 +1,14 @@
 """Text to speech, whose length depends on the values that the model computes."""
 
+import json
+from pathlib import Path
+
 import numpy as np
 import onnx
 import pytest
 from onnx import helper
+
+import headrace
 
 pytestmark = pytest.mark.full
 
@@ -31,6 +36,28 @@ def without_noise(path):
 
 def phonemes(length):
     return np.random.default_rng(length).integers(14, 40, (1, length))
+
+
+@pytest.fixture
+def assert_on_device(provider, tmp_path):
+    """These models read their length back, so no one plan shows where they run; a profile does."""
+
+    def check(path, feed):
+        options = headrace.SessionOptions(
+            enable_profiling=True, profile_file_prefix=str(tmp_path / "profile")
+        )
+        precision = {"use_tf32": 0} if provider == "CUDAExecutionProvider" else {}
+        session = headrace.InferenceSession(path, options, providers=[(provider, precision)])
+        session.run(None, feed)
+        events = [event["args"] for event in json.loads(Path(session.end_profiling()).read_text())]
+        (device,) = {event["device"] for event in events if "device" in event}
+        assert device.startswith("cuda" if precision else "cpu")
+        in_kernels = " ".join(event.get("nodes", "") for event in events)
+        for node in onnx.load(path).graph.node:
+            if node.op_type in ("ConvTranspose", "CumSum", "LSTM", "InstanceNormalization"):
+                assert f"'{node.name}'" in in_kernels
+
+    return check
 
 
 def test_piper_voice(exports, load_strictly, onnxruntime_session):
@@ -79,23 +106,25 @@ def test_kokoro(exports, load_strictly, onnxruntime_session):
         assert exports.relative_error(got, want) < 1e-2
 
 
-def test_seeded_vits(architectures, exports, load_strictly):
+def test_seeded_vits(architectures, exports, load_strictly, assert_on_device):
     """Piper's voices are this architecture."""
     call = architectures.Call(
         architectures.load("vits", "seeded"), lambda m, x: m(x).to_tuple()[:1]
     )
     feeds = [{"input_ids": phonemes(length) - 5} for length in LENGTHS]
-    session = load_strictly(call.export("seeded/vits", "trace", feeds[0], {"input_ids": {1: "n"}}))
+    path = call.export("seeded/vits", "trace", feeds[0], {"input_ids": {1: "n"}})
+    assert_on_device(path, feeds[0])
+    session = load_strictly(path)
     for feed in feeds:
         assert exports.relative_error(session.run(None, feed), call.run(feed)) < 1e-4
 
 
-def test_seeded_kokoro_design(architectures, exports, load_strictly):
+def test_seeded_kokoro_design(architectures, exports, load_strictly, assert_on_device):
     call = architectures.Call(architectures.seeded(architectures.StyledSpeech), lambda m, *x: m(*x))
     style = np.random.default_rng(0).normal(0, 1, (1, 64)).astype(np.float32)
     feeds = [{"input_ids": phonemes(length), "style": style} for length in LENGTHS]
-    session = load_strictly(
-        call.export("seeded/speech", "trace", feeds[0], {"input_ids": {1: "n"}})
-    )
+    path = call.export("seeded/speech", "trace", feeds[0], {"input_ids": {1: "n"}})
+    assert_on_device(path, feeds[0])
+    session = load_strictly(path)
     for feed in feeds:
         assert exports.relative_error(session.run(None, feed), call.run(feed)) < 1e-4

@@ -326,8 +326,8 @@ class ServeFlags {
     group_ = "Limits";
     add_number("--http-max-input-size", "Bytes in a body, also once decompressed",
                options_.http.max_input_bytes, 1);
-    add_number("--grpc-max-input-size", "Bytes in a message", options_.grpc.max_input_bytes, 1,
-               INT32_MAX);
+    add_number("--grpc-max-input-size", "Bytes in a message, also once decompressed",
+               options_.grpc.max_input_bytes, 1, INT32_MAX);
     add_number("--http-max-connections", "Open at once", options_.http.max_connections, 1);
     add_number("--http-idle-timeout-secs", "Until an idle connection closes",
                options_.http.idle_seconds, 1, kWeek);

@@ -73,6 +73,7 @@ add_library(headrace_server STATIC
   rpc/inference.cpp
   rpc/listener.cpp
   serve.cpp
+  support/deflate.cpp
   support/failure.cpp
   support/files.cpp
   support/json_reader.cpp
@@ -84,6 +85,13 @@ add_library(headrace_server STATIC
 target_include_directories(headrace_server PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_include_directories(headrace_server SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_compile_definitions(headrace_server PRIVATE HEADRACE_VERSION="${PROJECT_VERSION}")
+# The headers of gRPC and protobuf change their structs when they see a sanitizer, and would then no
+# longer match their archives. The standard library must still see it.
+if(HEADRACE_SANITIZE MATCHES address)
+  target_compile_definitions(headrace_server PRIVATE GRPC_ASAN_SUPPRESSED)
+elseif(HEADRACE_SANITIZE MATCHES thread)
+  target_compile_options(headrace_server PRIVATE -U__SANITIZE_THREAD__ -D_GLIBCXX_TSAN=1)
+endif()
 target_link_libraries(headrace_server PRIVATE
   headrace -Wl,--start-group ${archives} ${abseil} -Wl,--end-group Threads::Threads ${CMAKE_DL_LIBS}
 )

@@ -11,6 +11,7 @@
 #include <mutex>
 #include <thread>
 
+#include "support/deflate.h"
 #include "support/files.h"
 
 namespace headrace::server {
@@ -55,19 +56,24 @@ grpc::ByteBuffer to_buffer(Payload message) {
   return {slices.data(), slices.size()};
 }
 
-std::string to_bytes(const grpc::ByteBuffer& buffer) {
+/// gRPC would inflate a message whole before it checked the size, so that is done here. It does not
+/// say which messages are compressed, but no request starts as gzip and zlib do: 0x1F is no tag,
+/// and 0x78 would be that of a field 15.
+std::string to_bytes(const grpc::ByteBuffer& buffer, size_t most_bytes) {
   std::vector<grpc::Slice> slices;
-  if (!buffer.Dump(&slices).ok()) reject("the message cannot be decompressed");
+  if (!buffer.Dump(&slices).ok()) reject("the message cannot be read");
   std::string bytes;
   bytes.reserve(buffer.Length());
   for (const grpc::Slice& slice : slices)
     bytes.append(reinterpret_cast<const char*>(slice.begin()), slice.size());
-  return bytes;
+  if (!bytes.starts_with('\x1F') && !bytes.starts_with('\x78')) return bytes;
+  return inflated(bytes, most_bytes, "--grpc-max-input-size");
 }
 
 /// What the calls of a listener share.
 struct Service {
   const RpcListener::Handler handler;
+  const size_t most_bytes;
   grpc::AsyncGenericService generic = {};
   std::mutex mutex = {};
   std::condition_variable calls_ended = {};
@@ -195,7 +201,8 @@ class Call final : public Rpc, public std::enable_shared_from_this<Call> {
     grpc::ByteBuffer message;
     message.Swap(&received_);
     lock.unlock();
-    guarded([&] { reader(ok ? std::optional(to_bytes(message)) : std::nullopt); });
+    guarded(
+        [&] { reader(ok ? std::optional(to_bytes(message, service_.most_bytes)) : std::nullopt); });
   }
 
   void written(bool /*ok*/) {
@@ -253,7 +260,7 @@ std::shared_ptr<grpc::ServerCredentials> make_credentials(const TlsOptions& tls)
 class RpcListener::Impl {
  public:
   Impl(const Endpoint& endpoint, const GrpcOptions& options, Handler handler)
-      : service_{std::move(handler)} {
+      : service_{std::move(handler), endpoint.max_input_bytes} {
     constexpr int kMostCallsOnAConnection = 1024, kCallsAwaited = 16;
     const bool is_bare_ipv6 =
         endpoint.address.find(':') != std::string::npos && !endpoint.address.starts_with('[');
@@ -263,6 +270,7 @@ class RpcListener::Impl {
     builder.AddListeningPort(address, make_credentials(endpoint.tls), &port_);
     builder.RegisterAsyncGenericService(&service_.generic);
     builder.SetMaxReceiveMessageSize(static_cast<int>(endpoint.max_input_bytes));
+    builder.AddChannelArgument(GRPC_ARG_ENABLE_PER_MESSAGE_DECOMPRESSION, 0);
     builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, endpoint.reuse_port ? 1 : 0);
     builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, kMostCallsOnAConnection);
     builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, 1000 * endpoint.idle_seconds);

@@ -8,6 +8,7 @@ import grpc
 import numpy as np
 import pytest
 from tritonclient.grpc import service_pb2
+from tritonclient.utils import InferenceServerException
 
 from server_process import wait_until
 from serving import FOREVER, LOOKUP, Repository, Server, rows, scale
@@ -196,6 +197,13 @@ def test_malformed_grpc(server):
     assert call(server, b"", "Other").startswith("UNIMPLEMENTED")
 
 
+def test_a_compressed_grpc_message_is_limited_as_it_inflates(server):
+    with pytest.raises(InferenceServerException, match="decompresses to over 1048576 bytes"):
+        server.client().run(
+            "int8", {"x": np.zeros((1, 16 * LIMIT), np.int8)}, compression_algorithm="gzip"
+        )
+
+
 def test_mutated_requests_get_an_answer_and_do_no_harm(server):
     chance = random.Random(0)
 
@@ -232,7 +240,7 @@ def test_body_limits(server):
         headers = {"Content-Encoding": encoding}
         assert "decompresses to over" in server.error(INFER, pack(bytes(LIMIT + 1)), 413, headers)
         assert "cut short" in server.error(INFER, pack(bytes(99))[:-3], 400, headers)
-        assert f"not valid {encoding}" in server.error(INFER, b"plain", 400, headers)
+        assert "cannot be decompressed" in server.error(INFER, b"plain", 400, headers)
     assert "'br' is not" in server.error(INFER, b"", 400, {"Content-Encoding": "br"})
 
 

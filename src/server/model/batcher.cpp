@@ -16,19 +16,19 @@ namespace {
 /// Learns whether a model is so quick that waking an instance would cost more than running it.
 class Quickness {
  public:
+  static constexpr auto kQuick = std::chrono::microseconds(100);
+
   bool expected_of(const Request& request) const {
     return request.queued >= distrusted_until_ && count_inputs({&request, 1}) <= quick_elements_;
   }
 
-  void observe(std::span<const Request> batch, Time start, Time end) {
-    // After a slow batch it waits, so that surprises take at most 1% of a network thread's time.
-    constexpr int kPenalty = 100;
-    if (end - start <= std::chrono::microseconds(50)) {
-      quick_elements_ = count_inputs(batch);
-    } else {
-      distrusted_until_ = std::max(distrusted_until_, end + kPenalty * (end - start));
-    }
+  void observe(std::span<const Request> batch, Duration taken) {
+    quick_elements_ = taken <= kQuick ? count_inputs(batch) : -1;
   }
+
+  /// A model's time may hang on its inputs' values. This pause keeps such surprises to a tenth of
+  /// a network thread's time.
+  void pause_after_surprise(Time start, Time end) { distrusted_until_ = end + 9 * (end - start); }
 
  private:
   static int64_t count_inputs(std::span<const Request> batch) {
@@ -79,10 +79,16 @@ class Batcher final : public Scheduler {
     std::unique_lock lock(mutex_);
     const bool run_here = cpu_session_ && queue_->size() == 0 && quickness_.expected_of(request);
     queue_->admit(request);
-    Work work = run_here ? queue_->take({Clock::now(), hurried_}) : Work();
+    const Time start = Clock::now();
+    Work work = run_here ? queue_->take({start, hurried_}) : Work();
     lock.unlock();
     if (work.batch.empty()) wake();
-    if (run_here) perform(*cpu_session_, work);
+    if (!run_here) return;
+    perform(*cpu_session_, work);
+    if (const Time end = Clock::now(); end - start > Quickness::kQuick) {
+      lock.lock();
+      quickness_.pause_after_surprise(start, end);
+    }
   }
 
   void hurry() override {
@@ -154,7 +160,7 @@ class Batcher final : public Scheduler {
     std::vector<Response> responses = run_batch(config_, session, batch, statistics_);
     {
       const std::scoped_lock lock(mutex_);
-      quickness_.observe(batch, start, Clock::now());
+      quickness_.observe(batch, Clock::now() - start);
       queue_->settle(batch, responses);
     }
     for (size_t i = 0; i < batch.size(); ++i) batch[i].respond(std::move(responses[i]));

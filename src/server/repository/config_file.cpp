@@ -17,6 +17,7 @@ namespace {
 namespace pb = google::protobuf;
 using Message = inference::ModelConfig;
 using Group = inference::ModelInstanceGroup;
+using Accelerator = inference::ModelOptimizationPolicy::ExecutionAccelerators::Accelerator;
 
 constexpr std::string_view kThreads = "intra_op_thread_count", kMemoryLimit = "gpu_mem_limit",
                            kTf32 = "use_tf32";
@@ -140,6 +141,21 @@ std::optional<T> number_parameter(const Message& config, std::string_view key) {
   return number;
 }
 
+/// The one setting of an accelerator that means something here: TensorRT's precision.
+std::optional<DType> precision_in(const Accelerator& accelerator, const std::string& key) {
+  if (accelerator.name() != "tensorrt" || key != "precision_mode") return std::nullopt;
+  const std::optional<DType> dtype = from_wire_name(accelerator.parameters().at(key));
+  return dtype == DType::f32 || dtype == DType::f16 || dtype == DType::bf16 ? dtype : std::nullopt;
+}
+
+void add_ignored_settings(const Accelerator& accelerator, std::vector<std::string>& paths) {
+  const std::string path = "optimization.execution_accelerators." + accelerator.name();
+  if (accelerator.parameters().empty()) paths.push_back(path);
+  for (const auto& [key, value] : accelerator.parameters()) {
+    if (!precision_in(accelerator, key)) paths.push_back(text("{}.{}", path, key));
+  }
+}
+
 bool is_ignored(const pb::FieldDescriptor& field) {
   constexpr std::array<std::string_view, 16> kIgnored = {
       "cc_model_filenames",
@@ -159,8 +175,10 @@ bool is_ignored(const pb::FieldDescriptor& field) {
       "use_growable_memory",
       "use_same_buffer_for_input_output",
   };
-  return field.containing_type() == inference::ModelOptimizationPolicy::descriptor() ||
-         std::ranges::find(kIgnored, field.name()) != kIgnored.end();
+  if (field.containing_type() == inference::ModelOptimizationPolicy::descriptor()) {
+    return field.name() != "execution_accelerators";
+  }
+  return std::ranges::find(kIgnored, field.name()) != kIgnored.end();
 }
 
 using VisitField =
@@ -254,6 +272,13 @@ SessionOptions ConfigFile::apply_parameters(SessionOptions options) const {
   }
   options.gpu_mem_limit = number_parameter<size_t>(*message_, kMemoryLimit).value_or(0);
   options.use_tf32 = number_parameter<int>(*message_, kTf32).value_or(1) != 0;
+  for (const Accelerator& accelerator :
+       message_->optimization().execution_accelerators().gpu_execution_accelerator()) {
+    for (const auto& [key, value] : accelerator.parameters()) {
+      const std::optional<DType> precision = precision_in(accelerator, key);
+      if (precision && options.device != Device::cpu()) options.precision = *precision;
+    }
+  }
   return options;
 }
 
@@ -262,6 +287,11 @@ std::vector<std::string> ConfigFile::ignored_fields() const {
   for_each_field(*message_, "", [&](const pb::Message&, const auto& field, const auto& path) {
     if (is_ignored(field) && std::ranges::count(paths, path) == 0) paths.push_back(path);
   });
+  const auto& accelerators = message_->optimization().execution_accelerators();
+  for (const Accelerator& gpu : accelerators.gpu_execution_accelerator())
+    add_ignored_settings(gpu, paths);
+  for (const Accelerator& cpu : accelerators.cpu_execution_accelerator())
+    add_ignored_settings(cpu, paths);
   for (const auto& [key, value] : message_->parameters()) {
     if (key != kThreads && key != kMemoryLimit && key != kTf32)
       paths.push_back("parameters." + key);

@@ -129,7 +129,7 @@ void read_sequences(const Message& message, const fs::path& folder, ModelConfig&
   } else {
     // A direct batch waits only until it is as full as minimum_slot_utilization asks.
     const double utilization = sequences.direct().minimum_slot_utilization();
-    if (!(utilization >= 0 && utilization <= 1))
+    if (utilization < 0 || utilization > 1 || std::isnan(utilization))
       reject("minimum_slot_utilization is not from 0 to 1");
     config.batch_rule = {
         .max_rows = max_rows,

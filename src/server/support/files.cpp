@@ -15,29 +15,6 @@ namespace fs = std::filesystem;
 
 std::string last_error() { return std::generic_category().message(errno); }
 
-void append_utf8(std::string& text, uint32_t code) {
-  const int tail = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
-  text += static_cast<char>((tail > 0 ? 0xFF80 >> tail : 0) | code >> 6 * tail);
-  for (int i = tail - 1; i >= 0; --i) text += static_cast<char>(0x80 | (code >> 6 * i & 0x3F));
-}
-
-std::string from_utf16(std::string_view bytes, bool big_endian) {
-  const auto unit = [&](size_t at) -> uint32_t {
-    return static_cast<uint8_t>(bytes[at + !big_endian]) << 8 |
-           static_cast<uint8_t>(bytes[at + big_endian]);
-  };
-  std::string text;
-  for (size_t at = 0; at + 1 < bytes.size(); at += 2) {
-    uint32_t code = unit(at);
-    if ((code & 0xFC00) == 0xD800 && at + 3 < bytes.size()) {
-      at += 2;
-      code = 0x10000 + ((code & 0x3FF) << 10 | (unit(at) & 0x3FF));
-    }
-    append_utf8(text, code);
-  }
-  return text;
-}
-
 }  // namespace
 
 std::string read_file(const fs::path& path) {
@@ -53,8 +30,8 @@ std::string read_file(const fs::path& path) {
 
 std::string read_text_file(const fs::path& path) {
   std::string bytes = read_file(path);
-  const bool big_endian = bytes.starts_with("\xFE\xFF");
-  if (big_endian || bytes.starts_with("\xFF\xFE")) bytes = from_utf16(bytes, big_endian);
+  if (bytes.find('\0') != std::string::npos)
+    reject("{} is not text in UTF-8", quote(path.native()));
   if (bytes.starts_with("\uFEFF")) bytes.erase(0, 3);
   if (bytes.find('\n') == std::string::npos) std::ranges::replace(bytes, '\r', '\n');
   std::erase(bytes, '\r');
@@ -87,7 +64,7 @@ void TemporaryFolder::write(std::string_view name, std::string_view bytes) const
   const fs::path path = path_within(path_, name);
   std::error_code shown_by_the_write;
   fs::create_directories(path.parent_path(), shown_by_the_write);
-  if (!std::ofstream(path, std::ios::binary).write(bytes.data(), std::ssize(bytes)).flush()) {
+  if (!(std::ofstream(path, std::ios::binary) << bytes << std::flush)) {
     reject("cannot store the file {}: {}", quote(name), last_error());
   }
 }

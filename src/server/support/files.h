@@ -8,7 +8,7 @@ namespace headrace::server {
 
 std::string read_file(const std::filesystem::path& path);
 
-/// Without a byte-order mark or carriage returns, and in UTF-8 even if it was saved as UTF-16.
+/// Without a byte-order mark or carriage returns.
 std::string read_text_file(const std::filesystem::path& path);
 
 /// `folder / name`, where a name that would lead out of the folder is refused.

@@ -109,7 +109,7 @@ Json::ConstArray as_array(const Json& value, std::string_view what) {
 
 const Json& as_object(const Json& value, std::string_view what) {
   if (!value.IsObject()) reject_type(what, "an object");
-  return value;
+  return value;  // NOLINT(bugprone-return-const-ref-from-parameter): it lies in a document.
 }
 
 }  // namespace headrace::server

@@ -25,7 +25,7 @@ parameters { key: "intra_op_thread_count" value: { string_value: "1" } }
 """
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_a_configuration_as_people_write_it(serve, repository, encoding):
     repository.write("m/config.pbtxt", AS_PEOPLE_WRITE_IT.replace("\n", "\r\n").encode(encoding))
     repository.write("m/1/net.onnx", scale(2))
@@ -110,19 +110,31 @@ def test_what_has_no_effect_is_named(serve, repository):
     config = """response_cache { enable: true }
         optimization { graph { level: 1 } execution_accelerators {
           gpu_execution_accelerator { name: "tensorrt"
-            parameters { key: "precision_mode" value: "FP16" } } } }
+            parameters { key: "precision_mode" value: "INT8" } } } }
         instance_group { rate_limiter { priority: 1 } }
         parameters { key: "enable_mem_arena" value { string_value: "0" } }"""
     log = serve(repository.add("m", scale(2), config), "--rate-limit=off").log()
     for field in (
         "optimization.graph",
-        "optimization.execution_accelerators",
+        "optimization.execution_accelerators.tensorrt.precision_mode",
         "instance_group.rate_limiter",
         "parameters.enable_mem_arena",
         "response_cache",
     ):
         assert f"model 'm': {field} has no effect" in log
     assert "--rate-limit has no effect" in log
+
+
+def test_tensorrts_precision_applies_on_a_gpu(serve, repository, on_gpu):
+    config = """optimization { execution_accelerators { gpu_execution_accelerator {
+        name: "tensorrt" parameters { key: "precision_mode" value: "BF16" } } } }"""
+    model = parse("""(float[n, 2] x) => (float[n, 2] y) <float[2, 2] w = {1, 0, 0, 2}> {
+        y = MatMul(x, w)
+    }""")
+    server = serve(repository.add("m", model, config), gpu=on_gpu)
+    y = server.client().run("m", {"x": np.float32([[1, 1025]])})["y"]
+    assert y.tolist() == [[1, 2048 if on_gpu else 2050]]
+    assert "no effect" not in server.log()
 
 
 def warmup(data, name="index", datatype="INT64"):
@@ -145,6 +157,7 @@ BAD_CONFIGURATIONS = {
     'name: "other"': "names the model 'other', but its folder is",
     'backend: "python"': "needs 'python', and only ONNX models and ensembles are served",
     'platform: "tensorrt_plan"': "needs 'tensorrt_plan'",
+    "max_batch_size: 1".encode("utf-16"): "is not text in UTF-8",
     "max_batch_size: -1": "max_batch_size is negative",
     'input { name: "z" }': "the model has no input 'z'; it has 'x'",
     'output { name: "y" data_type: TYPE_INT8 }': "TYPE_INT8, but in the model it is TYPE_FP32",

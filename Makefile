@@ -21,7 +21,7 @@ SHELL := bash
 .NOTPARALLEL:
 .PHONY: help demo package build configure torch test lint format bench bench-gpu gpu-pack clean \
         test-full test-slow test-sanitized test-cpu-only test-install test-models \
-        test-conformance test-tools test-threads test-dependents docs
+        test-conformance test-tools test-threads test-dependents docs test-server bench-serve
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 16
@@ -70,7 +70,7 @@ format: ## Format the C++ and Python files
 docs: build ## Bring the list in docs/operators.md up to date
 	$(PYTHON) tests/python/operators/test_documentation.py
 
-test-full: test test-threads test-slow test-conformance test-sanitized test-cpu-only test-install test-models test-dependents ## Run every test
+test-full: test test-threads test-slow test-conformance test-sanitized test-cpu-only test-install test-models test-dependents test-server ## Run every test
 
 test-slow: build ## Run the C++ tests that take minutes, such as compiling every CUDA kernel
 	$(BUILD)/bin/headrace_tests --gtest_brief=1 --gtest_also_run_disabled_tests \
@@ -100,6 +100,18 @@ test-threads: configure ## Load, run and drop models from 16 threads, in 200 pro
 	$(BUILD)/thread/bin/headrace_tests --gtest_brief=1 --gtest_filter='*SixteenThreads*cpu' \
 	  --gtest_repeat=200 | tail -n 20
 
+test-server: package ## Run the server's tests, with a minute's soak, under each sanitizer
+	@tools/setup.sh test
+	$(CONFIGURE) -B $(BUILD)/sanitized -DHEADRACE_SANITIZE=address,undefined $(CMAKE_FLAGS)
+	$(CONFIGURE) -B $(BUILD)/thread -DHEADRACE_SANITIZE=thread $(CMAKE_FLAGS)
+	for folder in $(abspath $(BUILD))/{sanitized,thread}; do \
+	  cmake --build $$folder --target headrace_cli && \
+	  HEADRACE_COMMAND=$$folder/bin/headrace \
+	  TSAN_OPTIONS=suppressions=$(CURDIR)/tests/python/server/races_in_libraries.txt \
+	  $(PYTHON) -m pytest --quiet --full tests/python/server \
+	    -k 'not (transformers or cuda or gpu)' || exit; \
+	done
+
 test-cpu-only: ## Build without CUDA and run the C++ tests
 	@tools/setup.sh build
 	$(CONFIGURE) -B $(BUILD)/cpu-only -DHEADRACE_CUDA=OFF $(CMAKE_FLAGS)
@@ -125,6 +137,12 @@ bench: package torch ## Time headrace against its peers, on the CPU and on the G
 
 bench-gpu: package torch ## Time headrace against PyTorch on the GPU
 	$(TORCH_PYTHON) bench/gpu.py $(ARGS)
+
+bench-serve: package ## Time the server, on the CPU and on the GPU if there is one
+	@tools/setup.sh bench
+	$(PYTHON) bench/serve.py cpu $(ARGS)
+	@if $(BUILD)/bin/headrace info | grep '^cuda:'; then \
+	  $(MAKE) torch && $(TORCH_PYTHON) bench/serve.py gpu $(ARGS); fi
 
 gpu-pack: build ## Pack the library, tests and benchmark for a GPU machine with no network
 	tools/gpu_pack.sh $(ARGS)

@@ -36,20 +36,17 @@ def engine_alone(model: Path, *flags: str) -> dict[str, float]:
     return json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
 
 
-def wrk(
-    server: ServerProcess, folder: Path, core: int, connections: int, seconds: int
-) -> tuple[float, float]:
-    """Requests a second, and their median time in microseconds."""
-    script = folder / "post.lua"
-    script.write_text(f"""wrk.method = "POST"
-        wrk.body = '{json.dumps(TRIVIAL_REQUEST)}'
-        done = function(all, latency)
-          local failed = all.errors.status + all.errors.read + all.errors.timeout
-          print("result", 1e6 * all.requests / all.duration, latency:percentile(50), failed)
-        end""")
-    url = f"http://{server.http}/v2/models/trivial/infer"
-    command = f"taskset -c {core} wrk -t1 -c{connections} -d{seconds}s -s {script} {url}"
-    output = subprocess.run(command.split(), check=True, capture_output=True, text=True).stdout
+def wrk(url: str, core: int, connections: int, seconds: int, body: str = "") -> tuple[float, float]:
+    """Requests a second, and their median time in microseconds. With a body they are POSTs."""
+    with tempfile.NamedTemporaryFile("w", suffix=".lua") as script:
+        script.write(f"wrk.method, wrk.body = 'POST', '{body}'\n" if body else "")
+        script.write("""done = function(all, latency)
+            local failed = all.errors.status + all.errors.read + all.errors.timeout
+            print("result", 1e6 * all.requests / all.duration, latency:percentile(50), failed)
+            end""")
+        script.flush()
+        command = f"taskset -c {core} wrk -t1 -c{connections} -d{seconds}s -s {script.name} {url}"
+        output = subprocess.run(command.split(), check=True, capture_output=True, text=True).stdout
     rate, median, failed = map(float, output.split("result")[1].split())
     if failed:
         raise RuntimeError(f"{failed:.0f} requests failed:\n{output}")
@@ -60,17 +57,20 @@ def time_on_cpu(folder: Path, seconds: int) -> None:
     model = folder / "trivial/1/model.onnx"
     model.parent.mkdir(parents=True)
     onnx.save(onnx.parser.parse_model(TRIVIAL), model)
-    server_core, client_core, *_ = sorted(os.sched_getaffinity(0))
-    with ServerProcess(folder, launcher=["taskset", "-c", str(server_core)]) as server:
-        rate, _ = wrk(server, folder, client_core, 64, seconds)
-    print(f"one core, 64 connections: {rate:,.0f} requests/s")
+    own = 1000 * engine_alone(model, "--device=cpu", "--shape=x=1x4", "--seconds=0.2")["p50_ms"]
+    print(f"the model alone: {own:.1f} us")
 
-    with ServerProcess(folder) as server:
-        _, round_trip = wrk(server, folder, client_core, 1, seconds)
-    own = 1000 * engine_alone(model, "--device=cpu", "--shape=x=1x4", "--seconds=0.5")["p50_ms"]
-    print(
-        f"one request at a time: {round_trip:.0f} us, of which {round_trip - own:.0f} us is added"
-    )
+    same_core, other_core, *_ = sorted(os.sched_getaffinity(0))
+    with ServerProcess(folder, launcher=["taskset", "-c", str(same_core)]) as server:
+        infer, body = f"http://{server.http}/v2/models/trivial/infer", json.dumps(TRIVIAL_REQUEST)
+        rate, _ = wrk(infer, other_core, 64, seconds, body)
+        share = server.cpu_seconds() / seconds
+        print(f"64 connections: {rate:,.0f} requests/s, on {share:.0%} of one core")
+        # Waking an idle core can cost more than all the rest, above all in a virtual machine.
+        for place, core in (("the server's", same_core), ("another", other_core)):
+            _, inference = wrk(infer, core, 1, seconds, body)
+            _, empty = wrk(f"http://{server.http}/v2/health/live", core, 1, seconds)
+            print(f"singly from {place} core: {inference:.0f} us; a health check, {empty:.0f} us")
 
 
 def bert_request() -> bytes:

@@ -48,6 +48,14 @@ CLI::App* add_model_command(CLI::App& app, const char* name, const char* summary
       ->type_name("cpu|cuda|cuda:N");
   command->add_option("--threads", request.options.threads, "CPU threads. Default: one a core")
       ->check(at_least(0));
+  const auto set_precision = [&](const std::string& name) {
+    if (name != "fp32") request.options.precision = name == "fp16" ? DType::f16 : DType::bf16;
+  };
+  command
+      ->add_option_function<std::string>("--precision", set_precision,
+                                         "Run a float32 model in a narrower type")
+      ->check(CLI::IsMember({"fp32", "fp16", "bf16"}).description(""))
+      ->type_name("fp32|fp16|bf16");
   return command;
 }
 

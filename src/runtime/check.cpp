@@ -10,6 +10,7 @@
 #include "base/elements.h"
 #include "ir/reference.h"
 #include "ops/small_types.h"
+#include "runtime/customise.h"
 #include "runtime/session_factory.h"
 
 namespace headrace {
@@ -85,7 +86,7 @@ void seed_random_nodes(onnx::Graph& graph) {
 class Probe {
  public:
   Probe(const std::filesystem::path& path, SessionOptions options)
-      : model_(onnx::load_model(path)), options_(std::move(options)) {
+      : model_(runtime::read_model(path, options)), options_(std::move(options)) {
     options_.compile_ahead = false;
     seed_random_nodes(model_.graph);
     for (const onnx::Node& node : model_.graph.nodes) {
@@ -138,9 +139,18 @@ NamedTensors inputs_for(const onnx::Graph& graph, NamedTensors inputs) {
   return inputs;
 }
 
-double default_tolerance(const NamedTensors& values, bool rounds_to_tf32) {
+SessionOptions for_reference(SessionOptions options) {
+  options.reference = true;
+  options.device = Device::cpu();
+  options.stream.reset();
+  options.precision = DType::f32;
+  return options;
+}
+
+double default_tolerance(const NamedTensors& values, DType precision, bool rounds_to_tf32) {
   const auto uses = [&](DType dtype) {
-    return std::ranges::any_of(values | std::views::values,
+    return dtype == precision ||
+           std::ranges::any_of(values | std::views::values,
                                [&](const Tensor& x) { return x.dtype() == dtype; });
   };
   if (uses(DType::bf16)) return 5e-2;
@@ -156,7 +166,8 @@ CheckReport check(const std::filesystem::path& model, const NamedTensors& inputs
          options.tolerance.value_or(0));
   }
   Probe tested(model, options.session);
-  Probe reference(options.original.empty() ? model : options.original, {.reference = true});
+  Probe reference(options.original.empty() ? model : options.original,
+                  for_reference(options.session));
   const std::vector<Probe::Value>& values = tested.values();
   const NamedTensors as_usual = tested.run(inputs, 0), all = tested.run(inputs, values.size());
   const NamedTensors want =
@@ -164,8 +175,8 @@ CheckReport check(const std::filesystem::path& model, const NamedTensors& inputs
 
   CheckReport report;
   report.device = tested.device();
-  report.tolerance = options.tolerance.value_or(
-      default_tolerance(all, report.device != Device::cpu() && options.session.use_tf32));
+  report.tolerance = options.tolerance.value_or(default_tolerance(
+      all, options.session.precision, report.device != Device::cpu() && options.session.use_tf32));
   const auto difference = [&](const NamedTensors& got, const std::string& name) {
     if (!want.contains(name))
       fail(ErrorKind::invalid_argument, "the original has no value '{}'", name);

@@ -45,6 +45,23 @@ def test_the_node_where_float16_overflows_is_named(command):
     )
 
 
+def test_a_model_is_checked_in_a_narrower_precision(command):
+    save(
+        "model.onnx",
+        """(float[2, 2] x) => (float[2, 2] y) {
+        [first] a = MatMul(x, x)  [second] b = MatMul(a, a)  [third] y = MatMul(b, x)
+    }""",
+    )
+    line = "check model.onnx x.npy --device cpu --precision "
+    np.save("x", np.float32([[1.1, 2], [3, 4]]))
+    report = command.json(line + "fp16")
+    assert report["tolerance"] == 1e-2 and report["outputs"][0]["error"] > 1e-6
+    np.save("x", np.float32([[11, 20], [30, 40]]))
+    assert json.loads(command.start(line + "fp16 --json").stdout)["node"] == "MatMul 'second'"
+    assert command.json(line + "bf16")["agrees"]
+    assert "--precision" in command.error(line + "int3", status=2)
+
+
 def test_the_tolerance_decides(command):
     save("model.onnx", chain("float", "[scale] b = LeakyRelu<alpha = 0.5>(a)"))
     save("other.onnx", chain("float", "b = LeakyRelu<alpha = 0.51>(a)"))

@@ -13,6 +13,7 @@ nanobind_add_module(headrace_native NB_SUPPRESS_WARNINGS
   native/binding.cpp
   native/module.cpp
   native/options.cpp
+  native/owners.cpp
   native/running.cpp
 )
 target_link_libraries(headrace_native PRIVATE headrace headrace_ort_providers)

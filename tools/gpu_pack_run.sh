@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Runs the GPU pack: ./run [cpp] [python] [accuracy] [bench]. With no argument, all four.
+# Runs the GPU pack: ./run [cpp] [python] [endurance] [sanitize] [accuracy] [bench], or with no
+# argument all of them.
 # It goes on past a failure. The Python parts need the packages that docs/performance.md lists.
 set -uo pipefail
 cd "$(dirname "$0")" || exit
@@ -21,15 +22,40 @@ build_binding() {
     -Lpython/headrace -lheadrace -Wl,-rpath,\$ORIGIN -o "python/headrace/_native$suffix"
 }
 
-run_cpp() {
-  seq 0 $((jobs - 1)) | GTEST_TOTAL_SHARDS=$jobs xargs -P "$jobs" -I{} \
-    env GTEST_SHARD_INDEX={} bin/headrace_tests --gtest_brief=1 --gtest_shuffle \
-    --gtest_random_seed=$((RANDOM + 1)) --gtest_filter='-QuietGpu.*' >cpp.log 2>&1
+# Usage: in_shards LOG FILTER [TOOL...]   Runs those C++ tests, shuffled, on every core.
+in_shards() {
+  local log=$1 filter=$2
+  shift 2
+  seq 0 $((jobs - 1)) | GTEST_TOTAL_SHARDS=$jobs xargs -P "$jobs" -I{} env GTEST_SHARD_INDEX={} \
+    "$@" bin/headrace_tests --gtest_brief=1 --gtest_shuffle --gtest_random_seed=$((RANDOM + 1)) \
+    --gtest_filter="$filter" >"$log" 2>&1
   local status=$?
-  bin/headrace_tests --gtest_brief=1 --gtest_filter='QuietGpu.*' >>cpp.log 2>&1 || status=1
-  grep -E '^\[  FAILED  \] [A-Za-z]' cpp.log | sort -u
+  grep -E '^\[  FAILED  \] [A-Za-z]' "$log" | sort -u
   awk '/^\[  PASSED  \]/ { passed += $4 } /^\[  SKIPPED \] [0-9]/ { skipped += $4 }
-       END { print passed + 0, "passed,", skipped + 0, "skipped; details are in cpp.log" }' cpp.log
+       END { print passed + 0, "passed,", skipped + 0, "skipped; details are in", FILENAME }' "$log"
+  return $status
+}
+
+run_cpp() { in_shards cpp.log '-QuietGpu.*'; }
+
+# These need the GPU to themselves, or many fresh processes.
+run_endurance() {
+  build_binding &&
+    bin/headrace_tests --gtest_brief=1 --gtest_filter='QuietGpu.*' &&
+    seq 30 | xargs -P 6 -I{} bin/headrace_tests --gtest_brief=1 \
+      --gtest_filter='*SixteenThreads*cuda' | grep -c 'PASSED  ] 1 test' &&
+    "$python" -m pytest --quiet --full -m full tests/python/package/test_frameworks.py
+}
+
+# The sanitizer makes the host wait for each launch, so the tests of not waiting are left out.
+run_sanitize() {
+  local tool=(compute-sanitizer --error-exitcode 9 --report-api-errors no) status=0
+  local kernels='*EveryCase*cuda_tf32*:*EveryBackend*cuda_tf32*'
+  local calls='*Running*cuda:*CustomOperators*cuda:Capture.*:GpuMemory.*:CudaOperators.*:*Stream*'
+  local unfit='*NoHostWait*:*HeldUp*:*MadeToWait*:*DefaultStream:*IsNotReused*:*Lanes*:*Cancel*:*Poison*'
+  in_shards memcheck.log "$kernels:$calls-$unfit" "${tool[@]}" --tool memcheck || status=1
+  in_shards racecheck.log "$kernels" "${tool[@]}" --tool racecheck || status=1
+  grep -h SUMMARY memcheck.log racecheck.log | sort | uniq -c
   return $status
 }
 
@@ -37,7 +63,7 @@ run_python() { build_binding && "$python" -m pytest --quiet --numprocesses "$job
 run_accuracy() { build_binding && "$python" bench/gpu_accuracy.py; }
 run_bench() { build_binding && "$python" bench/gpu.py; }
 
-[ $# -gt 0 ] || set -- cpp python accuracy bench
+[ $# -gt 0 ] || set -- cpp python endurance sanitize accuracy bench
 python/headrace/headrace info | grep '^cuda:' || { python/headrace/headrace info; exit 1; }
 failed=()
 for part in "$@"; do

@@ -11,6 +11,7 @@
 
 #include "gil.h"
 #include "headrace/system.h"
+#include "owners.h"
 
 namespace nb = nanobind;
 
@@ -129,7 +130,7 @@ nb::object from_bits(const Tensor& tensor) {
 
 template <class... Constraints>
 std::optional<Tensor> share(nb::handle array) {
-  const auto view = std::make_shared<nb::ndarray<nb::ro, nb::c_contig, Constraints...>>();
+  const auto view = make_owner<nb::ndarray<nb::ro, nb::c_contig, Constraints...>>();
   if (!nb::try_cast(array, *view, /*convert=*/false) || !view->is_valid()) return std::nullopt;
   const auto* type = std::ranges::find(kElementTypes, view->dtype(), &ElementType::theirs);
   if (type == kElementTypes.end()) return std::nullopt;

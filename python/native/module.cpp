@@ -16,6 +16,7 @@
 #include "gil.h"
 #include "headrace/headrace.h"
 #include "options.h"
+#include "owners.h"
 #include "running.h"
 
 namespace nb = nanobind;
@@ -61,11 +62,10 @@ TensorInfo describe(const Tensor& value) {
 
 Tensor at_address(DType dtype, std::vector<int64_t> shape, uintptr_t address, Device device,
                   nb::handle owner) {
-  // Unlike a plain reference, an array may be dropped on any thread and at any time.
-  const auto kept = owner.is_none()
-                        ? nullptr
-                        : std::make_shared<nb::ndarray<>>(nullptr, 0, nullptr, owner, nullptr,
-                                                          nb::dtype<uint8_t>());
+  // Unlike a plain reference, an array takes the GIL when it is dropped.
+  const auto kept = owner.is_none() ? nullptr
+                                    : make_owner<nb::ndarray<>>(nullptr, 0, nullptr, owner, nullptr,
+                                                                nb::dtype<uint8_t>());
   return {dtype, std::move(shape), reinterpret_cast<void*>(address), device, kept};
 }
 
@@ -173,6 +173,8 @@ void define_module(nb::module_& module) {
   // A session that is still referenced at exit is no fault.
   nb::set_leak_warnings(false);
   nb::register_exception_translator(translate);
+  nb::module_::import_("atexit").attr("register")(
+      nb::cpp_function(&stop_destroying, nb::call_guard<ReleasedGil>()));
   module.attr("version") = HEADRACE_VERSION;
   module.def(
       "cuda_problem", [] { return system_info().cuda_problem; }, nb::call_guard<ReleasedGil>());

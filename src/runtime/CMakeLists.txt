@@ -20,4 +20,5 @@ target_compile_definitions(headrace_runtime PRIVATE HEADRACE_VERSION="${PROJECT_
 add_library(headrace SHARED $<TARGET_OBJECTS:headrace_runtime>)
 target_include_directories(headrace PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(headrace PRIVATE headrace_runtime)
-target_link_options(headrace PRIVATE LINKER:-z,nodelete)
+target_link_options(headrace PRIVATE LINKER:-z,nodelete
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

@@ -67,7 +67,7 @@ def test_a_program_linked_against_an_old_release_finds_its_soname_and_version(li
         "void* OrtGetApiBase(void); int main(void) { return OrtGetApiBase() == 0; }"
     )
     for line in (
-        "-shared -fPIC old.c -o old.so -Wl,-soname,libonnxruntime.so.1.7.0,--version-script=old.map",
+        "-shared old.c -o old.so -Wl,-soname,libonnxruntime.so.1.7.0,--version-script=old.map",
         "main.c old.so -o old",
         f"main.c -L{library.parent} -lonnxruntime -o relinked",
     ):

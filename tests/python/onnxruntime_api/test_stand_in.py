@@ -73,7 +73,7 @@ def test_the_real_packages_tools_still_work(run_python):
         from onnxruntime.quantization import quantize_dynamic
         import onnxruntime
         quantize_dynamic("affine.onnx", "small.onnx")
-        print(onnxruntime.InferenceSession is headrace.InferenceSession, os.path.exists("small.onnx"))
+        print(onnxruntime.OrtValue is headrace.OrtValue, os.path.exists("small.onnx"))
     """)
     assert printed == "True True\n"
 

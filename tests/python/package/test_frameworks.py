@@ -109,7 +109,8 @@ def test_work_is_ordered_on_pytorchs_stream_with_no_host_wait(way):
 def test_work_is_ordered_on_cupys_stream():
     session, stream = load(), cupy.cuda.Stream(non_blocking=True)
     source, x = cupy.asarray(draw(seed=1)), cupy.zeros((20, 24), "f")
-    x += 0
+    x += x  # Loading the kernel waits for the GPU.
+    torch.cuda._sleep(1)
     cupy.cuda.Device().synchronize()
     with stream, torch.cuda.stream(torch.cuda.ExternalStream(stream.ptr)):
         torch.cuda._sleep(A_WHILE)

@@ -12,7 +12,8 @@ def providers_of(*args, **kwargs):
 
 
 def test_the_default_is_the_best_available():
-    assert providers_of() == headrace.get_available_providers()
+    assert providers_of() == ([CPU] if headrace.get_device() == "CPU" else [CUDA, CPU])
+    assert providers_of()[0] == headrace.get_available_providers()[0]
     assert headrace.get_device() == ("GPU" if CUDA in providers_of() else "CPU")
 
 

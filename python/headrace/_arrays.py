@@ -96,7 +96,7 @@ def _to_strings(subject: str, array: Array) -> Tensor:
 
 def _to_sequence(subject: str, value: object, item: TensorInfo) -> Tensor:
     if not isinstance(value, list | tuple):
-        raise InvalidArgument(f"{subject} is a {type(value).__name__}, but must be a list")
+        raise InvalidArgument(f"{subject} has type {type(value).__name__}, but must be a list")
     items = [to_tensor(f"item {i} of {subject}", x, item) for i, x in enumerate(value)]
     return _native.make_sequence(items)
 
@@ -105,7 +105,7 @@ def _to_map(subject: str, value: object, keys: TensorInfo, values: TensorInfo) -
     if isinstance(value, list | np.ndarray) and np.shape(value) == (1,):
         value = value[0]  # A batch of one, as scikit-learn's DictVectorizer takes.
     if not isinstance(value, Mapping):
-        raise InvalidArgument(f"{subject} is a {type(value).__name__}, but must be a dict")
+        raise InvalidArgument(f"{subject} has type {type(value).__name__}, but must be a dict")
     return _native.make_map(
         to_tensor(f"a key of {subject}", list(value), keys),
         to_tensor(f"a value of {subject}", list(value.values()), values),

@@ -13,8 +13,10 @@ CASES = collect()
 LINES = (Path(__file__).parent / "failing_cases.txt").read_text().splitlines()
 ONNX_VERSION = tuple(map(int, onnx.__version__.split(".")[:2]))
 FAILING = {line for line in LINES if line and not line.startswith("#")} & CASES.keys()
-# onnx 1.24 corrected these, at the same opsets, to what ONNX Runtime and headrace compute.
 if ONNX_VERSION < (1, 24):
+    # Until then this one expected what ONNX Runtime and headrace compute.
+    FAILING -= {"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"}
+    # onnx 1.24 corrected these, at the same opsets, to what the two compute.
     FAILING |= {
         "maxunpool_export_with_output_shape",
         "resize_downsample_scales_cubic_align_corners",

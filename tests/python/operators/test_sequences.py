@@ -32,9 +32,9 @@ def test_any_position_and_length_share_programs(provider):
     ("feeds", "message"),
     [
         ({"at": 2}, "SequenceInsert.*position 2 is out of range for a sequence of 1 items"),
-        ({"s": noise(1, 2)}, "input 's' has type float32, but the model takes sequence"),
+        ({"s": noise(1, 2)}, "input 's' has type ndarray, but must be a list"),
         ({"s": [i64(1)]}, "input 's' holds a value of type int64, but the model takes float32"),
-        ({"s": 3}, "input 's' is a int, but must be a list"),
+        ({"s": 3}, "input 's' has type int, but must be a list"),
         ({"x": None}, "input 'x' is None"),
     ],
 )

@@ -7,6 +7,7 @@ headrace_layer(passes
     gathers.cpp
     match.cpp
     merge_products.cpp
+    norms_in_place.cpp
     positions.cpp
     precision.cpp
     recognise_attention.cpp

@@ -13,7 +13,7 @@ ir::Program compile(Values outputs, const Target& target) {
   outputs = recognise_rotations(outputs);
   if (target.precision != DType::f32) outputs = narrow_floats(outputs, target.precision);
   outputs = shape_convolutions(outputs, target);
-  outputs = sink_views(outputs);
+  outputs = sink_views(outputs, target);
   outputs = merge_products(outputs);
   outputs = repeat_gathers(outputs);
   return schedule(outputs, target);

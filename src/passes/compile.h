@@ -13,6 +13,8 @@ struct Target {
   size_t pixel_alignment = 1;
   /// Whether a step costs more than some arithmetic on every element of another, as on a GPU.
   bool has_costly_steps = false;
+  /// Whether transposing costs more than two reductions across rows, as it does on a GPU.
+  bool has_costly_transposes = false;
   DType precision = DType::f32;  ///< As in `SessionOptions`.
 };
 

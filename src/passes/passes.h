@@ -37,7 +37,7 @@ Values shape_convolutions(const Values& outputs, const Target& target);
 /// Moves permutes and reshapes past element-wise work. Convolutions are lowered channels-last
 /// between two permutes, which then meet and cancel; and maps end up beside what they can fuse
 /// with.
-Values sink_views(const Values& outputs);
+Values sink_views(const Values& outputs, const Target& target);
 
 /// Makes one product of those that share their input, as the Q, K and V projections do.
 Values merge_products(const Values& outputs);

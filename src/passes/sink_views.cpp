@@ -1,9 +1,11 @@
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
 #include "ir/build.h"
 #include "ir/layout.h"
 #include "ir/simplify.h"
+#include "passes/norms_in_place.h"
 #include "passes/passes.h"
 
 namespace headrace::passes {
@@ -51,11 +53,22 @@ Value sink_permute(const Value& value, const ir::Axes& order) {
   return permute(sunk(std::move(primitive), std::move(inputs), value, std::move(shape)), order);
 }
 
+/// `x` as one number repeated, if it broadcasts a constant that is so. That takes any shape.
+/// PyTorch writes a group norm with such a gain of ones and shift of zeros.
+Value as_uniform(const Value& x) {
+  const auto* constant = x.is<ir::Broadcast>() ? x.input(0).as<ir::Constant>() : nullptr;
+  if (constant == nullptr || constant->tensor.element_count() < 2) return x;
+  const auto* bytes = static_cast<const std::byte*>(constant->tensor.data());
+  const size_t size = size_of(x.dtype());
+  if (std::memcmp(bytes, bytes + size, constant->tensor.byte_count() - size) != 0) return x;
+  return broadcast_to(slice(merge_axes(x.input(0), 0, x.rank()), 0, 0, 1), x.shape());
+}
+
 Value sink_reshape(const Value& value, const Value& leader) {
   const Shape& shape = leader.input(0).shape();
   Values inputs;
   for (const Value& input : value.inputs()) {
-    inputs.push_back(apply(ir::Reshape{}, {input}, input.dtype(), shape));
+    inputs.push_back(apply(ir::Reshape{}, {as_uniform(input)}, input.dtype(), shape));
     if (!layout_in_base(inputs.back()) && layout_in_base(input))
       return {};  // It would cost a copy.
   }
@@ -93,6 +106,11 @@ Value sink(const Value& value) {
 
 }  // namespace
 
-Values sink_views(const Values& outputs) { return rewrite(outputs, sink); }
+Values sink_views(const Values& outputs, const Target& target) {
+  return rewrite(outputs, [&](const Value& value) {
+    const Value norm = target.has_costly_transposes ? normalized_in_place(value) : Value();
+    return norm ? norm : sink(value);
+  });
+}
 
 }  // namespace headrace::passes

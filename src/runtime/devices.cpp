@@ -35,7 +35,10 @@ passes::Target target_for(Device device, DType precision) {
          "the precision is {}, but must be float32, float16 or bfloat16", precision);
   }
   if (device.kind != Device::Kind::cuda) return {.precision = precision};
-  return {.pixel_alignment = 16, .has_costly_steps = true, .precision = precision};
+  return {.pixel_alignment = 16,
+          .has_costly_steps = true,
+          .has_costly_transposes = true,
+          .precision = precision};
 }
 
 }  // namespace runtime

@@ -89,6 +89,16 @@ void add_norms(Cases& cases) {
                                      g.weight(dtype, {384})};
                      }});
   }
+  for (const auto& [dtype, groups] : {std::pair{f32, 24}, {f16, 4}}) {
+    cases.push_back({named("group_norm_of_channels_last", dtype),
+                     Rounding::summed,
+                     {{2, 5, 7}, {1, 1, 3}, {1, 50, 45}, {1, 0, 2}},
+                     [dtype = dtype, groups = groups](Graph& g) {
+                       const Shape shape{g.size(0), g.size(1), g.size(2), 24};
+                       return Values{
+                           group_norm(g, g.input(dtype, shape, Fill::normal(1, 2)), groups)};
+                     }});
+  }
   cases.push_back({"softmax_of_a_middle_axis", Rounding::summed, {{21, 35}, {2, 1}}, [](Graph& g) {
                      return Values{
                          normalize(NormKind::softmax, g.input(f32, {2, g.size(0), g.size(1)}), 1)};

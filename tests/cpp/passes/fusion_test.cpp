@@ -1,3 +1,4 @@
+#include "cpu/backend.h"
 #include "passes/steps.h"
 #include "support/layers.h"
 
@@ -98,6 +99,21 @@ TEST_F(Passes, AProductOfScalesGetsNoStepWhereStepsAreCostly) {
   EXPECT_THAT(steps(outputs), ElementsAre("cast", "multiply", "multiply", "add"));
   EXPECT_THAT(step_names(graph.compile(outputs, {.has_costly_steps = true})),
               ElementsAre("cast+multiply+multiply", "cast+multiply+add"));
+}
+
+TEST_F(Passes, AGroupNormIsThreePassesOverAnImageWhereTransposesAreCostly) {
+  for (const int64_t groups : {3, 12}) {
+    const Value x = input({batch, length, 5, 12}, DType::f16);
+    Runner runner(BackendKind::cuda_tf32, graph, {group_norm(graph, x, groups)},
+                  cpu::make_backend(make_thread_pool(1)));
+    EXPECT_EQ(runner.check({3, 18, 7}, Rounding::summed), "");
+    const auto covers_image = [&](const ir::Step& step) {
+      return same(product(step.prologue.shape), x.element_count()) ||
+             same(product(step.epilogue.shape), x.element_count());
+    };
+    EXPECT_EQ(std::ranges::count_if(runner.program().steps, covers_image), 3);
+    EXPECT_TRUE(runner.program().steps.back().core.is<ir::Map>());
+  }
 }
 
 }  // namespace

@@ -4,6 +4,8 @@
 #include <limits>
 #include <numbers>
 
+#include "base/elements.h"
+
 namespace headrace::test {
 
 using ir::MapOp;
@@ -94,6 +96,18 @@ Value convolution(Graph& graph, const Value& x, int64_t filters, Sliding sliding
   const Value y = conv(x, graph.weight(x.dtype(), shape, fill), sliding.window(x), groups,
                        sliding.positions(x));
   return y + graph.weight(x.dtype(), {filters}, Fill::normal(0.3));
+}
+
+ir::Value group_norm(Graph& graph, const ir::Value& x, int64_t groups) {
+  const ir::Value image = permute(x, {0, 3, 1, 2});
+  const Dim each = floor_div(x.dim(3), groups) * x.dim(1) * x.dim(2);
+  const auto all = [&](double number) {
+    return ir::constant(from_reals(x.dtype(), {groups, 1}, std::vector(groups, number)));
+  };
+  const ir::Value y =
+      normalize(ir::NormKind::standard, reshape(image, {x.dim(0), groups, each}), 2, 1e-5);
+  const ir::Value gain = graph.weight(x.dtype(), {x.dim(3).sample(), 1, 1});
+  return permute(reshape(y * all(1) + all(0), image.shape()) * gain, {0, 2, 3, 1});
 }
 
 }  // namespace headrace::test

@@ -25,6 +25,9 @@ ir::Value attention(const ir::Value& q, const ir::Value& k, const ir::Value& v,
 /// A BERT layer on `x [B, S, hidden]`, with an additive `mask [B, S]`.
 ir::Value encoder_layer(Graph& graph, const ir::Value& x, const ir::Value& mask, int64_t heads);
 
+/// Of a channels-last image, with the ones and zeros that PyTorch exports.
+ir::Value group_norm(Graph& graph, const ir::Value& x, int64_t groups);
+
 /// A window that is the same along each axis, and padded alike on both sides.
 struct Sliding {
   int64_t size = 3;

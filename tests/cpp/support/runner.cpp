@@ -43,7 +43,7 @@ std::string to_string(BackendKind kind) {
 
 passes::Target target_of(BackendKind kind) {
   if (kind == BackendKind::cpu) return {};
-  return {.pixel_alignment = 16, .has_costly_steps = true};
+  return {.pixel_alignment = 16, .has_costly_steps = true, .has_costly_transposes = true};
 }
 
 std::string missing_device(BackendKind kind) {

@@ -82,8 +82,9 @@ def prepare(job: Job) -> dict[str, dict[str, Call]]:
         if not errors.is_acceptable:
             raise AssertionError(f"{job.name} {shape} in {job.precision.value}: {errors}")
         binding = bind(session, inputs)
+        layout = torch.channels_last if is_convnet else torch.contiguous_format
         arguments = [
-            x.contiguous(memory_format=torch.channels_last) if is_convnet else x
+            x.to(job.precision.dtype, memory_format=layout) if x.is_floating_point() else x
             for x in inputs.values()
         ]
         calls = {
@@ -128,10 +129,12 @@ def print_table(precision: Precision, rows: dict[str, dict[str, float]]) -> None
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(workloads.WORKLOADS))
-    parser.add_argument("--precision", type=Precision, action="append", help="float16 or TF32")
+    parser.add_argument(
+        "--precision", type=Precision, action="append", help="float16, TF32 or precision=fp16"
+    )
     parser.add_argument("--compiled", action="store_true", help="also time torch.compile (slow)")
     args = parser.parse_args()
-    precisions = args.precision or [Precision.FLOAT16, Precision.TF32]
+    precisions = args.precision or list(Precision)
 
     workers = []
     for precision in precisions:

@@ -18,10 +18,13 @@ ELEMENT_TYPES = {torch.float32: 1, torch.int64: 7, torch.float16: 10}
 class Precision(enum.Enum):
     FLOAT16 = "float16"
     TF32 = "TF32"
+    CONVERTED = "precision=fp16"
+    """headrace takes the float32 file and inputs, and PyTorch runs in float16."""
 
     @property
     def dtype(self) -> torch.dtype:
-        return torch.float16 if self is Precision.FLOAT16 else torch.float32
+        """PyTorch's."""
+        return torch.float32 if self is Precision.TF32 else torch.float16
 
     @property
     def exporter(self) -> str:
@@ -50,13 +53,14 @@ def load(
         Path(exporter, f"{name}{weights and '-'}{weights}{'-float16' * half}.onnx"),
         lambda path: workloads.export(name, path, half, exporter == "dynamo", model),
     )
-    return headrace.InferenceSession(path, providers=["CUDAExecutionProvider"])
+    options = {"precision": "fp16" if precision is Precision.CONVERTED else "fp32"}
+    return headrace.InferenceSession(path, providers=[("CUDAExecutionProvider", options)])
 
 
 def to_gpu(inputs: workloads.Inputs, precision: Precision) -> workloads.Inputs:
+    dtype = torch.float16 if precision is Precision.FLOAT16 else torch.float32
     return {
-        name: (x.to(precision.dtype) if x.is_floating_point() else x).cuda()
-        for name, x in inputs.items()
+        name: (x.to(dtype) if x.is_floating_point() else x).cuda() for name, x in inputs.items()
     }
 
 

@@ -133,6 +133,7 @@ test-dependents: package test-tools ## Run libraries that depend on ONNX Runtime
 
 bench: package torch ## Time headrace against its peers, on the CPU and on the GPU if there is one
 	$(TORCH_PYTHON) bench/cpu.py $(ARGS)
+	$(TORCH_PYTHON) bench/call_overhead.py
 	@if $(BUILD)/bin/headrace info | grep '^cuda:'; then $(TORCH_PYTHON) bench/gpu.py; fi
 
 bench-gpu: package torch ## Time headrace against PyTorch on the GPU

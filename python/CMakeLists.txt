@@ -43,6 +43,8 @@ add_custom_command(OUTPUT ${package}/ort/libonnxruntime.so.1 DEPENDS headrace_or
   COMMAND install -D -t ${package}/ort $<TARGET_FILE_DIR:headrace_ort>/libonnxruntime.so*)
 target_sources(headrace_python PRIVATE ${package}/ort/libonnxruntime.so.1)
 file(GLOB sources CONFIGURE_DEPENDS headrace/*.py headrace/*.pyi headrace/py.typed)
+list(FILTER sources EXCLUDE REGEX _shim.py$)
+add_to_package(${CMAKE_CURRENT_SOURCE_DIR}/headrace/_onnxruntime_shim.py ort/onnxruntime.py --mode=644)
 foreach(source ${sources})
   cmake_path(GET source FILENAME name)
   add_to_package(${source} ${name} --mode=644)

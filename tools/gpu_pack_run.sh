@@ -47,12 +47,11 @@ run_endurance() {
     "$python" -m pytest --quiet --full -m full tests/python/package/test_frameworks.py
 }
 
-# The sanitizer makes the host wait for each launch, so the tests of not waiting are left out.
 run_sanitize() {
   local tool=(compute-sanitizer --error-exitcode 9 --report-api-errors no) status=0
-  local kernels='*EveryCase*cuda_tf32*:*EveryBackend*cuda_tf32*'
+  local kernels='*EveryCase*cuda_tf32*:*EveryBackend*cuda_tf32*:*EveryVariant*'
   local calls='*Running*cuda:*CustomOperators*cuda:Capture.*:GpuMemory.*:CudaOperators.*:*Stream*'
-  local unfit='*NoHostWait*:*HeldUp*:*MadeToWait*:*DefaultStream:*IsNotReused*:*Lanes*:*Cancel*:*Poison*'
+  local unfit='*Lanes*:*Cancel*:*Poison*' # Two depend on timing, and one faults on purpose.
   in_shards memcheck.log "$kernels:$calls-$unfit" "${tool[@]}" --tool memcheck || status=1
   in_shards racecheck.log "$kernels" "${tool[@]}" --tool racecheck || status=1
   grep -h SUMMARY memcheck.log racecheck.log | sort | uniq -c

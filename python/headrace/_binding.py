@@ -104,4 +104,6 @@ class IOBinding:
         for value in self._values.values():
             value._for_stream(stream)
         run = self._binding.run(manner)
+        if self._model.fixes_addresses:
+            self._binding.keep_addresses()
         self._pending = None if waits else Pending(run, stream or LEGACY_STREAM)

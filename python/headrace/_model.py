@@ -34,6 +34,7 @@ class Model:
             self.providers[name] = {"device_id": str(self.session.device.index)} | given.get(
                 name, {}
             )
+        self.fixes_addresses = bool(gpu) and _native.fixes_addresses(self.providers[gpu[0]])
         self.stream = native.stream
         self.profile = _native.Profile() if options.enable_profiling else None
         declared = [*self.session.inputs, *self.session.defaulted_inputs]
@@ -78,7 +79,11 @@ class Model:
         inputs = {name: self.to_tensor(name, value, stream) for name, value in feed.items()}
         device = self.session.device if on_device else _HOST
         outputs, run = _native.run_tensors(
-            self.session, output_names or (), inputs, device, self.manner(options, stream, waits)
+            self.session,
+            list(output_names or ()),
+            inputs,
+            device,
+            self.manner(options, stream, waits),
         )
         self.after_run(options)
         pending = None if waits else Pending(run, stream or _devices.LEGACY_STREAM)

@@ -91,6 +91,8 @@ class SessionOptions:
     _initializers: dict[str, OrtValue] = field(default_factory=dict, repr=False)
     _libraries: list[Path] = field(default_factory=list, repr=False)
 
+    __hash__ = object.__hash__
+
     def add_session_config_entry(self, key: str, value: str) -> None:
         self._config[key] = value
 
@@ -123,7 +125,7 @@ class SessionOptions:
 
     def _to_native(self) -> _native.SessionOptions:
         native = _native.SessionOptions()
-        native.threads = self.intra_op_num_threads
+        native.threads = max(self.intra_op_num_threads, 0)
         native.compile_ahead = bool(self.compile_ahead)
         native.reference = bool(self.reference)
         native.deterministic = bool(self.use_deterministic_compute)
@@ -156,6 +158,8 @@ class RunOptions:
 
     _config: dict[str, str] = field(default_factory=dict, repr=False)
     _terminate: _native.Flag = field(default_factory=_native.Flag, repr=False)
+
+    __hash__ = object.__hash__
 
     @property
     def terminate(self) -> bool:

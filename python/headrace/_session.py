@@ -37,6 +37,9 @@ class NodeArg:
     shape: list[int | str | None]
     """For each axis its size, its name, or None. Empty for a scalar or an undeclared rank."""
 
+    def __hash__(self) -> int:
+        return hash((self.name, self.type))
+
 
 @dataclass
 class ModelMetadata:
@@ -130,7 +133,7 @@ class InferenceSession:
         """
         if run_options is None and type(input_feed) is dict and self._is_plain:
             names = output_names or ()
-            if not isinstance(names, str):
+            if isinstance(names, (list, tuple)):
                 arrays = _native.run_arrays(self._session, names, input_feed, np.ndarray)
                 if arrays is not None:
                     return arrays
@@ -172,12 +175,17 @@ class InferenceSession:
         options.stream = stream
         if stream == PER_THREAD_STREAM:
             raise InvalidArgument("run_async cannot use the per-thread stream; call enqueue")
-        future = _workers(os.getpid()).submit(
-            lambda: [value.numpy() for value in model.run(names, feed, options)]
-        )
-        if callback is not None:
-            future.add_done_callback(functools.partial(_call_back, callback, user_data))
-        return future
+
+        def work() -> list[Array]:
+            try:
+                outputs = [value.numpy() for value in model.run(names, feed, options)]
+            except Exception as error:
+                _call_back(callback, [], user_data, str(error))
+                raise
+            _call_back(callback, outputs, user_data, "")
+            return outputs
+
+        return _workers(os.getpid()).submit(work)
 
     def io_binding(self) -> IOBinding:
         return IOBinding(self)
@@ -260,14 +268,10 @@ def _workers(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(max(8, os.cpu_count() or 1), "headrace")
 
 
-def _call_back(
-    callback: Callable[[list[Array], Any, str], object],
-    user_data: object,
-    done: Future[list[Array]],
-) -> None:
-    error = done.exception()
+def _call_back(callback: Callable[..., object] | None, *arguments: object) -> None:
     try:
-        callback([] if error else done.result(), user_data, str(error or ""))
+        if callback is not None:
+            callback(*arguments)
     except Exception:
         traceback.print_exc()
 

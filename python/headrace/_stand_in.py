@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib.machinery
 import importlib.metadata
-import importlib.util
 import os
 import sys
 import types
@@ -15,6 +14,7 @@ from typing import Any
 import headrace
 from headrace import _type_helper, errors
 from headrace._environment import ONNXRUNTIME_VERSION
+from headrace._options import C_LIBRARY
 
 
 def install_as_onnxruntime() -> None:
@@ -27,7 +27,8 @@ def install_as_onnxruntime() -> None:
         if getattr(present, "InferenceSession", None) is headrace.InferenceSession:
             return
         raise RuntimeError("onnxruntime is already imported; call install_as_onnxruntime first")
-    real = importlib.util.find_spec("onnxruntime")
+    others = [folder for folder in sys.path if folder != str(C_LIBRARY.parent)]
+    real = importlib.machinery.PathFinder.find_spec("onnxruntime", others)
     folders = list(real.submodule_search_locations or ()) if real else []
 
     api = {name: getattr(headrace, name) for name in headrace.__all__}

@@ -4,11 +4,13 @@ python -m headrace.as_onnxruntime app.py [ARGUMENTS]
 python -m headrace.as_onnxruntime -m module [ARGUMENTS]
 """
 
+import os
 import runpy
 import sys
 from pathlib import Path
 
 import headrace
+from headrace._options import C_LIBRARY
 
 
 def main() -> None:
@@ -17,6 +19,10 @@ def main() -> None:
     if not sys.argv:
         sys.exit(__doc__)
     headrace.install_as_onnxruntime()
+    # Child processes find a module there that does the same.
+    shim = str(C_LIBRARY.parent)
+    sys.path.insert(1, shim)
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [shim, os.environ.get("PYTHONPATH")]))
     if is_module:
         runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
     else:

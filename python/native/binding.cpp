@@ -59,13 +59,26 @@ EnqueuedRun Binding::run(const Manner& manner) {
   return enqueued;  // NOLINT(bugprone-use-after-move): only the outputs are gone.
 }
 
-const std::vector<Tensor>& Binding::results() const {
+std::vector<Tensor> Binding::results() const {
   require_idle();
-  if (results_.size() != outputs_.size()) {
-    throw Error(ErrorKind::invalid_argument,
-                "the bound outputs have no values yet; call run_with_iobinding first");
+  if (results_.size() == outputs_.size()) return results_;
+  std::vector<Tensor> buffers;
+  for (const std::string& name : options_.wanted_outputs) {
+    const auto found = options_.output_buffers.find(name);
+    if (found == options_.output_buffers.end()) {
+      throw Error(ErrorKind::invalid_argument,
+                  "the bound outputs have no values yet; call run_with_iobinding first");
+    }
+    buffers.push_back(found->second);
   }
-  return results_;
+  return buffers;
+}
+
+void Binding::keep_addresses() {
+  for (size_t i = 0; i < results_.size(); ++i) {
+    if (is_plain(results_[i].dtype()))
+      options_.output_buffers[options_.wanted_outputs[i]] = results_[i];
+  }
 }
 
 void Binding::require_idle() const {

@@ -23,8 +23,10 @@ class Binding {
 
   EnqueuedRun run(const Manner& manner);
 
-  /// The results of the last run, in the order of binding.
-  const std::vector<Tensor>& results() const;
+  /// The results of the last run, or else the buffers, in the order of binding.
+  std::vector<Tensor> results() const;
+  /// Later runs will write to the results of the last.
+  void keep_addresses();
 
  private:
   void require_idle() const;

@@ -166,7 +166,8 @@ void define_sessions(nb::module_& module) {
       .def("clear_inputs", &Binding::clear_inputs)
       .def("clear_outputs", &Binding::clear_outputs)
       .def("run", &Binding::run)
-      .def("results", &Binding::results, nb::rv_policy::copy);
+      .def("keep_addresses", &Binding::keep_addresses)
+      .def("results", &Binding::results);
 }
 
 void define_module(nb::module_& module) {

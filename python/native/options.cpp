@@ -41,6 +41,7 @@ void define_options(nb::module_& module) {
   nb::class_<Threads>(module, "Threads").def(nb::new_([](int count) {
     return Threads{make_thread_pool(count)};
   }));
+  module.def("fixes_addresses", &ort::fixes_addresses);
   nb::class_<OperatorLibrary>(module, "OperatorLibrary").def(nb::new_(&load_operators));
   nb::class_<SessionOptions>(module, "SessionOptions")
       .def(nb::init<>())

@@ -150,7 +150,7 @@ Call::Routes Call::route(const Sequence& sequence, Tensors inputs, Tensors outpu
   size_t end = sequence.arena_bytes;
   const auto add = [&](const Tensor& tensor, int base, Routes::Way& way, std::vector<int>& staged) {
     if (tensor.byte_count() == 0) return;
-    const Residence residence = residence_of(gpu_, tensor);
+    const Residence residence = locate(tensor, base);
     if (is_staged(tensor, residence)) {
       if (!way.staged) way.staged = std::make_shared<Staging>();
       bases[base] = way.staged->add(tensor);
@@ -182,6 +182,15 @@ Call::Routes Call::route(const Sequence& sequence, Tensors inputs, Tensors outpu
     for (const Routes::Copy& copy : way->direct) bases[copy.base] += arena;
   }
   return routes;
+}
+
+Residence Call::locate(const Tensor& tensor, int base) {
+  if (tensor.device() == Device::cpu()) return residence_of(gpu_, tensor);
+  if (std::ssize(context_->checked) <= base) context_->checked.resize(base + 1);
+  const std::pair<const void*, size_t> bytes{tensor.data(), tensor.byte_count()};
+  if (context_->checked[base] != bytes) residence_of(gpu_, tensor);
+  context_->checked[base] = bytes;
+  return Residence::device;
 }
 
 // A call that waits anyway leaves a very large tensor to the driver, which needs no block that big.
@@ -282,9 +291,9 @@ void Call::wait() {
 
 std::shared_ptr<EnqueuedRun::Completion> Call::detach(Tensors used) {
   work_->keep(std::make_shared<std::vector<Tensor>>(used.begin(), used.end()));
-  if (is_captured()) return work_;
   const Gpu::Scope scope(gpu_);
-  work_->seal(stream_.handle);
+  work_->seal(stream_);
+  if (is_captured()) return work_;
   context_->pending.push_back(work_);
   context_->last_stream = stream_.id;
   is_pending_ = false;

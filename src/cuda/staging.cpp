@@ -80,18 +80,15 @@ void Staging::upload(const Gpu& gpu, CUdeviceptr target, CUstream stream, bool i
     sent = end;
   };
   const size_t end = pieces_.back().offset + pieces_.back().tensor.byte_count();
-  if (is_captured || awaits_a_delivery()) {
-    const auto gather = [](void* erased) {
-      const auto& self = *static_cast<const Staging*>(erased);
-      for (const auto& [tensor, offset] : self.pieces_)
-        std::memcpy(self.staged(offset), tensor.data(), tensor.byte_count());
-    };
-    check(driver().cuLaunchHostFunc(stream, gather, this), "copy a tensor");
+  if (is_captured ? defer_all() : defer_undelivered()) {
+    gather(false);
+    const auto gather_the_rest = [](void* self) { static_cast<Staging*>(self)->gather(true); };
+    check(driver().cuLaunchHostFunc(stream, gather_the_rest, this), "copy a tensor");
     return send_up_to(end);
   }
   // One slice crosses the bus while the next is being staged.
   constexpr size_t kSliceBytes = size_t{1} << 20;
-  for (const auto& [tensor, offset] : pieces_) {
+  for (const auto& [tensor, offset, is_deferred] : pieces_) {
     for (size_t done = 0; done < tensor.byte_count(); done += kSliceBytes) {
       if (offset + done >= sent + kSliceBytes) send_up_to(offset + done);
       std::memcpy(staged(offset + done), static_cast<const std::byte*>(tensor.data()) + done,
@@ -108,8 +105,8 @@ void Staging::download(const Gpu& gpu, CUdeviceptr source, CUstream stream) {
 }
 
 void Staging::deliver() const {
-  for (const auto& [tensor, offset] : pieces_)
-    std::memcpy(tensor.data(), staged(offset), tensor.byte_count());
+  for (const Piece& piece : pieces_)
+    std::memcpy(piece.tensor.data(), staged(piece.offset), piece.tensor.byte_count());
 }
 
 void Staging::deliver_in_order(CUstream stream) {
@@ -127,17 +124,25 @@ void Staging::deliver_in_order(CUstream stream) {
   check(driver().cuLaunchHostFunc(stream, deliver, this), "copy a tensor");
 }
 
-bool Staging::awaits_a_delivery() const {
+bool Staging::defer_all() {
+  for (Piece& piece : pieces_) piece.is_deferred = true;
+  return true;
+}
+
+bool Staging::defer_undelivered() {
   const std::scoped_lock lock(deliveries().mutex);
   for (const Staging* delivery : deliveries().pending) {
     for (const Piece& written : delivery->pieces_) {
-      const auto is_written = [&](const Piece& read) {
-        return overlap(read.tensor, written.tensor);
-      };
-      if (std::ranges::any_of(pieces_, is_written)) return true;
+      for (Piece& read : pieces_) read.is_deferred |= overlap(read.tensor, written.tensor);
     }
   }
-  return false;
+  return std::ranges::any_of(pieces_, &Piece::is_deferred);
+}
+
+void Staging::gather(bool deferred) const {
+  for (const auto& [tensor, offset, is_deferred] : pieces_) {
+    if (is_deferred == deferred) std::memcpy(staged(offset), tensor.data(), tensor.byte_count());
+  }
 }
 
 }  // namespace headrace::cuda

@@ -29,7 +29,7 @@ class Staging {
   size_t add(const Tensor& tensor);
   size_t bytes() const { return bytes_; }
 
-  /// Reads the tensors now; or, if the stream is captured or has yet to write them, in its order.
+  /// Reads each tensor now; or, if the stream is captured or has yet to write it, in its order.
   void upload(const Gpu& gpu, CUdeviceptr target, CUstream stream, bool is_captured);
 
   /// Fetches the stretch, after which one of the next two must write it to the tensors.
@@ -41,10 +41,14 @@ class Staging {
   struct Piece {
     Tensor tensor;
     size_t offset;
+    bool is_deferred = false;  ///< Read in the stream's order, and not at once.
   };
 
   std::byte* staged(size_t offset) const { return static_cast<std::byte*>(block_.get()) + offset; }
-  bool awaits_a_delivery() const;
+  // These two return whether any piece is deferred.
+  bool defer_all();
+  bool defer_undelivered();
+  void gather(bool deferred) const;
 
   std::vector<Piece> pieces_;
   size_t bytes_ = 0;

@@ -4,7 +4,11 @@
 
 namespace headrace::cuda {
 
-TraceRange::TraceRange(const char* name) { nvtxRangePushA(name); }
+TraceRange::TraceRange(const char* name) {
+  // Left to the first range, NVTX would start with a data race.
+  [[maybe_unused]] static const bool is_started = (nvtxInitialize(nullptr), true);
+  nvtxRangePushA(name);
+}
 
 TraceRange::~TraceRange() { nvtxRangePop(); }
 

@@ -10,9 +10,8 @@
 
 namespace headrace::cuda {
 
-bool Work::keep(std::shared_ptr<const void> object) {
-  const void* address = object.get();
-  return kept_.try_emplace(address, std::move(object)).second;
+bool Work::keep(const std::shared_ptr<const void>& object) {
+  return kept_.try_emplace(object.get(), object).second;
 }
 
 void* Work::status_for(const Sequence& sequence, std::shared_ptr<void>& spare) {
@@ -39,9 +38,11 @@ void Work::raise_bad_index() {
   ir::index_out_of_range(site.origin, status.index, site.extent);
 }
 
-void Work::seal(CUstream stream) {
-  end_ = gpu_.make_event();
-  check(driver().cuEventRecord(end_.get(), stream), "mark the end of a run");
+void Work::seal(const StreamInfo& stream) {
+  capture_id_ = stream.capture_id;
+  Owned<CUevent>& end = stream.captured_graph != nullptr ? captured_end_ : end_;
+  end = gpu_.make_event();
+  check(driver().cuEventRecord(end.get(), stream.handle), "mark the end of a run");
 }
 
 bool Work::has_ended() const {
@@ -70,13 +71,13 @@ void Work::drain() noexcept {
 }
 
 void Work::order_before(Stream stream) {
-  if (!end_) return;
   const Gpu::Scope scope(gpu_);
-  // A graph cannot wait for what lies outside it.
-  if (inspect_stream(gpu_, stream).captured_graph != nullptr) {
+  const StreamInfo later = inspect_stream(gpu_, stream);
+  if (later.capture_id == capture_id_) {
+    check(driver().cuStreamWaitEvent(stream, (end_ ? end_ : captured_end_).get(), 0),
+          "order two streams");
+  } else if (end_) {  // A graph cannot wait for what lies outside it.
     check(driver().cuEventSynchronize(end_.get()), "run the model");
-  } else {
-    check(driver().cuStreamWaitEvent(stream, end_.get(), 0), "order two streams");
   }
 }
 

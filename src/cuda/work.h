@@ -5,8 +5,8 @@
 #include <unordered_map>
 #include <vector>
 
-#include "cuda/gpu.h"
 #include "cuda/sequence.h"
+#include "cuda/streams.h"
 
 namespace headrace::cuda {
 
@@ -17,18 +17,18 @@ class Work final : public EnqueuedRun::Completion {
   explicit Work(const Gpu& gpu) : gpu_(gpu) {}
 
   /// Returns whether `object` was not kept already.
-  bool keep(std::shared_ptr<const void> object);
+  bool keep(const std::shared_ptr<const void>& object);
 
   /// Where the kernels of `sequence` report a bad index. `spare` is used if no other work has it,
   /// since a graph whose addresses stay needs no patching.
   void* status_for(const Sequence& sequence, std::shared_ptr<void>& spare);
 
-  /// Throws the first bad index that finished kernels have reported. Unless the work is sealed,
-  /// it may run again, so the reports are then cleared.
+  /// Throws the first bad index that finished kernels have reported. Captured work may run again,
+  /// so its reports are then cleared.
   void raise_bad_index();
 
-  /// The work ends here on `stream`. A captured call is never sealed.
-  void seal(CUstream stream);
+  /// The work ends here on `stream`.
+  void seal(const StreamInfo& stream);
 
   bool is_done() override;
   void wait() override;
@@ -53,7 +53,9 @@ class Work final : public EnqueuedRun::Completion {
   };
 
   const Gpu& gpu_;
-  Owned<CUevent> end_;
+  Owned<CUevent> end_;  ///< Of work that is not captured.
+  Owned<CUevent> captured_end_;
+  uint64_t capture_id_ = 0;
   std::mutex mutex_;
   std::unordered_map<const void*, std::shared_ptr<const void>> kept_;
   std::vector<Report> reports_;

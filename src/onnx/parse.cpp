@@ -225,6 +225,9 @@ Model parse(const Source& source, const std::string& subject) {
     fail(ErrorKind::not_onnx, "{} is not an ONNX model: {}", subject, reason);
   };
   if (source.bytes.empty()) refuse("it is empty");
+  if (source.bytes.size() > 8 && source.bytes.substr(4, 4) == "ORTM") {
+    refuse("it is in ONNX Runtime's .ort format; load the .onnx file that it was made from");
+  }
   if (source.bytes.starts_with("version https://git-lfs")) {
     refuse("it is a Git LFS pointer; run `git lfs pull` to fetch the model");
   }

@@ -1,4 +1,6 @@
 // Options of sessions, providers and runs.
+#include <algorithm>
+
 #include "api.h"
 
 namespace headrace::ort {
@@ -61,10 +63,7 @@ void append_provider(OrtSessionOptions& options, std::string_view name, const Se
     refuse(problem, ErrorKind::device);
   if (std::exchange(options.has_provider, true)) return;
   options.options = std::move(applied);
-  for (const char* key : {"enable_cuda_graph", "trt_cuda_graph_enable"}) {
-    const auto found = settings.find(key);
-    if (found != settings.end()) options.has_fixed_addresses = found->second != "0";
-  }
+  options.has_fixed_addresses = fixes_addresses(settings);
 }
 
 void append_early_tensorrt(OrtSessionOptions& options, const OrtTensorRTProviderOptions& given) {
@@ -176,7 +175,7 @@ void api::SetUserLoggingFunction(OrtSessionOptions& options, LogFunction functio
   options.logger.parameter = parameter;
 }
 void api::SetIntraOpNumThreads(OrtSessionOptions& options, int threads) {
-  options.options.threads = threads;
+  options.options.threads = std::max(threads, 0);
 }
 void api::DisablePerSessionThreads(OrtSessionOptions& options) { options.shares_threads = true; }
 void api::SetDeterministicCompute(OrtSessionOptions& options, bool value) {

@@ -15,14 +15,14 @@ struct Names {
   std::string_view hints;
 };
 
-constexpr Names kCpuNames{" ", " arena_extend_strategy use_arena "};
 constexpr Names kCudaNames{
     " device_id use_tf32 user_compute_stream has_user_compute_stream gpu_mem_limit precision ",
     " arena_extend_strategy cudnn_conv1d_pad_to_nc1d cudnn_conv_algo_search"
     " cudnn_conv_use_max_workspace default_memory_arena_cfg do_copy_in_default_stream"
     " enable_cuda_graph enable_skip_layer_norm_strict_mode fuse_conv_bias gpu_external_alloc"
     " gpu_external_empty_cache gpu_external_free prefer_nhwc sdpa_kernel tunable_op_enable"
-    " tunable_op_max_tuning_duration_ms tunable_op_tuning_enable use_ep_level_unified_stream "};
+    " tunable_op_max_tuning_duration_ms tunable_op_tuning_enable use_arena"
+    " use_ep_level_unified_stream "};
 constexpr Names kTensorRtNames{
     " device_id user_compute_stream has_user_compute_stream trt_fp16_enable trt_bf16_enable"
     " trt_engine_cache_enable trt_engine_cache_path ",
@@ -94,12 +94,12 @@ DType precision_named(const std::string& name) {
 }  // namespace
 
 void apply_provider(std::string_view provider, const Settings& settings, SessionOptions& options) {
+  // Programs hand the CPU whatever they would have handed CUDA.
+  check_names(provider, provider == kTensorRtProvider ? kTensorRtNames : kCudaNames, settings);
   if (provider == kCpuProvider) {
-    check_names(provider, kCpuNames, settings);
     options.device = Device::cpu();
     return;
   }
-  check_names(provider, provider == kCudaProvider ? kCudaNames : kTensorRtNames, settings);
   const Reader read(settings);
   options.device =
       Device::cuda(static_cast<int>(read.number("device_id", INT_MAX, "a GPU's number, from 0")));
@@ -116,6 +116,11 @@ void apply_provider(std::string_view provider, const Settings& settings, Session
   if (read.flag("trt_fp16_enable", false)) options.precision = DType::f16;
   const std::string cache = read.text("trt_engine_cache_path", "");
   if (read.flag("trt_engine_cache_enable", false) && !cache.empty()) options.cache_folder = cache;
+}
+
+bool fixes_addresses(const Settings& settings) {
+  const Reader read(settings);
+  return read.flag("enable_cuda_graph", false) || read.flag("trt_cuda_graph_enable", false);
 }
 
 void apply_session_config(const Settings& entries, SessionOptions& options) {

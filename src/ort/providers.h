@@ -20,6 +20,9 @@ inline constexpr const char* kTensorRtProvider = "TensorrtExecutionProvider";
 /// setting that ONNX Runtime does not have either.
 void apply_provider(std::string_view provider, const Settings& settings, SessionOptions& options);
 
+/// Whether the settings ask for CUDA graphs, under which bound outputs must keep their addresses.
+bool fixes_addresses(const Settings& settings);
+
 /// The entries of `add_session_config_entry`. ONNX Runtime accepts any, and so does this.
 void apply_session_config(const Settings& entries, SessionOptions& options);
 

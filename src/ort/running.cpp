@@ -43,14 +43,14 @@ std::vector<OrtValue> results_of(const Session& session, const std::vector<Tenso
     const auto& declared = session.outputs();
     const auto index =
         std::ranges::find(declared, output.name, &TensorInfo::name) - declared.begin();
-    OrtValue result(all[index]);
+    const OrtValue result(all[index]);
     if (output.buffer && output.buffer->is_packed()) {
       if (result.dtype != output.buffer->dtype || result.shape != output.buffer->shape)
         refuse("the buffer for output '" + output.name + "' has another type or shape");
       copy(result.storage, output.buffer->storage);
     }
     const bool is_in_buffer = output.buffer && is_array(output.buffer->dtype);
-    results.push_back(is_in_buffer ? *output.buffer : std::move(result));
+    results.push_back(is_in_buffer ? *output.buffer : result);
   }
   return results;
 }

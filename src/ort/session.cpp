@@ -42,7 +42,7 @@ OrtSession* create(const OrtEnv& env, const OrtSessionOptions* given, const Load
 
 void write_file(const std::filesystem::path& path, std::string_view bytes) {
   std::ofstream file(path, std::ios::binary);
-  if (!file.write(bytes.data(), std::ssize(bytes)).flush())
+  if (!(file << bytes).flush())
     refuse("cannot write '" + path.string() + "'", ErrorKind::no_such_file);
 }
 

@@ -80,7 +80,7 @@ Table make_table() {
   Table table = []<size_t... kSlot>(std::index_sequence<kSlot...>) {
     return Table{slot(unknown<kSlot>)...};
   }(std::make_index_sequence<kSlots>());
-  const std::array known{
+  const std::initializer_list<Slot> known{
 #define STATUS(name, ...) slot(Guarded<#name, api::name>::call),
 #define PLAIN(result, name, ...) slot(api::name),
 #define RELEASE(name, type) slot(release<type>),

@@ -10,6 +10,11 @@ void CaptureRecord::note(const CallShapes& shapes, const std::string& reader) {
   readers_.insert(key, {}) = reader;
 }
 
+void CaptureRecord::guess(const CallShapes& shapes, const std::string& reader) {
+  const std::scoped_lock lock(mutex_);
+  readers_.insert(key_of(shapes.ranks, shapes.symbols), reader);
+}
+
 void CaptureRecord::require_capturable(const CallShapes& shapes, const Signature& signature) {
   const std::scoped_lock lock(mutex_);
   const std::string* reader = readers_.find(key_of(shapes.ranks, shapes.symbols));

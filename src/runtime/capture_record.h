@@ -14,6 +14,8 @@ class CaptureRecord {
  public:
   /// `reader` is the first node that read a tensor on the host, or empty.
   void note(const CallShapes& shapes, const std::string& reader);
+  /// As `note`, unless a call has told already.
+  void guess(const CallShapes& shapes, const std::string& reader);
   void require_capturable(const CallShapes& shapes, const Signature& signature);
 
  private:

@@ -72,7 +72,7 @@ class Session::Impl {
     const auto segment = naming(shapes, [&] { return entry->find_or_compile(shapes.symbols); });
     const auto ready = segment->plan_for(shapes.symbols);
     const bool complete = segment->next() == nullptr;
-    captures_.note(shapes, complete ? "" : segment->lowered().origin);
+    captures_.guess(shapes, complete ? "" : segment->lowered().origin);
 
     PlanReport report{{}, ready->plan.arena_bytes, backend_->memory().weights, complete};
     for (const plan::PlannedStep& planned : ready->plan.steps) {

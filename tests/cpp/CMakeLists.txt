@@ -31,6 +31,9 @@ function(add_test_module name library)
 endfunction()
 
 add_test_module(static_session headrace)
+# A library that exports a "unique" symbol of the standard library can never be unloaded.
+target_link_options(static_session PRIVATE
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/modules/exports.map)
 if(TARGET headrace_cuda_enabled)
   add_test_module(nvtx_tool headrace_cuda_enabled)
   set_source_files_properties(api/lifetime_test.cpp PROPERTIES COMPILE_DEFINITIONS HEADRACE_HAS_CUDA)

@@ -115,9 +115,9 @@ TEST_P(Lifetime, ExitWhileThreadsLoadAndCompile) {
   expect_clean_exit([] {
     setenv("HEADRACE_CACHE_DIR", "/dev/null", 1);  // So that every kernel is compiled.
     for (int i = 0; i < 4; ++i) {
-      std::thread([i] {
+      std::thread([i, where = device()] {
         for (Chain chain{.width = 8 + i};; chain.width = chain.width % 500 + 4)
-          run_and_check(load(chain), chain, 20);
+          run_and_check(chain.model().load({.device = where}), chain, 20);
       }).detach();
     }
     std::this_thread::sleep_for(getpid() % 100 * (device() == Device::cpu() ? 1ms : 30ms));

@@ -119,6 +119,24 @@ TEST_F(Capture, TheCallsOfOneCaptureShareAnArena) {
   EXPECT_LT(session->memory().arenas, 2 * session->inspect({{"x", x.shape()}}).scratch_bytes);
 }
 
+TEST_F(Capture, AnotherStreamOfTheCaptureCanBeMadeToWait) {
+  const auto side = make_stream();
+  const auto event = cuda::Gpu::at(0).make_event();
+  const auto follow = [&](CUstream first, CUstream then) {
+    must(api().cuEventRecord(event.get(), first));
+    must(api().cuStreamWaitEvent(then, event.get(), 0));
+  };
+  const Tensor y = allocate(kGpu, DType::f32, x.shape());
+  const CapturedGraph graph(stream, [&] {
+    follow(stream, side.get());
+    const EnqueuedRun run = session->enqueue({{"x", x}}, on_gpu);
+    run.order_before(side.get());
+    enqueue_copy(run.outputs().at(0), y, side.get());
+    follow(side.get(), stream);
+  });
+  expect_replays_follow_the_input(graph, y);
+}
+
 TEST_F(Capture, NewShapesAreRefusedByName) {
   const NamedTensors inputs{{"x", copy_to(chain.input(7), kGpu)}};
   expect_refused([&] { session->run(inputs, on_gpu); }, "shapes are new (input 'x' is [7, 64])");

@@ -64,6 +64,7 @@ TEST_F(CudaOperators, OneThatStaysOnTheGpuCanBeCaptured) {
   const auto stream = make_stream();
   const NamedTensors given = inputs(1, 0);
   session.run(given);
+  session.prepare({{"x", {3}}, {"skip", {1}}});  // It knows less, and must not undo that.
   Tensor y;
   const CapturedGraph graph(stream.get(), [&] {
     y = session.run(given, {.output_device = kGpu, .stream = stream.get()}).at(0);

@@ -107,6 +107,26 @@ TEST_F(Streams, WithNoneGivenDeviceInputsWaitForTheDefaultStream) {
   EXPECT_EQ(values_of(session.run({{"x", x}}).at(0)), chain.expected(chain.input(40, 1)));
 }
 
+TEST_F(Streams, APageableInputIsReadAtOnceBesideOneThatIsAwaited) {
+  const Session session = ModelWriter()
+                              .input("total", DType::f32, {"1"})
+                              .input("next", DType::f32, {"1"})
+                              .node("Add", {"total", "next"}, {"y"})
+                              .output("y", DType::f32, {"1"})
+                              .load({.device = kGpu});
+  NamedTensors inputs{{"total", vector_of<float>(DType::f32, {0})},
+                      {"next", Tensor(DType::f32, {1})}};
+  warm_up(session, inputs, {});
+  const Barrier barrier(nullptr);
+  for (const float next : {1.0F, 10.0F, 100.0F}) {
+    inputs["next"].elements<float>()[0] = next;
+    inputs["total"] = session.enqueue(inputs).outputs().at(0);
+  }
+  barrier.open();
+  synchronize(nullptr);
+  EXPECT_EQ(inputs["total"].elements<float>()[0], 111);
+}
+
 TEST_F(Streams, OneOfAnotherContextIsRefused) {
   const Session session = load();
   CUcontext other = nullptr;

@@ -93,6 +93,14 @@ def test_providers_are_listed_and_can_be_changed(ort, load):
         ort.InferenceSession("affine.onnx", providers=["DmlExecutionProvider", CPU])
 
 
+def test_loose_arguments_are_taken(ort):
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = -1
+    session = ort.InferenceSession("affine.onnx", options, [(CPU, {"device_id": 0})])
+    assert len({options, ort.RunOptions(), *session.get_inputs()}) == 3
+    assert_same(session.run({"y": 0}.keys(), {"x": X})[0], Y)
+
+
 def test_a_session_can_be_subclassed(ort):
     class Named(ort.InferenceSession):
         def __init__(self, name, **options):
@@ -196,6 +204,7 @@ def test_io_binding(runtime, load):
         buffer_ptr=x.data_ptr(),
     )
     binding.bind_ortvalue_output("y", y)
+    assert binding.get_outputs()[0].data_ptr() == y.data_ptr()
     options = ort.RunOptions()
     options.add_run_config_entry("disable_synchronize_execution_providers", "1")
     binding.synchronize_inputs()
@@ -285,6 +294,12 @@ class TestWhereHeadraceGoesFurther:
         future = holder[0].run_async(None, {"x": X}, lambda *_: done.put(holder.clear()))
         done.get(timeout=60)
         assert_same(future.result()[0], Y)
+
+    def test_a_callback_never_runs_on_the_callers_thread(self):
+        session, threads = headrace.InferenceSession("affine.onnx"), queue.Queue()
+        for _ in range(50):
+            session.run_async(None, {}, lambda *_: threads.put(threading.current_thread()))
+            assert threads.get(timeout=60) is not threading.current_thread()
 
     def test_ctrl_c_stops_a_long_run(self, provider, run_python):
         printed = run_python(f"""

@@ -33,6 +33,7 @@ HIDE_THE_REAL_ONE = """
         def find_distributions(*arguments):
             return []
     sys.meta_path[sys.meta_path.index(importlib.machinery.PathFinder)] = Blind
+    importlib.machinery.PathFinder = Blind
 """
 
 
@@ -51,6 +52,22 @@ def test_a_program_runs_unchanged(start, runtime):
         [sys.executable, *start.split(), "-v"], env=environment, text=True
     )
     assert printed == f"{runtime} 1. [[12.0, 13.0]] ['-v']\n"
+
+
+def test_child_processes_run_on_headrace_too():
+    Path("app.py").write_text(APP)
+    Path("parent.py").write_text("""
+import multiprocessing, subprocess, sys
+if __name__ == "__main__":
+    child = multiprocessing.get_context("spawn").Process(target=exec, args=["import app"])
+    child.start()
+    child.join()
+    subprocess.run([sys.executable, "app.py"])
+""")
+    command = [sys.executable, "-m", "headrace.as_onnxruntime", "parent.py"]
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+    printed = subprocess.check_output(command, env=environment, text=True)
+    assert printed == "headrace 1. [[12.0, 13.0]] []\n" * 2
 
 
 def test_the_real_package_need_not_be_installed(run_python):

@@ -53,6 +53,20 @@ def test_a_replayed_graph_follows_its_tensors_to_any_address():
         assert_same(target.numpy(), want)
 
 
+def test_outputs_keep_their_addresses_under_enable_cuda_graph():
+    session = headrace.InferenceSession(ARITHMETIC, None, CUDA, [{"enable_cuda_graph": True}])
+    a, b = operands().values()
+    value, binding = on_gpu(a), session.io_binding()
+    binding.bind_ortvalue_input("a", value)
+    binding.bind_cpu_input("b", b)
+    binding.bind_output("sum", "cuda")
+    session.run_with_iobinding(binding)
+    (first,) = binding.get_outputs()
+    value.update_inplace(2 * a)
+    session.run_with_iobinding(binding)
+    assert_same(first.numpy(), 2 * a + b)
+
+
 def test_more_shapes_than_the_caches_hold():
     session = headrace.InferenceSession(ARITHMETIC, providers=CUDA)
     for rows in (

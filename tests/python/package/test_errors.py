@@ -34,6 +34,11 @@ def test_file_that_is_not_onnx(tmp_path, content):
         headrace.InferenceSession(content)
 
 
+def test_onnxruntimes_own_format_is_named():
+    with pytest.raises(errors.InvalidProtobuf, match=r"\.ort format"):
+        headrace.InferenceSession(b"\x14\0\0\0ORTM" + bytes(40))
+
+
 def test_unsupported_operators_are_all_listed():
     with pytest.raises(errors.NotImplemented, match="(?s)Frobnicate.*Twiddle"):
         headrace.InferenceSession(UNSUPPORTED)

@@ -37,7 +37,7 @@ def test_options_come_in_tuples_or_in_a_list():
     [
         ([(CUDA, {"use_tf23": 0}), CPU], None, "no option 'use_tf23'; it takes device_id use_"),
         ([CPU, CUDA], [{}, {"deviceid": 0}], "no option 'deviceid'"),
-        ([(CPU, {"device_id": 0})], None, "no option 'device_id'"),
+        ([(CPU, {"use_arenna": 0})], None, "no option 'use_arenna'"),
         ([(CUDA, {"device_id": -1})], None, "device_id is -1"),
         ([(CUDA, {"use_tf32": "maybe"})], None, "use_tf32 is 'maybe'"),
         ([CUDA, CPU], [{}], "a dict for each provider"),

@@ -101,6 +101,6 @@ def test_bad_options_are_errors():
     with pytest.raises(AttributeError, match="intra_op_threads"):
         headrace.SessionOptions().intra_op_threads = 1
     with pytest.raises(errors.InvalidArgument, match="thread count is -1"):
-        headrace.InferenceSession(ARITHMETIC, headrace.SessionOptions(intra_op_num_threads=-1))
+        headrace.set_global_thread_pool_sizes(-1)
     with pytest.raises(TypeError, match="sess_options"):
         headrace.InferenceSession(ARITHMETIC, ["CPUExecutionProvider"])

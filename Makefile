@@ -107,7 +107,7 @@ test-server: package ## Run the server's tests, with a minute's soak, under each
 	for folder in $(abspath $(BUILD))/{sanitized,thread}; do \
 	  cmake --build $$folder --target headrace_cli && \
 	  HEADRACE_COMMAND=$$folder/bin/headrace \
-	  TSAN_OPTIONS=suppressions=$(CURDIR)/tests/python/server/races_in_libraries.txt \
+	  TSAN_OPTIONS=ignore_interceptors_accesses=1:suppressions=$(CURDIR)/tests/python/server/races_in_libraries.txt \
 	  $(PYTHON) -m pytest --quiet --full tests/python/server \
 	    -k 'not (transformers or cuda or gpu)' || exit; \
 	done

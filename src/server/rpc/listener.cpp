@@ -86,8 +86,9 @@ class Call;
 
 /// A tag in a completion queue. It keeps its call alive while the operation is under way.
 struct Operation {
+  Call& call;
   void (Call::*completed)(bool ok);
-  std::shared_ptr<Call> call = {};
+  std::shared_ptr<Call> hold = {};
 };
 
 class Call final : public Rpc, public std::enable_shared_from_this<Call> {
@@ -107,6 +108,13 @@ class Call final : public Rpc, public std::enable_shared_from_this<Call> {
   }
 
   Call(Service& service, grpc::ServerCompletionQueue& queue) : service_(service), queue_(queue) {}
+
+  void complete(Operation& operation, bool ok) {
+    std::unique_lock lock(mutex_);
+    const std::shared_ptr<Call> hold = std::move(operation.hold);
+    lock.unlock();
+    (this->*operation.completed)(ok);
+  }
 
   const std::string& method() const override { return context_.method(); }
   bool is_cancelled() const override { return cancelled_; }
@@ -157,7 +165,7 @@ class Call final : public Rpc, public std::enable_shared_from_this<Call> {
   };
 
   void* begin(Operation& operation) {
-    operation.call = shared_from_this();
+    operation.hold = shared_from_this();
     return &operation;
   }
 
@@ -191,7 +199,7 @@ class Call final : public Rpc, public std::enable_shared_from_this<Call> {
       await_next(service_, queue_);
     }
     // A call that never starts is never said to end.
-    if (!ok) return ending_.call.reset();
+    if (!ok) return ending_.hold.reset();
     guarded([this] { service_.handler(shared_from_this()); });
   }
 
@@ -224,8 +232,9 @@ class Call final : public Rpc, public std::enable_shared_from_this<Call> {
   grpc::ServerCompletionQueue& queue_;
   grpc::GenericServerContext context_;
   grpc::GenericServerAsyncReaderWriter stream_{&context_};
-  Operation starting_{&Call::started}, reading_{&Call::received}, writing_{&Call::written},
-      finishing_{&Call::finished}, ending_{&Call::ended};
+  Operation starting_{*this, &Call::started}, reading_{*this, &Call::received},
+      writing_{*this, &Call::written}, finishing_{*this, &Call::finished},
+      ending_{*this, &Call::ended};
   std::atomic<bool> cancelled_ = false;
 
   std::mutex mutex_;
@@ -240,8 +249,7 @@ void serve_queue(grpc::ServerCompletionQueue& queue) {
   void* tag = nullptr;
   for (bool ok = false; queue.Next(&tag, &ok);) {
     Operation& operation = *static_cast<Operation*>(tag);
-    const std::shared_ptr<Call> call = std::move(operation.call);
-    (*call.*operation.completed)(ok);
+    operation.call.complete(operation, ok);
   }
 }
 

@@ -39,6 +39,10 @@ grpc::Status to_status(const std::optional<Failure>& failure) {
           as_utf8(std::string_view(failure->message).substr(0, kLongest))};
 }
 
+using Owner = std::shared_ptr<const void>;
+
+void end_loan_to_grpc(void* owner) { delete static_cast<Owner*>(owner); }
+
 grpc::ByteBuffer to_buffer(Payload message) {
   constexpr size_t kWorthLending = 4096;
   std::vector<grpc::Slice> slices;
@@ -46,11 +50,8 @@ grpc::ByteBuffer to_buffer(Payload message) {
     if (piece.view.size() < kWorthLending) {
       slices.emplace_back(piece.view.data(), piece.view.size());
     } else {
-      using Owner = std::shared_ptr<const void>;
-      slices.emplace_back(
-          const_cast<char*>(piece.view.data()), piece.view.size(),
-          [](void* owner) { delete static_cast<Owner*>(owner); },
-          new Owner(std::move(piece.owner)));
+      slices.emplace_back(const_cast<char*>(piece.view.data()), piece.view.size(), end_loan_to_grpc,
+                          new Owner(std::move(piece.owner)));
     }
   }
   return {slices.data(), slices.size()};

@@ -5,7 +5,7 @@
 set -uo pipefail
 cd "$(dirname "$0")" || exit
 python=${PYTHON:-python3}
-jobs=$(nproc)
+jobs=$(env -u OMP_NUM_THREADS nproc) # That variable would cap the count.
 export PYTHONPATH=$PWD/python
 
 # The binding is the only part that is tied to one version of Python.
@@ -51,7 +51,8 @@ run_sanitize() {
   local tool=(compute-sanitizer --error-exitcode 9 --report-api-errors no) status=0
   local kernels='*EveryCase*cuda_tf32*:*EveryBackend*cuda_tf32*:*EveryVariant*'
   local calls='*Running*cuda:*CustomOperators*cuda:Capture.*:GpuMemory.*:CudaOperators.*:*Stream*'
-  local unfit='*Lanes*:*Cancel*:*Poison*' # Two depend on timing, and one faults on purpose.
+  # The sanitizer lets no stream overtake another, and one test faults on purpose.
+  local unfit='*HeldUp*:*DefaultStream:*IsNotReused*:*Lanes*:*Cancel*:*Poison*'
   in_shards memcheck.log "$kernels:$calls-$unfit" "${tool[@]}" --tool memcheck || status=1
   in_shards racecheck.log "$kernels" "${tool[@]}" --tool racecheck || status=1
   grep -h SUMMARY memcheck.log racecheck.log | sort | uniq -c

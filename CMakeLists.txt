@@ -19,6 +19,8 @@ endforeach()
 if(HEADRACE_SERVER)
   add_subdirectory(src/server)
 endif()
+include(cmake/install.cmake)
+
 if(HEADRACE_PYTHON)
   add_subdirectory(python)
 endif()

@@ -15,7 +15,7 @@ declare -A debian_packages=(
            libpcre2-dev libstb-dev
            $boost libgrpc++-dev libprotobuf-dev protobuf-compiler libabsl-dev libre2-dev
            libc-ares-dev libssl-dev"
-  [test]="openssl"
+  [test]="pkg-config openssl"
   [bench]="wrk"
   [lint]="clang-format-19 clang-tidy-19"
 )

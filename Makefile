@@ -21,7 +21,7 @@ SHELL := bash
 .NOTPARALLEL:
 .PHONY: help demo package build configure torch test lint format bench bench-gpu gpu-pack clean \
         test-full test-slow test-sanitized test-cpu-only test-install test-models \
-        test-conformance test-tools test-threads test-dependents docs test-server bench-serve
+        test-conformance test-tools test-threads test-dependents old-onnx docs test-server bench-serve
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 16
@@ -50,9 +50,10 @@ build: test-tools configure ## Build those and the C++ tests
 torch:
 	@$(if $(filter $(PYTHON),$(TORCH_PYTHON)),tools/setup.sh torch)
 
-test: build ## Run the C++ and Python tests; those that need a GPU are skipped without one
+test: build old-onnx ## Run the C++ and Python tests; those that need a GPU are skipped without one
 	$(BUILD)/bin/headrace_tests --gtest_brief=1 --gtest_shuffle | $(FOLD_SKIPS)
 	$(PYTHON) -m pytest --quiet --numprocesses $(JOBS)
+	$(WITH_OLD_ONNX) -m pytest --quiet tests/python/operators/test_node_cases.py -k pytorch-
 
 lint: build ## Check with clang-format, ruff, mypy and clang-tidy
 	@tools/setup.sh lint
@@ -76,15 +77,19 @@ test-slow: build ## Run the C++ tests that take minutes, such as compiling every
 	$(BUILD)/bin/headrace_tests --gtest_brief=1 --gtest_also_run_disabled_tests \
 	  --gtest_filter='*DISABLED_*'
 
-test-conformance: build ## Compile every conformance case's CUDA kernels, and score against ONNX Runtime
-	@tools/setup.sh test
+# The last onnx that ships the PyTorch suites.
+OLD_ONNX := $(abspath $(BUILD))/onnx-1.23
+WITH_OLD_ONNX := PYTHONPATH=$(OLD_ONNX):$(PYTHONPATH) $(PYTHON)
+
+old-onnx: test-tools
+	@[ -d $(OLD_ONNX)/onnx ] || $(PYTHON) -m pip install --quiet --no-deps --target $(OLD_ONNX) 'onnx==1.23.*'
+
+test-conformance: build old-onnx ## Compile every conformance case's CUDA kernels, and score against ONNX Runtime
 	$(PYTHON) -m pytest --quiet --numprocesses $(JOBS) --full tests/python/operators/test_cuda_kernels.py
 	$(PYTHON) tests/python/operators/score.py
-	@# The last onnx that ships the PyTorch suites.
-	$(PYTHON) -m pip install --quiet --no-deps --upgrade --target $(BUILD)/onnx-1.23 'onnx==1.23.*'
-	export PYTHONPATH=$(abspath $(BUILD))/onnx-1.23:$$PYTHONPATH && \
-	  $(PYTHON) -m pytest --quiet tests/python/operators/test_node_cases.py && \
-	  $(PYTHON) tests/python/operators/score.py
+	$(WITH_OLD_ONNX) -m pytest --quiet --full tests/python/operators/test_node_cases.py \
+	  tests/python/operators/test_cuda_kernels.py::test_the_pytorch_suites_compile
+	$(WITH_OLD_ONNX) tests/python/operators/score.py
 
 test-sanitized: configure ## Run the C++ tests under AddressSanitizer and UBSan
 	$(CONFIGURE) -B $(BUILD)/sanitized -DHEADRACE_SANITIZE=address,undefined $(CMAKE_FLAGS)
@@ -123,8 +128,9 @@ test-install: ## Install with pip into a clean environment and run a model there
 	@tools/setup.sh build
 	tests/install.sh $(PYTHON)
 
-test-models: package torch ## Compare full-size models with PyTorch
+test-models: package test-tools torch ## Compare full-size models with PyTorch
 	$(TORCH_PYTHON) -m pytest --full -m full --ignore tests/python/operators/test_cuda_kernels.py
+	$(PYTHON) -m pytest --quiet tests/python/models/test_scikit_learn.py
 
 test-dependents: package test-tools ## Run libraries that depend on ONNX Runtime, on it and on headrace
 	[ -e $(DEPENDENTS_PYTHON) ] || { $(PYTHON) -m venv $(BUILD)/dependents && \

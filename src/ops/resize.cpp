@@ -81,6 +81,12 @@ std::vector<Scaling> read_scalings(const Node& node) {
     }
     return flattened(given);
   };
+  if (node.opset() < 7) {
+    if (rank != 4)
+      fail(ErrorKind::invalid_argument, "the input has {} axes, but must have 4", rank);
+    return by_scales(node, axes,
+                     {1, 1, node.attr<float>("height_scale"), node.attr<float>("width_scale")});
+  }
   if (const auto scales = node.find_attr<std::vector<float>>("scales")) {
     if (scales->size() != axes.size()) {
       fail(ErrorKind::invalid_argument, "there are {} scales for {} axes", scales->size(), rank);
@@ -211,7 +217,7 @@ constexpr auto kOperators = std::to_array<Operator>({
     {"Resize", lower_resize, 4,
      "antialias axes coordinate_transformation_mode cubic_coeff_a exclude_outside "
      "extrapolation_value keep_aspect_ratio_policy mode nearest_mode"},
-    {"Upsample", lower_resize, 2, "mode scales", 7},
+    {"Upsample", lower_resize, 2, "mode scales height_scale width_scale"},
 });
 
 }  // namespace

@@ -243,3 +243,10 @@ def test_every_size_matches(case, provider):
         want = [np.matmul(*feeds.values())] if case.kind == "MatMul" else peer.run(None, feeds)
         assert_same(session.run(None, feeds), want)
     assert session.statistics().programs_compiled == 1
+
+
+def test_the_first_upsample_which_onnxruntime_lacks(provider):
+    node = op("Upsample", "x", "y", height_scale=2.0, width_scale=3.0)
+    model = build([node], [value("x", IMAGE)], [value("y")], opset=6)
+    x = np.arange(48, dtype=np.float32).reshape(2, 4, 2, 3)
+    assert_same(load(model, provider).run(None, {"x": x}), [x.repeat(2, 2).repeat(3, 3)])

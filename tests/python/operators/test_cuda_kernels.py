@@ -47,3 +47,11 @@ def test_a_sample_compiles(first, tmp_path):
 @pytest.mark.parametrize("share", range(SHARES))
 def test_all_compile(share, tmp_path):
     assert compile_cases(run_of(share), tmp_path) > 0
+
+
+@pytest.mark.full
+def test_the_pytorch_suites_compile(tmp_path):
+    names = [name for name in NAMES if name.startswith("pytorch-")]
+    if not names:
+        pytest.skip("onnx ships the PyTorch suites only up to 1.23")
+    assert compile_cases(names, tmp_path) > 20

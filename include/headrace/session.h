@@ -61,6 +61,9 @@ struct SessionOptions {
   std::optional<uint64_t> seed = std::nullopt;
   /// Where external data lies. Unset: beside the model's file.
   std::optional<std::filesystem::path> external_data_folder = std::nullopt;
+  /// Names an input of shape [batch, length] whose zeros mark padding. Padded tokens are then not
+  /// computed, and their places in the outputs hold no meaningful value.
+  std::string padding_mask = {};
 };
 
 /// What a model's file says about it.

@@ -64,7 +64,8 @@ Key key_of_primitive(const Primitive& primitive) {
       [](const Conv& p) { return key_of(p.window, p.groups); },
       [](const Pool& p) { return key_of(p.op, p.window); },
       [](const Attention& p) {
-        return key_of(p.scale, p.causal_offset.value_or(-1), p.zero_undefined_rows);
+        return key_of(p.scale, p.causal_offset.value_or(-1), p.zero_undefined_rows,
+                      p.longest_sequence.value_or(-1));
       },
       [](const Recurrent& p) { return key_of(p.cell, p.activations, p.clip, p.backward); },
       [](const LinearAttention& p) { return key_of(p.keeps_states); },
@@ -82,7 +83,10 @@ bool has_constant_attributes(const Primitive& primitive) {
       [](const Slice& p) { return p.start.is_constant(); },
       [](const Conv& p) { return is_constant(p.window.pads); },
       [](const Pool& p) { return is_constant(p.window.pads); },
-      [](const Attention& p) { return p.causal_offset.value_or(0).is_constant(); },
+      [](const Attention& p) {
+        return p.causal_offset.value_or(0).is_constant() &&
+               p.longest_sequence.value_or(0).is_constant();
+      },
       [](const auto&) { return true; },
   };
   return std::visit(constant, primitive);

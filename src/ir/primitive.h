@@ -188,6 +188,10 @@ struct Attention {
   std::optional<Dim> causal_offset;
   /// A row whose softmax is NaN, as when every key is masked, gives zeros.
   bool zero_undefined_rows;
+  /// If set, B is 1, and queries and keys alike are sequences of at most this length, laid end to
+  /// end, which see only themselves. After the bias comes an int64 vector of where each starts,
+  /// and where the last ends.
+  std::optional<Dim> longest_sequence = std::nullopt;
 };
 
 /// What a recurrent cell applies to a gate. The formulas are in ir/activation.h.

@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(headrace VERSION 0.1.0 LANGUAGES CXX)
+project(headrace VERSION 0.1.0 LANGUAGES NONE)
 
 option(HEADRACE_CUDA "Build the CUDA back end if CUDA's headers are found" ON)
 option(HEADRACE_SERVER "Build `headrace serve`, which needs gRPC and Boost" ON)
@@ -8,8 +8,8 @@ option(HEADRACE_TESTS "Build the C++ tests" OFF)
 option(HEADRACE_WERROR "Treat warnings as errors" OFF)
 set(HEADRACE_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined")
 
-include(cmake/settings.cmake)
 include(cmake/dependencies.cmake)
+include(cmake/settings.cmake)
 
 # One target for each folder, so that only the dependencies named there can be used.
 foreach(layer base onnx ir ops passes plan cpu cuda runtime ort cli)
@@ -19,6 +19,7 @@ endforeach()
 if(HEADRACE_SERVER)
   add_subdirectory(src/server)
 endif()
+stop_if_dependencies_are_missing()
 include(cmake/install.cmake)
 
 if(HEADRACE_PYTHON)

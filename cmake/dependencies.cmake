@@ -1,19 +1,50 @@
 # Only headers and static libraries are used, so what is built needs none of these where it runs.
+
+# Notes that the Debian package `package` gives `what`, for which `found` is the search's result.
+function(require what package found)
+  if(NOT found)
+    set_property(GLOBAL APPEND PROPERTY MISSING_FILES ${what})
+    set_property(GLOBAL APPEND PROPERTY MISSING_PACKAGES ${package})
+  endif()
+endfunction()
+
 function(require_header header package)
   string(MAKE_C_IDENTIFIER "${package}_INCLUDE_DIR" variable)
   find_path(${variable} ${header})
-  if(NOT ${variable})
-    message(FATAL_ERROR "<${header}> was not found. Install it: sudo apt-get install ${package}")
+  require(<${header}> ${package} ${${variable}})
+  if(${variable})
+    include_directories(SYSTEM ${${variable}})
   endif()
-  include_directories(SYSTEM ${${variable}})
+  set_property(GLOBAL APPEND PROPERTY BUILT_IN_PACKAGES ${package})
 endfunction()
 
 function(require_static_library name package)
   find_library(${name}_ARCHIVE lib${name}.a)
-  if(NOT ${name}_ARCHIVE)
-    message(FATAL_ERROR "lib${name}.a was not found. Install it: sudo apt-get install ${package}")
+  require(lib${name}.a ${package} ${${name}_ARCHIVE})
+  set_property(GLOBAL APPEND PROPERTY BUILT_IN_PACKAGES ${package})
+endfunction()
+
+# Names all that is missing at once, so that one command mends it.
+function(stop_if_dependencies_are_missing)
+  foreach(list FILES PACKAGES)
+    get_property(${list} GLOBAL PROPERTY MISSING_${list})
+    list(REMOVE_DUPLICATES ${list})
+    list(JOIN ${list} " " ${list})
+  endforeach()
+  if(FILES)
+    # CMake does not wrap an indented line.
+    message(FATAL_ERROR "headrace cannot be built without ${FILES}. On Debian or Ubuntu, run:\n"
+                        "  sudo apt-get install ${PACKAGES}")
   endif()
 endfunction()
+
+if(NOT CMAKE_CXX_COMPILER AND NOT DEFINED ENV{CXX})
+  find_program(ANY_COMPILER NAMES c++ g++ clang++)
+  require("a C++ compiler" g++ ${ANY_COMPILER})
+  stop_if_dependencies_are_missing()
+endif()
+enable_language(CXX)
+find_package(Threads REQUIRED)
 
 require_header(fmt/core.h libfmt-dev)
 require_header(xxhash.h libxxhash-dev)
@@ -22,4 +53,7 @@ require_header(stb/stb_image.h libstb-dev)
 require_header(hwy/highway.h libhwy-dev)
 require_header(rapidjson/writer.h rapidjson-dev)
 
-find_package(Threads REQUIRED)
+if(HEADRACE_PYTHON)
+  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter OPTIONAL_COMPONENTS Development.Module)
+  require(<Python.h> python3-dev "${Python_Development.Module_FOUND}")
+endif()

@@ -1,9 +1,12 @@
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 if(NOT nanobind_DIR)
   execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
                   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 endif()
-find_package(nanobind CONFIG REQUIRED)
+find_package(nanobind CONFIG QUIET)
+if(NOT nanobind_FOUND)
+  message(FATAL_ERROR "The Python package cannot be built without nanobind. Run:\n"
+                      "  ${Python_EXECUTABLE} -m pip install nanobind")
+endif()
 
 # The package is laid out whole in the build folder, from where it can be imported or copied.
 set(package ${CMAKE_CURRENT_BINARY_DIR}/headrace)
@@ -52,3 +55,13 @@ endforeach()
 
 install(DIRECTORY ${package} DESTINATION . USE_SOURCE_PERMISSIONS COMPONENT python EXCLUDE_FROM_ALL
         PATTERN __pycache__ EXCLUDE)
+install(DIRECTORY ../include DESTINATION headrace COMPONENT python EXCLUDE_FROM_ALL)
+
+# The notices of the libraries whose code is linked in.
+get_property(built_in GLOBAL PROPERTY BUILT_IN_PACKAGES)
+list(REMOVE_DUPLICATES built_in)
+foreach(name ${built_in})
+  file(REAL_PATH /usr/share/doc/${name}/copyright notice)
+  install(FILES ${notice} DESTINATION headrace/licenses RENAME ${name}.txt
+          COMPONENT python EXCLUDE_FROM_ALL OPTIONAL)
+endforeach()

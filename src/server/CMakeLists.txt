@@ -1,8 +1,11 @@
-require_header(boost/beast/http/basic_parser.hpp libboost1.81-dev)
-find_program(PROTOC protoc)
-if(NOT PROTOC)
-  message(FATAL_ERROR "protoc was not found. Install it: sudo apt-get install protobuf-compiler")
+set(boost libboost-dev)
+cmake_host_system_information(RESULT distribution QUERY DISTRIB_VERSION_CODENAME)
+if(distribution STREQUAL bookworm) # Its default is 1.74.
+  set(boost libboost1.81-dev)
 endif()
+require_header(boost/beast/http/basic_parser.hpp ${boost})
+find_program(PROTOC protoc)
+require(protoc protobuf-compiler ${PROTOC})
 
 # gRPC and all that it needs, as archives.
 set(archives)

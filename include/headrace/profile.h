@@ -1,7 +1,9 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -12,6 +14,13 @@ namespace headrace {
 /// The times of calls and their steps. Any number of calls may record into one at once.
 class HEADRACE_API Profile {
  public:
+  /// Where in the call's scratch memory a step's result lies, and for how long.
+  struct Scratch {
+    size_t offset = 0;
+    size_t bytes = 0;
+    size_t last_step = 0;  ///< The last of the call's steps to use it.
+  };
+
   /// Times are microseconds; a start counts from an arbitrary moment that all profiles share.
   struct Step {
     std::string operation;           ///< Such as "matmul+add+gelu".
@@ -22,6 +31,9 @@ class HEADRACE_API Profile {
     double duration = 0;  ///< On a GPU, by its own clock.
     double flops = 0;
     double bytes = 0;  ///< Read and written, each counted once.
+    /// The type that it multiplies, if it is a matrix product, a convolution or attention.
+    std::optional<DType> product_type = std::nullopt;
+    std::optional<Scratch> scratch = std::nullopt;  ///< Unset if its result is an output.
   };
 
   struct Call {

@@ -32,6 +32,25 @@ std::vector<std::string> nodes_of(const ir::Step& step, const ir::Value& result,
   return nodes;
 }
 
+std::optional<DType> product_type(const ir::Step& step) {
+  const bool multiplies = step.core.is<ir::MatMul>() || step.core.is<ir::BlockMatMul>() ||
+                          step.core.is<ir::Conv>() || step.core.is<ir::Attention>();
+  return multiplies ? std::optional(step.operands.front().dtype()) : std::nullopt;
+}
+
+/// For each buffer, the last of the Plan's steps that writes or reads it.
+std::vector<size_t> last_uses(const ir::Program& program, const plan::Plan& plan) {
+  std::vector<size_t> last(program.buffers.size());
+  for (size_t i = 0; i < plan.steps.size(); ++i) {
+    const ir::Step& step = program.steps[plan.steps[i].step];
+    last[step.output] = i;
+    for (const ir::Operand& operand : step.operands) {
+      if (operand.buffer != ir::Operand::kAddresses) last[operand.buffer] = i;
+    }
+  }
+  return last;
+}
+
 }  // namespace
 
 double profile_clock() {
@@ -46,13 +65,18 @@ void record_steps(const ir::Program& program, const plan::Plan& plan,
   const double origin = profile_clock() - length;
   ValueSet stored;
   for (const ir::Buffer& buffer : program.buffers) stored.insert(buffer.value);
+  const std::vector<size_t> last_use = last_uses(program, plan);
+  const size_t earlier_steps = steps.size();
   for (size_t i = 0; i < times.size(); ++i) {
     const plan::PlannedStep& planned = plan.steps[i];
     const ir::Step& step = program.steps[planned.step];
     const plan::Cost cost = plan::cost_of(program, plan, planned);
     steps.push_back({describe(step), nodes_of(step, program.buffers[step.output].value, stored),
                      planned.core_shape, planned.lane, origin + times[i].start, times[i].duration,
-                     cost.flops, cost.bytes});
+                     cost.flops, cost.bytes, product_type(step)});
+    if (program.buffers[step.output].kind != ir::Buffer::Kind::scratch) continue;
+    const plan::Placement& place = plan.buffers[step.output];
+    steps.back().scratch = {place.offset, place.bytes, earlier_steps + last_use[step.output]};
   }
 }
 

@@ -9,6 +9,7 @@ headrace_layer(base
     file.cpp
     key.cpp
     memory.cpp
+    pages.cpp
     polynomial.cpp
     process.cpp
     strided.cpp

@@ -14,6 +14,7 @@ headrace_layer(ir
     simplify.cpp
     simplify_elementwise.cpp
     simplify_views.cpp
+    storage.cpp
     value.cpp
     window.cpp
   USES base

@@ -9,17 +9,9 @@
 #include "base/fail.h"
 #include "ir/build.h"
 #include "ir/simplify.h"
+#include "ir/storage.h"
 
 namespace headrace::ir {
-namespace {
-
-Value constant_with_identity(Tensor tensor, Key identity) {
-  const DType dtype = tensor.dtype();
-  Shape shape = to_dims(tensor.shape());
-  return {Constant{std::move(tensor), identity}, {}, dtype, std::move(shape)};
-}
-
-}  // namespace
 
 Value input(int index, DType dtype, Shape shape) {
   return {Input{index}, {}, dtype, std::move(shape)};
@@ -27,12 +19,12 @@ Value input(int index, DType dtype, Shape shape) {
 
 Value constant(Tensor tensor) {
   const Key contents = digest({static_cast<const char*>(tensor.data()), tensor.byte_count()});
-  return constant_with_identity(std::move(tensor), contents);
+  return stored(std::move(tensor), contents);
 }
 
 Value weight(Tensor tensor, int64_t ordinal) {
   if (tensor.element_count() <= kMostFoldedElements) return constant(std::move(tensor));
-  return constant_with_identity(std::move(tensor), key_of("weight", ordinal));
+  return stored(std::move(tensor), key_of("weight", ordinal));
 }
 
 Value scalar(double value, DType dtype) {

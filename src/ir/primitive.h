@@ -7,6 +7,7 @@
 
 #include <array>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <variant>
@@ -98,8 +99,10 @@ struct Window {
 struct Input {
   int index;
 };
+class Storage;
+/// `evaluate` gives its elements.
 struct Constant {
-  Tensor tensor;
+  std::shared_ptr<Storage> storage;
   Key identity;
 };
 /// Integers that are known as Dims, in row-major order.

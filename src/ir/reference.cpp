@@ -12,6 +12,7 @@
 #include "base/strided.h"
 #include "ir/layout.h"
 #include "ir/reference_compute.h"
+#include "ir/storage.h"
 
 namespace headrace::ir {
 namespace {
@@ -126,7 +127,7 @@ class Evaluator {
 Tensor run_primitive(const Primitive& primitive, std::span<const Tensor> inputs, DType dtype,
                      const std::vector<int64_t>& shape, SymbolValues symbols) {
   const Overloaded run{
-      [](const Constant& p) { return p.tensor; },
+      [](const Constant& p) { return p.storage->elements(); },
       [&](const Sizes& p) {
         return from_integers(dtype, shape, headrace::evaluate(p.values, symbols));
       },
@@ -165,7 +166,7 @@ std::vector<Tensor> evaluate(std::span<const Value> outputs, std::span<const Ten
 
 Tensor evaluate(const Value& constant) {
   expect(constant.is_constant(), "a constant");
-  if (const auto* leaf = constant.as<Constant>()) return leaf->tensor;
+  if (const auto* leaf = constant.as<Constant>()) return leaf->storage->elements();
   return evaluate(std::span(&constant, 1), {}, {}).front();
 }
 

@@ -71,9 +71,8 @@ Value with_inputs(const Value& like, std::vector<Value> inputs) {
 std::optional<double> uniform_number(const Value& value) {
   const Value* base = &value;
   while (base->is_view()) base = &base->input(0);
-  const auto* constant = base->as<Constant>();
-  if (constant == nullptr || constant->tensor.element_count() != 1) return std::nullopt;
-  return to_reals(constant->tensor).front();
+  if (!base->is<Constant>() || !base->element_count().is(1)) return std::nullopt;
+  return to_reals(evaluate(*base)).front();
 }
 
 }  // namespace headrace::ir

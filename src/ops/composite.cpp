@@ -4,6 +4,7 @@
 
 #include "base/elements.h"
 #include "ir/build.h"
+#include "ir/storage.h"
 
 namespace headrace::ops {
 
@@ -34,7 +35,7 @@ Value any_weight(const Tensor& tensor, int64_t ordinal) {
   if (is_computable(storage)) {
     return labelled(ir::weight(reinterpreted(tensor, storage), ordinal), dtype);
   }
-  return {ir::Constant{tensor, key_of("weight", ordinal)}, {}, dtype, to_dims(tensor.shape())};
+  return ir::stored(tensor, key_of("weight", ordinal));
 }
 
 }  // namespace headrace::ops

@@ -7,6 +7,7 @@
 #include "base/dtype.h"
 #include "ir/reference.h"
 #include "ir/simplify.h"
+#include "ir/storage.h"
 #include "ops/composite.h"
 #include "ops/operators.h"
 #include "ops/support.h"
@@ -44,9 +45,10 @@ class Handover {
   /// `value` as one of the segment's results.
   Value result(const Value& value) {
     return with_parts(value, [&](const Value& part) {
-      if (part.is<ir::Constant>() || part.is<ir::Sizes>()) return part;
+      if (part.is<ir::Sizes>()) return part;
       if (!part.is_constant()) return ir::input(slot_of(part), part.dtype(), part.shape());
-      return Value(ir::Constant{ir::evaluate(part), part.key()}, {}, part.dtype(), part.shape());
+      // Every call reads it, so it has storage that no packed form will replace.
+      return ir::stored(ir::evaluate(part), part.key());
     });
   }
 

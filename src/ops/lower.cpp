@@ -3,22 +3,51 @@
 #include <algorithm>
 #include <utility>
 
+#include "ir/simplify.h"
 #include "ops/composite.h"
 #include "ops/interpreter.h"
 #include "ops/operators.h"
 #include "ops/support.h"
 
 namespace headrace::ops {
+namespace {
+
+/// The tensor of a Constant node, if it is large. Some exporters write every weight so.
+const Tensor* weight_in(const onnx::Node& node) {
+  if (node.op_type != "Constant" || !node.domain.empty() || node.attributes.size() != 1 ||
+      !node.attributes.contains("value") || node.outputs.size() != 1 || node.outputs[0].id == onnx::Name::kAbsent) {
+    return nullptr;
+  }
+  const auto* tensor = std::get_if<Tensor>(&node.attributes.begin()->second);
+  return tensor != nullptr && tensor->element_count() > ir::kMostFoldedElements ? tensor : nullptr;
+}
+
+/// Leaves `weights` the only owner of the graph's, so that a packed form can replace each.
+void take_weights(onnx::Graph& graph, Values& weights) {
+  const auto take = [&](const onnx::Name& name, const Tensor& tensor) {
+    weights[name.id] = any_weight(tensor, name.id);
+  };
+  for (onnx::Initializer& weight : graph.initializers)
+    take(weight.name, std::exchange(weight.tensor, {}));
+  for (onnx::Node& node : graph.nodes) {
+    if (const Tensor* weight = weight_in(node)) take(node.outputs[0], *weight);
+    for (auto& [name, attribute] : node.attributes) {
+      auto* body = std::get_if<std::shared_ptr<onnx::Graph>>(&attribute);
+      if (body == nullptr) continue;
+      *body = std::make_shared<onnx::Graph>(**body);  // Copies of a model share their subgraphs.
+      take_weights(**body, weights);
+    }
+  }
+  std::erase_if(graph.nodes, weight_in);
+}
+
+}  // namespace
 
 Lowering::Lowering(onnx::Model model, std::vector<ExtraOperator> extras)
     : model_(std::move(model)), extras_(std::move(extras)), weights_(model_.value_count) {
   require_support(model_.graph,
                   [&](const onnx::Node& node) { return find_extra(node) != nullptr; });
-  onnx::for_each_graph(model_.graph, [&](const onnx::Graph& graph) {
-    for (const onnx::Initializer& weight : graph.initializers) {
-      weights_[weight.name.id] = any_weight(weight.tensor, weight.name.id);
-    }
-  });
+  take_weights(model_.graph, weights_);
   infer_output_types();
 }
 

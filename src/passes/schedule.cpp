@@ -5,6 +5,7 @@
 #include "base/dtype.h"
 #include "base/elements.h"
 #include "ir/build.h"
+#include "ir/reference.h"
 #include "ir/simplify.h"
 #include "passes/coalesce.h"
 #include "passes/fusion.h"
@@ -254,7 +255,7 @@ class Scheduler {
     if (const auto number = uniform_number(value)) {
       instruction.kind = Instruction::Kind::literal;
       instruction.real = *number;
-      instruction.integer = to_integers(view_base(value).as<ir::Constant>()->tensor).front();
+      instruction.integer = to_integers(ir::evaluate(view_base(value))).front();
     } else {
       instruction.operand = draft.add(operand_of(value));
     }

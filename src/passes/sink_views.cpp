@@ -4,6 +4,7 @@
 
 #include "ir/build.h"
 #include "ir/layout.h"
+#include "ir/reference.h"
 #include "ir/simplify.h"
 #include "passes/norms_in_place.h"
 #include "passes/passes.h"
@@ -56,11 +57,12 @@ Value sink_permute(const Value& value, const ir::Axes& order) {
 /// `x` as one number repeated, if it broadcasts a constant that is so. That takes any shape.
 /// PyTorch writes a group norm with such a gain of ones and shift of zeros.
 Value as_uniform(const Value& x) {
-  const auto* constant = x.is<ir::Broadcast>() ? x.input(0).as<ir::Constant>() : nullptr;
-  if (constant == nullptr || constant->tensor.element_count() < 2) return x;
-  const auto* bytes = static_cast<const std::byte*>(constant->tensor.data());
+  if (!x.is<ir::Broadcast>() || !x.input(0).is<ir::Constant>()) return x;
+  const Tensor elements = ir::evaluate(x.input(0));
+  if (elements.element_count() < 2) return x;
+  const auto* bytes = static_cast<const std::byte*>(elements.data());
   const size_t size = size_of(x.dtype());
-  if (std::memcmp(bytes, bytes + size, constant->tensor.byte_count() - size) != 0) return x;
+  if (std::memcmp(bytes, bytes + size, elements.byte_count() - size) != 0) return x;
   return broadcast_to(slice(merge_axes(x.input(0), 0, x.rank()), 0, 0, 1), x.shape());
 }
 

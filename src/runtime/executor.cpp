@@ -16,7 +16,7 @@ using Symbols = std::vector<int64_t>;
 /// One of a segment's results, from its slots.
 Tensor assemble(const ir::Value& result, const Tensors& slots, SymbolValues symbols) {
   if (const auto* input = result.as<ir::Input>()) return slots[input->index];
-  if (const auto* constant = result.as<ir::Constant>()) return constant->tensor;
+  if (result.is<ir::Constant>()) return ir::evaluate(result);
   if (const auto* sizes = result.as<ir::Sizes>()) {
     return from_integers(result.dtype(), samples(result.shape()), evaluate(sizes->values, symbols));
   }

@@ -30,7 +30,8 @@ class HEADRACE_API Profile {
     double start = 0;
     double duration = 0;  ///< On a GPU, by its own clock.
     double flops = 0;
-    double bytes = 0;  ///< Read and written, each counted once.
+    double bytes = 0;            ///< Read and written, each counted once.
+    std::string primitive = {};  ///< The chief part of `operation`, or "map" if it has none.
     /// The type that it multiplies, if it is a matrix product, a convolution or attention.
     std::optional<DType> product_type = std::nullopt;
     std::optional<Scratch> scratch = std::nullopt;  ///< Unset if its result is an output.

@@ -1,7 +1,7 @@
 """Times `headrace serve` over HTTP on loopback.
 
-`cpu`: requests a second on one core, and the time added to a single request, for a model that
-does next to nothing. It needs wrk and two cores.
+`cpu`: requests a second on one core, for a model that does next to nothing, and the time added to
+a single request to it and to a slower one. It needs wrk and two cores.
 `gpu`: BERT-base with dynamic batching, against the engine alone at the same batch size.
 """
 
@@ -23,8 +23,13 @@ import onnx.parser
 
 from server_process import ServerProcess, executable
 
-TRIVIAL = """<ir_version: 9, opset_import: ["": 18]>
-    model (float[n, 4] x) => (float[n, 4] y) { y = Neg(x) }"""
+CPU_MODELS = {
+    "trivial": "y = Neg(x)",
+    # It takes over 100 us, so the server runs it on an instance's thread.
+    "slower": """repeats = Constant<value = int64[2] {1, 16000}>()
+        axes = Constant<value = int64[1] {1}>()
+        wide = Tile(x, repeats)  waves = Tanh(wide)  y = ReduceMax(waves, axes)""",
+}
 TRIVIAL_REQUEST = {
     "inputs": [{"name": "x", "datatype": "FP32", "shape": [1, 4], "data": [1, 2, 3, 4]}]
 }
@@ -54,23 +59,46 @@ def wrk(url: str, core: int, connections: int, seconds: int, body: str = "") -> 
 
 
 def time_on_cpu(folder: Path, seconds: int) -> None:
-    model = folder / "trivial/1/model.onnx"
-    model.parent.mkdir(parents=True)
-    onnx.save(onnx.parser.parse_model(TRIVIAL), model)
-    own = 1000 * engine_alone(model, "--device=cpu", "--shape=x=1x4", "--seconds=0.2")["p50_ms"]
-    print(f"the model alone: {own:.1f} us")
+    own = {}
+    for name, nodes in CPU_MODELS.items():
+        model = folder / name / "1/model.onnx"
+        model.parent.mkdir(parents=True)
+        header = '<ir_version: 9, opset_import: ["": 18]> m (float[n, 4] x) => (float[n, ?] y)'
+        onnx.save(onnx.parser.parse_model(f"{header} {{ {nodes} }}"), model)
+        alone = engine_alone(model, "--device=cpu", "--threads=1", "--shape=x=1x4", "--seconds=1")
+        own[name] = 1000 * alone["p50_ms"]
+        print(f"the {name} model alone: {own[name]:.1f} us")
 
-    same_core, other_core, *_ = sorted(os.sched_getaffinity(0))
-    with ServerProcess(folder, launcher=["taskset", "-c", str(same_core)]) as server:
-        infer, body = f"http://{server.http}/v2/models/trivial/infer", json.dumps(TRIVIAL_REQUEST)
-        rate, _ = wrk(infer, other_core, 64, seconds, body)
+    body = json.dumps(TRIVIAL_REQUEST)
+    first, second, *_ = sorted(os.sched_getaffinity(0))
+
+    def serve(cores: str) -> ServerProcess:
+        return ServerProcess(folder, "--threads=1", launcher=["taskset", "-c", cores])
+
+    def infer(server: ServerProcess, name: str) -> str:
+        return f"http://{server.http}/v2/models/{name}/infer"
+
+    with serve(f"{first}") as server:
+        rate, _ = wrk(infer(server, "trivial"), second, 64, seconds, body)
         share = server.cpu_seconds() / seconds
         print(f"64 connections: {rate:,.0f} requests/s, on {share:.0%} of one core")
-        # Waking an idle core can cost more than all the rest, above all in a virtual machine.
-        for place, core in (("the server's", same_core), ("another", other_core)):
-            _, inference = wrk(infer, core, 1, seconds, body)
-            _, empty = wrk(f"http://{server.http}/v2/health/live", core, 1, seconds)
-            print(f"singly from {place} core: {inference:.0f} us; a health check, {empty:.0f} us")
+
+    # Waking an idle core can cost more than all the rest, above all in a virtual machine.
+    print("one request at a time; the round trip less the model's own time:")
+    for place, server_cores, client_core in (
+        ("on one core", f"{first}", first),
+        ("on a core each", f"{first}", second),
+        ("with the server on both", f"{first},{second}", second),
+    ):
+        with serve(server_cores) as server:
+            added = {
+                name: wrk(infer(server, name), client_core, 1, seconds, body)[1] - own[name]
+                for name in CPU_MODELS
+            }
+            added["health check"] = wrk(
+                f"http://{server.http}/v2/health/live", client_core, 1, seconds
+            )[1]
+        print(f"  {place}:", ", ".join(f"{name} {time:.0f} us" for name, time in added.items()))
 
 
 def bert_request() -> bytes:

@@ -344,6 +344,8 @@ class ServeFlags {
     add_switch("--strict-readiness", "Be ready only if every model is", options_.strict_readiness);
     add_switch("--exit-on-error", "Exit if a model fails to load at the start",
                options_.exit_on_error);
+    add_number("--exit-delay-secs", "How long to go on serving, not ready, after SIGTERM",
+               options_.exit_delay_seconds, 0);
     add_number("--exit-timeout-secs", "How long SIGTERM waits for requests",
                options_.exit_timeout_seconds, 0);
     add_switch("--allow-gpu-metrics", "Report the GPUs' gauges", metrics.gpu);

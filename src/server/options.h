@@ -91,6 +91,7 @@ struct Options {
   bool allow_shared_memory = false;
   bool strict_readiness = true;
   bool exit_on_error = true;
+  int exit_delay_seconds = 0;
   int exit_timeout_seconds = 30;
   std::vector<std::string> ignored_flags;  ///< Triton's, with no meaning here.
 };

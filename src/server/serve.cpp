@@ -102,6 +102,7 @@ class Process {
     if (options_.exit_on_error) require_all_loaded();
     listen();
     keep_house_until_signalled();
+    run_or_exit(log_, signals_, kNever, "waiting to drain", [this] { announce_leaving(); });
     log_.info(text("shutting down; requests in flight: {}", server_.inferences_in_flight.load()));
     const Time deadline = Clock::now() + std::chrono::seconds(options_.exit_timeout_seconds);
     run_or_exit(log_, signals_, deadline, "draining", [this] { drain(); });
@@ -169,10 +170,19 @@ class Process {
     }
   }
 
+  /// Says "not ready" but goes on serving, until load balancers have had time to notice.
+  void announce_leaving() {
+    server_.leaving = true;
+    rpc_api_.tick();
+    if (options_.exit_delay_seconds == 0) return;
+    if (http_) http_->stop_keeping_alive();
+    log_.info(text("no longer ready; serving for {} s more", options_.exit_delay_seconds));
+    std::this_thread::sleep_for(std::chrono::seconds(options_.exit_delay_seconds));
+  }
+
   /// The ports stay open meanwhile, to say "not ready" and to take the rest of each sequence.
   void drain() {
     server_.draining = true;
-    rpc_api_.tick();
     for (const ModelPtr& model : catalog_.models()) model->scheduler().hurry();
     while (server_.inferences_in_flight > 0 || catalog_.has_sequences())
       std::this_thread::sleep_for(2ms);

@@ -1,6 +1,7 @@
 #include "http/listener.h"
 
 #include <poll.h>
+#include <sys/socket.h>
 
 #include <atomic>
 #include <boost/asio/io_context.hpp>
@@ -79,7 +80,16 @@ struct Service {
   const HttpListener::Handler handler;
   std::optional<asio::ssl::context> tls = {};
   std::atomic<size_t> connections = 0;
+  std::atomic<bool> keeps_alive = true;
 };
+
+HttpResponse made_by(const std::function<HttpResponse()>& make) {
+  try {
+    return make();
+  } catch (...) {
+    return error_response(current_failure());
+  }
+}
 
 class Connection;
 
@@ -135,12 +145,18 @@ class Connection final : public HttpExchange, public std::enable_shared_from_thi
   void reply(std::function<HttpResponse()> make) override {
     asio::post(loop_.context, [this, make = std::move(make)] {
       const auto self = std::move(while_handled_);
-      try {
-        response_ = make();
-      } catch (...) {
-        response_ = error_response(current_failure());
-      }
-      write_response(parser_->keep_alive());
+      compose(made_by(make), parser_->keep_alive());
+      finish_response();
+    });
+  }
+
+  // While a request is being answered, the loop touches neither the socket nor the response.
+  void reply_here(const std::function<HttpResponse()>& make) override {
+    compose(made_by(make), parser_->keep_alive());
+    if (!tls_) send_what_fits();
+    asio::post(loop_.context, [this] {
+      const auto self = std::move(while_handled_);
+      finish_response();
     });
   }
 
@@ -240,23 +256,45 @@ class Connection final : public HttpExchange, public std::enable_shared_from_thi
   }
 
   void end_with(HttpResponse response) {
-    response_ = std::move(response);
-    write_response(false);
+    compose(std::move(response), false);
+    finish_response();
   }
 
-  void write_response(bool keep_alive) {
-    keep_alive &= !loop_.stopping;
+  void compose(HttpResponse response, bool keep_alive) {
+    response_ = std::move(response);
+    keep_alive_ = keep_alive && service_.keeps_alive;
     head_ =
         text("HTTP/1.1 {} {}\r\nContent-Type: {}\r\nContent-Length: {}\r\nConnection: {}\r\n{}\r\n",
              response_.status,
              std::string_view(http::obsolete_reason(http::int_to_status(response_.status))),
              response_.content_type, total_size(response_.body),
-             keep_alive ? "keep-alive" : "close", response_.more_headers);
+             keep_alive_ ? "keep-alive" : "close", response_.more_headers);
     unsent_ = {asio::buffer(head_)};
     if (request_.method != "HEAD") {
       for (const Bytes& piece : response_.body) unsent_.push_back(asio::buffer(piece.view));
     }
-    write(keep_alive ? &Connection::begin_request : &Connection::linger);
+  }
+
+  /// An error is left for the loop's own write to meet.
+  void send_what_fits() {
+    std::vector<iovec> pieces;
+    pieces.reserve(unsent_.size());
+    for (const asio::const_buffer& piece : unsent_)
+      pieces.push_back({const_cast<void*>(piece.data()), piece.size()});
+    msghdr message{};
+    message.msg_iov = pieces.data();
+    message.msg_iovlen = pieces.size();
+    size_t sent = std::max<ssize_t>(sendmsg(descriptor_, &message, MSG_DONTWAIT | MSG_NOSIGNAL), 0);
+    for (asio::const_buffer& piece : unsent_) {
+      const size_t taken = std::min(sent, piece.size());
+      piece += taken;
+      sent -= taken;
+    }
+  }
+
+  void finish_response() {
+    const Step next = keep_alive_ ? &Connection::begin_request : &Connection::linger;
+    asio::buffer_size(unsent_) == 0 ? (this->*next)() : write(next);
   }
 
   /// Closing with bytes unread would reset the connection, and the client could lose the answer.
@@ -289,6 +327,7 @@ class Connection final : public HttpExchange, public std::enable_shared_from_thi
   bool answering_ = false;
   std::shared_ptr<Connection> while_handled_;
   HttpResponse response_;
+  bool keep_alive_ = false;
   std::string head_;
   std::vector<asio::const_buffer> unsent_;
 };
@@ -378,8 +417,11 @@ class HttpListener::Impl {
     }
   }
 
+  void stop_keeping_alive() { service_.keeps_alive = false; }
+
   /// The first loop accepts, so it goes first, and the others get no connection after their end.
   void stop() {
+    stop_keeping_alive();
     for (Loop& loop : loops_) {
       if (!loop.thread.joinable()) continue;
       asio::post(loop.context, [this, &loop] {
@@ -444,6 +486,7 @@ HttpListener::HttpListener(const Endpoint& endpoint, Handler handler)
 HttpListener::~HttpListener() = default;
 uint16_t HttpListener::port() const { return impl_->port(); }
 void HttpListener::start() { impl_->start(); }
+void HttpListener::stop_keeping_alive() { impl_->stop_keeping_alive(); }
 void HttpListener::stop() { impl_->stop(); }
 
 }  // namespace headrace::server

@@ -21,6 +21,8 @@ class HttpListener {
 
   uint16_t port() const;
   void start();
+  /// From now on each answer ends its connection, so that clients connect anew, elsewhere.
+  void stop_keeping_alive();
   /// Takes no more requests, and waits until those taken are answered.
   void stop();
 

@@ -39,6 +39,10 @@ class HttpExchange {
   /// Call it once, from any thread. `make` runs on the connection's own, and may throw.
   virtual void reply(std::function<HttpResponse()> make) = 0;
 
+  /// In place of `reply`: makes and sends the answer on this thread, with no wait for another to
+  /// wake. It never blocks.
+  virtual void reply_here(const std::function<HttpResponse()>& make) = 0;
+
   /// For any thread.
   virtual bool client_has_gone() = 0;
 

@@ -162,6 +162,7 @@ class Batcher final : public Scheduler {
       const std::scoped_lock lock(mutex_);
       quickness_.observe(batch, Clock::now() - start);
       queue_->settle(batch, responses);
+      responses.back().thread_is_free = queue_->size() == 0;
     }
     for (size_t i = 0; i < batch.size(); ++i) batch[i].respond(std::move(responses[i]));
   }

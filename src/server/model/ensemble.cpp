@@ -76,6 +76,7 @@ class Passage : public std::enable_shared_from_this<Passage> {
   void complete(const EnsembleStep& step, Response response) {
     std::unique_lock lock(mutex_);
     --running_;
+    response_.thread_is_free = response.thread_is_free;
     if (!response.failure) {
       for (const auto& [own, shared] : step.outputs) {
         tensors_.emplace(shared, response.outputs.at(own));

@@ -33,6 +33,8 @@ struct Response {
   std::optional<Failure> failure = {};
   NamedTensors outputs = {};
   Timing timing = {};
+  /// The thread that responds has no other work, so it may as well encode and send the answer.
+  bool thread_is_free = false;
 };
 
 struct WantedOutput {

@@ -108,7 +108,7 @@ ServerReadyResponse answer(Server& server, const ServerReadyRequest& /*request*/
 ModelReadyResponse answer(Server& server, const ModelReadyRequest& request) {
   ModelReadyResponse response;
   response.set_ready(
-      !server.draining && server.is_live() &&
+      !server.leaving && server.is_live() &&
       server.repository.catalog().is_ready(request.name(), parse_version(request.version())));
   return response;
 }

@@ -23,7 +23,7 @@ bool Server::is_live() const {
 }
 
 bool Server::is_ready() const {
-  return !draining && is_live() && (!options.strict_readiness || repository.catalog().all_ready());
+  return !leaving && is_live() && (!options.strict_readiness || repository.catalog().all_ready());
 }
 
 void Server::run_in_background(std::function<void()> task) {

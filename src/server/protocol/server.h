@@ -29,7 +29,8 @@ struct Server {
   Log log;
   Repository repository;
   SharedMemory shared_memory;
-  std::atomic<bool> draining = false;
+  std::atomic<bool> leaving = false;   ///< It has been told to stop, and says "not ready".
+  std::atomic<bool> draining = false;  ///< It also refuses new work.
   std::atomic<int64_t> inferences_in_flight = 0;
   TaskPool background;
 };

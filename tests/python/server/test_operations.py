@@ -5,6 +5,7 @@ import shutil
 import signal
 import ssl
 import subprocess
+import sys
 import time
 from http.client import HTTPException
 
@@ -168,6 +169,19 @@ def test_a_signal_drains(serve, repository, stop):
     assert streamed[1].status() == "StatusCode.UNAVAILABLE"
 
 
+def test_the_exit_delay_serves_on_while_not_ready(repository):
+    server = Server(repository.add("m", scale(2)), "--exit-delay-secs=600")
+    with pytest.raises(RuntimeError, match="stopped by a signal while waiting to drain"), server:
+        assert server.request("GET", "/v2/health/ready")[1]["Connection"] == "keep-alive"
+        server.process.send_signal(signal.SIGTERM)
+        wait_until(lambda: "no longer ready" in server.log())
+        status, headers, _ = server.request("GET", "/v2/health/ready")
+        assert (status, headers["Connection"]) == (400, "close")
+        for client in map(server.client, ("http", "grpc")):
+            assert client.is_server_live() and not client.is_model_ready("m")
+            assert_same(client.run("m", {"x": rows()})["y"], 2 * rows())
+
+
 def test_the_exit_timeout_ends_a_drain(repository):
     server = Server(repository.add("m", ACCUMULATE, accumulator()), "--exit-timeout-secs=0")
     with pytest.raises(RuntimeError, match="exit timeout passed while draining"), server:
@@ -273,9 +287,10 @@ def test_tls(serve, repository, protocol, tmp_path, mutual):
     ],
 )
 def test_perf_analyzer(serve, repository, flags):
-    command = os.environ.get("PERF_ANALYZER") or shutil.which("perf_analyzer")
+    folders = f"{sys.prefix}/bin:{os.environ['PATH']}"
+    command = os.environ.get("PERF_ANALYZER") or shutil.which("perf_analyzer", path=folders)
     if not command:
-        pytest.skip("needs perf_analyzer on the PATH, or its command in PERF_ANALYZER")
+        pytest.skip("needs perf_analyzer, which make test-server installs")
     repository.add("m", scale(2)).add("sum", ACCUMULATE, accumulator())
     server = serve(repository, "--allow-client-shm=true")
     model = "sum" if "sum" in flags else "m"

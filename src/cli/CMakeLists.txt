@@ -4,6 +4,7 @@ require_static_library(z zlib1g-dev)
 
 add_executable(headrace_cli
   bench.cpp
+  ceilings.cpp
   check.cpp
   elements.cpp
   info.cpp
@@ -14,9 +15,16 @@ add_executable(headrace_cli
   npy.cpp
   npz.cpp
   profile.cpp
+  profile_page.cpp
+  progress.cpp
   report.cpp
   run.cpp
+  step_kinds.cpp
 )
+file(READ profile_page.css style)
+file(CONFIGURE OUTPUT profile_page.css.inc CONTENT [[R"css(@style@)css"]] @ONLY)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS profile_page.css)
+set_property(SOURCE profile_page.cpp PROPERTY INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR})
 target_compile_definitions(headrace_cli PRIVATE FMT_HEADER_ONLY
                                                 HEADRACE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(headrace_cli PRIVATE headrace ${minizip_ARCHIVE} ${z_ARCHIVE})

@@ -5,6 +5,7 @@
 
 #include "commands.h"
 #include "headrace/system.h"
+#include "progress.h"
 #include "report.h"
 
 namespace headrace::cli {
@@ -24,6 +25,7 @@ double percentile(const std::vector<double>& sorted, size_t percent) {
 }  // namespace
 
 std::string bench(const Request& request, const BenchOptions& options, Format format) {
+  Progress progress("loading");
   const Clock::time_point load_start = Clock::now();
   const Session session = Session::from_file(request.model, request.options);
   const double load_ms = milliseconds_since(load_start);
@@ -41,13 +43,19 @@ std::string bench(const Request& request, const BenchOptions& options, Format fo
     return milliseconds_since(start);
   };
 
+  progress.begin("compiling");
   const double first_call_ms = time_call();
+  progress.begin("warming up");
   for (int i = 0; i < options.warmup; ++i) time_call();
+  progress.begin("measuring");
   std::vector<double> times;
   double total_ms = 0;
-  do {
+  for (double done = 0; done < 1;) {
+    progress.reach(done);
     total_ms += times.emplace_back(time_call());
-  } while (options.runs > 0 ? std::ssize(times) < options.runs : total_ms < 1000 * options.seconds);
+    done = options.runs > 0 ? static_cast<double>(times.size()) / options.runs
+                            : total_ms / std::max(1000 * options.seconds, 1e-9);
+  }
   std::ranges::sort(times);
   const double p50 = percentile(times, 50), p99 = percentile(times, 99);
   const double calls_per_second = 1000 * static_cast<double>(times.size()) / total_ms;

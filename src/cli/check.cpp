@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "commands.h"
+#include "progress.h"
 #include "report.h"
 
 namespace headrace::cli {
@@ -38,10 +39,12 @@ void write_difference(JsonWriter& json, const Difference& difference) {
 }  // namespace
 
 Checked check(const Request& request, CheckOptions options, Format format) {
+  Progress progress("loading");
   const Session session = Session::from_file(request.model, request.options);
   const Inputs inputs = describe_inputs(session, request);
   const NamedTensors tensors = make_tensors(session, inputs);
   options.session = request.options;
+  progress.begin("comparing with the reference");
   const CheckReport report = headrace::check(request.model, tensors, options);
 
   if (format == Format::text) {

@@ -28,6 +28,7 @@ struct ProfileOptions {
   int runs = 20;
   int top = 15;
   std::filesystem::path trace;
+  std::filesystem::path html;
 };
 
 enum class Format : bool { text, json };

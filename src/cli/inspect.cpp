@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "commands.h"
+#include "progress.h"
 #include "report.h"
 
 namespace headrace::cli {
@@ -72,10 +73,12 @@ void write_plan(JsonWriter& json, const PlanReport& plan) {
 }  // namespace
 
 std::string inspect(const Request& request, Format format) {
+  Progress progress("loading");
   const Session session = Session::from_file(request.model, request.options);
   std::optional<PlanReport> plan;
   if (!request.shapes.empty() || !request.files.empty() ||
       std::ranges::all_of(session.inputs(), has_fixed_shape)) {
+    progress.begin("compiling");
     plan = session.inspect(describe_inputs(session, request).shapes);
   }
 

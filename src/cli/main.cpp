@@ -95,6 +95,7 @@ void add_profile_options(CLI::App& command, ProfileOptions& options) {
       ->check(at_least(1))
       ->capture_default_str();
   command.add_option("--trace", options.trace, "Save a trace for Perfetto")->type_name("FILE");
+  command.add_option("--html", options.html, "Save a report as one web page")->type_name("FILE");
 }
 
 int dispatch(int argc, char** argv) {

@@ -7,6 +7,7 @@
 #include "commands.h"
 #include "elements.h"
 #include "npz.h"
+#include "progress.h"
 #include "reject.h"
 #include "report.h"
 
@@ -98,11 +99,13 @@ void write_elements(JsonWriter& json, const Tensor& value) {
 }  // namespace
 
 std::string run(const Request& request, const fs::path& save_to, Format format) {
+  Progress progress("loading");
   const Session session = Session::from_file(request.model, request.options);
   if (!save_to.empty()) require_savable(save_to, session.outputs().size());
   const Inputs inputs = describe_inputs(session, request);
   const NamedTensors tensors = make_tensors(session, inputs);
 
+  progress.begin("compiling and running");
   std::vector<NamedTensor> outputs;
   for (const Tensor& tensor : session.run(tensors)) {
     outputs.push_back({session.outputs()[outputs.size()].name, tensor});

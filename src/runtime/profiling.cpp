@@ -32,6 +32,10 @@ std::vector<std::string> nodes_of(const ir::Step& step, const ir::Value& result,
   return nodes;
 }
 
+std::string primitive_name(const ir::Step& step) {
+  return step.core.is<ir::Map>() ? "map" : to_string(step.primitive());
+}
+
 std::optional<DType> product_type(const ir::Step& step) {
   const bool multiplies = step.core.is<ir::MatMul>() || step.core.is<ir::BlockMatMul>() ||
                           step.core.is<ir::Conv>() || step.core.is<ir::Attention>();
@@ -73,7 +77,7 @@ void record_steps(const ir::Program& program, const plan::Plan& plan,
     const plan::Cost cost = plan::cost_of(program, plan, planned);
     steps.push_back({describe(step), nodes_of(step, program.buffers[step.output].value, stored),
                      planned.core_shape, planned.lane, origin + times[i].start, times[i].duration,
-                     cost.flops, cost.bytes, to_string(step.primitive()), product_type(step)});
+                     cost.flops, cost.bytes, primitive_name(step), product_type(step)});
     if (program.buffers[step.output].kind != ir::Buffer::Kind::scratch) continue;
     const plan::Placement& place = plan.buffers[step.output];
     steps.back().scratch = {place.offset, place.bytes, earlier_steps + last_use[step.output]};

@@ -18,8 +18,9 @@ void require_supported(const SystemInfo::Gpu& gpu) {
 
 Gpu& usable_gpu(int index) {
   try {
-    require_supported(Gpu::describe(index));
-    describe_nvrtc();
+    const SystemInfo::Gpu gpu = Gpu::describe(index);
+    require_supported(gpu);
+    require_nvrtc_for(gpu);
     return Gpu::at(index);
   } catch (const Error& error) {
     fail(error.kind(), "CUDA is not available: {}", error.what());
@@ -103,7 +104,10 @@ void describe(SystemInfo& info) {
       info.gpus.push_back(Gpu::describe(index));
     require_supported(info.gpus.front());
   });
-  attempt([&] { info.libraries.push_back(describe_nvrtc()); });
+  attempt([&] {
+    info.libraries.push_back(describe_nvrtc());
+    if (problems.empty()) require_nvrtc_for(info.gpus.front());
+  });
   info.cuda_problem = join(problems, "; and ");
 }
 

@@ -30,6 +30,23 @@ std::string explain(const Driver& api, CUresult result) {
   return text("{} ({})", meaning != nullptr ? meaning : "", name != nullptr ? name : "unknown");
 }
 
+std::string remedy_at_start(CUresult result, const std::string& path) {
+  switch (result) {
+    case CUDA_ERROR_NO_DEVICE:
+      return "; check CUDA_VISIBLE_DEVICES, and that the container has a GPU";
+    case CUDA_ERROR_STUB_LIBRARY:
+      return text("; {} is only for linking, so take its folder off LD_LIBRARY_PATH", path);
+    case CUDA_ERROR_SYSTEM_DRIVER_MISMATCH:
+    case CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE:
+      return text(
+          "; {} does not match the kernel's module, so reboot after an update, or take a "
+          "cuda-compat "
+          "folder off the library path",
+          path);
+    default: return "";
+  }
+}
+
 Driver open_driver() {
   const auto library = Library::find(std::array<std::string, 1>{"libcuda.so.1"});
   if (!library) {
@@ -52,7 +69,8 @@ Driver::Driver(const Library& library) : path(library.path()) {
   HEADRACE_DRIVER_FUNCTIONS(HEADRACE_BIND_FUNCTION)
   if (const CUresult result = cuInit(0); result != CUDA_SUCCESS) {
     if (result == CUDA_ERROR_NOT_INITIALIZED) refuse_forked_child();  // Another library used it.
-    fail(ErrorKind::device, "the NVIDIA driver did not start: {}", explain(*this, result));
+    fail(ErrorKind::device, "the NVIDIA driver did not start: {}{}", explain(*this, result),
+         remedy_at_start(result, path));
   }
   cuDeviceGetCount(&device_count);
   if (device_count == 0) fail(ErrorKind::device, "the NVIDIA driver finds no GPU");

@@ -22,7 +22,7 @@ std::vector<fs::path> wheel_folders() {
   std::vector<fs::path> folders;
   for (const fs::path& packages : {package / "..", package / "../.."}) {
     for (const char* wheel : {"nvidia/cu13/lib", "nvidia/cuda_nvrtc/lib"})
-      folders.push_back(packages / wheel);
+      folders.push_back((packages / wheel).lexically_normal());
   }
   return folders;
 }
@@ -49,11 +49,18 @@ std::optional<Library> Library::find(std::span<const std::string> names) {
   for (const std::string& name : names) {
     if (void* handle = dlopen(name.c_str(), RTLD_NOW | RTLD_NOLOAD)) return Library(handle);
   }
+  std::string refusal;
   for (const fs::path& folder : search_folders()) {
     for (const std::string& name : names) {
-      if (void* handle = dlopen((folder / name).c_str(), RTLD_NOW)) return Library(handle);
+      const fs::path path = folder / name;
+      if (void* handle = dlopen(path.c_str(), RTLD_NOW)) return Library(handle);
+      const std::string reason = dlerror();
+      const std::string absent = text("{}: cannot open shared object file", path.native());
+      if (refusal.empty() && !reason.starts_with(absent))
+        refusal = text("{} is there but cannot be loaded: {}", name, reason);
     }
   }
+  if (!refusal.empty()) fail(ErrorKind::device, "{}", refusal);
   return std::nullopt;
 }
 

@@ -12,7 +12,8 @@ namespace headrace::cuda {
 class Library {
  public:
   /// The first of `names` that the process has already loaded; else one in NVIDIA's Python wheels,
-  /// on the loader's path, or in a CUDA installation.
+  /// on the loader's path, or in a CUDA installation. Throws if the only ones there cannot be
+  /// loaded.
   static std::optional<Library> find(std::span<const std::string> names);
 
   /// Sets `function`, or throws if the library is too old to have it.

@@ -2,6 +2,7 @@
 
 #include <nvrtc.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdlib>
 #include <memory>
@@ -9,6 +10,7 @@
 
 #include "base/fail.h"
 #include "base/process.h"
+#include "cuda/driver.h"
 #include "cuda/library.h"
 
 namespace headrace::cuda {
@@ -18,7 +20,8 @@ namespace {
 #define HEADRACE_NVRTC_FUNCTIONS(X) \
   X(nvrtcVersion) X(nvrtcGetErrorString) X(nvrtcCreateProgram) X(nvrtcDestroyProgram) \
   X(nvrtcCompileProgram) X(nvrtcGetProgramLogSize) X(nvrtcGetProgramLog) \
-  X(nvrtcGetCUBINSize) X(nvrtcGetCUBIN) X(nvrtcGetPTXSize) X(nvrtcGetPTX)
+  X(nvrtcGetCUBINSize) X(nvrtcGetCUBIN) X(nvrtcGetPTXSize) X(nvrtcGetPTX) \
+  X(nvrtcGetNumSupportedArchs) X(nvrtcGetSupportedArchs)
 // clang-format on
 
 // NVRTC has static objects, some of them made on first use, and crashes once they are destroyed.
@@ -26,26 +29,65 @@ constinit ExitGate gate;
 
 void close_gate() { gate.close(); }
 
+/// A driver loads no machine code from a later series than its own.
+int newest_usable_series() {
+  constexpr int kNewest = 13;
+  try {
+    return std::min(driver().version / 1000, kNewest);
+  } catch (const Error&) {
+    return kNewest;  // Compiling needs no driver.
+  }
+}
+
+std::string remedy() {
+  return text("`pip install --upgrade {}`, or set CUDA_HOME to a toolkit",
+              newest_usable_series() == 12 ? "nvidia-cuda-nvrtc-cu12" : "nvidia-cuda-nvrtc");
+}
+
+/// Why this copy will not do; empty if it will.
+std::string objection_to(const Library& library) {
+  HEADRACE_DECLARE_FUNCTION(nvrtcVersion)
+  HEADRACE_BIND_FUNCTION(nvrtcVersion)
+  int major = 0, minor = 0;
+  nvrtcVersion(&major, &minor);
+  const std::string which = text("NVRTC {}.{} ({})", major, minor, library.path().native());
+  if (major > newest_usable_series())
+    return text("{} needs a driver for CUDA {}; update the driver, or run", which, major);
+  return major == 12 && minor < 3 ? which + " is older than 12.3; run" : "";
+}
+
+/// A copy that the process has loaded comes first, but another is sought if that will not do.
+Library open_nvrtc() {
+  const std::array<std::string, 2> names{"libnvrtc.so.13", "libnvrtc.so.12"};
+  const std::optional<Library> first = Library::find(names);
+  if (!first) fail(ErrorKind::device, "NVRTC (libnvrtc.so) was not found; run {}", remedy());
+  const std::string objection = objection_to(*first);
+  if (objection.empty()) return *first;
+  for (const std::string& name : names) {
+    const std::optional<Library> other = Library::find({&name, 1});
+    if (other && objection_to(*other).empty()) return *other;
+  }
+  fail(ErrorKind::device, "{} {}", objection, remedy());
+}
+
 struct Nvrtc {
   HEADRACE_NVRTC_FUNCTIONS(HEADRACE_DECLARE_FUNCTION)
 
   std::string path;
   int major = 0;
   int minor = 0;
+  std::vector<int> compute_capabilities;
   Key headers_key;
 
   Nvrtc() {
-    const auto found =
-        Library::find(std::array<std::string, 2>{"libnvrtc.so.13", "libnvrtc.so.12"});
-    if (!found) {
-      fail(ErrorKind::device,
-           "NVRTC (libnvrtc.so.13) was not found; install it with `pip install nvidia-cuda-nvrtc`, "
-           "or set CUDA_HOME");
-    }
-    const Library& library = *found;
+    const Library library = open_nvrtc();
     HEADRACE_NVRTC_FUNCTIONS(HEADRACE_BIND_FUNCTION)
     path = library.path();
     nvrtcVersion(&major, &minor);
+    int count = 0;
+    nvrtcGetNumSupportedArchs(&count);
+    compute_capabilities.resize(count);
+    nvrtcGetSupportedArchs(compute_capabilities.data());
     at_start_of_exit(close_gate);
     std::atexit(close_gate);
     library.load_companions(text("libnvrtc-builtins.so.{}.{}", major, minor));
@@ -86,6 +128,12 @@ std::string read_text(nvrtcProgram program, GetSize get_size, Get get) {
 
 SystemInfo::Library describe_nvrtc() {
   return {"NVRTC", text("{}.{}", nvrtc().major, nvrtc().minor), nvrtc().path};
+}
+
+void require_nvrtc_for(const SystemInfo::Gpu& gpu) {
+  if (std::ranges::count(nvrtc().compute_capabilities, gpu.compute_capability) > 0) return;
+  fail(ErrorKind::device, "NVRTC {}.{} ({}) is too old for the {}; run {}", nvrtc().major,
+       nvrtc().minor, nvrtc().path, gpu.name, remedy());
 }
 
 Key key_of_kernel(const Recipe& recipe, CodeTarget target) {

@@ -16,8 +16,11 @@ struct CodeTarget {
   bool portable = false;
 };
 
-/// Throws if NVRTC is not found.
+/// Throws if no NVRTC is found that suits the driver.
 SystemInfo::Library describe_nvrtc();
+
+/// Also throws if it cannot compile for this GPU.
+void require_nvrtc_for(const SystemInfo::Gpu& gpu);
 
 std::string compile_kernel(const Recipe& recipe, CodeTarget target);
 

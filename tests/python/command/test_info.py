@@ -1,0 +1,129 @@
+"""What `headrace info` says of drivers and libraries, with mock ones laid out as pip would."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import headrace
+from headrace import _native
+
+PACKAGE = Path(headrace.__file__).parent
+pytestmark = pytest.mark.skipif(
+    "built without CUDA" in (_native.cuda_problem() or ""), reason="needs a build with CUDA"
+)
+
+DRIVER = """
+int cuDriverGetVersion(int* version) { *version = VERSION; return 0; }
+int cuInit(unsigned flags) { return START; }
+int cuDeviceGetCount(int* count) { *count = 1; return 0; }
+int cuDeviceGetName(char* name, int size, int device) { __builtin_strcpy(name, "Mock"); return 0; }
+int cuDeviceGetAttribute(int* value, int which, int device) {
+  *value = which == 75 ? CAPABILITY / 10 : CAPABILITY % 10;
+  return 0;
+}"""
+NVRTC = """
+int nvrtcVersion(int* major, int* minor) { *major = MAJOR, *minor = MINOR; return 0; }
+int nvrtcGetNumSupportedArchs(int* count) { *count = 2; return 0; }
+int nvrtcGetSupportedArchs(int* all) { all[0] = 75, all[1] = 90; return 0; }"""
+
+
+class Site:
+    """A folder of packages with a copy of headrace in it."""
+
+    def __init__(self, path):
+        self.path = path
+        shutil.copytree(PACKAGE, path / "headrace", ignore=shutil.ignore_patterns("ort"))
+        self.environment = {**os.environ, "LD_LIBRARY_PATH": f"{path}/driver", "PYTHONPATH": path}
+
+    def mock(self, name, source, **macros):
+        """The other functions that headrace asks for do nothing."""
+        library = (PACKAGE / "libheadrace.so").read_bytes()
+        asked = {name.decode() for name in re.findall(rb"\b(?:cu|nvrtc)[A-Z]\w+(?=\0)", library)}
+        rest = "".join(
+            f"int {name}() {{ return 0; }}" for name in asked if f"{name}(" not in source
+        )
+        (path := self.path / name).parent.mkdir(parents=True, exist_ok=True)
+        flags = [f"-D{key}={value}" for key, value in macros.items()]
+        command = ["cc", "-shared", "-xc", "-", f"-Wl,-soname,{path.name}", *flags, "-o", path]
+        subprocess.run(command, input=source + rest, text=True, check=True)
+        return str(path)
+
+    def driver(self, version=13000, start=0, capability=90):
+        return self.mock(
+            "driver/libcuda.so.1", DRIVER, VERSION=version, START=start, CAPABILITY=capability
+        )
+
+    def nvrtc(self, major, minor, folder=None):
+        folder = folder or {12: "nvidia/cuda_nvrtc/lib", 13: "nvidia/cu13/lib"}[major]
+        return self.mock(f"{folder}/libnvrtc.so.{major}", NVRTC, MAJOR=major, MINOR=minor)
+
+    def run(self, *command):
+        return subprocess.check_output(command, env=self.environment, text=True)
+
+    def info(self):
+        """The problem, and the NVRTC in use."""
+        report = json.loads(self.run(self.path / "headrace/headrace", "info", "--json"))
+        paths = {library["name"]: library["path"] for library in report["libraries"]}
+        return report["cuda_problem"], paths.get("NVRTC")
+
+
+@pytest.fixture
+def site(tmp_path):
+    yield Site(tmp_path)
+    shutil.rmtree(tmp_path / "headrace")
+
+
+@pytest.mark.parametrize(("driver", "series"), [(13000, 13), (12040, 12)])
+def test_the_wheel_that_suits_the_driver_is_found(site, driver, series):
+    site.driver(driver)
+    wheels = {12: site.nvrtc(12, 8), 13: site.nvrtc(13, 1)}
+    assert site.info() == (None, wheels[series])
+
+
+@pytest.mark.parametrize(
+    ("driver", "problem"),
+    [
+        ({"version": 12020}, "supports CUDA 12.2, but 12.3 is needed; update it"),
+        ({"start": 34}, "libcuda.so.1 is only for linking"),
+        ({"start": 100}, "check CUDA_VISIBLE_DEVICES"),
+        ({"start": 803}, "does not match the kernel's module, so reboot"),
+        ({"capability": 70}, "the Mock has compute capability 7.0, but 7.5 is needed"),
+        ({"capability": 120}, r"NVRTC 13.0 \(.*\) is too old for the Mock; run `pip"),
+    ],
+)
+def test_a_mismatch_is_explained(site, driver, problem):
+    site.driver(**driver)
+    site.nvrtc(13, 0)
+    assert re.search(problem, site.info()[0])
+
+
+def test_a_driver_that_is_older_than_nvrtc(site):
+    site.driver(12040)
+    site.nvrtc(13, 0)
+    site.nvrtc(12, 1)  # It hides any that the machine has.
+    assert re.search("13.0 .* needs a driver for CUDA 13; .*nvidia-cuda-nvrtc-cu12", site.info()[0])
+
+
+@pytest.mark.skipif("was not found" not in (_native.cuda_problem() or ""), reason="needs no driver")
+def test_a_missing_or_damaged_driver(site):
+    assert "(libcuda.so.1) was not found; install it" in site.info()[0]
+    Path(site.driver()).write_bytes(b"")
+    assert re.search("libcuda.so.1 is there but cannot be loaded: .*too short", site.info()[0])
+
+
+@pytest.mark.parametrize(("minor", "copies"), [(8, 1), (1, 2)])
+def test_the_copy_that_pytorch_loaded_is_used_unless_too_old(site, minor, copies):
+    site.driver()
+    ours, theirs = site.nvrtc(13, 0), site.nvrtc(12, minor, "elsewhere")
+    program = f"""import ctypes, headrace
+ctypes.CDLL({theirs!r})
+print(headrace.get_device(), open("/proc/self/maps").read())"""
+    printed = site.run(sys.executable, "-c", program)
+    assert printed.startswith("GPU")
+    assert set(re.findall(r"\S+libnvrtc\S+", printed)) == set([theirs, ours][:copies])

@@ -21,7 +21,8 @@ SHELL := bash
 .NOTPARALLEL:
 .PHONY: help demo package build configure torch test lint format bench bench-gpu gpu-pack clean \
         test-full test-slow test-sanitized test-cpu-only test-install test-models \
-        test-conformance test-tools test-threads test-dependents old-onnx docs test-server bench-serve
+        test-conformance test-tools test-threads test-dependents old-onnx docs test-server bench-serve \
+        test-scale wheel chart
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 16
@@ -40,6 +41,10 @@ configure:
 
 package: configure ## Build the library, the command and the Python package
 	cmake --build $(BUILD) --target headrace_python
+
+wheel: ## Build a wheel into dist
+	@tools/setup.sh build
+	$(PYTHON) -m pip wheel --no-deps --wheel-dir dist .
 
 test-tools:
 	@tools/setup.sh test
@@ -71,7 +76,10 @@ format: ## Format the C++ and Python files
 docs: build ## Bring the list in docs/operators.md up to date
 	$(PYTHON) tests/python/operators/test_documentation.py
 
-test-full: test test-threads test-slow test-conformance test-sanitized test-cpu-only test-install test-models test-dependents test-server ## Run every test
+chart: ## Bring the README's chart and figures up to date with docs/performance.md
+	python3 tools/headline.py
+
+test-full: test test-threads test-slow test-conformance test-sanitized test-cpu-only test-install test-models test-dependents test-server test-scale ## Run every test
 
 test-slow: build ## Run the C++ tests that take minutes, such as compiling every CUDA kernel
 	$(BUILD)/bin/headrace_tests --gtest_brief=1 --gtest_also_run_disabled_tests \
@@ -106,7 +114,8 @@ test-threads: configure ## Load, run and drop models from 16 threads, in 200 pro
 	  --gtest_repeat=200 | tail -n 20
 
 test-server: package ## Run the server's tests, with a minute's soak, under each sanitizer
-	@tools/setup.sh test
+	@tools/setup.sh test server
+	$(PYTHON) -m pytest --quiet --full tests/python/server/test_endurance.py -k 64_clients
 	$(CONFIGURE) -B $(BUILD)/sanitized -DHEADRACE_SANITIZE=address,undefined $(CMAKE_FLAGS)
 	$(CONFIGURE) -B $(BUILD)/thread -DHEADRACE_SANITIZE=thread $(CMAKE_FLAGS)
 	for folder in $(abspath $(BUILD))/{sanitized,thread}; do \
@@ -114,7 +123,7 @@ test-server: package ## Run the server's tests, with a minute's soak, under each
 	  HEADRACE_COMMAND=$$folder/bin/headrace \
 	  TSAN_OPTIONS=ignore_interceptors_accesses=1:suppressions=$(CURDIR)/tests/python/server/races_in_libraries.txt \
 	  $(PYTHON) -m pytest --quiet --full tests/python/server \
-	    -k 'not (transformers or cuda or gpu)' || exit; \
+	    -k 'not (transformers or rolling or cuda or gpu)' || exit; \
 	done
 
 test-cpu-only: ## Build without CUDA and run the C++ tests
@@ -124,12 +133,16 @@ test-cpu-only: ## Build without CUDA and run the C++ tests
 	$(BUILD)/cpu-only/bin/headrace_tests --gtest_brief=1 --gtest_shuffle | $(FOLD_SKIPS)
 	$(BUILD)/cpu-only/bin/headrace info | grep 'built without CUDA'
 
-test-install: ## Install with pip into a clean environment and run a model there
-	@tools/setup.sh build
-	tests/install.sh $(PYTHON)
+test-install: package test-tools ## Install the wheel, and the last commit, into clean environments and use them
+	$(PYTHON) -m pytest --quiet --full tests/python/package/test_install.py
+
+test-scale: package test-tools ## Kill a Ray worker mid-job, and restart servers behind HAProxy
+	@tools/setup.sh scale
+	$(PYTHON) -m pytest --quiet --full tests/python/package/test_ray.py tests/python/server/test_deployment.py
 
 test-models: package test-tools torch ## Compare full-size models with PyTorch
-	$(TORCH_PYTHON) -m pytest --full -m full --ignore tests/python/operators/test_cuda_kernels.py
+	$(TORCH_PYTHON) -m pytest --full -m full --ignore tests/python/operators/test_cuda_kernels.py \
+	  -k 'not (test_install or test_ray or test_deployment or 64_clients)'
 	$(PYTHON) -m pytest --quiet tests/python/models/test_scikit_learn.py
 
 test-dependents: package test-tools ## Run libraries that depend on ONNX Runtime, on it and on headrace

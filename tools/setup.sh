@@ -17,6 +17,7 @@ declare -A debian_packages=(
            libc-ares-dev libssl-dev"
   [test]="pkg-config openssl"
   [bench]="wrk"
+  [scale]="haproxy"
   [lint]="clang-format-19 clang-tidy-19"
 )
 
@@ -59,16 +60,36 @@ install_python() {
   touch ".venv/.$1"
 }
 
-# ONNX Runtime's headers and C library, which the tests of the stand-in are built against.
-install_onnxruntime_cpp() {
-  local conda prefix=.venv/onnxruntime-cpp
-  [ ! -e "$prefix/lib/libonnxruntime.so" ] || return 0
+# from_conda_forge FOLDER WHAT PACKAGE...: installs into .venv/FOLDER what the tests of WHAT need.
+from_conda_forge() {
+  local conda
   conda=$(command -v micromamba mamba conda | head -n 1) || true
   if [ -z "$conda" ]; then
-    echo "There is no micromamba, mamba or conda, so the C library will not be tested." >&2
+    echo "There is no micromamba, mamba or conda, so $2 will not be tested." >&2
     return
   fi
-  "$conda" create --quiet --yes --prefix "$PWD/$prefix" -c conda-forge 'onnxruntime-cpp=1.24.*=*cpu'
+  "$conda" create --quiet --yes --prefix "$PWD/.venv/$1" -c conda-forge "${@:3}"
+}
+
+# ONNX Runtime's headers and C library, which the tests of the stand-in are built against.
+install_onnxruntime_cpp() {
+  [ -e .venv/onnxruntime-cpp/lib/libonnxruntime.so ] ||
+    from_conda_forge onnxruntime-cpp "the C library" 'onnxruntime-cpp=1.24.*=*cpu'
+}
+
+# NVIDIA's wheel needs a later glibc and libstdc++ than Debian 12's, so it gets its own.
+install_perf_analyzer() {
+  local home glibc
+  home=$(realpath .venv)/perf_analyzer
+  [ ! -e .venv/bin/perf_analyzer ] && [ "$(uname -m)" = x86_64 ] || return 0
+  from_conda_forge perf_analyzer perf_analyzer sysroot_linux-64=2.39 libstdcxx
+  glibc=$home/x86_64-conda-linux-gnu/sysroot/lib64
+  [ -d "$glibc" ] || return 0
+  .venv/bin/python -m pip install --quiet --no-deps --platform manylinux_2_38_x86_64 \
+    --target "$home/wheel" perf-analyzer
+  printf '#!/bin/bash\nexec %q --library-path %q %q "$@"\n' "$glibc/ld-linux-x86-64.so.2" \
+    "$glibc:$home/lib:/usr/lib/x86_64-linux-gnu" "$home/wheel/perf_analyzer/bin/perf_analyzer" |
+    install /dev/stdin .venv/bin/perf_analyzer
 }
 
 has_cuda_toolkit() {
@@ -82,4 +103,5 @@ for group; do
   install_python "$group"
   if [ "$group" = build ] && ! has_cuda_toolkit; then install_python cuda; fi
   if [ "$group" = test ]; then install_onnxruntime_cpp; fi
+  if [ "$group" = server ]; then install_perf_analyzer; fi
 done

@@ -1,6 +1,7 @@
 headrace_layer(base
   SOURCES
     background.cpp
+    cgroup.cpp
     dim.cpp
     dim_proofs.cpp
     dtype.cpp

@@ -10,13 +10,12 @@
 #include <chrono>
 #include <climits>
 #include <exception>
-#include <fstream>
-#include <string>
 #include <system_error>
 #include <thread>
 #include <utility>
 #include <vector>
 
+#include "base/cgroup.h"
 #include "base/process.h"
 
 namespace headrace {
@@ -64,30 +63,6 @@ class Signal {
   alignas(64) std::atomic<uint32_t> word_ = 0;
   std::atomic<int> sleepers_ = 0;
 };
-
-int cores_in_quota(std::istream& quota_file, std::istream& period_file) {
-  int64_t quota = 0, period = 0;
-  if (!(quota_file >> quota) || !(period_file >> period) || quota <= 0 || period <= 0)
-    return INT_MAX;
-  return static_cast<int>(std::min<int64_t>((quota + period - 1) / period, INT_MAX));
-}
-
-// Version 1 is read where containers mount it; in version 2, any ancestor may set the limit.
-int cgroup_cores() {
-  const std::string root = "/sys/fs/cgroup";
-  std::ifstream quota(root + "/cpu/cpu.cfs_quota_us"), period(root + "/cpu/cpu.cfs_period_us");
-  int cores = cores_in_quota(quota, period);
-  std::ifstream groups("/proc/self/cgroup");
-  for (std::string line; std::getline(groups, line);) {
-    if (!line.starts_with("0::/")) continue;
-    for (std::string path = line.substr(3);; path.erase(path.rfind('/'))) {
-      std::ifstream limit(root + path + "/cpu.max");
-      cores = std::min(cores, cores_in_quota(limit, limit));
-      if (path.empty()) break;
-    }
-  }
-  return cores;
-}
 
 }  // namespace
 

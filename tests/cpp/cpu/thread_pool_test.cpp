@@ -7,11 +7,17 @@
 
 #include <algorithm>
 #include <chrono>
+#include <climits>
 #include <ctime>
+#include <filesystem>
+#include <fstream>
 #include <latch>
+#include <map>
 #include <stdexcept>
 #include <thread>
 #include <vector>
+
+#include "base/cgroup.h"
 
 namespace headrace {
 namespace {
@@ -109,7 +115,51 @@ TEST(AvailableCores, FollowsTheAffinity) {
     CPU_SET(sched_getcpu(), &one);
     ASSERT_EQ(sched_setaffinity(0, sizeof one, &one), 0);
     EXPECT_EQ(available_cores(), 1);
+    ThreadPool pool(3);
+    std::latch everyone(3);
+    pool.for_each(3, [&](int64_t, int) {
+      everyone.arrive_and_wait();
+      cpu_set_t allowed{};
+      sched_getaffinity(0, sizeof allowed, &allowed);
+      EXPECT_TRUE(CPU_EQUAL(&allowed, &one));
+    });
   });
+}
+
+/// On a machine where the process is in `groups`, and /sys/fs/cgroup holds `files`.
+int cores_with(const std::string& groups, const std::map<std::string, std::string>& files) {
+  const std::filesystem::path root = testing::TempDir() + "cgroups" + std::to_string(getpid());
+  const auto write = [&](const std::string& name, const std::string& contents) {
+    std::filesystem::create_directories((root / name).parent_path());
+    std::ofstream(root / name) << contents << "\n";
+  };
+  write("proc/self/cgroup", groups);
+  for (const auto& [name, contents] : files) write("sys/fs/cgroup/" + name, contents);
+  const int cores = cgroup_cores(root);
+  std::filesystem::remove_all(root);
+  return cores;
+}
+
+TEST(AvailableCores, FollowsTheQuotaOfAnyCgroupAbove) {
+  EXPECT_EQ(cores_with("0::/", {{"cpu.max", "150000 100000"}}), 2);
+  EXPECT_EQ(cores_with("0::/", {{"cpu.max", "max 100000"}}), INT_MAX);
+  EXPECT_EQ(cores_with("0::/a/b", {{"a/cpu.max", "300000 100000"},
+                                   {"a/b/cpu.max", "800000 100000"},
+                                   {"other/cpu.max", "100000 100000"}}),
+            3);
+  EXPECT_EQ(cores_with("no colon", {{"cpu.max", "100000 100000"}}), INT_MAX);
+}
+
+TEST(AvailableCores, FollowsTheQuotaOfVersion1) {
+  const auto limiting = [](const std::string& group, const std::string& quota) {
+    return std::map<std::string, std::string>{{group + "/cpu.cfs_quota_us", quota},
+                                              {group + "/cpu.cfs_period_us", "100000"}};
+  };
+  const std::string groups = "5:cpuset:/other\n4:cpu,cpuacct:/a/b\n0::/";
+  EXPECT_EQ(cores_with(groups, limiting("cpu", "50000")), 1);
+  EXPECT_EQ(cores_with(groups, limiting("cpu/a/b", "400000")), 4);
+  EXPECT_EQ(cores_with(groups, limiting("cpu/a/b", "-1")), INT_MAX);
+  EXPECT_EQ(cores_with(groups, limiting("cpu/other", "100000")), INT_MAX);
 }
 
 }  // namespace

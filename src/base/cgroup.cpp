@@ -1,0 +1,50 @@
+#include "base/cgroup.h"
+
+#include <algorithm>
+#include <climits>
+#include <cstdint>
+#include <fstream>
+
+namespace headrace {
+namespace {
+
+int cores_in_quota(std::istream& quota_file, std::istream& period_file) {
+  int64_t quota = 0, period = 0;
+  if (!(quota_file >> quota) || !(period_file >> period) || quota <= 0 || period <= 0)
+    return INT_MAX;
+  return static_cast<int>(std::min<int64_t>((quota - 1) / period + 1, INT_MAX));
+}
+
+int cores_in_version_1(const std::string& group) {
+  std::ifstream quota(group + "/cpu.cfs_quota_us"), period(group + "/cpu.cfs_period_us");
+  return cores_in_quota(quota, period);
+}
+
+int cores_in_version_2(const std::string& group) {
+  std::ifstream limit(group + "/cpu.max");
+  return cores_in_quota(limit, limit);
+}
+
+}  // namespace
+
+// Any ancestor may set the limit, and in a container the process's own group is mounted as the top.
+int cgroup_cores(const std::string& root) {
+  const std::string mount = root + "/sys/fs/cgroup", old_mount = mount + "/cpu";
+  int cores = INT_MAX;
+  std::ifstream groups(root + "/proc/self/cgroup");
+  for (std::string line; std::getline(groups, line);) {
+    // Such as "0::/a/b" in version 2, and "4:cpu,cpuacct:/a/b" in version 1.
+    const size_t first = line.find(':') + 1, end = line.find(":/", first);
+    if (end == std::string::npos) continue;
+    const std::string controllers = "," + line.substr(first, end - first) + ",";
+    if (end != first && controllers.find(",cpu,") == std::string::npos) continue;
+    for (std::string path = line.substr(end + 1);; path.erase(path.rfind('/'))) {
+      cores = std::min(cores, end == first ? cores_in_version_2(mount + path)
+                                           : cores_in_version_1(old_mount + path));
+      if (path.empty()) break;
+    }
+  }
+  return cores;
+}
+
+}  // namespace headrace

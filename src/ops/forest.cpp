@@ -1,5 +1,5 @@
 // A walk down a tree is a chain of loads, each waiting for the last, with a turn that no processor
-// can predict. So eight walks go side by side, and each picks its next node without branching.
+// can predict. So several walks go side by side, and each picks its next node without branching.
 #include "ops/forest.h"
 
 #include <algorithm>
@@ -88,26 +88,39 @@ class Forest {
   }
 
   Tensor score(const Tensor& features, StepContext& context) const {
-    constexpr int64_t kBlock = 256;
+    constexpr int64_t kBlock = 256, kLeastWalks = 1024, kMostGroups = 8;
     const int64_t rows = features.shape()[0], width = features.shape()[1];
     if (width < width_) {
       fail(ErrorKind::invalid_argument, "the input has {} features, but the trees read {}", width,
            width_);
     }
     Tensor scores(features.dtype(), {rows, targets_});
+    const auto score_rows = [&](int64_t first, int64_t count, int64_t groups) {
+      std::vector<double> totals(groups * count * targets_, adds() ? 0 : NAN);
+      context.parallel_for(groups, [&](int64_t group) {
+        context.check_cancelled();
+        const size_t start = roots_.size() * group / groups, end = roots_.size() * (group + 1) / groups;
+        walk_any(std::span(roots_).subspan(start, end - start),
+                 features.elements<const T>().data() + first * width, count, width,
+                 totals.data() + group * count * targets_);
+      });
+      write_scores(totals, scores.elements<T>().subspan(first * targets_, count * targets_));
+    };
+    // Threads share a few rows by each taking some of the trees.
+    if (rows <= 4 * kBlock) {
+      score_rows(0, rows, std::clamp<int64_t>(rows * std::ssize(roots_) / kLeastWalks, 1, kMostGroups));
+      return scores;
+    }
     context.parallel_for(ceil_div(rows, kBlock), [&](int64_t block) {
-      context.check_cancelled();
-      const int64_t first = block * kBlock, count = std::min(kBlock, rows - first);
-      score_block(features.elements<const T>().subspan(first * width, count * width), width,
-                  scores.elements<T>().subspan(first * targets_, count * targets_));
+      score_rows(block * kBlock, std::min(kBlock, rows - block * kBlock), 1);
     });
     return scores;
   }
 
  private:
-  static constexpr size_t kLanes = 8;
-  using Places = std::array<uint32_t, kLanes>;
-  using Rows = std::array<const T*, kLanes>;
+  // Walks that share a row have registers to spare, and more misses of the cache to hide.
+  static constexpr size_t kRowLanes = 8, kTreeLanes = 16;
+  using Roots = std::span<const uint32_t>;
 
   /// Leads to `next[0]` if the feature is at most the limit. A leaf leads to itself.
   struct Node {
@@ -167,13 +180,13 @@ class Forest {
     return node.next[goes_first ? 0 : 1];
   }
 
-  template <bool kRare>
-  Places leaves_below(Places places, const Rows& rows) const {
+  template <bool kRare, size_t kLanes, class RowOf>
+  std::array<uint32_t, kLanes> leaves_below(std::array<uint32_t, kLanes> places, const RowOf& row_of) const {
     for (uint32_t lowest = std::ranges::min(places); lowest < first_leaf_;) {
       lowest = first_leaf_;
-#pragma GCC unroll 8
+#pragma GCC unroll 16
       for (size_t lane = 0; lane < kLanes; ++lane) {
-        places[lane] = after<kRare>(places[lane], rows[lane]);
+        places[lane] = after<kRare>(places[lane], row_of(lane));
         lowest = std::min(lowest, places[lane]);
       }
     }
@@ -181,61 +194,65 @@ class Forest {
   }
 
   /// Totals start at 0 where they add up, and otherwise at NaN, which any vote replaces.
+  double with_vote(double total, double weight) const {
+    if (adds()) return total + weight;
+    return aggregate_ == Aggregate::minimum ? std::fmin(total, weight) : std::fmax(total, weight);
+  }
+
   void count_votes(uint32_t place, double* totals) const {
     const uint32_t leaf = place - first_leaf_;
     for (uint32_t i = vote_starts_[leaf]; i < vote_starts_[leaf + 1]; ++i) {
       const auto [target, weight] = votes_[i];
-      double& total = totals[target];
-      if (adds()) {
-        total += weight;
-      } else {
-        total =
-            aggregate_ == Aggregate::minimum ? std::fmin(total, weight) : std::fmax(total, weight);
-      }
+      totals[target] = with_vote(totals[target], weight);
     }
   }
 
   // Whole groups of rows take one tree at a time, which then stays in cache. Each row that is left
   // takes several trees at a time.
   template <bool kRare>
-  void walk(const T* features, int64_t count, int64_t width, double* totals) const {
-    const int64_t grouped = count - count % int64_t{kLanes};
-    Places places{};
-    Rows rows{};
-    for (size_t tree = 0; grouped > 0 && tree < roots_.size(); ++tree) {
-      places.fill(roots_[tree]);
-      for (int64_t first = 0; first < grouped; first += kLanes) {
-        for (size_t lane = 0; lane < kLanes; ++lane) rows[lane] = features + (first + lane) * width;
-        const Places leaves = leaves_below<kRare>(places, rows);
-        for (size_t lane = 0; lane < kLanes; ++lane)
+  void walk(Roots roots, const T* features, int64_t count, int64_t width, double* totals) const {
+    const int64_t grouped = count - count % int64_t{kRowLanes};
+    for (size_t tree = 0; grouped > 0 && tree < roots.size(); ++tree) {
+      std::array<uint32_t, kRowLanes> places{};
+      std::array<const T*, kRowLanes> rows{};
+      places.fill(roots[tree]);
+      for (int64_t first = 0; first < grouped; first += kRowLanes) {
+        for (size_t lane = 0; lane < kRowLanes; ++lane) rows[lane] = features + (first + lane) * width;
+        const auto leaves = leaves_below<kRare>(places, [&](size_t lane) { return rows[lane]; });
+        for (size_t lane = 0; lane < kRowLanes; ++lane)
           count_votes(leaves[lane], totals + (first + lane) * targets_);
       }
     }
     for (int64_t row = grouped; row < count; ++row) {
-      rows.fill(features + row * width);
-      for (size_t first = 0; first < roots_.size(); first += kLanes) {
-        const size_t lanes = std::min(kLanes, roots_.size() - first);
+      for (size_t first = 0; first < roots.size(); first += kTreeLanes) {
+        const size_t lanes = std::min(kTreeLanes, roots.size() - first);
+        std::array<uint32_t, kTreeLanes> places{};
         places.fill(first_leaf_);
-        std::copy_n(&roots_[first], lanes, places.begin());
-        const Places leaves = leaves_below<kRare>(places, rows);
+        std::copy_n(&roots[first], lanes, places.begin());
+        const auto leaves = leaves_below<kRare>(places, [x = features + row * width](size_t) { return x; });
         for (size_t lane = 0; lane < lanes; ++lane)
           count_votes(leaves[lane], totals + row * targets_);
       }
     }
   }
 
-  void score_block(std::span<const T> features, int64_t width, std::span<T> scores) const {
-    const int64_t count = std::ssize(scores) / targets_;
-    std::vector<double> totals(scores.size(), adds() ? 0 : NAN);
+  void walk_any(Roots roots, const T* features, int64_t count, int64_t width, double* totals) const {
     const auto is_nan = [](T x) { return std::isnan(x); };
-    if (!sets_.empty() || (diverts_nan_ && std::ranges::any_of(features, is_nan))) {
-      walk<true>(features.data(), count, width, totals.data());
+    if (!sets_.empty() || (diverts_nan_ && std::any_of(features, features + count * width, is_nan))) {
+      walk<true>(roots, features, count, width, totals);
     } else {
-      walk<false>(features.data(), count, width, totals.data());
+      walk<false>(roots, features, count, width, totals);
     }
+  }
+
+  /// `totals` has one for each score, from each group of trees in turn.
+  void write_scores(std::span<const double> totals, std::span<T> scores) const {
     const auto divisor = static_cast<double>(aggregate_ == Aggregate::average ? roots_.size() : 1);
     for (size_t i = 0; i < scores.size(); ++i) {
-      const double total = !adds() && std::isnan(totals[i]) ? 0 : totals[i] / divisor;
+      double total = totals[i];
+      for (size_t k = i + scores.size(); k < totals.size(); k += scores.size())
+        total = with_vote(total, totals[k]);
+      total = !adds() && std::isnan(total) ? 0 : total / divisor;
       scores[i] = static_cast<T>(total + base_values_[i % targets_]);
     }
   }

@@ -49,7 +49,7 @@ def test_every_test_at_its_threshold_and_at_nan(provider, tests, aggregate):
     calls = [
         {"x": random.choice(levels, (rows, 4))}
         for levels in (LEVELS, np.append(LEVELS, F32("nan")))
-        for rows in (1, 8, 603)
+        for rows in (1, 8, 603, 1030)
     ]
     assert_as_onnxruntime(model, provider, *calls)
 

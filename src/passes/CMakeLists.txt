@@ -3,6 +3,7 @@ headrace_layer(passes
     coalesce.cpp
     compile.cpp
     convolutions.cpp
+    fold_scales.cpp
     fusion.cpp
     gathers.cpp
     match.cpp

@@ -14,6 +14,7 @@ ir::Program compile(Values outputs, const Target& target) {
   if (target.precision != DType::f32) outputs = narrow_floats(outputs, target.precision);
   outputs = shape_convolutions(outputs, target);
   outputs = sink_views(outputs, target);
+  outputs = fold_scales(outputs);
   outputs = merge_products(outputs);
   outputs = repeat_gathers(outputs);
   return schedule(outputs, target);

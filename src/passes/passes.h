@@ -39,6 +39,9 @@ Values shape_convolutions(const Values& outputs, const Target& target);
 /// with.
 Values sink_views(const Values& outputs, const Target& target);
 
+/// Where sums of bytes are scaled and then quantized, divides the constants and not every sum.
+Values fold_scales(const Values& outputs);
+
 /// Makes one product of those that share their input, as the Q, K and V projections do.
 Values merge_products(const Values& outputs);
 

@@ -46,6 +46,15 @@ TEST_F(Quantized, ConvolutionMultipliesBytes) {
   EXPECT_TRUE(only_step(y).multiplies_bytes());
 }
 
+TEST_F(Quantized, RequantizingDividesOnlyConstants) {
+  // Powers of two, so that the reference rounds every element the same way.
+  const Value x = bytes({length, 64}, ir::scalar(0.25, DType::f32));
+  const Value bias = cast(graph.weight(DType::i32, {40}), DType::f32);
+  const Value y = matmul(x, weights({64, 40}, ir::scalar(0.125, DType::f32))) + bias;
+  EXPECT_EQ(describe(only_step(ir::map(ir::MapOp::round, {y / 32}))),
+            "matmul+subtract+cast+multiply+add+round");
+}
+
 TEST_F(Quantized, ScalesAlongTheSumKeepFloats) {
   steps({matmul(bytes({length, 64}, scales({64})), weights({64, 40}, scales({}))),
          matmul(bytes({length, 64}, scales({})), weights({64, 40}, scales({64, 1})))});

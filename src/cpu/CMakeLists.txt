@@ -15,6 +15,7 @@ headrace_layer(cpu
     map_functions.cpp
     matmul.cpp
     ordering.cpp
+    panels.cpp
     patches.cpp
     plain_matmul.cpp
     product.cpp
@@ -27,23 +28,25 @@ headrace_layer(cpu
   USES plan
 )
 set_source_files_properties(blocks.cpp linear_attention.cpp map_functions.cpp plain_matmul.cpp
-  recurrent.cpp PROPERTIES COMPILE_OPTIONS -ftree-vectorize)
+  recurrent.cpp winograd.cpp PROPERTIES COMPILE_OPTIONS -ftree-vectorize)
 
-# The inner loops, once for each instruction set that simd/dispatch.cpp may choose.
+# The inner loops, once for each instruction set that simd/dispatch.cpp may choose. A third
+# argument names the same set with dot products of bytes.
 function(add_instruction_set name highway_target)
   add_library(headrace_cpu_${name} OBJECT simd/target.cpp)
   target_link_libraries(headrace_cpu_${name} PRIVATE headrace_ir)
   target_compile_options(headrace_cpu_${name} PRIVATE -ftree-vectorize -fno-math-errno)
   target_compile_definitions(headrace_cpu_${name} PRIVATE
-    HEADRACE_ISA=${name} HWY_COMPILE_ONLY_STATIC HWY_BASELINE_TARGETS=${highway_target})
+    HEADRACE_ISA=${name} HWY_COMPILE_ONLY_STATIC HWY_BASELINE_TARGETS=${highway_target}
+    $<$<BOOL:${ARGN}>:HEADRACE_DOT_ISA=${ARGN}>)
   target_sources(headrace_cpu PRIVATE $<TARGET_OBJECTS:headrace_cpu_${name}>)
 endfunction()
 
 add_instruction_set(scalar HWY_SCALAR)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_instruction_set(ssse3 HWY_SSSE3)
-  add_instruction_set(avx2 HWY_AVX2)
-  add_instruction_set(avx512 HWY_AVX3)
+  add_instruction_set(avx2 HWY_AVX2 avx2_vnni)
+  add_instruction_set(avx512 HWY_AVX3 avx512_vnni)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
-  add_instruction_set(neon HWY_NEON)
+  add_instruction_set(neon HWY_NEON neon_dot)
 endif()

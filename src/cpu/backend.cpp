@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstring>
+#include <set>
 #include <utility>
 #include <vector>
 
@@ -48,6 +49,13 @@ std::unique_ptr<Kernel> make_kernel(const Setup& setup) {
   return make_attention(setup);
 }
 
+/// Whether operand `k` is among the weights that `pack_weights` looks at.
+bool may_pack(const ir::Step& step, size_t k) {
+  const ir::Value& core = step.core;
+  if (core.is<ir::BlockMatMul>()) return k >= 1 && k <= 3;
+  return k == 1 && (core.is<ir::MatMul>() || core.is<ir::Conv>() || core.is<ir::Recurrent>());
+}
+
 /// Returns whether the step's kernel keeps its weights in a form of its own.
 bool pack_weights(const ir::Step& step, plan::WeightStore& weights) {
   if (step.core.element_count().is(0)) return false;
@@ -76,17 +84,13 @@ class Executable final : public plan::Executable {
         weights_(weights),
         threads_(pool.threads()),
         constants_(program.buffers.size()) {
+    // What is read as it lies goes first, so that it need not be unpacked from another form.
+    find_constants(pool, [&](size_t step, size_t k) { return !may_pack(program.steps[step], k); });
     std::vector<char> packed(program.steps.size());
     pool.for_each(std::ssize(packed), [&](int64_t i, int /*thread*/) {
       packed[i] = static_cast<char>(pack_weights(program.steps[i], weights));
     });
-    for (size_t i = 0; i < packed.size(); ++i) {
-      const std::vector<ir::Operand>& operands = program.steps[i].operands;
-      for (size_t k = 0; k < operands.size(); ++k) {
-        const size_t last_packed = program.steps[i].core.is<ir::BlockMatMul>() ? 3 : 1;
-        if (k < 1 || k > last_packed || packed[i] == 0) find_constant(operands[k].buffer);
-      }
-    }
+    find_constants(pool, [&](size_t step, size_t /*k*/) { return packed[step] == 0; });
   }
 
   std::unique_ptr<plan::Prepared> prepare(const plan::Plan& plan) const override {
@@ -99,11 +103,25 @@ class Executable final : public plan::Executable {
   }
 
  private:
-  void find_constant(int buffer) {
-    if (buffer == ir::Operand::kAddresses || program_.buffers[buffer].kind != BufferKind::constant)
-      return;
-    constants_[buffer] =
-        weights_.get(program_.buffers[buffer].value, "dense", std::identity()).data();
+  /// Fills in `constants_` for each operand that `is_wanted(step, operand)`.
+  template <class IsWanted>
+  void find_constants(ThreadPool& pool, const IsWanted& is_wanted) {
+    std::set<int> wanted;
+    for (size_t i = 0; i < program_.steps.size(); ++i) {
+      const std::vector<ir::Operand>& operands = program_.steps[i].operands;
+      for (size_t k = 0; k < operands.size(); ++k) {
+        const int buffer = operands[k].buffer;
+        if (buffer != ir::Operand::kAddresses && constants_[buffer] == nullptr &&
+            program_.buffers[buffer].kind == BufferKind::constant && is_wanted(i, k)) {
+          wanted.insert(buffer);
+        }
+      }
+    }
+    const std::vector<int> buffers(wanted.begin(), wanted.end());
+    pool.for_each(std::ssize(buffers), [&](int64_t i, int /*thread*/) {
+      const ir::Value& value = program_.buffers[buffers[i]].value;
+      constants_[buffers[i]] = weights_.get(value, "dense", std::identity(), std::identity()).data();
+    });
   }
 
   const ir::Program& program_;

@@ -1,6 +1,7 @@
 // Products with weights that stay packed. A few rows are multiplied straight from the codes; for
 // more, it pays to decode a block of weights at a time.
 #include <algorithm>
+#include <cstring>
 #include <optional>
 
 #include "cpu/product.h"
@@ -45,7 +46,12 @@ class Weights {
 
  private:
   static Tensor as_panels(const ir::Value& lines, int64_t word, plan::WeightStore& store) {
-    return store.get(interleaved(lines, simd::routines().panel_width, word), "dense",
+    const auto gather = [&](const Tensor& elements) {
+      Tensor moved = store.allocate(elements.dtype(), elements.shape());
+      std::memcpy(moved.data(), elements.data(), elements.byte_count());
+      return moved;
+    };
+    return store.get(interleaved(lines, simd::routines().panel_width, word), "dense", gather,
                      std::identity());
   }
 

@@ -13,25 +13,6 @@ using simd::kByteGroup;
 constexpr int64_t kMostRows = 72;
 constexpr int64_t kMostColumns = 512;
 
-int64_t packed_bytes(int64_t depth, int64_t columns) {
-  return packed_size(round_up(depth, kByteGroup), columns);
-}
-
-/// Writes a matrix as `simd::ByteProduct` takes it.
-const int8_t* pack_bytes(const Matrix& matrix, int64_t depth, int64_t columns, int8_t* target) {
-  const int64_t width = simd::routines().panel_width, padded = round_up(depth, kByteGroup);
-  std::fill_n(target, packed_bytes(depth, columns), 0);
-  for (int64_t first = 0; first < columns; first += width) {
-    const int64_t count = std::min(width, columns - first), step = matrix.column_stride;
-    for (int64_t k = 0; k < depth; ++k) {
-      const auto* from = reinterpret_cast<const int8_t*>(matrix.data) + k * matrix.row_stride;
-      int8_t* to = target + first * padded + (k - k % kByteGroup) * width + k % kByteGroup;
-      for (int64_t c = 0; c < count; ++c) to[c * kByteGroup] = from[(first + c) * step];
-    }
-  }
-  return target;
-}
-
 /// A convolution is a product for each group.
 int64_t groups_of(const ir::Step& step) {
   const auto* conv = step.core.as<ir::Conv>();
@@ -44,17 +25,7 @@ std::optional<Tensor> packed_weights(const ir::Step& step, plan::WeightStore& st
   if (!weights.is_constant() || (!by_column && weights.rank() != 2)) return std::nullopt;
   const int64_t groups = groups_of(step), columns = step.core.dim(-1).sample() / groups;
   const int64_t depth = weights.element_count().sample() / (groups * columns);
-  const auto pack = [&](const Tensor& elements) {
-    const Matrix all = by_column ? as_matrix(elements.data(), DType::i8, depth).transposed()
-                                 : as_matrix(elements.data(), DType::i8, columns);
-    Tensor packed(DType::i8, {groups, packed_bytes(depth, columns)});
-    for (int64_t group = 0; group < groups; ++group) {
-      pack_bytes(all.from(0, group * columns), depth, columns,
-                 packed.elements<int8_t>().data() + group * packed_bytes(depth, columns));
-    }
-    return packed;
-  };
-  return store.get(weights, "byte panels in groups of " + std::to_string(columns), pack);
+  return constant_byte_panels(weights, {groups, depth, columns, by_column}, store);
 }
 
 ProductKernel::Shape shape_of(const Setup& setup) {

@@ -21,25 +21,14 @@ ProductKernel::Shape shape_of(const ir::Step& step, int64_t pixels) {
           product(std::span(filters).subspan(1)).sample()};
 }
 
-Matrix filters_of_group(const void* filters, DType dtype, const ProductKernel::Shape& shape,
-                        int64_t group) {
-  return as_matrix(filters, dtype, shape.depth).from(group * shape.columns, 0).transposed();
+Matrices filters_of(const ProductKernel::Shape& shape) {
+  return {shape.count, shape.depth, shape.columns, true};
 }
 
 std::optional<Tensor> packed_filters(const ir::Step& step, plan::WeightStore& weights) {
   const ir::Value& filters = step.operands[1].value;
   if (!filters.is_constant()) return std::nullopt;
-  const ProductKernel::Shape shape = shape_of(step, 0);
-  return weights.get(
-      filters, "panels in groups of " + std::to_string(shape.columns), [&](const Tensor& elements) {
-        const int64_t size = packed_size(shape.depth, shape.columns);
-        Tensor packed(DType::f32, {shape.count, size});
-        for (int64_t group = 0; group < shape.count; ++group) {
-          pack_panels(filters_of_group(elements.data(), elements.dtype(), shape, group),
-                      shape.depth, shape.columns, packed.elements<float>().data() + group * size);
-        }
-        return packed;
-      });
+  return constant_panels(filters, filters_of(shape_of(step, 0)), weights);
 }
 
 /// A product whose left matrix, of each pixel's window, is written out a block at a time.
@@ -68,7 +57,7 @@ class Convolution final : public ProductKernel {
 
   simd::Panels right(const Call& call, int64_t group, const Block& block,
                      Scratch& scratch) const override {
-    return right_of(filters_of_group(filters_.in(call), dtype_, shape(), group), block, scratch);
+    return right_of(filters_of(shape()).at(filters_.in(call), dtype_, group), block, scratch);
   }
 
   Block in_result(int64_t group, const Block& block) const override {
@@ -90,9 +79,12 @@ std::unique_ptr<Kernel> make_convolution(const Setup& setup) {
 
 bool pack_convolution_weights(const ir::Step& step, plan::WeightStore& weights) {
   if (is_depthwise(step)) return depthwise_weights(step, weights).has_value();
-  const int edge = winograd_edge(step, samples(step.core.shape()));
+  // A guessed size could choose a form that no call needs, so most wait for their first Plan.
+  std::vector<int64_t> shape = samples(step.core.shape());
+  if (!step.core.dim(0).is_constant()) shape[0] = 1;
+  const int edge = winograd_edge(step, shape);
   if (edge == 0) return packed_filters(step, weights).has_value();
-  winograd_weights(step, weights, edge);
+  if (is_constant(Shape(step.core.shape().begin() + 1, step.core.shape().end()))) winograd_weights(step, weights, edge);
   return true;
 }
 

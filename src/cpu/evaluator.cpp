@@ -16,6 +16,8 @@ constexpr int64_t kChunkElements = 1024;
 constexpr int64_t kRegisterBytes = kChunkElements * 8 + 64;
 /// Rows this long are read and written where they lie; shorter ones are joined in registers.
 constexpr int64_t kLongRow = 96;
+/// Chains read and write even rows this short where they lie, several at a time.
+constexpr int64_t kShortestChainRow = 32;
 constexpr int64_t kTransposedColumns = 32;
 
 uint64_t literal_bits(const ir::Instruction& literal) {
@@ -41,17 +43,19 @@ std::vector<bool> needed_instructions(const ir::Formula& formula, int result_at)
 
 }  // namespace
 
-/// Computes the operations on a few rows that differ only along their last axis. Each value is a
-/// dense array, in its register or wherever it already lies so.
+/// Computes the operations on a few rows that differ only along their last axis. Each value is in
+/// its register, or wherever it already lies in a form that its readers take.
 class Evaluator::Chunk {
  public:
+  using Values = Rows<const void>;
+
   Chunk(const Evaluator& evaluator, const Call& call, Workspace& workspace, int64_t largest)
       : operations_(evaluator.operations_),
         row_shape_(evaluator.shape_.first(evaluator.shape_.size() - 1)),
         call_(call) {
     const int64_t count = std::ssize(operations_);
-    registers_ = workspace.registers.get<std::byte>(count * (kRegisterBytes + 8));
-    values_ = reinterpret_cast<const void**>(register_of(count));
+    registers_ = workspace.registers.get<std::byte>(count * (kRegisterBytes + sizeof(Values)));
+    values_ = reinterpret_cast<Values*>(register_of(count));
     for (int64_t i = 0; i < count; ++i) {
       const Operation& operation = operations_[i];
       if (!operation.is_uniform) continue;
@@ -60,26 +64,26 @@ class Evaluator::Chunk {
                                            operation.dtype, 0, 0}
                                   : view(operation, {0, 0, 0});
       load_block(repeated, register_of(i), 0, 1, operation.is_read_whole ? largest : 1);
-      values_[i] = register_of(i);
+      values_[i] = {register_of(i), 0};
     }
   }
 
-  /// The value of operation `last`, computed in `place` if that is not null and it suits.
-  const void* evaluate(const Block& block, const Matrix& result, int last, void* place) {
+  /// The value of operation `last`: in `place` if that is not null and it suits, and otherwise
+  /// dense. Only a chain can write rows that are not.
+  const void* evaluate(const Block& block, const Matrix& result, int last, Rows<void> place) {
     block_ = block;
     for (int i = 0; i <= last; ++i) {
       const Operation& operation = operations_[i];
       if (operation.is_uniform || operation.is_absorbed) continue;
-      void* target = i == last && place != nullptr ? place : register_of(i);
-      switch (operation.kind) {
-        case Kind::literal: break;
-        case Kind::result: values_[i] = dense(result, target); break;
-        case Kind::load: values_[i] = load(operation, target); break;
-        case Kind::gather: values_[i] = gather(operation, target); break;
-        case Kind::map: values_[i] = map(operation, target); break;
-      }
+      const Rows<void> target =
+          i == last && place.data != nullptr ? place : Rows<void>{register_of(i), block.columns};
+      values_[i] = target;
+      if (operation.kind == Kind::result) values_[i] = read(operation, result, target.data);
+      if (operation.kind == Kind::load) values_[i] = load(operation, target.data);
+      if (operation.kind == Kind::gather) gather(operation, target.data);
+      if (operation.kind == Kind::map) map(operation, target);
     }
-    return values_[last];
+    return values_[last].data;
   }
 
  private:
@@ -87,12 +91,15 @@ class Evaluator::Chunk {
     return registers_ + operation * kRegisterBytes;
   }
 
-  const void* dense(const Matrix& source, void* target) const {
-    const bool is_dense = (source.column_stride == 1 || block_.columns == 1) &&
-                          (source.row_stride == block_.columns || block_.rows == 1);
-    if (is_dense && !is_half(source.dtype)) return source.data;
+  bool chains_take_rows() const { return block_.columns >= kShortestChainRow; }
+
+  Values read(const Operation& operation, const Matrix& source, void* target) const {
+    const bool rows_suit = source.row_stride == block_.columns || block_.rows == 1 ||
+                           (chains_take_rows() && !operation.is_read_dense);
+    if (rows_suit && (source.column_stride == 1 || block_.columns == 1) && !is_half(source.dtype))
+      return {source.data, source.row_stride};
     load_block(source, target, block_.columns, block_.rows, block_.columns);
-    return target;
+    return {target, block_.columns};
   }
 
   /// The offsets of the chunk's elements within an operand's view.
@@ -111,17 +118,17 @@ class Evaluator::Chunk {
             rank == 0 ? 0 : strides[rank - 1], strides[rank]};
   }
 
-  const void* load(const Operation& operation, void* target) const {
+  Values load(const Operation& operation, void* target) const {
     const Offsets offsets = offsets_in(operation);
     if (operation.address.buffer != ir::Operand::kAddresses) {
-      return dense(view(operation, offsets), target);
+      return read(operation, view(operation, offsets), target);
     }
     auto* address = static_cast<int64_t*>(target);
     for (int64_t r = 0; r < block_.rows; ++r) {
       for (int64_t c = 0; c < block_.columns; ++c)
         *address++ = operation.layout->offset + offsets.at(r, c);
     }
-    return target;
+    return {target, block_.columns};
   }
 
   Matrix view(const Operation& operation, const Offsets& offsets) const {
@@ -135,7 +142,7 @@ class Evaluator::Chunk {
     int64_t offset = 0;
     size_t axis = row_shape_.size() + 1;
     for (const int argument : operation.arguments) {
-      const int64_t index = static_cast<const int64_t*>(values_[argument])[position];
+      const int64_t index = static_cast<const int64_t*>(values_[argument].data)[position];
       const int64_t size = operation.layout->shape[axis];
       if (index < -size || index >= size)
         ir::index_out_of_range(operation.instruction->origin, index, size);
@@ -144,7 +151,7 @@ class Evaluator::Chunk {
     return offset;
   }
 
-  const void* gather(const Operation& operation, void* target) const {
+  void gather(const Operation& operation, void* target) const {
     const Offsets offsets = offsets_in(operation);
     const auto for_each_run = [&](int64_t length, const auto& visit) {
       for (int64_t r = 0, i = 0; r < block_.rows; ++r) {
@@ -172,29 +179,28 @@ class Evaluator::Chunk {
         });
       });
     }
-    return target;
-  }
+    }
 
-  const void* map(const Operation& operation, void* target) const {
+  void map(const Operation& operation, Rows<void> target) const {
     const int64_t count = block_.rows * block_.columns;
     if (operation.source >= 0) {
-      simd::routines().run_chain({values_[operation.source], operations_[operation.source].dtype,
-                                  operation.links, values_, target, operation.dtype},
-                                 count);
-      return target;
+      const simd::Chain chain{values_[operation.source], operations_[operation.source].dtype,
+                              operation.links, values_, target, operation.dtype};
+      const int64_t rows = chains_take_rows() ? block_.rows : 1;
+      simd::routines().run_chain(chain, rows, chains_take_rows() ? block_.columns : count);
+      return;
     }
     std::array<const void*, 3> arguments{};
     std::ranges::transform(operation.arguments, arguments.begin(),
-                           [&](int i) { return values_[i]; });
-    operation.function(arguments.data(), target, count);
-    return target;
+                           [&](int i) { return values_[i].data; });
+    operation.function(arguments.data(), target.data, count);
   }
 
   const std::vector<Operation>& operations_;
   std::span<const int64_t> row_shape_;
   const Call& call_;
   std::byte* registers_;
-  const void** values_;
+  Values* values_;
   Block block_{};
 };
 
@@ -219,7 +225,9 @@ Evaluator::Evaluator(const Setup& setup, const ir::Formula& formula, std::span<c
     translated[i] = translate(setup, instruction, std::move(arguments), argument_type);
   }
   value_ = translated.back();
+  find_leaks();
   join_chains();
+  note_how_values_are_read();
 }
 
 int Evaluator::add(Operation operation) {
@@ -276,8 +284,12 @@ int Evaluator::translate(const Setup& setup, const ir::Instruction& instruction,
 void Evaluator::run(const Call& call, Workspace& workspace, const Block& block,
                     const Matrix& result, const Target& target) const {
   if (block.columns == 0) return;
-  const int64_t width = std::min(block.columns, transposes_ ? kTransposedColumns : kChunkElements);
-  const int64_t height = width >= kLongRow ? 1 : std::min(block.rows, kChunkElements / width);
+  // No value of a chain is wider than half a register's element.
+  const int64_t most = has_only_chains_ ? 2 * kChunkElements : kChunkElements;
+  const int64_t widest = has_only_chains_ && block.rows > 1 ? most / 4 : most;
+  const int64_t width = std::min(block.columns, transposes_ ? kTransposedColumns : widest);
+  int64_t height = width >= kLongRow && !has_only_chains_ ? 1 : most / width;
+  height = std::min(block.rows, height > 4 ? height / 4 * 4 : height);
   const int64_t last_axis = shape_.size() > 1 ? shape_[shape_.size() - 2] : 1;
   const DType computed = operations_[value_].dtype;
   const auto element_size = static_cast<int64_t>(size_of(target.dtype));
@@ -288,9 +300,9 @@ void Evaluator::run(const Call& call, Workspace& workspace, const Block& block,
     for (int64_t c = 0; c < block.columns; c += width) {
       const int64_t columns = std::min(width, block.columns - c);
       void* place = static_cast<std::byte*>(target.data) + (r * target.stride + c) * element_size;
-      const bool direct = target.dtype == computed && (rows == 1 || target.stride == columns);
+      const bool direct = target.dtype == computed && (rows == 1 || target.stride == columns || (has_only_chains_ && columns >= kShortestChainRow));
       const void* value = chunk.evaluate({block.row + r, rows, block.column + c, columns},
-                                         result.from(r, c), value_, direct ? place : nullptr);
+                                         result.from(r, c), value_, {direct ? place : nullptr, target.stride});
       if (value == place) continue;
       store_block(as_matrix(value, computed, columns), target.dtype, place, target.stride, rows,
                   columns);

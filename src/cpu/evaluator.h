@@ -56,6 +56,8 @@ class Evaluator {
     int source = -1;
     Links links = {};
     bool is_absorbed = false;
+    bool leaks = false;  ///< It stands for `select(a < 0, a * b, a)` of its arguments.
+    bool is_read_dense = false;  ///< If not, only chains read it, which take rows where they lie.
     bool is_read_whole = false;  ///< If not, one element will do for a uniform value.
   };
   class Chunk;
@@ -65,7 +67,10 @@ class Evaluator {
   int translate(const Setup& setup, const ir::Instruction& instruction, std::vector<int> arguments,
                 DType argument_type);
 
+  std::vector<int> count_readers() const;
+  void find_leaks();
   void join_chains();
+  void note_how_values_are_read();
   /// What a map does to its first argument, if it can be part of a chain.
   std::optional<Links> links_of(const Operation& map) const;
   std::optional<Links> cast_links(const Operation& cast) const;
@@ -76,6 +81,7 @@ class Evaluator {
   std::vector<Operation> operations_;
   int value_ = 0;
   bool transposes_ = false;
+  bool has_only_chains_ = false;
 };
 
 }  // namespace headrace::cpu

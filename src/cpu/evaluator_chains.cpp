@@ -39,6 +39,7 @@ double Evaluator::literal_at(int operation) const {
 std::optional<Evaluator::Links> Evaluator::cast_links(const Operation& cast) const {
   const Operation& source = operations_[cast.arguments[0]];
   if (cast.dtype == DType::i32 && is_byte(source.dtype)) return Links{};
+  if (cast.dtype == DType::u8 && source.dtype == DType::i8) return Links{{Op::keep_byte}};
   if (cast.dtype == DType::f32 && (is_byte(source.dtype) || source.dtype == DType::i32)) {
     return Links{{Op::to_float}};
   }
@@ -56,7 +57,9 @@ std::optional<Evaluator::Links> Evaluator::cast_links(const Operation& cast) con
 
 std::optional<Evaluator::Links> Evaluator::links_of(const Operation& map) const {
   if (map.op == MapOp::cast) return cast_links(map);
-  const std::optional<Op> op = map.op ? link_for(*map.op, map.dtype) : std::nullopt;
+  if (map.op == MapOp::bit_xor && map.dtype == DType::u8 && literal_at(map.arguments[1]) == 0x80)
+    return Links{{Op::flip_top_bit}};
+  const std::optional<Op> op = map.leaks ? Op::leak : map.op ? link_for(*map.op, map.dtype) : std::nullopt;
   if (!op) return std::nullopt;
   const int other = map.arguments.back();
   if ((op == Op::at_least || op == Op::at_most) && std::isnan(literal_at(other))) {
@@ -65,14 +68,38 @@ std::optional<Evaluator::Links> Evaluator::links_of(const Operation& map) const 
   return Links{{*op, other, operations_[other].is_uniform}};
 }
 
-void Evaluator::join_chains() {
+std::vector<int> Evaluator::count_readers() const {
   std::vector<int> readers(operations_.size());
   for (const Operation& operation : operations_) {
+    if (operation.is_absorbed) continue;
     for (const int argument : operation.arguments) ++readers[argument];
   }
   ++readers[value_];
+  return readers;
+}
+
+void Evaluator::find_leaks() {
+  const std::vector<int> readers = count_readers();
+  for (Operation& choice : operations_) {
+    if (choice.op != MapOp::select || choice.dtype != DType::f32) continue;
+    const int x = choice.arguments[2];
+    const auto is_own = [&](int i, MapOp op) {
+      return readers[i] == 1 && operations_[i].op == op && operations_[i].arguments[0] == x;
+    };
+    if (!is_own(choice.arguments[0], MapOp::less) || !is_own(choice.arguments[1], MapOp::multiply))
+      continue;
+    Operation &test = operations_[choice.arguments[0]], &product = operations_[choice.arguments[1]];
+    if (literal_at(test.arguments[1]) != 0) continue;
+    test.is_absorbed = product.is_absorbed = choice.leaks = true;
+    choice.arguments = product.arguments;
+  }
+}
+
+void Evaluator::join_chains() {
+  const std::vector<int> readers = count_readers();
   const auto is_open = [&](int i) { return operations_[i].source >= 0 && readers[i] == 1; };
   for (Operation& operation : operations_) {
+    if (operation.is_absorbed) continue;
     std::vector<int>& arguments = operation.arguments;
     const bool commutes = operation.op == MapOp::add || operation.op == MapOp::multiply;
     if (commutes && !is_open(arguments[0]) &&
@@ -90,14 +117,22 @@ void Evaluator::join_chains() {
     }
     operation.links.insert(operation.links.end(), links->begin(), links->end());
   }
+  }
+
+void Evaluator::note_how_values_are_read() {
+  has_only_chains_ = operations_[value_].source >= 0;
   for (const Operation& operation : operations_) {
     if (operation.is_absorbed) continue;
-    for (const int whole :
-         operation.source >= 0 ? std::vector{operation.source} : operation.arguments) {
-      operations_[whole].is_read_whole = true;
+    if (operation.source >= 0) {
+      operations_[operation.source].is_read_whole = true;
+      continue;
+    }
+    for (const int argument : operation.arguments) {
+      operations_[argument].is_read_whole = operations_[argument].is_read_dense = true;
+      has_only_chains_ = false;
     }
   }
-  operations_[value_].is_read_whole = true;
+  operations_[value_].is_read_whole = operations_[value_].is_read_dense = true;
 }
 
 }  // namespace headrace::cpu

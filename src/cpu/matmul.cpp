@@ -8,16 +8,8 @@ std::optional<Tensor> packed_weights(const ir::Step& step, plan::WeightStore& we
   if (!matrix.is_constant() || matrix.rank() != 2) return std::nullopt;
   // Packing transposes at no extra cost.
   const bool transposed = matrix.is<ir::Permute>();
-  const auto pack = [&](const Tensor& elements) {
-    const int64_t depth = matrix.dim(0).sample(), columns = matrix.dim(1).sample();
-    const Matrix stored = as_matrix(elements.data(), elements.dtype(), elements.shape()[1]);
-    Tensor packed(DType::f32, {packed_size(depth, columns)});
-    pack_panels(transposed ? stored.transposed() : stored, depth, columns,
-                packed.elements<float>().data());
-    return packed;
-  };
-  return transposed ? weights.get(matrix.input(0), "panels of the transpose", pack)
-                    : weights.get(matrix, "panels", pack);
+  return constant_panels(transposed ? matrix.input(0) : matrix,
+                         {1, matrix.dim(0).sample(), matrix.dim(1).sample(), transposed}, weights);
 }
 
 ProductKernel::Shape shape_of(const Setup& setup) {

@@ -1,6 +1,7 @@
 #include "cpu/patches.h"
 
 #include <algorithm>
+#include <cstring>
 
 namespace headrace::cpu {
 namespace {
@@ -10,7 +11,17 @@ void copy_rows(Rows<const float> source, Rows<float> target, int64_t rows, int64
 }
 
 void copy_rows(Rows<const uint8_t> source, Rows<uint8_t> target, int64_t rows, int64_t columns) {
-  for (int64_t r = 0; r < rows; ++r) std::copy_n(source[r], columns, target[r]);
+  // The runs are short, and a call to memmove for each would cost more than the copy.
+  constexpr int64_t kPiece = 16;
+  for (int64_t r = 0; r < rows; ++r) {
+    if (columns < kPiece) {
+      std::copy_n(source[r], columns, target[r]);
+      continue;
+    }
+    const int64_t last = columns - kPiece;
+    for (int64_t c = 0; c < last; c += kPiece) std::memcpy(target[r] + c, source[r] + c, kPiece);
+    std::memcpy(target[r] + last, source[r] + last, kPiece);
+  }
 }
 
 }  // namespace
@@ -56,20 +67,28 @@ void Patches<T>::copy_line(const T* line, Stretch stretch, int64_t start, int64_
               target.from(part.first - stretch.first, k - start), part.end - part.first, count);
   };
   const auto copy_by_taps = [&](Stretch part) {
-    for (int64_t x = part.first; x < part.end; ++x)
-      std::fill_n(target[x - stretch.first], depth, T{});
-    for (int64_t k = start; line != nullptr && part.first < part.end && k < start + depth;) {
+    for (int64_t k = start; part.first < part.end && k < start + depth;) {
       const int64_t count = std::min(group_channels_ - k % group_channels_, start + depth - k);
       copy_run(inside(part, k / group_channels_), k, count);
       k += count;
     }
   };
-  // Where the taps are adjacent and none is in the padding, they are one run of memory.
+  const auto clear = [&](Stretch part) {
+    for (int64_t x = part.first; x < part.end; ++x)
+      std::fill_n(target[x - stretch.first], depth, T{});
+  };
+  if (line == nullptr) {
+    clear(stretch);
+    return;
+  }
   const Stretch whole = inside(inside(stretch, 0), image_->size[2] - 1);
-  if (line == nullptr || groups_ > 1 || image_->dilations[2] > 1) {
+  clear({stretch.first, whole.first});
+  clear({whole.end, stretch.end});
+  if (groups_ > 1 || image_->dilations[2] > 1) {
     copy_by_taps(stretch);
     return;
   }
+  // Where the taps are adjacent and none is in the padding, they are one run of memory.
   copy_by_taps({stretch.first, whole.first});
   copy_run(whole, start, depth);
   copy_by_taps({whole.end, stretch.end});

@@ -11,35 +11,17 @@ using simd::kTileRows;
 // A block of the left matrix and one of sums stay in the second-level cache.
 constexpr int64_t kMostRows = 72;
 constexpr int64_t kMostColumns = 384;
+/// A right matrix that is not packed is copied or decoded again for each block of rows.
+constexpr int64_t kMostRowsByCopy = 288;
 
 // Deep blocks spare passes over the sums, but a block that is copied must stay near.
 constexpr int64_t kMostCopiedDepth = 256;
-constexpr int64_t kMostPanelElements = 16384;
+constexpr int64_t kMostDepth = 1024;
 
 /// Multiplications that outweigh the cost of handing them to another thread.
 constexpr int64_t kSmallestTask = 1 << 17;
 
 }  // namespace
-
-int64_t packed_size(int64_t depth, int64_t columns) {
-  return depth * round_up(columns, simd::routines().panel_width);
-}
-
-simd::Panels pack_panels(const Matrix& matrix, int64_t depth, int64_t columns, float* target) {
-  // A stretch of rows at a time, so that each line of the source is fetched once.
-  constexpr int64_t kStretch = 64;
-  const int64_t width = simd::routines().panel_width;
-  if (columns % width != 0)
-    std::fill_n(target + columns / width * width * depth, width * depth, 0.0F);
-  const int64_t stretch = matrix.column_stride == 1 ? kStretch : depth;
-  for (int64_t k = 0; k < depth; k += stretch) {
-    for (int64_t column = 0; column < columns; column += width) {
-      load_block(matrix.from(k, column), target + column * depth + k * width, width,
-                 std::min(stretch, depth - k), std::min(width, columns - column));
-    }
-  }
-  return {target, width, width * depth};
-}
 
 void spread(Tiling& tiling, int64_t repeats, int64_t cost, int threads) {
   Split &rows = tiling.rows, &columns = tiling.columns;
@@ -58,13 +40,13 @@ ProductKernel::ProductKernel(const Setup& setup, const Shape& shape, std::option
     : shape_(shape),
       packed_(std::move(packed)),
       epilogue_(setup, Epilogue::Mode::finishing),
-      tiling_{Split::at_most(kMostRows, shape.rows, kTileRows),
+      tiling_{Split::at_most(packed_ ? kMostRows : kMostRowsByCopy, shape.rows, kTileRows),
               Split::at_most(kMostColumns, shape.columns, simd::routines().panel_width)} {
   // A lone tile of rows reads each weight once, and memory is fastest when read straight through.
   const bool streams = packed_ && shape.rows <= kTileRows;
   int64_t most_depth = kMostCopiedDepth;
   if (packed_ && setup.step.core.is<ir::MatMul>()) {
-    most_depth = streams ? shape.depth : kMostPanelElements / simd::routines().panel_width;
+    most_depth = streams ? shape.depth : kMostDepth;
   }
   depths_ = Split::at_most(most_depth, shape.depth, 16);
   // Fetching a weight costs as much as several multiplications by it.

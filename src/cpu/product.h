@@ -1,17 +1,12 @@
-// What matrix products and convolutions share: packing, blocking and the loop over blocks.
+// What matrix products and convolutions share: blocking and the loop over blocks.
 #pragma once
 
 #include <optional>
 
 #include "cpu/epilogue.h"
+#include "cpu/panels.h"
 
 namespace headrace::cpu {
-
-/// The floats that a matrix takes as panels.
-int64_t packed_size(int64_t depth, int64_t columns);
-
-/// Writes a matrix as dense panels, the last filled up with zeros.
-simd::Panels pack_panels(const Matrix& matrix, int64_t depth, int64_t columns, float* target);
 
 /// Cuts `tiling` further, until `threads` can share `repeats` of it evenly. `cost` is that of each
 /// element, in multiplications.

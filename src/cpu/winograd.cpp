@@ -31,26 +31,27 @@ std::vector<std::array<double, 3>> filter_transform(int edge) {
   return rows;
 }
 
-Tensor transform_filters(const Tensor& elements, int edge) {
+Tensor transform_filters(const Tensor& elements, int edge, plan::WeightStore& store) {
   const int64_t filters = elements.shape().front(), channels = elements.shape().back();
   const int64_t width = simd::routines().panel_width, size = packed_size(channels, filters);
   const auto transform = filter_transform(edge);
   const Matrix by_depth = as_matrix(elements.data(), elements.dtype(), 9 * channels).transposed();
-  Tensor packed(DType::f32, {count_points(edge), size});
+  Tensor packed = store.allocate(DType::f32, {count_points(edge), size});
   const int64_t tap_size = channels * width;
   std::vector<float> taps(9 * tap_size);
+  std::vector<double> line(3 * tap_size);
   for (int64_t filter = 0; filter < filters; filter += width) {
     pack_panels(by_depth.from(0, filter), 9 * channels, std::min(width, filters - filter),
                 taps.data());
     float* target = packed.elements<float>().data() + filter * channels;
-    for (const auto& y : transform) {
-      for (const auto& x : transform) {
+    for (const auto [top, middle, bottom] : transform) {
+      for (int64_t i = 0; i < 3 * tap_size; ++i) {
+        line[i] = top * taps[i] + middle * taps[3 * tap_size + i] + bottom * taps[6 * tap_size + i];
+      }
+      for (const auto [left, centre, right] : transform) {
         for (int64_t i = 0; i < tap_size; ++i) {
-          const auto row = [&](int64_t r) {
-            const float* tap = &taps[3 * r * tap_size + i];
-            return x[0] * tap[0] + x[1] * tap[tap_size] + x[2] * tap[2 * tap_size];
-          };
-          target[i] = static_cast<float>(y[0] * row(0) + y[1] * row(1) + y[2] * row(2));
+          target[i] = static_cast<float>(left * line[i] + centre * line[tap_size + i] +
+                                         right * line[2 * tap_size + i]);
         }
         target += size;
       }
@@ -193,7 +194,7 @@ int winograd_edge(const ir::Step& step, std::span<const int64_t> shape) {
 
 Tensor winograd_weights(const ir::Step& step, plan::WeightStore& weights, int edge) {
   return weights.get(step.operands[1].value, "winograd " + std::to_string(edge),
-                     [&](const Tensor& elements) { return transform_filters(elements, edge); });
+                     [&](const Tensor& elements) { return transform_filters(elements, edge, weights); });
 }
 
 std::unique_ptr<Kernel> make_winograd(const Setup& setup, int edge) {

@@ -8,6 +8,7 @@
 #include "base/dtype.h"
 #include "base/elements.h"
 #include "base/memory.h"
+#include "base/pages.h"
 
 namespace headrace::onnx {
 namespace {
@@ -124,7 +125,7 @@ class ElementReader {
   /// A tensor whose elements `fill` writes as a file holds them.
   template <class Fill>
   Tensor unpacked(Fill fill) const {
-    Tensor tensor(dtype_, fields_.shape);
+    Tensor tensor = tensor_in_pages(dtype_, fields_.shape);
     if (count_ > 0) fill(std::span(static_cast<std::byte*>(tensor.data()), packed_size_));
     unpack_in_place(tensor);
     return tensor;

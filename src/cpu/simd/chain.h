@@ -1,4 +1,4 @@
-// Runs of cheap element-wise operations, on a few vectors that stay in registers throughout.
+// Runs of cheap element-wise operations, on a tile of vectors that stay in registers throughout.
 #pragma once
 
 #include <cstring>
@@ -12,76 +12,101 @@ namespace headrace::cpu::simd::HWY_NAMESPACE {
 HWY_INLINE Words as_words(Vector v) { return hn::BitCast(kWordTag, v); }
 HWY_INLINE Vector from_words(Words v) { return hn::BitCast(kTag, v); }
 
+/// Of floats that are in range, which spares Highway's check for those that are not.
+HWY_INLINE Words truncated(Vector v) {
+#if HWY_TARGET == HWY_AVX3
+  return {_mm512_maskz_cvttps_epi32(0xffff, v.raw)};
+#elif HWY_TARGET == HWY_AVX2
+  return {_mm256_cvttps_epi32(v.raw)};
+#else
+  return hn::ConvertTo(kWordTag, v);
+#endif
+}
+
 template <class Byte>
-HWY_INLINE Vector load_bytes(const void* source, int64_t first, int64_t lanes) {
-  const Byte* bytes = static_cast<const Byte*>(source) + first;
+HWY_INLINE Vector load(const Byte* bytes, int64_t lanes) {
   std::array<Byte, kLanes> some{};
   if (lanes < kLanes) std::memcpy(some.data(), bytes, lanes);
   const hn::Rebind<Byte, Tag> tag;
   return from_words(hn::PromoteTo(kWordTag, hn::LoadU(tag, lanes < kLanes ? some.data() : bytes)));
 }
 
+/// Each lane is in range.
 template <class Byte>
-HWY_INLINE void store_bytes(Vector v, void* target, int64_t first, int64_t lanes) {
-  Byte* bytes = static_cast<Byte*>(target) + first;
+HWY_INLINE void store(Vector v, Byte* bytes, int64_t lanes) {
+#if HWY_TARGET == HWY_AVX3
+  if (lanes >= kLanes) {
+    _mm_storeu_si128(reinterpret_cast<__m128i*>(bytes), _mm512_maskz_cvtepi32_epi8(0xffff, as_words(v).raw));
+  } else {
+    _mm512_mask_cvtepi32_storeu_epi8(bytes, hn::FirstN(kTag, lanes).raw, as_words(v).raw);
+  }
+#else
   std::array<Byte, kLanes> some{};
   const hn::Rebind<Byte, Tag> tag;
   hn::StoreU(hn::DemoteTo(tag, as_words(v)), tag, lanes < kLanes ? some.data() : bytes);
   if (lanes < kLanes) std::memcpy(bytes, some.data(), lanes);
+#endif
 }
 
-/// `Width` vectors from element `first` on. Only a lone vector may have fewer `lanes`.
-template <int Width>
+/// `Height` rows of `Width` vectors. Only a lone vector may have fewer `lanes`.
+template <int Height, int Width>
 class ChainTile {
  public:
-  HWY_INLINE ChainTile(int64_t first, int64_t lanes) : first_(first), lanes_(lanes) {}
-
-  HWY_INLINE void run(const Chain& chain) {
-    read(chain.source, chain.source_type);
-    for (const Link& link : chain.links) apply(link, chain.values);
-    write(chain.target, chain.target_type);
-  }
-
- private:
-  HWY_INLINE int64_t lanes() const { return Width == 1 ? lanes_ : kLanes; }
-
-  template <class Visit>
-  HWY_INLINE void each(const Visit& visit) {
-    tile_.for_each([&](Vector& v, int, int64_t i) { visit(v, first_ + i); });
-  }
-
-  HWY_INLINE void read(const void* source, DType dtype) {
-    if (dtype == DType::u8) {
-      each([&](Vector& v, int64_t i) { v = load_bytes<uint8_t>(source, i, lanes()); });
-    } else if (dtype == DType::i8) {
-      each([&](Vector& v, int64_t i) { v = load_bytes<int8_t>(source, i, lanes()); });
-    } else {
-      each([&](Vector& v, int64_t i) { v = load(static_cast<const float*>(source) + i, lanes()); });
+  static HWY_NOINLINE HWY_FLATTEN void run(const Chain& chain, int64_t row, int64_t first, int64_t end) {
+    for (int64_t column = first; column < end; column += Width * kLanes) {
+      ChainTile tile(row, column, end - column);
+      tile.read(chain.source, chain.source_type);
+      for (const Link& link : chain.links) tile.apply(link, chain.values);
+      tile.write(chain.target, chain.target_type);
     }
   }
 
-  HWY_INLINE void write(void* target, DType dtype) {
-    if (dtype == DType::u8) {
-      each([&](Vector& v, int64_t i) { store_bytes<uint8_t>(v, target, i, lanes()); });
-    } else if (dtype == DType::i8) {
-      each([&](Vector& v, int64_t i) { store_bytes<int8_t>(v, target, i, lanes()); });
-    } else {
-      each([&](Vector& v, int64_t i) { store(v, static_cast<float*>(target) + i, lanes()); });
+ private:
+  HWY_INLINE ChainTile(int64_t row, int64_t column, int64_t lanes)
+      : row_(row), column_(column), lanes_(Width == 1 ? lanes : kLanes) {}
+
+  /// Calls `visit(vector, its place in the array)`.
+  template <class T, class Data, class Visit>
+  HWY_INLINE void each_in(Rows<Data> array, const Visit& visit) {
+    const auto rows = Rows<T>{static_cast<T*>(array.data), array.stride}.from(row_, column_);
+    tile_.for_each([&](Vector& v, int r, int64_t c) { visit(v, rows[r] + c); });
+  }
+
+  template <class Visit>
+  HWY_INLINE void each(const Visit& visit) {
+    tile_.for_each([&](Vector& v, int, int64_t) { v = visit(v); });
+  }
+
+  HWY_INLINE void read(Rows<const void> source, DType dtype) {
+    const auto read = [&](Vector& v, const auto* place) { v = load(place, lanes_); };
+    switch (dtype) {
+      case DType::u8: each_in<const uint8_t>(source, read); break;
+      case DType::i8: each_in<const int8_t>(source, read); break;
+      default: each_in<const float>(source, read);
+    }
+  }
+
+  HWY_INLINE void write(Rows<void> target, DType dtype) {
+    const auto write = [&](Vector& v, auto* place) { store(v, place, lanes_); };
+    switch (dtype) {
+      case DType::u8: each_in<uint8_t>(target, write); break;
+      case DType::i8: each_in<int8_t>(target, write); break;
+      default: each_in<float>(target, write);
     }
   }
 
   template <class Combine>
-  HWY_INLINE void combine(const Link& link, const void* const* values, const Combine& of) {
-    const auto* other = static_cast<const float*>(values[link.operand]);
+  HWY_INLINE void combine(const Link& link, const Rows<const void>* values, const Combine& of) {
     if (link.is_uniform) {
-      const Vector same = splat(*other);
-      each([&](Vector& v, int64_t) { v = of(v, same); });
+      const Vector same = splat(*static_cast<const float*>(values[link.operand].data));
+      each([&](Vector v) { return of(v, same); });
     } else {
-      each([&](Vector& v, int64_t i) { v = of(v, load(other + i, lanes())); });
+      each_in<const float>(values[link.operand],
+                           [&](Vector& v, const float* other) { v = of(v, load(other, lanes_)); });
     }
   }
 
-  HWY_INLINE void apply(const Link& link, const void* const* values) {
+  HWY_INLINE void apply(const Link& link, const Rows<const void>* values) {
     const auto with = [&](const auto& of) { combine(link, values, of); };
     switch (link.op) {
       case Link::Op::add: with([](Vector a, Vector b) { return a + b; }); break;
@@ -90,34 +115,50 @@ class ChainTile {
       case Link::Op::divide: with([](Vector a, Vector b) { return a / b; }); break;
       case Link::Op::at_least: with([](Vector a, Vector b) { return at_least(a, b); }); break;
       case Link::Op::at_most: with([](Vector a, Vector b) { return at_most(a, b); }); break;
+      case Link::Op::leak:
+        with([](Vector a, Vector b) { return hn::IfThenElse(a < splat(0), a * b, a); });
+        break;
       case Link::Op::add_integer:
         with([](Vector a, Vector b) { return from_words(as_words(a) + as_words(b)); });
         break;
       case Link::Op::subtract_integer:
         with([](Vector a, Vector b) { return from_words(as_words(a) - as_words(b)); });
         break;
-      case Link::Op::round: each([](Vector& v, int64_t) { v = hn::Round(v); }); break;
-      case Link::Op::to_float:
-        each([](Vector& v, int64_t) { v = hn::ConvertTo(kTag, as_words(v)); });
+      case Link::Op::keep_byte:
+        each([](Vector v) { return from_words(as_words(v) & hn::Set(kWordTag, 0xff)); });
         break;
+      case Link::Op::flip_top_bit:
+        each([](Vector v) { return from_words(as_words(v) ^ hn::Set(kWordTag, 0x80)); });
+        break;
+      case Link::Op::round: each([](Vector v) { return hn::Round(v); }); break;
+      case Link::Op::to_float: each([](Vector v) { return hn::ConvertTo(kTag, as_words(v)); }); break;
       case Link::Op::to_integer:
-        each([](Vector& v, int64_t) {
-          v = from_words(hn::ConvertTo(kWordTag, hn::IfThenElseZero(v == v, v)));
-        });
+        each([](Vector v) { return from_words(truncated(hn::IfThenElseZero(v == v, v))); });
         break;
     }
   }
 
-  Tile<1, Width> tile_;
-  int64_t first_;
+  Tile<Height, Width> tile_;
+  int64_t row_;
+  int64_t column_;
   int64_t lanes_;
 };
 
-inline HWY_FLATTEN void run_chain(const Chain& chain, int64_t count) {
-  int64_t i = 0;
-  for (; i + 8 * kLanes <= count; i += 8 * kLanes) ChainTile<8>(i, kLanes).run(chain);
-  for (; i + 4 * kLanes <= count; i += 4 * kLanes) ChainTile<4>(i, kLanes).run(chain);
-  for (; i < count; i += kLanes) ChainTile<1>(i, count - i).run(chain);
+// Choosing an operation costs as much as doing it on several vectors, so tiles are large.
+inline void run_chain(const Chain& chain, int64_t rows, int64_t columns) {
+  constexpr int kHeight = kPanelVectors;
+  const int64_t in_fours = columns - columns % (4 * kLanes);
+  int64_t row = 0;
+  for (; row + kHeight <= rows; row += kHeight) {
+    if (in_fours > 0) ChainTile<kHeight, 4>::run(chain, row, 0, in_fours);
+    if (in_fours < columns) ChainTile<kHeight, 1>::run(chain, row, in_fours, columns);
+  }
+  const int64_t in_eights = columns - columns % (8 * kLanes);
+  for (; row < rows; ++row) {
+    if (in_eights > 0) ChainTile<1, 8>::run(chain, row, 0, in_eights);
+    if (in_eights < in_fours) ChainTile<1, 4>::run(chain, row, in_eights, in_fours);
+    if (in_fours < columns) ChainTile<1, 1>::run(chain, row, in_fours, columns);
+  }
 }
 
 }  // namespace headrace::cpu::simd::HWY_NAMESPACE

@@ -1,3 +1,9 @@
+#if defined(__x86_64__)
+#include <cpuid.h>
+#elif defined(__aarch64__)
+#include <sys/auxv.h>
+#endif
+
 #include <cstdlib>
 #include <string_view>
 #include <vector>
@@ -8,7 +14,7 @@
 namespace headrace::cpu::simd {
 
 // Each is target.cpp, compiled for one instruction set.
-extern const Routines avx512, avx2, ssse3, neon, scalar;
+extern const Routines avx512_vnni, avx512, avx2_vnni, avx2, ssse3, neon_dot, neon, scalar;
 
 namespace {
 
@@ -22,12 +28,18 @@ std::vector<Candidate> candidates() {
 #if defined(__x86_64__)
   const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
                         __builtin_cpu_supports("bmi2");
-  const bool has_avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
+  const bool has_avx512 = has_avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
                           __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw");
-  const bool has_ssse3 = __builtin_cpu_supports("ssse3");
-  return {{avx512, has_avx2 && has_avx512}, {avx2, has_avx2}, {ssse3, has_ssse3}, {scalar, true}};
+  unsigned extensions = 0, unused = 0;
+  __get_cpuid_count(7, 1, &extensions, &unused, &unused, &unused);
+  return {{avx512_vnni, has_avx512 && __builtin_cpu_supports("avx512vnni")},
+          {avx512, has_avx512},
+          {avx2_vnni, has_avx2 && (extensions & bit_AVXVNNI) != 0},
+          {avx2, has_avx2},
+          {ssse3, static_cast<bool>(__builtin_cpu_supports("ssse3"))},
+          {scalar, true}};
 #elif defined(__aarch64__)
-  return {{neon, true}, {scalar, true}};
+  return {{neon_dot, (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0}, {neon, true}, {scalar, true}};
 #else
   return {{scalar, true}};
 #endif

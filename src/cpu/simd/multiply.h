@@ -1,20 +1,10 @@
 // Matrix products.
 #pragma once
 
-#include "cpu/simd/vector.h"
+#include "cpu/simd/row_tiles.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace headrace::cpu::simd::HWY_NAMESPACE {
-
-inline constexpr int64_t kCacheLine = 64;
-inline constexpr int64_t kPanelRowBytes = kPanelWidth * sizeof(float);
-inline constexpr int kPanelRowLines = std::max<int>(1, kPanelRowBytes / kCacheLine);
-
-/// Memory to fetch a little at a time while a tile is computed.
-struct Prefetch {
-  const char* next;
-  int64_t step;  ///< Bytes for each step of depth.
-};
 
 /// Sums the products of `Height` rows by `Width` vectors, which may span several panels.
 /// `each_step()` is called at each depth.
@@ -49,16 +39,31 @@ inline HWY_NOINLINE void write_ragged(const Product& p, const float* sums, int64
   }
 }
 
+/// Asks for the lines that a tile will end on. A shallow product would otherwise wait for them.
+template <int Height, int Width>
+HWY_INLINE void prefetch_ends(const Product& p, int64_t row, int64_t column) {
+  const auto fetch = [&](Rows<const float> rows) {
+    rows = rows.from(row, column);
+    HEADRACE_UNROLL
+    for (int r = 0; r < Height; ++r) {
+      HEADRACE_UNROLL
+      for (int64_t c = 0; c < Width * kLanes; c += kCacheLine / sizeof(float))
+        __builtin_prefetch(rows[r] + c);
+    }
+  };
+  fetch(p.c);
+  for (int i = 0; i < p.finish.addend_count; ++i) {
+    const Rows<const float> addend = p.finish.addends[i];
+    if (addend.stride != 0 && addend.data != p.c.data) fetch(addend);
+  }
+}
+
 template <int Height, int Width>
 HWY_NOINLINE HWY_FLATTEN void multiply_tile(const Product& p, int64_t row, int64_t column,
                                             const float* b, Prefetch prefetch) {
-  const int64_t step = (prefetch.step + kPanelRowLines - 1) / kPanelRowLines;
   Tile<Height, Width> tile;
-  accumulate(tile, p, row, b, [&] {
-    HEADRACE_UNROLL
-    for (int i = 0; i < kPanelRowLines; ++i, prefetch.next += step)
-      __builtin_prefetch(prefetch.next, 0, 2);
-  });
+  prefetch_ends<Height, Width>(p, row + Height, column);
+  accumulate(tile, p, row, b, [&] { prefetch.advance(); });
   if (column + Width * kLanes <= p.columns) {
     tile.write(p.c, p.finish, row, column);
     return;
@@ -95,25 +100,29 @@ TileFunction tile_function(int64_t height, int64_t columns) {
 }
 
 // A panel stays in cache while the tiles of rows pass over it, and they fetch the next between
-// them. Rows are shared evenly among the tiles, since a low tile cannot keep the multipliers busy.
+// them. But a shallow product, whose panels all stay, does better to write whole rows in turn.
 inline void multiply(const Product& p) {
-  int64_t column = 0;
-  if (p.rows == 1) column = stream_panels<1>(p);
-  if (p.rows == 2) column = stream_panels<2>(p);
-  if (p.rows == 3) column = stream_panels<3>(p);
-  const int64_t tiles = (p.rows + kTileRows - 1) / kTileRows;
-  const int64_t height = p.rows / tiles, taller = p.rows % tiles;
-  const int64_t step = p.upcoming == nullptr ? 0 : (kPanelRowBytes + tiles - 1) / tiles;
-  for (; column < p.columns; column += kPanelWidth) {
-    const int64_t columns = p.columns - column;
-    const float* b = p.b.data + column / kPanelWidth * p.b.panel_stride;
-    const float* next = columns > kPanelWidth ? b + p.b.panel_stride : p.upcoming;
-    Prefetch prefetch{reinterpret_cast<const char*>(step == 0 ? b : next), step};
-    for (int64_t tile = 0, row = 0; tile < tiles; ++tile, prefetch.next += step * p.depth) {
-      const int64_t rows = tile < taller ? height + 1 : height;
-      tile_function(rows, columns)(p, row, column, b, prefetch);
-      row += rows;
+  constexpr int64_t kCachedWeights = 16384;
+  int64_t first = 0;
+  if (p.rows == 1) first = stream_panels<1>(p);
+  if (p.rows == 2) first = stream_panels<2>(p);
+  if (p.rows == 3) first = stream_panels<3>(p);
+  const RowTiles tiles(p.rows);
+  const auto panel = [&](int64_t column) { return p.b.data + column / kPanelWidth * p.b.panel_stride; };
+  const auto run_tile = [&](int64_t tile, int64_t column) {
+    const float* next = p.columns - column > kPanelWidth ? panel(column + kPanelWidth) : p.upcoming;
+    tile_function(tiles.height(tile), p.columns - column)(
+        p, tiles.start(tile), column, panel(column),
+        p.upcoming == nullptr ? Prefetch::idle(panel(column)) : Prefetch(next, p.depth, tiles, tile));
+  };
+  if (p.columns > p.depth && p.depth * p.columns <= kCachedWeights) {
+    for (int64_t tile = 0; tile < tiles.count(); ++tile) {
+      for (int64_t column = first; column < p.columns; column += kPanelWidth) run_tile(tile, column);
     }
+    return;
+  }
+  for (int64_t column = first; column < p.columns; column += kPanelWidth) {
+    for (int64_t tile = 0; tile < tiles.count(); ++tile) run_tile(tile, column);
   }
 }
 

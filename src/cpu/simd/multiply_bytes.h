@@ -2,21 +2,39 @@
 #pragma once
 
 #include <cstring>
+#include <numeric>
 
-#include "cpu/simd/vector.h"
+#include "cpu/simd/row_tiles.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace headrace::cpu::simd::HWY_NAMESPACE {
 
 // Each way of multiplying takes a group of four bytes in `kParts` parts.
 
-#if HWY_TARGET == HWY_AVX3
-/// All four at once. In assembly, since only some processors of this target have the instruction.
-struct Vnni {
+// All four at once. In assembly, since only some processors of a target have the instruction.
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+struct Dot {
   static constexpr int kParts = 1;
   static HWY_INLINE Words right(Words group, int /*part*/) { return group; }
   static HWY_INLINE Words add_products(Words sum, Words a, Words b) {
+#if HWY_TARGET == HWY_AVX3
     asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+#else
+    asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum.raw) : "x"(a.raw), "x"(b.raw));
+#endif
+    return sum;
+  }
+};
+#elif HWY_TARGET == HWY_NEON
+/// Arm's instruction takes bytes of one kind, so each weight is raised by 128.
+struct Dot {
+  static constexpr int kParts = 1;
+  static constexpr uint32_t kRaisedBy = 128;
+  static HWY_INLINE Words right(Words group, int /*part*/) {
+    return group ^ hn::BitCast(kWordTag, hn::Set(hn::Repartition<uint8_t, Tag>(), kRaisedBy));
+  }
+  static HWY_INLINE Words add_products(Words sum, Words a, Words b) {
+    asm(".arch_extension dotprod\n udot %0.4s, %1.16b, %2.16b" : "+w"(sum.raw) : "w"(a.raw), "w"(b.raw));
     return sum;
   }
 };
@@ -62,8 +80,7 @@ HWY_INLINE uint32_t word_at(const uint8_t* bytes) {
 /// `a` has a word for each part of each group.
 template <class Unit, int Height, int Width>
 HWY_NOINLINE HWY_FLATTEN void multiply_byte_tile(Rows<const uint8_t> a, const int8_t* panel,
-                                                 int64_t groups, Rows<int32_t> c) {
-  constexpr int64_t kAhead = 8 * kPanelWidth;
+                                                 int64_t groups, Rows<int32_t> c, Prefetch prefetch) {
   // NOLINTNEXTLINE(modernize-avoid-c-arrays): as in `Tile`.
   Words sums[Height][Width], weights[Width];
   HEADRACE_UNROLL
@@ -73,8 +90,7 @@ HWY_NOINLINE HWY_FLATTEN void multiply_byte_tile(Rows<const uint8_t> a, const in
   }
   const auto* b = reinterpret_cast<const int32_t*>(panel);
   for (; groups > 0; --groups, b += kPanelWidth) {
-    HEADRACE_UNROLL
-    for (int64_t i = 0; i < Width * kLanes; i += 16) __builtin_prefetch(b + kAhead + i);
+    prefetch.advance();
     HEADRACE_UNROLL
     for (int part = 0; part < Unit::kParts; ++part, a.data += sizeof(uint32_t)) {
       HEADRACE_UNROLL
@@ -97,7 +113,7 @@ HWY_NOINLINE HWY_FLATTEN void multiply_byte_tile(Rows<const uint8_t> a, const in
 
 template <class Unit, int Width = kPanelVectors>
 auto byte_tile_function(int64_t height, int64_t columns)
-    -> void (*)(Rows<const uint8_t>, const int8_t*, int64_t, Rows<int32_t>) {
+    -> void (*)(Rows<const uint8_t>, const int8_t*, int64_t, Rows<int32_t>, Prefetch) {
   if constexpr (Width > 1) {
     if (columns <= Width / 2 * kLanes) return byte_tile_function<Unit, Width / 2>(height, columns);
   }
@@ -109,7 +125,7 @@ auto byte_tile_function(int64_t height, int64_t columns)
 }
 
 template <class Unit>
-void multiply_bytes_by(const ByteProduct& p) {
+void multiply_bytes(const ByteProduct& p) {
   Rows<const uint8_t> a = p.a;
   if constexpr (Unit::kParts > 1) {
     const int64_t groups = p.groups;
@@ -126,26 +142,24 @@ void multiply_bytes_by(const ByteProduct& p) {
     }
     a = {reinterpret_cast<const uint8_t*>(p.spare), groups * Unit::kParts * kByteGroup};
   }
-  const int64_t tiles = (p.rows + kTileRows - 1) / kTileRows;
-  const int64_t height = p.rows / tiles, taller = p.rows % tiles;
-  for (int64_t column = 0; column < p.columns; column += kPanelWidth) {
-    for (int64_t tile = 0, row = 0; tile < tiles; ++tile) {
-      const int64_t rows = tile < taller ? height + 1 : height;
-      byte_tile_function<Unit>(rows, p.columns - column)(
-          a.from(row, 0), p.b + column * p.groups * kByteGroup, p.groups, p.c.from(row, column));
-      row += rows;
+  const RowTiles tiles(p.rows);
+  const int64_t panel_bytes = p.groups * kPanelRowBytes;
+  const int8_t* b = p.b;
+  for (int64_t column = 0; column < p.columns; column += kPanelWidth, b += panel_bytes) {
+    for (int64_t tile = 0; tile < tiles.count(); ++tile) {
+      const int64_t row = tiles.start(tile);
+      byte_tile_function<Unit>(tiles.height(tile), p.columns - column)(
+          a.from(row, 0), b, p.groups, p.c.from(row, column),
+          Prefetch(b + panel_bytes, p.groups, tiles, tile));
     }
   }
-}
-
-inline void multiply_bytes(const ByteProduct& p) {
-#if HWY_TARGET == HWY_AVX3
-  if (__builtin_cpu_supports("avx512vnni")) {
-    multiply_bytes_by<Vnni>(p);
-    return;
+  if constexpr (requires { Unit::kRaisedBy; }) {
+    for (int64_t r = 0; r < p.rows; ++r) {
+      const uint32_t excess = Unit::kRaisedBy * std::accumulate(a[r], a[r] + p.groups * kByteGroup, 0U);
+      auto* sums = reinterpret_cast<uint32_t*>(p.c[r]);
+      for (int64_t c = 0; c < p.columns; ++c) sums[c] -= excess;
+    }
   }
-#endif
-  multiply_bytes_by<Widening>(p);
 }
 
 }  // namespace headrace::cpu::simd::HWY_NAMESPACE

@@ -173,8 +173,11 @@ struct Link {
     divide,
     at_least,  ///< Its operand is not NaN, nor is that of the next.
     at_most,
+    leak,  ///< Multiplies only what is negative.
     add_integer,
     subtract_integer,
+    keep_byte,
+    flip_top_bit,  ///< Of an unsigned byte.
     round,
     to_float,
     to_integer,  ///< Of a float that is in range or NaN.
@@ -188,11 +191,11 @@ struct Link {
 /// Element-wise operations that each take the result of the one before. Bytes become int32 as they
 /// are read, and must be in range to be written.
 struct Chain {
-  const void* source;
+  Rows<const void> source;
   DType source_type;
   std::span<const Link> links;
-  const void* const* values;
-  void* target;
+  const Rows<const void>* values;
+  Rows<void> target;
   DType target_type;
 };
 
@@ -222,7 +225,7 @@ struct Routines {
   /// The same for int32 operands, and for casts.
   MapFunction (*find_integer_map)(ir::MapOp op);
   MapFunction (*find_cast)(DType from, DType to);
-  void (*run_chain)(const Chain& chain, int64_t count);
+  void (*run_chain)(const Chain& chain, int64_t rows, int64_t columns);
 
   float (*reduce)(ir::ReduceOp op, const float* x, int64_t count);
   void (*normalize)(const ir::Normalize& norm, const float* x, float* y, int64_t count);

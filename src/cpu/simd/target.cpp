@@ -1,4 +1,5 @@
-// Compiled once for each instruction set, which HEADRACE_ISA names.
+// Compiled once for each instruction set, which HEADRACE_ISA names. HEADRACE_DOT_ISA names the same
+// with dot products of bytes, if some processors add those.
 //
 // No compiler flag enables the instructions: Highway's pragmas do, for our functions alone. So an
 // inline function from a shared header never comes out with instructions that a CPU may lack.
@@ -22,7 +23,7 @@ extern constexpr Routines HEADRACE_ISA{
     .lanes = kLanes,
     .panel_width = kPanelWidth,
     .multiply = multiply,
-    .multiply_bytes = multiply_bytes,
+    .multiply_bytes = multiply_bytes<Widening>,
     .prepare_block_row = prepare_block_row,
     .multiply_blocks = multiply_blocks,
     .decode_blocks = decode_blocks,
@@ -44,5 +45,14 @@ extern constexpr Routines HEADRACE_ISA{
     .copy = copy,
     .transpose = transpose,
 };
+
+#ifdef HEADRACE_DOT_ISA
+extern constexpr Routines HEADRACE_DOT_ISA = [] {
+  Routines routines = HEADRACE_ISA;
+  routines.name = HWY_STR(HEADRACE_DOT_ISA);
+  routines.multiply_bytes = multiply_bytes<Dot>;
+  return routines;
+}();
+#endif
 
 }  // namespace headrace::cpu::simd

@@ -108,13 +108,16 @@ int run_tests_with(const std::string& instruction_set, const std::string& filter
 
 TEST(CpuInstructionSets, EachNarrowerOnePassesTheSuite) {
 #if defined(__x86_64__)
-  const std::vector<std::string> names{"scalar", "ssse3", "avx2"};
+  const std::vector<std::string> names{"scalar", "ssse3", "avx2", "avx2_vnni", "avx512"};
 #else
-  const std::vector<std::string> names{"scalar"};
+  const std::vector<std::string> names{"scalar", "neon"};
 #endif
   for (const std::string& name : names) {
     if (name == cpu::instruction_set()) break;
-    EXPECT_EQ(run_tests_with(name, "Backend/*/cpu*:CpuMath.*"), 0) << name;
+    // These differ from a set that is tested whole only in how they multiply bytes.
+    const bool is_variant = name == "avx2_vnni" || name == "avx512" || name == "neon";
+    const char* filter = is_variant ? "Backend/*/cpu*byte*" : "Backend/*/cpu*:CpuMath.*:CpuWeights.*";
+    EXPECT_EQ(run_tests_with(name, filter), 0) << name;
   }
 }
 
@@ -123,7 +126,7 @@ TEST(CpuInstructionSets, AnUnknownOneIsNamed) {
   const auto choose = [] {
     setenv("HEADRACE_CPU_ISA", "mmx", 1);  // NOLINT(concurrency-mt-unsafe)
     try {
-      cpu::make_backend(make_thread_pool(1));
+      cpu::make_backend(std::make_shared<ThreadPool>(1));
     } catch (const Error& error) {
       std::fputs(error.what(), stderr);
       std::_Exit(1);

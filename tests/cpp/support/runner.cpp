@@ -59,7 +59,7 @@ std::string missing_device(BackendKind kind) {
 Runner::Runner(BackendKind kind, Graph& graph, Values outputs, int cpu_threads)
     : Runner(kind, graph, std::move(outputs),
              kind == BackendKind::cpu
-                 ? cpu::make_backend(make_thread_pool(cpu_threads))
+                 ? cpu::make_backend(std::make_shared<ThreadPool>(cpu_threads))
                  : cuda::make_backend(0, {.use_tf32 = kind == BackendKind::cuda_tf32})) {}
 
 Runner::Runner(BackendKind kind, Graph& graph, Values outputs,

@@ -1,0 +1,41 @@
+// The form in which products read their right matrix.
+#pragma once
+
+#include <cstdint>
+
+#include "cpu/blocks.h"
+#include "plan/weight_store.h"
+
+namespace headrace::cpu {
+
+/// The floats that a matrix takes as panels.
+int64_t packed_size(int64_t depth, int64_t columns);
+
+/// Writes a matrix as dense panels, the last filled up with zeros.
+simd::Panels pack_panels(const Matrix& matrix, int64_t depth, int64_t columns, float* target);
+
+/// How a dense tensor holds the right matrices of `count` products, one after another.
+struct Matrices {
+  int64_t count;
+  int64_t depth;
+  int64_t columns;
+  bool by_column;
+
+  Matrix at(const void* elements, DType dtype, int64_t index) const {
+    const Matrix first = by_column ? as_matrix(elements, dtype, depth).transposed()
+                                   : as_matrix(elements, dtype, columns);
+    return first.shifted(index * depth * columns);
+  }
+};
+
+/// The panels of each of a constant's matrices in turn, which take its place.
+Tensor constant_panels(const ir::Value& constant, const Matrices& matrices,
+                       plan::WeightStore& store);
+
+/// The bytes that a matrix of int8 takes as `simd::ByteProduct` reads it.
+int64_t packed_bytes(int64_t depth, int64_t columns);
+const int8_t* pack_bytes(const Matrix& matrix, int64_t depth, int64_t columns, int8_t* target);
+Tensor constant_byte_panels(const ir::Value& constant, const Matrices& matrices,
+                            plan::WeightStore& store);
+
+}  // namespace headrace::cpu

@@ -22,7 +22,7 @@ SHELL := bash
 .PHONY: help demo package build configure torch test lint format bench bench-gpu gpu-pack clean \
         test-full test-slow test-sanitized test-cpu-only test-install test-models \
         test-conformance test-tools test-threads test-dependents old-onnx docs test-server bench-serve \
-        test-scale wheel chart
+        test-neon test-scale wheel chart
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 16
@@ -79,7 +79,7 @@ docs: build ## Bring the list in docs/operators.md up to date
 chart: ## Bring the README's chart and figures up to date with docs/performance.md
 	python3 tools/headline.py
 
-test-full: test test-threads test-slow test-conformance test-sanitized test-cpu-only test-install test-models test-dependents test-server test-scale ## Run every test
+test-full: test test-threads test-slow test-conformance test-sanitized test-cpu-only test-neon test-install test-models test-dependents test-server test-scale ## Run every test
 
 test-slow: build ## Run the C++ tests that take minutes, such as compiling every CUDA kernel
 	$(BUILD)/bin/headrace_tests --gtest_brief=1 --gtest_also_run_disabled_tests \
@@ -132,6 +132,16 @@ test-cpu-only: ## Build without CUDA and run the C++ tests
 	cmake --build $(BUILD)/cpu-only
 	$(BUILD)/cpu-only/bin/headrace_tests --gtest_brief=1 --gtest_shuffle | $(FOLD_SKIPS)
 	$(BUILD)/cpu-only/bin/headrace info | grep 'built without CUDA'
+
+# The Cortex-A72 has no dot product of bytes, so only those are tested again on it.
+ON_ARM := qemu-aarch64 -L /usr/aarch64-linux-gnu
+test-neon: ## Cross-compile the CPU back end for Arm, and run its tests under qemu
+	@tools/setup.sh build neon
+	cmake -S tests/neon -G Ninja --log-level=WARNING -B $(BUILD)/neon $(CMAKE_FLAGS)
+	cmake --build $(BUILD)/neon
+	$(ON_ARM) -cpu neoverse-n1 $(BUILD)/neon/bin/neon_tests --gtest_brief=1 \
+	  --gtest_filter='-*cuda*:CpuInstructionSets.*:*Forked*'
+	$(ON_ARM) -cpu cortex-a72 $(BUILD)/neon/bin/neon_tests --gtest_brief=1 --gtest_filter='*cpu*byte*'
 
 test-install: package test-tools ## Install the wheel, and the last commit, into clean environments and use them
 	$(PYTHON) -m pytest --quiet --full tests/python/package/test_install.py

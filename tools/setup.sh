@@ -18,6 +18,7 @@ declare -A debian_packages=(
   [test]="pkg-config openssl"
   [bench]="wrk"
   [scale]="haproxy"
+  [neon]="g++-aarch64-linux-gnu qemu-user"
   [lint]="clang-format-19 clang-tidy-19"
 )
 

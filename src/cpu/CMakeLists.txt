@@ -49,4 +49,6 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_instruction_set(avx512 HWY_AVX3 avx512_vnni)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   add_instruction_set(neon HWY_NEON neon_dot)
+  # g++ gives implicit constructors no pragma's target. It never emits these instructions unasked.
+  target_compile_options(headrace_cpu_neon PRIVATE -march=armv8-a+crypto)
 endif()

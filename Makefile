@@ -10,6 +10,8 @@ DEPENDENTS_PYTHON ?= $(abspath $(BUILD))/dependents/bin/python
 
 export PYTHONPATH := $(abspath $(BUILD))/python
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
+# For pip's builds, which ccache serves only if their flags are the same.
+export CMAKE_ARGS := $(CMAKE_FLAGS)
 
 CONFIGURE := cmake -S . -G Ninja --log-level=NOTICE -DHEADRACE_TESTS=ON -DPython_EXECUTABLE=$(PYTHON)
 CPP_FILES = $(shell find bench examples include python src tests -regex '.*\.\(cpp\|h\|cuh?\)')

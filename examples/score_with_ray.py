@@ -38,10 +38,13 @@ if __name__ == "__main__":
     parser.add_argument("--threads", type=int, default=1, help="cores for each actor")
     parser.add_argument("--gpus", type=float, default=0, help="GPUs for each actor, such as 0.5")
     parser.add_argument("--batch-size", type=int, default=256)
+    parser.add_argument("--block-size", type=int, default=16384, help="rows in a unit of work")
     args = parser.parse_args()
 
-    # Ray restarts an actor that dies and gives it the lost blocks again.
-    scored = ray.data.read_parquet(args.source).map_batches(
+    # Ray sizes blocks by their bytes, which can leave hours of work in one.
+    rows = ray.data.read_parquet(args.source).repartition(target_num_rows_per_block=args.block_size)
+    # It restarts an actor that dies, and scores the lost blocks again.
+    scored = rows.map_batches(
         Scorer,
         fn_constructor_args=(args.model.resolve(), args.threads, args.gpus > 0),
         batch_size=args.batch_size,

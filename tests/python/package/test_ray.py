@@ -1,6 +1,7 @@
 """examples/score_with_ray.py on a cluster of two nodes, on loopback."""
 
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -13,9 +14,9 @@ from server_process import wait_until
 from tiny_models import parse
 
 EXAMPLE = Path(__file__).parents[3] / "examples/score_with_ray.py"
-FILES, ROWS = 40, 500
+FILES, ROWS = 12, 512
 
-# Slow enough for the kill to come midway.
+# Slow enough for an actor to be caught at work.
 MODEL = parse("""(float[n, 4] x) => (float[n] y) {
     shape = Constant<value = int64[2] {1, 20000}>()
     axes = Constant<value = int64[1] {1}>()
@@ -43,19 +44,36 @@ def cluster(monkeypatch):
         }
         for name, value in settings.items():
             monkeypatch.setenv(name, value)
-        clusters = pytest.importorskip("ray.cluster_utils", reason="runs in make test-scale")
-        cluster = clusters.Cluster()
+        ray = pytest.importorskip("ray", reason="runs in make test-scale")
+        from ray.cluster_utils import Cluster
+
+        cluster = Cluster()
         try:
             yield cluster
         finally:
+            ray.shutdown()
             cluster.shutdown()
+
+
+def pause_busy_scorers(paused):
+    """Stops each actor that is in the middle of a block, and notes its process by its node."""
+    import ray
+
+    for actor in ray._private.state.actors().values():
+        if "Scorer" not in actor["ActorClassName"] or actor["State"] != "ALIVE":
+            continue
+        os.kill(actor["Pid"], signal.SIGSTOP)
+        if b".submit" in Path(f"/proc/{actor['Pid']}/cmdline").read_bytes():
+            paused[actor["Address"]["NodeID"]] = actor["Pid"]
+        else:
+            os.kill(actor["Pid"], signal.SIGCONT)
+    return paused
 
 
 @pytest.mark.full
 def test_every_row_is_scored_once_though_a_worker_node_is_killed(cluster, tmp_path):
     import pyarrow as pa
     import pyarrow.parquet as pq
-    import ray
 
     model, source, target = tmp_path / "model.onnx", tmp_path / "source", tmp_path / "target"
     model.write_bytes(MODEL)
@@ -65,26 +83,26 @@ def test_every_row_is_scored_once_though_a_worker_node_is_killed(cluster, tmp_pa
         pq.write_table(pa.table({"id": rows, "x": list(x[rows])}), source / f"{number}.parquet")
 
     node = {"node_ip_address": "127.0.0.1", "num_gpus": 0, "include_dashboard": False}
-    cluster.add_node(num_cpus=3, **node)
+    head = cluster.add_node(num_cpus=3, **node)
     worker = cluster.add_node(num_cpus=2, **node)
     cluster.connect()
-    command = [sys.executable, EXAMPLE, model, source, target]
+    command = [sys.executable, EXAMPLE, model, source, target, f"--block-size={ROWS}"]
+    paused = {}
     with subprocess.Popen(command, env={**os.environ, "RAY_ADDRESS": cluster.address}) as job:
         try:
-            wait_until(lambda: len(list(target.glob("*"))) >= 4 or job.poll() is not None, 300)
-            scorers = [
-                actor
-                for actor in ray._private.state.actors().values()
-                if "Scorer" in actor["ActorClassName"] and actor["State"] == "ALIVE"
-            ]
-            assert worker.node_id in {actor["Address"]["NodeID"] for actor in scorers}
+            wait_until(lambda: len(pause_busy_scorers(paused)) == 2 or job.poll() is not None, 300)
+            os.kill(paused.pop(head.node_id), signal.SIGCONT)
+            # Some rows are now written, and others are with the actor that is about to die.
+            wait_until(lambda: any(target.glob("*.parquet")), 300)
+            assert job.poll() is None
+            os.kill(paused.pop(worker.node_id), signal.SIGKILL)
             cluster.remove_node(worker, allow_graceful=False)
-            done_by_then = sum(1 for _ in target.glob("*"))
             assert job.wait(300) == 0
         finally:
             job.kill()
+            for process in paused.values():
+                os.kill(process, signal.SIGKILL)
 
-    assert done_by_then < len(list(target.glob("*")))
     scored = pq.read_table(target).sort_by("id")
     np.testing.assert_array_equal(scored["id"], np.arange(len(x)))
     np.testing.assert_allclose(scored["y"], np.sin(x).max(1), atol=1e-6)

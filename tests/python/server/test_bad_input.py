@@ -261,6 +261,15 @@ def test_malformed_http(server, sent, status):
         assert connection.makefile("rb").read().startswith(b"HTTP/1.1 %d" % status)
 
 
+def test_an_idle_grpc_connection_is_closed(serve, repository):
+    server, states = serve(repository, "--grpc-idle-timeout-secs=1"), []
+    with grpc.insecure_channel(server.grpc) as channel:
+        channel.subscribe(states.append, try_to_connect=True)
+        closed = [grpc.ChannelConnectivity.READY, grpc.ChannelConnectivity.IDLE]
+        wait_until(lambda: states[-2:] == closed)
+        assert channel.unary_unary("/grpc.health.v1.Health/Check")(b"") == b"\x08\x01"
+
+
 def test_connections_are_limited_and_idle_ones_closed(serve, repository):
     server = serve(repository, "--http-max-connections=2", "--http-idle-timeout-secs=2")
     start = time.monotonic()

@@ -1,4 +1,7 @@
+import os
+
 import numpy as np
+import onnx
 import pytest
 
 from serving import ACCUMULATE, LOOKUP, accumulator, failed_start, rows, scale
@@ -92,6 +95,24 @@ def test_an_output_that_the_protocol_cannot_carry_is_left_out(serve, repository)
     server = serve(repository.add("m", model))
     assert "output 'many' is left out" in server.log()
     assert server.client().run("m", {"x": rows()[0]})["y"].tolist() == [-1, -2]
+
+
+@pytest.mark.skipif("HEADRACE_COMMAND" in os.environ, reason="a sanitizer holds on to freed memory")
+def test_instances_share_their_weights(serve, repository):
+    weights = np.ones((2048, 2048), np.float32)
+    model = onnx.load_from_string(
+        parse("(float[n, 2048] x) => (float[n, 2048] y) { y = MatMul(x, w) }")
+    )
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
+
+    def resident_bytes(instances):
+        config = f"instance_group {{ kind: KIND_CPU count: {instances} }}"
+        server = serve(repository.add("m", model.SerializeToString(), config))
+        for call in [server.start_call("m", {"x": weights[:1]}) for _ in range(16)]:
+            assert (call.result(60)["y"] == 2048).all()
+        return server.resident_bytes()
+
+    assert resident_bytes(8) - resident_bytes(1) < weights.nbytes
 
 
 def test_a_named_configuration(serve, repository):

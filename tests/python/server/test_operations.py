@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -14,7 +15,7 @@ import grpc
 import pytest
 from tritonclient.utils import InferenceServerException
 
-from server_process import wait_until
+from server_process import executable, wait_until
 from serving import ACCUMULATE, FOREVER, Client, Server, accumulator, failed_start, rows, scale
 from tiny_models import assert_same
 
@@ -26,6 +27,12 @@ def test_the_start_shows_a_table_and_listens_on_loopback(serve, repository):
     moved = serve(repository, "--address=127.0.0.2", "--allow-metrics", "false")
     assert (moved.grpc.split(":")[0], moved.metrics) == ("127.0.0.2", None)
     assert moved.client().is_server_ready()
+
+
+def test_the_default_ports_are_tritons():
+    printed = subprocess.check_output([executable(), "serve", "--help"], text=True)
+    ports = re.findall(r"--(\w+)-port N\s+0 is any free one \[(\d+)\]", printed)
+    assert ports == [("http", "8000"), ("grpc", "8001"), ("metrics", "8002")]
 
 
 @pytest.mark.parametrize("endpoint", ["http", "grpc", "metrics"])

@@ -63,10 +63,9 @@ def test_the_wheel_is_small_and_needs_only_the_systems_libraries(wheel, tmp_path
 @pytest.mark.full
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_installed_copy_runs_and_serves_a_model(source, request, environment, monkeypatch):
-    place = (
-        request.getfixturevalue("wheel").as_uri() if source == "wheel" else f"git+{ROOT.as_uri()}"
-    )
-    environment.run("python", "-m", "pip", "install", "--quiet", f"headrace[cuda] @ {place}")
+    place = request.getfixturevalue("wheel") if source == "wheel" else f"git+{ROOT.as_uri()}"
+    environment.run("python", "-m", "pip", "install", "--quiet", place)
+    environment.run("python", "-m", "pip", "install", "--quiet", "headrace[cuda]")
 
     libraries = json.loads(environment.run("headrace", "info", "--json"))["libraries"]
     (nvrtc,) = (Path(library["path"]) for library in libraries if library["name"] == "NVRTC")

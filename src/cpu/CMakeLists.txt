@@ -43,6 +43,10 @@ function(add_instruction_set name highway_target)
 endfunction()
 
 add_instruction_set(scalar HWY_SCALAR)
+if(HEADRACE_SANITIZE AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  # Instrumented, g++ cannot see that a part of a one-lane vector is never negative.
+  target_compile_options(headrace_cpu_scalar PRIVATE -Wno-stringop-overflow)
+endif()
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_instruction_set(ssse3 HWY_SSSE3)
   add_instruction_set(avx2 HWY_AVX2 avx2_vnni)

@@ -74,6 +74,8 @@ class Evaluator {
   /// What a map does to its first argument, if it can be part of a chain.
   std::optional<Links> links_of(const Operation& map) const;
   std::optional<Links> cast_links(const Operation& cast) const;
+  /// Adds `link`, or merges it with those before it if they quantize.
+  void append(Links& links, const simd::Link& link) const;
   /// NaN unless the operation is a literal.
   double literal_at(int operation) const;
 

@@ -2,6 +2,7 @@
 // Quantizing and dequantizing are a dozen such operations, and would cost more than the product.
 #include <algorithm>
 #include <cmath>
+#include <initializer_list>
 
 #include "cpu/evaluator.h"
 
@@ -68,6 +69,38 @@ std::optional<Evaluator::Links> Evaluator::links_of(const Operation& map) const 
   return Links{{*op, other, operations_[other].is_uniform}};
 }
 
+void Evaluator::append(Links& links, const simd::Link& link) const {
+  links.push_back(link);
+  const auto ends_with = [&](std::initializer_list<Op> ops) {
+    return links.size() >= ops.size() &&
+           std::ranges::equal(std::span(links).last(ops.size()), ops, {}, &simd::Link::op);
+  };
+  // Counting from the end.
+  const auto small_integer = [&](int place) -> std::optional<int32_t> {
+    const double number = literal_at(links.end()[-place].operand);
+    if (number != std::trunc(number) || std::abs(number) > 256) return std::nullopt;
+    return static_cast<int32_t>(number);
+  };
+  const auto shift_codes = [&](size_t merged, int32_t by) {
+    links.resize(links.size() - merged);
+    links.back().codes.shift += by;
+    links.back().codes.of_nan += by;
+  };
+  const bool shifts = ends_with({Op::round, Op::add, Op::at_least, Op::at_most, Op::to_integer});
+  if (shifts || ends_with({Op::round, Op::at_least, Op::at_most, Op::to_integer})) {
+    const auto lowest = small_integer(3), highest = small_integer(2);
+    const auto shift = shifts ? small_integer(4) : 0;
+    if (!lowest || !highest || !shift) return;
+    links.resize(links.size() - (shifts ? 4 : 3));
+    links.back() = {.op = Op::quantize,
+                    .codes = {static_cast<float>(*lowest - *shift), static_cast<float>(*highest - *shift), *shift, 0}};
+  } else if (ends_with({Op::quantize, Op::subtract_integer})) {
+    if (const auto zero_point = small_integer(1)) shift_codes(1, -*zero_point);
+  } else if (ends_with({Op::quantize, Op::keep_byte, Op::flip_top_bit})) {
+    shift_codes(2, 0x80);
+  }
+}
+
 std::vector<int> Evaluator::count_readers() const {
   std::vector<int> readers(operations_.size());
   for (const Operation& operation : operations_) {
@@ -115,7 +148,7 @@ void Evaluator::join_chains() {
       operation.links = std::move(before.links);
       before.is_absorbed = true;
     }
-    operation.links.insert(operation.links.end(), links->begin(), links->end());
+    for (const simd::Link& link : *links) append(operation.links, link);
   }
   }
 

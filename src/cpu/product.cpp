@@ -11,6 +11,8 @@ using simd::kTileRows;
 // A block of the left matrix and one of sums stay in the second-level cache.
 constexpr int64_t kMostRows = 72;
 constexpr int64_t kMostColumns = 384;
+/// A tall product takes whole rows, which follow one another in memory.
+constexpr int64_t kMostWholeColumns = 1024;
 /// A right matrix that is not packed is copied or decoded again for each block of rows.
 constexpr int64_t kMostRowsByCopy = 288;
 
@@ -20,6 +22,14 @@ constexpr int64_t kMostDepth = 1024;
 
 /// Multiplications that outweigh the cost of handing them to another thread.
 constexpr int64_t kSmallestTask = 1 << 17;
+
+/// Whether the rows, and not the weights, are what a product must stream from memory.
+bool is_tall(const ProductKernel::Shape& shape) {
+  constexpr int64_t kLeastRows = 512;
+  const int64_t most_weights = simd::routines().lanes > 8 ? 1 << 16 : 1 << 15;
+  return shape.rows >= kLeastRows && shape.columns <= kMostWholeColumns &&
+         shape.depth * shape.columns <= most_weights;
+}
 
 }  // namespace
 
@@ -39,9 +49,10 @@ void spread(Tiling& tiling, int64_t repeats, int64_t cost, int threads) {
 ProductKernel::ProductKernel(const Setup& setup, const Shape& shape, std::optional<Tensor> packed)
     : shape_(shape),
       packed_(std::move(packed)),
+      by_rows_(packed_ && is_tall(shape)),
       epilogue_(setup, Epilogue::Mode::finishing),
       tiling_{Split::at_most(packed_ ? kMostRows : kMostRowsByCopy, shape.rows, kTileRows),
-              Split::at_most(kMostColumns, shape.columns, simd::routines().panel_width)} {
+              Split::at_most(by_rows_ ? kMostWholeColumns : kMostColumns, shape.columns, simd::routines().panel_width)} {
   // A lone tile of rows reads each weight once, and memory is fastest when read straight through.
   const bool streams = packed_ && shape.rows <= kTileRows;
   int64_t most_depth = kMostCopiedDepth;
@@ -110,7 +121,7 @@ void ProductKernel::run_block(const Call& call, Workspace& workspace, int64_t in
     }
     if (is_last) product.finish = epilogue_.finish(call, placed);
     if (part > 0) product.finish.add_first(sums);
-    routines.multiply(product);
+    (by_rows_ ? routines.multiply_by_rows : routines.multiply)(product);
   }
   epilogue_.complete(call, workspace, placed, sums);
 }

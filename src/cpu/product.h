@@ -53,6 +53,7 @@ class ProductKernel : public Kernel {
 
   Shape shape_;
   std::optional<Tensor> packed_;
+  bool by_rows_;
   Epilogue epilogue_;
   Tiling tiling_;
   Split depths_;

@@ -1,6 +1,7 @@
 // Runs of cheap element-wise operations, on a tile of vectors that stay in registers throughout.
 #pragma once
 
+#include <bit>
 #include <cstring>
 
 #include "cpu/simd/vector.h"
@@ -12,15 +13,13 @@ namespace headrace::cpu::simd::HWY_NAMESPACE {
 HWY_INLINE Words as_words(Vector v) { return hn::BitCast(kWordTag, v); }
 HWY_INLINE Vector from_words(Words v) { return hn::BitCast(kTag, v); }
 
-/// Of floats that are in range, which spares Highway's check for those that are not.
-HWY_INLINE Words truncated(Vector v) {
-#if HWY_TARGET == HWY_AVX3
-  return {_mm512_maskz_cvttps_epi32(0xffff, v.raw)};
-#elif HWY_TARGET == HWY_AVX2
-  return {_mm256_cvttps_epi32(v.raw)};
-#else
-  return hn::ConvertTo(kWordTag, v);
-#endif
+HWY_INLINE Vector quantized(Vector x, const Link::Codes& codes) {
+  // Adding this rounds to an integer, which is left in the lowest bits.
+  constexpr float kRounder = 0x1.8p23F;
+  const Vector bounded = hn::Min(hn::Max(x, splat(codes.lowest)), splat(codes.highest));
+  const Words code = as_words(bounded + splat(kRounder)) +
+                     hn::Set(kWordTag, codes.shift - std::bit_cast<int32_t>(kRounder));
+  return hn::IfThenElse(x == x, from_words(code), from_words(hn::Set(kWordTag, codes.of_nan)));
 }
 
 template <class Byte>
@@ -132,8 +131,9 @@ class ChainTile {
         break;
       case Link::Op::round: each([](Vector v) { return hn::Round(v); }); break;
       case Link::Op::to_float: each([](Vector v) { return hn::ConvertTo(kTag, as_words(v)); }); break;
+      case Link::Op::quantize: each([&](Vector v) { return quantized(v, link.codes); }); break;
       case Link::Op::to_integer:
-        each([](Vector v) { return from_words(truncated(hn::IfThenElseZero(v == v, v))); });
+        each([](Vector v) { return from_words(hn::ConvertTo(kWordTag, hn::IfThenElseZero(v == v, v))); });
         break;
     }
   }

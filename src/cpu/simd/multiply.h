@@ -39,31 +39,11 @@ inline HWY_NOINLINE void write_ragged(const Product& p, const float* sums, int64
   }
 }
 
-/// Asks for the lines that a tile will end on. A shallow product would otherwise wait for them.
-template <int Height, int Width>
-HWY_INLINE void prefetch_ends(const Product& p, int64_t row, int64_t column) {
-  const auto fetch = [&](Rows<const float> rows) {
-    rows = rows.from(row, column);
-    HEADRACE_UNROLL
-    for (int r = 0; r < Height; ++r) {
-      HEADRACE_UNROLL
-      for (int64_t c = 0; c < Width * kLanes; c += kCacheLine / sizeof(float))
-        __builtin_prefetch(rows[r] + c);
-    }
-  };
-  fetch(p.c);
-  for (int i = 0; i < p.finish.addend_count; ++i) {
-    const Rows<const float> addend = p.finish.addends[i];
-    if (addend.stride != 0 && addend.data != p.c.data) fetch(addend);
-  }
-}
-
-template <int Height, int Width>
-HWY_NOINLINE HWY_FLATTEN void multiply_tile(const Product& p, int64_t row, int64_t column,
-                                            const float* b, Prefetch prefetch) {
+template <int Height, int Width, class EachStep>
+HWY_INLINE void compute_tile(const Product& p, int64_t row, int64_t column, const float* b,
+                             const EachStep& each_step) {
   Tile<Height, Width> tile;
-  prefetch_ends<Height, Width>(p, row + Height, column);
-  accumulate(tile, p, row, b, [&] { prefetch.advance(); });
+  accumulate(tile, p, row, b, each_step);
   if (column + Width * kLanes <= p.columns) {
     tile.write(p.c, p.finish, row, column);
     return;
@@ -71,6 +51,12 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tile(const Product& p, int64_t row, int64
   std::array<float, Height * kPanelWidth> sums;  // NOLINT(*-member-init)
   tile.for_each([&](Vector& sum, int r, int64_t c) { store(sum, &sums[r * kPanelWidth + c]); });
   write_ragged(p, sums.data(), row, Height, column);
+}
+
+template <int Height, int Width>
+HWY_NOINLINE HWY_FLATTEN void multiply_tile(const Product& p, int64_t row, int64_t column,
+                                            const float* b, Prefetch prefetch) {
+  compute_tile<Height, Width>(p, row, column, b, [&] { prefetch.advance(); });
 }
 
 /// For so few rows that memory sets the pace, which is quickest when two panels stream in at once.
@@ -99,30 +85,69 @@ TileFunction tile_function(int64_t height, int64_t columns) {
   return kByHeight[height - 1];
 }
 
-// A panel stays in cache while the tiles of rows pass over it, and they fetch the next between
-// them. But a shallow product, whose panels all stay, does better to write whole rows in turn.
+// A panel stays in cache while the tiles of rows pass over it, and they fetch the next between them.
 inline void multiply(const Product& p) {
-  constexpr int64_t kCachedWeights = 16384;
-  int64_t first = 0;
-  if (p.rows == 1) first = stream_panels<1>(p);
-  if (p.rows == 2) first = stream_panels<2>(p);
-  if (p.rows == 3) first = stream_panels<3>(p);
+  int64_t column = 0;
+  if (p.rows == 1) column = stream_panels<1>(p);
+  if (p.rows == 2) column = stream_panels<2>(p);
+  if (p.rows == 3) column = stream_panels<3>(p);
   const RowTiles tiles(p.rows);
-  const auto panel = [&](int64_t column) { return p.b.data + column / kPanelWidth * p.b.panel_stride; };
-  const auto run_tile = [&](int64_t tile, int64_t column) {
-    const float* next = p.columns - column > kPanelWidth ? panel(column + kPanelWidth) : p.upcoming;
-    tile_function(tiles.height(tile), p.columns - column)(
-        p, tiles.start(tile), column, panel(column),
-        p.upcoming == nullptr ? Prefetch::idle(panel(column)) : Prefetch(next, p.depth, tiles, tile));
-  };
-  if (p.columns > p.depth && p.depth * p.columns <= kCachedWeights) {
+  for (; column < p.columns; column += kPanelWidth) {
+    const float* b = p.b.data + column / kPanelWidth * p.b.panel_stride;
+    const float* next = p.columns - column > kPanelWidth ? b + p.b.panel_stride : p.upcoming;
     for (int64_t tile = 0; tile < tiles.count(); ++tile) {
-      for (int64_t column = first; column < p.columns; column += kPanelWidth) run_tile(tile, column);
+      tile_function(tiles.height(tile), p.columns - column)(
+          p, tiles.start(tile), column, b,
+          p.upcoming == nullptr ? Prefetch::idle(b) : Prefetch(next, p.depth, tiles, tile));
     }
-    return;
   }
-  for (int64_t column = first; column < p.columns; column += kPanelWidth) {
-    for (int64_t tile = 0; tile < tiles.count(); ++tile) run_tile(tile, column);
+}
+
+/// Rows that follow one another in memory, and are fetched a tile ahead, a little at each step.
+/// Asked for all at once, most of their lines would not come.
+struct RowStream {
+  HWY_INLINE RowStream(Rows<const float> rows, const Product& p) : rows(rows) {
+    const int64_t steps = std::max<int64_t>(p.depth * std::max<int64_t>(p.columns / kPanelWidth, 1), 1);
+    const int64_t bytes = kTileRows * rows.stride * int64_t{sizeof(float)};
+    stride = std::clamp<int64_t>((bytes + steps - 1) / steps, 0, kCacheLine);
+  }
+
+  HWY_INLINE const char* start(int64_t row, int64_t steps_taken) const {
+    return reinterpret_cast<const char*>(rows[row + kTileRows]) + steps_taken * stride;
+  }
+
+  Rows<const float> rows;
+  int64_t stride = 0;  ///< Bytes for each step.
+};
+
+inline HWY_NOINLINE HWY_FLATTEN void multiply_streamed_tile(const Product& p, int64_t row, int64_t panel,
+                                                            const RowStream& left, const RowStream& ends) {
+  const char *a = left.start(row, panel * p.depth), *c = ends.start(row, panel * p.depth);
+  const int64_t a_stride = left.stride, c_stride = ends.stride;
+  compute_tile<kTileRows, kPanelVectors>(p, row, panel * kPanelWidth, p.b.data + panel * p.b.panel_stride, [&] {
+    __builtin_prefetch(a += a_stride, 0, 2);
+    __builtin_prefetch(c += c_stride, 0, 2);
+  });
+}
+
+inline void multiply_by_rows(const Product& p) {
+  // Waiting to read a residual costs more than waiting to write.
+  Rows<const float> ends = p.c;
+  for (int i = 0; i < p.finish.addend_count; ++i) {
+    if (p.finish.addends[i].stride != 0) ends = p.finish.addends[i];
+  }
+  if (ends.stride != p.columns) ends = {p.b.data, 0};
+  const RowStream left_stream({p.a.data, p.a.row_stride}, p), end_stream(ends, p);
+  for (int64_t row = 0; row < p.rows; row += kTileRows) {
+    const int64_t height = std::min(kTileRows, p.rows - row);
+    for (int64_t panel = 0, column = 0; column < p.columns; ++panel, column += kPanelWidth) {
+      if (height == kTileRows && p.columns - column > kPanelWidth - kLanes) {
+        multiply_streamed_tile(p, row, panel, left_stream, end_stream);
+      } else {
+        const float* b = p.b.data + panel * p.b.panel_stride;
+        tile_function(height, p.columns - column)(p, row, column, b, Prefetch::idle(b));
+      }
+    }
   }
 }
 

@@ -34,7 +34,7 @@ struct Dot {
     return group ^ hn::BitCast(kWordTag, hn::Set(hn::Repartition<uint8_t, Tag>(), kRaisedBy));
   }
   static HWY_INLINE Words add_products(Words sum, Words a, Words b) {
-    asm(".arch_extension dotprod\n udot %0.4s, %1.16b, %2.16b" : "+w"(sum.raw) : "w"(a.raw), "w"(b.raw));
+    asm(".arch armv8.2-a+dotprod\n udot %0.4s, %1.16b, %2.16b" : "+w"(sum.raw) : "w"(a.raw), "w"(b.raw));
     return sum;
   }
 };

@@ -181,11 +181,21 @@ struct Link {
     round,
     to_float,
     to_integer,  ///< Of a float that is in range or NaN.
+    quantize,
+  };
+
+  /// `quantize` clamps, rounds to an integer and adds `shift`.
+  struct Codes {
+    float lowest;
+    float highest;
+    int32_t shift;
+    int32_t of_nan;
   };
 
   Op op;
   int operand = 0;          ///< Which of the chain's `values`, if it takes one.
   bool is_uniform = false;  ///< Only the operand's first element is read.
+  Codes codes = {};
 };
 
 /// Element-wise operations that each take the result of the one before. Bytes become int32 as they
@@ -205,6 +215,8 @@ struct Routines {
   int64_t panel_width;
 
   void (*multiply)(const Product& product);
+  /// For a `b` that stays in cache, and many rows that may come from far memory.
+  void (*multiply_by_rows)(const Product& product);
   void (*multiply_bytes)(const ByteProduct& product);
 
   /// `row` has an element for each code of a column, and then room for one for each block.

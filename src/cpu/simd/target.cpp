@@ -23,6 +23,7 @@ extern constexpr Routines HEADRACE_ISA{
     .lanes = kLanes,
     .panel_width = kPanelWidth,
     .multiply = multiply,
+    .multiply_by_rows = multiply_by_rows,
     .multiply_bytes = multiply_bytes<Widening>,
     .prepare_block_row = prepare_block_row,
     .multiply_blocks = multiply_blocks,

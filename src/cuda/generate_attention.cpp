@@ -16,7 +16,6 @@ enum Variant : uint8_t {
   kTall,  ///< Twice the queries for each warp, and so for each read of the keys.
   kFewQueries,
   kWarpgroup,
-
 };
 
 struct Tiling {
@@ -37,7 +36,9 @@ class AttentionGenerator final : public Generator {
 
   int choose_variant(const plan::PlannedStep& planned) const override {
     const auto& shape = planned.operands[0].shape;
-    const int64_t queries = shape[2], heads = shape[0] * shape[1];
+    const int64_t sequences = is_packed() ? planned.operands[4].shape[0] - 1 : shape[0];
+    const int64_t queries = ceil_div(shape[0] * shape[2], std::max<int64_t>(sequences, 1));
+    const int64_t heads = sequences * shape[1];
     // Float32 stays with few queries for longer, as it is not rounded there.
     if (suits_few_queries() && queries <= (is_half(dtype_) ? 2 : 8)) return kFewQueries;
     const bool fills_gpu =
@@ -66,6 +67,10 @@ class AttentionGenerator final : public Generator {
   int chunk() const { return full_width(dtype_); }
   const Shape& query_shape() const { return step_.operands[0].layout.shape; }
 
+  const ir::Attention& attention() const { return *step_.core.as<ir::Attention>(); }
+  bool is_packed() const { return attention().longest_sequence.has_value(); }
+  Dim longest() const { return attention().longest_sequence.value_or(query_shape()[2]); }
+
   int64_t line_bytes() const {
     return (round_up(depth_, 16) + round_up(value_depth_, 16)) *
            static_cast<int64_t>(size_of(dtype_));
@@ -80,7 +85,7 @@ class AttentionGenerator final : public Generator {
     const auto is_aligned = [&](const ir::Operand& operand) {
       return is_vectorisable(operand.layout, chunk());
     };
-    return std::max(depth_, value_depth_) <= int64_t{32} * chunk() &&
+    return !is_packed() && std::max(depth_, value_depth_) <= int64_t{32} * chunk() &&
            std::ranges::all_of(std::span(step_.operands).first(3), is_aligned);
   }
 
@@ -130,7 +135,6 @@ class AttentionGenerator final : public Generator {
         .type("Products",
               tiling.by_warpgroups ? "WarpgroupProducts<Problem>" : "WarpProducts<Problem>")
         .type("Unit", product_unit(dtype_, options_))
-
         .constant("kTileQueries", tiling.queries)
         .constant("kTileKeys", tiling.keys)
         .constant("kStages", tiling.stages);
@@ -141,25 +145,28 @@ class AttentionGenerator final : public Generator {
     }
     const std::vector<std::string> arguments = define_arguments(source, problem);
     const Shape& shape = query_shape();
-    const Dim blocks = shape[0] * shape[1] * ceil_div(shape[2], tiling.queries);
-
+    const Dim sequences = is_packed() ? step_.operands[4].layout.shape[0] - 1 : shape[0];
+    const Dim blocks = sequences * shape[1] * ceil_div(longest(), tiling.queries);
     const int resident = tiling.by_warpgroups && has_small_heads() ? 4 : 1;
     return std::move(source).finish("attention", arguments,
                                     {blocks, 128, shared_bytes(tiling), resident});
   }
 
   std::vector<std::string> define_arguments(KernelSource& source, Struct& problem) const {
-    const ir::Attention& attention = *step_.core.as<ir::Attention>();
+    const ir::Attention& attention = this->attention();
+    if (is_packed()) problem.pointer("starts", place_of(step_.operands[4]), DType::i64);
     const bool has_bias = step_.core.inputs().size() > 3;
     problem.type("T", type_name(dtype_))
         .constant("kDepth", depth_)
         .constant("kValueDepth", value_depth_)
+        .flag("kPacked", is_packed())
         .flag("kCausal", attention.causal_offset.has_value())
         .flag("kZeroUndefinedRows", attention.zero_undefined_rows)
         .member(
             text("static constexpr auto kBias = BiasKind::{};", has_bias ? bias_kind() : "none"))
         .size("heads", query_shape()[1])
         .size("queries", query_shape()[2])
+        .size("longest", longest())
         .size("keys", step_.operands[1].layout.shape[2])
         .size("causal_offset", attention.causal_offset.value_or(0))
         .value("scale", literal(DType::f32, attention.scale, 0))

@@ -182,12 +182,20 @@ class Loops {
     for (int64_t row = 0; row < shape[0] * heads * queries; ++row) {
       const int64_t head = row / queries, query = row % queries;
       const int64_t key_head = head / (heads / inputs_[1].shape()[1]);
-      std::vector<double> weights(std::min(keys, query + offset + 1));
-      for (int64_t key = 0; key < std::ssize(weights); ++key) {
+      int64_t first = 0, end = std::min(keys, query + offset + 1);
+      if (attention.longest_sequence) {
+        const std::span starts = inputs_[4].elements<const int64_t>();
+        const auto next = std::ranges::upper_bound(starts, query);
+        first = next[-1];
+        end = std::min(end, *next);
+      }
+      std::vector<double> weights(end - first);
+      for (int64_t key = first; key < end; ++key) {
         const double* key_row = &k[(key_head * keys + key) * depth];
-        weights[key] =
+        double& weight = weights[key - first];
+        weight =
             attention.scale * std::inner_product(key_row, key_row + depth, &q[row * depth], 0.0);
-        if (inputs_.size() > 3) weights[key] += in(3)[row * keys + key];
+        if (inputs_.size() > 3) weight += in(3)[row * keys + key];
       }
       normalize_row({NormKind::softmax, 0}, weights);
       const auto y = out().subspan(
@@ -196,7 +204,7 @@ class Loops {
       for (int64_t key = 0; key < std::ssize(weights); ++key) {
         if (attention.zero_undefined_rows && std::isnan(weights[key])) continue;
         for (int64_t c = 0; c < columns(); ++c) {
-          y[c] += weights[key] * v[(key_head * keys + key) * columns() + c];
+          y[c] += weights[key] * v[(key_head * keys + first + key) * columns() + c];
         }
       }
     }

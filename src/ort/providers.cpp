@@ -126,6 +126,7 @@ bool fixes_addresses(const Settings& settings) {
 void apply_session_config(const Settings& entries, SessionOptions& options) {
   const auto folder = entries.find("session.model_external_initializers_file_folder_path");
   if (folder != entries.end()) options.external_data_folder = folder->second;
+  options.padding_mask = Reader(entries).text("headrace.padding_mask", options.padding_mask);
 }
 
 }  // namespace headrace::ort

@@ -19,5 +19,7 @@ headrace_layer(passes
     rewrite.cpp
     schedule.cpp
     sink_views.cpp
+  skip_padding.cpp
+  token_axes.cpp
   USES ir
 )

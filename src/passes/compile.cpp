@@ -4,7 +4,7 @@
 
 namespace headrace::passes {
 
-ir::Program compile(Values outputs, const Target& target) {
+ir::Program compile(Values outputs, const Target& target, const std::optional<Padding>& padding) {
   outputs = gather_before_casting(outputs);
   outputs = recognise_quantized(outputs);
   outputs = recognise_gelu(outputs);
@@ -12,6 +12,7 @@ ir::Program compile(Values outputs, const Target& target) {
   outputs = recognise_attention(outputs);
   outputs = recognise_rotations(outputs);
   if (target.precision != DType::f32) outputs = narrow_floats(outputs, target.precision);
+  if (padding) outputs = skip_padding(outputs, *padding, target);
   outputs = shape_convolutions(outputs, target);
   outputs = sink_views(outputs, target);
   outputs = fold_scales(outputs);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <vector>
 
 #include "ir/program.h"
@@ -15,10 +16,21 @@ struct Target {
   bool has_costly_steps = false;
   /// Whether transposing costs more than two reductions across rows, as it does on a GPU.
   bool has_costly_transposes = false;
+  /// Whether attention takes sequences laid end to end.
+  bool has_packed_attention = false;
   DType precision = DType::f32;  ///< As in `SessionOptions`.
 };
 
+/// Which tokens of a batch are real. Those are numbered in order, as *rows*. The tables are int64.
+struct Padding {
+  int mask;          ///< The input that the model learns this from.
+  ir::Value tokens;  ///< `[2, rows]`: the sequence of each row, and its position there.
+  ir::Value rows;    ///< `[batch, length]`: the row of each token, or -1.
+  ir::Value starts;  ///< `[batch + 1]`: the first row of each sequence, then the number of rows.
+};
+
 /// Optimises and fuses the graph behind `outputs`. Leaves no guard.
-ir::Program compile(std::vector<ir::Value> outputs, const Target& target);
+ir::Program compile(std::vector<ir::Value> outputs, const Target& target,
+                    const std::optional<Padding>& padding = std::nullopt);
 
 }  // namespace headrace::passes

@@ -26,9 +26,12 @@ Values recognise_attention(const Values& outputs);
 /// Finds rotary embeddings, which exporters write with a concatenation, and makes each one map.
 Values recognise_rotations(const Values& outputs);
 
-/// Moves float32 products to `half`, and with them the values that follow from their results. This
-/// is the one pass whose outputs are only near the old ones.
+/// Moves float32 products to `half`, and with them the values that follow from their results. Its
+/// outputs are only near the old ones.
 Values narrow_floats(const Values& outputs, DType half);
+
+/// Computes only the real tokens of a padded batch. Its outputs differ at the padded ones.
+Values skip_padding(const Values& outputs, const Padding& padding, const Target& target);
 
 /// Turns convolutions whose windows do not overlap into matrix products, and pads the channels of
 /// the others as the target asks.

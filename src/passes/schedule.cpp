@@ -25,7 +25,7 @@ enum class Need : uint8_t { any, dense_rows, dense };
 Need need_of(const Value& core, size_t operand) {
   if (core.is<ir::MatMul>() || core.is<ir::BlockMatMul>() || core.is<ir::Concat>())
     return Need::any;
-  if (core.is<ir::Attention>()) return operand < 3 ? Need::dense_rows : Need::any;
+  if (core.is<ir::Attention>() && operand < 4) return operand < 3 ? Need::dense_rows : Need::any;
   if (core.is<ir::Conv>() && operand == 1 && core.input(1).is_constant()) return Need::any;
   return Need::dense;
 }

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "cuda/backend.h"
+#include "runtime/padding.h"
 
 namespace headrace::runtime {
 namespace {
@@ -29,12 +30,13 @@ std::shared_ptr<ProgramCache> Junction::programs_for(std::vector<ops::Arrival> a
   return caches_.front().second;
 }
 
-CompiledSegment::CompiledSegment(Compiler& compiler, ops::Segment segment)
+CompiledSegment::CompiledSegment(Compiler& compiler, ops::Segment segment,
+                                 const std::optional<passes::Padding>& padding)
     : compiler_(compiler), lowered_(std::move(segment)), plans_(kMostPlans) {
   if (lowered_.next) next_ = std::make_unique<Junction>(compiler, *std::move(lowered_.next));
   if (lowered_.body) body_ = std::make_unique<Junction>(compiler, std::move(lowered_.body->start));
   if (compiler.backend != nullptr) {
-    program_ = passes::compile(lowered_.computed, compiler.target);
+    program_ = passes::compile(lowered_.computed, compiler.target, padding);
     executable_ = compiler.backend->compile(program_);
   }
   ++compiler.programs_compiled;
@@ -80,7 +82,10 @@ std::shared_ptr<CompiledSegment> ProgramCache::find_or_compile(SymbolValues symb
   const cuda::TraceRange range("headrace compile");
   std::shared_ptr<CompiledSegment> segment;
   try {
-    segment = std::make_shared<CompiledSegment>(compiler_, compiler_.model.lower(start_, symbols));
+    ops::Segment lowered = compiler_.model.lower(start_, symbols);
+    std::optional<passes::Padding> padding;
+    if (mask_slot_) padding = padding_of(start_, *lowered.symbols, *mask_slot_);
+    segment = std::make_shared<CompiledSegment>(compiler_, std::move(lowered), padding);
   } catch (const Error& error) {
     if (error.kind() == ErrorKind::invalid_argument) throw ShapeError(error);
     throw;

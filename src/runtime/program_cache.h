@@ -59,7 +59,8 @@ class Junction {
 /// One segment, compiled for every call that passes its guards.
 class CompiledSegment {
  public:
-  CompiledSegment(Compiler& compiler, ops::Segment segment);
+  CompiledSegment(Compiler& compiler, ops::Segment segment,
+                  const std::optional<passes::Padding>& padding);
   CompiledSegment(const CompiledSegment&) = delete;
   CompiledSegment& operator=(const CompiledSegment&) = delete;
   ~CompiledSegment();
@@ -97,8 +98,9 @@ class CompiledSegment {
 
 class ProgramCache {
  public:
-  ProgramCache(Compiler& compiler, ops::Frontier start)
-      : compiler_(compiler), start_(std::move(start)) {}
+  /// With `mask_slot`, the start has the tables of runtime/padding.h for that input.
+  ProgramCache(Compiler& compiler, ops::Frontier start, std::optional<int> mask_slot = std::nullopt)
+      : compiler_(compiler), start_(std::move(start)), mask_slot_(mask_slot) {}
 
   std::shared_ptr<CompiledSegment> find_or_compile(SymbolValues symbols);
 
@@ -107,6 +109,7 @@ class ProgramCache {
 
   Compiler& compiler_;
   ops::Frontier start_;
+  std::optional<int> mask_slot_;
   std::mutex compiling_;  ///< Held for long, so calls that need no compiling never take it.
   std::mutex mutex_;
   std::list<std::shared_ptr<CompiledSegment>> segments_;  ///< The latest used is first.

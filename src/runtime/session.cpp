@@ -10,6 +10,7 @@
 #include "runtime/customise.h"
 #include "runtime/devices.h"
 #include "runtime/executor.h"
+#include "runtime/padding.h"
 #include "runtime/session_factory.h"
 #include "runtime/signature.h"
 
@@ -44,6 +45,7 @@ class Session::Impl {
                   runtime::target_for(device_, options.precision)},
         shared_{device_, *backend_, *pool_, *host_blocks_, signature_.outputs()},
         entries_(kMostRankCombinations) {
+    if (!options.padding_mask.empty()) padding_.emplace(model_, options.padding_mask);
     if (stream_) start_call({}, true);  // Refuses a wrong stream now.
     if (options.compile_ahead) compile_ahead();
   }
@@ -56,8 +58,13 @@ class Session::Impl {
     runtime::Call call = start_call(options, waits);
     if (call.is_captured()) captures_.require_capturable(shapes, signature_);
     const std::shared_ptr<ProgramCache> entry = entry_for(shapes);
-    Tensors outputs =
-        naming(shapes, [&] { return execute(*entry, std::move(tensors), shapes.symbols, call); });
+    std::vector<int64_t> symbols = shapes.symbols;
+    if (padding_) {
+      const Tensor mask = call.to_host(tensors[padding_->slot(shapes)], padding_->reader());
+      runtime::PaddingMask::add_tables(mask, tensors, symbols);
+    }
+    Tensors outputs = naming(
+        shapes, [&] { return execute(*entry, std::move(tensors), std::move(symbols), call); });
     if (device_ != Device::cpu()) captures_.note(shapes, call.first_reader());
     auto completion = call.finish(outputs, inputs);
     return {std::move(outputs), std::move(completion)};
@@ -69,10 +76,12 @@ class Session::Impl {
       fail(ErrorKind::invalid_argument, "the reference has no kernels to inspect");
     const CallShapes shapes = signature_.accept(input_shapes);
     const std::shared_ptr<ProgramCache> entry = entry_for(shapes);
-    const auto segment = naming(shapes, [&] { return entry->find_or_compile(shapes.symbols); });
-    const auto ready = segment->plan_for(shapes.symbols);
+    const std::vector<int64_t> symbols = symbols_for(shapes);
+    const auto segment = naming(shapes, [&] { return entry->find_or_compile(symbols); });
+    const auto ready = segment->plan_for(symbols);
     const bool complete = segment->next() == nullptr;
-    captures_.guess(shapes, complete ? "" : segment->lowered().origin);
+    const std::string reader = complete ? "" : segment->lowered().origin;
+    captures_.guess(shapes, padding_ ? padding_->reader() : reader);
 
     PlanReport report{{}, ready->plan.arena_bytes, backend_->memory().weights, complete};
     for (const plan::PlannedStep& planned : ready->plan.steps) {
@@ -95,9 +104,10 @@ class Session::Impl {
     const auto guess = signature_.guess();
     if (!guess) return;
     try {
-      const auto segment = entry_for(*guess)->find_or_compile(guess->symbols);
-      if (!segment->is_reference() && signature_.has_fixed_shapes())
-        segment->plan_for(guess->symbols);
+      const std::shared_ptr<ProgramCache> entry = entry_for(*guess);
+      const std::vector<int64_t> symbols = symbols_for(*guess);
+      const auto segment = entry->find_or_compile(symbols);
+      if (!segment->is_reference() && signature_.has_fixed_shapes()) segment->plan_for(symbols);
     } catch (const Error& error) {
       // These two may be the guess's fault, and a real call will tell.
       if (error.kind() != ErrorKind::invalid_argument && error.kind() != ErrorKind::out_of_memory)
@@ -109,8 +119,16 @@ class Session::Impl {
     const Key key = key_of(call.ranks);
     const std::scoped_lock lock(mutex_);
     if (const auto* found = entries_.find(key)) return *found;
+    ops::Frontier start = model_.entry(call.ranks);
+    if (padding_) start = runtime::with_padding_tables(std::move(start));
+    const auto mask_slot = padding_ ? std::optional(padding_->slot(call)) : std::nullopt;
     return entries_.insert(key,
-                           std::make_shared<ProgramCache>(compiler_, model_.entry(call.ranks)));
+                           std::make_shared<ProgramCache>(compiler_, std::move(start), mask_slot));
+  }
+
+  /// For a call of which only the shapes are known.
+  std::vector<int64_t> symbols_for(const CallShapes& call) const {
+    return padding_ ? padding_->symbols_without_padding(call) : call.symbols;
   }
 
   /// Adds the shapes of the inputs to an error that they cause in lowering.
@@ -136,6 +154,7 @@ class Session::Impl {
   const std::shared_ptr<runtime::HostBlocks> host_blocks_ = std::make_shared<runtime::HostBlocks>();
   runtime::Compiler compiler_;
   const runtime::Call::Model shared_;
+  std::optional<runtime::PaddingMask> padding_;
   runtime::CaptureRecord captures_;
   std::mutex mutex_;
   LruCache<std::shared_ptr<ProgramCache>> entries_;  ///< By the ranks of the inputs.

@@ -17,20 +17,22 @@ class Attention {
         shared_(shared + -shared_address(shared) % Products::kAlignment),
         batch_(blockIdx.x) {
     // The last queries come first: under a causal mask they have the most to do.
-    const Index tiles = ceil_div(problem.queries(), kTileQueries);
+    const Index tiles = ceil_div(problem.longest(), kTileQueries);
     first_query_ = (tiles - 1 - peel(batch_, tiles)) * kTileQueries;
     head_ = peel(batch_, problem.heads());
     warp_query_ = first_query_ + threadIdx.x / 32 * 16 * kBlocks;
   }
 
   __forceinline__ void run() {
-    Index keys = problem_.keys();
+    wait_for_previous_kernel();
+    sequence_ = Sequence::at(problem_, batch_);
+    if (Problem::kPacked && first_query_ >= sequence_.queries) return;
+    Index keys = sequence_.keys;
     if constexpr (Problem::kCausal)
       keys = min(keys, first_query_ + kTileQueries + problem_.causal_offset());
     const Index steps = ceil_div(keys, kTileKeys);
-    wait_for_previous_kernel();
     if constexpr (Products::kQueriesAreShared)
-      load_tile<Problem::kDepth, kDepth>(q_, query_tile(), first_query_, problem_.queries());
+      load_tile<Problem::kDepth, kDepth>(q_, query_tile(), first_query_, sequence_.queries);
 #pragma unroll 1
     for (int step = 0; step < kStages - 1; ++step) load_step(step, steps);
     if constexpr (!Products::kQueriesAreShared) load_queries();
@@ -47,7 +49,7 @@ class Attention {
         wait_for_copies<kStages - 2>(Products::publish_tiles);
         load_step(step + kStages - 1, steps);
       }
-      if (!Products::kQueriesAreShared && warp_query_ >= problem_.queries()) continue;
+      if (!Products::kQueriesAreShared && warp_query_ >= sequence_.queries) continue;
       const char* stage = shared_ + step % kStages * kStageBytes;
       Scores scores;
       if constexpr (Products::kQueriesAreShared) {
@@ -82,7 +84,7 @@ class Attention {
 
   template <class Source>
   __forceinline__ const T* line(const Source& source, Index index) const {
-    return line_of(source, batch_, head_, index);
+    return sequence_.line(source, head_, index);
   }
 
   __forceinline__ char* query_tile() const { return shared_ + kStages * kStageBytes; }
@@ -117,14 +119,14 @@ class Attention {
     if (step < steps) {
       char* stage = shared_ + step % kStages * kStageBytes;
       const Index key = step * kTileKeys + threadIdx.x;
-      f32 mask = key < problem_.keys() ? 0 : -infinity();
+      f32 mask = key < sequence_.keys ? 0 : -infinity();
       if constexpr (Problem::kBias == BiasKind::by_key) {
-        if (threadIdx.x < kTileKeys && key < problem_.keys())
-          mask = widen(line(bias_, 0)[key * bias_.key_stride()]);
+        if (threadIdx.x < kTileKeys && key < sequence_.keys)
+          mask = sequence_.bias(bias_, head_, 0, key);
       }
-      load_tile<Problem::kDepth, kDepth>(k_, stage, step * kTileKeys, problem_.keys());
+      load_tile<Problem::kDepth, kDepth>(k_, stage, step * kTileKeys, sequence_.keys);
       load_tile<Problem::kValueDepth, kValueDepth>(v_, stage + kKeyBytes, step * kTileKeys,
-                                                   problem_.keys());
+                                                   sequence_.keys);
       if (threadIdx.x < kTileKeys) mask_of(step)[threadIdx.x] = mask;
     }
     commit_copies();
@@ -136,7 +138,7 @@ class Attention {
     for (int i = 0; i < kBlocks * kDepth / (2 * kChunk); ++i) {
       const int block = i % kBlocks, part = i / kBlocks;
       queries_[block][part] = each_lane<4>([&](int word) {
-        const T* from = line(q_, min(query_of(2 * block + word % 2), problem_.queries() - 1));
+        const T* from = line(q_, min(query_of(2 * block + word % 2), sequence_.queries - 1));
         const int column = (2 * part + word / 2) * kChunk + lane() % 4 * kPerWord;
         if constexpr (Queries::kAligned) {
           return column < Problem::kDepth ? *reinterpret_cast<const u32*>(from + column) : 0;
@@ -162,8 +164,8 @@ class Attention {
     each_sum(scores, [&](f32& score, int row, int key) {
       score = score * problem_.scale() + mask[key];
       if constexpr (Problem::kBias == BiasKind::full) {
-        const T* bias = line(bias_, min(query_of(row), problem_.queries() - 1));
-        score += widen(bias[min(first_key + key, problem_.keys() - 1) * bias_.key_stride()]);
+        score += sequence_.bias(bias_, head_, min(query_of(row), sequence_.queries - 1),
+                                min(first_key + key, sequence_.keys - 1));
       }
     });
     if constexpr (Problem::kCausal) {
@@ -201,10 +203,10 @@ class Attention {
     for (int row = 0; row < 2 * kBlocks; ++row) {
       f32 total = totals_[row] + shuffle(totals_[row], lane() ^ 1);
       total += shuffle(total, lane() ^ 2);
-      if (query_of(row) >= problem_.queries()) continue;
+      if (query_of(row) >= sequence_.queries) continue;
       const bool is_zero = gives_zeros(problem_, total);
       const f32 factor = 1 / total;
-      T* target = output_of(problem_, batch_, head_, query_of(row));
+      T* target = sequence_.output(problem_, head_, query_of(row));
 #pragma unroll
       for (int i = 0; i < kValueDepth / 4; i += kWidth) {
         const int column = i / 2 * 8 + lane() % 4 * 2 + i % 2;
@@ -222,6 +224,7 @@ class Attention {
   Values v_;
   Bias bias_;
   char* shared_;
+  Sequence sequence_;
   Index batch_, head_, first_query_, warp_query_;
   Vec<u32, 4> queries_[kBlocks][kDepth / (2 * kChunk)];
   f32 output_[kBlocks][kValueDepth / 2] = {};

@@ -14,9 +14,11 @@ __forceinline__ void few_queries_attention(Problem problem, Queries q, Keys k, V
   const auto add = [](f32 a, f32 b) { return a + b; };
   Index batch = blockIdx.x;
   const Index query = peel(batch, problem.queries()), head = peel(batch, problem.heads());
+  static_assert(!Problem::kPacked);
+  const Sequence sequence = Sequence::at(problem, batch);
   const int column = threadIdx.x % kTeam * kChunk;
   const auto chunk_of = [&](const auto& source, Index line, int depth) {
-    return column < depth ? load<kChunk>(line_of(source, batch, head, line) + column)
+    return column < depth ? load<kChunk>(sequence.line(source, head, line) + column)
                           : Packed<T, kChunk>{};
   };
   Index keys = problem.keys();
@@ -44,7 +46,7 @@ __forceinline__ void few_queries_attention(Problem problem, Queries q, Keys k, V
       if (key_at(i) >= keys) return -infinity();
       if constexpr (Problem::kBias == BiasKind::none) return 0;
       if constexpr (Problem::kBias != BiasKind::none)
-        return widen(line_of(bias, batch, head, query)[key_at(i) * bias.key_stride()]);
+        return sequence.bias(bias, head, query, key_at(i));
     });
     f32 higher = peak;
 #pragma unroll
@@ -87,6 +89,6 @@ __forceinline__ void few_queries_attention(Problem problem, Queries q, Keys k, V
     sum += outputs[warp][threadIdx.x];
     total += totals[warp];
   }
-  output_of(problem, batch, head, query)[threadIdx.x] =
+  sequence.output(problem, head, query)[threadIdx.x] =
       narrow<T>(gives_zeros(problem, total) ? 0 : sum / total);
 }

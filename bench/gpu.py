@@ -2,7 +2,7 @@
 
 Each model is prepared in a process of its own, side by side; then they are timed one at a time.
 A figure is the median wall time of one call and the wait for it, with inputs and outputs on the
-GPU. The runtimes take turns in short bursts, so that both meet the same clocks and temperature.
+GPU. The runtimes take turns in short bursts.
 headrace's output is checked before it is timed.
 """
 
@@ -12,7 +12,6 @@ import multiprocessing
 import os
 import statistics
 import sys
-import time
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -25,9 +24,12 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 import torch
 
 import workloads
-from gpu_common import Precision, bind, compare, load, to_gpu
+from gpu_common import Precision, bind, compare, load, median_milliseconds, to_gpu
+from gpu_floors import Work, count_work, measure_ceilings
 
 Call = Callable[[], object]
+Times = dict[str, float]
+CONVERTED = Precision.CONVERTED.value
 
 
 @dataclass(frozen=True)
@@ -53,48 +55,42 @@ def captured(call: Call) -> Call:
     return waited(lambda: (graph.replay(), call))
 
 
-def median_milliseconds(calls: dict[str, Call]) -> dict[str, float]:
-    times: dict[str, list[float]] = {name: [] for name in calls}
-    for _ in range(5):
-        for name, call in calls.items():
-            for repeat in range(25):
-                start = time.perf_counter()
-                call()
-                if repeat >= 5:
-                    times[name].append(time.perf_counter() - start)
-    return {name: 1e3 * statistics.median(values) for name, values in times.items()}
-
-
-def prepare(job: Job) -> dict[str, dict[str, Call]]:
-    """For each case of the workload, the calls to time."""
+def prepare(job: Job) -> dict[str, tuple[dict[str, Call], Work]]:
+    """For each case of the workload, the calls to time and the work that each does."""
     torch.backends.cudnn.benchmark = True
     original = workloads.build(job.name)
-    session = load(job.name, original, job.precision, job.precision.exporter)
+    ours = {"headrace": job.precision}
+    if job.precision is Precision.FLOAT16:
+        ours[CONVERTED] = Precision.CONVERTED
+    sessions = {name: load(job.name, original, p, p.exporter) for name, p in ours.items()}
     peer = copy.deepcopy(original).to("cuda", job.precision.dtype)
     peer.capturable = True
     is_convnet = job.name in ("resnet50", "mobilenetv2")
     if is_convnet:
         peer = peer.to(memory_format=torch.channels_last)
 
-    def calls_for(shape: tuple[int, ...]) -> dict[str, Call]:
-        inputs = to_gpu(workloads.WORKLOADS[job.name].inputs(*shape), job.precision)
-        errors = compare(session, original, inputs, job.precision)
+    def checked_call(name: str, given: workloads.Inputs) -> Call:
+        session, inputs = sessions[name], to_gpu(given, ours[name])
+        errors = compare(session, original, inputs, ours[name])
         if not errors.is_acceptable:
-            raise AssertionError(f"{job.name} {shape} in {job.precision.value}: {errors}")
+            raise AssertionError(f"{job.name} in {ours[name].value}: {errors}")
         binding = bind(session, inputs)
+        return lambda: (session.run_with_iobinding(binding), inputs)
+
+    def calls_for(shape: tuple[int, ...]) -> tuple[dict[str, Call], Work]:
+        inputs = workloads.WORKLOADS[job.name].inputs(*shape)
         layout = torch.channels_last if is_convnet else torch.contiguous_format
         arguments = [
-            x.to(job.precision.dtype, memory_format=layout) if x.is_floating_point() else x
-            for x in inputs.values()
+            x.to(memory_format=layout) if x.is_floating_point() else x
+            for x in to_gpu(inputs, job.precision).values()
         ]
-        calls = {
-            "headrace": lambda: (session.run_with_iobinding(binding), inputs),
-            "CUDA graph": captured(lambda: peer(*arguments)),
-        }
+        calls = {name: checked_call(name, inputs) for name in ours}
+        calls["CUDA graph"] = captured(lambda: peer(*arguments))
         if job.with_compiled:
             compiled = torch.compile(copy.deepcopy(peer), dynamic=False)
             calls["compiled"] = captured(lambda: compiled(*arguments))
-        return calls
+        plan = sessions["headrace"].inspect({name: x.shape for name, x in inputs.items()})
+        return calls, count_work(peer, arguments, len(plan.kernels))
 
     shapes = workloads.WORKLOADS[job.name].shapes
     return {f"{job.name} {'x'.join(map(str, shape))}": calls_for(shape) for shape in shapes}
@@ -109,32 +105,38 @@ def work(job: Job, pipe: Connection) -> None:
         cases = {}
     pipe.send("ready")
     pipe.recv()
-    pipe.send({case: median_milliseconds(calls) for case, calls in cases.items()})
+    pipe.send({case: (median_milliseconds(calls), work) for case, (calls, work) in cases.items()})
 
 
-def print_table(precision: Precision, rows: dict[str, dict[str, float]]) -> None:
-    peers = list(next(iter(rows.values())))[1:]
+def print_table(precision: Precision, rows: dict[str, tuple[Times, Work]]) -> None:
+    ceilings = measure_ceilings(precision.dtype)
+    peers = [name for name in next(iter(rows.values()))[0] if name not in ("headrace", CONVERTED)]
     columns = [precision.value, "headrace, ms", *(f"{peer}, ms | Speed-up" for peer in peers)]
-    print(f"\n| {' | '.join(columns)} |\n|{'---|' * (2 + 2 * len(peers))}")
-    for case, ms in rows.items():
+    print(f"\nCeilings: {ceilings}\n\n| {' | '.join(columns)} | Floor, ms | Set by | Reached |")
+    print(f"|---|{'--:|' * (2 + 2 * len(peers))}---|--:|")
+    for case, (ms, work) in rows.items():
         cells = [f"{ms[peer]:.3f} | {ms[peer] / ms['headrace']:.2f}" for peer in peers]
+        floor, cause = ceilings.floor(work)
+        cells.append(f"{floor:.3f} | {cause} | {floor / ms['headrace']:.0%}")
         print(f"| {case} | {ms['headrace']:.3f} | {' | '.join(cells)} |")
     means = [
-        statistics.geometric_mean(ms[peer] / ms["headrace"] for ms in rows.values())
+        statistics.geometric_mean(ms[peer] / ms["headrace"] for ms, _ in rows.values())
         for peer in peers
     ]
-    print(f"| geometric mean | | {' | '.join(f'| **{mean:.2f}**' for mean in means)} |")
+    print(f"| geometric mean | | {' | '.join(f'| **{mean:.2f}**' for mean in means)} | | | |")
+    if precision is Precision.FLOAT16:
+        print(f"\nThe float32 files with {CONVERTED}, against the float16 files:")
+        for case, (ms, _) in rows.items():
+            print(f"{case}: {ms[CONVERTED] / ms['headrace'] - 1:+.1%}")
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(workloads.WORKLOADS))
-    parser.add_argument(
-        "--precision", type=Precision, action="append", help="float16, TF32 or precision=fp16"
-    )
+    parser.add_argument("--precision", type=Precision, action="append", help="float16 or TF32")
     parser.add_argument("--compiled", action="store_true", help="also time torch.compile (slow)")
     args = parser.parse_args()
-    precisions = args.precision or list(Precision)
+    precisions = args.precision or [Precision.FLOAT16, Precision.TF32]
 
     workers = []
     for precision in precisions:
@@ -148,7 +150,7 @@ def main() -> int:
         pipe.recv()
 
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
-    tables: dict[Precision, dict[str, dict[str, float]]] = {}
+    tables: dict[Precision, dict[str, tuple[Times, Work]]] = {}
     failures = 0
     for job, pipe in workers:
         pipe.send("go")

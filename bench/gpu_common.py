@@ -1,7 +1,10 @@
-"""What the GPU benchmark and the GPU accuracy check share."""
+"""What the GPU benchmarks and the GPU accuracy check share."""
 
 import copy
 import enum
+import statistics
+import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -44,15 +47,21 @@ class Errors:
         return self.headrace <= 2 * self.pytorch
 
 
-def load(
+def exported(
     name: str, model: torch.nn.Module, precision: Precision, exporter: str, weights: str = ""
-) -> headrace.InferenceSession:
-    """`model` on the GPU, through a cached export. `weights` names any but the seeded ones."""
+) -> Path:
+    """A cached export of `model`. `weights` names any but the seeded ones."""
     half = precision is Precision.FLOAT16
-    path = exports.cached(
+    return exports.cached(
         Path(exporter, f"{name}{weights and '-'}{weights}{'-float16' * half}.onnx"),
         lambda path: workloads.export(name, path, half, exporter == "dynamo", model),
     )
+
+
+def load(
+    name: str, model: torch.nn.Module, precision: Precision, exporter: str, weights: str = ""
+) -> headrace.InferenceSession:
+    path = exported(name, model, precision, exporter, weights)
     options = {"precision": "fp16" if precision is Precision.CONVERTED else "fp32"}
     return headrace.InferenceSession(path, providers=[("CUDAExecutionProvider", options)])
 
@@ -103,3 +112,22 @@ def compare(
         session.run_with_iobinding(binding)
     ours = [torch.from_numpy(x).cuda() for x in binding.copy_outputs_to_cpu()]
     return Errors(error_of(ours), error_of(pytorch_in(precision.dtype)))
+
+
+def require_near(result: torch.Tensor, exact: torch.Tensor, allowed: float) -> None:
+    error = float((result.float() - exact).norm() / exact.norm())
+    if result.shape != exact.shape or not error <= allowed:
+        raise AssertionError(f"a result of {result.shape} has error {error}, above {allowed}")
+
+
+def median_milliseconds(calls: dict[str, Callable[[], object]]) -> dict[str, float]:
+    """The calls take turns in short bursts, so that all meet the same clocks and temperature."""
+    times: dict[str, list[float]] = {name: [] for name in calls}
+    for _ in range(5):
+        for name, call in calls.items():
+            for repeat in range(25):
+                start = time.perf_counter()
+                call()
+                if repeat >= 5:
+                    times[name].append(time.perf_counter() - start)
+    return {name: 1e3 * statistics.median(values) for name, values in times.items()}

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/dtype.h"
+#include "cuda/quantizing.h"
 
 namespace headrace::cuda {
 namespace {
@@ -75,9 +76,19 @@ class FormulaWriter {
       case Kind::gather: return gather(instruction, n);
       case Kind::map: break;
     }
+    if (const auto quantizing = as_quantizing(formula_, instruction))
+      return over_lanes(quantized(*quantizing, instruction.dtype));
     const std::string arguments =
         join(instruction.arguments, ", ", [&](int k) { return lane_of(k); });
     return over_lanes(text("op::{}({})", function_of(instruction), arguments));
+  }
+
+  // The instructions that this stands for are written too, and the compiler drops them.
+  std::string quantized(const Quantizing& parts, DType dtype) const {
+    std::string steps = lane_of(parts.value);
+    if (parts.scale) steps = text("op::steps_of({}, {})", steps, lane_of(*parts.scale));
+    if (parts.zero_point) steps += " + " + lane_of(*parts.zero_point);
+    return text("op::saturated<{}>({})", type_name(dtype), steps);
   }
 
   /// The offset of the first lane, or of lane `i`.

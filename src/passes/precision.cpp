@@ -23,18 +23,30 @@ bool follows_its_inputs(const Value& value) {
          value.is<ir::Gather>() || value.is<ir::Normalize>() || value.is<ir::Pool>();
 }
 
+/// Whether `value` is the exact sums of a quantized product, not yet scaled.
+bool is_integer_sum(const Value& value) {
+  if (value.is<ir::MatMul>() || value.is<ir::Conv>()) return value.input(0).dtype() == DType::u8;
+  const bool passes_on = value.is_view() || value.is(MapOp::cast) || value.is(MapOp::subtract);
+  return passes_on && value.input(0).dtype() == DType::i32 && is_integer_sum(value.input(0));
+}
+
+bool scales_integer_sum(const Value& value) {
+  return value.is(MapOp::multiply) && value.dtype() == DType::f32 &&
+         std::ranges::any_of(value.inputs(), is_integer_sum, ir::view_base);
+}
+
 class Narrower {
  public:
-  explicit Narrower(DType half) : half_(half) {}
+  Narrower(const Values& outputs, DType half) : outputs_(outputs), uses_(outputs), half_(half) {}
 
-  Values run(const Values& outputs) {
-    for (const Value& value : topological_order(outputs)) {
+  Values run() {
+    for (const Value& value : uses_.order()) {
       const Value result = value.is_constant() || value.inputs().empty() ? value : convert(value);
       result.attribute_to(value.origin());
       done_[value] = result;
     }
     Values results;
-    for (const Value& output : outputs) results.push_back(as_it_was(output));
+    for (const Value& output : outputs_) results.push_back(as_it_was(output));
     return results;
   }
 
@@ -67,9 +79,15 @@ class Narrower {
     return half_ == DType::f16 && size > 0 && size < kSmallestNormalHalf;
   }
 
+  /// A half is too coarse for the steps of a value that is being quantized.
+  bool is_rounded_quotient(const Value& value) const {
+    return value.is(MapOp::divide) && uses_.is_private(value) &&
+           uses_.users(value).front().is(MapOp::round);
+  }
+
   Value convert(const Value& value) const {
     const auto is_narrow = [this](const Value& input) { return is_narrowed(input); };
-    const bool narrows = value.dtype() == DType::f32 &&
+    const bool narrows = value.dtype() == DType::f32 && !is_rounded_quotient(value) &&
                          (is_product(value) || (follows_its_inputs(value) &&
                                                 std::ranges::any_of(value.inputs(), is_narrow)));
     const bool computes_wide =
@@ -86,15 +104,18 @@ class Narrower {
     const Value result = in_place_of(
         value,
         apply(value.primitive(), inputs, computes_wide ? value.dtype() : half_, value.shape()));
+    if (scales_integer_sum(value)) return cast(result, half_);
     return narrows ? saturated(result) : result;
   }
 
+  const Values& outputs_;
+  Uses uses_;
   DType half_;
   ir::ValueMap<Value> done_;
 };
 
 }  // namespace
 
-Values narrow_floats(const Values& outputs, DType half) { return Narrower(half).run(outputs); }
+Values narrow_floats(const Values& outputs, DType half) { return Narrower(outputs, half).run(); }
 
 }  // namespace headrace::passes

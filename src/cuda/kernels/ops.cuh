@@ -211,6 +211,25 @@ __forceinline__ T select(bool condition, T a, T b) {
   return condition ? a : b;
 }
 
+/// `cast<To>` of `x` within the range of that byte type.
+template <class To>
+__forceinline__ To saturated(f32 x) {
+  u32 code;
+  if constexpr (kSame<To, u8>) asm("cvt.rzi.u8.f32 %0, %1;" : "=r"(code) : "f"(x));
+  if constexpr (kSame<To, i8>) asm("cvt.rzi.s8.f32 %0, %1;" : "=r"(code) : "f"(x));
+  return To(code);
+}
+
+/// `round(x / scale)` for a literal scale, without the slow instructions for either. It is exact up
+/// to 2^22, far beyond where a byte saturates. One correction makes the quotient that of a
+/// division.
+__forceinline__ f32 steps_of(f32 x, f32 scale) {
+  constexpr f32 kHasNoFraction = 0x1.8p23F;
+  const f32 reciprocal = 1 / scale, guess = __fmul_rn(x, reciprocal);
+  const f32 quotient = fmaf(fmaf(-guess, scale, x), reciprocal, guess);
+  return __fadd_rn(quotient == quotient ? quotient : guess, kHasNoFraction) - kHasNoFraction;
+}
+
 }  // namespace op
 
 /// Where a gather reports an index that is out of range. It lies in host memory.

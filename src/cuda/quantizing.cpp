@@ -1,0 +1,58 @@
+#include "cuda/quantizing.h"
+
+namespace headrace::cuda {
+namespace {
+
+using ir::Instruction;
+using ir::MapOp;
+
+class Matcher {
+ public:
+  explicit Matcher(const ir::Formula& formula) : instructions_(formula.instructions) {}
+
+  /// Whether instruction `n` is `op` in float32.
+  bool is(int n, MapOp op) const {
+    const Instruction& map = instructions_[n];
+    return map.kind == Instruction::Kind::map && map.op == op && map.dtype == DType::f32;
+  }
+
+  /// And whether its second argument is a literal in that range.
+  bool is(int n, MapOp op, double lowest, double highest) const {
+    if (!is(n, op)) return false;
+    const Instruction& number = instructions_[second(n)];
+    return number.kind == Instruction::Kind::literal && number.real >= lowest &&
+           number.real <= highest;
+  }
+
+  int first(int n) const { return instructions_[n].arguments[0]; }
+  int second(int n) const { return instructions_[n].arguments[1]; }
+
+ private:
+  const std::vector<Instruction>& instructions_;
+};
+
+}  // namespace
+
+std::optional<Quantizing> as_quantizing(const ir::Formula& formula, const Instruction& last) {
+  if (last.op != MapOp::cast || (last.dtype != DType::u8 && last.dtype != DType::i8))
+    return std::nullopt;
+  const Matcher match(formula);
+  const double lowest = last.dtype == DType::u8 ? 0 : -128, highest = lowest + 255;
+  const int clamped = last.arguments[0];
+  if (!match.is(clamped, MapOp::minimum, highest, highest) ||
+      !match.is(match.first(clamped), MapOp::maximum, lowest, lowest)) {
+    return std::nullopt;
+  }
+  const int shifted = match.first(match.first(clamped));
+  const bool is_shifted = match.is(shifted, MapOp::add, lowest, highest);
+  const int rounded = is_shifted ? match.first(shifted) : shifted;
+  // Within these, the reciprocal and the remainder are normal numbers.
+  if (!match.is(rounded, MapOp::round) ||
+      !match.is(match.first(rounded), MapOp::divide, 1e-20, 1e20))
+    return Quantizing{shifted};
+  const int quotient = match.first(rounded);
+  return Quantizing{match.first(quotient), match.second(quotient),
+                    is_shifted ? std::optional(match.second(shifted)) : std::nullopt};
+}
+
+}  // namespace headrace::cuda

@@ -16,12 +16,13 @@ class Attention final : public Kernel {
         attention_(*setup.step.core.as<ir::Attention>()),
         dtype_(setup.step.core.dtype()),
         heads_(setup.layout(0).shape[1]),
-        keys_(setup.layout(1).shape[2]),
+        keys_(longest(1)),
         depth_(setup.layout(0).shape[3]),
         value_depth_(setup.layout(2).shape[3]),
         causal_offset_(attention_.causal_offset.value_or(keys_).evaluate(setup.symbols)),
-        all_heads_(setup.layout(0).shape[0] * heads_),
-        tiling_{{setup.layout(0).shape[2], simd::routines().panel_width}, {1}} {
+        all_heads_((is_packed() ? setup.layout(4).shape[0] - 1 : setup.layout(0).shape[0]) *
+                   heads_),
+        tiling_{{longest(0), simd::routines().panel_width}, {1}} {
     spread(tiling_, all_heads_, keys_ * (depth_ + value_depth_), setup.threads);
   }
 
@@ -29,8 +30,10 @@ class Attention final : public Kernel {
     const Split& queries = tiling_.rows;
     const int64_t width = simd::routines().panel_width;
     call.for_each(all_heads_ * queries.parts, [&](int64_t task, Workspace& workspace) {
-      const int64_t part = task % queries.parts, end = queries.start(part + 1);
-      const Head head = load_head(call, workspace, task / queries.parts, end);
+      Head head = find_head(call, task / queries.parts);
+      const int64_t part = task % queries.parts,
+                    end = std::min(queries.start(part + 1), head.query_count);
+      if (queries.start(part) < end) load_head(call, workspace, head, end);
       for (int64_t query = queries.start(part); query < end; query += width) {
         run_panel(call, workspace, head, query, std::min(width, end - query));
       }
@@ -39,19 +42,38 @@ class Attention final : public Kernel {
 
  private:
   struct Head {
+    int64_t batch;
     int64_t index;
-    Rows<const float> keys;
-    Rows<const float> values;
+    int64_t start;  ///< Of its sequence, where those are packed.
+    int64_t query_count;
+    int64_t key_count;
+    Rows<const float> keys = {};
+    Rows<const float> values = {};
   };
 
-  Matrix operand(const Call& call, int k, int64_t head) const {
-    const std::vector<int64_t>& strides = setup_.layout(k).strides;
-    const int64_t sharers = heads_ / setup_.layout(k).shape[1];
-    return Matrix{setup_.address(k).in(call), dtype_, strides[2], strides[3]}.shifted(
-        head / heads_ * strides[0] + head % heads_ / sharers * strides[1]);
+  bool is_packed() const { return attention_.longest_sequence.has_value(); }
+
+  int64_t longest(int k) const {
+    return attention_.longest_sequence.value_or(setup_.layout(k).shape[2]).evaluate(setup_.symbols);
   }
 
-  int64_t keys_seen_before(int64_t query) const { return std::min(keys_, query + causal_offset_); }
+  Head find_head(const Call& call, int64_t number) const {
+    if (!is_packed()) return {number / heads_, number % heads_, 0, tiling_.rows.size, keys_};
+    const int64_t* start = setup_.address(4).in<const int64_t>(call) + number / heads_;
+    return {0, number % heads_, start[0], start[1] - start[0], start[1] - start[0]};
+  }
+
+  Matrix operand(const Call& call, int k, const Head& head) const {
+    const std::vector<int64_t>& strides = setup_.layout(k).strides;
+    const int64_t sharers = heads_ / setup_.layout(k).shape[1];
+    return Matrix{setup_.address(k).in(call), dtype_, strides[2], strides[3]}
+        .shifted(head.batch * strides[0] + head.index / sharers * strides[1])
+        .from(head.start, k == 3 ? head.start : 0);
+  }
+
+  int64_t keys_seen_before(const Head& head, int64_t query) const {
+    return std::min(head.key_count, query + causal_offset_);
+  }
 
   /// Rows of float32 in whole vectors. Those that many panels will read are also made compact.
   Rows<const float> staged(const Matrix& source, int64_t rows, int64_t columns,
@@ -68,10 +90,10 @@ class Attention final : public Kernel {
     return {copy, stride};
   }
 
-  Head load_head(const Call& call, Workspace& workspace, int64_t head, int64_t query_end) const {
-    const int64_t keys = keys_seen_before(query_end);
-    return {head, staged(operand(call, 1, head), keys, depth_, workspace.left),
-            staged(operand(call, 2, head), keys, value_depth_, workspace.right)};
+  void load_head(const Call& call, Workspace& workspace, Head& head, int64_t query_end) const {
+    const int64_t keys = keys_seen_before(head, query_end);
+    head.keys = staged(operand(call, 1, head), keys, depth_, workspace.left);
+    head.values = staged(operand(call, 2, head), keys, value_depth_, workspace.right);
   }
 
   /// Some queries of one head, with room for what is made of them.
@@ -89,7 +111,7 @@ class Attention final : public Kernel {
   simd::Left weigh_panel(const Call& call, const Head& head, const Panel& p) const {
     const simd::Routines& routines = simd::routines();
     const int64_t width = routines.panel_width;
-    const Matrix by_depth = operand(call, 0, head.index).from(p.query, 0).transposed();
+    const Matrix by_depth = operand(call, 0, head).from(p.query, 0).transposed();
     routines.multiply({p.keys,
                        round_up(p.count, routines.lanes),
                        depth_,
@@ -102,10 +124,10 @@ class Attention final : public Kernel {
                             static_cast<float>(attention_.scale),
                             nullptr,
                             nullptr,
-                            keys_seen_before(p.query + 1),
+                            keys_seen_before(head, p.query + 1),
                             attention_.zero_undefined_rows};
     if (has_bias()) {
-      const Matrix bias = operand(call, 3, head.index).from(p.query, 0);
+      const Matrix bias = operand(call, 3, head).from(p.query, 0);
       if (bias.row_stride == 0) {
         load_block(bias, p.bias, 0, 1, p.keys);
         scores.key_bias = p.bias;
@@ -120,11 +142,11 @@ class Attention final : public Kernel {
   // A decoder's lone query would fill one lane, so here the lanes run along the depth and the keys.
   simd::Left weigh_one(const Call& call, const Head& head, const Panel& p) const {
     const simd::Routines& routines = simd::routines();
-    load_block(operand(call, 0, head.index).from(p.query, 0), p.queries, 0, 1, depth_);
+    load_block(operand(call, 0, head).from(p.query, 0), p.queries, 0, 1, depth_);
     routines.dot_rows(head.keys, p.keys, p.queries, depth_, static_cast<float>(attention_.scale),
                       p.scores);
     if (has_bias()) {
-      load_block(operand(call, 3, head.index).from(p.query, 0), p.bias, 0, 1, p.keys);
+      load_block(operand(call, 3, head).from(p.query, 0), p.bias, 0, 1, p.keys);
       const std::array<const void*, 2> terms{p.scores, p.bias};
       routines.find_map(ir::MapOp::add)(terms.data(), p.scores, p.keys);
     }
@@ -136,7 +158,8 @@ class Attention final : public Kernel {
 
   void run_panel(const Call& call, Workspace& workspace, const Head& head, int64_t query,
                  int64_t count) const {
-    const int64_t width = simd::routines().panel_width, keys = keys_seen_before(query + count);
+    const int64_t width = simd::routines().panel_width,
+                  keys = keys_seen_before(head, query + count);
     float* scores = workspace.partial.get(width * (2 * keys_ + depth_));
     const Panel panel{
         query, count, keys, scores, scores + width * keys_, scores + 2 * width * keys_};
@@ -145,9 +168,9 @@ class Attention final : public Kernel {
       weights = count == 1 ? weigh_one(call, head, panel) : weigh_panel(call, head, panel);
 
     const int64_t stride = heads_ * value_depth_;
-    const int64_t row = head.index / heads_ * tiling_.rows.size + query;
-    void* output = setup_.output().in(call) +
-                   (row * stride + head.index % heads_ * value_depth_) * size_of(dtype_);
+    const int64_t row = head.batch * tiling_.rows.size + head.start + query;
+    void* output =
+        setup_.output().in(call) + (row * stride + head.index * value_depth_) * size_of(dtype_);
     Rows<float> results{static_cast<float*>(output), stride};
     if (dtype_ != DType::f32) results = {workspace.sums.get(count * value_depth_), value_depth_};
     simd::routines().multiply({count,

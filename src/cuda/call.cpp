@@ -254,8 +254,9 @@ void Call::enqueue_kernels(const Sequence& sequence) {
   const Key key = is_hot ? sequence.identity : sequence.kernels;
   const bool is_worth_a_graph = is_hot || context_->graphs.find(key) != nullptr;
   std::optional<Graph>& graph = context_->graphs.insert(key, std::nullopt);
-  if (!is_worth_a_graph) return sequence.launch(0, count, context_->bases, stream_.handle);
-  if (!graph) graph.emplace(gpu_, sequence, context_->bases);
+  if (!is_worth_a_graph || (!is_hot && getenv("XP_DIRECT")))
+    return sequence.launch(0, count, context_->bases, stream_.handle);
+  if (!graph) graph.emplace(gpu_, sequence, context_->bases, !is_hot);
   graph->launch(sequence, context_->bases, stream_.handle);
 }
 

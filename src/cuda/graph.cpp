@@ -13,28 +13,43 @@ CUDA_KERNEL_NODE_PARAMS node_of(const Launch& launch, Parameter& parameter) {
 
 }  // namespace
 
-Graph::Graph(const Gpu& gpu, const Sequence& sequence, Bases bases)
-    : identity_(sequence.identity), bases_(bases.begin(), bases.end()) {
+Graph::Graph(const Gpu& gpu, const Sequence& sequence, Bases bases, bool is_often_patched)
+    : identity_(sequence.identity),
+      launches_(sequence.launches),
+      bases_(bases.begin(), bases.end()) {
+  // Each piece runs for about as long as the next takes to patch.
+  const size_t kFirstPiece = getenv("XP_FIRST") ? atoi(getenv("XP_FIRST")) : 8,
+               kGrowth = getenv("XP_GROW") ? atoi(getenv("XP_GROW")) : 4;
+  const size_t count = launches_.size();
+  for (size_t end = kFirstPiece; is_often_patched && 2 * end < count; end *= kGrowth)
+    add_piece(gpu, sequence, end);
+  add_piece(gpu, sequence, count);
+}
+
+void Graph::add_piece(const Gpu& gpu, const Sequence& sequence, size_t end) {
   const Driver& api = driver();
   CUgraph graph = nullptr;
   check(api.cuGraphCreate(&graph, 0), "create a graph");
-  graph_ = gpu.own(graph, api.cuGraphDestroy);
+  Piece piece{end, gpu.own(graph, api.cuGraphDestroy), {}};
 
   CUgraphEdgeData edge{};
   if (sequence.overlaps) {
     edge.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC;
     edge.type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC;
   }
-  for (size_t i = 0; i < sequence.launches.size(); ++i) {
-    Parameter parameter(sequence.launches[i], bases);
-    const CUDA_KERNEL_NODE_PARAMS description = node_of(sequence.launches[i], parameter);
+  const auto begin = static_cast<int>(nodes_.size());  // The stream puts it after earlier pieces.
+  for (size_t i = begin; i < end; ++i) {
+    Parameter parameter(launches_[i], bases_);
+    const CUDA_KERNEL_NODE_PARAMS description = node_of(launches_[i], parameter);
     const Sequence::Position& position = sequence.positions[i];
     std::vector<CUgraphNode> waits;
-    for (const int other : position.waits) waits.push_back(nodes_[other]);
+    for (const int other : position.waits) {
+      if (other >= begin) waits.push_back(nodes_[other]);
+    }
     CUgraphNode node = nullptr;
     check(api.cuGraphAddKernelNode(&node, graph, waits.data(), waits.size(), &description),
           "add to a graph");
-    if (position.previous >= 0) {
+    if (position.previous >= begin) {
       check(api.cuGraphAddDependencies_v2(graph, &nodes_[position.previous], &node, &edge, 1),
             "order a graph");
     }
@@ -42,25 +57,33 @@ Graph::Graph(const Gpu& gpu, const Sequence& sequence, Bases bases)
   }
   CUgraphExec executable = nullptr;
   check(api.cuGraphInstantiate(&executable, graph, 0), "instantiate a graph");
-  executable_ = gpu.own(executable, api.cuGraphExecDestroy);
+  piece.executable = gpu.own(executable, api.cuGraphExecDestroy);
+  pieces_.push_back(std::move(piece));
 }
 
 void Graph::launch(const Sequence& sequence, Bases bases, CUstream stream) {
   // Cleared meanwhile, so that a failure part of the way leaves every node to be patched.
-  const bool same_sizes = std::exchange(identity_, {}) == sequence.identity;
-  if (!same_sizes || !std::ranges::equal(bases_, bases)) {
-    for (size_t i = 0; i < nodes_.size(); ++i) {
-      const Launch& launch = sequence.launches[i];
-      if (same_sizes && !launch.moves(bases_, bases)) continue;
-      Parameter parameter(launch, bases);
-      const CUDA_KERNEL_NODE_PARAMS description = node_of(launch, parameter);
-      check(driver().cuGraphExecKernelNodeSetParams(executable_.get(), nodes_[i], &description),
-            "update a graph");
+  const Key held = std::exchange(identity_, {});
+  const bool same_sizes = held == sequence.identity, same_bases = std::ranges::equal(bases_, bases);
+  size_t node = 0;
+  for (const Piece& piece : pieces_) {
+    for (; node < piece.end && !(same_sizes && same_bases); ++node) {
+      const Launch& launch = sequence.launches[node];
+      const bool is_alike = same_sizes || (held != Key{} && launch == launches_[node]);
+      if (!is_alike || launch.moves(bases_, bases)) patch(piece, node, launch, bases);
     }
-    bases_.assign(bases.begin(), bases.end());
+    check(driver().cuGraphLaunch(piece.executable.get(), stream), "launch a graph");
   }
+  bases_.assign(bases.begin(), bases.end());
   identity_ = sequence.identity;
-  check(driver().cuGraphLaunch(executable_.get(), stream), "launch a graph");
+}
+
+void Graph::patch(const Piece& piece, size_t node, const Launch& launch, Bases bases) {
+  Parameter parameter(launch, bases);
+  const CUDA_KERNEL_NODE_PARAMS description = node_of(launch, parameter);
+  check(driver().cuGraphExecKernelNodeSetParams(piece.executable.get(), nodes_[node], &description),
+        "update a graph");
+  launches_[node] = launch;
 }
 
 }  // namespace headrace::cuda

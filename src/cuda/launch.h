@@ -24,6 +24,8 @@ struct Address {
 
   int base = kAbsolute;
   CUdeviceptr offset = 0;
+
+  friend bool operator==(const Address&, const Address&) = default;
 };
 
 using Bases = std::span<const CUdeviceptr>;
@@ -38,6 +40,8 @@ struct TensorMapSizes {
   std::vector<cuuint32_t> window_strides;
   std::vector<int> first_window;
   std::vector<int> last_window;
+
+  friend bool operator==(const TensorMapSizes&, const TensorMapSizes&) = default;
 };
 
 struct Launch {
@@ -51,6 +55,8 @@ struct Launch {
 
   /// Whether it has an address that differs between the two sets of bases.
   bool moves(Bases before, Bases after) const;
+
+  friend bool operator==(const Launch&, const Launch&) = default;
 };
 
 /// The kernel's one parameter.

@@ -12,7 +12,7 @@ ir::Program compile(Values outputs, const Target& target, const std::optional<Pa
   outputs = recognise_attention(outputs);
   outputs = recognise_rotations(outputs);
   if (target.precision != DType::f32) outputs = narrow_floats(outputs, target.precision);
-  if (padding) outputs = skip_padding(outputs, *padding, target);
+  if (padding) outputs = skip_padding(outputs, *padding);
   outputs = shape_convolutions(outputs, target);
   outputs = sink_views(outputs, target);
   outputs = fold_scales(outputs);

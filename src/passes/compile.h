@@ -16,8 +16,6 @@ struct Target {
   bool has_costly_steps = false;
   /// Whether transposing costs more than two reductions across rows, as it does on a GPU.
   bool has_costly_transposes = false;
-  /// Whether attention takes sequences laid end to end.
-  bool has_packed_attention = false;
   DType precision = DType::f32;  ///< As in `SessionOptions`.
 };
 

@@ -31,7 +31,7 @@ Values recognise_rotations(const Values& outputs);
 Values narrow_floats(const Values& outputs, DType half);
 
 /// Computes only the real tokens of a padded batch. Its outputs differ at the padded ones.
-Values skip_padding(const Values& outputs, const Padding& padding, const Target& target);
+Values skip_padding(const Values& outputs, const Padding& padding);
 
 /// Turns convolutions whose windows do not overlap into matrix products, and pads the channels of
 /// the others as the target asks.

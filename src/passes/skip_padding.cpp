@@ -54,7 +54,7 @@ ir::Primitive packed_primitive(const Value& value, TokenAxes axes, TokenAxes sou
 
 class Packer {
  public:
-  Packer(const Padding& padding, const Target& target) : padding_(padding), target_(target) {}
+  explicit Packer(const Padding& padding) : padding_(padding) {}
 
   Values run(const Values& outputs) {
     const Values order = topological_order(outputs);
@@ -161,11 +161,10 @@ class Packer {
                  packed_shape(count(), value.shape(), axes));
   }
 
-  /// No value unless the target has the form, and the bias is the same for every query.
+  /// No value unless the bias is the same for every query.
   Value packed_attention(const Value& value) const {
     ir::Attention attention = *value.as<ir::Attention>();
-    if (!target_.has_packed_attention || !is_masked_attention(value) || attention.causal_offset)
-      return {};
+    if (!is_masked_attention(value) || attention.causal_offset) return {};
     Values inputs;
     for (const Value& input : std::span(value.inputs()).first(3)) {
       const Forms& forms = forms_.at(input);
@@ -233,15 +232,14 @@ class Packer {
   }
 
   const Padding& padding_;
-  const Target& target_;
   TokenGrid grid_;
   ir::ValueMap<Forms> forms_;
 };
 
 }  // namespace
 
-Values skip_padding(const Values& outputs, const Padding& padding, const Target& target) {
-  return Packer(padding, target).run(outputs);
+Values skip_padding(const Values& outputs, const Padding& padding) {
+  return Packer(padding).run(outputs);
 }
 
 }  // namespace headrace::passes

@@ -38,7 +38,7 @@ passes::Target target_for(Device device, DType precision) {
   return {.pixel_alignment = 16,
           .has_costly_steps = true,
           .has_costly_transposes = true,
-          .has_packed_attention = true,
+
           .precision = precision};
 }
 

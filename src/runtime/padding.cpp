@@ -7,6 +7,7 @@
 #include "base/dtype.h"
 #include "base/elements.h"
 #include "base/fail.h"
+#include "base/memory.h"
 #include "ir/build.h"
 
 namespace headrace::runtime {

@@ -85,6 +85,24 @@ Case shared_heads_case(DType dtype) {
           }};
 }
 
+// The symbols are the lengths of three sequences.
+Case packed_case(DType dtype) {
+  return {named("attention_of_packed_sequences", dtype),
+          Rounding::products,
+          {{19, 3, 70}, {1, 0, 1}, {64, 200, 129}, {0, 0, 0}},
+          [=](Graph& g) {
+            const Dim a = g.size(0), b = g.size(1), c = g.size(2), all = a + b + c;
+            const auto lines = [&] {
+              return permute(g.input(dtype, {1, all, 2, 64}), {0, 2, 1, 3});
+            };
+            const Values inputs{lines(), lines(), lines(),
+                                broadcast_to(g.input(dtype, {all}), {1, 2, all, all}),
+                                ir::size_vector({0, a, a + b, all})};
+            const ir::Attention packed{0.125, std::nullopt, false, max(a, max(b, c))};
+            return Values{Value(packed, inputs, dtype, {1, all, 2, 64})};
+          }};
+}
+
 }  // namespace
 
 void add_attention_cases(Cases& cases) {
@@ -98,6 +116,7 @@ void add_attention_cases(Cases& cases) {
     cases.push_back(attention_case("widest_heads", dtype, 256, 256, Bias::none));
     cases.push_back(decoder_case(dtype));
     cases.push_back(shared_heads_case(dtype));
+    cases.push_back(packed_case(dtype));
     cases.push_back({named("encoder_layer", dtype),
                      Rounding::products,
                      {{2, 21}, {1, 1}, {3, 64}},

@@ -137,6 +137,21 @@ void add_chains_after_products(Cases& cases) {
   }
 }
 
+// Only a true quotient rounds all of these the right way.
+void add_near_ties(Cases& cases) {
+  cases.push_back(
+      {"quantize_near_ties", Rounding::none, {{700}}, [](Graph& g) {
+         const Value halves = cast(g.input(i32, {g.size(0)}, Fill::index(-140, 140)), f32) + 0.5;
+         Values results;
+         for (const double scale : {0.037, 0.1, 3e-7, 49.0}) {
+           const Value steps = ir::map(ir::MapOp::round, {halves * scale / scale}) + -3;
+           const Value raised = ir::map(ir::MapOp::maximum, {steps, ir::scalar(-128, f32)});
+           results.push_back(cast(ir::map(ir::MapOp::minimum, {raised, ir::scalar(127, f32)}), i8));
+         }
+         return results;
+       }});
+}
+
 void add_byte_pool(Cases& cases, DType dtype) {
   cases.push_back(
       {named("peaks_with_empty_windows", dtype), Rounding::none, {{9, 11}, {1, 40}}, [=](Graph& g) {
@@ -185,6 +200,7 @@ void add_quantized_cases(Cases& cases) {
     add_conversions(cases, dtype);
     add_byte_pool(cases, dtype);
   }
+  add_near_ties(cases);
   add_dequantized(cases, u8, u8);
   add_dequantized(cases, i8, i8);
   for (const DType dtype : {f32, f16}) {

@@ -38,6 +38,29 @@ TEST_F(Quantized, ProductMultipliesBytes) {
   EXPECT_TRUE(only_step(relu(matmul(x, weights({64, 40}, scales({40}))))).multiplies_bytes());
 }
 
+TEST_F(Quantized, ProductsOfOneInputMerge) {
+  const Value floats = input({length, 64});
+  const Value fixed = bytes({length, 64}, scales({})), measured = bytes({length, 64}, input({}));
+  for (const Value& x : {floats, fixed, measured}) {
+    const auto product = [&](int64_t columns) {
+      return matmul(x, weights({64, columns}, scales({columns})));
+    };
+    const Value biased = product(40) + graph.weight(DType::f32, {40});
+    steps({ir::concat({biased, product(8), product(24)}, 1)});
+    const auto multiplies = [](const ir::Step& step) {
+      return step.core.is<ir::MatMul>() || step.core.is<ir::BlockMatMul>();
+    };
+    EXPECT_EQ(std::ranges::count_if(program.steps, multiplies), 1);
+  }
+}
+
+TEST_F(Quantized, HalfPrecisionStoresHalvesBetweenProducts) {
+  const Value x = matmul(bytes({length, 64}, scales({})), weights({64, 40}, scales({40})));
+  program = graph.compile({softmax(x + graph.weight(DType::f32, {40}))}, {.precision = DType::f16});
+  ASSERT_TRUE(program.steps.front().multiplies_bytes());
+  EXPECT_EQ(program.steps.front().output_dtype(), DType::f16);
+}
+
 TEST_F(Quantized, ConvolutionMultipliesBytes) {
   const Sliding sliding;
   const Value x = bytes({batch, length + 2, 5, 16}, scales({}));

@@ -128,8 +128,8 @@ void Call::run(const Sequence& sequence, Tensors inputs, Tensors outputs, CUdevi
   std::vector<CUdeviceptr>& bases = context_->bases;
   work_->keep(context_->arena.memory());
   work_->keep(context_->workspace.memory());
-  bases[Address::kStatus] = device_pointer(work_->status_for(sequence, context_->status));
-  bases[Address::kTimes] = times;
+  bases[Base::kStatus] = device_pointer(work_->status_for(sequence, context_->status));
+  bases[Base::kTimes] = times;
 
   begin_work(routes.shares_memory);
   if (routes.in.staged) upload(routes.in.staged, routes.in.staged_at);
@@ -145,7 +145,7 @@ void Call::run(const Sequence& sequence, Tensors inputs, Tensors outputs, CUdevi
 Call::Routes Call::route(const Sequence& sequence, Tensors inputs, Tensors outputs) {
   Routes routes;
   std::vector<CUdeviceptr>& bases = context_->bases;
-  bases.assign(Address::input_base(static_cast<int>(std::max(inputs.size(), outputs.size()))), 0);
+  bases.assign(Base::input(static_cast<int>(std::max(inputs.size(), outputs.size()))), 0);
   std::vector<int> staged_in, staged_out;
   size_t end = sequence.arena_bytes;
   const auto add = [&](const Tensor& tensor, int base, Routes::Way& way, std::vector<int>& staged) {
@@ -166,16 +166,16 @@ Call::Routes Call::route(const Sequence& sequence, Tensors inputs, Tensors outpu
     }
   };
   for (const int slot : sequence.inputs_read)
-    add(inputs[slot], Address::input_base(slot), routes.in, staged_in);
+    add(inputs[slot], Base::input(slot), routes.in, staged_in);
   for (int slot = 0; slot < std::ssize(outputs); ++slot)
-    add(outputs[slot], Address::output_base(slot), routes.out, staged_out);
+    add(outputs[slot], Base::output(slot), routes.out, staged_out);
   for (Routes::Way* way : {&routes.in, &routes.out}) {
     if (way->staged) way->staged_at = std::exchange(end, end + way->staged->bytes());
   }
 
   const CUdeviceptr arena = context_->arena.reserve(end, *model_.heap);
-  bases[Address::kWorkspace] = context_->workspace.reserve(sequence.workspace_bytes, *model_.heap);
-  bases[Address::kArena] = arena;
+  bases[Base::kWorkspace] = context_->workspace.reserve(sequence.workspace_bytes, *model_.heap);
+  bases[Base::kArena] = arena;
   for (Routes::Way* way : {&routes.in, &routes.out}) {
     way->staged_at += arena;
     for (const int base : way == &routes.in ? staged_in : staged_out) bases[base] += way->staged_at;

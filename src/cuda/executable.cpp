@@ -45,17 +45,11 @@ bool needs_wide_index(const plan::PlannedStep& planned) {
          std::ranges::any_of(planned.operands, reaches_far);
 }
 
-template <class Number>
-std::vector<Number> evaluate_as(const Shape& dims, SymbolValues symbols) {
-  const std::vector<int64_t> values = evaluate(dims, symbols);
-  return {values.begin(), values.end()};
-}
-
 }  // namespace
 
 Executable::Executable(const ir::Program& program, const Resources& model,
                        const BackendOptions& options)
-    : program_(program), model_(model), options_(options) {
+    : program_(program), model_(model), options_(options), kernels_(program.steps.size()) {
   GeneratorOptions generating{model.gpu.architecture(), options.use_tf32, options.deterministic};
   if (options.as_compute_capability != 0)
     generating.architecture.compute_capability = options.as_compute_capability;
@@ -63,40 +57,49 @@ Executable::Executable(const ir::Program& program, const Resources& model,
   for (const ir::Step& step : program.steps)
     generators_.push_back(make_generator(step, generating));
   for_each_in_parallel(generators_.size(), [&](size_t step) {
-    for (const Recipe& recipe : generators_[step]->generate(0, false)) upload_constants(recipe);
+    for (const Recipe& recipe : generators_[step]->generate(0, false)) {
+      for (const TensorMapSpec& map : recipe.maps) upload(map.place);
+      for (const Place& place : recipe.pointers) upload(place);
+    }
   });
 }
 
 std::unique_ptr<plan::Prepared> Executable::prepare(const plan::Plan& plan) const {
-  std::vector<Choice> choices;
-  choices.reserve(plan.steps.size());
-  for (const plan::PlannedStep& planned : plan.steps) choices.push_back(choose(planned));
-  const std::vector<const Kernels*> chosen = kernels_for(choices);
+  const std::vector<const Kernels*> chosen = kernels_for(plan);
+  auto sequence = std::make_unique<Sequence>();
+  sequence->sizes = evaluate_sizes(plan.symbols);
+  const auto value_of = [&](const Word& word) { return word.fixed + sequence->sizes[word.size]; };
 
   size_t lane_workspace_bytes = 0;
   for (const Kernels* kernels : chosen) {
-    for (const Kernel& kernel : *kernels) {
-      const auto bytes = static_cast<size_t>(kernel.recipe.workspace_bytes.evaluate(plan.symbols));
+    for (const Loaded& loaded : *kernels) {
+      const auto bytes = static_cast<size_t>(value_of(loaded.workspace_bytes));
       lane_workspace_bytes = std::max(lane_workspace_bytes, round_up(bytes, plan::kArenaAlignment));
     }
   }
 
-  auto sequence = std::make_unique<Sequence>();
   Sequence::Sites sites;
   LaunchOrder order(plan);
+  sequence->launches.reserve(chosen.size());
+  sequence->positions.reserve(chosen.size());
   for (int i = 0; i < std::ssize(chosen); ++i) {
     order.begin_step();
-    for (const Kernel& kernel : *chosen[i]) {
-      Launch launch = make_launch(kernel, plan, plan.steps[i].lane * lane_workspace_bytes);
-      if (launch.blocks == 0) continue;
-      launch.sizes.insert(launch.sizes.end(),
-                          {std::ssize(sites) + 1, std::ssize(sequence->launches)});
-      for (const auto& [origin, extent] : kernel.recipe.sites)
-        sites.push_back({origin, extent.evaluate(plan.symbols)});
+    for (const Loaded& loaded : *chosen[i]) {
+      const int64_t blocks = value_of(loaded.blocks);
+      if (blocks == 0) continue;
+      if (blocks > std::numeric_limits<int>::max()) {
+        fail(ErrorKind::out_of_memory, "{} needs {} blocks, more than a GPU can launch",
+             program_.steps[plan.steps[i].step].core.origin(), blocks);
+      }
+      sequence->launches.push_back({&loaded.kernel, static_cast<unsigned>(blocks),
+                                    std::ssize(sites) + 1,
+                                    plan.steps[i].lane * lane_workspace_bytes});
       sequence->positions.push_back(order.add_launch());
-      sequence->launches.push_back(std::move(launch));
+      for (const auto& [origin, extent] : loaded.sites) sites.push_back({origin, value_of(extent)});
     }
   }
+  sequence->offsets.resize(plan.buffers.size());
+  std::ranges::transform(plan.buffers, sequence->offsets.begin(), &plan::Placement::offset);
   for (const ir::Buffer& buffer : program_.buffers) {
     if (buffer.kind == ir::Buffer::Kind::input) sequence->inputs_read.push_back(buffer.slot);
   }
@@ -104,7 +107,7 @@ std::unique_ptr<plan::Prepared> Executable::prepare(const plan::Plan& plan) cons
   sequence->identity = key_of(++sequences_made);
   sequence->kernels = key_of_kernels(*sequence);
   sequence->step_count = plan.steps.size();
-  sequence->slice_ends = cut_into_slices(program_, plan, *sequence);
+  sequence->slice_ends = cut_into_slices(plan, *sequence);
   sequence->sites = std::make_shared<Sequence::Sites>(std::move(sites));
   sequence->arena_bytes = plan.arena_bytes;
   sequence->workspace_bytes = plan.lanes * lane_workspace_bytes;
@@ -112,54 +115,78 @@ std::unique_ptr<plan::Prepared> Executable::prepare(const plan::Plan& plan) cons
   return sequence;
 }
 
-Executable::Choice Executable::choose(const plan::PlannedStep& planned) const {
-  const Generator& generator = *generators_[planned.step];
-  const int variant = options_.choose_variant ? options_.choose_variant(generator, planned)
-                                              : generator.choose_variant(planned);
-  return {planned.step, variant, needs_wide_index(planned)};
+std::vector<Executable::Choice> Executable::choose(const plan::Plan& plan) const {
+  std::vector<std::optional<Choice>> by_kind(plan.kinds->size());
+  std::vector<Choice> choices;
+  choices.reserve(plan.steps.size());
+  for (const plan::PlannedStep& planned : plan.steps) {
+    const Generator& generator = *generators_[planned.step];
+    std::optional<Choice>& usual = by_kind[planned.kind];
+    if (!usual) usual = {generator.choose_variant(planned), needs_wide_index(planned)};
+    choices.push_back(*usual);
+    if (options_.choose_variant)
+      choices.back().variant = options_.choose_variant(generator, planned);
+  }
+  return choices;
 }
 
 // The lock is not held while compiling, so calls whose kernels are ready go on.
-std::vector<const Executable::Kernels*> Executable::kernels_for(
-    const std::vector<Choice>& choices) const {
+std::vector<const Executable::Kernels*> Executable::kernels_for(const plan::Plan& plan) const {
+  const std::vector<Choice> choices = choose(plan);
   std::vector<const Kernels*> found(choices.size());
   std::vector<size_t> missing;
   {
     const std::scoped_lock lock(mutex_);
     for (size_t i = 0; i < choices.size(); ++i) {
-      const auto entry = kernels_.find(choices[i]);
-      entry == kernels_.end() ? missing.push_back(i) : void(found[i] = &entry->second);
+      found[i] = find(plan.steps[i].step, choices[i]);
+      if (found[i] == nullptr) missing.push_back(i);
     }
   }
   if (missing.empty()) return found;
   for_each_in_parallel(missing.size(), [&](size_t job) {
     const size_t i = missing[job];
-    Kernels built = build(choices[i]);
+    const int step = plan.steps[i].step;
+    Kernels built;
+    for (const Recipe& recipe :
+         generators_[step]->generate(choices[i].variant, choices[i].wide_index))
+      built.push_back(load(recipe));
     const std::scoped_lock lock(mutex_);
-    found[i] = &kernels_.try_emplace(choices[i], std::move(built)).first->second;
+    if (find(step, choices[i]) == nullptr)
+      kernels_[step].emplace_back(choices[i], std::move(built));
+    found[i] = find(step, choices[i]);
   });
   return found;
 }
 
-Executable::Kernels Executable::build(const Choice& choice) const {
-  const auto [step, variant, wide_index] = choice;
-  Kernels kernels;
-  for (Recipe& recipe : generators_[step]->generate(variant, wide_index)) {
-    Kernel& kernel = kernels.emplace_back();
-    kernel.constants = upload_constants(recipe);
-    kernel.function = load_kernel(model_.gpu, recipe, target_, options_.cache_folder);
-    recipe.source = {};
-    kernel.recipe = std::move(recipe);
-  }
-  return kernels;
+const Executable::Kernels* Executable::find(int step, Choice choice) const {
+  const auto found = std::ranges::find(kernels_[step], choice, &std::pair<Choice, Kernels>::first);
+  return found == kernels_[step].end() ? nullptr : &found->second;
 }
 
-std::vector<CUdeviceptr> Executable::upload_constants(const Recipe& recipe) const {
-  std::vector<CUdeviceptr> addresses;
-  addresses.reserve(recipe.maps.size() + recipe.pointers.size());
-  for (const TensorMapSpec& map : recipe.maps) addresses.push_back(upload(map.place));
-  for (const Place& place : recipe.pointers) addresses.push_back(upload(place));
-  return addresses;
+Executable::Loaded Executable::load(const Recipe& recipe) const {
+  Kernel kernel{load_kernel(model_.gpu, recipe, target_, options_.cache_folder),
+                static_cast<unsigned>(recipe.threads),
+                static_cast<unsigned>(recipe.shared_bytes),
+                {},
+                {}};
+  const auto add = [&](const auto& items) {
+    for (const auto& item : items) kernel.words.push_back(word_for(item));
+  };
+  for (const TensorMapSpec& map : recipe.maps) {
+    kernel.maps.push_back({map.dtype,
+                           static_cast<cuuint32_t>(map.shape.size()),
+                           static_cast<cuuint32_t>(map.box_lines),
+                           {map.window_strides.begin(), map.window_strides.end()}});
+    kernel.words.push_back(word_for(map.place));
+    for (const Shape* dims : {&map.shape, &map.byte_strides, &map.first_window, &map.last_window})
+      add(*dims);
+  }
+  add(recipe.pointers);
+  add(recipe.sizes);
+  Loaded loaded{std::move(kernel), word_for(recipe.blocks), word_for(recipe.workspace_bytes), {}};
+  for (const auto& [origin, extent] : recipe.sites)
+    loaded.sites.push_back({origin, word_for(extent)});
+  return loaded;
 }
 
 CUdeviceptr Executable::upload(const Place& place) const {
@@ -177,51 +204,34 @@ CUdeviceptr Executable::upload(const Place& place) const {
   return device_pointer(uploaded.data());
 }
 
-Launch Executable::make_launch(const Kernel& kernel, const plan::Plan& plan,
-                               size_t workspace_offset) const {
-  const Recipe& recipe = kernel.recipe;
-  const SymbolValues symbols = plan.symbols;
-  auto constant = kernel.constants.begin();
-  const auto locate = [&](const Place& place) -> Address {
-    const CUdeviceptr offset = *constant++ + place.byte_offset.evaluate(symbols);
-    if (place.kind == Place::Kind::status) return {Address::kStatus, 0};
-    if (place.kind == Place::Kind::times) return {Address::kTimes, 0};
-    if (place.kind == Place::Kind::workspace)
-      return {Address::kWorkspace, workspace_offset + offset};
-    if (place.kind == Place::Kind::constant) return {Address::kAbsolute, offset};
-    switch (const ir::Buffer& buffer = program_.buffers[place.buffer]; buffer.kind) {
-      case ir::Buffer::Kind::input: return {Address::input_base(buffer.slot), offset};
-      case ir::Buffer::Kind::output: return {Address::output_base(buffer.slot), offset};
-      case ir::Buffer::Kind::scratch:
-        return {Address::kArena, plan.buffers[place.buffer].offset + offset};
-      default: return {Address::kAbsolute, offset};
-    }
-  };
+Word Executable::word_for(const Dim& dim) const {
+  if (dim.is_constant()) return {.fixed = dim.sample()};
+  const std::scoped_lock lock(mutex_);
+  const auto [entry, is_new] = size_numbers_.try_emplace(dim.key(), sizes_.size());
+  if (is_new) sizes_.push_back(dim);
+  return {.size = entry->second};
+}
 
-  const int64_t blocks = recipe.blocks.evaluate(symbols);
-  if (blocks > std::numeric_limits<int>::max()) {
-    fail(ErrorKind::out_of_memory, "{} needs {} blocks, more than a GPU can launch", recipe.name,
-         blocks);
+Word Executable::word_for(const Place& place) const {
+  Word word = word_for(place.byte_offset);
+  word.fixed += static_cast<int64_t>(upload(place));
+  if (place.kind == Place::Kind::status) word.base = Base::kStatus;
+  if (place.kind == Place::Kind::times) word.base = Base::kTimes;
+  if (place.kind == Place::Kind::workspace) word.base = Base::kWorkspace;
+  if (place.kind != Place::Kind::buffer) return word;
+  const ir::Buffer& buffer = program_.buffers[place.buffer];
+  if (buffer.kind == ir::Buffer::Kind::input) word.base = Base::input(buffer.slot);
+  if (buffer.kind == ir::Buffer::Kind::output) word.base = Base::output(buffer.slot);
+  if (buffer.kind == ir::Buffer::Kind::scratch) {
+    word.base = Base::kArena;
+    word.scratch = place.buffer;
   }
-  Launch launch{kernel.function,
-                static_cast<unsigned>(blocks),
-                static_cast<unsigned>(recipe.threads),
-                static_cast<unsigned>(recipe.shared_bytes),
-                {},
-                {},
-                evaluate(recipe.sizes, symbols)};
-  for (const TensorMapSpec& map : recipe.maps) {
-    launch.maps.push_back({locate(map.place),
-                           map.dtype,
-                           evaluate_as<cuuint64_t>(map.shape, symbols),
-                           evaluate_as<cuuint64_t>(map.byte_strides, symbols),
-                           static_cast<cuuint32_t>(map.box_lines),
-                           {map.window_strides.begin(), map.window_strides.end()},
-                           evaluate_as<int>(map.first_window, symbols),
-                           evaluate_as<int>(map.last_window, symbols)});
-  }
-  for (const Place& place : recipe.pointers) launch.pointers.push_back(locate(place));
-  return launch;
+  return word;
+}
+
+std::vector<int64_t> Executable::evaluate_sizes(SymbolValues symbols) const {
+  const std::scoped_lock lock(mutex_);
+  return evaluate(sizes_, symbols);
 }
 
 }  // namespace headrace::cuda

@@ -1,10 +1,11 @@
 #pragma once
 
 #include <functional>
-#include <map>
+#include <list>
 #include <memory>
 #include <mutex>
-#include <tuple>
+#include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "cuda/call.h"
@@ -39,22 +40,33 @@ class Executable final : public plan::Executable {
   std::unique_ptr<plan::Prepared> prepare(const plan::Plan& plan) const override;
 
  private:
-  /// A recipe with its kernel loaded and its constants uploaded.
-  struct Kernel {
-    Recipe recipe;
-    CUfunction function = nullptr;
-    std::vector<CUdeviceptr> constants;  ///< For the maps, then the pointers; 0 for other places.
+  struct Site {
+    std::string origin;
+    Word extent;
   };
-  using Kernels = std::vector<Kernel>;
-  /// Step, variant and whether the index is wide.
-  using Choice = std::tuple<int, int, bool>;
+  /// A recipe with its kernel loaded and its constants uploaded.
+  struct Loaded {
+    Kernel kernel;
+    Word blocks;
+    Word workspace_bytes;
+    std::vector<Site> sites;
+  };
+  using Kernels = std::vector<Loaded>;
+  struct Choice {
+    int variant;
+    bool wide_index;
 
-  Choice choose(const plan::PlannedStep& planned) const;
-  std::vector<const Kernels*> kernels_for(const std::vector<Choice>& choices) const;
-  Kernels build(const Choice& choice) const;
-  std::vector<CUdeviceptr> upload_constants(const Recipe& recipe) const;
+    friend bool operator==(const Choice&, const Choice&) = default;
+  };
+
+  std::vector<Choice> choose(const plan::Plan& plan) const;
+  std::vector<const Kernels*> kernels_for(const plan::Plan& plan) const;
+  const Kernels* find(int step, Choice choice) const;
+  Loaded load(const Recipe& recipe) const;
   CUdeviceptr upload(const Place& place) const;
-  Launch make_launch(const Kernel& kernel, const plan::Plan& plan, size_t workspace_offset) const;
+  Word word_for(const Dim& dim) const;
+  Word word_for(const Place& place) const;
+  std::vector<int64_t> evaluate_sizes(SymbolValues symbols) const;
 
   const ir::Program& program_;
   const Resources& model_;
@@ -62,7 +74,10 @@ class Executable final : public plan::Executable {
   CodeTarget target_;
   std::vector<std::unique_ptr<Generator>> generators_;
   mutable std::mutex mutex_;
-  mutable std::map<Choice, Kernels> kernels_;
+  mutable std::vector<std::list<std::pair<Choice, Kernels>>> kernels_;  ///< By step.
+  /// Each size that any kernel needs, once.
+  mutable std::vector<Dim> sizes_{0};
+  mutable std::unordered_map<Key, int> size_numbers_;
 };
 
 }  // namespace headrace::cuda

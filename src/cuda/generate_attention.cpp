@@ -32,7 +32,8 @@ class AttentionGenerator final : public Generator {
         options_(options),
         dtype_(step.core.dtype()),
         depth_(step.operands[0].layout.shape[3].sample()),
-        value_depth_(step.core.dim(3).sample()) {}
+        value_depth_(step.core.dim(3).sample()),
+        suits_few_queries_(suits_few_queries()) {}
 
   int choose_variant(const plan::PlannedStep& planned) const override {
     const auto& shape = planned.operands[0].shape;
@@ -40,7 +41,7 @@ class AttentionGenerator final : public Generator {
     const int64_t queries = ceil_div(shape[0] * shape[2], std::max<int64_t>(sequences, 1));
     const int64_t heads = sequences * shape[1];
     // Float32 stays with few queries for longer, as it is not rounded there.
-    if (suits_few_queries() && queries <= (is_half(dtype_) ? 2 : 8)) return kFewQueries;
+    if (suits_few_queries_ && queries <= (is_half(dtype_) ? 2 : 8)) return kFewQueries;
     const bool fills_gpu =
         heads * ceil_div(queries, 128) >= int64_t{2} * options_.architecture.multiprocessors;
     const bool wastes_little = round_up(queries, 128) * 8 <= round_up(queries, 64) * 9;
@@ -52,7 +53,7 @@ class AttentionGenerator final : public Generator {
   std::vector<int> candidates(const plan::PlannedStep& /*planned*/) const override {
     std::vector<int> variants{kPlain};
     if (has_small_heads()) variants.push_back(kTall);
-    if (suits_few_queries()) variants.push_back(kFewQueries);
+    if (suits_few_queries_) variants.push_back(kFewQueries);
     if (suits_warpgroups()) variants.push_back(kWarpgroup);
 
     return variants;
@@ -201,6 +202,7 @@ class AttentionGenerator final : public Generator {
   DType dtype_;
   int64_t depth_;
   int64_t value_depth_;
+  bool suits_few_queries_;
 };
 
 }  // namespace

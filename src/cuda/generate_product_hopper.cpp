@@ -1,5 +1,6 @@
 // Matrix products and convolutions with constant weights, on Hopper's copy engine and warpgroups.
 #include <algorithm>
+#include <limits>
 #include <utility>
 
 #include "base/memory.h"
@@ -112,9 +113,11 @@ class HopperProductGenerator final : public Generator {
     if (!is_addressable(planned)) return kPortable;
     const ProductSize size{count_elements(planned.core_shape) / columns_, columns_, steps_,
                            weight_of(step_.epilogue)};
-    return std::ranges::min(candidates(planned), {}, [&](int variant) {
-      return estimate_time(hopper_tiles()[variant], size, multiprocessors_);
-    });
+    std::pair best{std::numeric_limits<double>::infinity(), 0};
+    for (const int variant : candidates(planned))
+      best =
+          std::min(best, {estimate_time(hopper_tiles()[variant], size, multiprocessors_), variant});
+    return best.second;
   }
 
   std::vector<int> candidates(const plan::PlannedStep& planned) const override {

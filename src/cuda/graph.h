@@ -25,14 +25,21 @@ class Graph {
     Owned<CUgraphExec> executable;
   };
 
+  /// With what it now holds.
+  struct Node {
+    CUgraphNode handle = nullptr;
+    unsigned blocks = 0;
+    std::vector<int64_t> words;
+  };
+
   void add_piece(const Gpu& gpu, const Sequence& sequence, size_t end);
-  void patch(const Piece& piece, size_t node, const Launch& launch, Bases bases);
+  void patch(const Piece& piece, const Sequence& sequence, size_t index, Bases bases);
 
   std::vector<Piece> pieces_;
-  std::vector<CUgraphNode> nodes_;
-  // What the nodes now hold.
+  std::vector<Node> nodes_;
+  std::vector<int64_t> spare_words_;
+  // Of the last launch.
   Key identity_;
-  std::vector<Launch> launches_;
   std::vector<CUdeviceptr> bases_;
 };
 

@@ -12,6 +12,7 @@ namespace headrace::cuda {
 namespace {
 
 constexpr size_t kSmallestBlock = 512;
+constexpr size_t kLargeBlock = size_t{1} << 20;
 constexpr size_t kIdleBytesAlwaysAllowed = size_t{16} << 20;
 
 }  // namespace
@@ -81,9 +82,9 @@ std::shared_ptr<void> Heap::try_allocate(size_t bytes, Use use) {
 Heap::Loan Heap::lend(size_t bytes, const StreamInfo& stream) {
   Block block = take_idle(bytes, stream);
   if (!block.memory) {
-    // Sixteen sizes to each doubling, so that a growing output finds an earlier call's block.
-    block.bytes =
-        round_up(std::max<size_t>(bytes, 1), std::max(std::bit_floor(bytes) / 16, kSmallestBlock));
+    // Few sizes to each doubling, so that a growing output finds an earlier call's block.
+    const size_t power = std::bit_floor(bytes), unit = power < kLargeBlock ? power : power / 16;
+    block.bytes = round_up(std::max<size_t>(bytes, 1), std::max(unit, kSmallestBlock));
     block.memory = allocate(block.bytes, &MemoryUsage::outputs);
   }
   block.stream = stream;

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "plan/cost.h"
-
 namespace headrace::cuda {
 
 void LaunchOrder::begin_step() {
@@ -28,17 +26,17 @@ Sequence::Position LaunchOrder::add_launch() {
 
 Key key_of_kernels(const Sequence& sequence) {
   std::vector<intptr_t> words;
+  words.reserve(2 * sequence.launches.size());
   for (size_t i = 0; i < sequence.launches.size(); ++i) {
     const Sequence::Position& position = sequence.positions[i];
-    words.push_back(reinterpret_cast<intptr_t>(sequence.launches[i].function));
+    words.push_back(reinterpret_cast<intptr_t>(sequence.launches[i].kernel->function));
     words.push_back(position.previous);
     words.insert(words.end(), position.waits.begin(), position.waits.end());
   }
-  return key_of(words);
+  return digest({reinterpret_cast<const char*>(words.data()), std::span(words).size_bytes()});
 }
 
-std::vector<size_t> cut_into_slices(const ir::Program& program, const plan::Plan& plan,
-                                    const Sequence& sequence) {
+std::vector<size_t> cut_into_slices(const plan::Plan& plan, const Sequence& sequence) {
   constexpr double kSliceMicroseconds = 2000;
   constexpr size_t kFewestSlices = 5;
   std::vector<size_t> ends;
@@ -47,7 +45,7 @@ std::vector<size_t> cut_into_slices(const ir::Program& program, const plan::Plan
     const bool is_last = i + 1 == sequence.positions.size();
     const int step = sequence.positions[i].step;
     if (!is_last && sequence.positions[i + 1].step == step) continue;
-    time += cost_of(program, plan, plan.steps[step]).gpu_microseconds();
+    time += plan.gpu_microseconds(step);
     if (!is_last && time < kSliceMicroseconds) continue;
     ends.push_back(i + 1);
     time = 0;

@@ -28,7 +28,6 @@ class LaunchOrder {
 Key key_of_kernels(const Sequence& sequence);
 
 /// As `Sequence::slice_ends`.
-std::vector<size_t> cut_into_slices(const ir::Program& program, const plan::Plan& plan,
-                                    const Sequence& sequence);
+std::vector<size_t> cut_into_slices(const plan::Plan& plan, const Sequence& sequence);
 
 }  // namespace headrace::cuda

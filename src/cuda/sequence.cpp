@@ -4,8 +4,24 @@
 
 namespace headrace::cuda {
 
+void Sequence::fill(size_t index, Bases bases, std::vector<int64_t>& words) const {
+  const Launch& launch = launches[index];
+  words.clear();
+  for (const Word& word : launch.kernel->words) {
+    CUdeviceptr address = bases[word.base];
+    if (word.scratch >= 0) address += offsets[word.scratch];
+    if (word.base == Base::kWorkspace) address += launch.workspace_offset;
+    words.push_back(word.fixed + sizes[word.size] + static_cast<int64_t>(address));
+  }
+  words.insert(words.end(), {launch.first_site, static_cast<int64_t>(index)});
+}
+
 void Sequence::launch(size_t begin, size_t end, Bases bases, CUstream stream) const {
-  for (size_t i = begin; i < end; ++i) enqueue(launches[i], bases, stream, overlaps && i > begin);
+  std::vector<int64_t> words;
+  for (size_t i = begin; i < end; ++i) {
+    fill(i, bases, words);
+    enqueue(launches[i], words, stream, overlaps && i > begin);
+  }
 }
 
 std::vector<plan::StepTime> Sequence::step_times(std::span<const LaunchTime> times) const {

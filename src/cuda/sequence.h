@@ -18,7 +18,7 @@ struct LaunchTime {
   int64_t end = 0;
 };
 
-/// The launches of one Plan.
+/// The launches of one Plan. Its Executable, which has the kernels, outlives it.
 struct Sequence final : plan::Prepared {
   struct Site {
     std::string origin;
@@ -33,6 +33,9 @@ struct Sequence final : plan::Prepared {
     std::vector<int> waits;
   };
 
+  /// Sets `words` to those of a launch's parameter.
+  void fill(size_t launch, Bases bases, std::vector<int64_t>& words) const;
+
   /// Launches `[begin, end)` one after another, whatever their lanes.
   void launch(size_t begin, size_t end, Bases bases, CUstream stream) const;
 
@@ -40,6 +43,8 @@ struct Sequence final : plan::Prepared {
   /// its kernels overlap.
   std::vector<plan::StepTime> step_times(std::span<const LaunchTime> times) const;
 
+  std::vector<int64_t> sizes;   ///< Those that a `Word` can name.
+  std::vector<size_t> offsets;  ///< Of each buffer in the arena.
   std::vector<Launch> launches;
   std::vector<Position> positions;  ///< One for each launch.
   size_t step_count = 0;

@@ -1,9 +1,10 @@
 headrace_layer(plan
   SOURCES
+    arena.cpp
     check.cpp
     cost.cpp
     lanes.cpp
-    plan.cpp
+    planner.cpp
     weight_store.cpp
   USES ir
 )

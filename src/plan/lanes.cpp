@@ -1,8 +1,7 @@
 #include "plan/lanes.h"
 
 #include <algorithm>
-
-#include "plan/cost.h"
+#include <memory_resource>
 
 namespace headrace::plan {
 namespace {
@@ -21,9 +20,12 @@ struct Slot {
 };
 
 /// For each step, those whose results it reads.
-std::vector<std::vector<int>> find_sources(const ir::Program& program, const Plan& plan) {
+using Sources = std::pmr::vector<std::pmr::vector<int>>;
+
+Sources find_sources(const ir::Program& program, const Plan& plan,
+                     std::pmr::memory_resource* memory) {
   std::vector<int> writer(program.buffers.size(), -1);
-  std::vector<std::vector<int>> sources(plan.steps.size());
+  Sources sources(plan.steps.size(), memory);
   for (int i = 0; i < std::ssize(plan.steps); ++i) {
     const ir::Step& step = program.steps[plan.steps[i].step];
     for (const ir::Operand& operand : step.operands) {
@@ -36,12 +38,11 @@ std::vector<std::vector<int>> find_sources(const ir::Program& program, const Pla
 }
 
 /// Each step in turn goes where it can start soonest. Empty unless that gains enough.
-std::vector<Slot> schedule(const ir::Program& program, const Plan& plan,
-                           const std::vector<std::vector<int>>& sources, int lanes) {
+std::vector<Slot> schedule(const Plan& plan, const Sources& sources, int lanes) {
   std::vector<Slot> slots;
   std::vector<double> free_at(lanes);
   double in_series = 0;
-  for (size_t i = 0; i < plan.steps.size(); ++i) {
+  for (int i = 0; i < std::ssize(plan.steps); ++i) {
     const auto start_on = [&](int lane) {
       double start = free_at[lane];
       for (const int source : sources[i]) {
@@ -50,7 +51,7 @@ std::vector<Slot> schedule(const ir::Program& program, const Plan& plan,
       }
       return start;
     };
-    const double work = cost_of(program, plan, plan.steps[i]).gpu_microseconds();
+    const double work = plan.gpu_microseconds(i);
     in_series += kLaunchTime + work;
     int best = 0;
     for (int lane = 1; lane < lanes && work < kFillsTheDevice; ++lane) {
@@ -70,8 +71,9 @@ std::vector<Slot> schedule(const ir::Program& program, const Plan& plan,
 
 std::vector<Clock> assign_lanes(const ir::Program& program, Plan& plan, int lanes) {
   if (lanes == 1 || plan.steps.size() > kMostSteps) return {};
-  const std::vector<std::vector<int>> sources = find_sources(program, plan);
-  const std::vector<Slot> slots = schedule(program, plan, sources, lanes);
+  std::pmr::monotonic_buffer_resource memory;
+  const Sources sources = find_sources(program, plan, &memory);
+  const std::vector<Slot> slots = schedule(plan, sources, lanes);
 
   std::vector<Clock> clocks;
   Clock none;

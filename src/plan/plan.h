@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <vector>
 
 #include "ir/program.h"
@@ -13,13 +14,23 @@ inline constexpr size_t kArenaAlignment = 256;
 
 inline constexpr int kMostLanes = 4;
 
-/// A step of the Program with the sizes of one call.
-struct PlannedStep {
-  int step;                                  ///< Its index in the Program.
+/// The sizes of one call for all steps of a kind, which differ only in their buffers and numbers.
+struct StepSizes {
   std::vector<ir::ConcreteLayout> operands;  ///< One for each of the step's.
   std::vector<int64_t> core_shape;
   std::vector<int64_t> prologue_shape;
   std::vector<int64_t> epilogue_shape;
+  double gpu_microseconds = 0;  ///< As `Cost` estimates it.
+};
+
+/// A step of the Program with the sizes of its kind.
+struct PlannedStep {
+  int step;  ///< Its index in the Program.
+  int kind;
+  const std::vector<ir::ConcreteLayout>& operands;
+  const std::vector<int64_t>& core_shape;
+  const std::vector<int64_t>& prologue_shape;
+  const std::vector<int64_t>& epilogue_shape;
   /// It starts after the earlier steps of its lane, and after those of the Plan that `waits` lists.
   int lane = 0;
   std::vector<int> waits = {};
@@ -33,12 +44,16 @@ struct Placement {
 /// A Program for one set of sizes. It is plain data, and making one is only arithmetic.
 struct Plan {
   std::vector<int64_t> symbols;
+  std::shared_ptr<std::vector<StepSizes>> kinds;  ///< Shared with copies, whose steps refer to it.
   std::vector<PlannedStep> steps;  ///< In order, without those whose result is empty.
   std::vector<Placement> buffers;  ///< One for each of the Program's.
   size_t arena_bytes = 0;
   int lanes = 1;  ///< Running the steps one after another is right whatever their lanes.
+
+  double gpu_microseconds(int step) const { return (*kinds)[steps[step].kind].gpu_microseconds; }
 };
 
+/// For one Plan. A `Planner` is quicker at many.
 Plan make_plan(const ir::Program& program, SymbolValues symbols, int most_lanes = 1);
 
 /// Proves that each step reads only within its buffers, and only bytes that hold what it expects:

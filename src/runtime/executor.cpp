@@ -122,6 +122,7 @@ class Executor {
                        : call_.allocate(call_.device(), dtype, ready->output_shapes[i]);
     }
     call_.run(segment.program(), *ready, inputs, outputs);
+    segment.keep(ready);
   }
 
   /// Copies each of the model's outputs that was not computed for the purpose.

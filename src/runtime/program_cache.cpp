@@ -32,13 +32,16 @@ std::shared_ptr<ProgramCache> Junction::programs_for(std::vector<ops::Arrival> a
 
 CompiledSegment::CompiledSegment(Compiler& compiler, ops::Segment segment,
                                  const std::optional<passes::Padding>& padding)
-    : compiler_(compiler), lowered_(std::move(segment)), plans_(kMostPlans) {
+    : compiler_(compiler),
+      lowered_(std::move(segment)),
+      program_(compiler.backend != nullptr
+                   ? passes::compile(lowered_.computed, compiler.target, padding)
+                   : ir::Program()),
+      planner_(program_),
+      plans_(kMostPlans) {
   if (lowered_.next) next_ = std::make_unique<Junction>(compiler, *std::move(lowered_.next));
   if (lowered_.body) body_ = std::make_unique<Junction>(compiler, std::move(lowered_.body->start));
-  if (compiler.backend != nullptr) {
-    program_ = passes::compile(lowered_.computed, compiler.target, padding);
-    executable_ = compiler.backend->compile(program_);
-  }
+  if (compiler.backend != nullptr) executable_ = compiler.backend->compile(program_);
   ++compiler.programs_compiled;
 }
 
@@ -56,14 +59,19 @@ std::shared_ptr<const ReadyPlan> CompiledSegment::plan_for(SymbolValues symbols)
   if (const std::scoped_lock lock(mutex_); const auto* found = plans_.find(key)) return *found;
 
   const auto ready = std::make_shared<ReadyPlan>();
-  ready->plan = plan::make_plan(program_, symbols, compiler_.backend->lanes());
+  ready->key = key;
+  ready->plan = planner_.plan(symbols, compiler_.backend->lanes());
   plan::check_plan(program_, ready->plan);
   for (const ir::Value& output : lowered_.computed)
     ready->output_shapes.push_back(evaluate(output.shape(), symbols));
   ready->prepared = executable_->prepare(ready->plan);
   ++compiler_.plans_made;
+  return ready;
+}
+
+void CompiledSegment::keep(const std::shared_ptr<const ReadyPlan>& ready) {
   const std::scoped_lock lock(mutex_);
-  return plans_.insert(key, ready);
+  plans_.insert(ready->key, ready);
 }
 
 std::shared_ptr<CompiledSegment> ProgramCache::find(SymbolValues symbols) {

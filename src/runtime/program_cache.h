@@ -13,6 +13,7 @@
 #include "ops/lower.h"
 #include "passes/compile.h"
 #include "plan/backend.h"
+#include "plan/planner.h"
 
 namespace headrace::runtime {
 
@@ -31,6 +32,7 @@ struct ShapeError : Error {
 };
 
 struct ReadyPlan {
+  Key key;  ///< Of its symbols.
   plan::Plan plan;
   std::vector<std::vector<int64_t>> output_shapes;
   std::unique_ptr<plan::Prepared> prepared;
@@ -73,7 +75,10 @@ class CompiledSegment {
 
   bool is_reference() const { return compiler_.backend == nullptr; }
   const ir::Program& program() const { return program_; }
+  /// A new one is not cached until it is given to `keep`. That drops an old one, which a call does
+  /// better once the GPU is busy.
   std::shared_ptr<const ReadyPlan> plan_for(SymbolValues symbols);
+  void keep(const std::shared_ptr<const ReadyPlan>& ready);
 
   /// Null if this segment gives the graph's outputs.
   Junction* next() const { return next_.get(); }
@@ -91,6 +96,7 @@ class CompiledSegment {
   std::unique_ptr<Junction> body_;
   std::atomic<bool> counts_by_size_ = false;
   ir::Program program_;
+  plan::Planner planner_;
   std::unique_ptr<plan::Executable> executable_;
   std::mutex mutex_;
   LruCache<std::shared_ptr<const ReadyPlan>> plans_;

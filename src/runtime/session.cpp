@@ -79,6 +79,7 @@ class Session::Impl {
     const std::vector<int64_t> symbols = symbols_for(shapes);
     const auto segment = naming(shapes, [&] { return entry->find_or_compile(symbols); });
     const auto ready = segment->plan_for(symbols);
+    segment->keep(ready);
     const bool complete = segment->next() == nullptr;
     const std::string reader = complete ? "" : segment->lowered().origin;
     captures_.guess(shapes, padding_ ? padding_->reader() : reader);
@@ -107,7 +108,8 @@ class Session::Impl {
       const std::shared_ptr<ProgramCache> entry = entry_for(*guess);
       const std::vector<int64_t> symbols = symbols_for(*guess);
       const auto segment = entry->find_or_compile(symbols);
-      if (!segment->is_reference() && signature_.has_fixed_shapes()) segment->plan_for(symbols);
+      if (!segment->is_reference() && signature_.has_fixed_shapes())
+        segment->keep(segment->plan_for(symbols));
     } catch (const Error& error) {
       // These two may be the guess's fault, and a real call will tell.
       if (error.kind() != ErrorKind::invalid_argument && error.kind() != ErrorKind::out_of_memory)

@@ -57,7 +57,10 @@ TEST_F(Products, TheCheckerCatchesAResultOverItsOperand) {
 }
 
 TEST_F(Products, TheCheckerCatchesStepsOutOfOrder) {
-  std::swap(plan.steps[1], plan.steps[2]);
+  std::vector<plan::PlannedStep> swapped;
+  for (int i = 0; i < std::ssize(plan.steps); ++i)
+    swapped.push_back(plan.steps[i == 1 || i == 2 ? 3 - i : i]);
+  plan.steps = std::move(swapped);
   expect_fault("not yet written");
 }
 
@@ -67,7 +70,7 @@ TEST_F(Products, TheCheckerCatchesAShortArena) {
 }
 
 TEST_F(Products, TheCheckerCatchesAReadPastABuffer) {
-  ++plan.steps[2].operands[0].offset;
+  ++plan.kinds->at(plan.steps[2].kind).operands[0].offset;
   expect_fault("outside its buffer");
 }
 

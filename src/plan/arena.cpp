@@ -1,9 +1,9 @@
-#include "plan/plan.h"
+#include "plan/arena.h"
 
 #include <algorithm>
+#include <memory_resource>
 
 #include "base/memory.h"
-#include "plan/lanes.h"
 
 namespace headrace::plan {
 namespace {
@@ -53,7 +53,8 @@ Placement place(int buffer, std::vector<Placement>& taken, Plan& plan) {
 }
 
 void place_on_one_lane(const std::vector<Lifetime>& lifetimes, Plan& plan) {
-  std::vector<std::vector<Placement>> taken_at_step(plan.steps.size());
+  std::pmr::monotonic_buffer_resource memory;
+  std::pmr::vector<std::pmr::vector<Placement>> taken_at_step(plan.steps.size(), &memory);
   std::vector<Placement> taken;
   for (const Lifetime& life : lifetimes) {
     taken.clear();
@@ -84,31 +85,10 @@ void place_across_lanes(const std::vector<Lifetime>& lifetimes, const std::vecto
 
 }  // namespace
 
-Plan make_plan(const ir::Program& program, SymbolValues symbols, int most_lanes) {
-  Plan plan;
-  plan.symbols.assign(symbols.begin(), symbols.end());
-  for (const ir::Buffer& buffer : program.buffers) {
-    const int64_t count = count_elements(evaluate(buffer.value.shape(), symbols));
-    plan.buffers.push_back({.bytes = count * size_of(buffer.value.dtype())});
-  }
-  for (int i = 0; i < std::ssize(program.steps); ++i) {
-    const ir::Step& step = program.steps[i];
-    if (plan.buffers[step.output].bytes == 0) continue;
-    PlannedStep& planned =
-        plan.steps.emplace_back(PlannedStep{i,
-                                            {},
-                                            evaluate(step.core.shape(), symbols),
-                                            evaluate(step.prologue.shape, symbols),
-                                            evaluate(step.epilogue.shape, symbols)});
-    for (const ir::Operand& operand : step.operands) {
-      planned.operands.push_back(ir::evaluate(operand.layout, symbols));
-    }
-  }
-  const std::vector<Clock> clocks = assign_lanes(program, plan, most_lanes);
+void place_buffers(const ir::Program& program, const std::vector<Clock>& clocks, Plan& plan) {
   const std::vector<Lifetime> lifetimes = scratch_lifetimes(program, plan);
   plan.lanes == 1 ? place_on_one_lane(lifetimes, plan)
                   : place_across_lanes(lifetimes, clocks, plan);
-  return plan;
 }
 
 }  // namespace headrace::plan

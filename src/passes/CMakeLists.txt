@@ -4,6 +4,7 @@ headrace_layer(passes
     compile.cpp
     convolutions.cpp
     fold_scales.cpp
+    deferral.cpp
     fusion.cpp
     gathers.cpp
     match.cpp

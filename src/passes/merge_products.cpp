@@ -74,9 +74,16 @@ Value joined_rows(const Values& parts) {
   if (first.dim(1).is(1) && all([&](const Value& x) { return x == first; })) return first;
   if (all(&Value::is_constant)) return concat(each(std::identity()), 1);
   // Dynamic quantization multiplies one computed number into constant rows.
-  if (!all([](const Value& x) { return x.is(MapOp::multiply); })) return {};
-  const Value a = joined_rows(each([](const Value& x) { return x.input(0); }));
-  const Value b = joined_rows(each([](const Value& x) { return x.input(1); }));
+  const auto is_scaled = [](const Value& x) {
+    return (x.is<ir::Reshape>() ? x.input(0) : x).is(MapOp::multiply);
+  };
+  if (!all(is_scaled)) return {};
+  const auto factor = [&](size_t side) {
+    return joined_rows(each([&](const Value& x) {
+      return x.is<ir::Reshape>() ? view_like(x, x.input(0).input(side)) : x.input(side);
+    }));
+  };
+  const Value a = factor(0), b = factor(1);
   return a && b ? a * b : Value();
 }
 

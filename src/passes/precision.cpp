@@ -2,6 +2,7 @@
 #include <cmath>
 #include <limits>
 
+#include "base/dtype.h"
 #include "ir/build.h"
 #include "ir/layout.h"
 #include "ir/simplify.h"
@@ -23,16 +24,27 @@ bool follows_its_inputs(const Value& value) {
          value.is<ir::Gather>() || value.is<ir::Normalize>() || value.is<ir::Pool>();
 }
 
-/// Whether `value` is the exact sums of a quantized product, not yet scaled.
-bool is_integer_sum(const Value& value) {
+/// Whether `value` is quantized codes, or exact sums of their products, not yet scaled.
+bool counts_steps(const Value& value) {
   if (value.is<ir::MatMul>() || value.is<ir::Conv>()) return value.input(0).dtype() == DType::u8;
+  if (value.dtype() == DType::u8 || value.dtype() == DType::i8) return !value.is_constant();
   const bool passes_on = value.is_view() || value.is(MapOp::cast) || value.is(MapOp::subtract);
-  return passes_on && value.input(0).dtype() == DType::i32 && is_integer_sum(value.input(0));
+  return passes_on && is_integer(value.input(0).dtype()) && counts_steps(value.input(0));
 }
 
-bool scales_integer_sum(const Value& value) {
-  return value.is(MapOp::multiply) && value.dtype() == DType::f32 &&
-         std::ranges::any_of(value.inputs(), is_integer_sum, ir::view_base);
+/// Whether the result fits a half, though `value` is computed from wider operands.
+bool has_modest_result(const Value& value) {
+  if (value.dtype() != DType::f32) return false;
+  if (const auto* norm = value.as<ir::Normalize>())
+    return norm->kind == ir::NormKind::standard || norm->kind == ir::NormKind::rms;
+  return value.is(MapOp::multiply) &&
+         std::ranges::any_of(value.inputs(), counts_steps, ir::view_base);
+}
+
+bool finds_extreme(const Value& value) {
+  const auto* reduce = value.as<ir::Reduce>();
+  return reduce != nullptr &&
+         (reduce->op == ir::ReduceOp::minimum || reduce->op == ir::ReduceOp::maximum);
 }
 
 class Narrower {
@@ -87,6 +99,10 @@ class Narrower {
 
   Value convert(const Value& value) const {
     const auto is_narrow = [this](const Value& input) { return is_narrowed(input); };
+    // Nothing is lost by searching the halves, and what is found may go on to be a scale.
+    if (finds_extreme(value) && is_narrow(value.input(0)))
+      return cast(apply(value.primitive(), {done_.at(value.input(0))}, half_, value.shape()),
+                  DType::f32);
     const bool narrows = value.dtype() == DType::f32 && !is_rounded_quotient(value) &&
                          (is_product(value) || (follows_its_inputs(value) &&
                                                 std::ranges::any_of(value.inputs(), is_narrow)));
@@ -104,7 +120,7 @@ class Narrower {
     const Value result = in_place_of(
         value,
         apply(value.primitive(), inputs, computes_wide ? value.dtype() : half_, value.shape()));
-    if (scales_integer_sum(value)) return cast(result, half_);
+    if (!narrows && has_modest_result(value)) return cast(result, half_);
     return narrows ? saturated(result) : result;
   }
 

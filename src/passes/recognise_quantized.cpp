@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <numeric>
 #include <optional>
+#include <unordered_set>
 
 #include "base/dtype.h"
 #include "base/elements.h"
@@ -185,8 +186,32 @@ Value recognise(const Value& value) {
   return exact ? exact : as_block_product(value.input(0), *weights);
 }
 
+// Products read signed codes as unsigned ones. If all else does too, only those are stored.
+Values share_unsigned_codes(const Values& outputs) {
+  const auto is_cast_of_codes = [](const Value& x) {
+    return x.is(MapOp::cast) && !x.is_constant() && x.input(0).dtype() == DType::i8;
+  };
+  std::unordered_set<Key> recoded;
+  for (const Value& value : topological_order(outputs)) {
+    if (value.is(MapOp::bit_xor) && is_cast_of_codes(value.input(0)))
+      recoded.insert(view_base(value.input(0).input(0)).key());
+  }
+  if (recoded.empty()) return outputs;
+  return replace(outputs, [&](const Value& value) -> Value {
+    if (value.dtype() != DType::i32 || !is_cast_of_codes(value)) return {};
+    const Value& codes = view_base(value.input(0));
+    if (!codes.is<ir::Map>() || !recoded.contains(codes.key())) return {};
+    const Value raised =
+        map(MapOp::bit_xor, {cast(codes, DType::u8), ir::integer_scalar(128, DType::u8)});
+    return cast(same_views_of(value.input(0), raised), DType::i32) -
+           ir::integer_scalar(128, DType::i32);
+  });
+}
+
 }  // namespace
 
-Values recognise_quantized(const Values& outputs) { return rewrite(outputs, recognise); }
+Values recognise_quantized(const Values& outputs) {
+  return share_unsigned_codes(rewrite(outputs, recognise));
+}
 
 }  // namespace headrace::passes

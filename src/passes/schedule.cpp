@@ -8,6 +8,7 @@
 #include "ir/reference.h"
 #include "ir/simplify.h"
 #include "passes/coalesce.h"
+#include "passes/deferral.h"
 #include "passes/fusion.h"
 #include "passes/passes.h"
 #include "passes/positions.h"
@@ -40,16 +41,14 @@ bool satisfies(const Operand& operand, Need need) {
 class Scheduler {
  public:
   Scheduler(const Values& outputs, const Target& target)
-      : outputs_(outputs), target_(target), uses_(outputs), fusion_(uses_) {}
+      : outputs_(outputs), uses_(outputs), fusion_(uses_) {
+    if (target.has_costly_steps) deferred_ = find_deferred(uses_, fusion_);
+  }
 
   ir::Program run() && {
     for (const Value& value : uses_.order()) {
-      if (!fusion_.is_root(value) || as_positions(value)) continue;
-      if (is_worth_deferring(value)) {
-        deferred_.insert(value.key());
-      } else {
+      if (fusion_.is_root(value) && !as_positions(value) && !deferred_.contains(value.key()))
         buffers_[value] = add_step(value, fusion_.core_of(value));
-      }
     }
     for (size_t slot = 0; slot < outputs_.size(); ++slot) {
       const int buffer = whole_scratch_buffer(outputs_[slot]);
@@ -85,25 +84,6 @@ class Scheduler {
     const int output = step.output = add_buffer({Buffer::Kind::scratch, result});
     program_.steps.push_back(std::move(step));
     return output;
-  }
-
-  // ---- Trivial values, which get a step only if some reader needs them stored
-
-  bool is_only_broadcast(const Value& value) const {
-    return !uses_.is_output(value) &&
-           std::ranges::all_of(uses_.users(value), [&](const Value& user) {
-             return user.is<ir::Broadcast>() || (user.is_view() && is_only_broadcast(user));
-           });
-  }
-
-  // Chains stay two deep, which bounds what a reader takes on.
-  bool is_worth_deferring(const Value& root) const {
-    const auto is_deferred = [&](const Value& x) { return deferred_.contains(view_base(x).key()); };
-    const auto ends_a_chain = [&](const Value& x) {
-      return is_deferred(x) && std::ranges::any_of(view_base(x).inputs(), is_deferred);
-    };
-    return target_.has_costly_steps && fusion_.is_trivial(root) && is_only_broadcast(root) &&
-           std::ranges::none_of(root.inputs(), ends_a_chain);
   }
 
   /// The map beneath `view`, on the same views of its operands; no value unless that is deferred.
@@ -263,7 +243,6 @@ class Scheduler {
   }
 
   const Values& outputs_;
-  const Target& target_;
   Uses uses_;
   Fusion fusion_;
   ir::Program program_;

@@ -66,11 +66,29 @@ Value as_uniform(const Value& x) {
   return broadcast_to(slice(merge_axes(x.input(0), 0, x.rank()), 0, 0, 1), x.shape());
 }
 
+/// `x` in another shape, if it only widens bytes and scales them. Its reader can then do that,
+/// which is cheaper than reading a stored result.
+Value dequantized_as(const Value& x, const Shape& shape) {
+  const auto is_single = [](const Value& y) { return unbroadcast(y).element_count().is(1); };
+  if (!x.is<ir::Map>() || x.is_constant() || size_of(x.dtype()) == 1 ||
+      !std::ranges::all_of(std::span(x.inputs()).subspan(1), is_single)) {
+    return {};
+  }
+  Values inputs;
+  for (const Value& input : x.inputs())
+    inputs.push_back(apply(ir::Reshape{}, {input}, input.dtype(), shape));
+  if (size_of(x.input(0).dtype()) > 1) inputs.front() = dequantized_as(x.input(0), shape);
+  const bool is_cheap = x.is(MapOp::cast) || x.is(MapOp::subtract) || x.is(MapOp::multiply);
+  return is_cheap && inputs.front() ? apply(x.primitive(), inputs, x.dtype(), shape) : Value();
+}
+
 Value sink_reshape(const Value& value, const Value& leader) {
   const Shape& shape = leader.input(0).shape();
   Values inputs;
   for (const Value& input : value.inputs()) {
-    inputs.push_back(apply(ir::Reshape{}, {as_uniform(input)}, input.dtype(), shape));
+    const Value dequantized = dequantized_as(input, shape);
+    inputs.push_back(dequantized ? dequantized
+                                 : apply(ir::Reshape{}, {as_uniform(input)}, input.dtype(), shape));
     if (!layout_in_base(inputs.back()) && layout_in_base(input))
       return {};  // It would cost a copy.
   }

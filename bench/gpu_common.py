@@ -31,8 +31,8 @@ class Precision(enum.Enum):
 
     @property
     def exporter(self) -> str:
-        """The quicker one that keeps the type: tracing turns float16 attention into float32."""
-        return "dynamo" if self is Precision.FLOAT16 else "trace"
+        """Tracing is quicker, but turns float16 attention into float32."""
+        return "trace" if self is Precision.TF32 else "dynamo"
 
 
 @dataclass(frozen=True)

@@ -80,7 +80,7 @@ class ConcatGenerator final : public Generator {
       arguments.push_back(
           Struct(source, text("Part{}", arguments.size()))
               .constant("kColumns", part.layout.shape.back().sample())
-              .pointer("source", place_of(part), dtype)
+              .pointer("source", place_of(part), part.dtype())
               .offset("source_offset", rows, std::span(part.layout.strides).first(rows.size()))
               .size("column_stride", part.layout.strides.back())
               .define());
@@ -91,17 +91,18 @@ class ConcatGenerator final : public Generator {
 
   /// Returns the number of vectors in the part.
   Dim describe_part(Struct& part, const ir::Operand& operand, ir::Layout to) const {
-    const DType dtype = operand.dtype();
+    const DType dtype = step_.core.dtype();
     ir::Layout from = operand.layout;
     int width = full_width(dtype);
     while (!is_vectorisable(from, width) || !is_vectorisable(to, width)) width /= 2;
     to.shape.back() = floor_div(to.shape.back(), width);
     from.strides.back() = from.strides.back() * width;
     to.strides.back() = width;
-    part.constant("kWidth", width)
+    part.type("T", type_name(dtype))
+        .constant("kWidth", width)
         .size("vectors", product(to.shape))
-        .pointer("source", place_of(operand), dtype)
-        .pointer("target", place_of({step_.output, to, operand.value}), dtype)
+        .pointer("source", place_of(operand), operand.dtype())
+        .pointer("target", place_of({step_.output, to, step_.core}), dtype)
         .offset("source_offset", to.shape, from.strides)
         .offset("target_offset", to.shape, to.strides);
     return product(to.shape);

@@ -37,7 +37,27 @@ std::unordered_set<Key> find_only_broadcast(const Uses& uses) {
   return found;
 }
 
+bool is_only_converted(const Value& value, const Uses& uses) {
+  const auto converts = [&](const Value& user) {
+    if (user.is_view()) return is_only_converted(user, uses);
+    for (size_t i = 0; i < user.inputs().size(); ++i) {
+      if (user.input(i) == value && !converts_operand(user, i)) return false;
+    }
+    return true;
+  };
+  return !uses.is_output(value) && std::ranges::all_of(uses.users(value), converts);
+}
+
 }  // namespace
+
+bool is_float_conversion(const Value& value) {
+  return value.is(MapOp::cast) && accumulation_type(value.dtype()) == DType::f32 &&
+         accumulation_type(value.input(0).dtype()) == DType::f32;
+}
+
+bool converts_operand(const Value& core, size_t operand) {
+  return core.is<ir::Concat>() || (core.is<ir::Attention>() && (operand == 1 || operand == 2));
+}
 
 std::unordered_set<Key> find_deferred(const Uses& uses, const Fusion& fusion) {
   const std::unordered_set<Key> only_broadcast = find_only_broadcast(uses);
@@ -45,10 +65,11 @@ std::unordered_set<Key> find_deferred(const Uses& uses, const Fusion& fusion) {
   ir::ValueMap<int> operations;
   for (const Value& value : uses.order()) {
     const bool is_by_row = is_row_arithmetic(value);
-    if (!only_broadcast.contains(value.key()) || (!is_by_row && !fusion.is_trivial(value)) ||
-        as_positions(value)) {
-      continue;
-    }
+    const bool is_cheap =
+        only_broadcast.contains(value.key()) && (is_by_row || fusion.is_trivial(value));
+    const bool is_free =
+        is_float_conversion(value) && fusion.is_trivial(value) && is_only_converted(value, uses);
+    if ((!is_cheap && !is_free) || as_positions(value)) continue;
     int count = 1;
     for (const Value& input : value.inputs()) {
       const Value& base = view_base(input);

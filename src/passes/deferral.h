@@ -6,8 +6,14 @@
 
 namespace headrace::passes {
 
-/// The maps that are cheaper to repeat in each step that reads their broadcast than to launch. They
-/// get a step only if some reader needs them stored.
+/// A cast among float32 and the halves.
+bool is_float_conversion(const Value& value);
+
+/// Whether a GPU's kernel for `core` can do such a cast of that operand as it reads it.
+bool converts_operand(const Value& core, size_t operand);
+
+/// The maps that are cheaper to repeat in each step that reads them than to launch. They get a step
+/// only if some reader needs them stored.
 std::unordered_set<Key> find_deferred(const Uses& uses, const Fusion& fusion);
 
 }  // namespace headrace::passes

@@ -17,13 +17,21 @@ bool is_computed(const Value& value) {
   return !value.is_constant() && !value.is_view() && !value.inputs().empty();
 }
 
-/// Whether `value` could be in the epilogue of a core, by way of values that nothing else reads.
-bool follows_core(const Value& value, const Uses& uses, int depth = 3) {
-  return depth > 0 && value.is<ir::Map>() &&
-         std::ranges::any_of(value.inputs(), [&](const Value& input) {
-           return is_computed(input) && uses.is_private(input) &&
-                  (has_epilogue(input) || follows_core(input, uses, depth - 1));
-         });
+/// The core in whose epilogue `value` could be, by way of at most `depth` values that nothing else
+/// reads; else no value.
+Value core_before(const Value& value, const Uses& uses, int depth) {
+  if (depth == 0 || !value.is<ir::Map>()) return {};
+  for (const Value& input : value.inputs()) {
+    if (!is_computed(input) || !uses.is_private(input)) continue;
+    if (Value core = has_epilogue(input) ? input : core_before(input, uses, depth - 1)) return core;
+  }
+  return {};
+}
+
+/// Whether `value` follows a product, and is no larger. The product hides the work on it.
+bool is_best_stored(const Value& value, const Uses& uses) {
+  const Value core = core_before(value, uses, 8);
+  return core && !has_prologue(core) && size_of(value.dtype()) <= size_of(core.dtype());
 }
 
 }  // namespace
@@ -67,7 +75,8 @@ std::optional<Fusion::Place> Fusion::place_among_users(const Value& value, const
   const Group& group = groups_.at(place->root);
   if (!agreed || group.size >= kMostFusedValues) return std::nullopt;
   // A core that is stored anyway keeps its own bias.
-  if (group.core && !place->in_prologue && follows_core(value, uses)) return std::nullopt;
+  if (group.core && !place->in_prologue && core_before(value, uses, 3)) return std::nullopt;
+  if (place->in_prologue && is_best_stored(value, uses)) return std::nullopt;
   if (is_elementwise(value)) return place;
   return has_epilogue(value) && !place->in_prologue && !group.core ? place : std::nullopt;
 }

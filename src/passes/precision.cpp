@@ -97,15 +97,22 @@ class Narrower {
            uses_.users(value).front().is(MapOp::round);
   }
 
+  /// A cache that the caller holds in float32 is extended as it is.
+  bool extends_input(const Value& value) const {
+    return value.is<ir::Concat>() && uses_.is_output(value) &&
+           std::ranges::any_of(value.inputs(), &Value::is<ir::Input>);
+  }
+
   Value convert(const Value& value) const {
     const auto is_narrow = [this](const Value& input) { return is_narrowed(input); };
     // Nothing is lost by searching the halves, and what is found may go on to be a scale.
     if (finds_extreme(value) && is_narrow(value.input(0)))
       return cast(apply(value.primitive(), {done_.at(value.input(0))}, half_, value.shape()),
                   DType::f32);
-    const bool narrows = value.dtype() == DType::f32 && !is_rounded_quotient(value) &&
-                         (is_product(value) || (follows_its_inputs(value) &&
-                                                std::ranges::any_of(value.inputs(), is_narrow)));
+    const bool narrows =
+        value.dtype() == DType::f32 && !is_rounded_quotient(value) && !extends_input(value) &&
+        (is_product(value) ||
+         (follows_its_inputs(value) && std::ranges::any_of(value.inputs(), is_narrow)));
     const bool computes_wide =
         !narrows ||
         (value.is<ir::Map>() &&

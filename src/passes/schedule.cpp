@@ -97,6 +97,12 @@ class Scheduler {
     return {base.primitive(), std::move(inputs), base.dtype(), view.shape()};
   }
 
+  /// `input` before a deferred cast, if the kernel for `core` can do that itself.
+  Value as_read_by(const Value& core, size_t operand, const Value& input) const {
+    const Value cast = converts_operand(core, operand) ? recomputed(input) : Value();
+    return cast && is_float_conversion(cast) ? cast.input(0) : input;
+  }
+
   // ---- Operands
 
   int buffer_of(const Value& base) {
@@ -181,7 +187,7 @@ class Scheduler {
       emit(core.input(0), prologue);
     } else if (core) {
       for (const Value& input : core.inputs()) {
-        const Operand operand = operand_of(input);
+        const Operand operand = operand_of(as_read_by(core, step.operands.size(), input));
         const bool fits = satisfies(operand, need_of(core, step.operands.size()));
         step.operands.push_back(fits ? operand : copy_of(operand));
       }

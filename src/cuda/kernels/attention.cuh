@@ -83,7 +83,7 @@ class Attention {
   __forceinline__ Index query_of(int row) const { return warp_query_ + 8 * row + lane() / 4; }
 
   template <class Source>
-  __forceinline__ const T* line(const Source& source, Index index) const {
+  __forceinline__ auto line(const Source& source, Index index) const {
     return sequence_.line(source, head_, index);
   }
 
@@ -105,12 +105,15 @@ class Attention {
       if (kTileKeys * kChunks % kThreads != 0 && i >= kTileKeys * kChunks) break;
       const Index index = first_line + i / kChunks;
       const bool exists = index < lines && column < kWidth;
-      const T* from = line(source, exists ? index : 0) + (column < kWidth ? column : 0);
+      const auto* from = line(source, exists ? index : 0) + (column < kWidth ? column : 0);
       char* to = tile + Products::template chunk_offset<kPadded>(i / kChunks, i % kChunks);
-      if constexpr (Source::kAligned) {
+      if constexpr (Source::kAligned && Source::kConverted) {
+        store(reinterpret_cast<T*>(to), exists ? load_as<T, kChunk>(from) : Packed<T, kChunk>{});
+      } else if constexpr (Source::kAligned) {
         copy_chunk(to, from, exists);
       } else {
-        fill_chunk<T>(to, [&](int c) { return exists && column + c < kWidth ? from[c] : T{}; });
+        fill_chunk<T>(
+            to, [&](int c) { return exists && column + c < kWidth ? converted<T>(from[c]) : T{}; });
       }
     }
   }

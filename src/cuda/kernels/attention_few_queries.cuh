@@ -18,7 +18,7 @@ __forceinline__ void few_queries_attention(Problem problem, Queries q, Keys k, V
   const Sequence sequence = Sequence::at(problem, batch);
   const int column = threadIdx.x % kTeam * kChunk;
   const auto chunk_of = [&](const auto& source, Index line, int depth) {
-    return column < depth ? load<kChunk>(sequence.line(source, head, line) + column)
+    return column < depth ? load_as<T, kChunk>(sequence.line(source, head, line) + column)
                           : Packed<T, kChunk>{};
   };
   Index keys = problem.keys();

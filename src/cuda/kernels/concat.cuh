@@ -10,7 +10,7 @@ __forceinline__ bool copy_part(Part part, Index& index) {
     return false;
   }
   store(part.target() + part.target_offset(index),
-        load<Part::kWidth>(part.source() + part.source_offset(index)));
+        load_as<typename Part::T, Part::kWidth>(part.source() + part.source_offset(index)));
   return true;
 }
 
@@ -32,7 +32,8 @@ __forceinline__ void interleave(Problem problem, Parts... parts) {
   const auto append = [&](auto part) {
 #pragma unroll
     for (int i = 0; i < part.kColumns; ++i) {
-      elements[column++] = part.source()[part.source_offset(row) + i * part.column_stride()];
+      elements[column++] = converted<typename Problem::T>(
+          part.source()[part.source_offset(row) + i * part.column_stride()]);
     }
   };
   (append(parts), ...);

@@ -213,6 +213,26 @@ __forceinline__ void store(T* target, const Vec<Wide<T>, N>& values) {
   }
 }
 
+/// `stored` in the type `To`, which is its own or another float type.
+template <class To, class From>
+__forceinline__ To converted(From stored) {
+  if constexpr (kSame<To, From>) return stored;
+  if constexpr (!kSame<To, From>) return narrow<To>(widen(stored));
+}
+
+template <class To, int N, class From>
+__forceinline__ Packed<To, N> load_as(const From* source) {
+  const Packed<From, N> stored = load<N>(source);
+  if constexpr (kSame<To, From>) {
+    return stored;
+  } else if constexpr (kIsHalf<To> && N > 1) {
+    const auto pair = [&](int i) { return narrow_pair<To>(stored[2 * i], stored[2 * i + 1]); };
+    return bit_cast<Packed<To, N>>(each_lane<N / 2>(pair));
+  } else {
+    return bit_cast<Packed<To, N>>(each_lane<N>([&](int i) { return narrow<To>(stored[i]); }));
+  }
+}
+
 template <class T>
 __forceinline__ T shuffle(T value, int lane) {
   if constexpr (sizeof(T) >= 4) {

@@ -70,6 +70,24 @@ Case decoder_case(DType dtype) {
           }};
 }
 
+// The cache is of another type than the model, as `precision` leaves it.
+Case converted_cache_case(DType dtype, DType cached, int64_t depth) {
+  return {named("decoder_with_" + to_string(cached) + "_cache", dtype),
+          Rounding::products,
+          {{5, 0}, {1, 5}, {1, 300}, {70, 30}},
+          [=](Graph& g) {
+            const Dim fresh = g.size(0), past = g.size(1);
+            const auto heads = [&] {
+              return permute(g.input(dtype, {1, fresh, 2, depth}), {0, 2, 1, 3});
+            };
+            const auto extended = [&] {
+              return ir::concat({g.input(cached, {1, 2, past, depth}), cast(heads(), cached)}, 2);
+            };
+            const Value q = heads(), k = extended(), v = extended();
+            return Values{attention(q, cast(k, dtype), cast(v, dtype), {}), k, v};
+          }};
+}
+
 Case shared_heads_case(DType dtype) {
   return {named("attention_with_shared_heads", dtype),
           Rounding::products,
@@ -127,6 +145,8 @@ void add_attention_cases(Cases& cases) {
                        return Values{encoder_layer(g, x, mask, 2)};
                      }});
   }
+  cases.push_back(converted_cache_case(f16, f32, 64));
+  cases.push_back(converted_cache_case(bf16, f16, 13));
   cases.push_back(attention_case("causal", bf16, 64, 64, Bias::causal));
   cases.push_back(attention_case("undefined_rows", f32, 8, 8, Bias::undefined_rows));
   cases.push_back(attention_case("lowest_rows", f32, 32, 32, Bias::lowest_rows));

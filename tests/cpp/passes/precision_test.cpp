@@ -38,6 +38,26 @@ TEST(HalfPrecision, AnEncoderStoresHalvesInAsManyStepsAsAFloat16One) {
     EXPECT_EQ(step.output_dtype(), &step == &program.steps.back() ? DType::f32 : DType::f16);
 }
 
+TEST(HalfPrecision, AGpuConvertsCachesAndImagesInTheStepsThatReadThem) {
+  const auto steps = [](DType dtype) {
+    Graph graph({1, 7});
+    const Dim fresh = graph.size(0), past = graph.size(1);
+    const ir::Value x = linear(graph, graph.input(DType::f16, {1, 2, fresh, 64}), 64);
+    const ir::Value wide = matmul(cast(x, dtype), graph.weight(dtype, {64, 128}));
+    const auto cache = [&](int64_t start) {
+      return ir::concat({graph.input(dtype, {1, 2, past, 64}), slice(wide, 3, start, 64)}, 2);
+    };
+    const ir::Value k = cache(0), v = cache(64);
+    const ir::Value mixed = attention(slice(wide, 3, 32, 64), k, v, {});
+    const ir::Value image = permute(graph.input(dtype, {1, 3, past + 2, 9}), {0, 2, 3, 1});
+    const Values outputs{linear(graph, mixed, 8), k, v, convolution(graph, image, 8, {})};
+    const passes::Target gpu{
+        .pixel_alignment = 16, .has_costly_steps = true, .precision = DType::f16};
+    return step_names(graph.compile(outputs, gpu));
+  };
+  EXPECT_THAT(steps(DType::f32), testing::SizeIs(steps(DType::f16).size()));
+}
+
 TEST(HalfPrecision, AMaskTooLargeForAHalfLeavesNoRowUndefined) {
   Graph graph({6, 9});
   const ir::Value x = graph.input(DType::f32, {graph.size(0), graph.size(1), 64});

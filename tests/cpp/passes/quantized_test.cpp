@@ -46,7 +46,7 @@ TEST_F(Quantized, ProductsOfOneInputMerge) {
       return matmul(x, weights({64, columns}, scales({columns})));
     };
     const Value biased = product(40) + graph.weight(DType::f32, {40});
-    steps({ir::concat({biased, product(8), product(24)}, 1)});
+    steps({ir::concat({biased, product(20), product(24)}, 1)});
     const auto multiplies = [](const ir::Step& step) {
       return step.core.is<ir::MatMul>() || step.core.is<ir::BlockMatMul>();
     };

@@ -1,6 +1,6 @@
 // The microseconds that each kind of step takes on the GPU, in each of its variants.
 //
-//   gpu_steps MODEL 1x128 [8x128 ...]
+//   gpu_steps [--fp16] MODEL 1x128 [8x128 ...]
 //
 // A free axis of any input takes the size in its position.
 //
@@ -69,7 +69,7 @@ struct Trial {
 
 class StepTimer {
  public:
-  StepTimer(const ops::Lowering& model, const Sizes& sizes) {
+  StepTimer(const ops::Lowering& model, const Sizes& sizes, DType precision) {
     std::vector<int> ranks;
     std::vector<int64_t> symbols;
     for (const onnx::Declaration& input : model.graph().inputs) {
@@ -79,7 +79,7 @@ class StepTimer {
       symbols.insert(symbols.end(), shape.begin(), shape.end());
     }
     segment_ = model.lower(model.entry(ranks), symbols);
-    program_ = passes::compile(segment_.computed, runtime::target_for(Device::cuda()));
+    program_ = passes::compile(segment_.computed, runtime::target_for(Device::cuda(), precision));
     plan_ = plan::make_plan(program_, symbols);
     for (const ir::Value& output : segment_.computed) {
       outputs_.push_back(cuda::allocate(0, output.dtype(), evaluate(output.shape(), symbols)));
@@ -157,12 +157,14 @@ class StepTimer {
 
 int main(int count, char** words) try {
   using namespace headrace;
-  const std::vector<std::string> arguments(words + 1, words + count);
-  if (arguments.size() < 2) throw std::invalid_argument("usage: gpu_steps MODEL SIZExSIZE...");
+  std::vector<std::string> arguments(words + 1, words + count);
+  const DType precision = std::erase(arguments, "--fp16") > 0 ? DType::f16 : DType::f32;
+  if (arguments.size() < 2)
+    throw std::invalid_argument("usage: gpu_steps [--fp16] MODEL SIZExSIZE...");
   const ops::Lowering model(onnx::load_model(arguments.front()));
   for (const std::string& sizes : std::span(arguments).subspan(1)) {
     std::cout << arguments.front() << ' ' << sizes << '\n';
-    StepTimer(model, parse_sizes(sizes)).print();
+    StepTimer(model, parse_sizes(sizes), precision).print();
   }
   return 0;
 } catch (const std::exception& error) {

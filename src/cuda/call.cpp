@@ -60,6 +60,7 @@ Call::~Call() {
   if (is_captured()) return;
   // The call has failed, and the caller is about to free what is in use.
   if (is_pending_) gpu_.clean_up([this] { driver().cuStreamSynchronize(stream_.handle); });
+  context_->checked.clear();
   work_.reset();
   model_.contexts.give_back(std::move(context_));
 }
@@ -100,6 +101,7 @@ Tensor Call::allocate(DType dtype, std::vector<int64_t> shape) {
   }
   // Whoever had it before may have left work on it on the default stream.
   if (work_->keep(loan.memory) && is_on_own_stream()) must_follow_default_ = true;
+  if (context_) context_->checked.emplace_back(loan.memory.get(), bytes);
   return {dtype, std::move(shape), loan.memory.get(), gpu_.device(), std::move(loan.lease)};
 }
 
@@ -150,7 +152,7 @@ Call::Routes Call::route(const Sequence& sequence, Tensors inputs, Tensors outpu
   size_t end = sequence.arena_bytes;
   const auto add = [&](const Tensor& tensor, int base, Routes::Way& way, std::vector<int>& staged) {
     if (tensor.byte_count() == 0) return;
-    const Residence residence = locate(tensor, base);
+    const Residence residence = locate(tensor);
     if (is_staged(tensor, residence)) {
       if (!way.staged) way.staged = std::make_shared<Staging>();
       bases[base] = way.staged->add(tensor);
@@ -173,6 +175,9 @@ Call::Routes Call::route(const Sequence& sequence, Tensors inputs, Tensors outpu
     if (way->staged) way->staged_at = std::exchange(end, end + way->staged->bytes());
   }
 
+  context_->checked.swap(context_->checked_before);
+  context_->checked.clear();
+
   const CUdeviceptr arena = context_->arena.reserve(end, *model_.heap);
   bases[Base::kWorkspace] = context_->workspace.reserve(sequence.workspace_bytes, *model_.heap);
   bases[Base::kArena] = arena;
@@ -184,12 +189,15 @@ Call::Routes Call::route(const Sequence& sequence, Tensors inputs, Tensors outpu
   return routes;
 }
 
-Residence Call::locate(const Tensor& tensor, int base) {
+Residence Call::locate(const Tensor& tensor) {
   if (tensor.device() == Device::cpu()) return residence_of(gpu_, tensor);
-  if (std::ssize(context_->checked) <= base) context_->checked.resize(base + 1);
   const std::pair<const void*, size_t> bytes{tensor.data(), tensor.byte_count()};
-  if (context_->checked[base] != bytes) residence_of(gpu_, tensor);
-  context_->checked[base] = bytes;
+  const auto lists = [&](const auto& known) {
+    return std::ranges::find(known, bytes) != known.end();
+  };
+  if (lists(context_->checked)) return Residence::device;
+  if (!lists(context_->checked_before)) residence_of(gpu_, tensor);
+  context_->checked.push_back(bytes);
   return Residence::device;
 }
 
@@ -241,8 +249,8 @@ void Call::enqueue_copy(CUdeviceptr target, CUdeviceptr source, size_t bytes) co
   check(driver().cuMemcpyAsync(target, source, bytes, stream_.handle), "copy a tensor");
 }
 
-// Kernels met for the first time are launched directly. After that, Plans with the same kernels
-// share a graph that is patched; only one that keeps coming back repays building its own.
+// A Plan that keeps coming back repays building its own graph. The others are launched directly if
+// that keeps the GPU busy, or if their kernels are new; else they share a graph that is patched.
 void Call::enqueue_kernels(const Sequence& sequence) {
   const size_t count = sequence.launches.size();
   if (is_captured() || count <= 1)
@@ -251,11 +259,12 @@ void Call::enqueue_kernels(const Sequence& sequence) {
     return launch_in_slices(sequence);
 
   const bool is_hot = sequence.runs.fetch_add(1, std::memory_order_relaxed) >= kRunsBeforeOwnGraph;
+  if (!is_hot && sequence.hides_launches)
+    return sequence.launch(0, count, context_->bases, stream_.handle);
   const Key key = is_hot ? sequence.identity : sequence.kernels;
   const bool is_worth_a_graph = is_hot || context_->graphs.find(key) != nullptr;
   std::optional<Graph>& graph = context_->graphs.insert(key, std::nullopt);
-  if (!is_worth_a_graph || (!is_hot && getenv("XP_DIRECT")))
-    return sequence.launch(0, count, context_->bases, stream_.handle);
+  if (!is_worth_a_graph) return sequence.launch(0, count, context_->bases, stream_.handle);
   if (!graph) graph.emplace(gpu_, sequence, context_->bases, !is_hot);
   graph->launch(sequence, context_->bases, stream_.handle);
 }

@@ -44,7 +44,7 @@ class Call final : public plan::Call {
   template <class Allocate>
   auto sparing_scratch(const Allocate& allocate);
   Routes route(const Sequence& sequence, Tensors inputs, Tensors outputs);
-  Residence locate(const Tensor& tensor, int base);
+  Residence locate(const Tensor& tensor);
   bool is_staged(const Tensor& tensor, Residence residence) const;
   void upload(const std::shared_ptr<Staging>& staging, CUdeviceptr target);
   void download(const std::shared_ptr<Staging>& staging, CUdeviceptr source);

@@ -44,8 +44,8 @@ struct Context {
   Arena workspace{&MemoryUsage::workspaces};
   std::shared_ptr<void> status;
   std::vector<CUdeviceptr> bases;
-  /// By base, the bytes last found to be GPU memory. A decoder has dozens of tensors to ask about.
-  std::vector<std::pair<const void*, size_t>> checked;
+  /// The bytes that this run, and the one before it, know to be on the GPU.
+  std::vector<std::pair<const void*, size_t>> checked, checked_before;
   LruCache<std::optional<Graph>> graphs;
 
   /// Of calls that were not waited for, oldest first; the newest is on the stream `last_stream`.

@@ -108,6 +108,7 @@ std::unique_ptr<plan::Prepared> Executable::prepare(const plan::Plan& plan) cons
   sequence->kernels = key_of_kernels(*sequence);
   sequence->step_count = plan.steps.size();
   sequence->slice_ends = cut_into_slices(plan, *sequence);
+  sequence->hides_launches = hides_launches(program_, plan, *sequence);
   sequence->sites = std::make_shared<Sequence::Sites>(std::move(sites));
   sequence->arena_bytes = plan.arena_bytes;
   sequence->workspace_bytes = plan.lanes * lane_workspace_bytes;

@@ -16,6 +16,12 @@ std::string function_of(const Instruction& map) {
   return map.op == ir::MapOp::gelu && is_half(map.dtype) ? "gelu_for_half" : to_string(map.op);
 }
 
+bool is_quantized(const ir::Step& step) {
+  const auto is_byte = [](DType dtype) { return dtype == DType::u8 || dtype == DType::i8; };
+  return is_byte(step.output_dtype()) ||
+         std::ranges::any_of(step.operands, is_byte, &ir::Operand::dtype);
+}
+
 /// Instruction `n` becomes `vn`: one value if it is the same in every column, otherwise a vector.
 class FormulaWriter {
  public:
@@ -24,7 +30,8 @@ class FormulaWriter {
         step_(step),
         formula_(formula),
         width_(width),
-        row_axes_(formula.shape.size() - 1) {
+        row_axes_(formula.shape.size() - 1),
+        is_quantized_(is_quantized(step)) {
     for (const Instruction& instruction : formula.instructions) add(instruction);
   }
 
@@ -71,7 +78,7 @@ class FormulaWriter {
   std::string expression(const Instruction& instruction, size_t n) {
     switch (instruction.kind) {
       case Kind::result: return "result";
-      case Kind::literal: return literal(instruction.dtype, instruction.real, instruction.integer);
+      case Kind::literal: return number(instruction);
       case Kind::load: return load(step_.operands[instruction.operand], n);
       case Kind::gather: return gather(instruction, n);
       case Kind::map: break;
@@ -83,10 +90,21 @@ class FormulaWriter {
     return over_lanes(text("op::{}({})", function_of(instruction), arguments));
   }
 
+  // Each layer of a quantized model has its own scales and zero points.
+  std::string number(const Instruction& given) const {
+    const bool varies = is_quantized_ && (given.dtype == DType::f32 || given.dtype == DType::i32);
+    return varies ? source_.argument(given.dtype, given.real, given.integer)
+                  : literal(given.dtype, given.real, given.integer);
+  }
+
   // The instructions that this stands for are written too, and the compiler drops them.
   std::string quantized(const Quantizing& parts, DType dtype) const {
     std::string steps = lane_of(parts.value);
-    if (parts.scale) steps = text("op::steps_of({}, {})", steps, lane_of(*parts.scale));
+    if (parts.scale) {
+      const float reciprocal = 1 / static_cast<float>(formula_.instructions[*parts.scale].real);
+      steps = text("op::steps_of({}, {}, {})", steps, lane_of(*parts.scale),
+                   source_.argument(DType::f32, reciprocal, 0));
+    }
     if (parts.zero_point) steps += " + " + lane_of(*parts.zero_point);
     return text("op::saturated<{}>({})", type_name(dtype), steps);
   }
@@ -161,6 +179,7 @@ class FormulaWriter {
   const ir::Formula& formula_;
   int width_;
   size_t row_axes_;
+  bool is_quantized_;
   std::vector<bool> uniform_;
   std::string fields_;
   std::string fetches_;

@@ -1,7 +1,10 @@
 #include "cuda/launch_order.h"
 
 #include <algorithm>
+#include <optional>
 #include <utility>
+
+#include "plan/cost.h"
 
 namespace headrace::cuda {
 
@@ -34,6 +37,22 @@ Key key_of_kernels(const Sequence& sequence) {
     words.insert(words.end(), position.waits.begin(), position.waits.end());
   }
   return digest({reinterpret_cast<const char*>(words.data()), std::span(words).size_bytes()});
+}
+
+// The host takes about 3 us for a launch, and a kernel 2 us more than its arithmetic. Reading
+// weights does not count: that is a decoder's work, and few of its launches change from call to
+// call.
+bool hides_launches(const ir::Program& program, const plan::Plan& plan, const Sequence& sequence) {
+  constexpr double kLeastMicroseconds = 1.2;
+  std::vector<std::optional<double>> by_kind(plan.kinds->size());
+  plan::Cost arithmetic;
+  for (const plan::PlannedStep& planned : plan.steps) {
+    std::optional<double>& flops = by_kind[planned.kind];
+    if (!flops) flops = cost_of(program, plan, planned).flops;
+    arithmetic.flops += *flops;
+  }
+  return plan.lanes == 1 && arithmetic.gpu_microseconds() >=
+                                kLeastMicroseconds * static_cast<double>(sequence.launches.size());
 }
 
 std::vector<size_t> cut_into_slices(const plan::Plan& plan, const Sequence& sequence) {

@@ -27,6 +27,9 @@ class LaunchOrder {
 
 Key key_of_kernels(const Sequence& sequence);
 
+/// As `Sequence::hides_launches`.
+bool hides_launches(const ir::Program& program, const plan::Plan& plan, const Sequence& sequence);
+
 /// As `Sequence::slice_ends`.
 std::vector<size_t> cut_into_slices(const plan::Plan& plan, const Sequence& sequence);
 

@@ -54,9 +54,10 @@ struct Sequence final : plan::Prepared {
   std::vector<int> inputs_read;
   size_t arena_bytes = 0;
   size_t workspace_bytes = 0;
-  bool overlaps = false;  ///< Whether each kernel may start while the one before it runs.
-  Key identity;           ///< Never reused, as an address could be.
-  Key kernels;            ///< Of the kernels and their order alone, which other Plans may share.
+  bool overlaps = false;        ///< Whether each kernel may start while the one before it runs.
+  bool hides_launches = false;  ///< Whether its kernels take the GPU longer than the host.
+  Key identity;                 ///< Never reused, as an address could be.
+  Key kernels;  ///< Of the kernels and their order alone, which other Plans may share.
   mutable std::atomic<int64_t> runs = 0;
 };
 

@@ -56,6 +56,14 @@ std::string KernelSource::integer(const Dim& dim) {
   return text("args.sizes[{}]", slot);
 }
 
+std::string KernelSource::argument(DType dtype, double real, int64_t integer) {
+  recipe_.sizes.emplace_back(is_float(dtype) ? std::bit_cast<uint32_t>(static_cast<float>(real))
+                                             : integer);
+  const std::string word = text("args.sizes[{}]", recipe_.sizes.size() - 1);
+  return is_float(dtype) ? text("bit_cast<f32>(u32({}))", word)
+                         : text("Wide<{}>({})", type_name(dtype), word);
+}
+
 std::string KernelSource::pointer(const Place& place, std::string_view type) {
   recipe_.pointers.push_back(place);
   return text("static_cast<{}*>(args.pointers[{}])", type, recipe_.pointers.size() - 1);

@@ -123,6 +123,8 @@ class Executor {
     }
     call_.run(segment.program(), *ready, inputs, outputs);
     segment.keep(ready);
+    if (call_.device() != Device::cpu() && !call_.is_captured())
+      segment.plan_ahead(position.symbols);
   }
 
   /// Copies each of the model's outputs that was not computed for the purpose.

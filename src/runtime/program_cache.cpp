@@ -74,6 +74,31 @@ void CompiledSegment::keep(const std::shared_ptr<const ReadyPlan>& ready) {
   plans_.insert(ready->key, ready);
 }
 
+void CompiledSegment::plan_ahead(SymbolValues symbols) {
+  constexpr int64_t kMostGrowth = 1024;
+  std::vector<int64_t> next;
+  {
+    const std::scoped_lock lock(mutex_);
+    if (std::ranges::equal(symbols, last_symbols_)) return;
+    const bool was_expected = std::ranges::equal(symbols, expected_symbols_);
+    expected_symbols_.clear();
+    for (size_t i = 0; i < last_symbols_.size(); ++i) {
+      const int64_t last = last_symbols_[i], now = symbols[i];
+      if (last < 0 || now < last || now - last > kMostGrowth || now > kSizeBounds.highest / 2)
+        break;
+      expected_symbols_.push_back(2 * now - last);
+    }
+    last_symbols_.assign(symbols.begin(), symbols.end());
+    if (!was_expected || expected_symbols_.size() != symbols.size()) return;
+    next = expected_symbols_;
+  }
+  try {
+    if (admits(next)) keep(plan_for(next));
+  } catch (
+      const Error&) {  // NOLINT(bugprone-empty-catch): the call that has those sizes reports it.
+  }
+}
+
 std::shared_ptr<CompiledSegment> ProgramCache::find(SymbolValues symbols) {
   const std::scoped_lock lock(mutex_);
   const auto found =

@@ -79,6 +79,8 @@ class CompiledSegment {
   /// better once the GPU is busy.
   std::shared_ptr<const ReadyPlan> plan_for(SymbolValues symbols);
   void keep(const std::shared_ptr<const ReadyPlan>& ready);
+  /// If sizes have been growing evenly up to these, as a decoder's do, makes the next Plan.
+  void plan_ahead(SymbolValues symbols);
 
   /// Null if this segment gives the graph's outputs.
   Junction* next() const { return next_.get(); }
@@ -100,6 +102,8 @@ class CompiledSegment {
   std::unique_ptr<plan::Executable> executable_;
   std::mutex mutex_;
   LruCache<std::shared_ptr<const ReadyPlan>> plans_;
+  std::vector<int64_t> last_symbols_;
+  std::vector<int64_t> expected_symbols_;
 };
 
 class ProgramCache {

@@ -220,12 +220,12 @@ __forceinline__ To saturated(f32 x) {
   return To(code);
 }
 
-/// `round(x / scale)` for a literal scale, without the slow instructions for either. It is exact up
+/// `round(x / scale)` without the slow instructions for either. It is exact up
 /// to 2^22, far beyond where a byte saturates. One correction makes the quotient that of a
 /// division.
-__forceinline__ f32 steps_of(f32 x, f32 scale) {
+__forceinline__ f32 steps_of(f32 x, f32 scale, f32 reciprocal) {
   constexpr f32 kHasNoFraction = 0x1.8p23F;
-  const f32 reciprocal = 1 / scale, guess = __fmul_rn(x, reciprocal);
+  const f32 guess = __fmul_rn(x, reciprocal);
   const f32 quotient = fmaf(fmaf(-guess, scale, x), reciprocal, guess);
   return __fadd_rn(quotient == quotient ? quotient : guess, kHasNoFraction) - kHasNoFraction;
 }

@@ -31,37 +31,41 @@ class TileWriter {
  public:
   __forceinline__ TileWriter(Epilogue epilogue) : epilogue_(epilogue) {}
 
+  // With no test between a lane's two rows, what they share is loaded once.
   __forceinline__ void fetch(WarpTile tile) {
-    each_vector(tile, [&](int i, int, Index row, Index column, int) {
-      fetched_[i] = epilogue_.fetch(row, column);
-    });
+#pragma unroll
+    for (int i = 0; i < kVectors; i += 2) {
+      const Index column = column_of(tile, i);
+      if (tile.row >= tile.row_end || column >= tile.column_end) continue;
+      fetched_[i] = epilogue_.fetch(min(row_of(tile, i), tile.row_end - 1), column);
+      fetched_[i + 1] = epilogue_.fetch(min(row_of(tile, i + 1), tile.row_end - 1), column);
+    }
   }
 
   /// `sums` are a lane's, four for each 8 columns.
   __forceinline__ void write(WarpTile tile, const Sum<T>* sums) const {
-    each_vector(tile, [&](int i, int half, Index, Index, int first) {
+#pragma unroll
+    for (int i = 0; i < kVectors; ++i) {
+      if (row_of(tile, i) >= tile.row_end || column_of(tile, i) >= tile.column_end) continue;
       const auto sum = [&](int lane) {
-        return sums[(first + lane) / 2 * 4 + 2 * half + (first + lane) % 2];
+        const int own = i / 2 * kWidth + lane;
+        return sums[own / 2 * 4 + i % 2 * 2 + own % 2];
       };
       epilogue_.write(fetched_[i], each_lane<kWidth>(sum));
-    });
+    }
   }
 
  private:
   static constexpr int kWidth = Epilogue::kWidth, kRun = kColumnRun<T>;
   static constexpr int kVectors = kColumns / 2 / kWidth;
 
-  /// Calls `visit(i, half, row, column, first)`, with `first` counting the lane's own columns.
-  template <class Visit>
-  static __forceinline__ void each_vector(WarpTile tile, Visit visit) {
-    const int g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
-#pragma unroll
-    for (int i = 0; i < kVectors; ++i) {
-      const int half = i % 2, first = i / 2 * kWidth;
-      const Index row = tile.row + g + 8 * half;
-      const Index column = tile.column + first / kRun * 4 * kRun + t * kRun + first % kRun;
-      if (row < tile.row_end && column < tile.column_end) visit(i, half, row, column, first);
-    }
+  static __forceinline__ Index row_of(WarpTile tile, int vector) {
+    return tile.row + int(threadIdx.x) % 32 / 4 + vector % 2 * 8;
+  }
+
+  static __forceinline__ Index column_of(WarpTile tile, int vector) {
+    const int first = vector / 2 * kWidth;  // Among the lane's own columns.
+    return tile.column + first / kRun * 4 * kRun + int(threadIdx.x) % 4 * kRun + first % kRun;
   }
 
   Epilogue epilogue_;
@@ -74,7 +78,8 @@ template <class T, int kBlocks, int kColumns, class Epilogue, class Await>
 __forceinline__ void write_tiles(Epilogue epilogue, WarpTile tile, int row_step,
                                  Sum<T> (&sums)[kBlocks][kColumns / 2], Await await_sums) {
   constexpr int kSpan = 4 * kColumnRun<T>;
-  constexpr bool kRoomy = Epilogue::kWidth == kColumnRun<T> && kColumns % (2 * kSpan) == 0;
+  constexpr bool kRoomy = Epilogue::kWidth == kColumnRun<T> && kColumns % (2 * kSpan) == 0 &&
+                          sizeof(typename Epilogue::Fetched) <= 64;
   constexpr int kPiece = kRoomy ? 2 * kSpan : kSpan, kAcross = kColumns / kPiece;
   const auto piece = [&](int i) {
     return WarpTile{tile.row + i / kAcross * row_step, tile.column + i % kAcross * kPiece,

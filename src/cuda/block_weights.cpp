@@ -73,6 +73,24 @@ std::string define_block_weights(KernelSource& source, const ir::Step& step) {
   return text("BlockWeights<Stored>{{{}}}", stored.define());
 }
 
+Recipe unpacking(const ir::Step& step, int64_t lines, int64_t pitch, bool wide_index) {
+  const DType dtype = step.core.dtype();
+  const int64_t words = ceil_div(step.core.input(0).dim(1).sample(), codes_per_word(step));
+  const int64_t quads = ceil_div(step.core.dim(1).sample(), kQuad);
+  KernelSource source("product_blocks.cuh", wide_index);
+  const std::vector arguments{Struct(source, "Problem")
+                                  .constant("kWords", words)
+                                  .constant("kQuads", quads)
+                                  .constant("kPitch", pitch)
+                                  .pointer("lines", {.kind = Place::Kind::workspace}, dtype)
+                                  .define(),
+                              define_block_weights(source, step)};
+  Recipe recipe = std::move(source).finish("unpack_weights", arguments,
+                                           {ceil_div(words * quads, kBlockThreads), kBlockThreads});
+  recipe.workspace_bytes = lines * pitch * static_cast<int64_t>(size_of(dtype));
+  return recipe;
+}
+
 std::unique_ptr<Generator> with_few_rows_of_blocks(const ir::Step& step,
                                                    std::unique_ptr<Generator> tiled) {
   const ir::Layout& x = step.operands[0].layout;

@@ -16,4 +16,7 @@ std::string define_block_weights(KernelSource& source, const ir::Step& step);
 std::unique_ptr<Generator> with_few_rows_of_blocks(const ir::Step& step,
                                                    std::unique_ptr<Generator> tiled);
 
+/// A kernel that writes the weights to the workspace, as `[lines][pitch]` in feeding order.
+Recipe unpacking(const ir::Step& step, int64_t lines, int64_t pitch, bool wide_index);
+
 }  // namespace headrace::cuda

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/memory.h"
+#include "cuda/block_weights.h"
 #include "cuda/formula_source.h"
 #include "cuda/generator.h"
 #include "cuda/hopper_tiles.h"
@@ -30,6 +31,31 @@ ir::Value packed_weights(const ir::Step& step) {
   lines = padded_to_multiple(merge_axes(lines, 1, lines.rank()), 0, 4 * run);
   const Shape pairs{floor_div(lines.dim(0), 4 * run), 4, run / 2, lines.dim(1) * 2};
   return reshape(permute(reshape(lines, pairs), {0, 2, 1, 3}), lines.shape());
+}
+
+/// Weights that stay packed are written out to the workspace before each product.
+TensorMapSpec weight_map(const ir::Step& step) {
+  const DType dtype = step.operands[0].dtype();
+  if (!step.core.is<ir::BlockMatMul>()) {
+    const ir::Value lines = packed_weights(step);
+    return {{.kind = Place::Kind::constant, .constant = lines},
+            dtype,
+            {lines.dim(1), lines.dim(0)},
+            {lines.dim(1) * element_bytes(step)}};
+  }
+  const int64_t depth = step.core.input(0).dim(1).sample();
+  const int64_t lines = round_up(step.core.dim(1).sample(), int64_t{4} * full_width(dtype));
+  return {{.kind = Place::Kind::workspace},
+          dtype,
+          {depth, lines},
+          {round_up(depth * element_bytes(step), kStepBytes)}};
+}
+
+bool is_worth_unpacking(const ir::Step& step) {
+  constexpr int64_t kMostWorkspace = int64_t{256} << 20;
+  const TensorMapSpec map = weight_map(step);
+  return step.core.input(0).dim(1).is_constant() &&
+         provably_at_most(map.shape[1] * map.byte_strides[0], kMostWorkspace);
 }
 
 TensorMapSpec matrix_map(const ir::Step& step) {
@@ -105,9 +131,9 @@ class HopperProductGenerator final : public Generator {
       : step_(step),
         portable_(product_generator(step, options)),
         multiprocessors_(options.architecture.multiprocessors),
-        weights_(packed_weights(step)),
+        weights_(weight_map(step)),
         columns_(step.core.dim(-1).sample()),
-        steps_(weights_.dim(1).sample() * element_bytes(step) / kStepBytes) {}
+        steps_(weights_.byte_strides[0].sample() / kStepBytes) {}
 
   int choose_variant(const plan::PlannedStep& planned) const override {
     if (!is_addressable(planned)) return kPortable;
@@ -137,11 +163,9 @@ class HopperProductGenerator final : public Generator {
     const Dim rows = row_count(step_.epilogue);
     TensorMapSpec a = convolves ? image_map(step_) : matrix_map(step_);
     a.box_lines = tile.rows;
-    const TensorMapSpec b{{.kind = Place::Kind::constant, .constant = weights_},
-                          dtype,
-                          {weights_.dim(1), weights_.dim(0)},
-                          {steps_ * kStepBytes},
-                          tile.columns / tile.pair};
+    TensorMapSpec b = weights_;
+    b.box_lines = tile.columns / tile.pair;
+    const bool unpacks = step_.core.is<ir::BlockMatMul>();
 
     KernelSource source("product_hopper.cuh", wide_index);
     const std::vector arguments{
@@ -156,6 +180,7 @@ class HopperProductGenerator final : public Generator {
             .constant("kSplit", tile.split)
             .constant("kColumns", columns_)
             .constant("kSteps", steps_)
+            .flag("kFollowsUnpacking", unpacks)
             .size("rows", rows)
             .value("a", source.tensor_map(a))
             .value("b", source.tensor_map(b))
@@ -169,9 +194,16 @@ class HopperProductGenerator final : public Generator {
     const Dim tiles = ceil_div(rows, tile.rows * tile.pair) * ceil_div(columns_, tile.columns);
     const int resident = multiprocessors_ * tile.blocks_per_multiprocessor / tile.pair;
     const Dim blocks = tile.split > 1 ? tiles * tile.split : min(tiles, resident) * tile.pair;
-    return {std::move(source).finish("hopper_product", arguments,
-                                     {blocks, tile.threads(), tile.shared_bytes(),
-                                      tile.blocks_per_multiprocessor, tile.split * tile.pair})};
+    std::vector<Recipe> recipes;
+    if (unpacks) {
+      const int64_t pitch = steps_ * kStepBytes / element_bytes(step_);
+      recipes.push_back(unpacking(step_, b.shape[1].sample(), pitch, wide_index));
+    }
+    recipes.push_back(
+        std::move(source).finish("hopper_product", arguments,
+                                 {blocks, tile.threads(), tile.shared_bytes(),
+                                  tile.blocks_per_multiprocessor, tile.split * tile.pair}));
+    return recipes;
   }
 
  private:
@@ -186,7 +218,7 @@ class HopperProductGenerator final : public Generator {
   const ir::Step& step_;
   std::unique_ptr<Generator> portable_;
   int multiprocessors_;
-  ir::Value weights_;
+  TensorMapSpec weights_;
   int64_t columns_;
   int64_t steps_;
 };
@@ -200,6 +232,10 @@ std::unique_ptr<Generator> hopper_product_generator(const ir::Step& step,
                      uses_tensor_cores(step, options) && weights.is_constant() &&
                      !weights.element_count().is(0) && suits_copy_engine(step);
   if (!suits) return nullptr;
+  if (step.core.is<ir::BlockMatMul>()) {
+    if (!is_worth_unpacking(step)) return nullptr;
+    return with_few_rows_of_blocks(step, std::make_unique<HopperProductGenerator>(step, options));
+  }
   return with_few_rows(step, {packed_weights(step), true},
                        std::make_unique<HopperProductGenerator>(step, options));
 }

@@ -29,8 +29,8 @@ std::unique_ptr<Generator> make_generator(const ir::Step& step, const GeneratorO
   if (core.is<ir::Attention>()) return attention_generator(step, options);
   if (core.is<ir::Recurrent>()) return recurrent_generator(step, options);
   if (core.is<ir::LinearAttention>()) return linear_attention_generator(step);
-  if (core.is<ir::BlockMatMul>()) return product_generator(step, options);
-  expect(core.is<ir::MatMul>() || core.is<ir::Conv>(), "a kernel for each primitive");
+  expect(core.is<ir::MatMul>() || core.is<ir::BlockMatMul>() || core.is<ir::Conv>(),
+         "a kernel for each primitive");
   if (auto hopper = hopper_product_generator(step, options)) return hopper;
   return product_generator(step, options);
 }

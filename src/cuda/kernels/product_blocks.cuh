@@ -56,6 +56,24 @@ struct BlockWeights : Stored {
   }
 };
 
+/// Writes the weights out as Hopper's copy engine takes them. A thread takes one word of a quad.
+template <class Problem, class Weights>
+__forceinline__ void unpack_weights(Problem problem, Weights weights) {
+  constexpr int kPerWord = Weights::kPerWord;
+  Index quad = thread_in_grid();
+  const Index word = peel(quad, Problem::kWords);
+  const auto piece = weights.template piece<4>(4 * min(quad, Problem::kQuads - 1), word);
+  wait_for_previous_kernel();
+  if (quad >= Problem::kQuads) return;
+#pragma unroll
+  for (int column = 0; column < 4; ++column) {
+    const Index line = position_that_feeds<typename Weights::T>(4 * quad + column);
+    store(
+        problem.lines() + line * Problem::kPitch + word * kPerWord,
+        each_lane<kPerWord>([&](int i) { return piece.steps(column, i) * piece.scales[column]; }));
+  }
+}
+
 /// For a decoder's few rows, where reading the weights is all the work. A block takes a quad.
 template <class Problem, class Weights, class Epilogue>
 __forceinline__ void few_rows_block_product(Problem problem, Weights weights, Epilogue epilogue) {

@@ -19,6 +19,12 @@ __forceinline__ int column_fed_at(int position) {
          position % 2;
 }
 
+template <class T>
+__forceinline__ int position_that_feeds(int column) {
+  constexpr int kRun = kColumnRun<T>, kSpan = 4 * kRun;
+  return column / kSpan * kSpan + column % kRun / 2 * 8 + column % kSpan / kRun * 2 + column % 2;
+}
+
 /// The part of the output that a warp may write, and where its 16 rows and first column lie.
 struct WarpTile {
   Index row, column;

@@ -146,7 +146,8 @@ class HopperProduct {
 
   template <class Rows>
   __forceinline__ void produce(Rows rows) const {
-    // Weights do not depend on the kernel before, so they load while it runs.
+    // Weights load while the kernel before runs, unless it is the one that unpacks them.
+    if constexpr (Problem::kFollowsUnpacking) wait_for_previous_kernel();
     const int early = min(kStages, end_step_ - first_step_);
     const Index first_column = corner_at(0).column;
     for (int stage = 0; stage < early; ++stage)

@@ -4,6 +4,7 @@ Every result is checked against PyTorch in float32.
 """
 
 import argparse
+import copy
 import json
 import os
 import statistics
@@ -68,19 +69,24 @@ def generate(session: headrace.InferenceSession, prompt: Tensor, reads_each: boo
 def time_generation() -> None:
     model = workloads.build("gpt2")
     assert isinstance(model, workloads.Gpt2)
-    session = load("gpt2", model, HALF, HALF.exporter)
-    model.cuda()
-    print(f"\n| GPT-2, {NEW_TOKENS} tokens | ms a token |\n|---|--:|")
+    peer = copy.deepcopy(model.model).cuda()
+    print(f"\n| GPT-2, ms for each of {NEW_TOKENS} tokens | A session's first text | Later texts |")
+    print("|---|--:|--:|")
+
+    def time_text(session: headrace.InferenceSession, reads_each: bool) -> float:
+        prompt = torch.randint(0, 50000, (1, PROMPT), device="cuda")
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        tokens, logits = generate(session, prompt, reads_each)
+        seconds = time.perf_counter() - start
+        require_near(logits, peer(tokens[:, :-1].cuda()).logits[:, -1], 5e-3)
+        return 1e3 * seconds / NEW_TOKENS
+
+    time_text(load("gpt2", model, HALF, HALF.exporter), True)  # Compiles the kernels.
     for manner, reads_each in {"Read at the end": False, "Each read at once": True}.items():
-        times = []
-        for _ in range(6):
-            prompt = torch.randint(0, 50000, (1, PROMPT), device="cuda")
-            torch.cuda.synchronize()
-            start = time.perf_counter()
-            tokens, logits = generate(session, prompt, reads_each)
-            times.append(time.perf_counter() - start)
-        require_near(logits, model.model(tokens[:, :-1].cuda()).logits[:, -1], 5e-3)
-        print(f"| {manner} | {1e3 * statistics.median(times[1:]) / NEW_TOKENS:.3f} |")
+        session = load("gpt2", model, HALF, HALF.exporter)
+        first, *later = (time_text(session, reads_each) for _ in range(6))
+        print(f"| {manner} | {first:.3f} | {statistics.median(later):.3f} |")
 
 
 def time_padding() -> None:

@@ -66,7 +66,7 @@ headrace_layer(cuda
     memory.cpp
     nvrtc_compiler.cpp
     pinned.cpp
-  quantizing.cpp
+    quantizing.cpp
     sequence.cpp
     source.cpp
     staging.cpp

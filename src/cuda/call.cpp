@@ -258,15 +258,13 @@ void Call::enqueue_kernels(const Sequence& sequence) {
   if (options_.waits && options_.cancellation.is_possible() && !sequence.slice_ends.empty())
     return launch_in_slices(sequence);
 
-  const bool is_hot = sequence.runs.fetch_add(1, std::memory_order_relaxed) >= kRunsBeforeOwnGraph;
-  if (!is_hot && sequence.hides_launches)
+  Replay* replay = &context_->replays.insert(sequence.identity, {});
+  const bool is_hot = ++replay->runs > kRunsBeforeOwnGraph;
+  if (!is_hot && !sequence.hides_launches) replay = &context_->replays.insert(sequence.kernels, {});
+  if (!is_hot && (sequence.hides_launches || ++replay->runs == 1))
     return sequence.launch(0, count, context_->bases, stream_.handle);
-  const Key key = is_hot ? sequence.identity : sequence.kernels;
-  const bool is_worth_a_graph = is_hot || context_->graphs.find(key) != nullptr;
-  std::optional<Graph>& graph = context_->graphs.insert(key, std::nullopt);
-  if (!is_worth_a_graph) return sequence.launch(0, count, context_->bases, stream_.handle);
-  if (!graph) graph.emplace(gpu_, sequence, context_->bases, !is_hot);
-  graph->launch(sequence, context_->bases, stream_.handle);
+  if (!replay->graph) replay->graph.emplace(gpu_, sequence, context_->bases, !is_hot);
+  replay->graph->launch(sequence, context_->bases, stream_.handle);
 }
 
 // What is enqueued cannot be taken back, so the host stays only one slice ahead of the GPU.

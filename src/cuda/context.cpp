@@ -6,8 +6,7 @@
 namespace headrace::cuda {
 namespace {
 
-// More than a Program's Plans, or cycling through those would build a graph on every call.
-constexpr size_t kMostGraphs = 128;
+constexpr size_t kMostReplays = 128;
 // Past this many with work pending on other streams, a call goes behind the oldest.
 constexpr size_t kMostBusyContexts = 8;
 constexpr int kRunsBeforeShrinking = 100;
@@ -32,7 +31,7 @@ CUdeviceptr Arena::reserve(size_t bytes, Heap& heap) {
 }
 
 Context::Context(const Gpu& gpu)
-    : own_stream(gpu.make_stream()), event(gpu.make_event()), graphs(kMostGraphs) {
+    : own_stream(gpu.make_stream()), event(gpu.make_event()), replays(kMostReplays) {
   const Gpu::Scope scope(gpu);
   own_stream_info = inspect_stream(gpu, own_stream.get());
   own_stream_info.follows_default = true;

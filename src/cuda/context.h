@@ -33,6 +33,13 @@ class Arena {
   size_t most_of_those_ = 0;
 };
 
+/// A Plan, or a series of kernels, that has run lately. The count is lost with the graph, so
+/// cycling through more Plans than are remembered builds none.
+struct Replay {
+  int64_t runs = 0;
+  std::optional<Graph> graph = std::nullopt;
+};
+
 /// What one call at a time works with, and the graphs that refer to it.
 struct Context {
   explicit Context(const Gpu& gpu);
@@ -46,7 +53,7 @@ struct Context {
   std::vector<CUdeviceptr> bases;
   /// The bytes that this run, and the one before it, know to be on the GPU.
   std::vector<std::pair<const void*, size_t>> checked, checked_before;
-  LruCache<std::optional<Graph>> graphs;
+  LruCache<Replay> replays;
 
   /// Of calls that were not waited for, oldest first; the newest is on the stream `last_stream`.
   std::deque<std::shared_ptr<Work>> pending;

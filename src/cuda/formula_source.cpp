@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/dtype.h"
+#include "base/memory.h"
 #include "cuda/quantizing.h"
 
 namespace headrace::cuda {
@@ -35,23 +36,45 @@ class FormulaWriter {
     for (const Instruction& instruction : formula.instructions) add(instruction);
   }
 
-  void add_members(Struct& out) const {
+  /// With `quantizing`, `compute` stops short of the conversion to bytes.
+  void add_members(Struct& out, const std::optional<Quantizing>& quantizing = std::nullopt) const {
     const std::string positions = source_.split("rest", std::span(formula_.shape).first(row_axes_));
     out.constant("kWidth", width_)
-        .type("Result", text("Wide<{}>", type_name(formula_.instructions.back().dtype)))
-        .member(text("struct Fetched {{\n    Index row, column;\n{}  }};", fields_))
-        .member(text("__forceinline__ Fetched fetch(Index row, Index column) const {{\n"
+        .type("Result",
+              text("Wide<{}>",
+                   type_name(quantizing ? DType::f32 : formula_.instructions.back().dtype)))
+        .constant("kRowWords", row_words_)
+        .member(text("struct ByColumn {{\n{}  }};", by_column_.fields))
+        .member(text("struct Fetched {{\n    Index row, column;\n    ByColumn by_column;\n{}  }};",
+                     by_row_.fields))
+        .member(text("__forceinline__ ByColumn fetch_by_column(Index column) const {{\n"
+                     "    ByColumn fetched;\n{}    return fetched;\n  }}",
+                     by_column_.loads))
+        .member(text("static __forceinline__ ByColumn from_lane(ByColumn fetched, int lane) {{\n"
+                     "{}    return fetched;\n  }}",
+                     shuffles_))
+        .member(text("__forceinline__ Fetched fetch_by_row(Index row, Index column) const {{\n"
                      "    Index rest = row;\n{}    Fetched fetched{{row, column}};\n{}    return "
                      "fetched;\n  }}",
-                     positions, fetches_))
+                     positions, by_row_.loads))
+        .member(
+            "__forceinline__ Fetched fetch(Index row, Index column) const {\n"
+            "    Fetched fetched = fetch_by_row(row, column);\n"
+            "    fetched.by_column = fetch_by_column(column);\n    return fetched;\n  }")
         .member(text("template <class X> __forceinline__ auto compute(const Fetched& fetched, "
                      "const X& result) const {{\n"
                      "    Index rest = fetched.row, column = fetched.column;\n{}{}"
                      "    return each_lane<kWidth>([&](int i) -> Result {{ return {}; }});\n  }}",
-                     positions, statements_, lane_of(std::ssize(uniform_) - 1)));
+                     positions, statements_,
+                     quantizing ? steps_of(*quantizing) : lane_of(std::ssize(uniform_) - 1)));
   }
 
  private:
+  struct Fetches {
+    std::string fields;
+    std::string loads;
+  };
+
   std::string lane_of(int64_t n) const { return text("v{}{}", n, uniform_[n] ? "" : "[i]"); }
 
   const Dim& column_stride(const ir::Operand& operand) const {
@@ -84,7 +107,8 @@ class FormulaWriter {
       case Kind::map: break;
     }
     if (const auto quantizing = as_quantizing(formula_, instruction))
-      return over_lanes(quantized(*quantizing, instruction.dtype));
+      return over_lanes(text("op::saturated<{}, {}>({})", type_name(quantizing->dtype),
+                             quantizing->rounds, steps_of(*quantizing)));
     const std::string arguments =
         join(instruction.arguments, ", ", [&](int k) { return lane_of(k); });
     return over_lanes(text("op::{}({})", function_of(instruction), arguments));
@@ -98,7 +122,7 @@ class FormulaWriter {
   }
 
   // The instructions that this stands for are written too, and the compiler drops them.
-  std::string quantized(const Quantizing& parts, DType dtype) const {
+  std::string steps_of(const Quantizing& parts) const {
     std::string steps = lane_of(parts.value);
     if (parts.scale) {
       const float reciprocal = 1 / static_cast<float>(formula_.instructions[*parts.scale].real);
@@ -106,7 +130,7 @@ class FormulaWriter {
                    source_.argument(DType::f32, reciprocal, 0));
     }
     if (parts.zero_point) steps += " + " + lane_of(*parts.zero_point);
-    return text("op::saturated<{}>({})", type_name(dtype), steps);
+    return steps;
   }
 
   /// The offset of the first lane, or of lane `i`.
@@ -138,11 +162,21 @@ class FormulaWriter {
     if (operand.buffer == ir::Operand::kAddresses)
       return over_lanes(address_value(operand, offset(operand, true)));
     const std::string address = text("{} + ({})", pointer(operand), offset(operand, false));
-    fields_ +=
-        text("    Packed<{}, {}> v{};\n", type_name(operand.dtype()), uniform_[n] ? 1 : width_, n);
-    fetches_ += text("    fetched.v{} = {};\n", n,
-                     uniform_[n] ? text("load<1>({})", address) : read_vector(operand, address));
-    return text("fetched.v{}{}", n, uniform_[n] ? "[0]" : "");
+    const auto is_zero = [](const Dim& stride) { return stride.is(0); };
+    const bool is_by_column =
+        std::ranges::all_of(std::span(operand.layout.strides).first(row_axes_), is_zero);
+    const int count = uniform_[n] ? 1 : width_;
+    Fetches& fetches = is_by_column ? by_column_ : by_row_;
+    fetches.fields += text("    Packed<{}, {}> v{};\n", type_name(operand.dtype()), count, n);
+    fetches.loads +=
+        text("    fetched.v{} = {};\n", n,
+             uniform_[n] ? text("load<1>({})", address) : read_vector(operand, address));
+    if (is_by_column) {
+      shuffles_ += text("    fetched.v{0} = shuffle(fetched.v{0}, lane);\n", n);
+    } else {
+      row_words_ += ceil_div(count * static_cast<int64_t>(size_of(operand.dtype())), 4);
+    }
+    return text("fetched.{}v{}{}", is_by_column ? "by_column." : "", n, uniform_[n] ? "[0]" : "");
   }
 
   // Where the indices are the same in every column, as in an embedding, whole vectors are read.
@@ -181,8 +215,9 @@ class FormulaWriter {
   size_t row_axes_;
   bool is_quantized_;
   std::vector<bool> uniform_;
-  std::string fields_;
-  std::string fetches_;
+  Fetches by_row_, by_column_;
+  int64_t row_words_ = 0;
+  std::string shuffles_;
   std::string statements_;
 };
 
@@ -207,14 +242,21 @@ std::string define_prologue(KernelSource& source, const ir::Step& step, int widt
 
 std::string define_epilogue(KernelSource& source, const ir::Step& step, int width) {
   Struct epilogue(source, "Epilogue");
-  FormulaWriter(source, step, step.epilogue, width).add_members(epilogue);
+  const auto quantizing = width % 4 == 0 ? as_final_quantizing(step.epilogue) : std::nullopt;
+  FormulaWriter(source, step, step.epilogue, width).add_members(epilogue, quantizing);
+  std::string value = "compute(fetched, result)";
+  if (quantizing) {
+    value = text("bit_cast<Packed<{}, kWidth>>(op::saturated_words<{}, {}, {:#x}>({}))",
+                 type_name(step.output_dtype()), type_name(quantizing->dtype), quantizing->rounds,
+                 quantizing->is_recoded ? 0x80808080 : 0, value);
+  }
   const std::string output = source.pointer(output_place(step), type_name(step.output_dtype()));
   return epilogue
       .member(text(
           "template <class X> __forceinline__ void write(const Fetched& fetched, const X& result) "
           "const {{\n"
-          "    store({} + (fetched.row * {} + fetched.column), compute(fetched, result));\n  }}",
-          output, source.size(step.epilogue.shape.back())))
+          "    store({} + (fetched.row * {} + fetched.column), {});\n  }}",
+          output, source.size(step.epilogue.shape.back()), value))
       .define();
 }
 

@@ -16,6 +16,8 @@ enum Variant : uint8_t {
   kTall,  ///< Twice the queries for each warp, and so for each read of the keys.
   kFewQueries,
   kWarpgroup,
+  kFewQueriesByFour,  ///< A cluster of that many blocks shares the keys.
+  kFewQueriesByEight,
 };
 
 struct Tiling {
@@ -54,14 +56,18 @@ class AttentionGenerator final : public Generator {
     std::vector<int> variants{kPlain};
     if (has_small_heads()) variants.push_back(kTall);
     if (suits_few_queries_) variants.push_back(kFewQueries);
+    if (suits_few_queries_ && has_clusters())
+      variants.insert(variants.end(), {kFewQueriesByFour, kFewQueriesByEight});
     if (suits_warpgroups()) variants.push_back(kWarpgroup);
 
     return variants;
   }
 
   std::vector<Recipe> generate(int variant, bool wide_index) const override {
-    return {variant == kFewQueries ? few_queries(wide_index)
-                                   : tiled(tiling_of(variant), wide_index)};
+    if (variant == kFewQueries) return {few_queries(1, wide_index)};
+    if (variant == kFewQueriesByFour) return {few_queries(4, wide_index)};
+    if (variant == kFewQueriesByEight) return {few_queries(8, wide_index)};
+    return {tiled(tiling_of(variant), wide_index)};
   }
 
  private:
@@ -71,6 +77,10 @@ class AttentionGenerator final : public Generator {
   const ir::Attention& attention() const { return *step_.core.as<ir::Attention>(); }
   bool is_packed() const { return attention().longest_sequence.has_value(); }
   Dim longest() const { return attention().longest_sequence.value_or(query_shape()[2]); }
+
+  bool has_clusters() const { return options_.architecture.compute_capability == 90; }
+  /// The elements that a lane reads of each key.
+  int key_chunk() const { return full_width(step_.operands[1].dtype()); }
 
   int64_t line_bytes() const {
     return (round_up(depth_, 16) + round_up(value_depth_, 16)) *
@@ -84,9 +94,9 @@ class AttentionGenerator final : public Generator {
 
   bool suits_few_queries() const {
     const auto is_aligned = [&](const ir::Operand& operand) {
-      return is_vectorisable(operand.layout, chunk());
+      return is_vectorisable(operand.layout, key_chunk());
     };
-    return !is_packed() && std::max(depth_, value_depth_) <= int64_t{32} * chunk() &&
+    return !is_packed() && std::max(depth_, value_depth_) <= int64_t{32} * key_chunk() &&
            std::ranges::all_of(std::span(step_.operands).first(3), is_aligned);
   }
 
@@ -116,16 +126,20 @@ class AttentionGenerator final : public Generator {
     return tiling;
   }
 
-  Recipe few_queries(bool wide_index) const {
-    constexpr int kThreads = 512;
-    const auto chunks = static_cast<uint64_t>(std::max(depth_, value_depth_) / chunk());
+  Recipe few_queries(int split, bool wide_index) const {
+    const int threads = split == 1 ? 512 : 128;
+    const auto chunks = static_cast<uint64_t>(std::max(depth_, value_depth_) / key_chunk());
     KernelSource source("attention_few_queries.cuh", wide_index);
     Struct problem(source, "Problem");
-    problem.constant("kThreads", kThreads)
+    problem.constant("kThreads", threads)
+        .constant("kSplit", split)
+        .constant("kChunk", key_chunk())
         .constant("kTeam", static_cast<int64_t>(std::bit_ceil(chunks)));
     const std::vector<std::string> arguments = define_arguments(source, problem);
-    return std::move(source).finish("few_queries_attention", arguments,
-                                    {product(std::span(query_shape()).first(3)), kThreads});
+    const Dim blocks = product(std::span(query_shape()).first(3)) * split;
+    return std::move(source).finish(
+        "few_queries_attention", arguments,
+        {.blocks = blocks, .threads = threads, .cluster_blocks = split});
   }
 
   Recipe tiled(const Tiling& tiling, bool wide_index) const {

@@ -120,7 +120,7 @@ int weight_of(const ir::Formula& epilogue) {
   int weight = 0;
   for (const ir::Instruction& instruction : epilogue.instructions) {
     if (instruction.kind == ir::Instruction::Kind::map)
-      weight += needs_floats(instruction.op) ? 9 : 1;
+      weight += needs_floats(instruction.op) && instruction.op != ir::MapOp::round ? 9 : 1;
   }
   return weight;
 }

@@ -6,14 +6,17 @@ namespace {
 using ir::Instruction;
 using ir::MapOp;
 
+bool is_map(const Instruction& instruction, MapOp op) {
+  return instruction.kind == Instruction::Kind::map && instruction.op == op;
+}
+
 class Matcher {
  public:
   explicit Matcher(const ir::Formula& formula) : instructions_(formula.instructions) {}
 
   /// Whether instruction `n` is `op` in float32.
   bool is(int n, MapOp op) const {
-    const Instruction& map = instructions_[n];
-    return map.kind == Instruction::Kind::map && map.op == op && map.dtype == DType::f32;
+    return is_map(instructions_[n], op) && instructions_[n].dtype == DType::f32;
   }
 
   /// And whether its second argument is a literal in that range.
@@ -34,7 +37,7 @@ class Matcher {
 }  // namespace
 
 std::optional<Quantizing> as_quantizing(const ir::Formula& formula, const Instruction& last) {
-  if (last.op != MapOp::cast || (last.dtype != DType::u8 && last.dtype != DType::i8))
+  if (!is_map(last, MapOp::cast) || (last.dtype != DType::u8 && last.dtype != DType::i8))
     return std::nullopt;
   const Matcher match(formula);
   const double lowest = last.dtype == DType::u8 ? 0 : -128, highest = lowest + 255;
@@ -48,11 +51,25 @@ std::optional<Quantizing> as_quantizing(const ir::Formula& formula, const Instru
   const int rounded = is_shifted ? match.first(shifted) : shifted;
   // Within these, the reciprocal and the remainder are normal numbers.
   if (!match.is(rounded, MapOp::round) ||
-      !match.is(match.first(rounded), MapOp::divide, 1e-20, 1e20))
-    return Quantizing{shifted};
+      !match.is(match.first(rounded), MapOp::divide, 1e-20, 1e20)) {
+    return match.is(shifted, MapOp::round) ? Quantizing{last.dtype, match.first(shifted), true}
+                                           : Quantizing{last.dtype, shifted};
+  }
   const int quotient = match.first(rounded);
-  return Quantizing{match.first(quotient), match.second(quotient),
+  return Quantizing{last.dtype, match.first(quotient), false, match.second(quotient),
                     is_shifted ? std::optional(match.second(shifted)) : std::nullopt};
+}
+
+std::optional<Quantizing> as_final_quantizing(const ir::Formula& formula) {
+  const Instruction& last = formula.instructions.back();
+  if (!is_map(last, MapOp::bit_xor) || last.dtype != DType::u8) return as_quantizing(formula, last);
+  const Instruction& codes = formula.instructions[last.arguments[0]];
+  const Instruction& flip = formula.instructions[last.arguments[1]];
+  if (!is_map(codes, MapOp::cast) || flip.kind != Instruction::Kind::literal || flip.integer != 128)
+    return std::nullopt;
+  auto quantizing = as_quantizing(formula, formula.instructions[codes.arguments[0]]);
+  if (quantizing) quantizing->is_recoded = true;
+  return quantizing;
 }
 
 }  // namespace headrace::cuda

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <memory>
 #include <span>
 #include <string>
@@ -58,7 +57,6 @@ struct Sequence final : plan::Prepared {
   bool hides_launches = false;  ///< Whether its kernels take the GPU longer than the host.
   Key identity;                 ///< Never reused, as an address could be.
   Key kernels;  ///< Of the kernels and their order alone, which other Plans may share.
-  mutable std::atomic<int64_t> runs = 0;
 };
 
 }  // namespace headrace::cuda

@@ -3,8 +3,8 @@ headrace_layer(passes
     coalesce.cpp
     compile.cpp
     convolutions.cpp
-    fold_scales.cpp
     deferral.cpp
+    fold_scales.cpp
     fusion.cpp
     gathers.cpp
     match.cpp
@@ -20,7 +20,7 @@ headrace_layer(passes
     rewrite.cpp
     schedule.cpp
     sink_views.cpp
-  skip_padding.cpp
-  token_axes.cpp
+    skip_padding.cpp
+    token_axes.cpp
   USES ir
 )

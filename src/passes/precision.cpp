@@ -97,6 +97,22 @@ class Narrower {
            uses_.users(value).front().is(MapOp::round);
   }
 
+  /// `round(x / scale) + zero_point` in two operations, if `value` is that for a narrowed `x`.
+  /// Which way a tie goes no longer matters there.
+  Value quickly_quantized(const Value& value) const {
+    const auto zero_point = value.is(MapOp::add) ? ir::uniform_number(value.input(1)) : 0;
+    const Value& steps = value.is(MapOp::add) ? value.input(0) : value;
+    if (!steps.is(MapOp::round) || !steps.input(0).is(MapOp::divide)) return {};
+    const Value& x = steps.input(0).input(0);
+    const auto reciprocal =
+        static_cast<float>(1 / ir::uniform_number(steps.input(0).input(1)).value_or(0));
+    if (!is_narrowed(x) || !std::isnormal(reciprocal) || !zero_point ||
+        std::abs(*zero_point) > 255 || *zero_point != std::round(*zero_point)) {
+      return {};
+    }
+    return map(MapOp::round, {as_it_was(x) * reciprocal + *zero_point});
+  }
+
   /// A cache that the caller holds in float32 is extended as it is.
   bool extends_input(const Value& value) const {
     return value.is<ir::Concat>() && uses_.is_output(value) &&
@@ -105,6 +121,7 @@ class Narrower {
 
   Value convert(const Value& value) const {
     const auto is_narrow = [this](const Value& input) { return is_narrowed(input); };
+    if (const Value steps = quickly_quantized(value)) return in_place_of(value, steps);
     // Nothing is lost by searching the halves, and what is found may go on to be a scale.
     if (finds_extreme(value) && is_narrow(value.input(0)))
       return cast(apply(value.primitive(), {done_.at(value.input(0))}, half_, value.shape()),

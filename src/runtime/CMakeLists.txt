@@ -7,7 +7,7 @@ headrace_layer(runtime
     devices.cpp
     executor.cpp
     host_blocks.cpp
-  padding.cpp
+    padding.cpp
     profile.cpp
     profiling.cpp
     program_cache.cpp

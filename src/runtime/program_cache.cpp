@@ -12,7 +12,13 @@ namespace {
 
 constexpr size_t kMostPrograms = 32;
 constexpr size_t kMostRankCombinations = 16;
-constexpr size_t kMostPlans = 64;
+
+// Beside a GPU's calls, making a Plan takes long, and the Plan takes some 300 bytes a step.
+size_t most_plans(Device device, const ir::Program& program) {
+  constexpr size_t kLeast = 64, kMost = 512, kStepsInAll = 50'000;
+  if (device == Device::cpu()) return kLeast;
+  return std::clamp(kStepsInAll / (program.steps.size() + 1), kLeast, kMost);
+}
 
 }  // namespace
 
@@ -38,7 +44,7 @@ CompiledSegment::CompiledSegment(Compiler& compiler, ops::Segment segment,
                    ? passes::compile(lowered_.computed, compiler.target, padding)
                    : ir::Program()),
       planner_(program_),
-      plans_(kMostPlans) {
+      plans_(most_plans(compiler.device, program_)) {
   if (lowered_.next) next_ = std::make_unique<Junction>(compiler, *std::move(lowered_.next));
   if (lowered_.body) body_ = std::make_unique<Junction>(compiler, std::move(lowered_.body->start));
   if (compiler.backend != nullptr) executable_ = compiler.backend->compile(program_);

@@ -21,6 +21,7 @@ namespace headrace::runtime {
 struct Compiler {
   const ops::Lowering& model;
   plan::Backend* backend;  ///< Null for the reference.
+  Device device;
   passes::Target target;
   std::atomic<int64_t> programs_compiled = 0;
   std::atomic<int64_t> plans_made = 0;

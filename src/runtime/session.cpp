@@ -41,7 +41,7 @@ class Session::Impl {
         signature_(model_, device_),
         pool_(options.thread_pool ? options.thread_pool : make_thread_pool(options.threads)),
         backend_(runtime::make_backend(device_, options, pool_)),
-        compiler_{model_, options.reference ? nullptr : backend_.get(),
+        compiler_{model_, options.reference ? nullptr : backend_.get(), device_,
                   runtime::target_for(device_, options.precision)},
         shared_{device_, *backend_, *pool_, *host_blocks_, signature_.outputs()},
         entries_(kMostRankCombinations) {

@@ -1,18 +1,36 @@
-// Attention with a block for each query, as when decoding. It is all latency, so the block's teams
-// read hundreds of keys at once; and it is strict float32. A team's lanes share one key's depth.
+// Attention with a block, or on Hopper a cluster of them, for each query, as when decoding. It is
+// all latency, so hundreds of keys are read at once; and it is strict float32. A team's lanes share
+// one key's depth.
 #pragma once
 
 #include "attention_operands.cuh"
+#include "hopper.cuh"
 #include "rows.cuh"
+
+/// The share of a softmax's weighted sum that one warp has seen, scaled by its own peak.
+template <int kDepth>
+struct alignas(16) PartialOutput {
+  f32 sums[kDepth];
+  f32 peak, total;
+};
+
+/// Stores four numbers in the shared memory of the first of `kSplit` blocks.
+template <int kSplit>
+__forceinline__ void send(f32* target, const f32* four) {
+  if constexpr (kSplit > 1) store_in_block(0, shared_address(target), four);
+  if constexpr (kSplit == 1) store(target, each_lane<4>([&](int i) { return four[i]; }));
+}
 
 template <class Problem, class Queries, class Keys, class Values, class Bias>
 __forceinline__ void few_queries_attention(Problem problem, Queries q, Keys k, Values v,
                                            Bias bias) {
   using T = typename Problem::T;
-  constexpr int kChunk = 16 / sizeof(T), kThreads = Problem::kThreads, kTeam = Problem::kTeam;
-  constexpr int kTeams = kThreads / kTeam, kBatch = 2 * sizeof(T);
+  constexpr int kChunk = Problem::kChunk, kThreads = Problem::kThreads, kTeam = Problem::kTeam;
+  constexpr int kSplit = Problem::kSplit, kTeams = kSplit * kThreads / kTeam, kBatch = 32 / kChunk;
   const auto add = [](f32 a, f32 b) { return a + b; };
-  Index batch = blockIdx.x;
+  const auto larger = [](f32 a, f32 b) { return fmaxf(a, b); };
+  Index batch = blockIdx.x / kSplit;
+  const int thread = blockIdx.x % kSplit * kThreads + threadIdx.x;
   const Index query = peel(batch, problem.queries()), head = peel(batch, problem.heads());
   static_assert(!Problem::kPacked);
   const Sequence sequence = Sequence::at(problem, batch);
@@ -23,6 +41,7 @@ __forceinline__ void few_queries_attention(Problem problem, Queries q, Keys k, V
   };
   Index keys = problem.keys();
   if constexpr (Problem::kCausal) keys = min(keys, query + problem.causal_offset() + 1);
+  if constexpr (kSplit > 1) arrive_in_cluster();
   wait_for_previous_kernel();
 
   const auto own_query = chunk_of(q, query, Problem::kDepth);
@@ -37,7 +56,7 @@ __forceinline__ void few_queries_attention(Problem problem, Queries q, Keys k, V
     return base;
   };
   for (Index first = 0; first < keys; first += kTeams * kBatch) {
-    const auto key_at = [&](int i) { return first + i * kTeams + Index(threadIdx.x) / kTeam; };
+    const auto key_at = [&](int i) { return first + i * kTeams + thread / kTeam; };
     const auto key_chunks = each_lane<kBatch>(
         [&](int i) { return chunk_of(k, key_at(i), key_at(i) < keys ? Problem::kDepth : 0); });
     const auto value_chunks = each_lane<kBatch>(
@@ -67,7 +86,7 @@ __forceinline__ void few_queries_attention(Problem problem, Queries q, Keys k, V
   }
 
   // The teams' sums are added within each warp, and then across the warps.
-  raise_peak(combine_in_team<kThreads>(peak, [](f32 a, f32 b) { return fmaxf(a, b); }));
+  raise_peak(combine_in_team<32>(peak, larger));
   const int lane = threadIdx.x % 32;
 #pragma unroll
   for (int distance = kTeam; distance < 32; distance *= 2) {
@@ -75,20 +94,35 @@ __forceinline__ void few_queries_attention(Problem problem, Queries q, Keys k, V
     output =
         each_lane<kChunk>([&](int c) { return output[c] + shuffle(output[c], lane ^ distance); });
   }
-  __shared__ f32 outputs[kThreads / 32][kTeam * kChunk], totals[kThreads / 32];
-  if (lane == 0) totals[threadIdx.x / 32] = total;
+  constexpr int kWarps = kSplit * kThreads / 32;
+  __shared__ PartialOutput<kTeam * kChunk> partials[kWarps];
+  if constexpr (kSplit > 1) wait_for_cluster();  // Until every block has started.
+  const f32 scales[4] = {peak, total};
+  if (lane == 0) send<kSplit>(&partials[thread / 32].peak, scales);
 #pragma unroll
-  for (int c = 0; c < kChunk; ++c) {
-    if (lane < kTeam) outputs[threadIdx.x / 32][column + c] = output[c];
+  for (int c = 0; c < kChunk; c += 4) {
+    if (lane < kTeam) send<kSplit>(&partials[thread / 32].sums[column + c], &output[c]);
   }
-  __syncthreads();
-  if (threadIdx.x >= Problem::kValueDepth) return;
-  f32 sum = total = 0;
+  if constexpr (kSplit > 1) {
+    arrive_in_cluster();
+    wait_for_cluster();
+  } else {
+    __syncthreads();
+  }
+  if (blockIdx.x % kSplit != 0 || threadIdx.x / 32 * 32 >= Problem::kValueDepth) return;
+
+  peak = partials[lane % kWarps].peak;
+  total = partials[lane % kWarps].total;
+  const f32 highest = combine_in_team<kWarps>(peak, larger);
+  const f32 decay = op::fast_exp2((peak - (highest == -infinity() ? 0 : highest)) * op::kLog2E);
+  total = combine_in_team<kWarps>(total * decay, add);
+  for (int first = threadIdx.x - lane; first < Problem::kValueDepth; first += kThreads) {
+    const int own = min(first + lane, int(Problem::kValueDepth) - 1);
+    f32 sum = 0;
 #pragma unroll
-  for (int warp = 0; warp < kThreads / 32; ++warp) {
-    sum += outputs[warp][threadIdx.x];
-    total += totals[warp];
+    for (int warp = 0; warp < kWarps; ++warp)
+      sum += partials[warp].sums[own] * shuffle(decay, warp);
+    sequence.output(problem, head, query)[own] =
+        narrow<T>(gives_zeros(problem, total) ? 0 : sum / total);
   }
-  sequence.output(problem, head, query)[threadIdx.x] =
-      narrow<T>(gives_zeros(problem, total) ? 0 : sum / total);
 }

@@ -5,6 +5,9 @@
 //   fetch(row, column)      issues its loads, so that a kernel can put other work in their shadow
 //   compute(fetched, x)     its value, where `x` is the result of the step's primitive
 //   write(fetched, x)       an epilogue's: stores that value in the output
+//
+// `fetch` is `fetch_by_row`, which takes `kRowWords` registers, and `fetch_by_column`, whose loads
+// are the same for every row and can be handed between lanes with `from_lane`.
 #pragma once
 
 #include "ops.cuh"

@@ -211,13 +211,31 @@ __forceinline__ T select(bool condition, T a, T b) {
   return condition ? a : b;
 }
 
-/// `cast<To>` of `x` within the range of that byte type.
-template <class To>
+/// `cast<To>` of `x`, or of `round(x)`, within the range of that byte type.
+template <class To, bool kRounds>
 __forceinline__ To saturated(f32 x) {
   u32 code;
-  if constexpr (kSame<To, u8>) asm("cvt.rzi.u8.f32 %0, %1;" : "=r"(code) : "f"(x));
-  if constexpr (kSame<To, i8>) asm("cvt.rzi.s8.f32 %0, %1;" : "=r"(code) : "f"(x));
+  const f32 steps = kRounds ? rintf(x) : x;
+  if constexpr (kSame<To, u8>) asm("cvt.rzi.u8.f32 %0, %1;" : "=r"(code) : "f"(steps));
+  if constexpr (kSame<To, i8>) asm("cvt.rzi.s8.f32 %0, %1;" : "=r"(code) : "f"(steps));
   return To(code);
+}
+
+/// The same for whole words, whose bytes are then flipped by `kFlips`. The assembler makes one
+/// instruction of two conversions and their packing.
+template <class To, bool kRounds, u32 kFlips, int N>
+__forceinline__ auto saturated_words(const Vec<f32, N>& x) {
+  const auto shifted_in = [&](u32 word, int i) {
+    const i32 low = kRounds ? __float2int_rn(x[i]) : __float2int_rz(x[i]);
+    const i32 high = kRounds ? __float2int_rn(x[i + 1]) : __float2int_rz(x[i + 1]);
+    if constexpr (kSame<To, u8>)
+      asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %0;" : "+r"(word) : "r"(high), "r"(low));
+    if constexpr (kSame<To, i8>)
+      asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, %0;" : "+r"(word) : "r"(high), "r"(low));
+    return word;
+  };
+  return each_lane<N / 4>(
+      [&](int i) { return shifted_in(shifted_in(0, 4 * i + 2), 4 * i) ^ kFlips; });
 }
 
 /// `round(x / scale)` without the slow instructions for either. It is exact up

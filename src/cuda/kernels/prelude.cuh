@@ -241,3 +241,14 @@ __forceinline__ T shuffle(T value, int lane) {
     return T(__shfl_sync(kWholeWarp, int(value), lane));
   }
 }
+
+template <class T, int N>
+__forceinline__ Packed<T, N> shuffle(const Packed<T, N>& packed, int lane) {
+  if constexpr (sizeof packed < 4) {
+    return {{shuffle(packed.words[0], lane)}};
+  } else {
+    const auto words = bit_cast<Vec<u32, sizeof packed / 4>>(packed);
+    return bit_cast<Packed<T, N>>(
+        each_lane<sizeof packed / 4>([&](int i) { return shuffle(words[i], lane); }));
+  }
+}

@@ -150,7 +150,7 @@ __forceinline__ void product(Problem problem, A a, B b, Epilogue epilogue) {
   const Index first_column = Problem::kGrouped ? batch * problem.columns() : 0;
   const WarpTile tile{first_row + row + warp_row, first_column + column, first_row + problem.rows(),
                       first_column + problem.columns()};
-  write_tiles<T, kBlocks, kColumns>(epilogue, tile, 16, sums, [] {});
+  TileWriter<T, kBlocks, kColumns, Epilogue>(epilogue, tile, 16).write(sums);
 }
 
 /// For float64 and other integers: a thread for each element.

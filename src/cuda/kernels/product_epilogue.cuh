@@ -31,72 +31,94 @@ struct WarpTile {
   Index row_end, column_end;
 };
 
-/// The epilogue of 16 rows by `kColumns`.
-template <class T, int kColumns, class Epilogue>
+/// A warp's epilogue for `kBlocks` blocks of 16 rows by `kColumns`. It goes by *pieces*: one block
+/// of the columns that four lanes span. A short product spends most of its time here, so no piece
+/// may wait for memory. What depends only on the column is loaded beforehand, by each group of four
+/// lanes for different columns; the rest is loaded several pieces ahead.
+template <class T, int kBlocks, int kColumns, class Epilogue>
 class TileWriter {
  public:
-  __forceinline__ TileWriter(Epilogue epilogue) : epilogue_(epilogue) {}
-
-  // With no test between a lane's two rows, what they share is loaded once.
-  __forceinline__ void fetch(WarpTile tile) {
+  /// The blocks are `row_step` apart.
+  __forceinline__ TileWriter(Epilogue epilogue, WarpTile tile, int row_step)
+      : epilogue_(epilogue), tile_(tile), row_step_(row_step) {
 #pragma unroll
-    for (int i = 0; i < kVectors; i += 2) {
-      const Index column = column_of(tile, i);
-      if (tile.row >= tile.row_end || column >= tile.column_end) continue;
-      fetched_[i] = epilogue_.fetch(min(row_of(tile, i), tile.row_end - 1), column);
-      fetched_[i + 1] = epilogue_.fetch(min(row_of(tile, i + 1), tile.row_end - 1), column);
+    for (int i = 0; i < ceil_div(kSpans, 8) * kAcross; ++i) {
+      const int span = i / kAcross * 8 + lane() / 4;
+      const Index column = column_of(span, i % kAcross);
+      if (span < kSpans && column < tile.column_end)
+        by_column_[i] = epilogue.fetch_by_column(column);
     }
+#pragma unroll
+    for (int piece = 0; piece < kAhead; ++piece) fetch(piece);
   }
 
   /// `sums` are a lane's, four for each 8 columns.
-  __forceinline__ void write(WarpTile tile, const Sum<T>* sums) const {
+  __forceinline__ void write(const Sum<T> (&sums)[kBlocks][kColumns / 2]) {
 #pragma unroll
-    for (int i = 0; i < kVectors; ++i) {
-      if (row_of(tile, i) >= tile.row_end || column_of(tile, i) >= tile.column_end) continue;
-      const auto sum = [&](int lane) {
-        const int own = i / 2 * kWidth + lane;
-        return sums[own / 2 * 4 + i % 2 * 2 + own % 2];
-      };
-      epilogue_.write(fetched_[i], each_lane<kWidth>(sum));
+    for (int span = 0; span < kSpans; ++span) {
+      const auto by_column = each_lane<kAcross>([&](int i) {
+        return Epilogue::from_lane(by_column_[span / 8 * kAcross + i], span % 8 * 4 + lane() % 4);
+      });
+#pragma unroll
+      for (int block = 0; block < kBlocks; ++block) {
+        const int piece = span * kBlocks + block;
+        write(piece, by_column, &sums[block][2 * kRun * span]);
+        if (piece + kAhead < kPieces) fetch(piece + kAhead);
+      }
     }
   }
 
  private:
-  static constexpr int kWidth = Epilogue::kWidth, kRun = kColumnRun<T>;
-  static constexpr int kVectors = kColumns / 2 / kWidth;
+  using ByColumn = typename Epilogue::ByColumn;
+  static constexpr int kWidth = Epilogue::kWidth, kRun = kColumnRun<T>, kAcross = kRun / kWidth;
+  static constexpr int kSpans = kColumns / (4 * kRun), kPieces = kSpans * kBlocks;
+  static constexpr int kSpareRegisters = 32;
+  static constexpr int kFitting =
+      Epilogue::kRowWords == 0 ? 1 : kSpareRegisters / (2 * kAcross * Epilogue::kRowWords);
+  static constexpr int kAhead = kFitting < 1 ? 1 : kFitting < kPieces ? kFitting : kPieces;
 
-  static __forceinline__ Index row_of(WarpTile tile, int vector) {
-    return tile.row + int(threadIdx.x) % 32 / 4 + vector % 2 * 8;
+  static __forceinline__ int lane() { return threadIdx.x % 32; }
+
+  __forceinline__ Index row_of(int piece, int half) const {
+    return tile_.row + piece % kBlocks * row_step_ + 8 * half + lane() / 4;
+  }
+  __forceinline__ Index column_of(int span, int vector) const {
+    return tile_.column + (4 * span + lane() % 4) * kRun + vector * kWidth;
   }
 
-  static __forceinline__ Index column_of(WarpTile tile, int vector) {
-    const int first = vector / 2 * kWidth;  // Among the lane's own columns.
-    return tile.column + first / kRun * 4 * kRun + int(threadIdx.x) % 4 * kRun + first % kRun;
+  /// Calls `visit(i, row, column)` for each of a lane's vectors that is within the output.
+  template <class Visit>
+  __forceinline__ void each_vector(int piece, Visit visit) const {
+#pragma unroll
+    for (int i = 0; i < 2 * kAcross; ++i) {
+      const Index row = row_of(piece, i % 2), column = column_of(piece / kBlocks, i / 2);
+      if (row < tile_.row_end && column < tile_.column_end) visit(i, row, column);
+    }
+  }
+
+  __forceinline__ void fetch(int piece) {
+    each_vector(piece, [&](int i, Index row, Index column) {
+      by_row_[piece % kAhead][i] = epilogue_.fetch_by_row(row, column);
+    });
+  }
+
+  __forceinline__ void write(int piece, const Vec<ByColumn, kAcross>& by_column,
+                             const Sum<T>* sums) const {
+    each_vector(piece, [&](int i, Index row, Index column) {
+      typename Epilogue::Fetched fetched = by_row_[piece % kAhead][i];
+      fetched.row = row;
+      fetched.column = column;
+      fetched.by_column = by_column[i / 2];
+      epilogue_.write(fetched, each_lane<kWidth>([&](int k) {
+                        const int own = i / 2 * kWidth + k;
+                        return sums[own / 2 * 4 + i % 2 * 2 + own % 2];
+                      }));
+    });
   }
 
   Epilogue epilogue_;
-  typename Epilogue::Fetched fetched_[kVectors];
+  WarpTile tile_;
+  int row_step_;
+  ByColumn by_column_[ceil_div(kSpans, 8) * kAcross];
+  typename Epilogue::Fetched by_row_[kAhead][2 * kAcross];
 };
-
-/// Writes `kBlocks` tiles of 16 rows, `row_step` apart, by `kColumns`. The loads of each piece are
-/// issued a piece ahead; those of the first, before `await_sums` is called.
-template <class T, int kBlocks, int kColumns, class Epilogue, class Await>
-__forceinline__ void write_tiles(Epilogue epilogue, WarpTile tile, int row_step,
-                                 Sum<T> (&sums)[kBlocks][kColumns / 2], Await await_sums) {
-  constexpr int kSpan = 4 * kColumnRun<T>;
-  constexpr bool kRoomy = Epilogue::kWidth == kColumnRun<T> && kColumns % (2 * kSpan) == 0 &&
-                          sizeof(typename Epilogue::Fetched) <= 64;
-  constexpr int kPiece = kRoomy ? 2 * kSpan : kSpan, kAcross = kColumns / kPiece;
-  const auto piece = [&](int i) {
-    return WarpTile{tile.row + i / kAcross * row_step, tile.column + i % kAcross * kPiece,
-                    tile.row_end, tile.column_end};
-  };
-  TileWriter<T, kPiece, Epilogue> writers[2] = {epilogue, epilogue};
-  writers[0].fetch(piece(0));
-  await_sums();
-#pragma unroll
-  for (int i = 0; i < kBlocks * kAcross; ++i) {
-    if (i + 1 < kBlocks * kAcross) writers[(i + 1) % 2].fetch(piece(i + 1));
-    writers[i % 2].write(piece(i), &sums[i / kAcross][i % kAcross * kPiece / 2]);
-  }
-}

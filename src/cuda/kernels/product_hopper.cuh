@@ -185,18 +185,17 @@ class HopperProduct {
       WarpTile tile{corner.row + first_row + 16 * warp, corner.column, problem_.rows(),
                     Problem::kColumns};
       if (kSplit > 1 && warp % kSplit != blockIdx.x % kSplit) tile.row_end = 0;
+      TileWriter<T, kBlocks, kColumns, Epilogue> writer(epilogue, tile, 64);
       Sums sums;
-      const auto compute_sums = [&] {
-        if (kTakers == 2 && turn > 0) asm volatile("bar.sync %0, 256;" ::"r"(1 + group) : "memory");
-        const int last_stage = multiply(sums, first_row, turn * (end_step_ - first_step_));
-        if (kTakers == 2 && has_tile(turn + 1))
-          asm volatile("bar.arrive %0, 256;" ::"r"(2 - group) : "memory");
-        wait_for_products<0>();
-        pin(sums);
-        release(last_stage);
-        if constexpr (kSplit > 1) add_across_cluster(sums[0], warp);
-      };
-      write_tiles<T, kBlocks, kColumns>(epilogue, tile, 64, sums, compute_sums);
+      if (kTakers == 2 && turn > 0) asm volatile("bar.sync %0, 256;" ::"r"(1 + group) : "memory");
+      const int last_stage = multiply(sums, first_row, turn * (end_step_ - first_step_));
+      if (kTakers == 2 && has_tile(turn + 1))
+        asm volatile("bar.arrive %0, 256;" ::"r"(2 - group) : "memory");
+      wait_for_products<0>();
+      pin(sums);
+      release(last_stage);
+      if constexpr (kSplit > 1) add_across_cluster(sums[0], warp);
+      writer.write(sums);
     }
   }
 

@@ -140,14 +140,20 @@ void add_chains_after_products(Cases& cases) {
 // Only a true quotient rounds all of these the right way.
 void add_near_ties(Cases& cases) {
   cases.push_back(
-      {"quantize_near_ties", Rounding::none, {{700}}, [](Graph& g) {
-         const Value halves = cast(g.input(i32, {g.size(0)}, Fill::index(-140, 140)), f32) + 0.5;
+      {"quantize_near_ties", Rounding::none, {{100}}, [](Graph& g) {
+         const Value halves = cast(g.input(i32, {g.size(0), 8}, Fill::index(-140, 140)), f32) + 0.5;
          Values results;
          for (const double scale : {0.037, 0.1, 3e-7, 49.0}) {
            const Value steps = ir::map(ir::MapOp::round, {halves * scale / scale}) + -3;
            const Value raised = ir::map(ir::MapOp::maximum, {steps, ir::scalar(-128, f32)});
            results.push_back(cast(ir::map(ir::MapOp::minimum, {raised, ir::scalar(127, f32)}), i8));
          }
+         results.back() =
+             ir::map(ir::MapOp::bit_xor, {cast(results.back(), u8), ir::integer_scalar(128, u8)});
+         const Value rounded = ir::map(
+             ir::MapOp::round, {halves * 3 + g.input(f32, halves.shape(), Fill::special()) * 0});
+         const Value raised = ir::map(ir::MapOp::maximum, {rounded, ir::scalar(0, f32)});
+         results.push_back(cast(ir::map(ir::MapOp::minimum, {raised, ir::scalar(255, f32)}), u8));
          return results;
        }});
 }

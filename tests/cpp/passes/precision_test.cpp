@@ -58,6 +58,15 @@ TEST(HalfPrecision, AGpuConvertsCachesAndImagesInTheStepsThatReadThem) {
   EXPECT_THAT(steps(DType::f32), testing::SizeIs(steps(DType::f16).size()));
 }
 
+TEST(HalfPrecision, QuantizingMovesFewValuesAndThoseByOneStep) {
+  Graph graph({200});
+  const ir::Value x = linear(graph, graph.input(DType::f32, {graph.size(0), 8}), 8);
+  const ir::Value steps = map(ir::MapOp::round, {x / 0.037}) + -3;
+  EXPECT_LT(relative_error(graph, steps, {200}), 5e-3);
+  EXPECT_THAT(step_names(graph.compile({steps}, {.precision = DType::f16})).back(),
+              testing::EndsWith("multiply+add+round"));
+}
+
 TEST(HalfPrecision, AMaskTooLargeForAHalfLeavesNoRowUndefined) {
   Graph graph({6, 9});
   const ir::Value x = graph.input(DType::f32, {graph.size(0), graph.size(1), 64});

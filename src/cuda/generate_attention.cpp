@@ -16,9 +16,10 @@ enum Variant : uint8_t {
   kTall,  ///< Twice the queries for each warp, and so for each read of the keys.
   kFewQueries,
   kWarpgroup,
-  kFewQueriesByFour,  ///< A cluster of that many blocks shares the keys.
-  kFewQueriesByEight,
+  kSharedKeys,  ///< As `kFewQueries`, with a cluster of blocks for each.
 };
+
+constexpr int kCluster = 8;
 
 struct Tiling {
   bool by_warpgroups;
@@ -43,7 +44,8 @@ class AttentionGenerator final : public Generator {
     const int64_t queries = ceil_div(shape[0] * shape[2], std::max<int64_t>(sequences, 1));
     const int64_t heads = sequences * shape[1];
     // Float32 stays with few queries for longer, as it is not rounded there.
-    if (suits_few_queries_ && queries <= (is_half(dtype_) ? 2 : 8)) return kFewQueries;
+    if (suits_few_queries_ && queries <= (is_half(dtype_) ? 2 : 8))
+      return repays_cluster(planned) ? kSharedKeys : kFewQueries;
     const bool fills_gpu =
         heads * ceil_div(queries, 128) >= int64_t{2} * options_.architecture.multiprocessors;
     const bool wastes_little = round_up(queries, 128) * 8 <= round_up(queries, 64) * 9;
@@ -56,8 +58,7 @@ class AttentionGenerator final : public Generator {
     std::vector<int> variants{kPlain};
     if (has_small_heads()) variants.push_back(kTall);
     if (suits_few_queries_) variants.push_back(kFewQueries);
-    if (suits_few_queries_ && has_clusters())
-      variants.insert(variants.end(), {kFewQueriesByFour, kFewQueriesByEight});
+    if (suits_few_queries_ && has_clusters()) variants.push_back(kSharedKeys);
     if (suits_warpgroups()) variants.push_back(kWarpgroup);
 
     return variants;
@@ -65,8 +66,7 @@ class AttentionGenerator final : public Generator {
 
   std::vector<Recipe> generate(int variant, bool wide_index) const override {
     if (variant == kFewQueries) return {few_queries(1, wide_index)};
-    if (variant == kFewQueriesByFour) return {few_queries(4, wide_index)};
-    if (variant == kFewQueriesByEight) return {few_queries(8, wide_index)};
+    if (variant == kSharedKeys) return {few_queries(kCluster, wide_index)};
     return {tiled(tiling_of(variant), wide_index)};
   }
 
@@ -98,6 +98,14 @@ class AttentionGenerator final : public Generator {
     };
     return !is_packed() && std::max(depth_, value_depth_) <= int64_t{32} * key_chunk() &&
            std::ranges::all_of(std::span(step_.operands).first(3), is_aligned);
+  }
+
+  // A cluster costs the time in which one multiprocessor reads about 100 kB.
+  bool repays_cluster(const plan::PlannedStep& planned) const {
+    const int64_t queries = count_elements(planned.core_shape) / value_depth_;
+    const int64_t bytes = planned.operands[1].shape[2] * (depth_ + value_depth_) * 16 / key_chunk();
+    return has_clusters() && bytes >= 100'000 &&
+           queries * kCluster <= int64_t{2} * options_.architecture.multiprocessors;
   }
 
   bool suits_warpgroups() const {

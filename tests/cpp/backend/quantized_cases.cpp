@@ -122,18 +122,25 @@ void add_conversions(Cases& cases, DType dtype) {
 // Rows of every width are taken by tiles of each shape, and read where they lie or through a copy.
 void add_chains_after_products(Cases& cases) {
   for (const int64_t columns : {24, 40, 600}) {
-    cases.push_back({text("byte_linear_requantized_to_{}", columns),
-                     Rounding::none,
-                     {{13}, {1}, {90}},
-                     [=](Graph& g) {
-                       const Value sums = byte_matmul(codes(g, u8, {g.size(0), 8}), constant_codes(g, i8, {8, columns}));
-                       const Value other = slice(codes(g, i8, {g.size(0), columns + 3}), 1, 2, columns);
-                       const Value x = cast(sums, f32) / 256 + dequantized(other, codes(g, i8, {g.size(0), 1}), ir::scalar(0.5, f32));
-                       const Value leaked = select(ir::map(ir::MapOp::less, {x, ir::scalar(0, f32)}), x * cast(constant_codes(g, i8, {columns}), f32), x);
-                       const Value raised = ir::map(ir::MapOp::maximum, {ir::map(ir::MapOp::round, {leaked}), ir::scalar(-128, f32)});
-                       const Value signed_codes = cast(ir::map(ir::MapOp::minimum, {raised, ir::scalar(127, f32)}), i8);
-                       return Values{ir::map(ir::MapOp::bit_xor, {cast(signed_codes, u8), ir::integer_scalar(128, u8)})};
-                     }});
+    cases.push_back(
+        {text("byte_linear_requantized_to_{}", columns),
+         Rounding::none,
+         {{13}, {1}, {90}},
+         [=](Graph& g) {
+           const Value sums =
+               byte_matmul(codes(g, u8, {g.size(0), 8}), constant_codes(g, i8, {8, columns}));
+           const Value other = slice(codes(g, i8, {g.size(0), columns + 3}), 1, 2, columns);
+           const Value x = cast(sums, f32) / 256 +
+                           dequantized(other, codes(g, i8, {g.size(0), 1}), ir::scalar(0.5, f32));
+           const Value leaked = select(ir::map(ir::MapOp::less, {x, ir::scalar(0, f32)}),
+                                       x * cast(constant_codes(g, i8, {columns}), f32), x);
+           const Value raised = ir::map(
+               ir::MapOp::maximum, {ir::map(ir::MapOp::round, {leaked}), ir::scalar(-128, f32)});
+           const Value signed_codes =
+               cast(ir::map(ir::MapOp::minimum, {raised, ir::scalar(127, f32)}), i8);
+           return Values{
+               ir::map(ir::MapOp::bit_xor, {cast(signed_codes, u8), ir::integer_scalar(128, u8)})};
+         }});
   }
 }
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <limits>
 #include <memory>
@@ -88,7 +89,7 @@ class Forest {
   }
 
   Tensor score(const Tensor& features, StepContext& context) const {
-    constexpr int64_t kBlock = 256, kLeastWalks = 1024, kMostGroups = 8;
+    constexpr int64_t kBlock = 256, kLeastWalks = 100, kMostGroups = 8;
     const int64_t rows = features.shape()[0], width = features.shape()[1];
     if (width < width_) {
       fail(ErrorKind::invalid_argument, "the input has {} features, but the trees read {}", width,
@@ -99,7 +100,8 @@ class Forest {
       std::vector<double> totals(groups * count * targets_, adds() ? 0 : NAN);
       context.parallel_for(groups, [&](int64_t group) {
         context.check_cancelled();
-        const size_t start = roots_.size() * group / groups, end = roots_.size() * (group + 1) / groups;
+        const size_t start = roots_.size() * group / groups,
+                     end = roots_.size() * (group + 1) / groups;
         walk_any(std::span(roots_).subspan(start, end - start),
                  features.elements<const T>().data() + first * width, count, width,
                  totals.data() + group * count * targets_);
@@ -108,7 +110,8 @@ class Forest {
     };
     // Threads share a few rows by each taking some of the trees.
     if (rows <= 4 * kBlock) {
-      score_rows(0, rows, std::clamp<int64_t>(rows * std::ssize(roots_) / kLeastWalks, 1, kMostGroups));
+      const auto groups = std::clamp<size_t>(rows * roots_.size() / kLeastWalks, 1, kMostGroups);
+      score_rows(0, rows, static_cast<int64_t>(std::bit_floor(groups)));
       return scores;
     }
     context.parallel_for(ceil_div(rows, kBlock), [&](int64_t block) {
@@ -181,15 +184,15 @@ class Forest {
   }
 
   template <bool kRare, size_t kLanes, class RowOf>
-  std::array<uint32_t, kLanes> leaves_below(std::array<uint32_t, kLanes> places, const RowOf& row_of) const {
-    for (uint32_t lowest = std::ranges::min(places); lowest < first_leaf_;) {
-      lowest = first_leaf_;
-#pragma GCC unroll 16
-      for (size_t lane = 0; lane < kLanes; ++lane) {
-        places[lane] = after<kRare>(places[lane], row_of(lane));
-        lowest = std::min(lowest, places[lane]);
+  std::array<uint32_t, kLanes> leaves_below(std::array<uint32_t, kLanes> places,
+                                            const RowOf& row_of) const {
+    // A fold keeps each place in a register, where g++ would leave a loop over them rolled.
+    const auto descend = [&]<size_t... kLane>(std::index_sequence<kLane...> /*lanes*/) {
+      while (((places[kLane] < first_leaf_) || ...)) {
+        ((places[kLane] = after<kRare>(places[kLane], row_of(kLane))), ...);
       }
-    }
+    };
+    descend(std::make_index_sequence<kLanes>());
     return places;
   }
 
@@ -217,7 +220,8 @@ class Forest {
       std::array<const T*, kRowLanes> rows{};
       places.fill(roots[tree]);
       for (int64_t first = 0; first < grouped; first += kRowLanes) {
-        for (size_t lane = 0; lane < kRowLanes; ++lane) rows[lane] = features + (first + lane) * width;
+        for (size_t lane = 0; lane < kRowLanes; ++lane)
+          rows[lane] = features + (first + lane) * width;
         const auto leaves = leaves_below<kRare>(places, [&](size_t lane) { return rows[lane]; });
         for (size_t lane = 0; lane < kRowLanes; ++lane)
           count_votes(leaves[lane], totals + (first + lane) * targets_);
@@ -229,16 +233,19 @@ class Forest {
         std::array<uint32_t, kTreeLanes> places{};
         places.fill(first_leaf_);
         std::copy_n(&roots[first], lanes, places.begin());
-        const auto leaves = leaves_below<kRare>(places, [x = features + row * width](size_t) { return x; });
+        const auto leaves =
+            leaves_below<kRare>(places, [x = features + row * width](size_t) { return x; });
         for (size_t lane = 0; lane < lanes; ++lane)
           count_votes(leaves[lane], totals + row * targets_);
       }
     }
   }
 
-  void walk_any(Roots roots, const T* features, int64_t count, int64_t width, double* totals) const {
+  void walk_any(Roots roots, const T* features, int64_t count, int64_t width,
+                double* totals) const {
     const auto is_nan = [](T x) { return std::isnan(x); };
-    if (!sets_.empty() || (diverts_nan_ && std::any_of(features, features + count * width, is_nan))) {
+    if (!sets_.empty() ||
+        (diverts_nan_ && std::any_of(features, features + count * width, is_nan))) {
       walk<true>(roots, features, count, width, totals);
     } else {
       walk<false>(roots, features, count, width, totals);

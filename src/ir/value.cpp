@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <iterator>
-#include <unordered_set>
 #include <utility>
 
 #include "base/fail.h"
@@ -77,12 +76,48 @@ void Value::attribute_to(const std::string& origin) const {
   }
 }
 
+namespace {
+
+/// A set in one array, which unlike `std::unordered_set` stays in cache for a large graph.
+class KeySet {
+ public:
+  /// Returns whether the key is new.
+  bool insert(Key key) {
+    if (2 * count_ >= slots_.size()) grow();
+    Key& slot = slot_for(key);
+    if (slot == key) return false;
+    slot = key;
+    ++count_;
+    return true;
+  }
+
+ private:
+  Key& slot_for(Key key) {
+    for (size_t i = key.low;; ++i) {
+      Key& slot = slots_[i & (slots_.size() - 1)];
+      if (slot == key || slot == Key{}) return slot;
+    }
+  }
+
+  void grow() {
+    const size_t size = std::max<size_t>(4 * slots_.size(), 16);
+    for (const Key key : std::exchange(slots_, std::vector<Key>(size))) {
+      if (key != Key{}) slot_for(key) = key;
+    }
+  }
+
+  std::vector<Key> slots_;
+  size_t count_ = 0;
+};
+
+}  // namespace
+
 std::vector<Value> topological_order(std::span<const Value> outputs) {
   std::vector<Value> order;
-  std::unordered_set<Key> seen;
+  KeySet seen;
   std::vector<std::pair<const Value*, size_t>> path;
   const auto enter = [&](const Value& value) {
-    if (seen.insert(value.key()).second) path.emplace_back(&value, 0);
+    if (seen.insert(value.key())) path.emplace_back(&value, 0);
   };
   for (const Value& output : outputs) {
     for (enter(output); !path.empty();) {

@@ -42,17 +42,24 @@ bool Uses::is_private(const Value& value) const {
   return !is_output(value) && std::ranges::count(readers, readers.front()) == std::ssize(readers);
 }
 
+// Most passes change little, and a map of every value of a large graph would not fit in cache.
 Values rewrite(const Values& outputs, const Rule& rule) {
-  ir::ValueMap<Value> done;
+  ir::ValueMap<Value> changed;
+  const auto updated = [&](Values values) {
+    for (Value& value : values) {
+      if (const auto found = changed.find(value); found != changed.end()) value = found->second;
+    }
+    return values;
+  };
   for (const Value& value : topological_order(outputs)) {
-    Value result = rebuilt(value, done);
+    Value result = changed.empty() ? value : with_inputs(value, updated(value.inputs()));
     if (const Value better = result.is_constant() ? Value() : rule(result)) {
       result = in_place_of(result, better);
       result.attribute_to(value.origin());
     }
-    done[value] = result;
+    if (!(result == value)) changed[value] = std::move(result);
   }
-  return look_up(outputs, done);
+  return updated(outputs);
 }
 
 Values replace(const Values& outputs, const Rule& rule) {

@@ -120,7 +120,8 @@ class Executable final : public plan::Executable {
     const std::vector<int> buffers(wanted.begin(), wanted.end());
     pool.for_each(std::ssize(buffers), [&](int64_t i, int /*thread*/) {
       const ir::Value& value = program_.buffers[buffers[i]].value;
-      constants_[buffers[i]] = weights_.get(value, "dense", std::identity(), std::identity()).data();
+      constants_[buffers[i]] =
+          weights_.get(value, "dense", std::identity(), std::identity()).data();
     });
   }
 

@@ -84,7 +84,8 @@ bool pack_convolution_weights(const ir::Step& step, plan::WeightStore& weights) 
   if (!step.core.dim(0).is_constant()) shape[0] = 1;
   const int edge = winograd_edge(step, shape);
   if (edge == 0) return packed_filters(step, weights).has_value();
-  if (is_constant(Shape(step.core.shape().begin() + 1, step.core.shape().end()))) winograd_weights(step, weights, edge);
+  if (is_constant(Shape(step.core.shape().begin() + 1, step.core.shape().end())))
+    winograd_weights(step, weights, edge);
   return true;
 }
 

@@ -179,13 +179,17 @@ class Evaluator::Chunk {
         });
       });
     }
-    }
+  }
 
   void map(const Operation& operation, Rows<void> target) const {
     const int64_t count = block_.rows * block_.columns;
     if (operation.source >= 0) {
-      const simd::Chain chain{values_[operation.source], operations_[operation.source].dtype,
-                              operation.links, values_, target, operation.dtype};
+      const simd::Chain chain{values_[operation.source],
+                              operations_[operation.source].dtype,
+                              operation.links,
+                              values_,
+                              target,
+                              operation.dtype};
       const int64_t rows = chains_take_rows() ? block_.rows : 1;
       simd::routines().run_chain(chain, rows, chains_take_rows() ? block_.columns : count);
       return;
@@ -300,9 +304,12 @@ void Evaluator::run(const Call& call, Workspace& workspace, const Block& block,
     for (int64_t c = 0; c < block.columns; c += width) {
       const int64_t columns = std::min(width, block.columns - c);
       void* place = static_cast<std::byte*>(target.data) + (r * target.stride + c) * element_size;
-      const bool direct = target.dtype == computed && (rows == 1 || target.stride == columns || (has_only_chains_ && columns >= kShortestChainRow));
-      const void* value = chunk.evaluate({block.row + r, rows, block.column + c, columns},
-                                         result.from(r, c), value_, {direct ? place : nullptr, target.stride});
+      const bool direct =
+          target.dtype == computed && (rows == 1 || target.stride == columns ||
+                                       (has_only_chains_ && columns >= kShortestChainRow));
+      const void* value =
+          chunk.evaluate({block.row + r, rows, block.column + c, columns}, result.from(r, c),
+                         value_, {direct ? place : nullptr, target.stride});
       if (value == place) continue;
       store_block(as_matrix(value, computed, columns), target.dtype, place, target.stride, rows,
                   columns);

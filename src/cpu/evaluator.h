@@ -56,7 +56,7 @@ class Evaluator {
     int source = -1;
     Links links = {};
     bool is_absorbed = false;
-    bool leaks = false;  ///< It stands for `select(a < 0, a * b, a)` of its arguments.
+    bool leaks = false;          ///< It stands for `select(a < 0, a * b, a)` of its arguments.
     bool is_read_dense = false;  ///< If not, only chains read it, which take rows where they lie.
     bool is_read_whole = false;  ///< If not, one element will do for a uniform value.
   };

@@ -60,7 +60,9 @@ std::optional<Evaluator::Links> Evaluator::links_of(const Operation& map) const 
   if (map.op == MapOp::cast) return cast_links(map);
   if (map.op == MapOp::bit_xor && map.dtype == DType::u8 && literal_at(map.arguments[1]) == 0x80)
     return Links{{Op::flip_top_bit}};
-  const std::optional<Op> op = map.leaks ? Op::leak : map.op ? link_for(*map.op, map.dtype) : std::nullopt;
+  const std::optional<Op> op = map.leaks ? Op::leak
+                               : map.op  ? link_for(*map.op, map.dtype)
+                                         : std::nullopt;
   if (!op) return std::nullopt;
   const int other = map.arguments.back();
   if ((op == Op::at_least || op == Op::at_most) && std::isnan(literal_at(other))) {
@@ -93,7 +95,8 @@ void Evaluator::append(Links& links, const simd::Link& link) const {
     if (!lowest || !highest || !shift) return;
     links.resize(links.size() - (shifts ? 4 : 3));
     links.back() = {.op = Op::quantize,
-                    .codes = {static_cast<float>(*lowest - *shift), static_cast<float>(*highest - *shift), *shift, 0}};
+                    .codes = {static_cast<float>(*lowest - *shift),
+                              static_cast<float>(*highest - *shift), *shift, 0}};
   } else if (ends_with({Op::quantize, Op::subtract_integer})) {
     if (const auto zero_point = small_integer(1)) shift_codes(1, -*zero_point);
   } else if (ends_with({Op::quantize, Op::keep_byte, Op::flip_top_bit})) {
@@ -150,7 +153,7 @@ void Evaluator::join_chains() {
     }
     for (const simd::Link& link : *links) append(operation.links, link);
   }
-  }
+}
 
 void Evaluator::note_how_values_are_read() {
   has_only_chains_ = operations_[value_].source >= 0;

@@ -24,7 +24,8 @@ void for_each_byte(const Matrix& matrix, int64_t depth, int64_t columns, const V
     const int64_t count = std::min(width, columns - first);
     for (int64_t k = 0; k < depth; ++k) {
       const int64_t row = first * padded + (k - k % kByteGroup) * width + k % kByteGroup;
-      for (int64_t c = 0; c < count; ++c) visit(k * row_stride + (first + c) * step, row + c * kByteGroup);
+      for (int64_t c = 0; c < count; ++c)
+        visit(k * row_stride + (first + c) * step, row + c * kByteGroup);
     }
   }
 }
@@ -38,13 +39,15 @@ Tensor unpack_panels(const Tensor& packed, const Matrices& m, DType dtype) {
     for (int64_t column = 0; column < m.columns; column += width, panel += width * m.depth) {
       const Matrix source = as_matrix(panel, DType::f32, width);
       const int64_t count = std::min(width, m.columns - column);
-      m.by_column ? copy_block(source.transposed(), matrix + column * m.depth, m.depth, count, m.depth)
-                  : copy_block(source, matrix + column, m.columns, m.depth, count);
+      m.by_column
+          ? copy_block(source.transposed(), matrix + column * m.depth, m.depth, count, m.depth)
+          : copy_block(source, matrix + column, m.columns, m.depth, count);
     }
   }
   if (dtype == DType::f32) return elements;
   Tensor halves(dtype, elements.shape());
-  simd::routines().narrow(dtype, elements.elements<float>().data(), halves.data(), halves.element_count());
+  simd::routines().narrow(dtype, elements.elements<float>().data(), halves.data(),
+                          halves.element_count());
   return halves;
 }
 
@@ -92,11 +95,13 @@ int64_t packed_bytes(int64_t depth, int64_t columns) {
 const int8_t* pack_bytes(const Matrix& matrix, int64_t depth, int64_t columns, int8_t* target) {
   std::fill_n(target, packed_bytes(depth, columns), 0);
   const auto* source = reinterpret_cast<const int8_t*>(matrix.data);
-  for_each_byte(matrix, depth, columns, [=](int64_t from, int64_t to) { target[to] = source[from]; });
+  for_each_byte(matrix, depth, columns,
+                [=](int64_t from, int64_t to) { target[to] = source[from]; });
   return target;
 }
 
-Tensor constant_byte_panels(const ir::Value& constant, const Matrices& m, plan::WeightStore& store) {
+Tensor constant_byte_panels(const ir::Value& constant, const Matrices& m,
+                            plan::WeightStore& store) {
   const int64_t size = packed_bytes(m.depth, m.columns);
   const auto pack = [&](const Tensor& elements) {
     Tensor packed = store.allocate(DType::i8, {m.count, size});

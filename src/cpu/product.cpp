@@ -52,7 +52,8 @@ ProductKernel::ProductKernel(const Setup& setup, const Shape& shape, std::option
       by_rows_(packed_ && is_tall(shape)),
       epilogue_(setup, Epilogue::Mode::finishing),
       tiling_{Split::at_most(packed_ ? kMostRows : kMostRowsByCopy, shape.rows, kTileRows),
-              Split::at_most(by_rows_ ? kMostWholeColumns : kMostColumns, shape.columns, simd::routines().panel_width)} {
+              Split::at_most(by_rows_ ? kMostWholeColumns : kMostColumns, shape.columns,
+                             simd::routines().panel_width)} {
   // A lone tile of rows reads each weight once, and memory is fastest when read straight through.
   const bool streams = packed_ && shape.rows <= kTileRows;
   int64_t most_depth = kMostCopiedDepth;

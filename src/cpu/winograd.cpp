@@ -193,8 +193,9 @@ int winograd_edge(const ir::Step& step, std::span<const int64_t> shape) {
 }
 
 Tensor winograd_weights(const ir::Step& step, plan::WeightStore& weights, int edge) {
-  return weights.get(step.operands[1].value, "winograd " + std::to_string(edge),
-                     [&](const Tensor& elements) { return transform_filters(elements, edge, weights); });
+  return weights.get(
+      step.operands[1].value, "winograd " + std::to_string(edge),
+      [&](const Tensor& elements) { return transform_filters(elements, edge, weights); });
 }
 
 std::unique_ptr<Kernel> make_winograd(const Setup& setup, int edge) {

@@ -15,7 +15,8 @@ namespace {
 /// The tensor of a Constant node, if it is large. Some exporters write every weight so.
 const Tensor* weight_in(const onnx::Node& node) {
   if (node.op_type != "Constant" || !node.domain.empty() || node.attributes.size() != 1 ||
-      !node.attributes.contains("value") || node.outputs.size() != 1 || node.outputs[0].id == onnx::Name::kAbsent) {
+      !node.attributes.contains("value") || node.outputs.size() != 1 ||
+      node.outputs[0].id == onnx::Name::kAbsent) {
     return nullptr;
   }
   const auto* tensor = std::get_if<Tensor>(&node.attributes.begin()->second);

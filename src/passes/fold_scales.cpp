@@ -15,7 +15,9 @@ bool is_summed_bytes(const Value& x) {
   return sums->dtype() == DType::i32 && (sums->is<ir::MatMul>() || sums->is<ir::Conv>());
 }
 
-bool is_with_constant(const Value& x, MapOp op) { return x.is(op) && unbroadcast(x.input(1)).is_constant(); }
+bool is_with_constant(const Value& x, MapOp op) {
+  return x.is(op) && unbroadcast(x.input(1)).is_constant();
+}
 
 Value fold(const Value& value) {
   if (!value.is(MapOp::round) || value.dtype() != DType::f32 || !value.input(0).is(MapOp::divide))

@@ -21,9 +21,10 @@ Tensor WeightStore::get(const ir::Value& constant, std::string_view form,
   if (!entry.tensor) {
     entry.tensor = transform(ir::evaluate(constant));
     if (inverse) {
-      ir::release_sources(constant, [inverse, made = *entry.tensor, shape = samples(constant.shape())] {
-        return inverse(made).reshaped(shape);
-      });
+      ir::release_sources(constant,
+                          [inverse, made = *entry.tensor, shape = samples(constant.shape())] {
+                            return inverse(made).reshaped(shape);
+                          });
     }
     const std::scoped_lock lock(mutex_);
     byte_count_ += entry.tensor->byte_count();

@@ -35,7 +35,8 @@ template <class Byte>
 HWY_INLINE void store(Vector v, Byte* bytes, int64_t lanes) {
 #if HWY_TARGET == HWY_AVX3
   if (lanes >= kLanes) {
-    _mm_storeu_si128(reinterpret_cast<__m128i*>(bytes), _mm512_maskz_cvtepi32_epi8(0xffff, as_words(v).raw));
+    _mm_storeu_si128(reinterpret_cast<__m128i*>(bytes),
+                     _mm512_maskz_cvtepi32_epi8(0xffff, as_words(v).raw));
   } else {
     _mm512_mask_cvtepi32_storeu_epi8(bytes, hn::FirstN(kTag, lanes).raw, as_words(v).raw);
   }
@@ -51,7 +52,8 @@ HWY_INLINE void store(Vector v, Byte* bytes, int64_t lanes) {
 template <int Height, int Width>
 class ChainTile {
  public:
-  static HWY_NOINLINE HWY_FLATTEN void run(const Chain& chain, int64_t row, int64_t first, int64_t end) {
+  static HWY_NOINLINE HWY_FLATTEN void run(const Chain& chain, int64_t row, int64_t first,
+                                           int64_t end) {
     for (int64_t column = first; column < end; column += Width * kLanes) {
       ChainTile tile(row, column, end - column);
       tile.read(chain.source, chain.source_type);
@@ -130,10 +132,14 @@ class ChainTile {
         each([](Vector v) { return from_words(as_words(v) ^ hn::Set(kWordTag, 0x80)); });
         break;
       case Link::Op::round: each([](Vector v) { return hn::Round(v); }); break;
-      case Link::Op::to_float: each([](Vector v) { return hn::ConvertTo(kTag, as_words(v)); }); break;
+      case Link::Op::to_float:
+        each([](Vector v) { return hn::ConvertTo(kTag, as_words(v)); });
+        break;
       case Link::Op::quantize: each([&](Vector v) { return quantized(v, link.codes); }); break;
       case Link::Op::to_integer:
-        each([](Vector v) { return from_words(hn::ConvertTo(kWordTag, hn::IfThenElseZero(v == v, v))); });
+        each([](Vector v) {
+          return from_words(hn::ConvertTo(kWordTag, hn::IfThenElseZero(v == v, v)));
+        });
         break;
     }
   }

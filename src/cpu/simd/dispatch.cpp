@@ -28,16 +28,14 @@ std::vector<Candidate> candidates() {
 #if defined(__x86_64__)
   const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
                         __builtin_cpu_supports("bmi2");
-  const bool has_avx512 = has_avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
+  const bool has_avx512 = has_avx2 && __builtin_cpu_supports("avx512f") &&
+                          __builtin_cpu_supports("avx512vl") &&
                           __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw");
   unsigned extensions = 0, unused = 0;
   __get_cpuid_count(7, 1, &extensions, &unused, &unused, &unused);
-  return {{avx512_vnni, has_avx512 && __builtin_cpu_supports("avx512vnni")},
-          {avx512, has_avx512},
-          {avx2_vnni, has_avx2 && (extensions & bit_AVXVNNI) != 0},
-          {avx2, has_avx2},
-          {ssse3, static_cast<bool>(__builtin_cpu_supports("ssse3"))},
-          {scalar, true}};
+  return {{avx512_vnni, has_avx512 && __builtin_cpu_supports("avx512vnni")}, {avx512, has_avx512},
+          {avx2_vnni, has_avx2 && (extensions & bit_AVXVNNI) != 0},          {avx2, has_avx2},
+          {ssse3, static_cast<bool>(__builtin_cpu_supports("ssse3"))},       {scalar, true}};
 #elif defined(__aarch64__)
   return {{neon_dot, (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0}, {neon, true}, {scalar, true}};
 #else

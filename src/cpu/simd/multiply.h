@@ -85,7 +85,8 @@ TileFunction tile_function(int64_t height, int64_t columns) {
   return kByHeight[height - 1];
 }
 
-// A panel stays in cache while the tiles of rows pass over it, and they fetch the next between them.
+// A panel stays in cache while the tiles of rows pass over it, and they fetch the next between
+// them.
 inline void multiply(const Product& p) {
   int64_t column = 0;
   if (p.rows == 1) column = stream_panels<1>(p);
@@ -107,7 +108,8 @@ inline void multiply(const Product& p) {
 /// Asked for all at once, most of their lines would not come.
 struct RowStream {
   HWY_INLINE RowStream(Rows<const float> rows, const Product& p) : rows(rows) {
-    const int64_t steps = std::max<int64_t>(p.depth * std::max<int64_t>(p.columns / kPanelWidth, 1), 1);
+    const int64_t steps =
+        std::max<int64_t>(p.depth * ((p.columns + kPanelWidth - 1) / kPanelWidth), 1);
     const int64_t bytes = kTileRows * rows.stride * int64_t{sizeof(float)};
     stride = std::clamp<int64_t>((bytes + steps - 1) / steps, 0, kCacheLine);
   }
@@ -120,14 +122,24 @@ struct RowStream {
   int64_t stride = 0;  ///< Bytes for each step.
 };
 
-inline HWY_NOINLINE HWY_FLATTEN void multiply_streamed_tile(const Product& p, int64_t row, int64_t panel,
-                                                            const RowStream& left, const RowStream& ends) {
+template <int Width>
+HWY_NOINLINE HWY_FLATTEN void multiply_streamed_tile(const Product& p, int64_t row, int64_t panel,
+                                                     const RowStream& left, const RowStream& ends) {
   const char *a = left.start(row, panel * p.depth), *c = ends.start(row, panel * p.depth);
   const int64_t a_stride = left.stride, c_stride = ends.stride;
-  compute_tile<kTileRows, kPanelVectors>(p, row, panel * kPanelWidth, p.b.data + panel * p.b.panel_stride, [&] {
-    __builtin_prefetch(a += a_stride, 0, 2);
-    __builtin_prefetch(c += c_stride, 0, 2);
-  });
+  compute_tile<kTileRows, Width>(p, row, panel * kPanelWidth, p.b.data + panel * p.b.panel_stride,
+                                 [&] {
+                                   __builtin_prefetch(a += a_stride, 0, 2);
+                                   __builtin_prefetch(c += c_stride, 0, 2);
+                                 });
+}
+
+template <int Width = kPanelVectors>
+auto streamed_tile_function(int64_t columns) -> decltype(&multiply_streamed_tile<1>) {
+  if constexpr (Width > 1) {
+    if (columns <= (Width - 1) * kLanes) return streamed_tile_function<Width - 1>(columns);
+  }
+  return multiply_streamed_tile<Width>;
 }
 
 inline void multiply_by_rows(const Product& p) {
@@ -141,8 +153,8 @@ inline void multiply_by_rows(const Product& p) {
   for (int64_t row = 0; row < p.rows; row += kTileRows) {
     const int64_t height = std::min(kTileRows, p.rows - row);
     for (int64_t panel = 0, column = 0; column < p.columns; ++panel, column += kPanelWidth) {
-      if (height == kTileRows && p.columns - column > kPanelWidth - kLanes) {
-        multiply_streamed_tile(p, row, panel, left_stream, end_stream);
+      if (height == kTileRows) {
+        streamed_tile_function(p.columns - column)(p, row, panel, left_stream, end_stream);
       } else {
         const float* b = p.b.data + panel * p.b.panel_stride;
         tile_function(height, p.columns - column)(p, row, column, b, Prefetch::idle(b));

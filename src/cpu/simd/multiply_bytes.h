@@ -34,7 +34,9 @@ struct Dot {
     return group ^ hn::BitCast(kWordTag, hn::Set(hn::Repartition<uint8_t, Tag>(), kRaisedBy));
   }
   static HWY_INLINE Words add_products(Words sum, Words a, Words b) {
-    asm(".arch armv8.2-a+dotprod\n udot %0.4s, %1.16b, %2.16b" : "+w"(sum.raw) : "w"(a.raw), "w"(b.raw));
+    asm(".arch armv8.2-a+dotprod\n udot %0.4s, %1.16b, %2.16b"
+        : "+w"(sum.raw)
+        : "w"(a.raw), "w"(b.raw));
     return sum;
   }
 };
@@ -80,7 +82,8 @@ HWY_INLINE uint32_t word_at(const uint8_t* bytes) {
 /// `a` has a word for each part of each group.
 template <class Unit, int Height, int Width>
 HWY_NOINLINE HWY_FLATTEN void multiply_byte_tile(Rows<const uint8_t> a, const int8_t* panel,
-                                                 int64_t groups, Rows<int32_t> c, Prefetch prefetch) {
+                                                 int64_t groups, Rows<int32_t> c,
+                                                 Prefetch prefetch) {
   // NOLINTNEXTLINE(modernize-avoid-c-arrays): as in `Tile`.
   Words sums[Height][Width], weights[Width];
   HEADRACE_UNROLL
@@ -155,7 +158,8 @@ void multiply_bytes(const ByteProduct& p) {
   }
   if constexpr (requires { Unit::kRaisedBy; }) {
     for (int64_t r = 0; r < p.rows; ++r) {
-      const uint32_t excess = Unit::kRaisedBy * std::accumulate(a[r], a[r] + p.groups * kByteGroup, 0U);
+      const uint32_t excess =
+          Unit::kRaisedBy * std::accumulate(a[r], a[r] + p.groups * kByteGroup, 0U);
       auto* sums = reinterpret_cast<uint32_t*>(p.c[r]);
       for (int64_t c = 0; c < p.columns; ++c) sums[c] -= excess;
     }

@@ -35,10 +35,11 @@ void add_constant_weights(Cases& cases, DType dtype) {
   cases.push_back({named("tall_linear", dtype), Rounding::products, {{4100}, {700}}, [=](Graph& g) {
                      return Values{relu(linear(g, g.input(dtype, {g.size(0), 24}), 136))};
                    }});
-  cases.push_back({named("tall_linear_with_residual", dtype), Rounding::products, {{517}}, [=](Graph& g) {
-                     const Value y = linear(g, g.input(dtype, {g.size(0), 9}), 445);
-                     return Values{y + g.input(dtype, {g.size(0), 445})};
-                   }});
+  cases.push_back(
+      {named("tall_linear_with_residual", dtype), Rounding::products, {{517}}, [=](Graph& g) {
+         const Value y = linear(g, g.input(dtype, {g.size(0), 9}), 445);
+         return Values{y + g.input(dtype, {g.size(0), 445})};
+       }});
   cases.push_back({named("wide_transposed_weights", dtype),
                    Rounding::products,
                    {{3}, {1}, {40}},

@@ -113,8 +113,10 @@ void add_conversions(Cases& cases, DType dtype) {
          const Value x = g.input(f32, shape, Fill::special()), half = ir::scalar(0.5, f32);
          const Value sum = dequantized(quantized(x * 8, lowest), codes(g, dtype, {}), half) +
                            dequantized(codes(g, dtype, shape), codes(g, dtype, {g.size(1)}), half);
-         const Value again = dequantized(quantized(x * 4, lowest), ir::integer_scalar(5, dtype), half);
-         const Value other_sign = ir::map(ir::MapOp::bit_xor, {cast(quantized(x * 2, lowest), u8), ir::integer_scalar(128, u8)});
+         const Value again =
+             dequantized(quantized(x * 4, lowest), ir::integer_scalar(5, dtype), half);
+         const Value other_sign = ir::map(
+             ir::MapOp::bit_xor, {cast(quantized(x * 2, lowest), u8), ir::integer_scalar(128, u8)});
          return Values{quantized(sum, lowest), quantized(x * 16, -200), again, other_sign};
        }});
 }

@@ -116,7 +116,8 @@ TEST(CpuInstructionSets, EachNarrowerOnePassesTheSuite) {
     if (name == cpu::instruction_set()) break;
     // These differ from a set that is tested whole only in how they multiply bytes.
     const bool is_variant = name == "avx2_vnni" || name == "avx512" || name == "neon";
-    const char* filter = is_variant ? "Backend/*/cpu*byte*" : "Backend/*/cpu*:CpuMath.*:CpuWeights.*";
+    const char* filter =
+        is_variant ? "Backend/*/cpu*byte*" : "Backend/*/cpu*:CpuMath.*:CpuWeights.*";
     EXPECT_EQ(run_tests_with(name, filter), 0) << name;
   }
 }

@@ -62,9 +62,8 @@ TEST_F(CpuWeights, PanelsReplaceTheirMatrix) {
 
 TEST_F(CpuWeights, OneMergedMatrixReplacesEachOfItsParts) {
   const Value x = rows(f32, 40);
-  const Value y = ir::concat({matmul(x, weight(f32, {40, 33})),
-                          matmul(x, permute(weight(f32, {50, 40}), {1, 0}))},
-                         1);
+  const Value y = ir::concat(
+      {matmul(x, weight(f32, {40, 33})), matmul(x, permute(weight(f32, {50, 40}), {1, 0}))}, 1);
   ASSERT_EQ(graph.compile({y}).steps.size(), 2);
   expect_replaced_by({y});
 }
@@ -80,7 +79,8 @@ TEST_F(CpuWeights, PanelsReplaceBytesOfEitherSign) {
   const Fill codes = Fill::index(0, 256);
   const ir::Centred x{rows(u8, 37, codes), ir::integer_scalar(3, u8)};
   const Value blocks = ir::block_matmul(
-      rows(f32, 64), {{4, 32}, weight(u8, {70, 32}, codes), graph.weight(f32, {70, 2}), ir::scalar(8, f32)});
+      rows(f32, 64),
+      {{4, 32}, weight(u8, {70, 32}, codes), graph.weight(f32, {70, 2}), ir::scalar(8, f32)});
   expect_replaced_by({ir::integer_matmul(x, {weight(i8, {37, 70}, Fill::index(-128, 128)), {}}),
                       ir::integer_matmul(x, {weight(u8, {37, 71}, codes), {}}), blocks});
 }

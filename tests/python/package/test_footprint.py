@@ -44,7 +44,9 @@ def test_weights_are_held_once(run_python, tmp_path):
         if i % 2:
             model.graph.initializer.append(tensor)
         else:
-            model.graph.node.insert(0, onnx.helper.make_node("Constant", [], [tensor.name], value=tensor))
+            model.graph.node.insert(
+                0, onnx.helper.make_node("Constant", [], [tensor.name], value=tensor)
+            )
     onnx.save(model, tmp_path / "model.onnx")
     grown = run_python(f"""
         def resident():

@@ -1,78 +1,194 @@
-"""Times headrace against ONNX Runtime on the CPU, in float32, and prints a Markdown table.
+"""Times headrace against ONNX Runtime and OpenVINO on the CPU, and prints Markdown tables.
 
 Times drift on a shared machine, and idle threads spin for a while. So each runtime stays loaded in
 a process of its own, they take turns at short bursts with a pause between, and the speed-up is the
-median of the rounds' ratios. headrace runs the tracing exporter's file; ONNX Runtime runs both
-exporters' files and is credited with the faster. All outputs are first checked against PyTorch's.
+median of the rounds' ratios. Outputs are checked before they are timed.
 """
 
 import argparse
+import contextlib
+import functools
+import os
 import platform
 import re
 import statistics
+import subprocess
+import tempfile
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from timed_process import TimedProcess
+from timed_process import Feed, TimedProcess
 
-BURST_SECONDS = 0.2
-PAUSE_SECONDS = 0.15
+if TYPE_CHECKING:
+    from cpu_cases import Case
 
-
-@dataclass(frozen=True)
-class Result:
-    case: str
-    threads: int
-    ours: list[float]
-    """Seconds a call, for each round."""
-    theirs: list[float]
-    error: float
-
-    @property
-    def speedup(self) -> float:
-        return statistics.median(them / us for us, them in zip(self.ours, self.theirs))
-
-    def row(self) -> str:
-        ours, theirs = (1e3 * statistics.median(times) for times in (self.ours, self.theirs))
-        times = f"{ours:.1f} | {theirs:.1f} | {self.speedup:.2f}"
-        return f"| {self.case} | {self.threads} | {times} | {self.error:.0e} |"
+BURST_SECONDS = 0.1
+PAUSE_SECONDS = 0.1
+SECTIONS = ("seven", "batched", "quantized", "others", "loading", "scaling")
 
 
-def take_turns(processes: list[TimedProcess], rounds: int) -> list[list[float]]:
-    times: dict[TimedProcess, list[float]] = {process: [] for process in processes}
+def row(*cells: object) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def heading(*titles: str) -> None:
+    print()
+    row(*titles)
+    print("|---|" + "--:|" * (len(titles) - 1))
+
+
+def milliseconds(times: Sequence[float]) -> str:
+    median = 1e3 * statistics.median(times)
+    return f"{median:.0f}" if median >= 100 else f"{median:#.3g}"
+
+
+def ratio(above: Sequence[float], below: Sequence[float]) -> float:
+    return statistics.median(a / b for a, b in zip(above, below, strict=True))
+
+
+def take_turns(timers: Sequence[Callable[[], float]], rounds: int) -> list[list[float]]:
+    times: list[list[float]] = [[] for _ in timers]
+    turns = list(zip(timers, times))
     for round_ in range(rounds):
-        for process in reversed(processes) if round_ % 2 else processes:
+        for timer, own in reversed(turns) if round_ % 2 else turns:
             time.sleep(PAUSE_SECONDS)
-            times[process].append(process.burst(BURST_SECONDS))
-    return list(times.values())
+            own.append(timer())
+    return times
 
 
-def measure(args: argparse.Namespace, processes: list[TimedProcess]) -> Iterator[Result]:
-    # Imported here, so that the timed processes, which import this file, never load PyTorch.
+def bursts(processes: Sequence[TimedProcess], rounds: int) -> list[list[float]]:
+    return take_turns([functools.partial(p.burst, BURST_SECONDS) for p in processes], rounds)
+
+
+@functools.cache
+def peaks(threads: int) -> tuple[float, float]:
+    """The most float32 operations, and bytes from memory, in a second."""
+    with tempfile.TemporaryDirectory() as folder:
+        source, program = Path(__file__).with_name("cpu_peaks.cpp"), Path(folder, "peaks")
+        flags = ["-O2", "-march=native", "-std=c++20", "-pthread"]
+        subprocess.run([os.environ.get("CXX", "c++"), *flags, source, "-o", program], check=True)
+        operations, bytes_ = subprocess.check_output([program, str(threads)]).split()
+    return float(operations), float(bytes_)
+
+
+def share_of_peak(work: Sequence[float], threads: int, seconds: float) -> str:
+    """Of whichever peak is the nearer."""
+    shares = (amount / seconds / peak for amount, peak in zip(work, peaks(threads)))
+    share, name = max(zip(shares, ("FMA", "memory")))
+    return f"{share:.0%} {name}" if share >= 0.01 else ""
+
+
+def load_checked(case: "Case", loads: Sequence[tuple[TimedProcess, Path]], threads: int) -> float:
+    """Returns the error of the first, which is headrace. The second is ONNX Runtime."""
     import exports
-    import workloads
 
-    for name in args.names or workloads.WORKLOADS:
-        if name not in workloads.WORKLOADS:
-            raise SystemExit(f"no workload is named {name}; try {', '.join(workloads.WORKLOADS)}")
-        model = workloads.build(name)
-        paths = [exports.exported(name, exporter) for exporter in ("trace", *exports.EXPORTERS)]
-        for shape in workloads.WORKLOADS[name].shapes:
-            if shape[0] != 1 and not args.all:
-                continue
-            case = f"{name} {'x'.join(map(str, shape))}"
-            feed, want = exports.sample(name, model, shape)
+    feed, want = case.sample()
+    errors = [exports.relative_error(p.load(path, threads, feed), want) for p, path in loads]
+    for (process, _), error in zip(loads, errors):
+        if not error < (case.tolerance or 1.25 * errors[1]):
+            raise SystemExit(f"{case.name}: {process.runtime} is off by {error:.1e}")
+    return errors[0]
+
+
+def time_cases(cases: Sequence["Case"], args: argparse.Namespace, with_mean: bool = False) -> None:
+    heading(
+        "Case",
+        "Threads",
+        "headrace, ms",
+        "ONNX Runtime, ms",
+        "Speed-up",
+        "OpenVINO, ms",
+        "Share of peak",
+        "Error",
+    )
+    speedups: dict[int, list[float]] = {threads: [] for threads in args.threads}
+    with contextlib.ExitStack() as stack:
+        runtimes = ("headrace", "onnxruntime", "onnxruntime", "openvino")
+        ours, *theirs, openvino = (stack.enter_context(TimedProcess(name)) for name in runtimes)
+        for case in cases:
+            files = case.files()
+            work = ours.work(files[0], case.sample()[0])
+            loads = [(ours, files[0]), *zip(theirs, files)]
+            loads += [(openvino, files[0])] * case.suits_openvino
             for threads in args.threads:
-                errors = []
-                for process, path in zip(processes, paths, strict=True):
-                    errors.append(exports.relative_error(process.load(path, threads, feed), want))
-                    if not errors[-1] < exports.tolerance(name):
-                        raise SystemExit(f"{case}: {process.runtime} is off by {errors[-1]:.1e}")
-                ours, *theirs = take_turns(processes, args.rounds)
-                yield Result(case, threads, ours, min(theirs, key=statistics.median), errors[0])
+                error = load_checked(case, loads, threads)
+                own, *others = bursts([process for process, _ in loads], args.rounds)
+                third = milliseconds(others.pop()) if case.suits_openvino else ""
+                best = min(others, key=statistics.median)
+                speedups[threads].append(ratio(best, own))
+                times = milliseconds(own), milliseconds(best), f"{ratio(best, own):.2f}", third
+                share = share_of_peak(work, threads, statistics.median(own))
+                row(case.name, threads, *times, share, f"{error:.0e}")
+    for threads in args.threads if with_mean else []:
+        mean = statistics.geometric_mean(speedups[threads])
+        row("**Geometric mean**", threads, "", "", f"**{mean:.2f}**", "", "", "")
+
+
+def first_answer(runtime: str, path: Path, threads: int, feed: Feed) -> tuple[float, int]:
+    # From the page cache, since a disk would be most of the time.
+    for file in path.parent.glob(f"{path.name}*"):
+        with file.open("rb") as stream:
+            while stream.read(1 << 20):
+                pass
+    with TimedProcess(runtime) as process:
+        return process.first_answer(path, threads, feed)
+
+
+def time_loading(cases: Sequence["Case"], args: argparse.Namespace) -> None:
+    heading(
+        "Case",
+        "Threads",
+        "headrace, ms",
+        "ONNX Runtime, ms",
+        "Ratio",
+        "headrace, MB",
+        "ONNX Runtime, MB",
+    )
+    for case in cases:
+        files, feed = case.files(), case.sample()[0]
+        loads = [("headrace", files[0]), *(("onnxruntime", path) for path in files)]
+        for threads in args.threads:
+            rounds = [
+                [first_answer(*load, threads, feed) for load in loads] for _ in range(args.loads)
+            ]
+            (own, own_peaks), *others = (zip(*turns) for turns in zip(*rounds))
+            times, their_peaks = zip(*others)
+            best, least = min(times, key=statistics.median), min(map(max, their_peaks))
+            speeds = milliseconds(own), milliseconds(best), f"{ratio(own, best):.2f}"
+            row(case.name, threads, *speeds, f"{max(own_peaks) / 1e6:.0f}", f"{least / 1e6:.0f}")
+
+
+def time_scaling(args: argparse.Namespace) -> None:
+    import numpy as np
+
+    import cpu_cases
+
+    heading("Ten times the", "Threads", "Before, ms", "After, ms", "Ratio")
+
+    def report(name: str, threads: int, before: list[float], after: list[float]) -> None:
+        row(name, threads, milliseconds(before), milliseconds(after), f"{ratio(after, before):.1f}")
+
+    threads = args.threads[-1]
+    with TimedProcess("headrace") as small, TimedProcess("headrace") as large:
+        for case in chosen(cpu_cases.SEVEN, args):
+            feed = case.sample()[0]
+            small.load(case.files()[0], threads, feed)
+            large.load(case.files()[0], threads, {k: x.repeat(10, 0) for k, x in feed.items()})
+            report(f"batch of {case.name}", threads, *bursts([small, large], args.rounds))
+
+    def compiling(nodes: int) -> Callable[[], float]:
+        feed = {"x0": np.ones((1, 16), np.float32)}
+        return lambda: first_answer("headrace", cpu_cases.layers(nodes), threads, feed)[0]
+
+    times = take_turns([compiling(1000), compiling(10000)], args.rounds)
+    report("nodes to compile, from 1,000", threads, *times)
+
+
+def chosen(cases: Sequence["Case"], args: argparse.Namespace) -> list["Case"]:
+    return [case for case in cases if not args.names or case.name.startswith(tuple(args.names))]
 
 
 def processor() -> str:
@@ -82,27 +198,38 @@ def processor() -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help="workloads (default: all six)")
-    parser.add_argument("--all", action="store_true", help="the batched cases too")
+    parser.add_argument("names", nargs="*", help="how the cases' names begin (default: all)")
+    parser.add_argument("--sections", nargs="+", choices=SECTIONS, default=SECTIONS)
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--loads", type=int, default=3, help="rounds that each start a process")
     args = parser.parse_args()
 
-    print(f"{processor()}, ONNX Runtime {version('onnxruntime')}, {args.rounds} rounds\n")
-    print("| Case | Threads | headrace (ms) | ONNX Runtime (ms) | Speed-up | Relative error |")
-    print("|---|--:|--:|--:|--:|--:|", flush=True)
-    results = []
-    with (
-        TimedProcess("headrace") as ours,
-        TimedProcess("onnxruntime") as theirs_traced,
-        TimedProcess("onnxruntime") as theirs_dynamo,
-    ):
-        for result in measure(args, [ours, theirs_traced, theirs_dynamo]):
-            results.append(result)
-            print(result.row(), flush=True)
+    # Imported here, so that the timed processes, which import this file, never load PyTorch.
+    import cpu_cases
+
+    groups = {
+        "seven": cpu_cases.SEVEN,
+        "batched": cpu_cases.BATCHED,
+        "quantized": cpu_cases.QUANTIZED,
+        "others": cpu_cases.OTHERS,
+    }
+    if not any(chosen(cases, args) for cases in groups.values()):
+        parser.error(f"no case begins with {' or '.join(args.names)}")
+    peers = f"ONNX Runtime {version('onnxruntime')}, OpenVINO {version('openvino')}"
+    print(f"{processor()}; {peers}; {args.rounds} rounds")
     for threads in args.threads:
-        mean = statistics.geometric_mean(r.speedup for r in results if r.threads == threads)
-        print(f"| **Geometric mean** | {threads} | | | **{mean:.2f}** | |")
+        operations, bytes_ = peaks(threads)
+        print(
+            f"Peaks on {threads} threads: {operations / 1e9:.0f} GFLOP/s, {bytes_ / 1e9:.0f} GB/s"
+        )
+    for section in args.sections:
+        if section == "scaling":
+            time_scaling(args)
+        elif section == "loading":
+            time_loading(chosen(cpu_cases.SEVEN, args), args)
+        elif cases := chosen(groups[section], args):
+            time_cases(cases, args, with_mean=section == "seven")
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ Graph::Graph(const Gpu& gpu, const Sequence& sequence, Bases bases, bool is_ofte
 
       bases_(bases.begin(), bases.end()) {
   // Each piece runs for about as long as the next takes to patch.
-  constexpr size_t kFirstPiece = 4, kGrowth = 3;
+  constexpr size_t kFirstPiece = 8, kGrowth = 4;
   const size_t count = sequence.launches.size();
   for (size_t end = kFirstPiece; is_often_patched && 2 * end < count; end *= kGrowth)
     add_piece(gpu, sequence, end);

@@ -169,6 +169,8 @@ bench: package torch ## Time headrace against its peers, on the CPU and on the G
 
 bench-gpu: package torch ## Time headrace against PyTorch on the GPU
 	$(TORCH_PYTHON) bench/gpu.py $(ARGS)
+	$(TORCH_PYTHON) bench/gpu_calls.py
+	$(TORCH_PYTHON) bench/gpu_quantized.py
 
 bench-serve: package ## Time the server, on the CPU and on the GPU if there is one
 	@tools/setup.sh bench

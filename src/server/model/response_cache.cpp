@@ -1,5 +1,8 @@
 #include "model/response_cache.h"
 
+#if defined(__SANITIZE_ADDRESS__) || defined(_GLIBCXX_TSAN)
+#define XXH_NO_INLINE_HINTS 1  // g++ cannot honour them at -Og.
+#endif
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "ir/simplify.h"
+#include "ir/walk.h"
 
 namespace headrace::passes {
 namespace {
@@ -29,11 +30,12 @@ Values look_up(Values values, const ir::ValueMap<Value>& done) {
 
 }  // namespace
 
-Uses::Uses(const Values& outputs) : order_(topological_order(outputs)) {
-  for (const Value& value : order_) {
+Uses::Uses(const Values& outputs) {
+  ir::walk(outputs, [&](const Value& value) {
+    order_.push_back(value);
     entries_[value];
     for (const Value& input : value.inputs()) entries_[input].users.push_back(value);
-  }
+  });
   for (const Value& output : outputs) entries_[output].is_output = true;
 }
 
@@ -51,25 +53,25 @@ Values rewrite(const Values& outputs, const Rule& rule) {
     }
     return values;
   };
-  for (const Value& value : topological_order(outputs)) {
+  ir::walk(outputs, [&](const Value& value) {
     Value result = changed.empty() ? value : with_inputs(value, updated(value.inputs()));
     if (const Value better = result.is_constant() ? Value() : rule(result)) {
       result = in_place_of(result, better);
       result.attribute_to(value.origin());
     }
     if (!(result == value)) changed[value] = std::move(result);
-  }
+  });
   return updated(outputs);
 }
 
 Values replace(const Values& outputs, const Rule& rule) {
   ir::ValueMap<Value> done;
-  for (const Value& value : topological_order(outputs)) {
+  ir::walk(outputs, [&](const Value& value) {
     const Value answer = value.is_constant() ? Value() : rule(value);
     if (answer) answer.attribute_to(value.origin());
     Value result = answer ? in_place_of(value, translated(answer, done)) : rebuilt(value, done);
     done[value] = std::move(result);
-  }
+  });
   return look_up(outputs, done);
 }
 

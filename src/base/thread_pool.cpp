@@ -64,6 +64,19 @@ class Signal {
   std::atomic<int> sleepers_ = 0;
 };
 
+/// When no core is idle, Linux wakes a thread on the core of its waker, and may leave the two to
+/// take turns there for a second. This moves the calling thread off `core`, and binds it to none.
+void leave_core(int core, size_t threads) {
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0 ||
+      std::cmp_less(CPU_COUNT(&allowed), threads))
+    return;
+  cpu_set_t others = allowed;
+  CPU_CLR(core, &others);
+  if (sched_setaffinity(0, sizeof others, &others) == 0)
+    sched_setaffinity(0, sizeof allowed, &allowed);
+}
+
 }  // namespace
 
 int available_cores() {
@@ -101,6 +114,7 @@ class ThreadPool::Crew {
   std::exception_ptr run(const Loop& loop) {
     loop_ = loop;
     failed_ = false;
+    callers_core_.store(sched_getcpu(), std::memory_order_relaxed);
     const int64_t threads = std::ssize(shares_);
     for (int64_t i = 0; i < threads; ++i) {
       shares_[i].next.store((loop.count * i + threads - 1) / threads, std::memory_order_relaxed);
@@ -141,6 +155,9 @@ class ThreadPool::Crew {
       announcements_.wait_while(seen);
       seen = announcements_->load();
       if (stopping_) return;
+      const int core = sched_getcpu();
+      if (core >= 0 && core == callers_core_.load(std::memory_order_relaxed))
+        leave_core(core, shares_.size());
       if (!join_loop()) continue;
       work(thread);
       if (helpers_->fetch_sub(1) == 1) helpers_.wake();
@@ -168,6 +185,7 @@ class ThreadPool::Crew {
   std::exception_ptr error_;
   std::vector<std::thread> workers_;
   const uint32_t generation_ = process_generation();
+  std::atomic<int> callers_core_ = -1;
   std::atomic<bool> failed_ = false;
   std::atomic<bool> stopping_ = false;
 };

@@ -109,6 +109,25 @@ TEST(ThreadPool, StartsAnewInAForkedChild) {
   meet(*pool);
 }
 
+TEST(ThreadPool, AWorkerThatMeetsItsCallerOnACoreKeepsItsAffinity) {
+  cpu_set_t allowed{};
+  ASSERT_EQ(sched_getaffinity(0, sizeof allowed, &allowed), 0);
+  ThreadPool pool(2);
+  for (int round = 0; round < 10; ++round) {
+    std::latch both(2);
+    pool.for_each(2, [&, core = sched_getcpu()](int64_t, int thread) {
+      both.arrive_and_wait();
+      if (thread == 0) return;
+      cpu_set_t own{}, callers{};
+      sched_getaffinity(0, sizeof own, &own);
+      EXPECT_TRUE(CPU_EQUAL(&own, &allowed));
+      CPU_SET(core, &callers);
+      sched_setaffinity(0, sizeof callers, &callers);
+      sched_setaffinity(0, sizeof own, &own);
+    });
+  }
+}
+
 TEST(AvailableCores, FollowsTheAffinity) {
   const std::jthread pinned([] {
     cpu_set_t one{};

@@ -185,10 +185,14 @@ int winograd_edge(const ir::Step& step, std::span<const int64_t> shape) {
   // With few channels, the transforms cost more than the products save.
   if (std::min(filters.dim(0).sample(), filters.dim(-1).sample()) < 16) return 0;
   // Larger tiles take more weights, and fetching one costs as much as several multiplications.
-  const auto cost = [&](int64_t edge) {
-    const int64_t tiles = shape[0] * ceil_div(shape[1], edge) * ceil_div(shape[2], edge);
-    return count_points(edge) * std::max<int64_t>(tiles, 10);
+  const auto tiles = [&](int64_t edge) {
+    return shape[0] * ceil_div(shape[1], edge) * ceil_div(shape[2], edge);
   };
+  const auto cost = [&](int64_t edge) {
+    return count_points(edge) * std::max<int64_t>(tiles(edge), 10);
+  };
+  // Large filters on a tiny image gain little, and would take three times the memory for it.
+  if (tiles(2) <= 16 && filters.element_count().sample() > 1 << 20) return 0;
   return cost(2) < cost(4) ? 2 : 4;
 }
 

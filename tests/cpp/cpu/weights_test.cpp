@@ -75,6 +75,13 @@ TEST_F(CpuWeights, PanelsReplaceFiltersInGroups) {
   expect_replaced_by({conv(x, filters, sliding.window(x), 2, sliding.positions(x))});
 }
 
+TEST_F(CpuWeights, LargeFiltersOnATinyImageAreNotEnlarged) {
+  const Sliding sliding;
+  const Value x = graph.input(f32, {graph.size(0), 3, 3, 344});
+  const Value filters = weight(f32, {344, 3, 3, 344});
+  expect_replaced_by({conv(x, filters, sliding.window(x), 1, sliding.positions(x))});
+}
+
 TEST_F(CpuWeights, PanelsReplaceBytesOfEitherSign) {
   const Fill codes = Fill::index(0, 256);
   const ir::Centred x{rows(u8, 37, codes), ir::integer_scalar(3, u8)};

@@ -8,6 +8,7 @@ median of the rounds' ratios. Outputs are checked before they are timed.
 import argparse
 import contextlib
 import functools
+import itertools
 import os
 import platform
 import re
@@ -18,12 +19,16 @@ import time
 from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
+
+import numpy as np
 
 from timed_process import Feed, TimedProcess
 
 if TYPE_CHECKING:
     from cpu_cases import Case
+
+T = TypeVar("T")
 
 BURST_SECONDS = 0.1
 PAUSE_SECONDS = 0.1
@@ -49,8 +54,8 @@ def ratio(above: Sequence[float], below: Sequence[float]) -> float:
     return statistics.median(a / b for a, b in zip(above, below, strict=True))
 
 
-def take_turns(timers: Sequence[Callable[[], float]], rounds: int) -> list[list[float]]:
-    times: list[list[float]] = [[] for _ in timers]
+def take_turns(timers: Sequence[Callable[[], T]], rounds: int) -> list[list[T]]:
+    times: list[list[T]] = [[] for _ in timers]
     turns = list(zip(timers, times))
     for round_ in range(rounds):
         for timer, own in reversed(turns) if round_ % 2 else turns:
@@ -133,37 +138,32 @@ def first_answer(runtime: str, path: Path, threads: int, feed: Feed) -> tuple[fl
         with file.open("rb") as stream:
             while stream.read(1 << 20):
                 pass
+    # A virtual machine may give idle memory to its host, and whoever goes first would fetch it.
+    np.ones(5 << 28, np.uint8)
     with TimedProcess(runtime) as process:
         return process.first_answer(path, threads, feed)
 
 
 def time_loading(cases: Sequence["Case"], args: argparse.Namespace) -> None:
-    heading(
-        "Case",
-        "Threads",
-        "headrace, ms",
-        "ONNX Runtime, ms",
-        "Ratio",
-        "headrace, MB",
-        "ONNX Runtime, MB",
-    )
+    """Both runtimes load the same file, since files differ in size and in what can be mapped."""
+    times = ("headrace, ms", "ONNX Runtime, ms", "Ratio")
+    heading("Loading", "Exporter", "Threads", *times, "headrace, MB", "ONNX Runtime, MB")
     for case in cases:
-        files, feed = case.files(), case.sample()[0]
-        loads = [("headrace", files[0]), *(("onnxruntime", path) for path in files)]
-        for threads in args.threads:
-            rounds = [
-                [first_answer(*load, threads, feed) for load in loads] for _ in range(args.loads)
+        feed = case.sample()[0]
+        for path, threads in itertools.product(case.files(), args.threads):
+            loads = [
+                functools.partial(first_answer, runtime, path, threads, feed)
+                for runtime in ("headrace", "onnxruntime")
             ]
-            (own, own_peaks), *others = (zip(*turns) for turns in zip(*rounds))
-            times, their_peaks = zip(*others)
-            best, least = min(times, key=statistics.median), min(map(max, their_peaks))
-            speeds = milliseconds(own), milliseconds(best), f"{ratio(own, best):.2f}"
-            row(case.name, threads, *speeds, f"{max(own_peaks) / 1e6:.0f}", f"{least / 1e6:.0f}")
+            (own, own_peaks), (theirs, their_peaks) = (
+                zip(*turns) for turns in take_turns(loads, args.loads)
+            )
+            speeds = milliseconds(own), milliseconds(theirs), f"{ratio(own, theirs):.2f}"
+            memory = (f"{max(sizes) / 1e6:.0f}" for sizes in (own_peaks, their_peaks))
+            row(case.name, path.parent.name, threads, *speeds, *memory)
 
 
 def time_scaling(args: argparse.Namespace) -> None:
-    import numpy as np
-
     import cpu_cases
 
     heading("Ten times the", "Threads", "Before, ms", "After, ms", "Ratio")

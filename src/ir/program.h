@@ -84,7 +84,7 @@ struct Formula {
 /// | The others | their operands, dense | none |
 ///
 /// Where it says none, the epilogue is the identity. A primitive's own operands are never
-/// `kAddresses`.
+/// `kAddresses`. For a GPU, some may be of another float type: see passes/deferral.h.
 struct Step {
   /// The primitive with its attributes, type and shape.
   Value core;

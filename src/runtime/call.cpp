@@ -41,12 +41,12 @@ Tensor Call::allocate_output(size_t index, DType dtype, const std::vector<int64_
   return allocate(is_wanted(index) ? device_for(index) : device(), dtype, shape);
 }
 
-void Call::run(const ir::Program& program, const ReadyPlan& ready, std::span<const Tensor> inputs,
-               std::span<const Tensor> outputs) {
-  if (ready.plan.steps.empty()) return;
+void Call::run(const CompiledSegment& segment, SymbolValues symbols, const ReadyPlan& ready,
+               std::span<const Tensor> inputs, std::span<const Tensor> outputs) {
+  if (!ready.has_steps) return;
   if (!options_.profile) return queue_->run(*ready.prepared, inputs, outputs);
   const std::vector<plan::StepTime> times = queue_->run_timed(*ready.prepared, inputs, outputs);
-  record_steps(program, ready.plan, times, profiled_.steps);
+  record_steps(segment.program(), segment.make_plan(symbols), times, profiled_.steps);
 }
 
 Tensor Call::to_host(const Tensor& tensor, const std::string& reader) {

@@ -43,8 +43,8 @@ class Call {
                          std::span<const Tensor> inputs);
 
   /// Tensors may lie on the host, and need no alignment. Inputs that no step reads are not touched.
-  void run(const ir::Program& program, const ReadyPlan& ready, std::span<const Tensor> inputs,
-           std::span<const Tensor> outputs);
+  void run(const CompiledSegment& segment, SymbolValues symbols, const ReadyPlan& ready,
+           std::span<const Tensor> inputs, std::span<const Tensor> outputs);
 
   /// Between plain tensors of one size. A host target is complete only after `to_host`.
   void copy(const Tensor& source, const Tensor& target) { queue_->copy(source, target); }

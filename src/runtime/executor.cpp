@@ -121,7 +121,7 @@ class Executor {
                        ? call_.allocate_output(output, dtype, ready->output_shapes[i], inputs)
                        : call_.allocate(call_.device(), dtype, ready->output_shapes[i]);
     }
-    call_.run(segment.program(), *ready, inputs, outputs);
+    call_.run(segment, position.symbols, *ready, inputs, outputs);
     segment.keep(ready);
     if (call_.device() != Device::cpu() && !call_.is_captured())
       segment.plan_ahead(position.symbols);

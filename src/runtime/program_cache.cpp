@@ -13,7 +13,7 @@ namespace {
 constexpr size_t kMostPrograms = 32;
 constexpr size_t kMostRankCombinations = 16;
 
-// Beside a GPU's calls, making a Plan takes long, and the Plan takes some 300 bytes a step.
+// Beside a GPU's calls, making a Plan takes long, and the Plan takes some 100 bytes a step.
 size_t most_plans(Device device, const ir::Program& program) {
   constexpr size_t kLeast = 64, kMost = 512, kStepsInAll = 50'000;
   if (device == Device::cpu()) return kLeast;
@@ -60,17 +60,23 @@ int CompiledSegment::output_in_slot(size_t slot) const {
   return found == lowered_.results.end() ? -1 : static_cast<int>(found - lowered_.results.begin());
 }
 
+plan::Plan CompiledSegment::make_plan(SymbolValues symbols) const {
+  return planner_.plan(symbols, compiler_.backend->lanes());
+}
+
 std::shared_ptr<const ReadyPlan> CompiledSegment::plan_for(SymbolValues symbols) {
   const Key key = digest({reinterpret_cast<const char*>(symbols.data()), symbols.size_bytes()});
   if (const std::scoped_lock lock(mutex_); const auto* found = plans_.find(key)) return *found;
 
   const auto ready = std::make_shared<ReadyPlan>();
   ready->key = key;
-  ready->plan = planner_.plan(symbols, compiler_.backend->lanes());
+  ready->plan = make_plan(symbols);
+  ready->has_steps = !ready->plan.steps.empty();
   plan::check_plan(program_, ready->plan);
   for (const ir::Value& output : lowered_.computed)
     ready->output_shapes.push_back(evaluate(output.shape(), symbols));
   ready->prepared = executable_->prepare(ready->plan);
+  if (compiler_.device != Device::cpu()) ready->plan = {};
   ++compiler_.plans_made;
   return ready;
 }

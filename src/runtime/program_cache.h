@@ -33,8 +33,9 @@ struct ShapeError : Error {
 };
 
 struct ReadyPlan {
-  Key key;  ///< Of its symbols.
-  plan::Plan plan;
+  Key key;          ///< Of its symbols.
+  plan::Plan plan;  ///< Kept only for the CPU, whose kernels refer to it.
+  bool has_steps = false;
   std::vector<std::vector<int64_t>> output_shapes;
   std::unique_ptr<plan::Prepared> prepared;
 };
@@ -76,6 +77,7 @@ class CompiledSegment {
 
   bool is_reference() const { return compiler_.backend == nullptr; }
   const ir::Program& program() const { return program_; }
+  plan::Plan make_plan(SymbolValues symbols) const;
   /// A new one is not cached until it is given to `keep`. That drops an old one, which a call does
   /// better once the GPU is busy.
   std::shared_ptr<const ReadyPlan> plan_for(SymbolValues symbols);

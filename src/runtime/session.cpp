@@ -78,14 +78,14 @@ class Session::Impl {
     const std::shared_ptr<ProgramCache> entry = entry_for(shapes);
     const std::vector<int64_t> symbols = symbols_for(shapes);
     const auto segment = naming(shapes, [&] { return entry->find_or_compile(symbols); });
-    const auto ready = segment->plan_for(symbols);
-    segment->keep(ready);
+    segment->keep(segment->plan_for(symbols));
+    const plan::Plan plan = segment->make_plan(symbols);
     const bool complete = segment->next() == nullptr;
     const std::string reader = complete ? "" : segment->lowered().origin;
     captures_.guess(shapes, padding_ ? padding_->reader() : reader);
 
-    PlanReport report{{}, ready->plan.arena_bytes, backend_->memory().weights, complete};
-    for (const plan::PlannedStep& planned : ready->plan.steps) {
+    PlanReport report{{}, plan.arena_bytes, backend_->memory().weights, complete};
+    for (const plan::PlannedStep& planned : plan.steps) {
       const ir::Step& step = segment->program().steps[planned.step];
       report.kernels.push_back(
           {describe(step), step.core.origin(), step.output_dtype(), planned.core_shape});

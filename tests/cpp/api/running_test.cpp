@@ -30,6 +30,22 @@ TEST_P(Running, AFutureGivesTheOutputs) {
   EXPECT_EQ(values_of(future.get().at(0)), chain.expected(x));
 }
 
+TEST_P(Running, LongModelsFollowSizesThatGrowAndJump) {
+  for (const Chain long_chain : {Chain{.depth = 70}, Chain{.depth = 25, .towers = 3}}) {
+    const Session session = long_chain.model().load({.device = device()});
+    for (const int64_t rows : {9, 10, 11, 12, 13, 40, 14, 9, 0, 10, 33}) {
+      const Tensor given = long_chain.input(rows, static_cast<int>(rows));
+      EXPECT_EQ(values_of(session.run({{"x", given}}).at(0)), long_chain.expected(given));
+    }
+  }
+}
+
+TEST_P(Running, AGpuPlansAheadOfSizesThatGrowEvenly) {
+  const Session session = load();
+  for (const int64_t rows : {3, 5, 7}) session.run({{"x", chain.input(rows)}});
+  EXPECT_EQ(session.statistics().plans_made, device() == Device::cpu() ? 3 : 4);
+}
+
 TEST_P(Running, AFutureGivesTheError) {
   EXPECT_THAT([&] { load().run_async({}).get(); }, fails_with(ErrorKind::invalid_argument, "'x'"));
 }

@@ -101,6 +101,20 @@ TEST_F(Passes, AProductOfScalesGetsNoStepWhereStepsAreCostly) {
               ElementsAre("cast+multiply+multiply", "cast+multiply+add"));
 }
 
+TEST_F(Passes, TheIndexOfARowGetsNoStepWhereStepsAreCostly) {
+  const Value place =
+      reshape(ir::iota(length), {length, 1}) - input({1, 1}, DType::i64, Fill::index(0, 3));
+  const Value zero = ir::integer_scalar(0), row = map(ir::MapOp::maximum, {place, zero});
+  const auto shifted = [&] {
+    return select(map(ir::MapOp::less, {place, zero}), input({length, 8}),
+                  take_along(input({length, 8}), row, 0));
+  };
+  Runner runner(BackendKind::cuda_tf32, graph, {shifted(), shifted()},
+                cpu::make_backend(make_thread_pool(1)));
+  EXPECT_EQ(runner.program().steps.size(), 2);
+  EXPECT_EQ(runner.check({1, 18, 0}, Rounding::none), "");
+}
+
 TEST_F(Passes, AGroupNormIsThreePassesOverAnImageWhereTransposesAreCostly) {
   for (const int64_t groups : {3, 12}) {
     const Value x = input({batch, length, 5, 12}, DType::f16);

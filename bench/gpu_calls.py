@@ -103,11 +103,14 @@ def time_padding() -> None:
     masks = torch.arange(384, device="cuda") < torch.randint(1, 385, (125, 32, 1), device="cuda")
     mask.copy_(masks[0])
     exact = model.cuda()(*inputs.values())[masks[0]]
+    answers: list[Tensor] = []
 
     def caller(session: headrace.InferenceSession) -> Callable[[], object]:
         mask.copy_(masks[0])
         binding, batches = bind(session, inputs), iter(masks)
-        require_near(torch.from_dlpack(binding.get_outputs()[0])[masks[0]], exact, 5e-3)
+        answers.append(torch.from_dlpack(binding.get_outputs()[0])[masks[0]].float())
+        require_near(answers[-1], exact, 5e-3)
+        require_near(answers[-1], answers[0], 3e-3)  # Other tiles round differently.
         return lambda: (mask.copy_(next(batches)), session.run_with_iobinding(binding))
 
     ms = median_milliseconds({name: caller(session) for name, session in sessions.items()})

@@ -108,7 +108,7 @@ def compare(
         return float(torch.stack([(x.double() - y).norm() / y.norm() for x, y in pairs]).max())
 
     binding = bind(session, inputs)
-    for _ in range(2):  # The form that is checked is the replayed graph.
+    for _ in range(10):  # The form that is checked is the replayed graph.
         session.run_with_iobinding(binding)
     ours = [torch.from_numpy(x).cuda() for x in binding.copy_outputs_to_cpu()]
     return Errors(error_of(ours), error_of(pytorch_in(precision.dtype)))

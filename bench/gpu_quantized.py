@@ -70,14 +70,23 @@ def time_int8() -> None:
     paths = {kind: int8_bert(model, kind == "static") for kind in ("static", "dynamic")}
     few, many = workloads.tokens(2, 128), to_gpu(workloads.tokens(32, 384), Precision.FLOAT16)
     exact, feed = model(*few.values()), {name: x.numpy() for name, x in few.items()}
+    exact_many = model.cuda()(*many.values())
+
+    def checked(session: headrace.InferenceSession, allowed: float) -> Call:
+        require_near(torch.from_dlpack(session.enqueue(None, many)[0]), exact_many, allowed)
+        return replayed(session, many)
+
     for kind, path in paths.items():
         providers = [("CUDAExecutionProvider", {"precision": "fp16"})]
         session = headrace.InferenceSession(path, providers=providers)
-        # Quantizing costs accuracy; ONNX Runtime on the same file shows how much.
+        # Quantizing costs accuracy; ONNX Runtime on the same file shows how much. A larger batch
+        # has wider extremes, and so coarser steps or more values clipped.
         theirs = torch.from_numpy(InferenceSession(path).run(None, feed)[0])
-        allowed = 1.25 * float((theirs - exact).norm() / exact.norm())
-        require_near(torch.from_numpy(session.run(None, feed)[0]), exact, allowed)
-        print_row(f"BERT-base 32x384, {kind} int8", replayed(half, many), replayed(session, many))
+        error = float((theirs - exact).norm() / exact.norm())
+        require_near(torch.from_numpy(session.run(None, feed)[0]), exact, 1.25 * error)
+        print_row(
+            f"BERT-base 32x384, {kind} int8", checked(half, 5e-3), checked(session, 2 * error)
+        )
 
 
 def load_llama(model: llama.Llama, packed: bool) -> headrace.InferenceSession:

@@ -23,7 +23,7 @@ struct Target {
 struct Padding {
   int mask;          ///< The input that the model learns this from.
   ir::Value tokens;  ///< `[2, rows]`: the sequence of each row, and its position there.
-  ir::Value rows;    ///< `[batch, length]`: the row of each token, or -1.
+  ir::Value rows;    ///< `[batch, length]`: the row of each token, or of one that stands in for it.
   ir::Value starts;  ///< `[batch + 1]`: the first row of each sequence, then the number of rows.
 };
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/dtype.h"
+
 namespace headrace::passes {
 namespace {
 
@@ -28,8 +30,13 @@ Value core_before(const Value& value, const Uses& uses, int depth) {
   return {};
 }
 
-/// Whether `value` follows a product, and is no larger. The product hides the work on it.
-bool is_best_stored(const Value& value, const Uses& uses) {
+/// Whether `value`, which `reader` could compute, follows a product and is no larger. The product
+/// hides the work on it. But a masked score, or a square, may overflow a half.
+bool is_best_stored(const Value& value, const Value& reader, const Uses& uses) {
+  const auto* norm = reader.as<ir::Normalize>();
+  const bool is_stream =
+      norm != nullptr && (norm->kind == ir::NormKind::standard || norm->kind == ir::NormKind::rms);
+  if (is_half(value.dtype()) && !is_stream) return false;
   const Value core = core_before(value, uses, 8);
   return core && !has_prologue(core) && size_of(value.dtype()) <= size_of(core.dtype());
 }
@@ -76,7 +83,7 @@ std::optional<Fusion::Place> Fusion::place_among_users(const Value& value, const
   if (!agreed || group.size >= kMostFusedValues) return std::nullopt;
   // A core that is stored anyway keeps its own bias.
   if (group.core && !place->in_prologue && core_before(value, uses, 3)) return std::nullopt;
-  if (place->in_prologue && is_best_stored(value, uses)) return std::nullopt;
+  if (place->in_prologue && is_best_stored(value, group.core, uses)) return std::nullopt;
   if (is_elementwise(value)) return place;
   return has_epilogue(value) && !place->in_prologue && !group.core ? place : std::nullopt;
 }

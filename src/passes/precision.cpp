@@ -24,21 +24,33 @@ bool follows_its_inputs(const Value& value) {
          value.is<ir::Gather>() || value.is<ir::Normalize>() || value.is<ir::Pool>();
 }
 
-/// Whether `value` is quantized codes, or exact sums of their products, not yet scaled.
-bool counts_steps(const Value& value) {
-  if (value.is<ir::MatMul>() || value.is<ir::Conv>()) return value.input(0).dtype() == DType::u8;
-  if (value.dtype() == DType::u8 || value.dtype() == DType::i8) return !value.is_constant();
-  const bool passes_on = value.is_view() || value.is(MapOp::cast) || value.is(MapOp::subtract);
-  return passes_on && is_integer(value.input(0).dtype()) && counts_steps(value.input(0));
+/// The integers that `x` is, but for views, casts and zero points.
+const Value& codes_behind(const Value& x) {
+  const bool passes_on = x.is_view() || x.is(MapOp::cast) || x.is(MapOp::subtract);
+  const bool is_byte = size_of(x.dtype()) == 1;
+  return passes_on && !is_byte && is_integer(x.input(0).dtype()) ? codes_behind(x.input(0)) : x;
 }
 
-/// Whether the result fits a half, though `value` is computed from wider operands.
-bool has_modest_result(const Value& value) {
-  if (value.dtype() != DType::f32) return false;
-  if (const auto* norm = value.as<ir::Normalize>())
-    return norm->kind == ir::NormKind::standard || norm->kind == ir::NormKind::rms;
-  return value.is(MapOp::multiply) &&
-         std::ranges::any_of(value.inputs(), counts_steps, ir::view_base);
+bool is_scaling(const Value& value) {
+  return value.is(MapOp::multiply) && value.dtype() == DType::f32 &&
+         value.input(1).is<ir::Broadcast>();
+}
+
+/// Whether `value` is the sums of a product of bytes, times one scale or more.
+bool is_scaled_product(const Value& value) {
+  if (!is_scaling(value)) return false;
+  const Value& source = view_base(value.input(0));
+  const Value& sums = codes_behind(source);
+  return (is_product(sums) && sums.input(0).dtype() == DType::u8) || is_scaled_product(source);
+}
+
+/// Whether `value` is bytes times a number that leaves them within a half's range.
+bool is_scaled_bytes(const Value& value) {
+  if (!is_scaling(value)) return false;
+  const DType codes = codes_behind(view_base(value.input(0))).dtype();
+  const double step = std::abs(ir::uniform_number(value.input(1)).value_or(0));
+  return (codes == DType::u8 || codes == DType::i8) && step >= kSmallestNormalHalf &&
+         255 * step <= kLargestHalf;
 }
 
 bool finds_extreme(const Value& value) {
@@ -89,6 +101,20 @@ class Narrower {
     if (!ir::view_base(operand).is_constant()) return true;
     const double size = std::abs(ir::uniform_number(operand).value_or(1));
     return half_ == DType::f16 && size > 0 && size < kSmallestNormalHalf;
+  }
+
+  bool is_scaled_further(const Value& value) const {
+    return std::ranges::any_of(uses_.users(value), [this](const Value& user) {
+      return user.is_view() ? is_scaled_further(user) : is_scaling(user) || user.is(MapOp::divide);
+    });
+  }
+
+  /// Whether the result is as fit for a half as a product's, though its operands are wider.
+  bool has_modest_result(const Value& value) const {
+    if (const auto* norm = value.as<ir::Normalize>();
+        norm != nullptr && value.dtype() == DType::f32)
+      return norm->kind == ir::NormKind::standard || norm->kind == ir::NormKind::rms;
+    return (is_scaled_product(value) || is_scaled_bytes(value)) && !is_scaled_further(value);
   }
 
   /// A half is too coarse for the steps of a value that is being quantized.

@@ -13,13 +13,19 @@
 namespace headrace::passes {
 namespace {
 
+/// What a value's padded places hold, from best to worst.
+enum class Fill : uint8_t {
+  exact,
+  outweighed,  ///< Stand-ins with the mask added, which a softmax or a maximum ignores.
+  stand_ins,
+};
+
 struct Forms {
   Value whole;
   Value packed = {};
   std::optional<TokenAxes> axes = std::nullopt;
   bool reads_mask = false;  ///< Other than by way of attention.
-  /// The mask has been applied since the last product, so its padded places may have a meaning.
-  bool is_masked = false;
+  Fill fill = Fill::exact;
 };
 
 /// The place of `axis` in a packed value.
@@ -52,6 +58,14 @@ ir::Primitive packed_primitive(const Value& value, TokenAxes axes, TokenAxes sou
   return primitive;
 }
 
+bool heeds_only_extremes(const Value& value) {
+  if (const auto* norm = value.as<ir::Normalize>())
+    return norm->kind == ir::NormKind::softmax || norm->kind == ir::NormKind::log_softmax;
+  if (const auto* reduce = value.as<ir::Reduce>())
+    return reduce->op == ir::ReduceOp::maximum || reduce->op == ir::ReduceOp::minimum;
+  return value.is<ir::ArgSort>();
+}
+
 class Packer {
  public:
   explicit Packer(const Padding& padding) : padding_(padding) {}
@@ -81,36 +95,37 @@ class Packer {
                                                 std::ranges::any_of(value.inputs(), reads_mask);
       forms_[value] = {.whole = value, .reads_mask = reads};
     }
-    const auto attention =
-        std::ranges::find_if(order, [&](const Value& x) { return is_masked_attention(x); });
-    if (attention == order.end()) return false;
-    grid_ = {attention->input(1).dim(0), attention->input(1).dim(2)};
-    return !grid_.length.is(1);
+    Values keys;
+    for (const Value& value : order) {
+      if (is_masked_attention(value)) keys.push_back(value.input(1));
+    }
+    if (keys.empty()) return false;
+    grid_ = {keys.front().dim(0), keys.front().dim(2)};
+    // Other inputs of these sizes, such as queries that attend to the tokens, are not padded.
+    for (const Value& value : topological_order(keys)) {
+      if (value.is<ir::Input>() && value.rank() >= 2 && same(value.dim(0), grid_.batch) &&
+          same(value.dim(1), grid_.length))
+        forms_.at(value).axes = grid_.at(0, 1);
+    }
+    // A mask that the model broadcasts or cuts does not list its tokens. Running in full is right
+    // for any sizes, so the sample may decide.
+    return !grid_.length.is(1) &&
+           samples(padding_.rows.shape()) == samples(Shape{grid_.batch, grid_.length});
   }
 
   void convert(const Value& value, Forms& forms) const {
-    if (value.is<ir::Input>() && value.rank() >= 2 && same(value.dim(0), grid_.batch) &&
-        same(value.dim(1), grid_.length)) {
-      forms.axes = grid_.at(0, 1);
-    }
     if (value.is_constant() || value.inputs().empty()) return;
 
     const Forms* leader = follow_leader(value, forms);
     const bool multiplies = value.is<ir::MatMul>() || value.is<ir::BlockMatMul>();
-    if (value.is<ir::Attention>() || leader == nullptr) require_masking(value);
     if (value.is<ir::Attention>()) {
       forms.packed = packed_attention(value);
     } else if (leader != nullptr && (multiplies || leader->packed) && !value.is<ir::Gather>()) {
       forms.packed = packed_like(value, *forms.axes, *leader->axes);
     }
 
-    const auto is_masked = [&](const Value& x) {
-      const Forms& input = forms_.at(x);
-      return input.packed ? input.is_masked : input.reads_mask;
-    };
-    forms.is_masked = (value.is_view() || value.is<ir::Map>() || value.is<ir::Concat>()) &&
-                      std::ranges::any_of(value.inputs(), is_masked);
-    if (forms.packed && !forms.is_masked && !value.is_view()) {
+    forms.fill = forms.packed && multiplies ? Fill::stand_ins : fill_of(value, leader != nullptr);
+    if (forms.packed && forms.fill == Fill::stand_ins && !value.is_view()) {
       forms.whole = unpacked(forms.packed, value.shape(), *forms.axes);
     } else {
       Values inputs;
@@ -135,16 +150,47 @@ class Packer {
     return leader;
   }
 
-  /// Refuses a value that would mix what was never computed into the real tokens.
-  void require_masking(const Value& value) const {
-    const auto is_hollow = [&](const Value& x) {
-      return forms_.at(x).packed && !forms_.at(x).is_masked;
+  Fill worst_fill(const Value& value) const {
+    const auto fill = [&](const Value& x) { return forms_.at(x).fill; };
+    return fill(std::ranges::max(value.inputs(), {}, fill));
+  }
+
+  Fill fill_of_map(const Value& map) const {
+    const auto is_mask = [&](const Value& x) {
+      return forms_.at(x).reads_mask && forms_.at(x).fill == Fill::exact;
     };
+    const bool has_mask = std::ranges::any_of(map.inputs(), is_mask);
+    if (map.is(MapOp::multiply)
+            ? has_mask
+            : (map.is(MapOp::select) || map.is(MapOp::divide)) && is_mask(map.input(0)))
+      return Fill::exact;
+    const bool adds_mask = has_mask && (map.is(MapOp::add) || map.is(MapOp::subtract));
+    return adds_mask ? std::min(worst_fill(map), Fill::outweighed) : worst_fill(map);
+  }
+
+  /// Whether `value` takes single tokens, such as each sequence's first, which are then real ones.
+  bool picks_tokens(const Value& value) const {
+    const std::optional<TokenAxes>& axes = forms_.at(value.input(0)).axes;
+    if (!axes) return false;
+    const auto is_length = [&](const Dim& size) { return same(size, grid_.length); };
+    if (value.is<ir::Gather>())
+      return axes->length >= value.rank() && std::ranges::none_of(value.shape(), is_length);
+    const auto* slice = value.as<ir::Slice>();
+    return slice != nullptr && slice->axis == axes->length && value.dim(slice->axis).is(1);
+  }
+
+  /// Refuses a value that would mix stand-ins into the real tokens.
+  Fill fill_of(const Value& value, bool is_by_token) const {
+    if (value.is<ir::Map>()) return fill_of_map(value);
+    if (is_masked_attention(value)) return forms_.at(value.input(0)).fill;
+    const Fill worst = worst_fill(value);
+    if (worst == Fill::exact || picks_tokens(value)) return Fill::exact;
     const bool only_moves = value.is_view() || value.is<ir::Gather>() || value.is<ir::Concat>();
-    if (only_moves || is_masked_attention(value) || std::ranges::none_of(value.inputs(), is_hollow))
-      return;
+    if (only_moves) return worst;
+    if (is_by_token && !value.is<ir::Attention>()) return Fill::stand_ins;
+    if (worst == Fill::outweighed && heeds_only_extremes(value)) return Fill::exact;
     fail(ErrorKind::unsupported,
-         "{} combines tokens without the padding mask, so skipping the padded ones would change "
+         "{} may combine tokens without the padding mask, so skipping the padded ones could change "
          "its result; load the model without padding_mask",
          value.origin());
   }
@@ -214,7 +260,6 @@ class Packer {
     return broadcast_to(gather(table, {index(0), index(1)}), result);
   }
 
-  /// With zeros at the padded places, so that no sequence sees another's values.
   Value unpacked(const Value& packed, const Shape& shape, TokenAxes axes) const {
     const Shape grid{grid_.batch, grid_.length};
     Value rows = gather(padding_.rows, {ir::positions(grid, 0), ir::positions(grid, 1)});
@@ -227,8 +272,7 @@ class Packer {
     table_shape.push_back(count());
     rows = reshape(rows, row_shape);
     const Value table = reshape(move_axis(packed, 0, packed.rank() - 1), table_shape);
-    return select(map(MapOp::less, {rows, ir::integer_scalar(0)}), ir::scalar(0, packed.dtype()),
-                  gather(table, {rows}));
+    return gather(table, {rows});
   }
 
   const Padding& padding_;

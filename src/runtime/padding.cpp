@@ -54,11 +54,14 @@ int PaddingMask::slot(const CallShapes& shapes) const {
 void PaddingMask::add_tables(const Tensor& mask, std::vector<Tensor>& inputs,
                              std::vector<int64_t>& symbols) {
   const int64_t batch = mask.shape()[0], length = mask.shape()[1];
-  const Tensor flags = converted(mask, DType::boolean);
-  const auto given = flags.elements<const uint8_t>();
-  const int64_t real = std::ssize(given) - std::ranges::count(given, 0);
-  // Padded places read some row before they are zeroed, so there must be one.
-  const int64_t count = given.empty() ? 0 : std::max<int64_t>(real, 1);
+  const Tensor flags = cloned(converted(mask, DType::boolean));
+  const auto is_real = flags.elements<uint8_t>();
+  // A sequence's first row stands in for its padded tokens, so each needs one. No sequence then
+  // sees another's values.
+  for (int64_t first = 0; first < batch * length; first += length) {
+    if (std::ranges::count(is_real.subspan(first, length), 0) == length) is_real[first] = 1;
+  }
+  const int64_t count = std::ssize(is_real) - std::ranges::count(is_real, 0);
 
   const std::array tables{Tensor(DType::i64, {2, count}), Tensor(DType::i64, {batch, length}),
                           Tensor(DType::i64, {batch + 1})};
@@ -69,9 +72,8 @@ void PaddingMask::add_tables(const Tensor& mask, std::vector<Tensor>& inputs,
     starts[sequence] = row;
     for (int64_t position = 0; position < length; ++position) {
       const int64_t place = sequence * length + position;
-      const bool is_real = given[place] != 0 || (real == 0 && place == 0);
-      rows[place] = is_real ? row : -1;
-      if (!is_real) continue;
+      rows[place] = is_real[place] != 0 ? row : starts[sequence];
+      if (is_real[place] == 0) continue;
       tokens[row] = sequence;
       tokens[count + row++] = position;
     }

@@ -87,7 +87,7 @@ void CompiledSegment::keep(const std::shared_ptr<const ReadyPlan>& ready) {
 }
 
 void CompiledSegment::plan_ahead(SymbolValues symbols) {
-  constexpr int64_t kMostGrowth = 1024;
+  constexpr int64_t kMostGrowth = 8;  // Larger steps soon need kernels that nobody may ask for.
   std::vector<int64_t> next;
   {
     const std::scoped_lock lock(mutex_);

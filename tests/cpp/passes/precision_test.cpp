@@ -67,6 +67,25 @@ TEST(HalfPrecision, QuantizingMovesFewValuesAndThoseByOneStep) {
               testing::EndsWith("multiply+add+round"));
 }
 
+TEST(HalfPrecision, BytesAndTheirSumsAreNotNarrowedWhileOutOfRange) {
+  Graph graph({5});
+  const ir::Value codes = graph.input(DType::u8, {graph.size(0), 256}, Fill::index(90, 110));
+  const ir::Value sums = byte_matmul(codes, graph.weight(DType::i8, {256, 8}, Fill::index(40, 60)));
+  const ir::Value floats = cast(codes, DType::f32),
+                  large = graph.input(DType::f32, codes.shape(), Fill::normal(1e6));
+  for (const ir::Value& y :
+       {cast(sums, DType::f32) * 0.1 * 0.001, floats * 1000, floats * large, floats * 1e-9})
+    EXPECT_LT(relative_error(graph, y, {5}), 1e-3);
+}
+
+TEST(HalfPrecision, MaskedScoresAreNotStored) {
+  Graph graph({5});
+  const ir::Value scores =
+      matmul(graph.input(DType::f16, {graph.size(0), 8}), graph.weight(DType::f16, {8, 16}));
+  EXPECT_THAT(step_names(graph.compile({softmax(scores + graph.input(DType::f16, {16}))})),
+              testing::ElementsAre("matmul", "add+softmax"));
+}
+
 TEST(HalfPrecision, AMaskTooLargeForAHalfLeavesNoRowUndefined) {
   Graph graph({6, 9});
   const ir::Value x = graph.input(DType::f32, {graph.size(0), graph.size(1), 64});

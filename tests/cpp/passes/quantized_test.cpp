@@ -56,7 +56,8 @@ TEST_F(Quantized, ProductsOfOneInputMerge) {
 
 TEST_F(Quantized, HalfPrecisionStoresHalvesBetweenProducts) {
   const Value x = matmul(bytes({length, 64}, scales({})), weights({64, 40}, scales({40})));
-  program = graph.compile({softmax(x + graph.weight(DType::f32, {40}))}, {.precision = DType::f16});
+  program = graph.compile({spelled_out_layer_norm(x + graph.weight(DType::f32, {40}))},
+                          {.precision = DType::f16});
   ASSERT_TRUE(program.steps.front().multiplies_bytes());
   EXPECT_EQ(program.steps.front().output_dtype(), DType::f16);
 }

@@ -119,7 +119,8 @@ def test_real_tokens_keep_their_values(provider, form, shapes):
         inputs = feed(mask)
         (want,), (got,) = padded.run(None, inputs), skipping.run(None, inputs)
         np.testing.assert_allclose(got[mask], want[mask], atol=1e-4)
-        assert not got[~mask].any()
+        for values, real in zip(got, mask, strict=True):
+            np.testing.assert_allclose(values[~real] - values[real][0], 0, atol=1e-5)
     assert skipping.statistics().programs_compiled <= padded.statistics().programs_compiled
 
 
@@ -131,8 +132,11 @@ def test_real_tokens_keep_their_values(provider, form, shapes):
            shares = Softmax<axis = 1>(hidden) parts = Mul(shares, h)
            kept = Where(real_rows, parts, zero) y = ReduceSum(kept, along)""",
         "start = Gather<axis = 1>(h, zero_index) y = MatMul(start, wo)",
+        """weights = Cast<to = 1>(real_rows) kept = Mul(h, weights) norms = ReduceL2(h, last)
+           units = Div(kept, norms) y = ReduceSum(units, along)""",
+        "bias = Unsqueeze(by_key, last) hidden = Add(h, bias) y = ReduceMax(hidden, along)",
     ],
-    ids=["sum", "weighted_sum", "first_token"],
+    ids=["sum", "weighted_sum", "first_token", "sum_of_units", "maximum"],
 )
 def test_pooling_that_heeds_the_mask_is_unchanged(provider, head):
     inputs = feed(masks(5, 11)[0])
@@ -149,11 +153,14 @@ def test_pooling_that_heeds_the_mask_is_unchanged(provider, head):
         {"head": "image = Transpose<perm = [0,2,1]>(h) y = Conv<pads = [1,1]>(image, filters)"},
         {"head": "y = CumSum(h, one_index)"},
         {"biases": ("key_bias", "wave")},
+        {"head": "rest = Slice(h, along, last, along) y = ReduceMean(rest, along)"},
+        {"head": "y = CumSum<reverse = 1>(h, one_index)"},
+        {"head": "flat = Flatten(h) y = ReduceSum(flat, along)"},
+        {"head": "w = Cast<to = 1>(real_rows) sum = Add(h, w) y = ReduceMean(sum, along)"},
     ],
-    ids=["mean", "softmax", "convolution", "running_sum", "attention"],
 )
 def test_a_model_that_mixes_in_its_padding_is_refused(form):
-    with pytest.raises(NotImplemented, match="combines tokens without the padding mask"):
+    with pytest.raises(NotImplemented, match="combine tokens without the padding mask"):
         load(encoder(**form), "CPUExecutionProvider", "mask")
 
 
@@ -165,6 +172,31 @@ def test_sequences_and_batches_may_be_all_padding(provider):
     for shape in [(2, 3), (0, 3)]:
         (y,) = skipping.run(None, feed(np.zeros(shape)))
         assert y.shape == (*shape, WIDTH) and np.isfinite(y).all()
+
+
+def test_a_mask_that_the_model_broadcasts_is_heeded(provider):
+    model = onnx.ModelProto.FromString(encoder())
+    model.graph.input[1].type.tensor_type.shape.dim[0].dim_value = 1
+    inputs = feed(masks(3, 9)[0])
+    inputs["mask"] = inputs["mask"][:1]
+    want, got = (
+        load(model.SerializeToString(), provider, mask).run(None, inputs) for mask in (None, "mask")
+    )
+    np.testing.assert_allclose(got, want, atol=1e-4)
+
+
+def test_queries_of_the_masks_size_are_not_taken_for_its_tokens(provider):
+    model = onnx.ModelProto.FromString(encoder(sizes="6, 6"))
+    queries = onnx.helper.make_tensor_value_info("queries", onnx.TensorProto.FLOAT, [6, 6, WIDTH])
+    model.graph.input.append(queries)
+    for node in model.graph.node:
+        if node.output[0] in ("secondq0", "secondsum"):
+            node.input[list(node.input).index("first")] = "queries"
+    inputs = feed(masks(6, 6)[0]) | {"queries": np.float32(RANDOM.normal(size=(6, 6, WIDTH)))}
+    want, got = (
+        load(model.SerializeToString(), provider, mask).run(None, inputs) for mask in (None, "mask")
+    )
+    np.testing.assert_allclose(got, want, atol=1e-4)
 
 
 def test_the_mask_must_be_a_matrix_among_the_inputs():

@@ -11,7 +11,8 @@
 namespace headrace::cuda {
 
 /// Compiled kernels, kept between processes. The folder may be deleted at any time, and may be
-/// shared by processes; an entry that is damaged, or cannot be read or written, is only a miss.
+/// shared by processes. An entry that is damaged, that another user could have written, or that
+/// cannot be read or written, is only a miss.
 class DiskCache {
  public:
   /// With an empty `folder`, nothing is kept. The oldest entries go when `most_bytes` is passed.

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cstring>
+#include <fstream>
 
 #include "elements.h"
 #include "headrace/system.h"
@@ -21,12 +22,21 @@ const TensorInfo* find_input(const Session& session, std::string_view name) {
   return found == session.inputs().end() ? nullptr : &*found;
 }
 
+bool is_lfs_pointer(const fs::path& path) {
+  constexpr std::string_view kStart = "version https://git-lfs";
+  std::string start(kStart.size(), '\0');
+  std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start));
+  return start == kStart;
+}
+
 /// Tensors that have no name of their own get an empty one.
 std::vector<NamedTensor> read_file(const fs::path& path) {
   if (access(path.c_str(), R_OK) != 0) {
     reject("cannot read '{}': {}", path.string(), std::strerror(errno));
   }
   if (!is_regular_file(path)) reject("'{}' is not a regular file", path.string());
+  if (is_lfs_pointer(path))
+    reject("'{}' is a Git LFS pointer; run `git lfs pull` to fetch the file", path.string());
   if (path.extension() == ".npy") return {{"", read_npy(path)}};
   if (path.extension() == ".pb") return {{"", read_tensor_proto(path)}};
   if (path.extension() == ".npz") return read_npz(path);

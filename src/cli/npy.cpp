@@ -20,6 +20,8 @@ namespace {
 static_assert(std::endian::native == std::endian::little);
 
 constexpr std::string_view kMagic = "\x93NUMPY";
+// NumPy itself stays within these.
+constexpr size_t kMostAxes = 64, kLongestHeader = UINT16_MAX;
 
 struct TypeCode {
   std::string_view code;
@@ -77,14 +79,19 @@ class Header {
   }
 
   bool is_big_endian() const { return after("descr").starts_with("'>"); }
-  bool is_column_major() const { return after("fortran_order").starts_with("True"); }
+
+  bool is_column_major() const {
+    const std::string_view order = after("fortran_order");
+    if (!order.starts_with("True") && !order.starts_with("False")) damaged("fortran_order");
+    return order.starts_with("True");
+  }
 
   std::vector<int64_t> shape() const {
     std::vector<int64_t> shape;
     for (std::string_view rest = enclosed("shape", '(', ')'); !rest.empty();) {
       int64_t size = -1;
       const char* end = std::from_chars(rest.data(), rest.data() + rest.size(), size).ptr;
-      if (size < 0) damaged("shape");
+      if (size < 0 || shape.size() == kMostAxes) damaged("shape");
       shape.push_back(size);
       rest.remove_prefix(end - rest.data());
       if (rest.starts_with('L')) rest.remove_prefix(1);  // As Python 2 wrote long integers.
@@ -141,6 +148,10 @@ Tensor to_row_major(const Tensor& column_major) {
       target = target * extent + rest % extent;
       rest /= extent;
     }
+    if (result.dtype() == DType::string) {
+      result.elements<std::string>()[target] = column_major.elements<std::string>()[source];
+      continue;
+    }
     std::memcpy(static_cast<std::byte*>(result.data()) + target * size,
                 static_cast<const std::byte*>(column_major.data()) + source * size, size);
   }
@@ -189,15 +200,14 @@ Tensor read_npy(const NpySource& source) {
   const size_t length_bytes = take(2).front() == 1 ? 2 : 4;  // By the format's major version.
   uint32_t length = 0;
   std::memcpy(&length, take(length_bytes).data(), length_bytes);
+  if (length > kLongestHeader)
+    reject("{} is damaged: its header claims {} bytes", source.description, length);
   const Header header(take(length), source.description);
 
   // Strings are read as characters along one more axis.
   const auto strings = header.string_layout();
   std::vector<int64_t> shape = header.shape();
   if (strings) shape.push_back(static_cast<int64_t>(strings->second));
-  if (strings && header.is_column_major()) {
-    reject("{} holds strings in Fortran order; save them in C order", source.description);
-  }
   const DType character = strings && strings->first == 1 ? DType::u8 : DType::u32;
   const DType dtype = strings ? character : header.dtype();
   const double needed = byte_count(dtype, shape);
@@ -205,10 +215,18 @@ Tensor read_npy(const NpySource& source) {
     reject("{} has {} bytes of elements, but its header announces {:.0f}", source.description, left,
            needed);
   }
-  Tensor tensor(dtype, shape);
+  Tensor tensor;
+  try {
+    tensor = Tensor(dtype, shape);
+  } catch (const Error& error) {
+    reject("{} cannot be read: {}", source.description, error.what());
+  }
   source.read_next(tensor.data(), tensor.byte_count());
   if (header.is_big_endian()) swap_bytes(tensor);
-  if (strings) return to_strings(tensor);
+  if (strings) tensor = to_strings(tensor);
+  if (dtype == DType::boolean) {
+    for (uint8_t& byte : tensor.elements<uint8_t>()) byte = byte != 0 ? 1 : 0;
+  }
   return header.is_column_major() ? to_row_major(tensor) : tensor;
 }
 

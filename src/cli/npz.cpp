@@ -26,6 +26,12 @@ NamedTensor read_current(unzFile archive, const std::string& path) {
   if (name.ends_with(kSuffix)) name.resize(name.size() - kSuffix.size());
 
   const std::string description = fmt::format("'{}' in '{}'", name, path);
+  // Memory is taken for all that an entry claims, and deflate never packs tighter than this.
+  constexpr uint64_t kTightest = 1032;
+  if (entry.uncompressed_size / kTightest > std::filesystem::file_size(path)) {
+    reject("{} is damaged: it claims {} bytes, more than the archive can hold", description,
+           entry.uncompressed_size);
+  }
   const auto read_next = [&](void* target, size_t count) {
     for (size_t done = 0; done < count;) {
       const int read = unzReadCurrentFile(archive, static_cast<char*>(target) + done,

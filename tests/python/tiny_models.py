@@ -37,6 +37,8 @@ UNSUPPORTED = parse("""(float[2] x) => (float[2] z) {
     z = com.example.Twiddle(y)
 }""")
 
+LFS_POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 6400\n"
+
 
 def operands(rows=2):
     a = np.arange(3 * rows, dtype=np.float32).reshape(rows, 3)

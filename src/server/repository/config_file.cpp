@@ -3,6 +3,8 @@
 #include <google/protobuf/io/tokenizer.h>
 #include <google/protobuf/text_format.h>
 #include <google/protobuf/util/json_util.h>
+#include <rapidjson/stringbuffer.h>
+#include <rapidjson/writer.h>
 
 #include <algorithm>
 #include <array>
@@ -10,6 +12,7 @@
 
 #include "repository/config_message.h"
 #include "support/failure.h"
+#include "support/json_reader.h"
 
 namespace headrace::server {
 namespace {
@@ -36,7 +39,11 @@ void parse_pbtxt(const std::string& text, Message& message) {
 }
 
 void parse_json(const std::string& text, Message& message) {
-  const auto status = pb::util::JsonStringToMessage(text, &message);
+  // protobuf's reader takes no comments and no byte-order mark.
+  rapidjson::StringBuffer plain;
+  rapidjson::Writer<rapidjson::StringBuffer> writer(plain);
+  JsonBody(text).root().Accept(writer);
+  const auto status = pb::util::JsonStringToMessage(plain.GetString(), &message);
   if (!status.ok()) reject("the JSON configuration is wrong: {}", status.message().as_string());
 }
 

@@ -54,7 +54,9 @@ class Builder : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Builder> 
 JsonBody::JsonBody(std::string text) : text_(text.empty() ? "{}" : std::move(text)) {
   constexpr unsigned kFlags = rapidjson::kParseInsituFlag | rapidjson::kParseValidateEncodingFlag |
                               rapidjson::kParseNumbersAsStringsFlag |
-                              rapidjson::kParseNanAndInfFlag;
+                              rapidjson::kParseNanAndInfFlag | rapidjson::kParseCommentsFlag;
+  // Editors on Windows start a file with a byte-order mark.
+  if (text_.starts_with("\uFEFF")) text_.replace(0, 3, "   ");
   const size_t size = text_.size();
   // Checking a cut-off character's encoding reads this far ahead.
   text_.append(4, '\0');

@@ -1,11 +1,14 @@
 import re
+import struct
+import subprocess
+import zipfile
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 
-from tiny_models import ELEMENT_TYPES, assert_same, identity, operands, parse
+from tiny_models import ELEMENT_TYPES, LFS_POINTER, assert_same, identity, operands, parse
 
 A, B = operands().values()
 
@@ -56,9 +59,37 @@ def test_files_find_their_inputs(command, files):
         assert_same(saved["difference"], A - B)
 
 
+@pytest.mark.parametrize("dtype", ["<U3", ">U3", "S4"])
+def test_strings_in_fortran_order(command, dtype):
+    Path("model.onnx").write_bytes(identity("string", "[m, n]"))
+    words = np.array([["a", "bc", ""], ["thé", "d", "ef"]])
+    stored = np.char.encode(words) if dtype == "S4" else words.astype(dtype)
+    np.save("x", np.asfortranarray(stored))
+    assert command.json("run model.onnx x.npy")["outputs"][0]["data"] == words.ravel().tolist()
+
+
+def test_any_byte_but_zero_is_true(command):
+    Path("model.onnx").write_bytes(parse("(bool[3] x) => (bool[3] y) { y = Not(x) }"))
+    np.save("x", np.uint8([0, 1, 2]).view(bool))
+    command.text("run model.onnx x.npy -o y.npy")
+    assert np.load("y.npy").tobytes() == b"\1\0\0"
+
+
+def test_paths_with_spaces_and_accents(command):
+    folder = Path("données d'été")
+    folder.mkdir()
+    model = Path("model.onnx").rename(folder / "mon modèle.onnx")
+    np.save(folder / "entrée a", A)
+    np.savez(folder / "entrée b", b=B)
+    files = [f"a={folder}/entrée a.npy", folder / "entrée b.npz", "-o", folder / "résultat 1.npz"]
+    subprocess.run([command.executable, "run", model, *files], check=True, env={"LC_ALL": "C"})
+    with np.load(files[-1]) as saved:
+        assert_same(saved["difference"], A - B)
+
+
 def test_npz_keeps_any_output_name(command):
     model = onnx.load_from_string(parse("(float[n, 3] a) => (float[n, 3] y) { y = Neg(a) }"))
-    model.graph.node[0].output[0] = model.graph.output[0].name = name = '/tête/"y":0'
+    model.graph.node[0].output[0] = model.graph.output[0].name = name = '../tête/"y":0'
     onnx.save(model, "model.onnx")
     assert command.json("run model.onnx a.npy -o out.npz")["outputs"][0]["name"] == name
     with np.load("out.npz") as saved:
@@ -76,6 +107,11 @@ def test_npz_keeps_any_output_name(command):
         ("short.npy", "has 20 bytes of elements, but its header announces 24"),
         ("huge.npy", "its header announces"),
         ("headless.npy", "cut short within its header"),
+        ("hollow.npy", r"'hollow.npy' cannot be read: .*\[0, 5000000000, 5000000000\]"),
+        ("long.npy", "its header claims 4294967295 bytes"),
+        ("undecided.npy", "no valid 'fortran_order'"),
+        ("pointer.npy", "is a Git LFS pointer"),
+        ("boasting.npz", "claims 4000000000 bytes, more than the archive can hold"),
         ("complex.npy", "type '<c8'"),
         ("objects.npy", r"type '\|O'"),
         ("records.npy", "holds records"),
@@ -91,6 +127,16 @@ def test_a_bad_file_is_named_with_its_fault(command, file, message):
     Path("short.npy").write_bytes(good[:-4])
     Path("headless.npy").write_bytes(good[:30])
     Path("huge.npy").write_bytes(good.replace(b"3), }" + b" " * 17, b"9" * 18 + b"), }"))
+    with Path("hollow.npy").open("wb") as hollow:
+        header = {"descr": "<f4", "fortran_order": False, "shape": (0, 5 * 10**9, 5 * 10**9)}
+        np.lib.format.write_array_header_1_0(hollow, header)
+    Path("long.npy").write_bytes(good[:6] + b"\2\0\xff\xff\xff\xff")
+    Path("undecided.npy").write_bytes(good.replace(b"False", b"1    "))
+    Path("pointer.npy").write_text(LFS_POINTER)
+    with zipfile.ZipFile("boasting.npz", "w") as boasting:
+        boasting.writestr("b.npy", good)
+    size, boast = (struct.pack("<IH", count, len("b.npy")) for count in (len(good), 4 * 10**9))
+    Path("boasting.npz").write_bytes(Path("boasting.npz").read_bytes().replace(size, boast))
     np.save("complex", B.astype(np.complex64))
     np.save("objects", B.astype(object))
     np.save("records", np.zeros(2, "f4,i4"))

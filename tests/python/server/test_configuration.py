@@ -38,6 +38,21 @@ def test_a_configuration_as_people_write_it(serve, repository, encoding):
     assert "no effect" not in server.log()
 
 
+def test_json_as_people_write_it(serve, repository):
+    def saved(text):
+        return "\ufeff" + text.replace("\n", "\r\n")
+
+    server = serve(repository.add("m", scale(2)), "--model-control-mode=explicit")
+    config = saved('// Mine.\n{\n"max_batch_size": 7 /* rows */\n}\n')
+    server.json("/v2/repository/models/m/load", {"parameters": {"config": config}})
+    assert server.json("/v2/models/m/config")["max_batch_size"] == 7
+    request = saved("""{"id": "http://é/*", // Not a comment within a string.
+        "inputs": [{"name": "x", "datatype": "FP32", "shape": [1, 2], "data": [1, /* 5, */ 2]}]
+    } // The end.""")
+    answer = server.json("/v2/models/m/infer", request.encode())
+    assert (answer["id"], answer["outputs"][0]["data"]) == ("http://é/*", [2, 4])
+
+
 def test_auto_completion(serve, repository):
     repository.add("batched", scale(2)).add("fixed", identity("int8", "[1, n]"))
     repository.add("vector", identity("bool", "[n]")).add("sized", scale(2), "max_batch_size: 16")

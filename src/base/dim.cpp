@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/fail.h"
+#include "base/limits.h"
 #include "base/polynomial.h"
 
 namespace headrace {
@@ -129,8 +130,12 @@ Dim operator*(const Dim& a, const Dim& b) {
   if (a.is_constant() && b.is_constant()) return wrapping_product(a.sample(), b.sample());
   if (a.is(1) || b.is(1)) return a.is(1) ? b : a;
   std::vector<Term> terms;
-  const std::vector<Term> right = terms_of(b);
-  for (const Term& x : terms_of(a)) {
+  const std::vector<Term> left = terms_of(a), right = terms_of(b);
+  if (std::ssize(left) * std::ssize(right) > limits::kMostTerms) {
+    fail(ErrorKind::unsupported, "a size is a polynomial of more than {} terms",
+         limits::kMostTerms);
+  }
+  for (const Term& x : left) {
     for (const Term& y : right) {
       Term& term = terms.emplace_back(Term{wrapping_product(x.coefficient, y.coefficient), {}});
       std::ranges::merge(x.factors, y.factors, std::back_inserter(term.factors), by_key);

@@ -15,15 +15,16 @@ int64_t count_elements(std::span<const int64_t> shape) {
   if (std::ranges::any_of(shape, [](int64_t size) { return size < 0; })) {
     fail(ErrorKind::invalid_argument, "shape [{}] has a negative size", join(shape));
   }
-  if (std::ranges::find(shape, 0) != shape.end()) return 0;
+  // A size of 0 does not excuse the others, since strides are made of them.
   int64_t count = 1;
   for (const int64_t size : shape) {
-    if (__builtin_mul_overflow(count, size, &count) || count > kMostElements) {
+    if (__builtin_mul_overflow(count, std::max<int64_t>(size, 1), &count) ||
+        count > kMostElements) {
       fail(ErrorKind::out_of_memory, "a tensor of shape [{}] is too large for any memory",
            join(shape));
     }
   }
-  return count;
+  return std::ranges::find(shape, 0) != shape.end() ? 0 : count;
 }
 
 bool overlap(const Tensor& a, const Tensor& b) {

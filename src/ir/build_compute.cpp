@@ -172,6 +172,7 @@ Value operator/(double a, const Value& b) { return scalar(a, b.dtype()) / b; }
 Value concat(std::vector<Value> parts, int axis) {
   require_one_type(parts);
   const Value first = parts.front();
+  require_axis(first, axis);
   Shape shape = with_size(first.shape(), axis, 0);
   for (const Value& part : parts) {
     if (part.rank() != first.rank() || with_size(part.shape(), axis, shape[axis]) != shape) {
@@ -230,7 +231,10 @@ Value reduce(ReduceOp op, const Value& x, Axes axes) {
   axes.erase(std::ranges::unique(axes).begin(), axes.end());
   Value result = x;
   Shape shape = x.shape();
-  for (const int axis : axes) shape[axis] = 1;
+  for (const int axis : axes) {
+    require_axis(x, axis);
+    shape[axis] = 1;
+  }
   while (!axes.empty()) {
     const int last = axes.back() + 1;
     int first = last;

@@ -8,6 +8,7 @@
 
 #include "base/dtype.h"
 #include "base/elements.h"
+#include "base/limits.h"
 #include "base/overloaded.h"
 #include "base/strided.h"
 #include "ir/layout.h"
@@ -93,12 +94,13 @@ class Evaluator {
     return results;
   }
 
- private:
+  /// What is computed for input `k` of `value`.
   static const Value& operand(const Value& value, size_t k) {
     const Value& input = value.input(k);
     return value.is<Gather>() && k == 0 && input.is<Broadcast>() ? input.input(0) : input;
   }
 
+ private:
   Tensor compute(const Value& value) {
     if (const auto* input = value.as<Input>()) return inputs_[input->index];
     std::vector<Tensor> operands;
@@ -121,6 +123,26 @@ class Evaluator {
   ValueMap<int> uses_;
   ValueMap<Tensor> tensors_;
 };
+
+/// A few bytes of a model can spell a constant of any size.
+void require_foldable(const Value& constant) {
+  constexpr int64_t kMostUnpacked = 32;  // Elements from one that is stored.
+  int64_t stored = 0;
+  const Value* largest = &constant;
+  const std::vector<Value> parts = topological_order({&constant, 1});
+  for (const Value& part : parts) {
+    if (part.is<Constant>()) stored += part.element_count().sample();
+    for (size_t k = 0; k < part.inputs().size(); ++k) {
+      const Value& read = Evaluator::operand(part, k);
+      if (read.element_count().sample() > largest->element_count().sample()) largest = &read;
+    }
+  }
+  const int64_t most = std::max(limits::kMostConstantElements, kMostUnpacked * stored);
+  if (largest->element_count().sample() <= most) return;
+  fail(ErrorKind::unsupported,
+       "the model computes a constant of shape {}, of more than {} elements", largest->shape(),
+       most);
+}
 
 }  // namespace
 
@@ -167,6 +189,7 @@ std::vector<Tensor> evaluate(std::span<const Value> outputs, std::span<const Ten
 Tensor evaluate(const Value& constant) {
   expect(constant.is_constant(), "a constant");
   if (const auto* leaf = constant.as<Constant>()) return leaf->storage->elements();
+  require_foldable(constant);
   return evaluate(std::span(&constant, 1), {}, {}).front();
 }
 

@@ -5,15 +5,34 @@
 #include <utility>
 
 #include "base/fail.h"
+#include "base/limits.h"
 #include "ir/walk.h"
 
 namespace headrace::ir {
+namespace {
+
+// A view may be far larger than any memory, but its positions must fit in 64 bits.
+void require_possible(const Shape& shape) {
+  if (std::cmp_greater(shape.size(), limits::kMostAxes)) {
+    fail(ErrorKind::unsupported, "a tensor would have {} axes, and the limit is {}", shape.size(),
+         limits::kMostAxes);
+  }
+  int64_t count = 1;
+  for (const Dim& size : shape) {
+    if (size.sample() < 0 ||
+        __builtin_mul_overflow(count, std::max<int64_t>(size.sample(), 1), &count))
+      fail(ErrorKind::invalid_argument, "a tensor would have the impossible shape {}", shape);
+  }
+}
+
+}  // namespace
 
 struct Value::Node {
   // What every pass reads comes first, and shares a cache line or two.
   Key key;
   std::vector<Value> inputs;
   int depth = 0;
+  int views = 0;  ///< In a row, ending with this.
   DType dtype = DType::f32;
   bool constant = false;
   Shape shape;
@@ -38,6 +57,7 @@ struct Value::Node {
 
 Value::Value(Primitive primitive, std::vector<Value> inputs, DType dtype, Shape shape)
     : node_(std::make_shared<Node>()) {
+  require_possible(shape);
   node_->key = key_of(key_of_primitive(primitive), inputs, dtype, shape);
   node_->constant = !std::holds_alternative<Input>(primitive) && headrace::is_constant(shape) &&
                     has_constant_attributes(primitive) &&
@@ -47,6 +67,11 @@ Value::Value(Primitive primitive, std::vector<Value> inputs, DType dtype, Shape 
   node_->inputs = std::move(inputs);
   node_->dtype = dtype;
   node_->shape = std::move(shape);
+  if (is_view()) node_->views = input(0).node_->views + 1;
+  if (node_->views > limits::kLongestViewChain) {
+    fail(ErrorKind::unsupported, "more than {} reshapes, transposes and slices follow each other",
+         limits::kLongestViewChain);
+  }
 }
 
 const Primitive& Value::primitive() const { return node_->primitive; }

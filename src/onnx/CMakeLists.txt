@@ -1,5 +1,7 @@
 headrace_layer(onnx
   SOURCES
+    census.cpp
+    external_files.cpp
     functions.cpp
     link.cpp
     parse.cpp

@@ -11,7 +11,8 @@ namespace headrace::onnx {
 
 /// An operator that the model defines in terms of others.
 struct Function {
-  std::vector<std::string> inputs;
+  std::map<std::string, size_t> inputs;  ///< The position of each.
+  size_t input_count = 0;
   std::vector<std::string> outputs;
   std::vector<Node> nodes;
   Attributes defaults;
@@ -19,7 +20,8 @@ struct Function {
 };
 
 /// By domain, name and overload.
-using Functions = std::map<std::tuple<std::string, std::string, std::string>, Function>;
+using Functions =
+    std::map<std::tuple<std::string, std::string, std::string>, Function, std::less<>>;
 
 /// Replaces each call in `graph` and its subgraphs by the function's nodes.
 void inline_functions(Graph& graph, const Functions& functions);

@@ -2,11 +2,14 @@
 
 #include <algorithm>
 #include <functional>
+#include <iterator>
 #include <queue>
 #include <unordered_map>
+#include <unordered_set>
 #include <utility>
 
 #include "base/fail.h"
+#include "base/limits.h"
 
 namespace headrace::onnx {
 namespace {
@@ -14,17 +17,17 @@ namespace {
 /// The names of one graph.
 class Scope {
  public:
-  Scope(Model& model, Scope* outer) : model_(model), outer_(outer) {}
+  Scope(Model& model, Scope* outer, int64_t& capture_count)
+      : model_(model), outer_(outer), capture_count_(capture_count) {}
 
   /// Returns the outer values that the graph reads.
   std::vector<Name> link(Graph& graph) {
     // Old files list every initializer as an input, but nothing can feed those of a subgraph.
-    std::erase_if(graph.inputs, [&](const Declaration& input) {
-      const auto is_its = [&](const Initializer& weight) {
-        return weight.name.text == input.name.text;
-      };
-      return outer_ != nullptr && std::ranges::any_of(graph.initializers, is_its);
-    });
+    if (outer_ != nullptr) {
+      std::unordered_set<std::string_view> weights;
+      for (const Initializer& weight : graph.initializers) weights.insert(weight.name.text);
+      std::erase_if(graph.inputs, [&](auto& input) { return weights.contains(input.name.text); });
+    }
     for (Declaration& input : graph.inputs) define(input.name);
     for (Initializer& initializer : graph.initializers) {
       // One that shares an input's name is that input's default.
@@ -55,11 +58,21 @@ class Scope {
       name.id = found->second;
     } else if (outer_ != nullptr) {
       outer_->resolve(name, reader);
-      captures_.push_back(name);
+      capture(name);
     } else {
       fail(ErrorKind::invalid_model, "nothing defines the value '{}', read by {}", name.text,
            reader);
     }
+  }
+
+  // From here on the name is found in this scope, and so is captured once.
+  void capture(const Name& name) {
+    if (++capture_count_ > limits::kMostCaptures) {
+      fail(ErrorKind::unsupported, "the model's subgraphs read more than {} outer values",
+           limits::kMostCaptures);
+    }
+    ids_.emplace(name.text, name.id);
+    captures_.push_back(name);
   }
 
   void link(Node& node) {
@@ -71,7 +84,8 @@ class Scope {
     }
     for (auto& [name, attribute] : node.attributes) {
       if (const auto* body = std::get_if<std::shared_ptr<Graph>>(&attribute)) {
-        for (Name& captured : Scope(model_, this).link(**body)) node.captures.push_back(captured);
+        std::ranges::move(Scope(model_, this, capture_count_).link(**body),
+                          std::back_inserter(node.captures));
       }
     }
   }
@@ -115,12 +129,16 @@ class Scope {
 
   Model& model_;
   Scope* outer_;
+  int64_t& capture_count_;  ///< Of the whole model.
   std::unordered_map<std::string, int> ids_;
   std::vector<Name> captures_;
 };
 
 }  // namespace
 
-void link(Model& model) { Scope(model, nullptr).link(model.graph); }
+void link(Model& model) {
+  int64_t capture_count = 0;
+  Scope(model, nullptr, capture_count).link(model.graph);
+}
 
 }  // namespace headrace::onnx

@@ -1,7 +1,10 @@
 // Bytes to a Model. The numbers are the field numbers of onnx.proto.
+#include <new>
 #include <utility>
 
 #include "base/dtype.h"
+#include "base/limits.h"
+#include "onnx/census.h"
 #include "onnx/functions.h"
 #include "onnx/link.h"
 #include "onnx/model.h"
@@ -11,9 +14,7 @@
 namespace headrace::onnx {
 namespace {
 
-constexpr int kDeepestNesting = 64;
-
-Graph parse_graph(std::string_view bytes, const Source& source, int depth);
+Graph parse_graph(std::string_view bytes, const Source& source);
 
 std::string canonical_domain(std::string_view domain) {
   return std::string(domain == "ai.onnx" ? "" : domain);
@@ -36,6 +37,8 @@ std::vector<Extent> parse_shape(std::string_view bytes) {
   std::vector<Extent> shape;
   for (Message message(bytes); message.next();) {
     message.field() == 1 ? shape.push_back(parse_extent(message.bytes())) : message.skip();
+    if (std::cmp_greater(shape.size(), limits::kMostAxes))
+      fail(ErrorKind::unsupported, "a declared shape has more than {} axes", limits::kMostAxes);
   }
   return shape;
 }
@@ -58,8 +61,8 @@ void parse_tensor_type(std::string_view bytes, TensorInfo& info, std::string& pr
 
 /// A type, or a part of one, that is not stated is `DType::none`.
 TensorInfo parse_type(std::string_view bytes, std::string& problem, int depth = 0) {
-  if (depth > kDeepestNesting) {
-    fail(ErrorKind::invalid_model, "types are nested more than {} deep", kDeepestNesting);
+  if (depth > limits::kDeepestNesting) {
+    fail(ErrorKind::invalid_model, "types are nested more than {} deep", limits::kDeepestNesting);
   }
   const auto inner_type = [&](std::string_view outer, uint32_t field) {
     return parse_type(bytes_field(outer, field), problem, depth + 1);
@@ -120,7 +123,7 @@ Tensor readable(const Initializer& parsed) {
   fail(ErrorKind::unsupported, "tensor '{}' {}", parsed.name.text, parsed.problem);
 }
 
-void parse_attribute(std::string_view bytes, const Source& source, int depth, Attributes& into) {
+void parse_attribute(std::string_view bytes, const Source& source, Attributes& into) {
   std::string name, parameter;
   Attribute value;
   int64_t kind = 0;
@@ -131,9 +134,7 @@ void parse_attribute(std::string_view bytes, const Source& source, int depth, At
       case 3: value = message.integer(); break;
       case 4: value = std::string(message.bytes()); break;
       case 5: value = readable(parse_tensor(message.bytes(), source)); break;
-      case 6:
-        value = std::make_shared<Graph>(parse_graph(message.bytes(), source, depth + 1));
-        break;
+      case 6: value = std::make_shared<Graph>(parse_graph(message.bytes(), source)); break;
       case 7: message.append_to(list_in<float>(value)); break;
       case 8: message.append_to(list_in<int64_t>(value)); break;
       case 9: list_in<std::string>(value).emplace_back(message.bytes()); break;
@@ -147,7 +148,7 @@ void parse_attribute(std::string_view bytes, const Source& source, int depth, At
   into[name] = value.index() == 0 ? empty_attribute(kind) : std::move(value);
 }
 
-Node parse_node(std::string_view bytes, const Source& source, int depth) {
+Node parse_node(std::string_view bytes, const Source& source) {
   Node node;
   for (Message message(bytes); message.next();) {
     switch (message.field()) {
@@ -155,7 +156,7 @@ Node parse_node(std::string_view bytes, const Source& source, int depth) {
       case 2: node.outputs.push_back({std::string(message.bytes())}); break;
       case 3: node.name = message.bytes(); break;
       case 4: node.op_type = message.bytes(); break;
-      case 5: parse_attribute(message.bytes(), source, depth, node.attributes); break;
+      case 5: parse_attribute(message.bytes(), source, node.attributes); break;
       case 7: node.domain = canonical_domain(message.bytes()); break;
       case 8: node.overload = message.bytes(); break;
       default: message.skip();
@@ -164,14 +165,11 @@ Node parse_node(std::string_view bytes, const Source& source, int depth) {
   return node;
 }
 
-Graph parse_graph(std::string_view bytes, const Source& source, int depth) {
-  if (depth > kDeepestNesting) {
-    fail(ErrorKind::invalid_model, "subgraphs are nested more than {} deep", kDeepestNesting);
-  }
+Graph parse_graph(std::string_view bytes, const Source& source) {
   Graph graph;
   for (Message message(bytes); message.next();) {
     switch (message.field()) {
-      case 1: graph.nodes.push_back(parse_node(message.bytes(), source, depth)); break;
+      case 1: graph.nodes.push_back(parse_node(message.bytes(), source)); break;
       case 2: graph.name = message.bytes(); break;
       case 10: graph.doc_string = message.bytes(); break;
       case 5: graph.initializers.push_back(parse_tensor(message.bytes(), source)); break;
@@ -207,12 +205,12 @@ void parse_function(std::string_view bytes, const Source& source, Functions& fun
   for (Message message(bytes); message.next();) {
     switch (message.field()) {
       case 1: name = message.bytes(); break;
-      case 4: function.inputs.emplace_back(message.bytes()); break;
+      case 4: function.inputs.emplace(message.bytes(), function.input_count++); break;
       case 5: function.outputs.emplace_back(message.bytes()); break;
-      case 7: function.nodes.push_back(parse_node(message.bytes(), source, 0)); break;
+      case 7: function.nodes.push_back(parse_node(message.bytes(), source)); break;
       case 9: parse_opset(message.bytes(), function.opsets); break;
       case 10: domain = canonical_domain(message.bytes()); break;
-      case 11: parse_attribute(message.bytes(), source, 0, function.defaults); break;
+      case 11: parse_attribute(message.bytes(), source, function.defaults); break;
       case 13: overload = message.bytes(); break;
       default: message.skip();
     }
@@ -228,12 +226,13 @@ Model parse(const Source& source, const std::string& subject) {
   if (source.bytes.size() > 8 && source.bytes.substr(4, 4) == "ORTM") {
     refuse("it is in ONNX Runtime's .ort format; load the .onnx file that it was made from");
   }
-  if (source.bytes.starts_with("version https://git-lfs")) {
+  if (is_lfs_pointer(source.bytes)) {
     refuse("it is a Git LFS pointer; run `git lfs pull` to fetch the model");
   }
   Model model;
   Functions functions;
   try {
+    take_census(source.bytes);
     std::optional<std::string_view> graph;
     for (Message message(source.bytes); message.next();) {
       switch (message.field()) {
@@ -250,12 +249,15 @@ Model parse(const Source& source, const std::string& subject) {
       }
     }
     if (!graph) refuse("it holds no graph");
-    model.graph = parse_graph(graph.value_or(""), source, 0);
+    model.graph = parse_graph(graph.value_or(""), source);
+    inline_functions(model.graph, functions);
+    link(model);
   } catch (const protozero::exception&) {
     refuse("it is cut short, damaged, or another kind of file");
+  } catch (const std::bad_alloc&) {
+    model = {};  // The message needs memory too.
+    fail(ErrorKind::out_of_memory, "there is not enough memory to read {}", subject);
   }
-  inline_functions(model.graph, functions);
-  link(model);
   return model;
 }
 
@@ -268,18 +270,19 @@ std::string to_string(const Node& node) {
 
 Model load_model(const std::filesystem::path& path, const ExternalData& external) {
   File file(path);
-  return parse(
-      {file.map(), &file, external.folder.value_or(path.parent_path()), external.is_supplied},
-      text("'{}'", path.string()));
+  const DataFolder folder(external.folder.value_or(path.parent_path()), path);
+  return parse({file.map(), &file, folder, external.is_supplied}, text("'{}'", path.string()));
 }
 
 Model parse_model(std::string_view bytes, const ExternalData& external) {
-  return parse({bytes, nullptr, external.folder, external.is_supplied}, "the data");
+  Source source{bytes, nullptr, std::nullopt, external.is_supplied};
+  if (external.folder) source.folder.emplace(*external.folder, "");
+  return parse(source, "the data");
 }
 
 Tensor load_tensor(const std::filesystem::path& path) {
   File file(path);
-  const Source source{file.map(), &file, path.parent_path()};
+  const Source source{file.map(), &file, DataFolder(path.parent_path(), path)};
   try {
     return readable(parse_tensor(source.bytes, source));
   } catch (const protozero::exception&) {

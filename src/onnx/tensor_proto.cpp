@@ -4,9 +4,11 @@
 #include <charconv>
 #include <map>
 #include <system_error>
+#include <utility>
 
 #include "base/dtype.h"
 #include "base/elements.h"
+#include "base/limits.h"
 #include "base/memory.h"
 #include "base/pages.h"
 
@@ -72,11 +74,17 @@ std::filesystem::path external_path(const Fields& fields, const Source& source) 
   if (!source.folder) fields.refuse("has external data, so load the model by its path");
   const auto found = fields.external.find("location");
   if (found == fields.external.end()) fields.refuse("has external data but no location");
-  const std::filesystem::path location = std::filesystem::path(found->second).lexically_normal();
-  if (location.empty() || location.is_absolute() || *location.begin() == "..") {
-    fields.refuse(text("has its data at '{}', outside the model's folder", found->second));
+  return source.folder->locate(fields.name, found->second);
+}
+
+int64_t count_of(const std::string& tensor, const std::vector<int64_t>& shape) {
+  if (std::cmp_greater(shape.size(), limits::kMostAxes))
+    fail(ErrorKind::unsupported, "tensor '{}' has more than {} axes", tensor, limits::kMostAxes);
+  try {
+    return count_elements(shape);
+  } catch (const Error&) {
+    fail(ErrorKind::invalid_model, "tensor '{}' has the impossible shape {}", tensor, shape);
   }
-  return *source.folder / location;
 }
 
 /// Spreads elements of under 8 bits, which are packed from the lowest bit up, to a byte each.
@@ -100,7 +108,7 @@ class ElementReader {
   ElementReader(const Fields& fields, DType dtype)
       : fields_(fields),
         dtype_(dtype),
-        count_(count_elements(fields.shape)),
+        count_(count_of(fields.name, fields.shape)),
         packed_size_(ceil_div<uint64_t>(count_ * bits_of(dtype), 8)) {}
 
   Tensor read(const Source& source) const {
@@ -133,7 +141,12 @@ class ElementReader {
 
   Tensor read_external(const Source& source) const {
     if (source.is_supplied && source.is_supplied(fields_.name)) return {dtype_, fields_.shape};
-    const File file(external_path(fields_, source));
+    File file(external_path(fields_, source));
+    if (constexpr uint64_t kLongestPointer = 1024;
+        file.size() < kLongestPointer && is_lfs_pointer(file.map())) {
+      fields_.refuse(text("has its data at '{}', which is a Git LFS pointer; run `git lfs pull`",
+                          fields_.external.at("location")));
+    }
     const uint64_t offset = std::min(external_number(fields_, "offset", 0), file.size());
     require_size(std::min(external_number(fields_, "length", packed_size_), file.size() - offset),
                  packed_size_, "bytes of external data");
@@ -209,9 +222,6 @@ std::vector<int64_t> sparse_positions(const Initializer& values, const Tensor& i
 Initializer parse_tensor(std::string_view bytes, const Source& source) {
   const Fields fields = parse_fields(bytes);
   if (fields.type == 0) fields.refuse("has no element type");
-  if (std::ranges::any_of(fields.shape, [](int64_t size) { return size < 0; })) {
-    fields.refuse(text("has the negative shape {}", fields.shape));
-  }
   const auto dtype = dtype_from_onnx(fields.type);
   if (!dtype) return {{fields.name}, {}, text("has the unknown element type {}", fields.type)};
   const Tensor tensor = ElementReader(fields, *dtype).read(source);
@@ -231,6 +241,10 @@ Initializer parse_sparse_tensor(std::string_view bytes, const Source& source) {
     values.problem = "is a sparse tensor of strings";
   }
   if (!values.problem.empty()) return values;
+  if (count_of(values.name.text, shape) > limits::kMostConstantElements) {
+    fail(ErrorKind::unsupported, "sparse tensor '{}' of shape {} has more than {} elements",
+         values.name.text, shape, limits::kMostConstantElements);
+  }
   const Tensor dense(values.tensor.dtype(), shape);
   std::memset(dense.data(), 0, dense.byte_count());
   if (values.tensor.element_count() == 0) return {values.name, dense};

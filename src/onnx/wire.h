@@ -3,7 +3,6 @@
 #include <bit>
 #include <cstdint>
 #include <cstring>
-#include <filesystem>
 #include <functional>
 #include <optional>
 #include <protozero/pbf_reader.hpp>
@@ -11,6 +10,7 @@
 #include <vector>
 
 #include "base/file.h"
+#include "onnx/external_files.h"
 
 namespace headrace::onnx {
 
@@ -94,7 +94,7 @@ inline int64_t integer_field(std::string_view bytes, uint32_t field) {
 struct Source {
   std::string_view bytes;
   const File* file = nullptr;  ///< The file that `bytes` maps, if any.
-  std::optional<std::filesystem::path> folder = std::nullopt;     ///< Where external data lies.
+  std::optional<DataFolder> folder = std::nullopt;
   std::function<bool(const std::string&)> is_supplied = nullptr;  ///< As in `ExternalData`.
 };
 

@@ -61,7 +61,7 @@ Tensor block_of(const Tensor& array, int axis, int64_t start, int64_t count) {
   const int64_t outer = count_before(shape, axis), inner = count_from(shape, axis + 1);
   if (outer == 1) return view(array, start * inner, with_size(shape, axis, count));
   Tensor block(array.dtype(), with_size(shape, axis, count));
-  for (int64_t i = 0; i < outer; ++i) {
+  for (int64_t i = 0; i < outer && count * inner > 0; ++i) {
     copy_run(array, (i * shape[axis] + start) * inner, block, i * count * inner, count * inner);
   }
   return block;
@@ -91,7 +91,7 @@ Tensor joined(std::span<const Tensor> parts, int axis, StepContext& context) {
     const int64_t count = count_from(part.shape(), axis);
     if (outer == 1) {
       copy_array(part, view(whole, start, part.shape()), context);
-    } else {
+    } else if (count > 0) {
       const Tensor source = context.to_host(part);
       for (int64_t i = 0; i < outer; ++i) {
         copy_run(source, i * count, whole, i * width + start, count);

@@ -12,6 +12,11 @@ Value lower_det(const Node& node) {
   if (x.dim(-1) != x.dim(-2)) {
     fail(ErrorKind::invalid_argument, "the input has shape {}, but must be square", x.shape());
   }
+  // Each column adds to the graph.
+  if (constexpr int64_t kLargest = 4096; x.dim(-1).specialize() > kLargest) {
+    fail(ErrorKind::invalid_argument, "matrices of {} rows are not supported, only up to {}",
+         x.dim(-1), kLargest);
+  }
   Value rest = cast(merge_axes(x, 0, x.rank() - 2), DType::f64);
   Value product = filled({rest.dim(0), 1, 1}, 1, DType::f64);
   for (int64_t n = x.dim(-1).specialize(); n > 0; --n) {

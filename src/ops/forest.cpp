@@ -85,7 +85,6 @@ class Forest {
       require_in_range(root.index, root.is_leaf ? trees.leaves.size() : places.size(), "root");
       roots_.push_back(place_of(root));
     }
-    base_values_.resize(targets_);
   }
 
   Tensor score(const Tensor& features, StepContext& context) const {
@@ -260,7 +259,8 @@ class Forest {
       for (size_t k = i + scores.size(); k < totals.size(); k += scores.size())
         total = with_vote(total, totals[k]);
       total = !adds() && std::isnan(total) ? 0 : total / divisor;
-      scores[i] = static_cast<T>(total + base_values_[i % targets_]);
+      const size_t target = i % targets_;
+      scores[i] = static_cast<T>(total + (target < base_values_.size() ? base_values_[target] : 0));
     }
   }
 

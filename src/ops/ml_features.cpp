@@ -227,13 +227,15 @@ Value lower_cast_map(const Node& node) {
     Integers order(keys.size());
     std::iota(order.begin(), order.end(), 0);
     std::ranges::sort(order, {}, [&](int64_t i) { return keys[i]; });
-    Integers positions = sparse ? Integers(width, Dictionary::kMissing) : order;
+    const Tensor placed(DType::i64, {1, sparse ? width : std::ssize(order)});
+    const std::span<int64_t> positions = placed.elements<int64_t>();
+    std::ranges::fill(positions, Dictionary::kMissing);
+    if (!sparse) std::ranges::copy(order, positions.begin());
     for (int64_t i = 0; sparse && i < std::ssize(keys); ++i) {
       if (keys[i] < 0) fail(ErrorKind::invalid_argument, "the key {} is negative", keys[i]);
       if (keys[i] < width) positions[keys[i]] = i;
     }
-    return Tensors{inputs[0].values(),
-                   from_integers(DType::i64, {1, std::ssize(positions)}, positions)};
+    return Tensors{inputs[0].values(), placed};
   };
   const Values parts = node.run({step}, {node.input(0, DType::map)});
   const auto target = node.choice_attr("cast_to", {"TO_FLOAT", "TO_STRING", "TO_INT64"});

@@ -3,9 +3,25 @@
 #include <algorithm>
 #include <bit>
 
+#include "base/limits.h"
 #include "ops/small_types.h"
 
 namespace headrace::ops {
+namespace {
+
+// Each element becomes a Dim, and perhaps a symbol. None needs more than two for each axis, or one
+// for each output.
+std::vector<Dim> read_settings(const Node& node, Oracle& oracle, const Value& value) {
+  const int64_t most = std::max<int64_t>(2 * limits::kMostAxes, std::ssize(node.source().outputs));
+  if (value.element_count().sample() > most) {
+    fail(ErrorKind::invalid_argument,
+         "an input that gives sizes, axes or scales has shape {}, of more than {} elements",
+         value.shape(), most);
+  }
+  return oracle.read(value);
+}
+
+}  // namespace
 
 const Value& Node::any_input(size_t index) const {
   if (!has_input(index)) fail(ErrorKind::invalid_model, "the required input {} is missing", index);
@@ -124,7 +140,7 @@ std::vector<Dim> Node::sizes(const Value& value) const {
   if (is_float(value.dtype())) {
     fail(ErrorKind::invalid_model, "an input that must hold integers is {}", value.dtype());
   }
-  return oracle_.read(value);
+  return read_settings(*this, oracle_, value);
 }
 
 Dim Node::size(const Value& value) const {
@@ -155,7 +171,7 @@ ir::Axes Node::axes(const Value& value, int rank) const {
 
 std::vector<double> Node::reals(const Value& value) const {
   std::vector<double> result;
-  for (const Dim& dim : oracle_.read(value)) {
+  for (const Dim& dim : read_settings(*this, oracle_, value)) {
     const int64_t number = dim.specialize();
     result.push_back(is_float(value.dtype()) ? std::bit_cast<double>(number)
                                              : static_cast<double>(number));

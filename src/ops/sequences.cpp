@@ -2,7 +2,6 @@
 // spells a split or a stack with one, leaves nothing to run. Any other is the work of opaque steps.
 #include <algorithm>
 #include <array>
-#include <numeric>
 #include <utility>
 
 #include "base/elements.h"
@@ -41,6 +40,8 @@ int64_t given_position(const Tensor& position, int64_t fallback) {
 
 template <class Items, class Item>
 void require_item_type(const Items& items, const Item& item) {
+  if (item.dtype() == DType::sequence)
+    fail(ErrorKind::invalid_model, "a sequence cannot be put in a sequence");
   if (items.empty() || items.front().dtype() == item.dtype()) return;
   fail(ErrorKind::invalid_argument, "a sequence of {} cannot hold {}", items.front().dtype(),
        item.dtype());
@@ -120,13 +121,17 @@ Value lower_erase(const Node& node) {
 /// The lengths of the pieces of an axis of `size`. `split` is a list of them, or else one for all.
 template <class Size>
 std::vector<Size> piece_lengths(const Size& size, std::vector<Size> split, bool is_list) {
-  const bool fits = is_list ? std::accumulate(split.begin(), split.end(), Size(0)) == size &&
-                                  std::ranges::all_of(split, [](auto& n) { return n >= 0; })
-                            : split.front() > 0;
+  Size rest = size;
+  const auto takes = [&](const Size& length) {
+    if (length < 0 || length > rest) return false;
+    rest = rest - length;
+    return true;
+  };
+  const bool fits = is_list ? std::ranges::all_of(split, takes) && rest == 0 : split.front() > 0;
   if (!fits) fail(ErrorKind::invalid_argument, "cannot split an axis of {} by {}", size, split);
   if (is_list) return split;
   std::vector<Size> lengths;
-  for (Size rest = size; rest > 0; rest = rest - lengths.back()) {
+  for (; rest > 0; rest = rest - lengths.back()) {
     lengths.push_back(std::min(rest, split.front()));
   }
   return lengths;

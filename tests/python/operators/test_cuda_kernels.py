@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 import pytest
 from built_tools import find_tool
+from graphs import build, i64, noise, op, value
 from test_node_cases import CASES, FAILING
 
 SHARES = 48
@@ -22,7 +23,7 @@ def compile_cases(names, root):
     folders = []
     for name in names:
         case = CASES[name]
-        if not all(value.type.HasField("tensor_type") for value in case.model.graph.input):
+        if not all(x.type.HasField("tensor_type") for x in case.model.graph.input):
             continue
         folders.append(root / name)
         folders[-1].mkdir(parents=True)
@@ -31,6 +32,10 @@ def compile_cases(names, root):
             onnx.save_tensor(
                 onnx.numpy_helper.from_array(np.asarray(array)), folders[-1] / f"{index}.pb"
             )
+    return compile_folders(folders)
+
+
+def compile_folders(folders):
     done = subprocess.run([find_tool("compile_kernels"), *folders], capture_output=True, text=True)
     if "NVRTC" in done.stderr and "not found" in done.stderr:
         pytest.skip("needs NVRTC")
@@ -41,6 +46,30 @@ def compile_cases(names, root):
 @pytest.mark.parametrize("first", [0, 40])
 def test_a_sample_compiles(first, tmp_path):
     assert compile_cases(NAMES[first::80], tmp_path) > 20
+
+
+def save_with_names_ending(folder, ending):
+    """The gather's kernel is one that reports its node's name in an error."""
+    nodes = [op("Gather", "table i", "rows"), op("Softmax", "rows", "y")]
+    model = build(nodes, [value("i", ["n"], np.int64)], [value("y")], {"table": noise(1, 40, 40)})
+    graph = model.graph
+    for node in graph.node:
+        for names in (node.input, node.output):
+            names[:] = [name + ending for name in names]
+    for named in (graph, *graph.node, *graph.input, *graph.output, *graph.initializer):
+        named.name += ending
+    graph.input[0].type.tensor_type.shape.dim[0].dim_param += ending
+    folder.mkdir()
+    onnx.save(model, folder / "model.onnx")
+    onnx.save_tensor(onnx.numpy_helper.from_array(i64(1, 2)), folder / "0.pb")
+    return folder
+
+
+def test_no_name_reaches_a_kernel_or_its_file(tmp_path):
+    """Kernels are counted, and their files named, by a digest of their whole source."""
+    plain = save_with_names_ending(tmp_path / "plain", "")
+    hostile = save_with_names_ending(tmp_path / "hostile", '/../*/ "\n#error {0} %n')
+    assert compile_folders([plain, hostile]) == compile_folders([plain]) > 0
 
 
 @pytest.mark.full

@@ -10,6 +10,7 @@ from graphs import CPU, F32, assert_same, build, check, i64, load, noise, op, va
 from onnx import AttributeProto, TensorProto, helper, numpy_helper
 
 from headrace import errors
+from tiny_models import LFS_POINTER
 
 WEIGHT = noise(1, 40, 40)
 
@@ -48,6 +49,12 @@ def test_external_data_is_read_once_from_any_offset(tmp_path):
     [
         ({"location": "missing.bin"}, errors.NoSuchFile, "missing.bin"),
         ({"location": "../weights.bin"}, errors.InvalidGraph, "outside the model's folder"),
+        ({"location": "a/../../weights.bin"}, errors.InvalidGraph, "outside the model's folder"),
+        ({"location": "{root}/weights.bin"}, errors.InvalidGraph, "outside the model's folder"),
+        ({"location": "weights.bin\0"}, errors.InvalidGraph, "has its data at 'weights.bin"),
+        ({"location": "link"}, errors.InvalidGraph, "a link leads outside the model's folder"),
+        ({"location": "up/weights.bin"}, errors.InvalidGraph, "a link leads outside"),
+        ({"location": "pointer"}, errors.InvalidGraph, "'pointer', which is a Git LFS pointer"),
         ({"location": "weights.bin", "offset": 8}, errors.InvalidGraph, "holds 6392 bytes"),
         ({"location": "weights.bin", "length": 16}, errors.InvalidGraph, "holds 16 bytes"),
         ({"location": "weights.bin", "offset": -1}, errors.InvalidGraph, "'-1' as the offset"),
@@ -55,11 +62,68 @@ def test_external_data_is_read_once_from_any_offset(tmp_path):
     ],
 )
 def test_bad_external_data_is_named(tmp_path, entries, error, message):
+    entries = {key: str(entry).format(root=tmp_path) for key, entry in entries.items()}
     path = save_with_external_weight(tmp_path / "model", **entries)
+    path.with_name("link").symlink_to("../weights.bin")
+    path.with_name("up").symlink_to("..")
+    path.with_name("pointer").write_text(LFS_POINTER)
     for folder in (tmp_path, path.parent):
         (folder / "weights.bin").write_bytes(WEIGHT.tobytes())
     with pytest.raises(error, match=message):
         load(path)
+
+
+DIGEST = "0123456789abcdef" * 4
+
+
+@pytest.mark.parametrize(
+    ("model", "data", "is_admitted"),
+    [
+        (None, "mon modèle/..data/weights.bin", True),
+        ("store/model.onnx", "store/weights.bin", True),
+        (f"blobs/aa/{DIGEST}", f"blobs/bb/{DIGEST}", True),
+        (None, f"blobs/bb/{DIGEST}", False),
+        (None, "mon modèle 2/weights.bin", False),
+        ("model.onnx", ".private/weights.bin", False),
+    ],
+)
+def test_where_a_model_and_its_data_may_be_linked_to(tmp_path, model, data, is_admitted):
+    path = save_with_external_weight(tmp_path / "mon modèle", location="poids à lire")
+    path.with_name("poids à lire").write_bytes(WEIGHT.tobytes())
+    for file, target in [(path, model), (path.with_name("poids à lire"), data)]:
+        if target is not None:
+            (tmp_path / target).parent.mkdir(parents=True, exist_ok=True)
+            file.symlink_to(file.rename(tmp_path / target))
+    (tmp_path / "latest").symlink_to(path.parent)
+    for spelling in (path, tmp_path / "latest/model.onnx"):
+        if is_admitted:
+            assert_same(load(spelling).run(None, {"x": np.eye(40, dtype=F32)}), [WEIGHT.clip(0)])
+        else:
+            with pytest.raises(errors.InvalidGraph, match="a link leads outside"):
+                load(spelling)
+
+
+def test_a_git_lfs_pointer_is_named(tmp_path):
+    (tmp_path / "model.onnx").write_text(LFS_POINTER)
+    with pytest.raises(errors.InvalidProtobuf, match="Git LFS pointer; run `git lfs pull`"):
+        load(tmp_path / "model.onnx")
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"dims": [2**62, 4], "raw_data": b""}, "has the impossible shape"),
+        ({"dims": [0, 2**62, 2**62]}, "has the impossible shape"),
+        ({"dims": [-1]}, r"has the impossible shape \[-1\]"),
+        ({"dims": [2**40], "raw_data": b"four"}, "holds 4 bytes, but float32 .* needs"),
+        ({"dims": [3], "float_data": [1, 2]}, "holds 2 values, but float32 .* needs 3"),
+    ],
+)
+def test_sizes_that_overflow_or_disagree_with_their_data(fields, message):
+    model = dense_model()
+    model.graph.initializer[0].CopyFrom(TensorProto(name="w", data_type=1, **fields))
+    with pytest.raises(errors.InvalidGraph, match=f"tensor 'w' {message}"):
+        load(model)
 
 
 def test_external_data_needs_a_path(tmp_path):

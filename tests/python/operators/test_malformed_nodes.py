@@ -6,11 +6,12 @@ import random
 import numpy as np
 import pytest
 from graphs import F32, build, i64, load, noise, op, value
-from onnx import AttributeProto
+from onnx import AttributeProto, ValueInfoProto
 from test_node_cases import CASES, FAILING
 
 from headrace import errors
 
+X = noise(1, 1, 2, 4, 4)
 FILTERS = noise(1, 2, 2, 3, 3)
 MODEL, ARGUMENT, LACKING = errors.InvalidGraph, errors.InvalidArgument, errors.NotImplemented
 
@@ -21,6 +22,7 @@ MODEL, ARGUMENT, LACKING = errors.InvalidGraph, errors.InvalidArgument, errors.N
         ("Add", [], {}, MODEL, "required input 1 is missing"),
         ("Add", [i64(1)], {}, MODEL, "float32 and int64"),
         ("Add", [noise(1, 3)], {}, ARGUMENT, r"\[1, 2, 4, 4\] and \[3\] do not broadcast"),
+        ("Attention", [X, X, None, noise(1, 2), X], {}, ARGUMENT, r"shape \[2\] has no axis 2"),
         ("Cast", [], {"to": 99}, LACKING, "unknown element type 99"),
         ("Concat", [], {}, MODEL, "attribute 'axis' is missing"),
         ("Conv", [FILTERS], {"strides": [0, 1]}, MODEL, r"strides is \[0, 1\]"),
@@ -34,6 +36,7 @@ MODEL, ARGUMENT, LACKING = errors.InvalidGraph, errors.InvalidArgument, errors.N
         ("Expand", [i64(-1)], {}, ARGUMENT, "negative size"),
         ("Gather", [i64(2)], {"axis": 1}, ARGUMENT, "index 2 is out of range"),
         ("MaxPool", [], {"kernel_shape": [-1, 2]}, MODEL, r"shape is \[-1, 2\]"),
+        ("MaxUnpool", [i64(0), np.ones(999, np.int64)], {}, ARGUMENT, "more than 128 elements"),
         ("Pad", [i64(1, 1)], {}, ARGUMENT, "4 axes need 8 pads"),
         ("ReduceSum", [i64(1, -3)], {}, ARGUMENT, "axis 1 twice"),
         ("ReduceSum", [], {"keepdims": 2}, MODEL, "must be 0 or 1"),
@@ -44,6 +47,7 @@ MODEL, ARGUMENT, LACKING = errors.InvalidGraph, errors.InvalidArgument, errors.N
         ("Softmax", [], {"axis": 4}, ARGUMENT, "axis 4 is out of range"),
         ("Softmax", [], {"axis": "last"}, MODEL, "'axis' has the wrong type"),
         ("Split", [i64(3)], {"axis": 2}, ARGUMENT, "cannot split axis 2"),
+        ("SplitToSequence", [i64(2**63 - 1, 2**63 - 1, 3)], {}, ARGUMENT, "cannot split an axis"),
         ("Transpose", [], {"perm": [1, 0]}, ARGUMENT, "not an order of the axes"),
     ],
 )
@@ -51,9 +55,21 @@ def test_the_error_names_node_and_cause(provider, kind, operands, attributes, er
     names = ["_" if x is None else f"w{i}" for i, x in enumerate(operands)]
     weights = {name: x for name, x in zip(names, operands) if x is not None}
     node = op(kind, " ".join(["x", *names]), "y", name="culprit", **attributes)
-    model = build([node], [value("x", [1, 2, 4, 4])], [value("y")], weights)
+    model = build([node], [value("x", [1, 2, 4, 4])], [value("y")], weights, opset=23)
     with pytest.raises(error, match=f"{kind} 'culprit': .*{message}"):
         load(model, provider).run(None, {"x": noise(1, 1, 2, 4, 4)})
+
+
+def test_a_determinant_too_large_to_lower():
+    model = build([op("Det", "x", "y")], [value("x", [2**20, 2**20])], [ValueInfoProto(name="y")])
+    with pytest.raises(ARGUMENT, match="matrices of 1048576 rows are not supported"):
+        load(model).prepare({"x": [2**20, 2**20]})
+
+
+def test_a_sequence_of_sequences():
+    nodes = [op("SequenceConstruct", "x", "s"), op("SequenceConstruct", "s s", "y")]
+    with pytest.raises(MODEL, match="a sequence cannot be put in a sequence"):
+        load(build(nodes, [value("x", [1])], [ValueInfoProto(name="y")]))
 
 
 ODD_NUMBERS = [-(2**63), -5, -2, -1, 0, 1, 2, 3, 5, 2**63 - 1]

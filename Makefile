@@ -3,6 +3,8 @@
 BUILD ?= build
 JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?=
+FUZZ ?= arrays cache_entry http_body model
+FUZZ_SECONDS ?= 60
 PYTHON := $(CURDIR)/.venv/bin/python
 # Name a Python of the same version that has pyproject.toml's "torch" group, to spare its download.
 TORCH_PYTHON ?= $(PYTHON)
@@ -24,7 +26,7 @@ SHELL := bash
 .PHONY: help demo package build configure torch test lint format bench bench-gpu gpu-pack clean \
         test-full test-slow test-sanitized test-cpu-only test-install test-models \
         test-conformance test-tools test-threads test-dependents old-onnx docs test-server bench-serve \
-        test-neon test-scale wheel chart
+        test-neon test-scale test-fuzz wheel chart
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 16
@@ -81,7 +83,7 @@ docs: build ## Bring the list in docs/operators.md up to date
 chart: ## Bring the README's chart and figures up to date with docs/performance.md
 	python3 tools/headline.py
 
-test-full: test test-threads test-slow test-conformance test-sanitized test-cpu-only test-neon test-install test-models test-dependents test-server test-scale ## Run every test
+test-full: test test-threads test-slow test-conformance test-sanitized test-fuzz test-cpu-only test-neon test-install test-models test-dependents test-server test-scale ## Run every test
 
 test-slow: build ## Run the C++ tests that take minutes, such as compiling every CUDA kernel
 	$(BUILD)/bin/headrace_tests --gtest_brief=1 --gtest_also_run_disabled_tests \
@@ -107,6 +109,12 @@ test-sanitized: configure ## Run the C++ tests under AddressSanitizer and UBSan
 	@# The CUDA driver maps memory where AddressSanitizer would keep a gap.
 	ASAN_OPTIONS=protect_shadow_gap=0 \
 	  $(BUILD)/sanitized/bin/headrace_tests --gtest_brief=1 --gtest_shuffle | $(FOLD_SKIPS)
+
+test-fuzz: package test-tools ## Fuzz each parser for FUZZ_SECONDS, under AddressSanitizer and UBSan
+	@tools/setup.sh fuzz
+	tests/fuzz/build.sh $(BUILD)/fuzz $(FUZZ)
+	$(PYTHON) tests/fuzz/make_seeds.py $(BUILD)/fuzz/seeds
+	for target in $(FUZZ); do tests/fuzz/run.sh $(BUILD)/fuzz $$target $(FUZZ_SECONDS) || exit; done
 
 test-threads: configure ## Load, run and drop models from 16 threads, in 200 processes under ThreadSanitizer
 	$(CONFIGURE) -B $(BUILD)/thread -DHEADRACE_SANITIZE=thread $(CMAKE_FLAGS)

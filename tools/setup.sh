@@ -16,6 +16,7 @@ declare -A debian_packages=(
            $boost libgrpc++-dev libprotobuf-dev protobuf-compiler libabsl-dev libre2-dev
            libc-ares-dev libssl-dev"
   [test]="pkg-config openssl"
+  [fuzz]="clang-19 libclang-rt-19-dev llvm-19"
   [bench]="wrk"
   [scale]="haproxy"
   [neon]="g++-aarch64-linux-gnu qemu-user"

@@ -1,0 +1,34 @@
+// The input is a file of the kernel cache. It must be a miss, unless it is the very file that
+// writing its contents gives.
+#include <sys/stat.h>
+
+#include "base/file.h"
+#include "cuda/disk_cache.h"
+#include "fuzzing.h"
+
+namespace headrace::fuzzing {
+
+void fuzz(std::string_view input) {
+  umask(S_IRWXG | S_IRWXO);
+  const cuda::DiskCache cache(scratch_folder(), 1 << 20);
+  const Key key = key_of(1);
+  const auto stored = [&](std::string_view code) {
+    std::filesystem::remove(scratch_folder() / to_string(key));
+    cache.write(key, code);
+    if (cache.read(key) != code) report("an entry is not read as it was written");
+    return std::string(File(scratch_folder() / to_string(key)).map());
+  };
+  const auto try_file = [&](std::string_view file) {
+    write_scratch(to_string(key), file);
+    const std::optional<std::string> code = cache.read(key);
+    if (code && stored(*code) != file) report("a damaged entry is a hit");
+  };
+  try_file(input);
+
+  // No search finds a valid seal, so the input is also laid over the end of a true entry.
+  std::string entry = stored(input.substr(0, input.size() / 2));
+  const std::string_view damage = input.substr(input.size() / 2).substr(0, entry.size());
+  try_file(entry.replace(entry.size() - damage.size(), damage.size(), damage));
+}
+
+}  // namespace headrace::fuzzing

@@ -94,6 +94,8 @@ if(HEADRACE_SANITIZE MATCHES address)
   target_compile_definitions(headrace_server PRIVATE GRPC_ASAN_SUPPRESSED)
 elseif(HEADRACE_SANITIZE MATCHES thread)
   target_compile_options(headrace_server PRIVATE -U__SANITIZE_THREAD__ -D_GLIBCXX_TSAN=1)
+  # g++ warns that ThreadSanitizer ignores Asio's fences. Its locks order all that crosses threads.
+  set_source_files_properties(http/listener.cpp PROPERTIES COMPILE_OPTIONS -Wno-tsan)
 endif()
 target_link_libraries(headrace_server PRIVATE
   headrace -Wl,--start-group ${archives} ${abseil} -Wl,--end-group Threads::Threads ${CMAKE_DL_LIBS}

@@ -1,4 +1,5 @@
 import queue
+import os
 import time
 
 import numpy as np
@@ -191,13 +192,14 @@ def test_a_slow_call_to_a_quick_model_does_not_hold_up_the_network(serve, reposi
     client = server.client("http")
     for _ in range(300):
         assert client.run("m", {"x": rows(1, 1)})["y"] == 1
-    slow = server.start_call("m", {"x": np.ones((1, 3000), np.float32)}, "http")
+    width = 800 if "HEADRACE_COMMAND" in os.environ else 3000  # A sanitized product is far slower.
+    slow = server.start_call("m", {"x": np.ones((1, width), np.float32)}, "http")
     start, waits = time.monotonic(), []
     while not slow.done():
         asked = time.monotonic()
         assert client.is_server_live()
         waits.append(time.monotonic() - asked)
-    assert slow.result()["y"] == 3000
+    assert slow.result()["y"] == width
     assert max(waits) < (time.monotonic() - start) / 2
 
 

@@ -1,5 +1,5 @@
-import queue
 import os
+import queue
 import time
 
 import numpy as np

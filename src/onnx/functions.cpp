@@ -65,7 +65,7 @@ class Forecast {
 
 // Roughly the memory that a copy takes. Elements of tensors are shared, and so is a subgraph until
 // it is copied in turn.
-size_t bytes_of(const std::string& text) { return sizeof text + text.size(); }
+size_t bytes_of(const std::string& text) { return sizeof(std::string) + text.size(); }
 
 size_t bytes_of(const Tensor& tensor) { return tensor.shape().size() * sizeof(int64_t); }
 
@@ -209,7 +209,8 @@ class Inliner {
   }
 
   void spend(size_t bytes) {
-    if (std::cmp_less_equal(spent_ += bytes, limits::kMostExpandedBytes)) return;
+    spent_ += bytes;
+    if (std::cmp_less_equal(spent_, limits::kMostExpandedBytes)) return;
     fail(ErrorKind::unsupported, "the model's functions expand to more than {} MiB",
          limits::kMostExpandedBytes >> 20);
   }

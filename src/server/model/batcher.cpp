@@ -84,7 +84,7 @@ class Batcher final : public Scheduler {
     lock.unlock();
     if (work.batch.empty()) wake();
     if (!run_here) return;
-    perform(*cpu_session_, work);
+    perform(*cpu_session_, work, Thread::borrowed);
     if (const Time end = Clock::now(); end - start > Quickness::kQuick) {
       lock.lock();
       quickness_.pause_after_surprise(start, end);
@@ -113,21 +113,24 @@ class Batcher final : public Scheduler {
   }
 
  private:
+  /// A network thread that is borrowed for a quick request has other connections to see to.
+  enum class Thread : bool { own, borrowed };
+
   void wake() {
     for_instances_.notify_one();
     for_spares_.notify_one();
   }
 
   void serve(const Session& session, bool is_spare) {
-    while (std::optional<Work> work = wait_for_work(is_spare)) perform(session, *work);
+    while (std::optional<Work> work = wait_for_work(is_spare)) perform(session, *work, Thread::own);
   }
 
-  void perform(const Session& session, Work& work) {
+  void perform(const Session& session, Work& work, Thread thread) {
     for (const Request& request : work.timed_out) {
       request.respond({Failure{Status::unavailable, "the request timed out in the queue"}});
     }
     drop_abandoned(work.batch);
-    if (!work.batch.empty()) run(session, work.batch);
+    if (!work.batch.empty()) run(session, work.batch, thread);
   }
 
   std::optional<Work> wait_for_work(bool is_spare) {
@@ -155,14 +158,14 @@ class Batcher final : public Scheduler {
     });
   }
 
-  void run(const Session& session, const std::vector<Request>& batch) {
+  void run(const Session& session, const std::vector<Request>& batch, Thread thread) {
     const Time start = Clock::now();
     std::vector<Response> responses = run_batch(config_, session, batch, statistics_);
     {
       const std::scoped_lock lock(mutex_);
       quickness_.observe(batch, Clock::now() - start);
       queue_->settle(batch, responses);
-      responses.back().thread_is_free = queue_->size() == 0;
+      responses.back().thread_is_free = thread == Thread::own && queue_->size() == 0;
     }
     for (size_t i = 0; i < batch.size(); ++i) batch[i].respond(std::move(responses[i]));
   }

@@ -1,6 +1,7 @@
 #include "ceilings.h"
 
 #include <algorithm>
+#include <chrono>
 #include <cstring>
 #include <protozero/pbf_writer.hpp>
 #include <random>
@@ -11,6 +12,8 @@ namespace headrace::cli {
 namespace {
 
 using protozero::pbf_writer;
+
+constexpr int kCalls = 12;
 
 /// Bytes that make varied, ordinary numbers of any type. A GPU runs faster on zeros.
 Tensor filled(DType dtype, std::vector<int64_t> shape) {
@@ -71,7 +74,6 @@ struct Probe {
 /// The best rate of `work` in several calls, by the clock that profiles use. The result has the
 /// shape of `x`.
 double best_rate(const Probe& probe, const SessionOptions& options, double Profile::Step::* work) {
-  constexpr int kCalls = 12;
   const std::string model = probe.model();
   const Session session = Session::from_bytes(std::as_bytes(std::span(model)), options);
   const Device device = session.device();
@@ -86,6 +88,21 @@ double best_rate(const Probe& probe, const SessionOptions& options, double Profi
       best = std::max(best, step.*work / std::max(step.duration, 1e-3) * 1e6);
   }
   return best;
+}
+
+/// A GPU's own copy can be faster than any kernel that is being timed.
+double best_copy_rate(const Tensor& data, Device device) {
+  using Clock = std::chrono::steady_clock;
+  const Tensor source = copy_to(data, device),
+               target = allocate(device, data.dtype(), data.shape());
+  std::chrono::duration<double> best = std::chrono::hours(1);
+  for (int i = 0; i < kCalls; ++i) {
+    const Clock::time_point start = Clock::now();
+    copy(source, target);
+    synchronize(device);
+    best = std::min<std::chrono::duration<double>>(best, Clock::now() - start);
+  }
+  return 2 * static_cast<double>(data.byte_count()) / best.count();
 }
 
 Probe product_probe(DType dtype, const SessionOptions& options) {
@@ -109,6 +126,8 @@ Ceilings measure_ceilings(const SessionOptions& options, const std::vector<StepK
   exact.precision = DType::f32;  // Each probe has its own type.
   const Probe pass{"Neg", filled(DType::f32, {8192, 8192}), std::nullopt, DType::f32};
   Ceilings ceilings{best_rate(pass, exact, &Profile::Step::bytes), {}};
+  if (const Device device = options.device.value(); device != Device::cpu())
+    ceilings.bytes_per_second = std::max(ceilings.bytes_per_second, best_copy_rate(pass.x, device));
   for (const StepKind& kind : kinds) {
     const std::optional<DType> dtype = kind.first.product_type;
     if (!dtype || !has_tuned_products(*dtype) || ceilings.flops_per_second.contains(*dtype))

@@ -14,7 +14,7 @@ struct Ceilings {
   std::map<DType, double> flops_per_second;  ///< In a large matrix product of each type.
 };
 
-/// Times small models of its own, for the types that `kinds` multiply.
+/// Times small models of its own, for the types that `kinds` multiply. `options` name the device.
 Ceilings measure_ceilings(const SessionOptions& options, const std::vector<StepKind>& kinds);
 
 }  // namespace headrace::cli

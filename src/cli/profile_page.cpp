@@ -42,12 +42,21 @@ Html gauge(double share) {
               100 * std::min(share, 1.0), 100 * share);
 }
 
+double end_of(const Step& step) { return step.start + step.duration; }
+
+/// From the first step to the last. The call's own time also has transfers and the profiler's work.
+double span_of(std::span<const Step> steps) {
+  if (steps.empty()) return 0;
+  return end_of(*std::ranges::max_element(steps, {}, end_of)) -
+         std::ranges::min_element(steps, {}, &Step::start)->start;
+}
+
 const Profile::Call& median_call(const std::vector<Profile::Call>& calls) {
-  std::vector<const Profile::Call*> order;
+  std::vector<std::pair<double, const Profile::Call*>> order;
   order.reserve(calls.size());
-  for (const Profile::Call& call : calls) order.push_back(&call);
-  std::ranges::sort(order, {}, &Profile::Call::duration);
-  return *order[order.size() / 2];
+  for (const Profile::Call& call : calls) order.emplace_back(span_of(call.steps), &call);
+  std::ranges::sort(order);
+  return *order[order.size() / 2].second;
 }
 
 size_t scratch_bytes(std::span<const Step> steps) {
@@ -94,9 +103,10 @@ class Palette {
 class Chart {
  public:
   Chart(std::span<const Step> steps, const Palette& palette)
-      : steps_(steps), palette_(palette), origin_(std::ranges::min(steps, {}, &Step::start).start) {
-    for (const Step& step : steps) length_ = std::max(length_, end_of(step) - origin_);
-  }
+      : steps_(steps),
+        palette_(palette),
+        origin_(std::ranges::min_element(steps, {}, &Step::start)->start),
+        length_(std::max(span_of(steps), 1e-3)) {}
 
   Html draw() const {
     Html rows = row({}, "axis", ticks());
@@ -111,7 +121,6 @@ class Chart {
   }
 
  private:
-  static double end_of(const Step& step) { return step.start + step.duration; }
   double percent(double time) const { return 100 * time / length_; }
 
   static Html row(const Html& name, const char* kind, const Html& content) {
@@ -174,7 +183,7 @@ class Chart {
   std::span<const Step> steps_;
   const Palette& palette_;
   double origin_;
-  double length_ = 1e-3;
+  double length_;
 };
 
 Html summary(const ProfileFindings& findings, const Profile::Call& call) {
@@ -186,11 +195,11 @@ Html summary(const ProfileFindings& findings, const Profile::Call& call) {
   const auto figure = [](const std::string& name, const auto& value) {
     return html("<div><dt>{}</dt><dd>{}</dd></div>", name, value);
   };
-  return html(
-      "<h1>{}</h1><p>{}{}</p><dl>{}{}{}{}</dl>\n", findings.model, findings.device, inputs,
-      figure(fmt::format("Median of {} calls", findings.calls.size()), format_time(call.duration)),
-      figure("Kernels run", call.steps.size()), figure("ONNX nodes in them", nodes.size()),
-      figure("Scratch memory", format_bytes(scratch_bytes(call.steps))));
+  return html("<h1>{}</h1><p>{}{}</p><dl>{}{}{}{}</dl>\n", findings.model, findings.device, inputs,
+              figure(fmt::format("Kernel time, median of {} calls", findings.calls.size()),
+                     format_time(span_of(call.steps))),
+              figure("Kernels run", call.steps.size()), figure("ONNX nodes in them", nodes.size()),
+              figure("Scratch memory", format_bytes(scratch_bytes(call.steps))));
 }
 
 Html timeline(std::span<const Step> steps, size_t all_steps, const Palette& palette) {

@@ -12,8 +12,8 @@ ROOT = Path(__file__).parents[1]
 # Each panel's title and peer; then its table's section and first heading, and how the heading of
 # the peer's column starts. The first "Speed-up" after that column is drawn.
 PANELS = [
-    ("H200, float16", "torch.compile", "GPU", "float16", "compiled"),
-    ("H200, TF32", "torch.compile", "GPU", "TF32", "compiled"),
+    ("H100, float16", "torch.compile", "GPU", "float16", "compiled"),
+    ("H100, TF32", "torch.compile", "GPU", "TF32", "compiled"),
     ("2 CPU cores, float32", "ONNX Runtime", "CPU", "Case", "ONNX Runtime"),
 ]
 

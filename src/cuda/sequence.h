@@ -33,7 +33,7 @@ struct Sequence final : plan::Prepared {
   };
 
   /// Sets `words` to those of a launch's parameter.
-  void fill(size_t launch, Bases bases, std::vector<int64_t>& words) const;
+  void fill(size_t index, Bases bases, std::vector<int64_t>& words) const;
 
   /// Launches `[begin, end)` one after another, whatever their lanes.
   void launch(size_t begin, size_t end, Bases bases, CUstream stream) const;

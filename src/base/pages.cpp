@@ -1,31 +1,142 @@
 #include "base/pages.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
+#include <algorithm>
 #include <utility>
 
+#include "base/dtype.h"
 #include "base/memory.h"
 
 namespace headrace {
+namespace {
 
-std::shared_ptr<void> allocate_pages(size_t bytes) {
-  const size_t alignment = bytes >= kHugePage ? kHugePage : 1, mapped = bytes + alignment - 1;
-  void* mapping = mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  // A process may have only so many mappings.
-  if (mapping == MAP_FAILED) return allocate_host(bytes);
-  void* memory = mapping;
-  size_t room = mapped;
-  std::align(alignment, bytes, memory, room);
-  if (alignment == kHugePage) madvise(memory, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
-  return {memory, [mapping, mapped](void*) { munmap(mapping, mapped); }};
+using Pages = std::span<std::byte>;
+
+/// Anything smaller would waste too much of its last page.
+constexpr size_t kLeastBytes = size_t{128} << 10;
+
+thread_local SparePages::Exchange* current_exchange = nullptr;
+
+size_t in_whole_pages(size_t bytes) { return round_up(bytes, getpagesize()); }
+
+void unmap(Pages pages) {
+  // A hole makes two mappings of one, and a process may have only so many.
+  if (!pages.empty() && munmap(pages.data(), pages.size()) != 0)
+    madvise(pages.data(), pages.size(), MADV_DONTNEED);
 }
 
-Tensor tensor_in_pages(DType dtype, std::vector<int64_t> shape) {
-  constexpr size_t kLeastBytes = size_t{128} << 10;
-  const size_t bytes = count_elements(shape) * size_of(dtype);
+/// Empty if the system refuses.
+Pages map(size_t bytes) {
+  bytes = in_whole_pages(bytes);
+  const size_t slack = bytes >= kHugePage ? kHugePage : 0;
+  void* start =
+      mmap(nullptr, bytes + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (start == MAP_FAILED) return {};
+  const Pages mapped(static_cast<std::byte*>(start), bytes + slack);
+  if (slack == 0) return mapped;
+  const size_t skipped = -reinterpret_cast<uintptr_t>(start) % kHugePage;
+  unmap(mapped.first(skipped));
+  unmap(mapped.subspan(skipped + bytes));
+  madvise(&mapped[skipped], bytes, MADV_HUGEPAGE);
+  return mapped.subspan(skipped, bytes);
+}
+
+Pages cut_front(Pages& pages, size_t bytes) {
+  return std::exchange(pages, pages.subspan(bytes)).first(bytes);
+}
+
+}  // namespace
+
+std::shared_ptr<void> allocate_pages(size_t bytes) {
+  const Pages pages = map(bytes);
+  if (pages.empty()) return allocate_host(bytes);
+  return {pages.data(), [pages](void*) { unmap(pages); }};
+}
+
+PageCutter::~PageCutter() { unmap(rest_); }
+
+Tensor PageCutter::cut(DType dtype, std::vector<int64_t> shape) {
+  constexpr size_t kLongestStep = 128 * kHugePage;
+  const size_t bytes = in_whole_pages(count_elements(shape) * size_of(dtype));
   if (bytes < kLeastBytes) return {dtype, std::move(shape)};
-  const std::shared_ptr<void> memory = allocate_pages(bytes);
+  if (bytes > rest_.size()) {
+    unmap(rest_);
+    // Mappings grow with the model, so that a small one takes no huge page.
+    rest_ = map(std::max(bytes, std::min(2 * bytes_cut_, kLongestStep)));
+    if (rest_.empty()) return {dtype, std::move(shape)};
+  }
+  bytes_cut_ += bytes;
+  const std::shared_ptr<void> memory = SparePages::own(cut_front(rest_, bytes));
   return {dtype, std::move(shape), memory.get(), Device::cpu(), memory};
+}
+
+SparePages::Exchange::Exchange(SparePages& spares)
+    : spares_(spares), outer_(std::exchange(current_exchange, this)) {}
+
+SparePages::Exchange::~Exchange() { current_exchange = outer_; }
+
+// Runs are added by destructors, which must not allocate.
+SparePages::SparePages() {
+  constexpr size_t kMostRuns = 64;
+  runs_.reserve(kMostRuns);
+}
+
+SparePages::~SparePages() { std::ranges::for_each(runs_, unmap); }
+
+std::shared_ptr<void> SparePages::take(size_t bytes) {
+  bytes = in_whole_pages(bytes);
+  if (current_exchange == nullptr || bytes < kLeastBytes) return nullptr;
+  current_exchange->asked_for_ += bytes;
+  const Pages pages = current_exchange->spares_.remove(bytes);
+  return pages.empty() ? nullptr : own(pages);
+}
+
+std::shared_ptr<void> SparePages::own(Pages pages) {
+  const auto drop = [pages](void*) {
+    if (current_exchange == nullptr || current_exchange->asked_for_ < pages.size()) {
+      unmap(pages);
+      return;
+    }
+    current_exchange->asked_for_ -= pages.size();
+    current_exchange->spares_.add(pages);
+  };
+  return {pages.data(), drop};
+}
+
+Pages SparePages::remove(size_t bytes) {
+  const std::scoped_lock lock(mutex_);
+  std::ranges::sort(runs_, {}, &Pages::size);
+  const auto tightest = std::ranges::lower_bound(runs_, bytes, {}, &Pages::size);
+  if (tightest == runs_.end()) {
+    std::ranges::for_each(runs_, unmap);
+    runs_.clear();
+    return {};
+  }
+  const Pages pages = cut_front(*tightest, bytes);
+  if (tightest->empty()) runs_.erase(tightest);
+  return pages;
+}
+
+void SparePages::add(Pages pages) {
+  const std::scoped_lock lock(mutex_);
+  for (auto run = runs_.begin(); run != runs_.end();) {
+    if (run->data() + run->size() == pages.data() || pages.data() + pages.size() == run->data()) {
+      pages = {std::min(run->data(), pages.data()), run->size() + pages.size()};
+      run = runs_.erase(run);
+    } else {
+      ++run;
+    }
+  }
+  runs_.size() < runs_.capacity() ? runs_.push_back(pages) : unmap(pages);
+}
+
+Tensor passing_tensor(DType dtype, std::vector<int64_t> shape) {
+  if (current_exchange == nullptr || !is_plain(dtype)) return {dtype, std::move(shape)};
+  const std::shared_ptr<void> spare = SparePages::take(count_elements(shape) * size_of(dtype));
+  if (!spare) return PageCutter().cut(dtype, std::move(shape));
+  return {dtype, std::move(shape), spare.get(), Device::cpu(), spare};
 }
 
 }  // namespace headrace

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/dtype.h"
+#include "base/pages.h"
 #include "cpu/contexts.h"
 #include "cpu/kernel.h"
 #include "cpu/simd/routines.h"
@@ -67,6 +68,18 @@ bool pack_weights(const ir::Step& step, plan::WeightStore& weights) {
   return step.core.is<ir::Conv>() && pack_convolution_weights(step, weights);
 }
 
+/// `pack_weights` of each step.
+std::vector<char> pack_all_weights(const ir::Program& program, plan::WeightStore& weights,
+                                   ThreadPool& pool) {
+  std::vector<char> packed(program.steps.size());
+  SparePages spares;
+  pool.for_each(std::ssize(packed), [&](int64_t i, int /*thread*/) {
+    const SparePages::Exchange exchange(spares);
+    packed[i] = static_cast<char>(pack_weights(program.steps[i], weights));
+  });
+  return packed;
+}
+
 struct Prepared final : plan::Prepared {
   Prepared(const ir::Program& program, const plan::Plan& plan, std::span<void* const> constants)
       : program(program), plan(plan), constants(constants) {}
@@ -86,10 +99,7 @@ class Executable final : public plan::Executable {
         constants_(program.buffers.size()) {
     // What is read as it lies goes first, so that it need not be unpacked from another form.
     find_constants(pool, [&](size_t step, size_t k) { return !may_pack(program.steps[step], k); });
-    std::vector<char> packed(program.steps.size());
-    pool.for_each(std::ssize(packed), [&](int64_t i, int /*thread*/) {
-      packed[i] = static_cast<char>(pack_weights(program.steps[i], weights));
-    });
+    const std::vector<char> packed = pack_all_weights(program, weights, pool);
     find_constants(pool, [&](size_t step, size_t /*k*/) { return packed[step] == 0; });
   }
 

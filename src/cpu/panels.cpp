@@ -58,8 +58,8 @@ int64_t packed_size(int64_t depth, int64_t columns) {
 }
 
 simd::Panels pack_panels(const Matrix& matrix, int64_t depth, int64_t columns, float* target) {
-  // A stretch of rows at a time, so that each line of the source is fetched once.
-  constexpr int64_t kStretch = 64;
+  // A stretch of rows at a time, and no more of them than the processor's prefetcher follows.
+  constexpr int64_t kStretch = 16;
   const int64_t width = simd::routines().panel_width;
   if (columns % width != 0)
     std::fill_n(target + columns / width * width * depth, width * depth, 0.0F);

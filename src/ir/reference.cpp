@@ -10,6 +10,7 @@
 #include "base/elements.h"
 #include "base/limits.h"
 #include "base/overloaded.h"
+#include "base/pages.h"
 #include "base/strided.h"
 #include "ir/layout.h"
 #include "ir/reference_compute.h"
@@ -32,7 +33,7 @@ Tensor copy_view(const Tensor& source, const ConcreteLayout& layout) {
 }
 
 Tensor concatenate(std::span<const Tensor> parts, int axis, const std::vector<int64_t>& shape) {
-  Tensor result(parts.front().dtype(), shape);
+  Tensor result = passing_tensor(parts.front().dtype(), shape);
   const size_t size = size_of(result.dtype());
   const std::vector<int64_t> strides = dense_strides(shape);
   auto* target = static_cast<std::byte*>(result.data());

@@ -105,8 +105,9 @@ void unpack_in_place(const Tensor& tensor) {
 /// cannot claim much memory.
 class ElementReader {
  public:
-  ElementReader(const Fields& fields, DType dtype)
+  ElementReader(const Fields& fields, DType dtype, PageCutter& pages)
       : fields_(fields),
+        pages_(pages),
         dtype_(dtype),
         count_(count_of(fields.name, fields.shape)),
         packed_size_(ceil_div<uint64_t>(count_ * bits_of(dtype), 8)) {}
@@ -133,7 +134,7 @@ class ElementReader {
   /// A tensor whose elements `fill` writes as a file holds them.
   template <class Fill>
   Tensor unpacked(Fill fill) const {
-    Tensor tensor = tensor_in_pages(dtype_, fields_.shape);
+    Tensor tensor = pages_.cut(dtype_, fields_.shape);
     if (count_ > 0) fill(std::span(static_cast<std::byte*>(tensor.data()), packed_size_));
     unpack_in_place(tensor);
     return tensor;
@@ -189,6 +190,7 @@ class ElementReader {
   }
 
   const Fields& fields_;
+  PageCutter& pages_;
   DType dtype_;
   uint64_t count_;
   uint64_t packed_size_;
@@ -224,7 +226,7 @@ Initializer parse_tensor(std::string_view bytes, const Source& source) {
   if (fields.type == 0) fields.refuse("has no element type");
   const auto dtype = dtype_from_onnx(fields.type);
   if (!dtype) return {{fields.name}, {}, text("has the unknown element type {}", fields.type)};
-  const Tensor tensor = ElementReader(fields, *dtype).read(source);
+  const Tensor tensor = ElementReader(fields, *dtype, source.pages).read(source);
   if (*dtype == DType::boolean) {
     for (uint8_t& byte : tensor.elements<uint8_t>()) byte = byte != 0 ? 1 : 0;
   }

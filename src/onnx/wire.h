@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/file.h"
+#include "base/pages.h"
 #include "onnx/external_files.h"
 
 namespace headrace::onnx {
@@ -96,6 +97,7 @@ struct Source {
   const File* file = nullptr;  ///< The file that `bytes` maps, if any.
   std::optional<DataFolder> folder = std::nullopt;
   std::function<bool(const std::string&)> is_supplied = nullptr;  ///< As in `ExternalData`.
+  mutable PageCutter pages = {};                                  ///< Where its tensors go.
 };
 
 }  // namespace headrace::onnx

@@ -83,7 +83,7 @@ void run(const std::filesystem::path& folder) {
   const auto pool = make_thread_pool(1);
   const auto blocks = std::make_shared<runtime::HostBlocks>();
   CompilingBackend backend(pool);
-  runtime::Compiler compiler{model, &backend, Device::cuda(), runtime::target_for(Device::cuda())};
+  runtime::Compiler compiler{model, &backend, Device::cpu(), runtime::target_for(Device::cuda())};
   runtime::ProgramCache programs(compiler, model.entry(shapes.ranks));
   const runtime::Call::Model shared{Device::cpu(), backend, *pool, *blocks, signature.outputs()};
   const RunOptions options;

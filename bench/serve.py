@@ -11,6 +11,7 @@ import multiprocessing
 import os
 import re
 import socket
+import statistics
 import subprocess
 import tempfile
 import threading
@@ -26,7 +27,7 @@ from server_process import ServerProcess, executable
 CPU_MODELS = {
     "trivial": "y = Neg(x)",
     # It takes over 100 us, so the server runs it on an instance's thread.
-    "slower": """repeats = Constant<value = int64[2] {1, 16000}>()
+    "slower": """repeats = Constant<value = int64[2] {1, 80000}>()
         axes = Constant<value = int64[1] {1}>()
         wide = Tile(x, repeats)  waves = Tanh(wide)  y = ReduceMax(waves, axes)""",
 }
@@ -58,28 +59,40 @@ def wrk(url: str, core: int, connections: int, seconds: int, body: str = "") -> 
     return rate, median
 
 
+def fetch(url: str) -> str:
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url) as response:
+        return response.read().decode()
+
+
+def infer_url(server: ServerProcess, model: str) -> str:
+    return f"http://{server.http}/v2/models/{model}/infer"
+
+
+def added_time(server: ServerProcess, model: str, core: int) -> float:
+    """A second's median round trip, less the model's own median at the end of that second."""
+    _, round_trip = wrk(infer_url(server, model), core, 1, 1, json.dumps(TRIVIAL_REQUEST))
+    sample = rf'compute_infer_summary_us{{model="{model}".*quantile="0.5"}} (\S+)'
+    return round_trip - float(re.search(sample, fetch(f"http://{server.metrics}/metrics"))[1])
+
+
 def time_on_cpu(folder: Path, seconds: int) -> None:
-    own = {}
     for name, nodes in CPU_MODELS.items():
         model = folder / name / "1/model.onnx"
         model.parent.mkdir(parents=True)
         header = '<ir_version: 9, opset_import: ["": 18]> m (float[n, 4] x) => (float[n, ?] y)'
         onnx.save(onnx.parser.parse_model(f"{header} {{ {nodes} }}"), model)
-        alone = engine_alone(model, "--device=cpu", "--threads=1", "--shape=x=1x4", "--seconds=1")
-        own[name] = 1000 * alone["p50_ms"]
-        print(f"the {name} model alone: {own[name]:.1f} us")
+        alone = engine_alone(model, "--device=cpu", "--threads=1", "--shape=x=1x4", "--runs=500")
+        print(f"the {name} model alone: {1000 * alone['p50_ms']:.1f} us")
 
-    body = json.dumps(TRIVIAL_REQUEST)
     first, second, *_ = sorted(os.sched_getaffinity(0))
 
-    def serve(cores: str) -> ServerProcess:
-        return ServerProcess(folder, "--threads=1", launcher=["taskset", "-c", cores])
-
-    def infer(server: ServerProcess, name: str) -> str:
-        return f"http://{server.http}/v2/models/{name}/infer"
+    def serve(cores: str, *flags: str) -> ServerProcess:
+        return ServerProcess(folder, "--threads=1", *flags, launcher=["taskset", "-c", cores])
 
     with serve(f"{first}") as server:
-        rate, _ = wrk(infer(server, "trivial"), second, 64, seconds, body)
+        rate, _ = wrk(
+            infer_url(server, "trivial"), second, 64, seconds, json.dumps(TRIVIAL_REQUEST)
+        )
         share = server.cpu_seconds() / seconds
         print(f"64 connections: {rate:,.0f} requests/s, on {share:.0%} of one core")
 
@@ -90,9 +103,11 @@ def time_on_cpu(folder: Path, seconds: int) -> None:
         ("on a core each", f"{first}", second),
         ("with the server on both", f"{first},{second}", second),
     ):
-        with serve(server_cores) as server:
+        with serve(server_cores, "--metrics-config=summary_latencies=true") as server:
             added = {
-                name: wrk(infer(server, name), client_core, 1, seconds, body)[1] - own[name]
+                name: statistics.median(
+                    added_time(server, name, client_core) for _ in range(seconds)
+                )
                 for name in CPU_MODELS
             }
             added["health check"] = wrk(
@@ -152,13 +167,8 @@ def served_rate(server: ServerProcess, connections: int, seconds: int) -> tuple[
     """Requests a second, and the mean size of their batches."""
 
     def counts() -> np.ndarray:
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
-            f"http://{server.http}/v2/models/bert/stats"
-        ) as response:
-            (statistics,) = json.load(response)["model_stats"]
-        return np.array(
-            [statistics["inference_count"], statistics["execution_count"], time.monotonic()]
-        )
+        (found,) = json.loads(fetch(f"http://{server.http}/v2/models/bert/stats"))["model_stats"]
+        return np.array([found["inference_count"], found["execution_count"], time.monotonic()])
 
     processes, context = 8, multiprocessing.get_context("fork")
     stop = context.RawValue("b", 0)

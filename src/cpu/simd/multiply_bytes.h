@@ -3,6 +3,8 @@
 
 #include <cstring>
 #include <numeric>
+#include <ranges>
+#include <span>
 
 #include "cpu/simd/row_tiles.h"
 
@@ -11,11 +13,14 @@ namespace headrace::cpu::simd::HWY_NAMESPACE {
 
 // Each way of multiplying takes a group of four bytes in `kParts` parts.
 
-// All four at once. In assembly, since only some processors of a target have the instruction.
-#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
-struct Dot {
+struct WholeGroups {
   static constexpr int kParts = 1;
   static HWY_INLINE Words right(Words group, int /*part*/) { return group; }
+};
+
+// All four at once. In assembly, since only some processors of a target have the instruction.
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+struct Dot : WholeGroups {
   static HWY_INLINE Words add_products(Words sum, Words a, Words b) {
 #if HWY_TARGET == HWY_AVX3
     asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
@@ -27,8 +32,7 @@ struct Dot {
 };
 #elif HWY_TARGET == HWY_NEON
 /// Arm's instruction takes bytes of one kind, so each weight is raised by 128.
-struct Dot {
-  static constexpr int kParts = 1;
+struct Dot : WholeGroups {
   static constexpr uint32_t kRaisedBy = 128;
   static HWY_INLINE Words right(Words group, int /*part*/) {
     return group ^ hn::BitCast(kWordTag, hn::Set(hn::Repartition<uint8_t, Tag>(), kRaisedBy));
@@ -43,7 +47,7 @@ struct Dot {
 #endif
 
 #if HWY_ARCH_X86 && HWY_TARGET != HWY_SCALAR
-/// The even bytes and the odd ones, as int16. x86's older instruction for bytes would saturate.
+/// The even bytes and the odd ones, as int16.
 struct Widening {
   static constexpr int kParts = 2;
   static constexpr hn::Repartition<int16_t, Tag> kHalves{};
@@ -73,50 +77,163 @@ struct Widening {
 };
 #endif
 
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+/// x86's older instruction, which adds pairs of products in int16 and may saturate. It takes the
+/// groups whose weights are too small for that, as nearly all trained ones are.
+struct Pairwise : WholeGroups {
+  static HWY_INLINE Words add_products(Words sum, Words a, Words b) {
+    // The ones stay in memory, since the tile leaves no register for them.
+    static constexpr auto kOnes = [] {
+      std::array<int16_t, 2 * kLanes> ones{};
+      ones.fill(1);
+      return ones;
+    }();
+    Words products = pair_sums(a, b);
+    asm("vpmaddwd %2, %1, %1\n vpaddd %1, %0, %0" : "+v"(sum.raw), "+v"(products.raw) : "m"(kOnes));
+    return sum;
+  }
+
+  static HWY_INLINE bool may_saturate(const int32_t* weights) {
+    constexpr hn::Repartition<int16_t, Tag> kHalves;
+    auto largest = hn::Zero(kHalves);
+    HEADRACE_UNROLL
+    for (int v = 0; v < kPanelVectors; ++v) {
+      const Words pairs =
+          pair_sums(hn::Set(kWordTag, 0x01010101), hn::LoadU(kWordTag, weights + v * kLanes));
+      largest = hn::Max(largest, hn::Abs(hn::BitCast(kHalves, pairs)));
+    }
+    return !hn::AllFalse(kHalves, largest > hn::Set(kHalves, INT16_MAX / UINT8_MAX));
+  }
+
+ private:
+  static HWY_INLINE Words pair_sums(Words a, Words b) {
+    Words sums;
+    asm("vpmaddubsw %2, %1, %0" : "=v"(sums.raw) : "v"(a.raw), "v"(b.raw));
+    return sums;
+  }
+};
+using WithoutDot = Pairwise;
+#else
+using WithoutDot = Widening;
+#endif
+
+template <class Unit>
+inline constexpr bool kSaturates = requires { Unit::may_saturate; };
+
 HWY_INLINE uint32_t word_at(const uint8_t* bytes) {
   uint32_t word = 0;
   std::memcpy(&word, bytes, sizeof word);
   return word;
 }
 
-/// `a` has a word for each part of each group.
-template <class Unit, int Height, int Width>
-HWY_NOINLINE HWY_FLATTEN void multiply_byte_tile(Rows<const uint8_t> a, const int8_t* panel,
-                                                 int64_t groups, Rows<int32_t> c,
-                                                 Prefetch prefetch) {
-  // NOLINTNEXTLINE(modernize-avoid-c-arrays): as in `Tile`.
-  Words sums[Height][Width], weights[Width];
-  HEADRACE_UNROLL
-  for (int r = 0; r < Height; ++r) {
-    HEADRACE_UNROLL
-    for (int v = 0; v < Width; ++v) sums[r][v] = hn::Zero(kWordTag);
-  }
-  const auto* b = reinterpret_cast<const int32_t*>(panel);
-  for (; groups > 0; --groups, b += kPanelWidth) {
-    prefetch.advance();
-    HEADRACE_UNROLL
-    for (int part = 0; part < Unit::kParts; ++part, a.data += sizeof(uint32_t)) {
+/// The rows of `p.a`, with a word for each of `Widening`'s parts.
+inline Rows<const uint8_t> widen_rows(const ByteProduct& p, int32_t* room) {
+  constexpr int kParts = Widening::kParts;
+  const int64_t groups = p.groups;
+  for (int64_t r = 0; r < p.rows; ++r) {
+    const uint8_t* row = p.a[r];
+    int32_t* parts = room + r * groups * kParts;
+    for (int64_t g = 0; g < groups; ++g) {
       HEADRACE_UNROLL
-      for (int v = 0; v < Width; ++v)
-        weights[v] = Unit::right(hn::LoadU(kWordTag, b + v * kLanes), part);
-      HEADRACE_UNROLL
-      for (int r = 0; r < Height; ++r) {
-        const Words x = hn::Set(kWordTag, static_cast<int32_t>(word_at(a[r])));
-        HEADRACE_UNROLL
-        for (int v = 0; v < Width; ++v) sums[r][v] = Unit::add_products(sums[r][v], x, weights[v]);
+      for (int part = 0; part < kParts; ++part) {
+        parts[g * kParts + part] =
+            static_cast<int32_t>(Widening::left(word_at(row + g * kByteGroup), part));
       }
     }
   }
-  HEADRACE_UNROLL
-  for (int r = 0; r < Height; ++r) {
-    HEADRACE_UNROLL
-    for (int v = 0; v < Width; ++v) hn::StoreU(sums[r][v], kWordTag, c[r] + v * kLanes);
+  return {reinterpret_cast<const uint8_t*>(room), groups * kParts * kByteGroup};
+}
+
+struct BytePanel {
+  const int32_t* weights;
+  int64_t groups;
+  /// For a way that can saturate: the numbers of the groups on which it cannot, and of the rest.
+  std::span<const int32_t> safe = {}, unsafe = {};
+
+  template <class Unit>
+  HWY_INLINE void sort_groups(int32_t* room) {
+    int64_t front = 0;
+    for (int32_t group = 0; group < groups; ++group) {
+      const bool is_safe = !Unit::may_saturate(weights + group * kPanelWidth);
+      // Each is written at both ends, since a branch could not be predicted.
+      room[front] = room[groups - 1 - (group - front)] = group;
+      front += is_safe;
+    }
+    safe = {room, room + front};
+    unsafe = {room + front, room + groups};
   }
+};
+
+template <int Height, int Width>
+class ByteTile {
+ public:
+  HWY_INLINE ByteTile() {
+    HEADRACE_UNROLL
+    for (int i = 0; i < Height * Width; ++i) sums_[i / Width][i % Width] = hn::Zero(kWordTag);
+  }
+
+  /// `a` has a word for each part of each group.
+  template <class Unit, class Numbers>
+  HWY_INLINE void add(Rows<const uint8_t> a, const int32_t* panel, const Numbers& groups,
+                      Prefetch& prefetch) {
+    std::array<const uint8_t*, Height> rows;
+    HEADRACE_UNROLL
+    for (int r = 0; r < Height; ++r) {
+      rows[r] = a[r];
+      asm("" : "+r"(rows[r]));  // Or the compiler adds up the strides again for each group.
+    }
+    for (const int64_t group : groups) {
+      prefetch.advance();
+      HEADRACE_UNROLL
+      for (int part = 0; part < Unit::kParts; ++part) {
+        Words weights[Width];  // NOLINT(modernize-avoid-c-arrays): as in `Tile`.
+        HEADRACE_UNROLL
+        for (int v = 0; v < Width; ++v) {
+          weights[v] =
+              Unit::right(hn::LoadU(kWordTag, panel + group * kPanelWidth + v * kLanes), part);
+        }
+        HEADRACE_UNROLL
+        for (int r = 0; r < Height; ++r) {
+          const uint32_t word = word_at(rows[r] + (group * Unit::kParts + part) * kByteGroup);
+          const Words x = hn::Set(kWordTag, static_cast<int32_t>(word));
+          HEADRACE_UNROLL
+          for (int v = 0; v < Width; ++v)
+            sums_[r][v] = Unit::add_products(sums_[r][v], x, weights[v]);
+        }
+      }
+    }
+  }
+
+  HWY_INLINE void store(Rows<int32_t> c) const {
+    HEADRACE_UNROLL
+    for (int r = 0; r < Height; ++r) {
+      HEADRACE_UNROLL
+      for (int v = 0; v < Width; ++v) hn::StoreU(sums_[r][v], kWordTag, c[r] + v * kLanes);
+    }
+  }
+
+ private:
+  Words sums_[Height][Width];  // NOLINT(modernize-avoid-c-arrays): as in `Tile`.
+};
+
+template <class Unit, int Height, int Width>
+HWY_NOINLINE HWY_FLATTEN void multiply_byte_tile(Rows<const uint8_t> a, Rows<const uint8_t> wide,
+                                                 const BytePanel& b, Rows<int32_t> c,
+                                                 Prefetch prefetch) {
+  ByteTile<Height, Width> tile;
+  if constexpr (kSaturates<Unit>) {
+    tile.template add<Unit>(a, b.weights, b.safe, prefetch);
+    tile.template add<Widening>(wide, b.weights, b.unsafe, prefetch);
+  } else {
+    tile.template add<Unit>(a, b.weights, std::views::iota(int64_t{0}, b.groups), prefetch);
+  }
+  tile.store(c);
 }
 
 template <class Unit, int Width = kPanelVectors>
 auto byte_tile_function(int64_t height, int64_t columns)
-    -> void (*)(Rows<const uint8_t>, const int8_t*, int64_t, Rows<int32_t>, Prefetch) {
+    -> void (*)(Rows<const uint8_t>, Rows<const uint8_t>, const BytePanel&, Rows<int32_t>,
+                Prefetch) {
   if constexpr (Width > 1) {
     if (columns <= Width / 2 * kLanes) return byte_tile_function<Unit, Width / 2>(height, columns);
   }
@@ -129,31 +246,26 @@ auto byte_tile_function(int64_t height, int64_t columns)
 
 template <class Unit>
 void multiply_bytes(const ByteProduct& p) {
-  Rows<const uint8_t> a = p.a;
-  if constexpr (Unit::kParts > 1) {
-    const int64_t groups = p.groups;
-    for (int64_t r = 0; r < p.rows; ++r) {
-      const uint8_t* row = a[r];
-      int32_t* parts = p.spare + r * groups * Unit::kParts;
-      for (int64_t g = 0; g < groups; ++g) {
-        HEADRACE_UNROLL
-        for (int part = 0; part < Unit::kParts; ++part) {
-          parts[g * Unit::kParts + part] =
-              static_cast<int32_t>(Unit::left(word_at(row + g * kByteGroup), part));
-        }
-      }
-    }
-    a = {reinterpret_cast<const uint8_t*>(p.spare), groups * Unit::kParts * kByteGroup};
+  if constexpr (kSaturates<Unit>) {
+    // So few rows would not repay the look at the weights.
+    if (p.rows <= kTileRows) return multiply_bytes<Widening>(p);
   }
+  const Rows<const uint8_t> a = Unit::kParts > 1 ? widen_rows(p, p.spare) : p.a;
+  Rows<const uint8_t> wide{};
   const RowTiles tiles(p.rows);
-  const int64_t panel_bytes = p.groups * kPanelRowBytes;
-  const int8_t* b = p.b;
-  for (int64_t column = 0; column < p.columns; column += kPanelWidth, b += panel_bytes) {
+  const auto* weights = reinterpret_cast<const int32_t*>(p.b);
+  for (int64_t column = 0; column < p.columns; column += kPanelWidth) {
+    BytePanel panel{weights, p.groups};
+    weights += p.groups * kPanelWidth;
+    if constexpr (kSaturates<Unit>) {
+      panel.sort_groups<Unit>(p.spare);
+      if (!panel.unsafe.empty() && !wide.data) wide = widen_rows(p, p.spare + p.groups);
+    }
     for (int64_t tile = 0; tile < tiles.count(); ++tile) {
       const int64_t row = tiles.start(tile);
       byte_tile_function<Unit>(tiles.height(tile), p.columns - column)(
-          a.from(row, 0), b, p.groups, p.c.from(row, column),
-          Prefetch(b + panel_bytes, p.groups, tiles, tile));
+          a.from(row, 0), wide.from(row, 0), panel, p.c.from(row, column),
+          Prefetch(weights, p.groups, tiles, tile));
     }
   }
   if constexpr (requires { Unit::kRaisedBy; }) {

@@ -24,7 +24,7 @@ extern constexpr Routines HEADRACE_ISA{
     .panel_width = kPanelWidth,
     .multiply = multiply,
     .multiply_by_rows = multiply_by_rows,
-    .multiply_bytes = multiply_bytes<Widening>,
+    .multiply_bytes = multiply_bytes<WithoutDot>,
     .prepare_block_row = prepare_block_row,
     .multiply_blocks = multiply_blocks,
     .decode_blocks = decode_blocks,

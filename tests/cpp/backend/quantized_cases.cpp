@@ -38,6 +38,16 @@ void add_byte_products(Cases& cases) {
   add_linear("byte_linear", 400, 200, {{33}, {1}, {2}, {7}, {128}, {257}, {0}});
   add_linear("byte_linear_of_odd_sizes", 77, 131, {{13}, {1}, {150}});
   add_linear("deep_byte_linear", 4112, 40, {{20}, {3}});
+  // On x86 without VNNI, two neighbours whose sum passes 128 send their group another way.
+  const auto add_near_saturation = [&](const char* name, const Fill& input, int64_t largest) {
+    cases.push_back({name, Rounding::none, {{20}, {7}}, [=](Graph& g) {
+                       const Fill weights = Fill::index(-largest, largest + 1);
+                       return Values{byte_matmul(g.input(u8, {g.size(0), 4112}, input),
+                                                 g.weight(i8, {4112, 100}, weights))};
+                     }});
+  };
+  add_near_saturation("byte_linear_that_barely_saturates", Fill::index(255, 256), 65);
+  add_near_saturation("byte_linear_that_saturates_in_places", all_codes(u8), 72);
   cases.push_back({"byte_linear_to_bytes", Rounding::none, {{70}, {3}}, [](Graph& g) {
                      const Value sums = byte_matmul(codes(g, u8, {g.size(0), 64}),
                                                     constant_codes(g, i8, {64, 96}));

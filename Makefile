@@ -3,7 +3,7 @@
 BUILD ?= build
 JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?=
-FUZZ ?= arrays cache_entry http_body model
+FUZZ ?= arrays cache_entry http_body image model
 FUZZ_SECONDS ?= 60
 PYTHON := $(CURDIR)/.venv/bin/python
 # Name a Python of the same version that has pyproject.toml's "torch" group, to spare its download.

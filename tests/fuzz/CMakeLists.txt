@@ -17,6 +17,7 @@ add_library(fuzzing OBJECT fuzzing.cpp)
 add_fuzz_target(arrays PRODUCT_SOURCES cli/npy.cpp cli/npz.cpp
                 LIBRARIES headrace_base ${minizip_ARCHIVE} ${z_ARCHIVE})
 add_fuzz_target(cache_entry PRODUCT_SOURCES cuda/disk_cache.cpp LIBRARIES headrace_base)
+add_fuzz_target(image PRODUCT_SOURCES ops/image_files.cpp LIBRARIES headrace_base)
 add_fuzz_target(model SOURCES mutate_protobuf.cpp LIBRARIES headrace_runtime)
 if(HEADRACE_SERVER)
   add_fuzz_target(http_body LIBRARIES headrace_server headrace)

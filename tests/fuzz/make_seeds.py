@@ -13,6 +13,7 @@ import numpy as np
 import onnx
 import onnx.parser
 import pytest
+from PIL import Image
 
 import headrace
 
@@ -131,6 +132,21 @@ def write_arrays(folder):
         save(folder, saved(np.savez_compressed, x=x))
 
 
+def write_images(folder):
+    picture = Image.fromarray(np.random.default_rng(0).integers(0, 256, (18, 11, 3), np.uint8))
+    forms = [("BMP", "1 L P RGB RGBA", {}), ("PPM", "1 L I;16 RGB", {})]
+    forms += [("PNG", "1 L LA P I;16 RGB RGBA", {"compress_level": level}) for level in (0, 9)]
+    forms += [("JPEG", "L RGB CMYK", {"progressive": flag}) for flag in (False, True)]
+    for kind, modes, options in forms:
+        for mode in modes.split():
+            file = io.BytesIO()
+            picture.convert("L" if mode == "I;16" else "RGB").convert(mode).save(
+                file, kind, **options
+            )
+            save(folder, file.getvalue())
+    save(folder, b"P3 # a comment\n1 2 9\n1 2 3 4 5 6")
+
+
 def parse(graph):
     return onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": 18]> model {graph}')
 
@@ -187,6 +203,7 @@ def write_requests(folder, repository):
 def main(root):
     save(root / "cache_entry", b"0" * 32 + b"\n\x7fELF")
     write_arrays(root / "arrays")
+    write_images(root / "image")
     write_requests(root / "http_body", root / "repository")
     write_models(root / "model")
 

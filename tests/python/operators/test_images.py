@@ -1,0 +1,74 @@
+"""ImageDecoder on files that are unusual or damaged."""
+
+import io
+
+import numpy as np
+import pytest
+from graphs import assert_same, build, load, op, value
+from PIL import Image
+
+from headrace import errors
+
+PIXELS = np.random.default_rng(0).integers(0, 256, (40, 43, 3), np.uint8)
+
+
+@pytest.fixture
+def decode():
+    sides = [value("file", ["n"], np.uint8)], [value("image", None, np.uint8)]
+    session = load(build([op("ImageDecoder", "file", "image")], *sides, opset=20))
+    return lambda file: session.run(None, {"file": np.frombuffer(file, np.uint8)})[0]
+
+
+def saved(kind, mode="RGB"):
+    file = io.BytesIO()
+    Image.fromarray(PIXELS).convert(mode).save(file, kind)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    "file",
+    [
+        *(saved("PPM", mode) for mode in ("1", "L", "RGB")),
+        b"P1\n# a comment\n3 2\n011 1\n00",
+        b"P2 2 1 15 7 15",
+        b"P3\r\n1 2 255\r\n1 2 3\r\n4 5 6\r\n",
+        b"P5 2 1 255 \n ",
+        b"P6 43 40 65535\n" + (PIXELS.astype(np.uint16) * 251).astype(">u2").tobytes(),
+    ],
+    ids=lambda file: file[:2].decode(),
+)
+def test_every_form_of_pnm(decode, file):
+    assert_same([decode(file)], [Image.open(io.BytesIO(file)).convert("RGB")])
+
+
+def test_grey_samples_of_16_bits_are_scaled(decode):
+    file = b"P5 512 512 65535\n" + b"\x80\x00" * 512**2
+    assert_same([decode(file)], [np.full((512, 512, 3), 128, np.uint8)])
+
+
+@pytest.mark.parametrize(
+    "file",
+    [b"", b"P6", b"P5 2000 2000 65535\n", saved("PPM")[:-1], b"P2 1 1 9 10", b"P5 1 1 0 \0"],
+    ids=len,
+)
+def test_a_damaged_file_gives_no_pixels(decode, file):
+    assert decode(file).shape == (0, 0, 3)
+
+
+@pytest.mark.parametrize("kind", ["BMP", "JPEG", "PNG", "PPM"])
+def test_a_file_cut_short_shows_nothing_of_an_earlier_image(decode, kind):
+    whole = saved(kind)
+    for length in (20, 60, 700):
+        first = decode(whole[:length])
+        decode(whole)
+        assert_same([decode(whole[:length])], [first])
+
+
+def test_a_few_bytes_cannot_ask_for_gigabytes(decode):
+    bitmap = saved("BMP")
+    for file in (
+        b"P6 20000 20000 255 ",
+        bitmap[:18] + np.int32([20000] * 2).tobytes() + bitmap[26:],
+    ):
+        with pytest.raises(errors.InvalidArgument, match="20000 by 20000, which is more than"):
+            decode(file)

@@ -27,6 +27,7 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS profile_page.css)
 set_property(SOURCE profile_page.cpp PROPERTY INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR})
 target_compile_definitions(headrace_cli PRIVATE FMT_HEADER_ONLY
                                                 HEADRACE_VERSION="${PROJECT_VERSION}")
+target_include_directories(headrace_cli PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(headrace_cli PRIVATE headrace ${minizip_ARCHIVE} ${z_ARCHIVE})
 if(HEADRACE_SERVER)
   target_sources(headrace_cli PRIVATE serve_flags.cpp)

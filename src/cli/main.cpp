@@ -5,6 +5,7 @@
 
 #include "commands.h"
 #include "reject.h"
+#include "report.h"
 #include "serve_flags.h"
 
 namespace headrace::cli {
@@ -143,16 +144,16 @@ int dispatch(int argc, char** argv) {
   }
 
   const Format format = json ? Format::json : Format::text;
-  if (*run_command) std::cout << run(request, save_to, format);
-  if (*bench_command) std::cout << bench(request, bench_options, format);
-  if (*profile_command) std::cout << profile(request, profile_options, format);
-  if (*inspect_command) std::cout << inspect(request, format);
-  if (*info_command) std::cout << info(format);
-  const Checked checked =
-      *check_command ? check(request, check_options, format) : Checked{"", true};
-  std::cout << checked.report;
+  Checked outcome{"", true};
+  if (*run_command) outcome.report = run(request, save_to, format);
+  if (*bench_command) outcome.report = bench(request, bench_options, format);
+  if (*profile_command) outcome.report = profile(request, profile_options, format);
+  if (*inspect_command) outcome.report = inspect(request, format);
+  if (*info_command) outcome.report = info(format);
+  if (*check_command) outcome = check(request, check_options, format);
+  std::cout << for_terminal(outcome.report);
   if (!std::cout.flush()) reject("cannot write to the standard output");
-  return checked.agrees ? 0 : kDiffers;
+  return outcome.agrees ? 0 : kDiffers;
 }
 
 }  // namespace
@@ -161,8 +162,10 @@ int dispatch(int argc, char** argv) {
 int main(int argc, char** argv) {
   try {
     return headrace::cli::dispatch(argc, argv);
+  } catch (const std::bad_alloc&) {
+    std::cerr << "headrace: there is not enough memory\n";
   } catch (const std::exception& error) {
-    std::cerr << "headrace: " << error.what() << '\n';
-    return headrace::cli::kFailure;
+    std::cerr << "headrace: " << headrace::cli::for_terminal(error.what()) << '\n';
   }
+  return headrace::cli::kFailure;
 }

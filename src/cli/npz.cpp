@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <memory>
 
+#include "base/utf8.h"
 #include "reject.h"
 
 namespace headrace::cli {
@@ -80,6 +81,11 @@ std::vector<NamedTensor> read_npz(const std::filesystem::path& path) {
   }
   if (status != UNZ_END_OF_LIST_OF_FILE) reject("'{}' is empty or damaged", path.string());
   return tensors;
+}
+
+bool fits_npz(std::string_view name) {
+  return name.size() + kSuffix.size() <= UINT16_MAX && name.find('\0') == std::string_view::npos &&
+         name == as_utf8(name) && fmt::format("/{}", name).find("/../") == std::string::npos;
 }
 
 bool write_npz(const std::filesystem::path& path, std::span<const NamedTensor> tensors) {

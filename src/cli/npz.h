@@ -15,4 +15,7 @@ std::vector<NamedTensor> read_npz(const std::filesystem::path& path);
 [[nodiscard]] bool write_npz(const std::filesystem::path& path,
                              std::span<const NamedTensor> tensors);
 
+/// Whether an entry of this name would keep it, and stay in the folder that it is unpacked into.
+bool fits_npz(std::string_view name);
+
 }  // namespace headrace::cli

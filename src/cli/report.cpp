@@ -4,7 +4,24 @@
 
 #include <algorithm>
 
+#include "base/utf8.h"
+
 namespace headrace::cli {
+
+std::string for_terminal(std::string_view text) {
+  std::string shown;
+  for (const char byte : as_utf8(text)) {
+    const auto code = static_cast<uint8_t>(byte);
+    const bool is_high_control = shown.ends_with('\xc2') && code < 0xa0;
+    if (is_high_control) shown.pop_back();
+    if (is_high_control || code == 0x7f || (code < ' ' && code != '\n')) {
+      shown += fmt::format("\\u{:04x}", code);
+    } else {
+      shown += byte;
+    }
+  }
+  return shown;
+}
 
 std::string format_table(const Table& rows) {
   std::vector<size_t> widths;

@@ -12,6 +12,9 @@
 // The parts of their output that commands have in common.
 namespace headrace::cli {
 
+/// As valid UTF-8, with control characters other than line ends spelled as in JSON.
+std::string for_terminal(std::string_view text);
+
 using Table = std::vector<std::vector<std::string>>;
 
 /// Lines with the columns aligned.

@@ -26,6 +26,10 @@ void require_savable(const fs::path& path, size_t output_count) {
 /// Writes beside the file and then renames, so that a failure leaves an earlier file as it was.
 void save(const fs::path& path, const std::vector<NamedTensor>& outputs) {
   for (const auto& [name, tensor] : outputs) {
+    if (path.extension() == ".npz" && !fits_npz(name)) {
+      reject("a .npz file cannot hold the name of output '{}'; print it with --json",
+             for_terminal(name.substr(0, 200)));
+    }
     if (fits_npy(tensor.dtype())) continue;
     reject("output '{}' is of type {}, which cannot be saved; print it with --json", name,
            to_string(tensor.dtype()));

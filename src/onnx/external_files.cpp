@@ -28,13 +28,21 @@ bool is_digest(std::string_view name) {
          name.find_first_not_of("0123456789abcdef") == std::string_view::npos;
 }
 
+/// Hugging Face's cache keeps a file at `KIND--NAME/blobs/DIGEST` or at `blobs/XX/DIGEST`.
+std::optional<fs::path> cache_holding(const fs::path& file) {
+  const fs::path folder = file.parent_path(), above = folder.parent_path();
+  const bool is_own =
+      folder.filename() == "blobs" && above.filename().native().find("--") != std::string::npos;
+  if (!is_digest(file.filename().native()) || !(is_own || above.filename() == "blobs")) return {};
+  return above.parent_path();
+}
+
 }  // namespace
 
 DataFolder::DataFolder(const fs::path& folder, const fs::path& model_file)
     : folder_(folder.empty() ? "." : folder) {
   std::error_code missing;
-  if (fs::is_symlink(model_file, missing))
-    link_target_folder_ = without_links(model_file).parent_path();
+  if (fs::is_symlink(model_file, missing)) link_target_ = without_links(model_file);
 }
 
 fs::path DataFolder::locate(std::string_view tensor, std::string_view location) const {
@@ -57,12 +65,13 @@ fs::path DataFolder::locate(std::string_view tensor, std::string_view location) 
        tensor, location, real.string());
 }
 
-// People link a model and its data into a repository, and Hugging Face's cache links each to a file
-// named by its digest. Only someone who knows such a file can name it.
+// People link a model and its data into a repository, and Hugging Face's cache links both too.
 bool DataFolder::admits(const fs::path& real_file) const {
   if (is_within(real_file, without_links(folder_))) return true;
-  return link_target_folder_ && (real_file.parent_path() == *link_target_folder_ ||
-                                 is_digest(real_file.filename().native()));
+  if (!link_target_) return false;
+  const std::optional<fs::path> cache = cache_holding(*link_target_);
+  return real_file.parent_path() == link_target_->parent_path() ||
+         (cache && cache == cache_holding(real_file));
 }
 
 }  // namespace headrace::onnx

@@ -19,7 +19,7 @@ class DataFolder {
   bool admits(const std::filesystem::path& real_file) const;
 
   std::filesystem::path folder_;
-  std::optional<std::filesystem::path> link_target_folder_;  ///< If the model's file is a link.
+  std::optional<std::filesystem::path> link_target_;  ///< If the model's file is a link.
 };
 
 /// Whether the bytes are what Git leaves in place of a large file that was not fetched.

@@ -1,6 +1,5 @@
 #include "headrace/profile.h"
 
-#include <rapidjson/memorystream.h>
 #include <rapidjson/stringbuffer.h>
 #include <rapidjson/writer.h>
 
@@ -9,23 +8,10 @@
 #include <utility>
 
 #include "base/text.h"
+#include "base/utf8.h"
 
 namespace headrace {
 namespace {
-
-/// Names come from the model, and need not be UTF-8.
-std::string as_utf8(std::string_view bytes) {
-  std::string valid;
-  while (!bytes.empty()) {
-    rapidjson::MemoryStream rest(bytes.data(), bytes.size());
-    unsigned code_point = 0;
-    const bool is_valid = rapidjson::UTF8<>::Decode(rest, &code_point);
-    const size_t length = is_valid ? rest.Tell() : 1;
-    valid += is_valid ? bytes.substr(0, length) : "\uFFFD";
-    bytes.remove_prefix(length);
-  }
-  return valid;
-}
 
 /// Chrome's trace format: a process for each calling thread, with a track for its calls and one for
 /// each lane.

@@ -87,9 +87,9 @@ def test_paths_with_spaces_and_accents(command):
         assert_same(saved["difference"], A - B)
 
 
-def test_npz_keeps_any_output_name(command):
+def test_npz_keeps_an_odd_output_name(command):
     model = onnx.load_from_string(parse("(float[n, 3] a) => (float[n, 3] y) { y = Neg(a) }"))
-    model.graph.node[0].output[0] = model.graph.output[0].name = name = '../tête/"y":0'
+    model.graph.node[0].output[0] = model.graph.output[0].name = name = '/..tête/"y":0'
     onnx.save(model, "model.onnx")
     assert command.json("run model.onnx a.npy -o out.npz")["outputs"][0]["name"] == name
     with np.load("out.npz") as saved:
@@ -162,3 +162,24 @@ def test_a_failure_to_save_changes_nothing(command, target, message):
     assert message in command.error(f"run model.onnx -o {target}")
     assert sorted(Path().iterdir()) == before
     assert_same(np.load("a.npy"), A)
+
+
+def save_with_output_named(name):
+    stand_in = "N" * len(name)
+    model = parse(f"(float[1] x) => (float[1] {stand_in}) {{ {stand_in} = Neg(x) }}")
+    Path("model.onnx").write_bytes(model.replace(stand_in.encode(), name))
+
+
+@pytest.mark.parametrize(
+    "name", [b"../../up", b"a/../../up", b"cut\0short", b"caf\xe9 noir", b"y" * 70_000], ids=len
+)
+def test_a_name_that_npz_would_change_or_follow_is_refused(command, name):
+    save_with_output_named(name)
+    assert "cannot hold the name of output" in command.error("run model.onnx -o y.npz")
+    assert not list(Path().glob("y.npz*"))
+
+
+def test_a_name_is_printed_as_plain_text(command):
+    save_with_output_named(b"\x1b[2J \xc2\x9b \xff \xc2\xa3")
+    assert "\\u001b[2J \\u009b \ufffd £" in command.text("run model.onnx")
+    assert command.json("run model.onnx")["outputs"][0]["name"] == "\x1b[2J \x9b \ufffd £"

@@ -1,8 +1,10 @@
 #include "onnx/link.h"
 
 #include <algorithm>
+#include <deque>
 #include <functional>
 #include <iterator>
+#include <memory_resource>
 #include <queue>
 #include <unordered_map>
 #include <unordered_set>
@@ -28,6 +30,7 @@ class Scope {
       for (const Initializer& weight : graph.initializers) weights.insert(weight.name.text);
       std::erase_if(graph.inputs, [&](auto& input) { return weights.contains(input.name.text); });
     }
+    ids_.reserve(graph.inputs.size() + graph.initializers.size() + graph.nodes.size());
     for (Declaration& input : graph.inputs) define(input.name);
     for (Initializer& initializer : graph.initializers) {
       // One that shares an input's name is that input's default.
@@ -40,9 +43,9 @@ class Scope {
       }
     }
     for (Node& node : graph.nodes) link(node);
-    for (Declaration& output : graph.outputs) resolve(output.name, "the graph's outputs");
+    for (Declaration& output : graph.outputs) resolve(output.name, nullptr);
     sort(graph.nodes);
-    return std::move(captures_);
+    return {captures_.begin(), captures_.end()};
   }
 
  private:
@@ -53,7 +56,8 @@ class Scope {
     }
   }
 
-  void resolve(Name& name, const std::string& reader) {
+  /// `reader` is null for an output of the graph.
+  void resolve(Name& name, const Node* reader) {
     if (const auto found = ids_.find(name.text); found != ids_.end()) {
       name.id = found->second;
     } else if (outer_ != nullptr) {
@@ -61,7 +65,7 @@ class Scope {
       capture(name);
     } else {
       fail(ErrorKind::invalid_model, "nothing defines the value '{}', read by {}", name.text,
-           reader);
+           reader != nullptr ? to_string(*reader) : "the graph's outputs");
     }
   }
 
@@ -71,16 +75,14 @@ class Scope {
       fail(ErrorKind::unsupported, "the model's subgraphs read more than {} outer values",
            limits::kMostCaptures);
     }
-    ids_.emplace(name.text, name.id);
-    captures_.push_back(name);
+    ids_.emplace(captures_.emplace_back(name).text, name.id);
   }
 
   void link(Node& node) {
     const auto opset = model_.opsets.find(node.domain);
     if (node.opset == 0 && opset != model_.opsets.end()) node.opset = opset->second;
-    const std::string reader = to_string(node);
     for (Name& input : node.inputs) {
-      if (!input.text.empty()) resolve(input, reader);
+      if (!input.text.empty()) resolve(input, &node);
     }
     for (auto& [name, attribute] : node.attributes) {
       if (const auto* body = std::get_if<std::shared_ptr<Graph>>(&attribute)) {
@@ -130,8 +132,10 @@ class Scope {
   Model& model_;
   Scope* outer_;
   int64_t& capture_count_;  ///< Of the whole model.
-  std::unordered_map<std::string, int> ids_;
-  std::vector<Name> captures_;
+  std::pmr::monotonic_buffer_resource memory_;
+  /// The keys lie in `captures_`, or in the graph until it is sorted.
+  std::pmr::unordered_map<std::string_view, int> ids_{&memory_};
+  std::deque<Name> captures_;
 };
 
 }  // namespace

@@ -22,11 +22,18 @@ class Scorer:
         self.session = headrace.InferenceSession(model, options, [provider])
 
     def __call__(self, batch: Batch) -> Batch:
+        fed = [x.name for x in self.session.get_inputs()]
+        if missing := [name for name in fed if name not in batch]:
+            raise ValueError(f"the model needs the columns {missing}; the data has {list(batch)}")
         # A column of lists arrives as an array of arrays.
-        inputs = {x.name: np.stack(batch[x.name]) for x in self.session.get_inputs()}
-        kept = {name: column for name, column in batch.items() if name not in inputs}
-        names = [output.name for output in self.session.get_outputs()]
-        return kept | dict(zip(names, self.session.run(names, inputs)))
+        scores = self.session.run(None, {name: np.stack(batch[name]) for name in fed})
+        result = {name: column for name, column in batch.items() if name not in fed}
+        for output, column in zip(self.session.get_outputs(), scores):
+            name = output.name
+            while name in result:
+                name = f"scored_{name}"
+            result[name] = column
+        return result
 
 
 if __name__ == "__main__":

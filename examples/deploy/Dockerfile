@@ -15,6 +15,8 @@ COPY --from=build /opt/headrace /opt/headrace
 ENV PATH=/opt/headrace/headrace:$PATH \
     HEADRACE_CACHE_DIR=/tmp/headrace \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility
+# A new volume takes its owner from this folder.
+RUN install -d -o 65534 -g 65534 -m 700 /tmp/headrace
 USER 65534:65534
 EXPOSE 8000 8001 8002
 ENTRYPOINT ["headrace", "serve", "--address=0.0.0.0"]

@@ -80,7 +80,8 @@ def test_every_row_is_scored_once_though_a_worker_node_is_killed(cluster, tmp_pa
     source.mkdir()
     x = np.random.default_rng(0).random((FILES * ROWS, 4), np.float32)
     for number, rows in enumerate(np.arange(len(x)).reshape(FILES, ROWS)):
-        pq.write_table(pa.table({"id": rows, "x": list(x[rows])}), source / f"{number}.parquet")
+        columns = {"id": rows, "x": list(x[rows]), "y": -rows}  # The model's output is "y" too.
+        pq.write_table(pa.table(columns), source / f"{number}.parquet")
 
     node = {"node_ip_address": "127.0.0.1", "num_gpus": 0, "include_dashboard": False}
     head = cluster.add_node(num_cpus=3, **node)
@@ -105,4 +106,5 @@ def test_every_row_is_scored_once_though_a_worker_node_is_killed(cluster, tmp_pa
 
     scored = pq.read_table(target).sort_by("id")
     np.testing.assert_array_equal(scored["id"], np.arange(len(x)))
-    np.testing.assert_allclose(scored["y"], np.sin(x).max(1), atol=1e-6)
+    np.testing.assert_array_equal(scored["y"], -np.arange(len(x)))
+    np.testing.assert_allclose(scored["scored_y"], np.sin(x).max(1), atol=1e-6)

@@ -10,7 +10,9 @@ import urllib.request
 import zipfile
 from pathlib import Path
 
+import numpy as np
 import pytest
+from onnx.reference import ReferenceEvaluator
 
 from server_process import ServerProcess
 
@@ -70,17 +72,22 @@ def test_an_installed_copy_runs_and_serves_a_model(source, request, environment,
     libraries = json.loads(environment.run("headrace", "info", "--json"))["libraries"]
     (nvrtc,) = (Path(library["path"]) for library in libraries if library["name"] == "NVRTC")
     assert nvrtc.is_relative_to(environment.folder)
-    assert "correct" in environment.run("python", "digits/classify.py")
-    report = json.loads(environment.run("headrace", "run", "digits/digits.onnx", "--json"))
-    assert sum(report["outputs"][0]["data"]) == pytest.approx(1, abs=1e-3)
+    printed = environment.run("python", "digits/classify.py")
+    assert int(re.search(r"(\d+) of 360 held-out images correct", printed)[1]) >= 345
+    x = np.load(environment.folder / "digits/held_out.npz")["pixels"][:1].astype(np.float32)
+    np.save(environment.folder / "x.npy", x)
+    peer = ReferenceEvaluator(str(environment.folder / "digits/digits.onnx"))
+    want = pytest.approx(peer.run(None, {"pixels": x})[0][0], abs=1e-3)
+    report = json.loads(environment.run("headrace", "run", "digits/digits.onnx", "x.npy", "--json"))
+    assert report["outputs"][0]["data"] == want
 
     monkeypatch.setenv("HEADRACE_COMMAND", str(environment.bin / "headrace"))
-    pixels = {"name": "pixels", "datatype": "FP32", "shape": [1, 8, 8], "data": 64 * [0]}
+    pixels = {"name": "pixels", "datatype": "FP32", "shape": [1, 8, 8], "data": x.tolist()}
     with ServerProcess(environment.folder / "digits/digits.onnx") as server:
         url, body = f"http://{server.http}/v2/models/digits/infer", json.dumps({"inputs": [pixels]})
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         with opener.open(url, body.encode()) as answer:
-            assert sum(json.load(answer)["outputs"][0]["data"]) == pytest.approx(1, abs=1e-3)
+            assert json.load(answer)["outputs"][0]["data"] == want
 
 
 @pytest.mark.skipif(not (ROOT / "CMakeLists.txt").exists(), reason="needs the checkout")

@@ -32,6 +32,7 @@ using Timer = asio::basic_waitable_timer<Clock, asio::wait_traits<Clock>, Execut
 
 constexpr size_t kMostHeaderBytes = 64 << 10;
 constexpr size_t kSmallRead = 16 << 10, kLargeRead = 256 << 10;
+constexpr auto kLinger = std::chrono::seconds(10), kLingerAtExit = std::chrono::seconds(2);
 
 class Parser final : public http::basic_parser<true> {
  public:
@@ -136,8 +137,14 @@ class Connection final : public HttpExchange, public std::enable_shared_from_thi
     if (now >= deadline_) close();
   }
 
-  void close_unless_answering() {
-    if (!answering_) close();
+  /// An idle connection closes, and a request that is still arriving is refused.
+  void wind_down() {
+    if (answering_) return;
+    error_code ignored;
+    cut_short_ = parser_ && (parser_->got_some() || socket_.available(ignored) > 0);
+    if (!cut_short_) return close();
+    deadline_ = Clock::now() + kLingerAtExit;
+    socket_.cancel(ignored);
   }
 
   HttpRequest& request() override { return request_; }
@@ -181,7 +188,8 @@ class Connection final : public HttpExchange, public std::enable_shared_from_thi
   void read(size_t most, Step next) {
     auto done = [self = shared_from_this(), next](error_code error, size_t size) {
       self->received_.commit(size);
-      if (!error) (*self.*next)();
+      const bool owes_refusal = self->cut_short_ && next == &Connection::parse;
+      if (!error || owes_refusal) (*self.*next)();
     };
     if (tls_) return tls_->async_read_some(received_.prepare(most), std::move(done));
     socket_.async_read_some(received_.prepare(most), std::move(done));
@@ -211,6 +219,7 @@ class Connection final : public HttpExchange, public std::enable_shared_from_thi
   }
 
   void parse() {
+    if (cut_short_) return end_with(error_response(503, "the server is shutting down"));
     error_code error;
     try {
       if (received_.size() > 0) received_.consume(parser_->put(received_.data(), error));
@@ -299,9 +308,9 @@ class Connection final : public HttpExchange, public std::enable_shared_from_thi
 
   /// Closing with bytes unread would reset the connection, and the client could lose the answer.
   void linger() {
-    constexpr auto kLongest = std::chrono::seconds(10);
     answering_ = false;
-    deadline_ = Clock::now() + kLongest;
+    parser_.reset();
+    deadline_ = Clock::now() + (cut_short_ ? kLingerAtExit : kLinger);
     error_code ignored;
     socket_.shutdown(Socket::shutdown_send, ignored);
     discard();
@@ -309,7 +318,7 @@ class Connection final : public HttpExchange, public std::enable_shared_from_thi
 
   void discard() {
     received_.clear();
-    if (!loop_.stopping) read(kSmallRead, &Connection::discard);
+    if (!loop_.stopping || cut_short_) read(kSmallRead, &Connection::discard);
   }
 
   Service& service_;
@@ -323,6 +332,7 @@ class Connection final : public HttpExchange, public std::enable_shared_from_thi
   HttpRequest request_;
   std::optional<Parser> parser_;
   bool invited_body_ = false;
+  bool cut_short_ = false;  ///< The listener stopped while the request was arriving.
 
   bool answering_ = false;
   std::shared_ptr<Connection> while_handled_;
@@ -343,7 +353,7 @@ void Loop::sweep() {
 
 void Loop::stop() {
   stopping = true;
-  for (Connection* connection : connections) connection->close_unless_answering();
+  for (Connection* connection : connections) connection->wind_down();
   sweeper.cancel();
 }
 
@@ -419,16 +429,16 @@ class HttpListener::Impl {
 
   void stop_keeping_alive() { service_.keeps_alive = false; }
 
-  /// The first loop accepts, so it goes first, and the others get no connection after their end.
+  /// The first loop accepts, so it gives the word, after the last connection that it handed out.
   void stop() {
     stop_keeping_alive();
+    if (!loops_.front().thread.joinable()) return;
+    asio::post(loops_.front().context, [this] {
+      acceptor_.close();
+      for (Loop& loop : loops_) asio::post(loop.context, [&loop] { loop.stop(); });
+    });
     for (Loop& loop : loops_) {
-      if (!loop.thread.joinable()) continue;
-      asio::post(loop.context, [this, &loop] {
-        if (&loop == &loops_.front()) acceptor_.close();
-        loop.stop();
-      });
-      loop.thread.join();
+      if (loop.thread.joinable()) loop.thread.join();
     }
   }
 
@@ -442,16 +452,18 @@ class HttpListener::Impl {
   void accept() {
     if (!acceptor_.is_open()) return;
     if (++next_loop_ == loops_.end()) next_loop_ = loops_.begin();
-    acceptor_.async_accept(
-        next_loop_->context.get_executor(), [this](error_code error, Socket socket) {
-          if (!error) {
-            admit(*next_loop_, std::move(socket));
-            return accept();
-          }
-          // Most likely the process is out of descriptors, and trying again at once would spin.
-          pause_.expires_after(std::chrono::milliseconds(acceptor_.is_open() ? 50 : 0));
-          pause_.async_wait([this](error_code) { accept(); });
-        });
+    acceptor_.async_accept(next_loop_->context.get_executor(),
+                           [this](error_code error, Socket socket) {
+                             if (!acceptor_.is_open()) return;
+                             if (!error) {
+                               admit(*next_loop_, std::move(socket));
+                               return accept();
+                             }
+                             // Most likely the process is out of descriptors, and trying again at
+                             // once would spin.
+                             pause_.expires_after(std::chrono::milliseconds(50));
+                             pause_.async_wait([this](error_code) { accept(); });
+                           });
   }
 
   void admit(Loop& loop, Socket socket) {

@@ -16,7 +16,17 @@ import pytest
 from tritonclient.utils import InferenceServerException
 
 from server_process import executable, wait_until
-from serving import ACCUMULATE, FOREVER, Client, Server, accumulator, failed_start, rows, scale
+from serving import (
+    ACCUMULATE,
+    FOREVER,
+    Client,
+    Server,
+    accumulator,
+    failed_start,
+    http_request,
+    rows,
+    scale,
+)
 from tiny_models import assert_same
 
 
@@ -174,6 +184,19 @@ def test_a_signal_drains(serve, repository, stop):
     wait_until(lambda: len(streamed) == 2)
     assert_same(streamed[0].as_numpy("y"), 2 * x)
     assert streamed[1].status() == "StatusCode.UNAVAILABLE"
+
+
+@pytest.mark.parametrize("sent", [20, -5], ids=["in the head", "in the body"])
+def test_a_request_still_arriving_at_the_exit_gets_503(serve, repository, sent):
+    server = serve(repository.add("m", scale(2)), "--http-thread-count=1")
+    with server.connect() as connection, connection.makefile("rb") as stream:
+        connection.sendall(http_request("m", rows())[:sent])
+        assert server.client("http").is_server_ready(), "so the first connection was accepted"
+        server.process.terminate()
+        answer = stream.read()
+        assert answer.startswith(b"HTTP/1.1 503")
+        assert b"the server is shutting down" in answer
+        assert server.process.wait(20) == 0
 
 
 def test_the_exit_delay_serves_on_while_not_ready(repository):

@@ -11,7 +11,7 @@ namespace {
 
 struct Route {
   std::string_view method;
-  /// After /v2. {name} is one segment; {model} is a name and perhaps /versions/N.
+  /// After /v2. {name} and {any} are one segment; {model} is a name and perhaps /versions/N.
   std::string_view pattern;
   Group group;
   routes::Handler* handler;  ///< Null for inference.
@@ -31,6 +31,10 @@ constexpr auto kRoutes = std::to_array<Route>({
     {"POST", "/repository/index", Group::model_repository, routes::repository_index},
     {"POST", "/repository/models/{name}/load", Group::model_repository, routes::load_model},
     {"POST", "/repository/models/{name}/unload", Group::model_repository, routes::unload_model},
+    {"POST", "/repository/{any}/index", Group::model_repository, routes::repository_index},
+    {"POST", "/repository/{any}/models/{name}/load", Group::model_repository, routes::load_model},
+    {"POST", "/repository/{any}/models/{name}/unload", Group::model_repository,
+     routes::unload_model},
     {"GET", "/systemsharedmemory/status", Group::shared_memory, routes::system_memory_status},
     {"GET", "/systemsharedmemory/region/{name}/status", Group::shared_memory,
      routes::system_memory_status},
@@ -88,7 +92,7 @@ std::optional<Subject> match(std::string_view pattern, std::string_view path) {
   while (!pattern.empty()) {
     const std::string_view expected = take_segment(pattern), given = take_segment(path);
     if (given.empty() || (!expected.starts_with('{') && given != expected)) return std::nullopt;
-    if (expected.starts_with('{')) name = given;
+    if (expected == "{name}" || expected == "{model}") name = given;
     if (expected == "{model}" && path.starts_with("/versions/")) {
       take_segment(path);
       version = take_segment(path);

@@ -214,3 +214,11 @@ def test_response_cache(serve, repository):
     repository.add("m", scale(4))
     client.load_model("m")
     assert factor(client) == 4
+
+
+def test_a_repositorys_name_in_a_route_is_passed_over(serve, repository):
+    server = serve(repository.add("m", scale(2)), EXPLICIT)
+    for action, state in (("load", "READY"), ("unload", "UNAVAILABLE")):
+        server.json(f"/v2/repository/main/models/m/{action}", {})
+        (row,) = server.json("/v2/repository/main/index", {})
+        assert (row["name"], row["state"]) == ("m", state)

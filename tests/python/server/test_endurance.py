@@ -3,6 +3,7 @@ import os
 import random
 import socket
 import struct
+import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from server_process import FREE_PORTS, executable, wait_until
 from serving import ACCUMULATE, Repository, Server, accumulator, http_request, pipeline, rows, scale
 from tiny_models import assert_same
 
@@ -120,7 +122,22 @@ def start_and_check(repository, samples, starts, on_gpu, tolerance):
             assert server.log().count("cuda:0  " if on_gpu else "cpu  ") == len(samples)
 
 
-def test_models_load_side_by_side_at_every_start(repository):
+def test_a_slow_load_does_not_hold_up_the_others(repository, tmp_path):
+    endless = """instance_group { kind: KIND_CPU } model_warmup { count: 4000000000
+        inputs { key: "x" value { data_type: TYPE_FP32 dims: 2 zero_data: true } } }"""
+    repository.add("a", scale(2), endless).add("m", scale(2)).add("z", scale(2), endless)
+    log = tmp_path / "log"
+    command = [executable(), "serve", *FREE_PORTS, str(repository)]
+    with log.open("w") as stream, subprocess.Popen(command, stderr=stream) as process:
+        try:
+            wait_until(lambda: "loaded model 'm'" in log.read_text())
+        finally:
+            process.kill()
+    assert "model 'a'" not in log.read_text()
+    assert "model 'z'" not in log.read_text()
+
+
+def test_eight_models_serve_at_every_start(repository):
     for factor in range(8):
         repository.add(f"m{factor}", scale(factor))
     samples = {f"m{factor}": ({"x": rows()}, factor * rows()) for factor in range(8)}

@@ -37,9 +37,13 @@ void decompress_body(HttpRequest& request, size_t most_bytes) {
   request.body = inflated(request.body, most_bytes, "--http-max-input-size");
 }
 
-void compress_body(const HttpRequest& request, HttpResponse& response) {
+std::string encoding_of_answer(const HttpRequest& request) {
   const std::optional<std::string_view> accepted = request.header("accept-encoding");
-  const std::string encoding = accepted ? choose_encoding(*accepted) : "";
+  return accepted ? choose_encoding(*accepted) : "";
+}
+
+void compress_body(const HttpRequest& request, HttpResponse& response) {
+  const std::string encoding = encoding_of_answer(request);
   if (encoding.empty()) return;
   const Wrapping wrapping = encoding == "gzip" ? Wrapping::gzip : Wrapping::zlib;
   response.body = {Bytes::holding(deflated(response.body, wrapping))};

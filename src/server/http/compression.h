@@ -12,4 +12,7 @@ void decompress_body(HttpRequest& request, size_t most_bytes);
 /// Applies gzip or deflate, if the request's Accept-Encoding prefers one.
 void compress_body(const HttpRequest& request, HttpResponse& response);
 
+/// What `compress_body` will use; empty for none.
+std::string encoding_of_answer(const HttpRequest& request);
+
 }  // namespace headrace::server

@@ -184,14 +184,17 @@ void handle_http_inference(Server& server, const Subject& model, HttpExchange& e
   std::string().swap(exchange.request().body);
   call->submit([&exchange] { return exchange.client_has_gone(); },
                [&exchange, call](Response response) {
-                 const bool thread_is_free = response.thread_is_free;
-                 auto make = [&exchange, call, response = std::move(response)]() mutable {
-                   call->accept(std::move(response));
+                 const bool reply_here =
+                     response.thread_is_free &&
+                     call->is_quick_to_encode(response,
+                                              !encoding_of_answer(exchange.request()).empty());
+                 auto make = [&exchange, call, response = std::move(response)] {
+                   call->accept(response);
                    HttpResponse encoded = encode(*call);
                    compress_body(exchange.request(), encoded);
                    return encoded;
                  };
-                 if (thread_is_free) return exchange.reply_here(std::move(make));
+                 if (reply_here) return exchange.reply_here(std::move(make));
                  exchange.reply(std::move(make));
                });
 }

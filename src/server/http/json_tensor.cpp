@@ -74,12 +74,6 @@ Tensor read_json_tensor(const Json& data, DType dtype, Shape shape) {
 
 void write_json_tensor(JsonWriter& json, const Tensor& tensor) {
   require_json_form(tensor.dtype());
-  if (tensor.dtype() == DType::string) {
-    for (const std::string& element : tensor.elements<std::string>()) {
-      if (!is_utf8(element))
-        reject("a string that is not UTF-8 has no form in JSON; use binary data");
-    }
-  }
   with_element_type(tensor.dtype(),
                     [&]<class T>(std::type_identity<T>) { json.values(tensor.elements<T>()); });
 }

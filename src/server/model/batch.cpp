@@ -122,7 +122,7 @@ void scatter_output(const ModelConfig& config, const std::string& name, const Te
       const Tensor& source = wanted->may_stay_on_device ? whole : *host_copy;
       Tensor share =
           shapes[i] == whole.shape() ? source : part_of(source, first, std::move(shapes[i]));
-      if (spec != nullptr && spec->reshape) share = as_client_sees(config, *spec, share);
+      if (spec != nullptr) share = as_client_sees(config, *spec, share);
       responses[i].outputs.emplace(name, std::move(share));
     }
     first += elements;

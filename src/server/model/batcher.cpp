@@ -97,6 +97,12 @@ class Batcher final : public Scheduler {
     wake();
   }
 
+  void supersede(const Restart& restart) override {
+    const std::scoped_lock lock(mutex_);
+    queue_->supersede(restart);
+    if (queue_->size() > 0) wake();
+  }
+
   size_t waiting() const override {
     const std::scoped_lock lock(mutex_);
     return queue_->size();
@@ -153,21 +159,39 @@ class Batcher final : public Scheduler {
     const Time long_ago = Clock::now() - kWorthAsking;
     std::erase_if(batch, [&](const Request& request) {
       if (request.queued > long_ago || !request.abandoned()) return false;
-      request.respond({Failure{Status::cancelled, "the client has gone"}});
+      request.respond({Failure{Status::cancelled,
+                               "the client has gone, or closed its side of the connection"}});
       return true;
     });
+  }
+
+  static void offer_outputs(std::span<const Request> batch, std::span<Response> responses) {
+    for (size_t i = 0; i < batch.size(); ++i) {
+      if (responses[i].failure || !batch[i].take_outputs) continue;
+      try {
+        batch[i].take_outputs(responses[i].outputs);
+      } catch (...) {
+        responses[i] = {current_failure()};
+      }
+    }
   }
 
   void run(const Session& session, const std::vector<Request>& batch, Thread thread) {
     const Time start = Clock::now();
     std::vector<Response> responses = run_batch(config_, session, batch, statistics_);
+    offer_outputs(batch, responses);
+    std::vector<Request> stranded;
     {
       const std::scoped_lock lock(mutex_);
       quickness_.observe(batch, Clock::now() - start);
-      queue_->settle(batch, responses);
+      stranded = queue_->settle(batch, responses);
       responses.back().thread_is_free = thread == Thread::own && queue_->size() == 0;
     }
     for (size_t i = 0; i < batch.size(); ++i) batch[i].respond(std::move(responses[i]));
+    for (const Request& request : stranded) {
+      request.respond({Failure{Status::invalid_argument,
+                               "the request that was to start this sequence failed"}});
+    }
   }
 
   const ModelConfig& config_;

@@ -52,6 +52,7 @@ class Passage : public std::enable_shared_from_this<Passage> {
       request.outputs.push_back({own, may_stay_on_device(shared)});
     }
     request.scheduling = request_.scheduling;
+    request.scheduling.names_version = step.version.has_value();
     request.abandoned = request_.abandoned;
     request.respond = [self = shared_from_this(), &step](Response response) {
       self->complete(step, std::move(response));
@@ -136,6 +137,13 @@ class Ensemble final : public Scheduler {
     }
     std::make_shared<Passage>(config_, statistics_, std::move(members), std::move(request))
         ->start();
+  }
+
+  void add_cache_owners(std::vector<uint64_t>& owners) const override {
+    for (const EnsembleStep& step : config_.steps) {
+      const std::vector<uint64_t> more = find_member_(step, {})->cache_owners();
+      owners.insert(owners.end(), more.begin(), more.end());
+    }
   }
 
  private:

@@ -12,6 +12,12 @@ Model::Model(Parts parts, ResponseCache& cache, const MakeScheduler& make_schedu
       cache_owner_(cache.new_owner()),
       scheduler_(make_scheduler(parts_.config, *parts_.statistics)) {}
 
+std::vector<uint64_t> Model::cache_owners() const {
+  std::vector<uint64_t> owners = {cache_owner_};
+  scheduler_->add_cache_owners(owners);
+  return owners;
+}
+
 void Model::submit(Request request) {
   const Time arrived = Clock::now();
   if (config().preserve_ordering) request.respond = in_order(std::move(request.respond));
@@ -20,12 +26,17 @@ void Model::submit(Request request) {
   try {
     accept_inputs(config(), request);
     const bool may_cache = config().cache_responses && !request.scheduling.sequence;
-    if (const auto key = may_cache ? ResponseCache::key_of(cache_owner_, request) : std::nullopt) {
+    std::vector<uint64_t> owners = may_cache ? cache_owners() : std::vector<uint64_t>();
+    if (const auto key = may_cache ? ResponseCache::key_of(owners, request) : std::nullopt) {
       if (std::optional<NamedTensors> outputs = cache_.find(*key)) {
         statistics()->record_cache_hit(Clock::now() - arrived);
         return request.respond({.outputs = std::move(*outputs)});
       }
-      request.respond = cached(std::move(request.respond), *key, Clock::now() - arrived);
+      request.respond =
+          cached(std::move(request.respond), *key, std::move(owners), Clock::now() - arrived);
+    }
+    if (config().sequence_batching && request.scheduling.starts) {
+      request.respond = announced(std::move(request.respond), request.scheduling, arrived);
     }
   } catch (...) {
     failure = current_failure();
@@ -54,17 +65,30 @@ Model::Respond Model::counted(Respond respond, Time arrived) {
   };
 }
 
-Model::Respond Model::cached(Respond respond, const ResponseCache::Key& key, Duration lookup) {
-  return [this, respond = std::move(respond), key, lookup](Response response) {
+Model::Respond Model::cached(Respond respond, const ResponseCache::Key& key,
+                             std::vector<uint64_t> owners, Duration lookup) {
+  return [this, respond = std::move(respond), key, owners = std::move(owners),
+          lookup](Response response) {
     if (!response.failure) {
       const Time start = Clock::now();
       try {
-        cache_.insert(key, response.outputs);
+        // If a member has changed since the key was made, either version may have answered.
+        if (cache_owners() == owners) cache_.insert(key, response.outputs);
+      } catch (const Refusal& refusal) {
+        // A member that has been unloaded meanwhile does not spoil the answer.
+        if (refusal.status() != Status::not_found) response = {current_failure()};
       } catch (...) {
         response = {current_failure()};
       }
       statistics()->record_cache_miss(lookup + (Clock::now() - start));
     }
+    respond(std::move(response));
+  };
+}
+
+Model::Respond Model::announced(Respond respond, const Scheduling& scheduling, Time arrived) {
+  return [this, respond = std::move(respond), scheduling, arrived](Response response) {
+    if (!response.failure) parts_.sequence_started(*this, scheduling, arrived);
     respond(std::move(response));
   };
 }

@@ -16,12 +16,15 @@ namespace headrace::server {
 class Model : public std::enable_shared_from_this<Model> {
  public:
   using MakeScheduler = std::function<std::unique_ptr<Scheduler>(const ModelConfig&, Statistics&)>;
+  /// Is told of each sequence that a model has started, and when its first request arrived.
+  using SequenceStarted = std::function<void(const Model&, const Scheduling&, Time)>;
 
   struct Parts {
     ModelConfig config;
     int64_t version;
     std::vector<Session> sessions;
     std::shared_ptr<Statistics> statistics;
+    SequenceStarted sequence_started;
   };
 
   Model(Parts parts, ResponseCache& cache, const MakeScheduler& make_scheduler);
@@ -33,6 +36,9 @@ class Model : public std::enable_shared_from_this<Model> {
   const std::shared_ptr<Statistics>& statistics() const { return parts_.statistics; }
   Scheduler& scheduler() const { return *scheduler_; }
 
+  /// Its own number in the cache, then its members', so that a member's reload changes its keys.
+  std::vector<uint64_t> cache_owners() const;
+
   /// Never throws: whatever happens, the request is answered once.
   void submit(Request request);
 
@@ -41,7 +47,9 @@ class Model : public std::enable_shared_from_this<Model> {
 
   Respond in_order(Respond respond);
   Respond counted(Respond respond, Time arrived);
-  Respond cached(Respond respond, const ResponseCache::Key& key, Duration lookup);
+  Respond cached(Respond respond, const ResponseCache::Key& key, std::vector<uint64_t> owners,
+                 Duration lookup);
+  Respond announced(Respond respond, const Scheduling& scheduling, Time arrived);
 
   const Parts parts_;
   ResponseCache& cache_;

@@ -31,8 +31,13 @@ class Queue {
   /// Moves from `request` unless it throws.
   virtual void admit(Request& request) = 0;
   virtual Work take(const Demand& demand) = 0;
-  /// Sees a batch's responses before the clients do.
-  virtual void settle(std::span<const Request> /*batch*/, std::span<Response> /*responses*/) {}
+  /// Sees a batch's responses before the clients do. Gives up the requests that were waiting
+  /// behind a sequence's start that failed.
+  virtual std::vector<Request> settle(std::span<const Request> /*batch*/,
+                                      std::span<Response> /*responses*/) {
+    return {};
+  }
+  virtual void supersede(const Restart& /*restart*/) {}
 
   virtual size_t size() const = 0;
   virtual bool holds(const SequenceId& /*sequence*/) const { return false; }

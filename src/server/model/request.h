@@ -21,8 +21,16 @@ struct Scheduling {
   bool starts = false, ends = false;
   uint64_t priority = 0;  ///< 1 is the highest; 0 is the model's default.
   Duration timeout = {};
+  bool names_version = false;
 
   bool continues_sequence() const { return sequence && !starts; }
+};
+
+/// A sequence has started on another load of a model, which ends an earlier one with its ID.
+struct Restart {
+  SequenceId sequence;
+  Time arrived;
+  bool spares_named_version;  ///< A sequence that asked for its version by number goes on.
 };
 
 struct Timing {
@@ -33,7 +41,7 @@ struct Response {
   std::optional<Failure> failure = {};
   NamedTensors outputs = {};
   Timing timing = {};
-  /// The thread that responds has no other work, so it may as well encode and send the answer.
+  /// The thread that responds has no other work, so it may as well encode and send a small answer.
   bool thread_is_free = false;
 };
 
@@ -48,6 +56,8 @@ struct Request {
   Scheduling scheduling;
   /// Whether the client has gone. It may cost a system call.
   std::function<bool()> abandoned;
+  /// If set, a sequence moves on only once this has taken the outputs without throwing.
+  std::function<void(const NamedTensors&)> take_outputs;
   /// Called once, on any thread. It must not throw.
   std::function<void(Response)> respond;
 

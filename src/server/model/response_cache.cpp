@@ -44,17 +44,19 @@ uint64_t ResponseCache::new_owner() {
   return ++last_owner_;
 }
 
-std::optional<ResponseCache::Key> ResponseCache::key_of(uint64_t owner, const Request& request) {
+std::optional<ResponseCache::Key> ResponseCache::key_of(std::span<const uint64_t> owners,
+                                                        const Request& request) {
   if (!all_on_host(request.inputs)) return std::nullopt;
   XXH3_state_t state{};
-  XXH3_128bits_reset_withSeed(&state, owner);
+  XXH3_128bits_reset_withSeed(&state, owners.front());
   const auto add = [&](const auto& items) {
     const auto bytes = std::as_bytes(std::span(items));
     const size_t size = bytes.size();
     XXH3_128bits_update(&state, &size, sizeof size);
     XXH3_128bits_update(&state, bytes.data(), size);
   };
-  add(std::array{owner, uint64_t{request.inputs.size()}});
+  add(owners);
+  add(std::array{request.inputs.size()});
   for (const auto& [name, tensor] : request.inputs) {
     add(name);
     add(tensor.shape());

@@ -6,6 +6,7 @@
 #include <map>
 #include <mutex>
 #include <optional>
+#include <span>
 
 #include "model/request.h"
 
@@ -23,8 +24,8 @@ class ResponseCache {
   /// A number that keeps one loaded model's keys apart from every other's.
   uint64_t new_owner();
 
-  /// Unset for a request with an input on a GPU.
-  static std::optional<Key> key_of(uint64_t owner, const Request& request);
+  /// `owners` are all the models that make the answer. Unset for a request with an input on a GPU.
+  static std::optional<Key> key_of(std::span<const uint64_t> owners, const Request& request);
 
   std::optional<NamedTensors> find(const Key& key);
   /// Passes over outputs that lie on a GPU or are too large.

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
+#include <vector>
 
 #include "model/request.h"
 
@@ -16,6 +18,11 @@ class Scheduler {
 
   /// No more requests are expected, so none should wait for company.
   virtual void hurry() {}
+
+  /// Adds those of the other models that would now serve a request. Throws if one is missing.
+  virtual void add_cache_owners(std::vector<uint64_t>& /*owners*/) const {}
+
+  virtual void supersede(const Restart& /*restart*/) {}
 
   virtual size_t waiting() const { return 0; }
   virtual bool holds(const SequenceId& /*sequence*/) const { return false; }

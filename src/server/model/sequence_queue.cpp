@@ -44,6 +44,11 @@ class SequenceQueue final : public Queue {
     if (is_new) backlog_.push_back(entry);
     Sequence& sequence = entry->second;
     sequence.open = !request.scheduling.ends;
+    if (request.scheduling.starts) {
+      sequence.started = request.queued;
+      sequence.names_version = request.scheduling.names_version;
+      sequence.superseded = false;
+    }
     sequence.waiting.push_back(std::move(request));
     if (sequence.waiting.size() == 1 && !sequence.running) give_state(sequence);
     ++size_;
@@ -73,20 +78,37 @@ class SequenceQueue final : public Queue {
     return work;
   }
 
-  void settle(std::span<const Request> batch, std::span<Response> responses) override {
+  std::vector<Request> settle(std::span<const Request> batch,
+                              std::span<Response> responses) override {
+    std::vector<Request> stranded;
     for (size_t i = 0; i < batch.size(); ++i) {
       const auto entry = sequences_.find(batch[i].scheduling.sequence.value());
       Sequence& sequence = entry->second;
       keep_state(sequence, batch[i], responses[i]);
       sequence.running = false;
       sequence.idle_since = Clock::now();
-      if (!sequence.waiting.empty()) {
+      while (!sequence.under_way && !sequence.waiting.empty() &&
+             !sequence.waiting.front().scheduling.starts) {
+        stranded.push_back(remove_next(sequence));
+      }
+      if (sequence.waiting.empty()) {
+        rest_or_end(entry);
+      } else {
         give_state(sequence);
-      } else if (!sequence.open) {
-        std::erase(active_, entry);
-        sequences_.erase(entry);
       }
     }
+    return stranded;
+  }
+
+  void supersede(const Restart& restart) override {
+    const auto entry = sequences_.find(restart.sequence);
+    if (entry == sequences_.end()) return;
+    Sequence& sequence = entry->second;
+    if (sequence.started > restart.arrived) return;
+    if (sequence.names_version && restart.spares_named_version) return;
+    sequence.superseded = true;
+    sequence.open = false;
+    if (!sequence.running && sequence.waiting.empty()) rest_or_end(entry);
   }
 
   size_t size() const override { return size_; }
@@ -101,10 +123,13 @@ class SequenceQueue final : public Queue {
  private:
   struct Sequence {
     std::deque<Request> waiting;
-    NamedTensors state;  ///< By the name of the input.
-    bool open = true;    ///< No request has ended it.
+    NamedTensors state;      ///< By the name of the input.
+    bool open = true;        ///< It goes on after the requests taken so far, if they succeed.
+    bool under_way = false;  ///< Its start has succeeded, and its end has not.
+    bool superseded = false;
+    bool names_version = false;
     bool running = false;
-    Time idle_since;
+    Time started, idle_since;
   };
   using Entry = std::map<SequenceId, Sequence>::iterator;
 
@@ -131,24 +156,39 @@ class SequenceQueue final : public Queue {
   /// The state goes in before a batch is picked, since its shape decides who can share one.
   static void give_state(Sequence& sequence) {
     Request& next = sequence.waiting.front();
-    if (next.scheduling.starts) sequence.state.clear();
+    if (next.scheduling.starts) return;
     for (const auto& [name, tensor] : sequence.state) next.inputs.insert_or_assign(name, tensor);
   }
 
-  Request start_next(Sequence& sequence) {
+  /// For a sequence with no request left.
+  void rest_or_end(Entry entry) {
+    Sequence& sequence = entry->second;
+    sequence.open = sequence.under_way && !sequence.superseded;
+    if (sequence.open) return;
+    std::erase(active_, entry);
+    sequences_.erase(entry);
+  }
+
+  Request remove_next(Sequence& sequence) {
     Request request = std::move(sequence.waiting.front());
     sequence.waiting.pop_front();
-    sequence.running = true;
     --size_;
+    return request;
+  }
+
+  Request start_next(Sequence& sequence) {
+    Request request = remove_next(sequence);
+    sequence.running = true;
     for (const SequenceBatching::State& state : batching_.states) {
       request.outputs.push_back({state.output, true});
     }
     return request;
   }
 
-  /// A request that fails leaves the state as it was.
+  /// A request that fails leaves the sequence as it was.
   void keep_state(Sequence& sequence, const Request& request, Response& response) const {
     if (response.failure) return;
+    sequence.under_way = !request.scheduling.ends;
     for (const SequenceBatching::State& state : batching_.states) {
       sequence.state.insert_or_assign(state.input, response.outputs.at(state.output));
       // It is wanted once for the state, and again if the client asked for it.

@@ -16,16 +16,22 @@ Tensor reshape(const Tensor& tensor, const Shape& from, Shape to) {
   return tensor.reshaped(std::move(to));
 }
 
+/// `dims` leaves the batch axis out.
+bool has_dims(const ModelConfig& config, const Tensor& tensor, const std::optional<Shape>& dims) {
+  const std::span<const int64_t> shape = tensor.shape();
+  const size_t batch_axes = config.batches() ? 1 : 0;
+  return shape.size() >= batch_axes && (!dims || matches(shape.subspan(batch_axes), *dims));
+}
+
 void check_input(const ModelConfig& config, const TensorSpec& spec, const Tensor& tensor) {
   if (tensor.dtype() != spec.dtype) {
     reject("input {} is {}, but model {} takes {}", quote(spec.name), wire_name(tensor.dtype()),
            quote(config.name), wire_name(spec.dtype));
   }
-  const std::span<const int64_t> shape = tensor.shape();
-  const size_t batch_axes = config.batches() ? 1 : 0;
-  if (shape.size() < batch_axes || (spec.dims && !matches(shape.subspan(batch_axes), *spec.dims))) {
-    reject("input {} has shape {}, but model {} takes {}{}", quote(spec.name), describe(shape),
-           quote(config.name), describe(config.with_batch_axis(spec.dims.value_or(Shape()))),
+  if (!has_dims(config, tensor, spec.dims)) {
+    reject("input {} has shape {}, but model {} takes {}{}", quote(spec.name),
+           describe(tensor.shape()), quote(config.name),
+           describe(config.with_batch_axis(spec.dims.value_or(Shape()))),
            config.batches() ? ", where the first axis is the batch" : "");
   }
 }
@@ -89,15 +95,24 @@ Tensor as_model_takes(const ModelConfig& config, const TensorSpec& input, const 
 }
 
 Tensor as_client_sees(const ModelConfig& config, const TensorSpec& output, const Tensor& tensor) {
-  if (!output.reshape || !output.dims) return tensor;
-  const Shape made = config.with_batch_axis(*output.reshape);
-  if (!matches(tensor.shape(), made)) {
-    if (made.empty()) return tensor;  // Some exporters declare an unknown shape as a scalar.
-
-    refuse(Status::internal, "output {} has shape {}, but the configuration expects {}",
-           quote(output.name), describe(tensor.shape()), describe(made));
+  if (tensor.dtype() != output.dtype) {
+    refuse(Status::internal, "output {} is {}, but the configuration of model {} expects {}",
+           quote(output.name), wire_name(tensor.dtype()), quote(config.name),
+           wire_name(output.dtype));
   }
-  return reshape(tensor, made, config.with_batch_axis(*output.dims));
+  // An output that is divided like an input has that input's shape, whatever its own dims.
+  if (!output.split_like.empty() && !output.reshape) return tensor;
+  const std::optional<Shape>& dims = output.reshape ? output.reshape : output.dims;
+  if (!has_dims(config, tensor, dims)) {
+    const Shape expected = config.with_batch_axis(dims.value_or(Shape()));
+    if (expected.empty()) return tensor;  // Some exporters declare an unknown shape as a scalar.
+
+    refuse(Status::internal, "output {} has shape {}, but the configuration of model {} expects {}",
+           quote(output.name), describe(tensor.shape()), quote(config.name), describe(expected));
+  }
+  if (!output.reshape || !output.dims) return tensor;
+  return reshape(tensor, config.with_batch_axis(*output.reshape),
+                 config.with_batch_axis(*output.dims));
 }
 
 }  // namespace headrace::server

@@ -12,8 +12,9 @@ void accept_inputs(const ModelConfig& config, Request& request);
 const TensorSpec& require_input(const ModelConfig& config, std::string_view name);
 const TensorSpec& require_output(const ModelConfig& config, std::string_view name);
 
-/// Apply a `reshape`, in either direction.
+/// Applies the input's `reshape`.
 Tensor as_model_takes(const ModelConfig& config, const TensorSpec& input, const Tensor& tensor);
+/// Checks an output against the configuration, and undoes its `reshape`.
 Tensor as_client_sees(const ModelConfig& config, const TensorSpec& output, const Tensor& tensor);
 
 }  // namespace headrace::server

@@ -38,6 +38,14 @@ void concerning(std::string_view role, std::string_view name, const Action& acti
   }
 }
 
+void require_utf8(const Tensor& tensor) {
+  if (tensor.dtype() != DType::string) return;
+  for (const std::string& element : tensor.elements<std::string>()) {
+    if (!is_utf8(element))
+      reject("a string that is not UTF-8 has no form in JSON; use binary data");
+  }
+}
+
 }  // namespace
 
 const Parameters::Value* Parameters::find(std::string_view name) const {
@@ -78,7 +86,9 @@ Inference::Inference(Server& server, std::string_view model, std::string_view ve
   if (server.draining && !request_.scheduling.continues_sequence()) {
     refuse(Status::unavailable, "the server is shutting down");
   }
-  model_ = server.repository.catalog().find(model, parse_version(version), request_.scheduling);
+  const std::optional<int64_t> number = parse_version(version);
+  request_.scheduling.names_version = number.has_value();
+  model_ = server.repository.catalog().find(model, number, request_.scheduling);
 }
 
 std::optional<SharedRange> Inference::shared_range(const Parameters& parameters) const {
@@ -129,6 +139,9 @@ void Inference::submit(std::function<bool()> abandoned, std::function<void(Respo
         output.shared && output.shared->region->description().device != Device::cpu();
     request_.outputs.push_back({output.name, goes_to_gpu});
   }
+  if (config().sequence_batching) {
+    request_.take_outputs = [this](const NamedTensors& made) { take_outputs(made); };
+  }
   request_.abandoned = std::move(abandoned);
   request_.respond = std::move(respond);
   // The answer may come, and this object go, before the call returns.
@@ -136,15 +149,36 @@ void Inference::submit(std::function<bool()> abandoned, std::function<void(Respo
   model->submit(std::move(request_));
 }
 
-void Inference::accept(Response response) {
+bool Inference::is_quick_to_encode(const Response& response, bool compressed) const {
+  constexpr size_t kMostBytes = 4096;
+  if (response.failure) return true;
+  size_t bytes = id_.size();
+  for (const Output& output : outputs_) {
+    const Tensor& tensor = outputs_taken_ ? output.tensor : response.outputs.at(output.name);
+    const bool is_text = tensor.dtype() == DType::string;
+    const bool goes_as_it_lies = output.shared || (output.binary && !compressed);
+    if (goes_as_it_lies && !is_text && output.classes == 0) continue;
+    bytes += tensor.byte_count();
+    if (!is_text || bytes > kMostBytes) continue;
+    for (const std::string& element : tensor.elements<std::string>()) bytes += element.size();
+  }
+  return bytes <= kMostBytes;
+}
+
+void Inference::accept(const Response& response) {
   if (server_.log.verbose()) {
     server_.log.info(text("request {} to model {} version {}: {}", quote(id_), quote(config().name),
                           version(), response.failure ? response.failure->message : "answered"));
   }
   if (response.failure) throw Refusal(response.failure->status, response.failure->message);
+  if (!outputs_taken_) take_outputs(response.outputs);
+}
+
+void Inference::take_outputs(const NamedTensors& made) {
+  outputs_taken_ = true;
   for (Output& output : outputs_) {
     concerning("output", output.name, [&] {
-      output.tensor = std::move(response.outputs.at(output.name));
+      output.tensor = made.at(output.name);
       if (output.classes > 0) {
         output.tensor = classify(on_host(output.tensor), config().batches(), output.classes,
                                  require_output(config(), output.name).labels);
@@ -153,6 +187,7 @@ void Inference::accept(Response response) {
         output.shared->write(output.tensor);
       } else {
         output.tensor = on_host(output.tensor);
+        if (!output.binary) require_utf8(output.tensor);
       }
     });
   }

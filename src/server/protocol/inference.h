@@ -61,8 +61,11 @@ class Inference {
   /// `respond` is called once, on any thread.
   void submit(std::function<bool()> abandoned, std::function<void(Response)> respond);
 
+  /// Whether an instance's thread can encode this answer without keeping its model waiting.
+  bool is_quick_to_encode(const Response& response, bool compressed) const;
+
   /// Fills `outputs()` and the client's shared memory, or throws the response's failure.
-  void accept(Response response);
+  void accept(const Response& response);
 
  private:
   /// Counts the call as in flight, which a shutdown waits for.
@@ -78,6 +81,7 @@ class Inference {
   };
 
   std::optional<SharedRange> shared_range(const Parameters& parameters) const;
+  void take_outputs(const NamedTensors& made);
 
   Server& server_;
   const InFlight in_flight_;
@@ -85,6 +89,7 @@ class Inference {
   Request request_;
   ModelPtr model_;
   std::vector<Output> outputs_;
+  bool outputs_taken_ = false;
 };
 
 }  // namespace headrace::server

@@ -44,6 +44,21 @@ ModelPtr Catalog::find(std::string_view name, std::optional<int64_t> version,
                          : "it was unloaded");
 }
 
+void Catalog::end_earlier_sequences(const Model& model, const Scheduling& scheduling,
+                                    Time arrived) const {
+  const std::shared_lock lock(mutex_);
+  const auto entry = entries_.find(model.config().name);
+  if (entry == entries_.end()) return;
+  // Versions that clients ask for by number each have IDs of their own.
+  const auto end_in = [&](const ModelPtr& other) {
+    const bool is_other_version = other->version() != model.version();
+    if (other.get() == &model || (is_other_version && scheduling.names_version)) return;
+    other->scheduler().supersede({scheduling.sequence.value(), arrived, is_other_version});
+  };
+  std::ranges::for_each(entry->second.serving | std::views::values, end_in);
+  std::ranges::for_each(entry->second.replaced, end_in);
+}
+
 const EnsembleStep* Catalog::missing_step(const Model& model) const {
   for (const EnsembleStep& step : model.config().steps) {
     const ModelPtr member = serving(step.model, step.version);
@@ -60,8 +75,10 @@ bool Catalog::is_ready(std::string_view name, std::optional<int64_t> version) co
 
 bool Catalog::all_ready() const {
   const std::shared_lock lock(mutex_);
-  return std::ranges::none_of(entries_, [](const auto& named) {
-    return named.second.expected && named.second.serving.empty();
+  const auto lacks_step = [this](const ModelPtr& model) { return missing_step(*model) != nullptr; };
+  return std::ranges::none_of(entries_ | std::views::values, [&](const Entry& entry) {
+    return (entry.expected && entry.serving.empty()) ||
+           std::ranges::any_of(entry.serving | std::views::values, lacks_step);
   });
 }
 

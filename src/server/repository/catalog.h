@@ -27,6 +27,8 @@ class Catalog {
   /// Without a version, the newest. A sequence that began before a reload stays with its model.
   ModelPtr find(std::string_view name, std::optional<int64_t> version,
                 const Scheduling& scheduling = {}) const;
+  /// `model` has started a sequence, so its other loads must not go on with one of the same ID.
+  void end_earlier_sequences(const Model& model, const Scheduling& scheduling, Time arrived) const;
   /// An ensemble is ready only while its members are.
   bool is_ready(std::string_view name, std::optional<int64_t> version) const;
   /// Whether every model that is meant to serve does.

@@ -27,10 +27,12 @@ fs::path find_model_file(const Source& source, const ConfigFile& file, int64_t v
 
 }  // namespace
 
-Loader::Loader(const RepositoryOptions& options, Log& log, FindMember find_member)
+Loader::Loader(const RepositoryOptions& options, Log& log, FindMember find_member,
+               Model::SequenceStarted sequence_started)
     : options_(options),
       log_(log),
       find_member_(std::move(find_member)),
+      sequence_started_(std::move(sequence_started)),
       gpus_(find_gpus()),
       cpu_threads_(make_thread_pool(options.cpu_threads)),
       cache_(options.cache_bytes) {}
@@ -69,7 +71,7 @@ std::vector<InstanceGroup> Loader::open_sessions(const fs::path& model,
 
 ModelPtr Loader::load(const Source& source, const ConfigFile& file, int64_t version,
                       std::shared_ptr<Statistics> statistics) {
-  Model::Parts parts{{}, version, {}, std::move(statistics)};
+  Model::Parts parts{{}, version, {}, std::move(statistics), sequence_started_};
   Model::MakeScheduler make_scheduler;
   std::vector<InstanceGroup> groups;
   if (file.steps().empty()) {

@@ -27,7 +27,8 @@ struct Source {
 /// Turns files into models, and destroys each once its last request is answered.
 class Loader {
  public:
-  Loader(const RepositoryOptions& options, Log& log, FindMember find_member);
+  Loader(const RepositoryOptions& options, Log& log, FindMember find_member,
+         Model::SequenceStarted sequence_started);
   /// Waits until every model is destroyed.
   ~Loader();
 
@@ -45,6 +46,7 @@ class Loader {
   const RepositoryOptions& options_;
   Log& log_;
   const FindMember find_member_;
+  const Model::SequenceStarted sequence_started_;
   const Gpus gpus_;
   const std::shared_ptr<ThreadPool> cpu_threads_;
   ResponseCache cache_;

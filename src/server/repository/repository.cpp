@@ -50,9 +50,14 @@ class Repository::Turn {
 Repository::Repository(const RepositoryOptions& options, Log& log)
     : options_(options),
       log_(log),
-      loader_(options, log, [this](const EnsembleStep& step, const Scheduling& scheduling) {
-        return catalog_.find(step.model, step.version, scheduling);
-      }) {}
+      loader_(
+          options, log,
+          [this](const EnsembleStep& step, const Scheduling& scheduling) {
+            return catalog_.find(step.model, step.version, scheduling);
+          },
+          [this](const Model& model, const Scheduling& scheduling, Time arrived) {
+            catalog_.end_earlier_sequences(model, scheduling, arrived);
+          }) {}
 
 std::set<std::string> Repository::list() const {
   std::set<std::string> names;

@@ -144,6 +144,17 @@ Payload encode(const Inference& call, bool in_stream) {
   return message;
 }
 
+/// Gives the response to `answer`, away from the model's thread if encoding it takes long.
+template <class Answer>
+void submit_call(const RpcPtr& rpc, const InferencePtr& call, Answer answer) {
+  call->submit([rpc] { return rpc->is_cancelled(); },
+               [rpc, call, answer = std::move(answer)](Response response) {
+                 const bool is_quick = call->is_quick_to_encode(response, rpc->compresses());
+                 rpc->run_in_order([answer, response = std::move(response)] { answer(response); },
+                                   is_quick);
+               });
+}
+
 /// ModelStreamInfer. A request that fails gets an error_message, and the stream goes on.
 class InferenceStream final : public OpenStream,
                               public std::enable_shared_from_this<InferenceStream> {
@@ -192,15 +203,14 @@ class InferenceStream final : public OpenStream,
   }
 
   void submit(const InferencePtr& call) {
-    call->submit([rpc = rpc_] { return rpc->is_cancelled(); },
-                 [self = shared_from_this(), call](Response response) {
-                   try {
-                     call->accept(std::move(response));
-                     self->send(encode(*call, true));
-                   } catch (...) {
-                     self->report(call->id(), current_failure());
-                   }
-                 });
+    submit_call(rpc_, call, [self = shared_from_this(), call](const Response& response) {
+      try {
+        call->accept(response);
+        self->send(encode(*call, true));
+      } catch (...) {
+        self->report(call->id(), current_failure());
+      }
+    });
   }
 
   void report(const std::string& id, const Failure& failure) {
@@ -240,15 +250,14 @@ class InferenceStream final : public OpenStream,
 void handle_rpc_inference(Server& server, const RpcPtr& rpc) {
   rpc->read([&server, rpc](const std::optional<std::string>& bytes) {
     const InferencePtr call = decode(server, parse_message<ModelInferRequest>(bytes));
-    call->submit([rpc] { return rpc->is_cancelled(); },
-                 [rpc, call](Response response) {
-                   try {
-                     call->accept(std::move(response));
-                     rpc->finish_with(encode(*call, false));
-                   } catch (...) {
-                     rpc->finish(current_failure());
-                   }
-                 });
+    submit_call(rpc, call, [rpc, call](const Response& response) {
+      try {
+        call->accept(response);
+        rpc->finish_with(encode(*call, false));
+      } catch (...) {
+        rpc->finish(current_failure());
+      }
+    });
   });
 }
 

@@ -1,5 +1,6 @@
 #include "rpc/listener.h"
 
+#include <grpcpp/alarm.h>
 #include <grpcpp/generic/async_generic_service.h>
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
@@ -8,6 +9,7 @@
 #include <atomic>
 #include <condition_variable>
 #include <deque>
+#include <list>
 #include <mutex>
 #include <thread>
 
@@ -75,6 +77,7 @@ std::string to_bytes(const grpc::ByteBuffer& buffer, size_t most_bytes) {
 struct Service {
   const RpcListener::Handler handler;
   const size_t most_bytes;
+  const bool compresses;
   grpc::AsyncGenericService generic = {};
   std::mutex mutex = {};
   std::condition_variable calls_ended = {};
@@ -119,11 +122,22 @@ class Call final : public Rpc, public std::enable_shared_from_this<Call> {
 
   const std::string& method() const override { return context_.method(); }
   bool is_cancelled() const override { return cancelled_; }
+  bool compresses() const override { return service_.compresses; }
 
   std::optional<std::string_view> metadata(std::string_view key) const override {
     const auto found = context_.client_metadata().find({key.data(), key.size()});
     if (found == context_.client_metadata().end()) return std::nullopt;
     return std::string_view(found->second.data(), found->second.size());
+  }
+
+  void run_in_order(std::function<void()> task, bool is_quick) override {
+    std::unique_lock lock(mutex_);
+    if (is_quick && tasks_.empty()) {
+      lock.unlock();
+      return task();
+    }
+    tasks_.push_back(std::move(task));
+    if (tasks_.size() == 1) schedule_task();
   }
 
   void read(Reader reader) override {
@@ -185,6 +199,23 @@ class Call final : public Rpc, public std::enable_shared_from_this<Call> {
     }
   }
 
+  /// Needs the lock.
+  void schedule_task() {
+    alarm_.emplace().Set(&queue_, gpr_inf_past(GPR_CLOCK_MONOTONIC), begin(working_));
+  }
+
+  /// A task keeps its place while it runs, so that no quick one overtakes it.
+  void run_task(bool /*ok*/) {
+    std::unique_lock lock(mutex_);
+    const std::function<void()> task = std::move(tasks_.front());
+    lock.unlock();
+    task();
+    lock.lock();
+    tasks_.pop_front();
+    if (!tasks_.empty()) schedule_task();
+    lock.unlock();
+  }
+
   template <class Action>
   void guarded(const Action& action) {
     try {
@@ -235,12 +266,14 @@ class Call final : public Rpc, public std::enable_shared_from_this<Call> {
   grpc::GenericServerAsyncReaderWriter stream_{&context_};
   Operation starting_{*this, &Call::started}, reading_{*this, &Call::received},
       writing_{*this, &Call::written}, finishing_{*this, &Call::finished},
-      ending_{*this, &Call::ended};
+      ending_{*this, &Call::ended}, working_{*this, &Call::run_task};
   std::atomic<bool> cancelled_ = false;
 
   std::mutex mutex_;
   Reader reader_;
   grpc::ByteBuffer received_;
+  std::list<std::function<void()>> tasks_;
+  std::optional<grpc::Alarm> alarm_;
   std::deque<Outgoing> outbox_;
   bool sending_ = false;
   std::optional<grpc::Status> status_;
@@ -269,7 +302,7 @@ std::shared_ptr<grpc::ServerCredentials> make_credentials(const TlsOptions& tls)
 class RpcListener::Impl {
  public:
   Impl(const Endpoint& endpoint, const GrpcOptions& options, Handler handler)
-      : service_{std::move(handler), endpoint.max_input_bytes} {
+      : service_{std::move(handler), endpoint.max_input_bytes, options.compress_responses} {
     constexpr int kMostCallsOnAConnection = 1024, kCallsAwaited = 16;
     const bool is_bare_ipv6 =
         endpoint.address.find(':') != std::string::npos && !endpoint.address.starts_with('[');

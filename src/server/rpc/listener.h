@@ -25,6 +25,11 @@ class Rpc {
   virtual const std::string& method() const = 0;
   virtual std::optional<std::string_view> metadata(std::string_view key) const = 0;
   virtual bool is_cancelled() const = 0;
+  virtual bool compresses() const = 0;
+
+  /// Runs tasks, which must not throw, in the order given: a quick one here if none is waiting,
+  /// and the others on the listener's thread.
+  virtual void run_in_order(std::function<void()> task, bool is_quick) = 0;
 
   /// One read at a time.
   virtual void read(Reader reader) = 0;

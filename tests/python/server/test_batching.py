@@ -1,5 +1,6 @@
 import os
 import queue
+import socket
 import time
 
 import numpy as np
@@ -150,6 +151,65 @@ def test_requests_whose_clients_have_gone_are_not_run(batching):
     time.sleep(0.5)
     assert client.run("m", {"x": rows()})["rows"] == 1
     assert server.metric("nv_inference_request_failure", "m", more=',reason="CANCELED"') == 2
+
+
+def test_a_client_that_half_closes_while_it_waits_is_told_why_it_is_refused(batching):
+    server = batching(batch=2)
+    with server.connect() as connection, connection.makefile("rb") as answer:
+        connection.sendall(http_request("m", rows()))
+        connection.shutdown(socket.SHUT_WR)
+        server.wait_for_queue("m", 1)
+        time.sleep(0.1)
+        assert server.client().run("m", {"x": rows()})["rows"] == 1
+        assert b"closed its side of the connection" in answer.read()
+
+
+def test_an_output_must_have_its_configured_dims(batching, protocol):
+    server = batching(delay=0, more='output { name: "y" data_type: TYPE_FP32 dims: 3 }')
+    client = server.client(protocol)
+    assert_same(client.run("m", {"x": rows(2, 3)})["y"], rows(2, 3))
+    with client.refuses("output 'y' has shape [1, 2], but the configuration of model 'm'", 500):
+        client.run("m", {"x": rows()})
+
+
+ROOTS = parse("""(int64[1] count) => (float[m] y) {
+    zero = Constant<value = int64 {0}>()
+    one = Constant<value = int64 {1}>()
+    limit = Squeeze(count)
+    whole = Range(zero, limit, one)
+    real = Cast<to = 1>(whole)
+    y = Sqrt(real)
+}""")
+
+
+def test_encoding_a_large_answer_does_not_hold_up_the_model(serve, repository, protocol):
+    server = serve(repository.add("m", ROOTS, "instance_group { count: 1 }"))
+    other = server.client("grpc" if protocol == "http" else "http")
+    count = 2_000_000
+
+    def executions():
+        (statistics,) = other.ask("get_inference_statistics", "m")["model_stats"]
+        return int(statistics.get("execution_count", 0))
+
+    classes = [server.client(protocol).output("y", class_count=count)]
+    start = time.monotonic()
+    large = server.start_call("m", {"count": np.int64([count])}, protocol, outputs=classes)
+    wait_until(executions)
+    assert other.run("m", {"count": np.int64([2])})["y"].tolist() == [0, 1]
+    assert len(large.result(120)["y"]) == count
+    waited = server.statistics("m")["inference_stats"]["queue"]["ns"] / 1e9
+    assert waited < (time.monotonic() - start) / 10
+
+
+def test_a_stream_keeps_large_and_small_answers_in_order(serve, repository):
+    client = serve(repository.add("m", ROOTS, "instance_group { count: 1 }")).client()
+    counts, answers = 10 * [20_000, 1, 5_000, 2], []
+    client.start_stream(lambda result, error: answers.append(error or result))
+    for count in counts:
+        outputs = [client.output("y", class_count=count)]
+        client.async_stream_infer("m", client.inputs({"count": np.int64([count])}), outputs=outputs)
+    client.stop_stream()
+    assert [len(answer.as_numpy("y")) for answer in answers] == counts
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from serving import LOOKUP, Repository, Server, failed_start, pipeline, rows, scale
-from tiny_models import ARITHMETIC, assert_same
+from tiny_models import ARITHMETIC, assert_same, parse
 
 EXPLICIT = "--model-control-mode=explicit"
 
@@ -123,3 +123,50 @@ def test_members_come_and_go_with_their_ensemble(serve, repository, protocol):
         True,
         True,
     ]
+
+
+@pytest.mark.parametrize("step", ["m", "inner"])
+def test_a_cached_ensemble_follows_its_members(serve, repository, step):
+    repository.add("m", scale(2)).add("inner", config=pipeline("m"))
+    repository.add("e", config=pipeline(step) + "response_cache { enable: true }")
+    server = serve(repository, EXPLICIT, "--load-model=e", "--cache-config=local,size=100000")
+    client = server.client()
+    for hits, factor in enumerate((2, 3), 1):
+        repository.add("m", scale(factor))
+        client.load_model("m")
+        for _ in range(2):
+            assert_same(client.run("e", {"x": rows()})["y"], factor * rows())
+        assert server.metric("nv_cache_num_hits_per_model", "e") == hits
+    client.unload_model("m")
+    with client.refuses("model 'm' is not ready", 404):
+        client.run("e", {"x": rows()})
+
+
+def test_the_server_is_not_ready_while_an_ensemble_lacks_a_member(serve, repository, protocol):
+    repository.add("m", scale(2)).add("e", config=pipeline("m"))
+    client = serve(repository, EXPLICIT, "--load-model=e").client(protocol)
+    for change, name, ready in (
+        (client.unload_model, "m", False),
+        (client.load_model, "m", True),
+        (client.unload_model, "m", False),
+        (client.unload_model, "e", True),
+    ):
+        change(name)
+        assert client.is_server_ready() == ready
+
+
+@pytest.mark.parametrize(
+    ("graph", "message"),
+    [
+        ("(int64[n, 2] y) { y = Cast<to = 7>(x) }", "output 'y' is INT64"),
+        ("(float[n, 4] y) { y = Concat<axis = 1>(x, x) }", "output 'y' has shape [1, 4]"),
+    ],
+    ids=["type", "shape"],
+)
+def test_a_member_that_no_longer_makes_the_declared_output(serve, repository, graph, message):
+    repository.add("m", scale(2)).add("e", config=pipeline("m"))
+    client = serve(repository, EXPLICIT, "--load-model=e").client()
+    repository.add("m", parse(f"(float[n, 2] x) => {graph}"))
+    client.load_model("m")
+    with client.refuses(f"{message}, but the configuration of model 'e' expects", 500):
+        client.run("e", {"x": rows()})

@@ -1,3 +1,4 @@
+import queue
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -6,6 +7,18 @@ import pytest
 from server_process import wait_until
 from serving import ACCUMULATE, FOREVER, accumulator, pipeline, scale
 from tiny_models import parse
+
+EXPLICIT = "--model-control-mode=explicit"
+OUT_OF_RANGE = 9
+
+# ACCUMULATE for an x of 0, 1 or 2. It fails for OUT_OF_RANGE.
+FUSSY = parse("""(float[n, 1] x, float[n, 1] before) => (float[n, 1] y, float[n, 1] after) {
+    table = Constant<value = float[3] {0, 1, 2}>()
+    index = Cast<to = 7>(x)
+    same = Gather(table, index)
+    after = Add(same, before)
+    y = Identity(after)
+}""")
 
 
 def step(client, sequence, value, start=False, end=False, model="m", **options):
@@ -147,9 +160,77 @@ def test_control_inputs(serve, repository, protocol):
             controls(unfit, sequence_start=True)
 
 
+@pytest.mark.parametrize(("start", "end"), [(False, True), (True, False), (True, True)])
+def test_a_request_that_fails_leaves_its_sequence_as_it_was(serve, repository, start, end):
+    client = serve(repository.add("m", FUSSY, accumulator())).client()
+    step(client, 1, 2, start=True)
+    with client.refuses("Gather"):
+        step(client, 1, OUT_OF_RANGE, start, end)
+    assert step(client, 1, 1, end=True) == 3
+
+
+def test_a_start_that_fails_begins_no_sequence(serve, repository):
+    server = serve(repository.add("m", FUSSY, accumulator(batch=1)))
+    client, errors = server.client(), queue.Queue()
+    step(client, 1, 1, start=True)
+    client.start_stream(lambda result, error: errors.put(str(error)))
+    for x, start in ((OUT_OF_RANGE, True), (1, False)):
+        inputs = client.inputs({"x": np.float32([[x]])})
+        client.async_stream_infer("m", inputs, sequence_id=2, sequence_start=start)
+    server.wait_for_queue("m", 2)
+    step(client, 1, 1, end=True)
+    client.stop_stream()
+    assert "Gather" in errors.get(timeout=60)
+    assert "the request that was to start this sequence failed" in errors.get(timeout=60)
+    with client.refuses("never begun"):
+        step(client, 2, 1)
+
+
+def test_an_output_that_json_cannot_carry_leaves_the_state(serve, repository):
+    model = parse("""(float[n, 1] x, string[n, 1] word, float[n, 1] before)
+        => (float[n, 1] y, string[n, 1] echo, float[n, 1] after) {
+        after = Add(x, before)
+        y = Identity(after)
+        echo = Identity(word)
+    }""")
+    client = serve(repository.add("m", model, accumulator())).client("http")
+    inputs = {"x": np.float32([[1]]), "word": np.array([[b"\xff"]], object)}
+    client.run("m", inputs, sequence_id=1, sequence_start=True)
+    with client.refuses("output 'echo': a string that is not UTF-8"):
+        client.run("m", inputs, [client.output("echo", binary_data=False)], sequence_id=1)
+    assert client.run("m", inputs, sequence_id=1, sequence_end=True)["y"] == 2
+
+
+@pytest.mark.parametrize(
+    ("version", "policy"), [(1, ""), (2, ""), (2, "version_policy { all {} }")]
+)
+def test_a_restart_after_a_reload_ends_the_earlier_sequence(serve, repository, version, policy):
+    repository.add("m", FUSSY, accumulator() + policy)
+    client = serve(repository, EXPLICIT, "--load-model=m").client()
+    step(client, 1, 2, start=True)
+    repository.add("m", FUSSY, version=version)
+    client.load_model("m")
+    with client.refuses("Gather"):
+        step(client, 1, OUT_OF_RANGE, start=True)
+    assert step(client, 1, 2) == 4
+    assert [step(client, 1, 1, start=True), step(client, 1, 1, end=True)] == [1, 2]
+    with client.refuses("has ended"):
+        step(client, 1, 1, end=True)
+
+
+def test_versions_asked_for_by_number_have_their_own_sequences(serve, repository):
+    repository.add("m", ACCUMULATE, accumulator() + "version_policy { all {} }")
+    client = serve(repository.add("m", ACCUMULATE, version=2)).client()
+    for latest in ("", "2"):
+        step(client, 1, 10, start=True, model_version="1")
+        step(client, 1, 20, start=True, model_version=latest)
+        assert step(client, 1, 1, end=True, model_version=latest) == 21
+        assert step(client, 1, 1, end=True, model_version="1") == 11
+
+
 def test_a_sequence_outlives_a_reload(serve, repository):
     repository.add("m", ACCUMULATE, accumulator())
-    client = serve(repository, "--model-control-mode=explicit", "--load-model=m").client()
+    client = serve(repository, EXPLICIT, "--load-model=m").client()
     step(client, 1, 5, start=True)
     repository.add("m", ACCUMULATE.replace(b"Add", b"Sub"), version=2)
     client.load_model("m")

@@ -7,7 +7,7 @@ import pytest
 from tritonclient.utils import deserialize_bytes_tensor, serialize_byte_tensor
 from tritonclient.utils import shared_memory as system_memory
 
-from serving import Repository, Server, rows, scale
+from serving import ACCUMULATE, Repository, Server, accumulator, rows, scale
 from tiny_models import ARITHMETIC, assert_same, identity, operands
 
 
@@ -16,6 +16,7 @@ def server(tmp_path_factory):
     repository = Repository(tmp_path_factory.mktemp("shared_memory") / "models")
     repository.add("double", scale(2)).add("arithmetic", ARITHMETIC)
     repository.add("strings", identity("string", "[n, m]"))
+    repository.add("sum", ACCUMULATE, accumulator())
     with Server(repository, "--allow-client-shm=true") as started:
         yield started
 
@@ -94,6 +95,17 @@ def test_ranges_stay_within_their_region(client, memory, key):
     for bad_key in (f"{key}-absent", f"/../shm{key}"):
         with client.refuses("cannot open the shared memory"):
             client.register_system_shared_memory("other", bad_key, 8)
+
+
+def test_an_output_that_does_not_fit_leaves_a_sequence_as_it_was(client, memory):
+    one = {"x": np.float32([[1]])}
+    client.run("sum", one, sequence_id=1, sequence_start=True)
+    for end in (False, True):
+        with client.refuses("output 'y': it takes 4 bytes, but was given 2"):
+            client.run("sum", one, [shared_output(client, 2)], sequence_id=1, sequence_end=end)
+    outputs = [shared_output(client, 4)]
+    client.infer("sum", client.inputs(one), outputs=outputs, sequence_id=1, sequence_end=True)
+    assert system_memory.get_contents_as_numpy(memory, np.float32, [1], 192).item() == 2
 
 
 def test_a_client_that_shrinks_its_memory_harms_only_itself(client, memory, key):

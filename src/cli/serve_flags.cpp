@@ -44,12 +44,18 @@ constexpr auto kIgnoredFlags = std::to_array<const char*>({
     "--rate-limit",
     "--rate-limit-resource",
     "--repoagent-directory",
+    "--sagemaker-port",
+    "--sagemaker-safe-port-range",
+    "--sagemaker-thread-count",
     "--trace-config",
     "--trace-count",
     "--trace-file",
     "--trace-level",
     "--trace-log-frequency",
     "--trace-rate",
+    "--vertex-ai-default-model",
+    "--vertex-ai-port",
+    "--vertex-ai-thread-count",
 });
 
 /// Each flag that is one of gRPC's channel arguments.
@@ -266,8 +272,12 @@ class ServeFlags {
     add_number("--grpc-infer-thread-count", "Threads for gRPC", options_.grpc.threads, 1,
                kMostThreads);
     add("--grpc-infer-response-compression-level", "LEVEL", "none, low, medium or high [none]",
-        [this](const std::string& level) {
-          options_.grpc_options.compress_responses = server::lower_case(level) != "none";
+        [this](const std::string& value) {
+          const std::string level = server::lower_case(value);
+          if (level != "none" && level != "low" && level != "medium" && level != "high") {
+            throw std::invalid_argument(quote(value) + " is not none, low, medium or high");
+          }
+          options_.grpc_options.compress_responses = level != "none";
         });
   }
 

@@ -64,10 +64,18 @@ def test_a_port_in_use(serve, repository, endpoint):
         ("--http-server-cert=file", "needs --http-use-ssl=true"),
         ("--http-restricted-api=models:a=b", "'models' is not one of health"),
         ("--cache-config=redis,host=h", "only local,size=BYTES"),
+        ("--grpc-infer-response-compression-level=bogus", "is not none, low, medium or high"),
     ],
 )
 def test_bad_flags(repository, flag, message):
     assert message in failed_start(repository, flag, status=2)
+
+
+def test_the_flags_for_sagemaker_and_vertex_ai_only_warn(serve, repository):
+    flags = [f"--sagemaker-{name}" for name in ("port", "safe-port-range", "thread-count")]
+    flags += [f"--vertex-ai-{name}" for name in ("port", "default-model", "thread-count")]
+    log = serve(repository, *(f"{flag}=1" for flag in flags)).log()
+    assert [flag for flag in flags if f"{flag} has no effect" not in log] == []
 
 
 def test_statistics_and_metrics_agree(serve, repository, protocol):

@@ -16,6 +16,8 @@ headrace_layer(ops
     gathers.cpp
     generators.cpp
     image_files.cpp
+    image_jpeg.cpp
+    image_pnm.cpp
     images.cpp
     interpreter.cpp
     linear_attention.cpp
@@ -62,8 +64,10 @@ headrace_layer(ops
   USES onnx ir
 )
 require_static_library(pcre2-8 libpcre2-dev)
-target_link_libraries(headrace_ops PRIVATE ${pcre2-8_ARCHIVE})
-target_link_options(headrace_ops INTERFACE LINKER:--exclude-libs,libpcre2-8.a)
+require_static_library(jpeg libjpeg-dev)
+target_link_libraries(headrace_ops PRIVATE ${pcre2-8_ARCHIVE} ${jpeg_ARCHIVE})
+target_link_options(headrace_ops INTERFACE LINKER:--exclude-libs,libpcre2-8.a
+                                           LINKER:--exclude-libs,libjpeg.a)
 # stb_image lets a BMP's pixels name colours that its palette, on the stack, was never given.
 include(CheckCXXCompilerFlag)
 check_cxx_compiler_flag(-ftrivial-auto-var-init=zero CAN_ZERO_LOCALS)

@@ -19,9 +19,9 @@ def decode():
     return lambda file: session.run(None, {"file": np.frombuffer(file, np.uint8)})[0]
 
 
-def saved(kind, mode="RGB"):
+def saved(kind, mode="RGB", **options):
     file = io.BytesIO()
-    Image.fromarray(PIXELS).convert(mode).save(file, kind)
+    Image.fromarray(PIXELS).convert(mode).save(file, kind, **options)
     return file.getvalue()
 
 
@@ -41,6 +41,25 @@ def test_every_form_of_pnm(decode, file):
     assert_same([decode(file)], [Image.open(io.BytesIO(file)).convert("RGB")])
 
 
+@pytest.mark.parametrize("mode", ["L", "RGB", "CMYK"])
+@pytest.mark.parametrize("progressive", [False, True])
+def test_every_form_of_jpeg(decode, mode, progressive):
+    file = saved("JPEG", mode, progressive=progressive)
+    assert_same([decode(file)], [Image.open(io.BytesIO(file)).convert("RGB")])
+
+
+@pytest.mark.parametrize("mode", ["1", "L", "P", "RGB"])
+@pytest.mark.parametrize("kind", ["BMP", "PNG"])
+def test_lossless_formats(decode, kind, mode):
+    assert_same([decode(saved(kind, mode))], [Image.fromarray(PIXELS).convert(mode).convert("RGB")])
+
+
+def test_a_jpeg_with_too_many_huffman_codes_gives_no_pixels(decode):
+    file = saved("JPEG")
+    counts = file.index(b"\xff\xc4") + 5
+    assert decode(file[:counts] + b"\xff" * 16 + file[counts + 16 :]).shape == (0, 0, 3)
+
+
 def test_grey_samples_of_16_bits_are_scaled(decode):
     file = b"P5 512 512 65535\n" + b"\x80\x00" * 512**2
     assert_same([decode(file)], [np.full((512, 512, 3), 128, np.uint8)])
@@ -56,12 +75,11 @@ def test_a_damaged_file_gives_no_pixels(decode, file):
 
 
 @pytest.mark.parametrize("kind", ["BMP", "JPEG", "PNG", "PPM"])
-def test_a_file_cut_short_shows_nothing_of_an_earlier_image(decode, kind):
+def test_a_file_cut_short_gives_no_pixels(decode, kind):
     whole = saved(kind)
-    for length in (20, 60, 700):
-        first = decode(whole[:length])
-        decode(whole)
-        assert_same([decode(whole[:length])], [first])
+    assert decode(whole).shape == PIXELS.shape
+    for length in (20, 60, 700, len(whole) - 200):
+        assert decode(whole[:length]).shape == (0, 0, 3)
 
 
 def test_a_few_bytes_cannot_ask_for_gigabytes(decode):

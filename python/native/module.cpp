@@ -70,10 +70,20 @@ Tensor at_address(DType dtype, std::vector<int64_t> shape, uintptr_t address, De
 }
 
 // A model's text need not be UTF-8.
+nb::object text(const std::string& bytes) {
+  return nb::steal(PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "surrogateescape"));
+}
+
+// But no `str` could ask for an input or output whose name is not.
+nb::object name_of(const TensorInfo& info) {
+  PyObject* name = PyUnicode_DecodeUTF8(info.name.data(), std::ssize(info.name), "strict");
+  if (name != nullptr) return nb::steal(name);
+  PyErr_Clear();
+  throw Error(ErrorKind::invalid_model,
+              "the name of the input or output '" + info.name + "' is not UTF-8");
+}
+
 nb::tuple metadata_of(const Session& session) {
-  const auto text = [](const std::string& bytes) {
-    return nb::steal(PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "surrogateescape"));
-  };
   const ModelMetadata& model = session.metadata();
   nb::dict properties;
   for (const auto& [key, value] : model.properties) properties[text(key)] = text(value);
@@ -111,16 +121,18 @@ void define_tensors(nb::module_& module) {
 }
 
 void define_descriptions(nb::module_& module) {
-  nb::class_<Extent>(module, "Extent").def_ro("size", &Extent::size).def_ro("name", &Extent::name);
+  nb::class_<Extent>(module, "Extent")
+      .def_ro("size", &Extent::size)
+      .def_prop_ro("name", [](const Extent& self) { return text(self.name); });
   nb::class_<TensorInfo>(module, "TensorInfo")
-      .def_ro("name", &TensorInfo::name)
+      .def_prop_ro("name", &name_of)
       .def_ro("dtype", &TensorInfo::dtype)
       .def_ro("shape", &TensorInfo::shape)
       .def_ro("contents", &TensorInfo::contents)
       .def_ro("optional", &TensorInfo::optional);
   nb::class_<PlanReport::Kernel>(module, "Kernel")
       .def_ro("operation", &PlanReport::Kernel::operation)
-      .def_ro("node", &PlanReport::Kernel::node)
+      .def_prop_ro("node", [](const PlanReport::Kernel& self) { return text(self.node); })
       .def_prop_ro("dtype", [](const PlanReport::Kernel& self) { return to_string(self.dtype); })
       .def_ro("shape", &PlanReport::Kernel::shape);
   nb::class_<PlanReport>(module, "PlanReport")

@@ -39,6 +39,22 @@ def test_onnxruntimes_own_format_is_named():
         headrace.InferenceSession(b"\x14\0\0\0ORTM" + bytes(40))
 
 
+@pytest.mark.parametrize("word", [b"given", b"taken"])
+def test_a_name_that_is_not_utf8_is_named(word):
+    model = parse("(float[2] given) => (float[2] taken) { taken = Neg(given) }")
+    with pytest.raises(errors.InvalidGraph, match=r"'\\xe9.*' is not UTF-8"):
+        headrace.InferenceSession(model.replace(word, b"\xe9" + word[1:])).get_outputs()
+
+
+def test_axes_and_nodes_need_not_be_named_in_utf8():
+    model = parse("(float[rows] x) => (float[rows] y) { [negate] y = Neg(x) }")
+    session = headrace.InferenceSession(
+        model.replace(b"rows", b"r\xf6ws").replace(b"negate", b"n\xe9gate")
+    )
+    assert session.get_inputs()[0].shape == ["r\udcf6ws"]
+    assert "n\udce9gate" in session.inspect({"x": [2]}).kernels[0].node
+
+
 def test_unsupported_operators_are_all_listed():
     with pytest.raises(errors.NotImplemented, match="(?s)Frobnicate.*Twiddle"):
         headrace.InferenceSession(UNSUPPORTED)

@@ -1,9 +1,12 @@
 // 3x3 convolutions by Winograd's method: a tile of results takes one product at each point.
 #include <algorithm>
 #include <array>
+#include <cstdlib>
+#include <string_view>
 #include <vector>
 
 #include "base/elements.h"
+#include "base/fail.h"
 #include "cpu/product.h"
 #include "cpu/windows.h"
 
@@ -11,6 +14,18 @@ namespace headrace::cpu {
 namespace {
 
 constexpr int kMostPoints = 36;
+
+bool is_turned_off() {
+  // Read once, so that a model's weights and its kernels agree.
+  static const bool off = [] {
+    const char* setting = std::getenv("HEADRACE_CPU_WINOGRAD");  // NOLINT(concurrency-mt-unsafe)
+    const std::string_view value = setting == nullptr ? "" : setting;
+    if (!value.empty() && value != "0" && value != "1")
+      fail(ErrorKind::invalid_argument, "HEADRACE_CPU_WINOGRAD is '{}', but must be 0 or 1", value);
+    return value == "0";
+  }();
+  return off;
+}
 
 int64_t count_points(int64_t edge) { return (edge + 2) * (edge + 2); }
 
@@ -179,7 +194,7 @@ int winograd_edge(const ir::Step& step, std::span<const int64_t> shape) {
   const ir::Value& filters = step.operands[1].value;
   const std::vector<int64_t> threes{3, 3}, ones{1, 1};
   if (conv.groups != 1 || conv.window.size != threes || conv.window.strides != ones ||
-      conv.window.dilations != ones || !filters.is_constant()) {
+      conv.window.dilations != ones || !filters.is_constant() || is_turned_off()) {
     return 0;
   }
   // With few channels, the transforms cost more than the products save.

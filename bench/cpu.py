@@ -32,6 +32,8 @@ T = TypeVar("T")
 
 BURST_SECONDS = 0.1
 PAUSE_SECONDS = 0.1
+SATURATED_TOLERANCE = 0.25
+"""For a peer on a quantized model: it is timed in its fastest mode, whose sums may saturate."""
 SECTIONS = ("seven", "batched", "quantized", "others", "loading", "scaling")
 
 
@@ -86,14 +88,29 @@ def share_of_peak(work: Sequence[float], threads: int, seconds: float) -> str:
     return f"{share:.0%} {name}" if share >= 0.01 else ""
 
 
+def unsaturated_error(case: "Case") -> float:
+    """ONNX Runtime's own, in the slower mode that keeps its sums of bytes exact on AVX2."""
+    import onnxruntime
+
+    import exports
+
+    options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    feed, want = case.sample()
+    got = onnxruntime.InferenceSession(case.files()[0], options).run(None, feed)
+    return exports.relative_error(got, want)
+
+
 def load_checked(case: "Case", loads: Sequence[tuple[TimedProcess, Path]], threads: int) -> float:
-    """Returns the error of the first, which is headrace. The second is ONNX Runtime."""
+    """Returns the error of the first, which is headrace."""
     import exports
 
     feed, want = case.sample()
     errors = [exports.relative_error(p.load(path, threads, feed), want) for p, path in loads]
-    for (process, _), error in zip(loads, errors):
-        if not error < (case.tolerance or 1.25 * errors[1]):
+    limits = [case.tolerance or 1.25 * unsaturated_error(case)]
+    limits += [case.tolerance or SATURATED_TOLERANCE] * (len(loads) - 1)
+    for (process, _), error, limit in zip(loads, errors, limits):
+        if not error < limit:
             raise SystemExit(f"{case.name}: {process.runtime} is off by {error:.1e}")
     return errors[0]
 
@@ -111,10 +128,10 @@ def time_cases(cases: Sequence["Case"], args: argparse.Namespace, with_mean: boo
     )
     speedups: dict[int, list[float]] = {threads: [] for threads in args.threads}
     with contextlib.ExitStack() as stack:
-        runtimes = ("headrace", "onnxruntime", "onnxruntime", "openvino")
+        runtimes = ("headrace", *["onnxruntime"] * 3, "openvino")
         ours, *theirs, openvino = (stack.enter_context(TimedProcess(name)) for name in runtimes)
         for case in cases:
-            files = case.files()
+            files = case.files() + ([case.fused()] if case.fused else [])
             work = ours.work(files[0], case.sample()[0])
             loads = [(ours, files[0]), *zip(theirs, files)]
             loads += [(openvino, files[0])] * case.suits_openvino

@@ -33,7 +33,9 @@ class Case:
     draw: Callable[[], Sample]
     tolerance: float | None = 1e-4
     """None if the model rounds its activations, so that two runtimes agree only roughly."""
-    suits_openvino: bool = False
+    suits_openvino: bool = True
+    fused: Callable[[], Path] | None = None
+    """One more file for ONNX Runtime, which its own offline optimiser has rewritten."""
 
     def sample(self) -> Sample:
         def write(path: Path) -> None:
@@ -45,23 +47,40 @@ class Case:
         return feed, [stored[f"arr_{i}"] for i in range(len(stored) - len(feed))]
 
 
+def fused(name: str) -> Path:
+    """The optimiser finds attention only in the eager form, and a session does not fuse it."""
+
+    def write(path: Path) -> None:
+        from onnxruntime.transformers import optimizer
+
+        model: Any = workloads.build(name)
+        model.model.set_attn_implementation("eager")
+        workloads.export(name, path, model=model)
+        config = model.model.config
+        sizes = config.num_attention_heads, config.hidden_size
+        rewritten = optimizer.optimize_model(str(path), config.model_type, *sizes, opt_level=0)
+        rewritten.save_model_to_file(str(path))
+
+    return exports.cached(Path("fused", f"{name}.onnx"), write)
+
+
 def workload(name: str, *shape: int) -> Case:
     return Case(
         f"{name} {'x'.join(map(str, shape))}",
         lambda: [exports.exported(name, exporter) for exporter in exports.EXPORTERS],
         lambda: exports.sample(name, workloads.build(name), shape),
         exports.tolerance(name),
-        suits_openvino=True,
+        fused=None if name in workloads.CONVOLUTIONAL else functools.partial(fused, name),
     )
 
 
 def as_onnxruntime_gives(
-    name: str, file: Callable[[], Path], feed: Callable[[], Feed], tolerance: float = 1e-4
+    name: str, file: Callable[[], Path], feed: Callable[[], Feed], suits_openvino: bool = True
 ) -> Case:
     def draw() -> Sample:
         return feed(), onnxruntime.InferenceSession(file()).run(None, feed())
 
-    return Case(name, lambda: [file()], draw, tolerance)
+    return Case(name, lambda: [file()], draw, suits_openvino=suits_openvino)
 
 
 def cached(write: Callable[[Path], None]) -> Callable[[], Path]:
@@ -122,6 +141,14 @@ def minilm_int8(path: Path) -> None:
     from onnxruntime import quantization
 
     quantization.quantize_dynamic(exports.exported("minilm", "trace"), path)
+
+
+@cached
+def fused_minilm_int8(path: Path) -> None:
+    from onnxruntime import quantization
+
+    options = {"DefaultTensorType": onnx.TensorProto.FLOAT}
+    quantization.quantize_dynamic(fused("minilm"), path, extra_options=options)
 
 
 def picture(seed: int = 0) -> Feed:
@@ -207,13 +234,17 @@ def llama_4_bits_level_4(path: Path) -> None:
     to_4_bits(path, 4)
 
 
-def rounding(name: str, file: Callable[[], Path], exact: Case) -> Case:
-    return Case(name, lambda: [file()], exact.sample, None)
+def rounding(
+    name: str, file: Callable[[], Path], exact: Case, fused: Callable[[], Path] | None = None
+) -> Case:
+    return Case(name, lambda: [file()], exact.sample, None, suits_openvino=False, fused=fused)
 
 
 def llama_cases(length: int, seen: int) -> list[Case]:
     name = f"llama 4-bit 1x{length}x{seen}"
-    exact = as_onnxruntime_gives(name, llama_4_bits, lambda: llama_feed(length, seen))
+    exact = as_onnxruntime_gives(
+        name, llama_4_bits, lambda: llama_feed(length, seen), suits_openvino=False
+    )
     return [exact, rounding(f"{name}, accuracy level 4", llama_4_bits_level_4, exact)]
 
 
@@ -334,7 +365,7 @@ SEVEN = [
 ]
 BATCHED = [workload("bert", 8, 128), workload("resnet50", 32)]
 QUANTIZED = [
-    rounding("minilm int8 1x32", minilm_int8, workload("minilm", 1, 32)),
+    rounding("minilm int8 1x32", minilm_int8, workload("minilm", 1, 32), fused_minilm_int8),
     rounding(
         "resnet50 int8 QDQ 1",
         resnet50_qdq,
@@ -346,10 +377,14 @@ QUANTIZED = [
 OTHERS = [
     as_onnxruntime_gives("whisper-tiny encoder", whisper_encoder, spectrogram),
     as_onnxruntime_gives("whisper-tiny decoder", whisper_decoder, whisper_feed),
-    as_onnxruntime_gives("piper 60 phonemes", piper, phonemes, 1e-3),
+    as_onnxruntime_gives("piper 60 phonemes", piper, phonemes),
     as_onnxruntime_gives("lstm 200 steps", lstm, sequence),
-    as_onnxruntime_gives("forest 1 row", forest, lambda: {"X": normal(1, 30)}),
-    as_onnxruntime_gives("forest 1000 rows", forest, lambda: {"X": normal(1000, 30)}),
+    as_onnxruntime_gives(
+        "forest 1 row", forest, lambda: {"X": normal(1, 30)}, suits_openvino=False
+    ),
+    as_onnxruntime_gives(
+        "forest 1000 rows", forest, lambda: {"X": normal(1000, 30)}, suits_openvino=False
+    ),
     as_onnxruntime_gives(
         "loop 10,000 steps", loop, lambda: {"x": normal(1, 16), "w": normal(16, 16) / 8}
     ),

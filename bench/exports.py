@@ -51,7 +51,7 @@ def sample(
 
 def tolerance(name: str) -> float:
     """The seeded weights of the convolutional nets amplify rounding."""
-    return 5e-4 if name in ("resnet50", "mobilenetv2") else 1e-4
+    return 5e-4 if name in workloads.CONVOLUTIONAL else 1e-4
 
 
 def relative_error(got: Sequence[Array], want: Sequence[Array]) -> float:

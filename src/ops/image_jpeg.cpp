@@ -37,9 +37,9 @@ void limit_scans(j_common_ptr file) {
   if (reinterpret_cast<j_decompress_ptr>(file)->input_scan_number > kMostScans) throw Damaged();
 }
 
-Tensor read_pixels(jpeg_decompress_struct& file) {
+Tensor read_pixels(jpeg_decompress_struct& file, int64_t most_pixels) {
   jpeg_read_header(&file, TRUE);
-  Tensor image = blank_image(file.image_width, file.image_height);
+  Tensor image = blank_image(file.image_width, file.image_height, most_pixels);
   const bool is_cmyk = file.num_components == 4;
   file.out_color_space = is_cmyk ? JCS_CMYK : JCS_RGB;
   jpeg_start_decompress(&file);
@@ -59,7 +59,7 @@ Tensor read_pixels(jpeg_decompress_struct& file) {
 
 }  // namespace
 
-std::optional<Tensor> decode_jpeg(std::string_view bytes) {
+std::optional<Tensor> decode_jpeg(std::string_view bytes, int64_t most_pixels) {
   jpeg_error_mgr errors = throwing_errors();
   jpeg_progress_mgr progress{};
   progress.progress_monitor = limit_scans;
@@ -71,7 +71,7 @@ std::optional<Tensor> decode_jpeg(std::string_view bytes) {
     jpeg_create_decompress(&file);
     file.progress = &progress;
     jpeg_mem_src(&file, reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size());
-    return read_pixels(file);
+    return read_pixels(file, most_pixels);
   } catch (const Damaged&) {
     return std::nullopt;
   }

@@ -12,13 +12,13 @@ class PnmReader {
   explicit PnmReader(std::string_view file)
       : rest_(file.substr(2)), content_(Content((file[1] - '1') % 3)), is_text_(file[1] <= '3') {}
 
-  std::optional<Tensor> read() {
+  std::optional<Tensor> read(int64_t most_pixels) {
     const int64_t width = number().value_or(0), height = number().value_or(0);
     largest_ = content_ == Content::bits ? 1 : number().value_or(0);
     if (width == 0 || height == 0 || largest_ == 0 || largest_ > UINT16_MAX) return std::nullopt;
     take(1);  // The space that ends the header.
 
-    Tensor image = blank_image(width, height);
+    Tensor image = blank_image(width, height, most_pixels);
     const int copies = content_ == Content::colour ? 1 : kImageChannels;
     auto* next = static_cast<uint8_t*>(image.data());
     for (int64_t row = 0; row < height; ++row) {
@@ -73,9 +73,9 @@ class PnmReader {
 
 }  // namespace
 
-std::optional<Tensor> decode_pnm(std::string_view bytes) {
+std::optional<Tensor> decode_pnm(std::string_view bytes, int64_t most_pixels) {
   if (bytes.size() < 2 || bytes[1] < '1' || bytes[1] > '6') return std::nullopt;
-  return PnmReader(bytes).read();
+  return PnmReader(bytes).read(most_pixels);
 }
 
 }  // namespace headrace::ops

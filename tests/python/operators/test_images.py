@@ -1,6 +1,8 @@
 """ImageDecoder on files that are unusual or damaged."""
 
 import io
+import struct
+import zlib
 
 import numpy as np
 import pytest
@@ -52,6 +54,35 @@ def test_every_form_of_jpeg(decode, mode, progressive):
 @pytest.mark.parametrize("kind", ["BMP", "PNG"])
 def test_lossless_formats(decode, kind, mode):
     assert_same([decode(saved(kind, mode))], [Image.fromarray(PIXELS).convert(mode).convert("RGB")])
+
+
+def png(width, height, rows, bits=8, colour=2, interlaced=False):
+    def chunk(body):
+        return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
+
+    header = struct.pack(">IIBBBBB", width, height, bits, colour, 0, 0, interlaced)
+    bodies = b"IHDR" + header, b"IDAT" + zlib.compress(rows), b"IEND"
+    return b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, bodies))
+
+
+@pytest.mark.parametrize("width", [1, 512])
+def test_the_png_that_takes_most_memory_for_its_pixels(decode, width):
+    # Each of the seven passes' first column and row, and their steps.
+    passes = zip(
+        [0, 4, 0, 2, 0, 1, 0], [0, 0, 4, 0, 2, 0, 1], [8, 8, 4, 4, 2, 2, 1], [8, 8, 8, 4, 4, 2, 2]
+    )
+    rows = b"".join(
+        (b"\0" + b"\x07" * 8 * len(range(x, width, across))) * len(range(y, 4000, down))
+        for x, y, across, down in passes
+        if x < width
+    )
+    file = png(width, 4000, rows, bits=16, colour=6, interlaced=True)
+    assert_same([decode(file)], [np.full((4000, width, 3), 7, np.uint8)])
+
+
+def test_a_png_is_not_inflated_far_past_its_pixels(decode):
+    assert decode(png(1, 1, bytes(4))).shape == (1, 1, 3)
+    assert decode(png(1, 1, bytes(50_000_000))).shape == (0, 0, 3)
 
 
 def test_a_jpeg_with_too_many_huffman_codes_gives_no_pixels(decode):

@@ -54,7 +54,9 @@ def fused(name: str) -> Path:
         from onnxruntime.transformers import optimizer
 
         model: Any = workloads.build(name)
-        model.model.set_attn_implementation("eager")
+        # It finds none in GPT-2, whose eager form would also misread a mask of booleans.
+        if name != "gpt2":
+            model.model.set_attn_implementation("eager")
         workloads.export(name, path, model=model)
         config = model.model.config
         sizes = config.num_attention_heads, config.hidden_size

@@ -50,7 +50,9 @@ void read(const Vector* vectors, size_t count, size_t streams) {
 template <class Work>
 double least_seconds(int threads, const Work& work) {
   double least = 1e9;
-  for (int round = 0; round < 4; ++round) {
+  // A shared machine may lend a core to others for a second or more.
+  constexpr int kRounds = 60;
+  for (int round = 0; round < kRounds; ++round) {
     const auto start = std::chrono::steady_clock::now();
     {
       std::vector<std::jthread> others;

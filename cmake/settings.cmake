@@ -24,6 +24,8 @@ endif()
 if(HEADRACE_SANITIZE)
   # Instrumented code takes four times as long to compile at -O2 as at -Og.
   add_compile_options(-fsanitize=${HEADRACE_SANITIZE} -fno-sanitize-recover=all -Og -g1)
+  # At -Og, GCC 12 takes an empty temporary in fmt for an uninitialized value.
+  add_compile_options(-Wno-error=uninitialized)
   add_link_options(-fsanitize=${HEADRACE_SANITIZE})
 endif()
 

@@ -45,7 +45,7 @@ def check_codes(provider, kind, operands, **details):
     assert np.mean(got != want) < 0.02
 
 
-@pytest.mark.parametrize(("left", "right"), itertools.product([U8, I8], repeat=2))
+@pytest.mark.parametrize(("left", "right"), list(itertools.product([U8, I8], repeat=2)))
 @pytest.mark.parametrize(
     ("a_shape", "b_shape", "a_zero", "b_zero"),
     [

@@ -1,6 +1,7 @@
 #include "cuda/formula_source.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/dtype.h"
 #include "base/memory.h"
@@ -21,6 +22,13 @@ bool is_quantized(const ir::Step& step) {
   const auto is_byte = [](DType dtype) { return dtype == DType::u8 || dtype == DType::i8; };
   return is_byte(step.output_dtype()) ||
          std::ranges::any_of(step.operands, is_byte, &ir::Operand::dtype);
+}
+
+/// Whether the compiler may do better for knowing a number, as a divisor, an exponent or a bound.
+bool simplifies_code(double number) {
+  int exponent = 0;
+  const double size = std::abs(number);
+  return !std::isfinite(size) || size == 0 || size == 3 || std::frexp(size, &exponent) == 0.5;
 }
 
 /// Instruction `n` becomes `vn`: one value if it is the same in every column, otherwise a vector.
@@ -114,9 +122,12 @@ class FormulaWriter {
     return over_lanes(text("op::{}({})", function_of(instruction), arguments));
   }
 
-  // Each layer of a quantized model has its own scales and zero points.
+  // Each layer of a quantized model has its own scales and zero points, and each version of any
+  // model its own learnt numbers. In the source, each would cost a kernel that stays loaded.
   std::string number(const Instruction& given) const {
-    const bool varies = is_quantized_ && (given.dtype == DType::f32 || given.dtype == DType::i32);
+    const bool varies =
+        (is_quantized_ && (given.dtype == DType::f32 || given.dtype == DType::i32)) ||
+        (is_float(given.dtype) && !simplifies_code(given.real));
     return varies ? source_.argument(given.dtype, given.real, given.integer)
                   : literal(given.dtype, given.real, given.integer);
   }

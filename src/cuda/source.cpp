@@ -57,11 +57,14 @@ std::string KernelSource::integer(const Dim& dim) {
 }
 
 std::string KernelSource::argument(DType dtype, double real, int64_t integer) {
-  recipe_.sizes.emplace_back(is_float(dtype) ? std::bit_cast<uint32_t>(static_cast<float>(real))
-                                             : integer);
-  const std::string word = text("args.sizes[{}]", recipe_.sizes.size() - 1);
-  return is_float(dtype) ? text("bit_cast<f32>(u32({}))", word)
-                         : text("Wide<{}>({})", type_name(dtype), word);
+  const auto word = [&](int64_t bits) {
+    recipe_.sizes.emplace_back(bits);
+    return text("args.sizes[{}]", recipe_.sizes.size() - 1);
+  };
+  if (dtype == DType::f64) return text("bit_cast<f64>({})", word(std::bit_cast<int64_t>(real)));
+  if (is_float(dtype))
+    return text("bit_cast<f32>(u32({}))", word(std::bit_cast<uint32_t>(static_cast<float>(real))));
+  return text("Wide<{}>({})", type_name(dtype), word(integer));
 }
 
 std::string KernelSource::pointer(const Place& place, std::string_view type) {

@@ -37,7 +37,7 @@ class KernelSource {
   std::string size(const Dim& dim);
   /// An `i64`.
   std::string integer(const Dim& dim);
-  /// As `literal`, for float32 or an integer, but handed to the kernel so that others can share it.
+  /// As `literal`, but handed to the kernel so that others can share it.
   std::string argument(DType dtype, double real, int64_t integer);
   std::string pointer(const Place& place, std::string_view type);
   std::string tensor_map(TensorMapSpec map);

@@ -66,6 +66,19 @@ TEST(CudaKernels, CompileForTuring) { compile_kernels({kTuring}, false, by_templ
 TEST(CudaKernels, CompileForHopper) { compile_kernels({kHopper}, false, by_template_and_type); }
 TEST(CudaKernels, CompileWithWideIndices) { compile_kernels({kHopper}, true, by_template); }
 
+TEST(CudaKernels, AreSharedByModelsThatDifferInALearntNumber) {
+  for (const DType dtype : {DType::f16, DType::f32, DType::f64}) {
+    const auto source_for = [&](double factor) {
+      Graph graph({});
+      const ir::Value y = graph.input(dtype, {4, 8}) * ir::scalar(factor, dtype);
+      const ir::Program program = graph.compile({y}, target_of(BackendKind::cuda_tf32));
+      return cuda::make_generator(program.steps.at(0), {kHopper})->generate(0, false).at(0).source;
+    };
+    EXPECT_EQ(source_for(0.7), source_for(-19));
+    EXPECT_NE(source_for(0.7), source_for(0.5));
+  }
+}
+
 // These take minutes; `make test-full` runs them.
 TEST(CudaKernels, DISABLED_AllCompileForTuring) { compile_kernels({kTuring}, false, by_source); }
 TEST(CudaKernels, DISABLED_AllCompileForHopper) { compile_kernels({kHopper}, false, by_source); }

@@ -104,6 +104,7 @@ class Attention final : public Kernel {
     float* scores;
     float* bias;
     float* queries;
+    float* totals;
   };
 
   bool has_bias() const { return setup_.step.core.inputs().size() > 3; }
@@ -125,7 +126,7 @@ class Attention final : public Kernel {
                             nullptr,
                             nullptr,
                             keys_seen_before(head, p.query + 1),
-                            attention_.zero_undefined_rows};
+                            p.totals};
     if (has_bias()) {
       const Matrix bias = operand(call, 3, head).from(p.query, 0);
       if (bias.row_stride == 0) {
@@ -151,21 +152,28 @@ class Attention final : public Kernel {
       routines.find_map(ir::MapOp::add)(terms.data(), p.scores, p.keys);
     }
     routines.normalize({ir::NormKind::softmax, 0}, p.scores, p.scores, p.keys);
-    if (attention_.zero_undefined_rows && std::isnan(p.scores[0]))
-      std::fill_n(p.scores, p.keys, 0.0F);
+    p.totals[0] = std::isnan(p.scores[0]) ? p.scores[0] : 1;
     return {p.scores, 0};
+  }
+
+  void mix_values(const Head& head, const Panel& p, simd::Left weights, Rows<float> results) const {
+    const simd::Routines& routines = simd::routines();
+    routines.multiply({p.count,
+                       value_depth_,
+                       p.keys,
+                       weights,
+                       {head.values.data, head.values.stride, routines.panel_width},
+                       results});
+    routines.divide_rows(results, p.count, value_depth_, p.totals);
   }
 
   void run_panel(const Call& call, Workspace& workspace, const Head& head, int64_t query,
                  int64_t count) const {
     const int64_t width = simd::routines().panel_width,
                   keys = keys_seen_before(head, query + count);
-    float* scores = workspace.partial.get(width * (2 * keys_ + depth_));
+    const Rows<float> room{workspace.partial.get(width * (2 * keys_ + depth_ + 1)), width};
     const Panel panel{
-        query, count, keys, scores, scores + width * keys_, scores + 2 * width * keys_};
-    simd::Left weights{scores, 0};
-    if (keys > 0)
-      weights = count == 1 ? weigh_one(call, head, panel) : weigh_panel(call, head, panel);
+        query, count, keys, room[0], room[keys_], room[2 * keys_], room[2 * keys_ + depth_]};
 
     const int64_t stride = heads_ * value_depth_;
     const int64_t row = head.batch * tiling_.rows.size + head.start + query;
@@ -173,12 +181,15 @@ class Attention final : public Kernel {
         setup_.output().in(call) + (row * stride + head.index * value_depth_) * size_of(dtype_);
     Rows<float> results{static_cast<float*>(output), stride};
     if (dtype_ != DType::f32) results = {workspace.sums.get(count * value_depth_), value_depth_};
-    simd::routines().multiply({count,
-                               value_depth_,
-                               keys,
-                               weights,
-                               {head.values.data, head.values.stride, width},
-                               results});
+    if (keys > 0) {
+      mix_values(head, panel,
+                 count == 1 ? weigh_one(call, head, panel) : weigh_panel(call, head, panel),
+                 results);
+    }
+    for (int64_t i = 0; i < count; ++i) {
+      if (keys <= 0 || (attention_.zero_undefined_rows && std::isnan(panel.totals[i])))
+        std::fill_n(results[i], value_depth_, 0.0F);
+    }
     if (dtype_ != DType::f32) {
       store_block(as_matrix(results.data, DType::f32, value_depth_), dtype_, output, stride, count,
                   value_depth_);

@@ -10,18 +10,23 @@ template <Vector (*Function)(Vector)>
 HWY_FLATTEN void unary(const void* const* arguments, void* result, int64_t count) {
   const auto* x = static_cast<const float*>(arguments[0]);
   auto* y = static_cast<float*>(result);
-  // Long chains of dependent operations overlap only if they are written side by side.
-  constexpr int kAbreast = 4;
-  for (; count >= kAbreast * kLanes; count -= kAbreast * kLanes) {
-    Tile<1, kAbreast> tile;
+  constexpr int kUnrolled = 4;
+  for (; count >= kUnrolled * kLanes; count -= kUnrolled * kLanes) {
+    Tile<1, kUnrolled> tile;
     tile.for_each([&](Vector& v, int, int64_t i) { v = Function(load(x + i)); });
     tile.for_each([&](Vector& v, int, int64_t i) { store(v, y + i); });
-    x += kAbreast * kLanes;
-    y += kAbreast * kLanes;
+    x += kUnrolled * kLanes;
+    y += kUnrolled * kLanes;
   }
   for (int64_t i = 0; i < count; i += kLanes) {
     store(Function(load(x + i, count - i)), y + i, count - i);
   }
+}
+
+template <Vectors (*Function)(const Vectors&)>
+void unary_abreast(const void* const* arguments, void* result, int64_t count) {
+  map_abreast(static_cast<const float*>(arguments[0]), static_cast<float*>(result), count,
+              [](const Vectors& x) { return Function(x); });
 }
 
 template <Vector (*Function)(Vector, Vector)>
@@ -55,10 +60,10 @@ inline MapFunction find_map(ir::MapOp op) {
     case ir::MapOp::exp: return unary<exp>;
     case ir::MapOp::log: return unary<log>;
     case ir::MapOp::tanh: return unary<tanh>;
-    case ir::MapOp::erf: return unary<erf>;
+    case ir::MapOp::erf: return unary_abreast<erf>;
     case ir::MapOp::sigmoid: return unary<sigmoid>;
-    case ir::MapOp::gelu: return unary<gelu>;
-    case ir::MapOp::gelu_tanh: return unary<gelu_tanh>;
+    case ir::MapOp::gelu: return unary_abreast<gelu>;
+    case ir::MapOp::gelu_tanh: return unary_abreast<gelu_tanh>;
     case ir::MapOp::add: return binary<Sum::of>;
     case ir::MapOp::subtract: return binary<difference>;
     case ir::MapOp::multiply: return binary<Multiple::of>;

@@ -10,37 +10,71 @@
 HWY_BEFORE_NAMESPACE();
 namespace headrace::cpu::simd::HWY_NAMESPACE {
 
+/// Vectors that go through a long chain of operations side by side. Written one after the other,
+/// their chains would not fit in the processor's window, and so would not overlap.
+template <int Count>
+using Abreast = Tile<1, Count>;
+
+inline constexpr int kAbreast = 8;
+
+/// `function` of the vectors at each place.
+template <class Function, int Count, class... More>
+HWY_INLINE Abreast<Count> each(const Function& function, const Abreast<Count>& first,
+                               const More&... more) {
+  Abreast<Count> results;
+  HEADRACE_UNROLL
+  for (int i = 0; i < Count; ++i)
+    results.sums[0][i] = function(first.sums[0][i], more.sums[0][i]...);
+  return results;
+}
+
 /// The coefficients start from the constant term. Those below are minimax fits.
-template <class... Rest>
-HWY_INLINE Vector polynomial(Vector x, float first, Rest... rest) {
+template <int Count, class... Rest>
+HWY_INLINE Abreast<Count> polynomial(const Abreast<Count>& x, float first, Rest... rest) {
   if constexpr (sizeof...(rest) == 0) {
-    return splat(first);
+    return each([=](Vector) { return splat(first); }, x);
   } else {
-    return hn::MulAdd(polynomial(x, rest...), x, splat(first));
+    return each([=](Vector higher, Vector x) { return hn::MulAdd(higher, x, splat(first)); },
+                polynomial(x, rest...), x);
   }
 }
 
 HWY_INLINE Vector keeping_nan(Vector x, Vector y) { return hn::IfThenElse(hn::IsNaN(x), x, y); }
 
 /// 2^x for x up to 128, good to 2e-7. Gives zero for subnormals, which would slow products down.
-HWY_INLINE Vector power_of_two(Vector x) {
+template <int Count>
+HWY_INLINE Abreast<Count> power_of_two(Abreast<Count> x) {
   // Adding this rounds to an integer, and leaves the biased exponent in the lowest bits.
   const Vector rounder = splat(0x1.8p23F + 127);
-  x = at_least(x, splat(-127));
-  const Vector rounded = x + rounder;
-  const auto exponent = hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<Tag>(), rounded));
-  return hn::BitCast(kTag, exponent) * polynomial(x - (rounded - rounder), 1.0F, 0.693147004F,
-                                                  0.240222424F, 0.0555073358F, 0.00967151672F,
-                                                  0.0013264739F);
+  x = each([](Vector x) { return at_least(x, splat(-127)); }, x);
+  const auto whole = each([&](Vector x) { return x + rounder; }, x);
+  const auto part = each([&](Vector x, Vector whole) { return x - (whole - rounder); }, x, whole);
+  return each(
+      [](Vector whole, Vector factor) {
+        return hn::BitCast(kTag,
+                           hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<Tag>(), whole))) *
+               factor;
+      },
+      whole,
+      polynomial(part, 1.0F, 0.693147004F, 0.240222424F, 0.0555073358F, 0.00967151672F,
+                 0.0013264739F));
 }
 
 /// e^x for x that is not positive, as in a softmax.
-HWY_INLINE Vector decay(Vector x) { return power_of_two(x * splat(std::numbers::log2e_v<float>)); }
+template <int Count>
+HWY_INLINE Abreast<Count> decay(const Abreast<Count>& x) {
+  return power_of_two(each([](Vector x) { return x * splat(std::numbers::log2e_v<float>); }, x));
+}
 
-/// The chance that a standard normal exceeds `t`, which is not negative. Good to 1.2e-7.
-HWY_INLINE Vector normal_tail(Vector t) {
-  return power_of_two(polynomial(at_most(t, splat(13.5F)), -1.0F, -1.15111291F, -0.459125429F,
-                                 -0.0527797751F, 0.00750103872F, -0.000481896393F, -4.28716412e-05F,
+HWY_INLINE Vector decay(Vector x) { return decay(Abreast<1>{{{x}}}).sums[0][0]; }
+
+/// The chance that a standard normal exceeds `factor |x|`. Good to 1.2e-7.
+template <int Count>
+HWY_INLINE Abreast<Count> normal_tail(const Abreast<Count>& x, float factor) {
+  const auto t =
+      each([=](Vector x) { return at_most(hn::Abs(x) * splat(factor), splat(13.5F)); }, x);
+  return power_of_two(polynomial(t, -1.0F, -1.15111291F, -0.459125429F, -0.0527797751F,
+                                 0.00750103872F, -0.000481896393F, -4.28716412e-05F,
                                  9.71286772e-06F, -4.40277006e-07F));
 }
 
@@ -57,26 +91,57 @@ HWY_INLINE Vector tanh(Vector x) { return keeping_nan(x, hn::Tanh(kTag, x)); }
 
 HWY_INLINE Vector sigmoid(Vector x) { return splat(1) / (splat(1) + exp(hn::Neg(x))); }
 
-HWY_INLINE Vector erf(Vector x) {
-  const Vector size = hn::Abs(x);
-  const Vector near = x * polynomial(x * x, 1.12837911F, -0.376119286F, 0.112737343F,
-                                     -0.0263602119F, 0.00415879022F);
-  const Vector tail = normal_tail(size * splat(std::numbers::sqrt2_v<float>));
-  const Vector far = hn::CopySign(hn::NegMulAdd(splat(2), tail, splat(1)), x);
-  return hn::IfThenElse(size < splat(0.75F), near, far);
+using Vectors = Abreast<kAbreast>;
+
+HWY_INLINE Vectors squares(const Vectors& x) {
+  return each([](Vector x) { return x * x; }, x);
 }
 
-HWY_INLINE Vector gelu(Vector x) {
-  const Vector tail = normal_tail(hn::Abs(x));
-  return x * hn::IfThenElse(x < splat(0), tail, splat(1) - tail);
+HWY_INLINE Vectors erf(const Vectors& x) {
+  return each(
+      [](Vector x, Vector near_slope, Vector tail) {
+        const Vector far = hn::CopySign(hn::NegMulAdd(splat(2), tail, splat(1)), x);
+        return hn::IfThenElse(hn::Abs(x) < splat(0.75F), x * near_slope, far);
+      },
+      x,
+      polynomial(squares(x), 1.12837911F, -0.376119286F, 0.112737343F, -0.0263602119F,
+                 0.00415879022F),
+      normal_tail(x, std::numbers::sqrt2_v<float>));
+}
+
+HWY_INLINE Vectors gelu(const Vectors& x) {
+  return each(
+      [](Vector x, Vector tail) { return x * hn::IfThenElse(x < splat(0), tail, splat(1) - tail); },
+      x, normal_tail(x, 1));
 }
 
 // (1 + tanh u) / 2 is the sigmoid of 2u.
-HWY_INLINE Vector gelu_tanh(Vector x) {
+HWY_INLINE Vectors gelu_tanh(const Vectors& x) {
   using namespace std::numbers;
   constexpr auto kSlope = static_cast<float>(-2 * sqrt2 * inv_sqrtpi * log2e);
-  const Vector exponent = x * polynomial(x * x, kSlope, kSlope * 0.044715F);
-  return x / (splat(1) + power_of_two(at_most(exponent, splat(128))));
+  const Vectors exponent =
+      each([](Vector x, Vector slope) { return at_most(x * slope, splat(128)); }, x,
+           polynomial(squares(x), kSlope, kSlope * 0.044715F));
+  return each([](Vector x, Vector odds) { return x / (splat(1) + odds); }, x,
+              power_of_two(exponent));
+}
+
+/// `y = function(x)`, for `count` elements. `y` may be `x`.
+template <class Function>
+HWY_FLATTEN void map_abreast(const float* x, float* y, int64_t count, const Function& function) {
+  Vectors tile;
+  int64_t first = 0;
+  for (; first + kAbreast * kLanes <= count; first += kAbreast * kLanes) {
+    tile.for_each([&](Vector& v, int, int64_t i) { v = load(x + first + i); });
+    function(tile).for_each([&](Vector& v, int, int64_t i) { store(v, y + first + i); });
+  }
+  if (first == count) return;
+  tile.for_each([&](Vector& v, int, int64_t i) {
+    v = first + i < count ? load(x + first + i, count - first - i) : splat(0);
+  });
+  function(tile).for_each([&](Vector& v, int, int64_t i) {
+    if (first + i < count) store(v, y + first + i, count - first - i);
+  });
 }
 
 }  // namespace headrace::cpu::simd::HWY_NAMESPACE

@@ -53,26 +53,54 @@ HWY_INLINE void compute_tile(const Product& p, int64_t row, int64_t column, cons
   write_ragged(p, sums.data(), row, Height, column);
 }
 
+/// Asks for the lines of a tile, which arrive while its sums are made.
 template <int Height, int Width>
-HWY_NOINLINE HWY_FLATTEN void multiply_tile(const Product& p, int64_t row, int64_t column,
-                                            const float* b, Prefetch prefetch) {
-  compute_tile<Height, Width>(p, row, column, b, [&] { prefetch.advance(); });
+HWY_INLINE void fetch_tile(Rows<const float> tile) {
+  HEADRACE_UNROLL
+  for (int r = 0; r < Height; ++r) {
+    HEADRACE_UNROLL
+    for (int64_t c = 0; c < Width * kLanes; c += kCacheLine / sizeof(float))
+      __builtin_prefetch(tile[r] + c);
+  }
 }
 
-/// For so few rows that memory sets the pace, which is quickest when two panels stream in at once.
-/// Returns how many columns it has done.
-template <int Height>
-HWY_NOINLINE HWY_FLATTEN int64_t stream_panels(const Product& p) {
-  int64_t column = 0;
-  for (; column + 2 * kPanelWidth <= p.columns; column += 2 * kPanelWidth) {
-    Tile<Height, 2 * kPanelVectors> tile;
+/// The residual of a product, or its result if it has none.
+HWY_INLINE Rows<const float> residual_of(const Product& p) {
+  Rows<const float> residual = p.c;
+  for (int i = 0; i < p.finish.addend_count; ++i) {
+    if (p.finish.addends[i].stride != 0) residual = p.finish.addends[i];
+  }
+  return residual;
+}
+
+// Several tiles to a call, since leaving vector code costs as much as ten steps of a tile.
+template <int Height, int Width>
+HWY_NOINLINE HWY_FLATTEN void multiply_tiles(const Product& p, int64_t row, int64_t end,
+                                             int64_t column, const float* b, Prefetch prefetch) {
+  const Rows<const float> residual = residual_of(p);
+  for (; row < end; row += Height) {
+    if (p.upcoming != nullptr) {
+      fetch_tile<Height, Width>(residual.from(row, column));
+      fetch_tile<Height, Width>(p.c.from(row, column));
+    }
+    compute_tile<Height, Width>(p, row, column, b, [&] { prefetch.advance(); });
+  }
+}
+
+/// For so few rows that memory sets the pace, which is quickest when several panels stream in at
+/// once. Starts at `column`, and returns the first that it has not done.
+template <int Height, int Panels>
+HWY_NOINLINE HWY_FLATTEN int64_t stream_panels(const Product& p, int64_t column = 0) {
+  for (; column + Panels * kPanelWidth <= p.columns; column += Panels * kPanelWidth) {
+    Tile<Height, Panels * kPanelVectors> tile;
     accumulate(tile, p, 0, p.b.data + column / kPanelWidth * p.b.panel_stride, [] {});
     tile.write(p.c, p.finish, 0, column);
   }
+  if constexpr (Panels > 2) return stream_panels<Height, (Panels + 1) / 2>(p, column);
   return column;
 }
 
-using TileFunction = void (*)(const Product&, int64_t, int64_t, const float*, Prefetch);
+using TileFunction = void (*)(const Product&, int64_t, int64_t, int64_t, const float*, Prefetch);
 
 template <int Width = kPanelVectors>
 TileFunction tile_function(int64_t height, int64_t columns) {
@@ -80,8 +108,8 @@ TileFunction tile_function(int64_t height, int64_t columns) {
     if (columns <= (Width - 1) * kLanes) return tile_function<Width - 1>(height, columns);
   }
   static constexpr std::array<TileFunction, kTileRows> kByHeight{
-      multiply_tile<1, Width>, multiply_tile<2, Width>, multiply_tile<3, Width>,
-      multiply_tile<4, Width>, multiply_tile<5, Width>, multiply_tile<6, Width>};
+      multiply_tiles<1, Width>, multiply_tiles<2, Width>, multiply_tiles<3, Width>,
+      multiply_tiles<4, Width>, multiply_tiles<5, Width>, multiply_tiles<6, Width>};
   return kByHeight[height - 1];
 }
 
@@ -89,16 +117,16 @@ TileFunction tile_function(int64_t height, int64_t columns) {
 // them.
 inline void multiply(const Product& p) {
   int64_t column = 0;
-  if (p.rows == 1) column = stream_panels<1>(p);
-  if (p.rows == 2) column = stream_panels<2>(p);
-  if (p.rows == 3) column = stream_panels<3>(p);
+  if (p.rows == 1) column = stream_panels<1, std::max(6 / kPanelRowLines, 2)>(p);
+  if (p.rows == 2) column = stream_panels<2, std::max(3 / kPanelRowLines, 2)>(p);
+  if (p.rows == 3) column = stream_panels<3, 2>(p);
   const RowTiles tiles(p.rows);
   for (; column < p.columns; column += kPanelWidth) {
     const float* b = p.b.data + column / kPanelWidth * p.b.panel_stride;
     const float* next = p.columns - column > kPanelWidth ? b + p.b.panel_stride : p.upcoming;
-    for (int64_t tile = 0; tile < tiles.count(); ++tile) {
+    for (int64_t tile = 0; tile < tiles.count(); tile = tiles.end_of_alike(tile)) {
       tile_function(tiles.height(tile), p.columns - column)(
-          p, tiles.start(tile), column, b,
+          p, tiles.start(tile), tiles.start(tiles.end_of_alike(tile)), column, b,
           p.upcoming == nullptr ? Prefetch::idle(b) : Prefetch(next, p.depth, tiles, tile));
     }
   }
@@ -114,52 +142,47 @@ struct RowStream {
     stride = std::clamp<int64_t>((bytes + steps - 1) / steps, 0, kCacheLine);
   }
 
-  HWY_INLINE const char* start(int64_t row, int64_t steps_taken) const {
-    return reinterpret_cast<const char*>(rows[row + kTileRows]) + steps_taken * stride;
+  HWY_INLINE const char* start(int64_t row) const {
+    return reinterpret_cast<const char*>(rows[row + kTileRows]);
   }
 
   Rows<const float> rows;
   int64_t stride = 0;  ///< Bytes for each step.
 };
 
-template <int Width>
-HWY_NOINLINE HWY_FLATTEN void multiply_streamed_tile(const Product& p, int64_t row, int64_t panel,
-                                                     const RowStream& left, const RowStream& ends) {
-  const char *a = left.start(row, panel * p.depth), *c = ends.start(row, panel * p.depth);
-  const int64_t a_stride = left.stride, c_stride = ends.stride;
-  compute_tile<kTileRows, Width>(p, row, panel * kPanelWidth, p.b.data + panel * p.b.panel_stride,
-                                 [&] {
-                                   __builtin_prefetch(a += a_stride, 0, 2);
-                                   __builtin_prefetch(c += c_stride, 0, 2);
-                                 });
-}
-
-template <int Width = kPanelVectors>
-auto streamed_tile_function(int64_t columns) -> decltype(&multiply_streamed_tile<1>) {
+/// The tile of `panel`, which may be the last and narrower.
+template <int Width = kPanelVectors, class EachStep>
+HWY_INLINE void compute_panel_tile(const Product& p, int64_t row, int64_t panel,
+                                   const EachStep& each_step) {
+  const int64_t column = panel * kPanelWidth;
   if constexpr (Width > 1) {
-    if (columns <= (Width - 1) * kLanes) return streamed_tile_function<Width - 1>(columns);
+    if (p.columns - column <= (Width - 1) * kLanes)
+      return compute_panel_tile<Width - 1>(p, row, panel, each_step);
   }
-  return multiply_streamed_tile<Width>;
+  compute_tile<kTileRows, Width>(p, row, column, p.b.data + panel * p.b.panel_stride, each_step);
 }
 
-inline void multiply_by_rows(const Product& p) {
+inline HWY_FLATTEN void multiply_by_rows(const Product& p) {
   // Waiting to read a residual costs more than waiting to write.
-  Rows<const float> ends = p.c;
-  for (int i = 0; i < p.finish.addend_count; ++i) {
-    if (p.finish.addends[i].stride != 0) ends = p.finish.addends[i];
-  }
+  Rows<const float> ends = residual_of(p);
+  const bool has_residual = ends.data != p.c.data;
   if (ends.stride != p.columns) ends = {p.b.data, 0};
   const RowStream left_stream({p.a.data, p.a.row_stride}, p), end_stream(ends, p);
-  for (int64_t row = 0; row < p.rows; row += kTileRows) {
-    const int64_t height = std::min(kTileRows, p.rows - row);
-    for (int64_t panel = 0, column = 0; column < p.columns; ++panel, column += kPanelWidth) {
-      if (height == kTileRows) {
-        streamed_tile_function(p.columns - column)(p, row, panel, left_stream, end_stream);
-      } else {
-        const float* b = p.b.data + panel * p.b.panel_stride;
-        tile_function(height, p.columns - column)(p, row, column, b, Prefetch::idle(b));
-      }
+  int64_t row = 0;
+  for (; row + kTileRows <= p.rows; row += kTileRows) {
+    const char *a = left_stream.start(row), *c = end_stream.start(row);
+    for (int64_t panel = 0; panel * kPanelWidth < p.columns; ++panel) {
+      if (has_residual)
+        fetch_tile<kTileRows, kPanelVectors>(p.c.from(row + kTileRows, panel * kPanelWidth));
+      compute_panel_tile(p, row, panel, [&] {
+        __builtin_prefetch(a += left_stream.stride, 0, 2);
+        __builtin_prefetch(c += end_stream.stride, 0, 2);
+      });
     }
+  }
+  for (int64_t column = 0; row < p.rows && column < p.columns; column += kPanelWidth) {
+    const float* b = p.b.data + column / kPanelWidth * p.b.panel_stride;
+    tile_function(p.rows - row, p.columns - column)(p, row, p.rows, column, b, Prefetch::idle(b));
   }
 }
 

@@ -158,7 +158,7 @@ struct ScorePanel {
   const float* key_bias;    ///< One for each key, or null.
   const float* score_bias;  ///< Laid out as the scores are, or null.
   int64_t visible;          ///< Query `i` sees the keys below `visible + i`.
-  bool zero_undefined;
+  float* totals;  ///< Of each query's weights, which are not divided by it. Has room for a panel.
 };
 
 /// `count` results of an element-wise operation. A result may take the place of its argument.
@@ -245,6 +245,7 @@ struct Routines {
   void (*dot_rows)(Rows<const float> x, int64_t rows, const float* vector, int64_t count,
                    float scale, float* y);
   void (*attention_weights)(const ScorePanel& panel);
+  void (*divide_rows)(Rows<float> x, int64_t rows, int64_t columns, const float* divisors);
 
   void (*widen)(DType half, const void* source, float* target, int64_t count);
   void (*narrow)(DType half, const float* source, void* target, int64_t count);

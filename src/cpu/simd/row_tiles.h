@@ -23,6 +23,8 @@ class RowTiles {
   HWY_INLINE int64_t count() const { return count_; }
   HWY_INLINE int64_t start(int64_t tile) const { return tile * height_ + std::min(tile, taller_); }
   HWY_INLINE int64_t height(int64_t tile) const { return tile < taller_ ? height_ + 1 : height_; }
+  /// The first tile after `tile` that has another height.
+  HWY_INLINE int64_t end_of_alike(int64_t tile) const { return tile < taller_ ? taller_ : count_; }
   /// The bytes that one tile answers for, of each line of the next panel.
   HWY_INLINE int64_t share() const { return share_; }
 

@@ -11,11 +11,11 @@ namespace headrace::cpu::simd::HWY_NAMESPACE {
 /// Reduces `term(first, lanes)` over the vectors of `count` elements.
 template <class Op, class Term>
 HWY_INLINE float fold(int64_t count, const Term& term) {
-  constexpr int kAbreast = 4;
-  Tile<1, kAbreast> partial;
+  constexpr int kPartials = 4;
+  Tile<1, kPartials> partial;
   partial.fill(Op::kIdentity);
   int64_t i = 0;
-  for (; i + kAbreast * kLanes <= count; i += kAbreast * kLanes) {
+  for (; i + kPartials * kLanes <= count; i += kPartials * kLanes) {
     partial.for_each([&](Vector& v, int, int64_t c) { v = Op::of(v, term(i + c, kLanes)); });
   }
   const auto& sums = partial.sums[0];
@@ -70,7 +70,9 @@ inline HWY_FLATTEN void normalize(const ir::Normalize& norm, const float* x, flo
   };
 
   if (norm.kind == ir::NormKind::softmax) {
-    write([&](int64_t i, int64_t lanes) { return decay(centred(i, lanes)); });
+    map_abreast(x, y, count, [centre](const Vectors& x) {
+      return decay(each([centre](Vector x) { return x - splat(centre); }, x));
+    });
     const Vector scale = splat(1 / reduce(ir::ReduceOp::sum, y, count));
     write([&](int64_t i, int64_t lanes) { return load(y + i, lanes) * scale; });
   } else if (norm.kind == ir::NormKind::log_softmax) {
@@ -100,38 +102,6 @@ inline HWY_FLATTEN void dot_rows(Rows<const float> x, int64_t rows, const float*
     y[r] = scale * fold<Sum>(count, [&](int64_t i, int64_t lanes) {
              return load(x[r] + i, lanes) * load(vector + i, lanes);
            });
-  }
-}
-
-// Each lane is a query, so nothing is reduced across lanes.
-inline HWY_FLATTEN void attention_weights(const ScorePanel& panel) {
-  const ScorePanel p = panel;  // A copy, which stores cannot be thought to change.
-  for (int64_t first = 0; first < p.queries; first += kLanes) {
-    const Rows<float> scores{p.scores + first, kPanelWidth};
-    const Vector queries = hn::Iota(kTag, static_cast<float>(first));
-    Vector peak = splat(-kInfinity);
-    for (int64_t key = 0; key < p.keys; ++key) {
-      Vector score = load(scores[key]) * splat(p.scale);
-      if (p.key_bias != nullptr) score += splat(p.key_bias[key]);
-      if (p.score_bias != nullptr) score += load(p.score_bias + key * kPanelWidth + first);
-      if (key >= p.visible) {
-        const auto seen = queries > splat(static_cast<float>(key - p.visible));
-        score = hn::IfThenElse(seen, score, splat(-kInfinity));
-      }
-      store(score, scores[key]);
-      peak = hn::Max(peak, score);  // A NaN reaches the total in any case.
-    }
-    Vector total = splat(0);
-    for (int64_t key = 0; key < p.keys; ++key) {
-      const Vector weight = decay(load(scores[key]) - peak);
-      store(weight, scores[key]);
-      total += weight;
-    }
-    const Vector scale = splat(1) / total;
-    const auto zeroed = hn::And(hn::IsNaN(total), hn::FirstN(kTag, p.zero_undefined ? kLanes : 0));
-    for (int64_t key = 0; key < p.keys; ++key) {
-      store(hn::IfThenZeroElse(zeroed, load(scores[key]) * scale), scores[key]);
-    }
   }
 }
 

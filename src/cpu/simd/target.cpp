@@ -3,6 +3,7 @@
 //
 // No compiler flag enables the instructions: Highway's pragmas do, for our functions alone. So an
 // inline function from a shared header never comes out with instructions that a CPU may lack.
+#include "cpu/simd/attention.h"
 #include "cpu/simd/chain.h"
 #include "cpu/simd/convert.h"
 #include "cpu/simd/integer_maps.h"
@@ -41,6 +42,7 @@ extern constexpr Routines HEADRACE_ISA{
     .normalize = normalize,
     .dot_rows = dot_rows,
     .attention_weights = attention_weights,
+    .divide_rows = divide_rows,
     .widen = widen,
     .narrow = narrow,
     .copy = copy,

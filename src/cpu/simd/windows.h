@@ -47,10 +47,41 @@ HWY_INLINE void slide_tile(const WindowRow& w, int64_t pixel, Taps taps, int64_t
   tile.write({w.result, w.channels}, w.finish, pixel, channel, lanes);
 }
 
+/// As `slide_tile`, for whole windows of `Size` adjacent taps. Neighbours then share their loads.
+template <int Size, int Stride, int Pixels, int Width>
+HWY_INLINE void convolve_tile(const WindowRow& w, int64_t pixel, int64_t channel) {
+  const int64_t channels = w.channels, start = (pixel * Stride - w.pad) * channels + channel;
+  Tile<Pixels, Width> tile;
+  tile.fill(0);
+  for (const WindowRow::Line* line = w.lines; line != w.lines + w.line_count; ++line) {
+    HEADRACE_UNROLL
+    for (int v = 0; v < Width; ++v) {
+      Tile<Size, 1> weights;
+      weights.for_each([&](Vector& weight, int tap, int64_t) {
+        weight = load(line->weights + tap * channels + channel + v * kLanes);
+      });
+      const float* place = line->pixels + start + v * kLanes;
+      HEADRACE_UNROLL
+      for (int i = 0; i < (Pixels - 1) * Stride + Size; ++i, place += channels) {
+        asm("" : "+r"(place));  // Or the compiler keeps an offset for each pixel, on the stack.
+        const Vector x = load(place);
+        HEADRACE_UNROLL
+        for (int r = 0; r < Pixels; ++r) {
+          const int tap = i - r * Stride;
+          if (tap >= 0 && tap < Size)
+            tile.sums[r][v] = hn::MulAdd(x, weights.sums[tap][0], tile.sums[r][v]);
+        }
+      }
+    }
+  }
+  tile.write({w.result, channels}, w.finish, pixel, channel);
+}
+
+/// The channels from `first` on.
 template <class Op, int Pixels, int Width>
-HWY_NOINLINE HWY_FLATTEN void slide_pixels(const WindowRow& w, int64_t pixel, Taps taps) {
-  int64_t c = 0;
-  for (; c + Width * kLanes <= w.channels; c += Width * kLanes) {
+HWY_INLINE void slide_channels(const WindowRow& w, int64_t pixel, Taps taps, int64_t first = 0) {
+  int64_t c = first;
+  for (; Width > 1 && c + Width * kLanes <= w.channels; c += Width * kLanes) {
     slide_tile<Op, Pixels, Width>(w, pixel, taps, c);
   }
   for (; c + kLanes <= w.channels; c += kLanes) slide_tile<Op, Pixels, 1>(w, pixel, taps, c);
@@ -59,23 +90,54 @@ HWY_NOINLINE HWY_FLATTEN void slide_pixels(const WindowRow& w, int64_t pixel, Ta
   }
 }
 
-// Pixels whose windows are whole go four at a time and share their weights.
+// These two take pixels whose windows are whole, several at a time, and return the first left over.
+
 template <class Op>
-void slide(const WindowRow& w) {
-  constexpr int kAbreast = 4;
-  const int64_t reach = (kAbreast - 1) * w.stride + (w.size - 1) * w.dilation;
-  for (int64_t pixel = 0; pixel < w.output_width;) {
+HWY_NOINLINE HWY_FLATTEN int64_t slide_whole(const WindowRow& w, int64_t pixel, int64_t end) {
+  constexpr int kPixels = 4;
+  for (; pixel + kPixels <= end; pixel += kPixels)
+    slide_channels<Op, kPixels, 2>(w, pixel, {0, w.size});
+  return pixel;
+}
+
+template <int Size, int Stride>
+HWY_NOINLINE HWY_FLATTEN int64_t convolve_whole(const WindowRow& w, int64_t pixel, int64_t end) {
+  constexpr int kPixels = Size <= 3 ? 6 : 4, kWidth = 2;
+  for (; pixel + kPixels <= end; pixel += kPixels) {
+    int64_t c = 0;
+    for (; c + kWidth * kLanes <= w.channels; c += kWidth * kLanes)
+      convolve_tile<Size, Stride, kPixels, kWidth>(w, pixel, c);
+    slide_channels<Weighted, kPixels, 1>(w, pixel, {0, Size}, c);
+  }
+  return pixel;
+}
+
+template <class Op>
+HWY_NOINLINE HWY_FLATTEN void slide_singly(const WindowRow& w, int64_t pixel, int64_t end) {
+  for (; pixel < end; ++pixel) {
     const int64_t left = pixel * w.stride - w.pad;
     Taps taps{0, w.size};
-    if (left >= 0 && left + reach < w.input_width && pixel + kAbreast <= w.output_width) {
-      slide_pixels<Op, kAbreast, 2>(w, pixel, taps);
-      pixel += kAbreast;
-      continue;
-    }
     while (taps.first < taps.end && left + taps.first * w.dilation < 0) ++taps.first;
     while (taps.first < taps.end && left + (taps.end - 1) * w.dilation >= w.input_width) --taps.end;
-    slide_pixels<Op, 1, 4>(w, pixel++, taps);
+    slide_channels<Op, 1, 4>(w, pixel, taps);
   }
+}
+
+template <class Op>
+void slide(const WindowRow& w) {
+  const auto first_from = [&](int64_t left) {
+    return std::clamp<int64_t>((left + w.pad + w.stride - 1) / w.stride, 0, w.output_width);
+  };
+  int64_t pixel = first_from(0);
+  const int64_t end = first_from(w.input_width - (w.size - 1) * w.dilation);
+  slide_singly<Op>(w, 0, pixel);
+  if (Op::kHasWeights && w.dilation == 1) {
+    if (w.size == 3 && w.stride == 1) pixel = convolve_whole<3, 1>(w, pixel, end);
+    if (w.size == 3 && w.stride == 2) pixel = convolve_whole<3, 2>(w, pixel, end);
+    if (w.size == 5 && w.stride == 1) pixel = convolve_whole<5, 1>(w, pixel, end);
+    if (w.size == 7 && w.stride == 1) pixel = convolve_whole<7, 1>(w, pixel, end);
+  }
+  slide_singly<Op>(w, slide_whole<Op>(w, pixel, end), w.output_width);
 }
 
 }  // namespace headrace::cpu::simd::HWY_NAMESPACE

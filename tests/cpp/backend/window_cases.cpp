@@ -55,6 +55,10 @@ void add_window_cases(Cases& cases) {
   cases.push_back(conv_case("conv_unpadded", bf16, {32, 32}, {}));
   cases.push_back(conv_case("conv_unpadded", f32, {35, 37}, {}));
   cases.push_back(conv_case("conv_grouped", f64, {6, 4, 2}, {.pad = 2}));
+  cases.push_back(conv_case("depthwise_strided", f32, {43, 43, 43}, {.stride = 2, .pad = 1}));
+  cases.push_back(conv_case("depthwise_5x5", f32, {43, 43, 43}, {.size = 5, .pad = 2}));
+  cases.push_back(conv_case("depthwise_7x7", f32, {43, 43, 43}, {.size = 7, .pad = 8}));
+  cases.push_back(conv_case("depthwise_dilated", f32, {43, 43, 43}, {.pad = 4, .dilation = 4}));
   cases.push_back(conv_case("depthwise_multiplied", f32, {6, 12, 6}, {.pad = 1}));
   cases.push_back(
       {"deep_conv_with_residual", Rounding::products, {{1, 7, 7}, {2, 1, 1}}, [](Graph& g) {

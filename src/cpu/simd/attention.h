@@ -1,0 +1,77 @@
+// The softmax of attention. Each lane is a query, so nothing is reduced across lanes.
+#pragma once
+
+#include "cpu/simd/math.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace headrace::cpu::simd::HWY_NAMESPACE {
+
+/// Calls `visit(key, the scores of the key and the next Count - 1)`, which it may change.
+template <int Count, class Visit>
+HWY_INLINE int64_t for_keys(Rows<float> scores, int64_t key, int64_t end, const Visit& visit) {
+  for (; key + Count <= end; key += Count) {
+    Abreast<Count> some;
+    some.for_each([&](Vector& v, int, int64_t c) { v = load(scores[key + c / kLanes]); });
+    visit(key, some);
+    some.for_each([&](Vector& v, int, int64_t c) { store(v, scores[key + c / kLanes]); });
+  }
+  return key;
+}
+
+/// Scales, biases and masks the scores of the queries from `first` on. Returns their largest.
+inline HWY_FLATTEN Vector finish_scores(const ScorePanel& panel, int64_t first) {
+  const ScorePanel p = panel;  // A copy, which stores cannot be thought to change.
+  const Rows<float> scores{p.scores + first, kPanelWidth};
+  const Vector queries = hn::Iota(kTag, static_cast<float>(first));
+  Vector peak = splat(-kInfinity);
+  const auto finish = [&](int64_t key, auto& some) {
+    const auto change = [&](const auto& changed) {
+      some.for_each([&](Vector& v, int, int64_t c) { v = changed(v, key + c / kLanes); });
+    };
+    change([&](Vector v, int64_t) { return v * splat(p.scale); });
+    if (p.key_bias != nullptr)
+      change([&](Vector v, int64_t k) { return v + splat(p.key_bias[k]); });
+    if (p.score_bias != nullptr)
+      change([&](Vector v, int64_t k) { return v + load(p.score_bias + k * kPanelWidth + first); });
+    if (key + kAbreast > p.visible + first) {
+      change([&](Vector v, int64_t k) {
+        return hn::IfThenElse(queries > splat(static_cast<float>(k - p.visible)), v,
+                              splat(-kInfinity));
+      });
+    }
+    // A NaN reaches the total in any case.
+    Vector largest = splat(-kInfinity);
+    some.for_each([&](Vector& v, int, int64_t c) { largest = c == 0 ? v : hn::Max(largest, v); });
+    peak = hn::Max(peak, largest);
+  };
+  for_keys<1>(scores, for_keys<kAbreast>(scores, 0, p.keys, finish), p.keys, finish);
+  return peak;
+}
+
+inline HWY_FLATTEN void attention_weights(const ScorePanel& p) {
+  for (int64_t first = 0; first < p.queries; first += kLanes) {
+    const Rows<float> scores{p.scores + first, kPanelWidth};
+    const int64_t keys = p.keys;
+    const Vector peak = finish_scores(p, first);
+    Vector total = splat(0);
+    const auto weigh = [&](int64_t, auto& some) {
+      some = decay(each([&](Vector score) { return score - peak; }, some));
+      some.for_each([&](Vector& weight, int, int64_t) { total += weight; });
+    };
+    for_keys<1>(scores, for_keys<kAbreast>(scores, 0, keys, weigh), keys, weigh);
+    store(total, p.totals + first);
+  }
+}
+
+inline HWY_FLATTEN void divide_rows(Rows<float> x, int64_t rows, int64_t columns,
+                                    const float* divisors) {
+  for (int64_t r = 0; r < rows; ++r) {
+    const Vector factor = splat(1 / divisors[r]);
+    for_each_vector(columns, [row = x[r], factor](int64_t c, int64_t lanes) {
+      store(load(row + c, lanes) * factor, row + c, lanes);
+    });
+  }
+}
+
+}  // namespace headrace::cpu::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();

@@ -5,6 +5,7 @@ headrace_layer(cpu
     block_matmul.cpp
     blocks.cpp
     byte_product.cpp
+    byte_winograd.cpp
     concat.cpp
     convolution.cpp
     elementwise.cpp
@@ -25,10 +26,11 @@ headrace_layer(cpu
     simd/dispatch.cpp
     windows.cpp
     winograd.cpp
+    winograd_tiles.cpp
   USES plan
 )
-set_source_files_properties(blocks.cpp linear_attention.cpp map_functions.cpp plain_matmul.cpp
-  recurrent.cpp winograd.cpp PROPERTIES COMPILE_OPTIONS -ftree-vectorize)
+set_source_files_properties(blocks.cpp byte_winograd.cpp linear_attention.cpp map_functions.cpp
+  plain_matmul.cpp recurrent.cpp winograd.cpp PROPERTIES COMPILE_OPTIONS -ftree-vectorize)
 
 # The inner loops, once for each instruction set that simd/dispatch.cpp may choose. A third
 # argument names the same set with dot products of bytes.

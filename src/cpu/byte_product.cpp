@@ -4,13 +4,14 @@
 
 #include "cpu/patches.h"
 #include "cpu/product.h"
+#include "cpu/winograd_tiles.h"
 
 namespace headrace::cpu {
 namespace {
 
 using simd::kByteGroup;
 
-constexpr int64_t kMostRows = 72;
+constexpr int64_t kMostRows = 144;
 constexpr int64_t kMostColumns = 512;
 
 /// A convolution is a product for each group.
@@ -119,11 +120,15 @@ class ByteProduct final : public Kernel {
 }  // namespace
 
 std::unique_ptr<Kernel> make_byte_product(const Setup& setup) {
-  return std::make_unique<ByteProduct>(setup);
+  const int edge = byte_winograd_edge(setup.step, setup.planned.core_shape, setup.weights);
+  return edge != 0 ? make_byte_winograd(setup, edge) : std::make_unique<ByteProduct>(setup);
 }
 
 bool pack_byte_weights(const ir::Step& step, plan::WeightStore& weights) {
-  return packed_weights(step, weights).has_value();
+  const int edge = byte_winograd_edge(step, likely_shape(step), weights);
+  if (edge == 0) return packed_weights(step, weights).has_value();
+  if (has_fixed_image(step)) byte_winograd_weights(step, weights, edge);
+  return true;
 }
 
 }  // namespace headrace::cpu

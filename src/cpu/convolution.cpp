@@ -3,7 +3,7 @@
 
 #include "cpu/patches.h"
 #include "cpu/product.h"
-#include "cpu/windows.h"
+#include "cpu/winograd_tiles.h"
 
 namespace headrace::cpu {
 namespace {
@@ -79,13 +79,9 @@ std::unique_ptr<Kernel> make_convolution(const Setup& setup) {
 
 bool pack_convolution_weights(const ir::Step& step, plan::WeightStore& weights) {
   if (is_depthwise(step)) return depthwise_weights(step, weights).has_value();
-  // A guessed size could choose a form that no call needs, so most wait for their first Plan.
-  std::vector<int64_t> shape = samples(step.core.shape());
-  if (!step.core.dim(0).is_constant()) shape[0] = 1;
-  const int edge = winograd_edge(step, shape);
+  const int edge = winograd_edge(step, likely_shape(step));
   if (edge == 0) return packed_filters(step, weights).has_value();
-  if (is_constant(Shape(step.core.shape().begin() + 1, step.core.shape().end())))
-    winograd_weights(step, weights, edge);
+  if (has_fixed_image(step)) winograd_weights(step, weights, edge);
   return true;
 }
 

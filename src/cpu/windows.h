@@ -35,10 +35,13 @@ class Image {
 std::optional<Tensor> depthwise_weights(const ir::Step& step, plan::WeightStore& weights);
 std::unique_ptr<Kernel> make_depthwise(const Setup& setup);
 
-/// The edge of the tiles that Winograd's method is fastest with, for a result of `shape`; 0 if it
-/// does not apply or does not pay.
-int winograd_edge(const ir::Step& step, std::span<const int64_t> shape);
 Tensor winograd_weights(const ir::Step& step, plan::WeightStore& weights, int edge);
 std::unique_ptr<Kernel> make_winograd(const Setup& setup, int edge);
+
+/// As `winograd_edge`, for any product of bytes. Tiles are smaller where a result could overflow.
+int byte_winograd_edge(const ir::Step& step, std::span<const int64_t> shape,
+                       plan::WeightStore& weights);
+Tensor byte_winograd_weights(const ir::Step& step, plan::WeightStore& weights, int edge);
+std::unique_ptr<Kernel> make_byte_winograd(const Setup& setup, int edge);
 
 }  // namespace headrace::cpu

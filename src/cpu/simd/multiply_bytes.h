@@ -144,6 +144,13 @@ inline Rows<const uint8_t> widen_rows(const ByteProduct& p, int32_t* room) {
   return {reinterpret_cast<const uint8_t*>(room), groups * kParts * kByteGroup};
 }
 
+/// What meets one panel.
+struct ByteRows {
+  Rows<const uint8_t> a;
+  Rows<const uint8_t> wide;  ///< The same for `Widening`, if it takes some groups.
+  Rows<int32_t> c;
+};
+
 struct BytePanel {
   const int32_t* weights;
   int64_t groups;
@@ -217,30 +224,31 @@ class ByteTile {
 };
 
 template <class Unit, int Height, int Width>
-HWY_NOINLINE HWY_FLATTEN void multiply_byte_tile(Rows<const uint8_t> a, Rows<const uint8_t> wide,
-                                                 const BytePanel& b, Rows<int32_t> c,
-                                                 Prefetch prefetch) {
-  ByteTile<Height, Width> tile;
-  if constexpr (kSaturates<Unit>) {
-    tile.template add<Unit>(a, b.weights, b.safe, prefetch);
-    tile.template add<Widening>(wide, b.weights, b.unsafe, prefetch);
-  } else {
-    tile.template add<Unit>(a, b.weights, std::views::iota(int64_t{0}, b.groups), prefetch);
+HWY_NOINLINE HWY_FLATTEN void multiply_byte_tiles(const ByteRows& rows, int64_t row, int64_t end,
+                                                  const BytePanel& b, Prefetch prefetch) {
+  for (; row < end; row += Height) {
+    ByteTile<Height, Width> tile;
+    const Rows<const uint8_t> a = rows.a.from(row, 0);
+    if constexpr (kSaturates<Unit>) {
+      tile.template add<Unit>(a, b.weights, b.safe, prefetch);
+      tile.template add<Widening>(rows.wide.from(row, 0), b.weights, b.unsafe, prefetch);
+    } else {
+      tile.template add<Unit>(a, b.weights, std::views::iota(int64_t{0}, b.groups), prefetch);
+    }
+    tile.store(rows.c.from(row, 0));
   }
-  tile.store(c);
 }
 
 template <class Unit, int Width = kPanelVectors>
 auto byte_tile_function(int64_t height, int64_t columns)
-    -> void (*)(Rows<const uint8_t>, Rows<const uint8_t>, const BytePanel&, Rows<int32_t>,
-                Prefetch) {
+    -> void (*)(const ByteRows&, int64_t, int64_t, const BytePanel&, Prefetch) {
   if constexpr (Width > 1) {
     if (columns <= Width / 2 * kLanes) return byte_tile_function<Unit, Width / 2>(height, columns);
   }
   static constexpr std::array kByHeight{
-      multiply_byte_tile<Unit, 1, Width>, multiply_byte_tile<Unit, 2, Width>,
-      multiply_byte_tile<Unit, 3, Width>, multiply_byte_tile<Unit, 4, Width>,
-      multiply_byte_tile<Unit, 5, Width>, multiply_byte_tile<Unit, 6, Width>};
+      multiply_byte_tiles<Unit, 1, Width>, multiply_byte_tiles<Unit, 2, Width>,
+      multiply_byte_tiles<Unit, 3, Width>, multiply_byte_tiles<Unit, 4, Width>,
+      multiply_byte_tiles<Unit, 5, Width>, multiply_byte_tiles<Unit, 6, Width>};
   return kByHeight[height - 1];
 }
 
@@ -261,11 +269,10 @@ void multiply_bytes(const ByteProduct& p) {
       panel.sort_groups<Unit>(p.spare);
       if (!panel.unsafe.empty() && !wide.data) wide = widen_rows(p, p.spare + p.groups);
     }
-    for (int64_t tile = 0; tile < tiles.count(); ++tile) {
-      const int64_t row = tiles.start(tile);
+    for (int64_t tile = 0; tile < tiles.count(); tile = tiles.end_of_alike(tile)) {
       byte_tile_function<Unit>(tiles.height(tile), p.columns - column)(
-          a.from(row, 0), wide.from(row, 0), panel, p.c.from(row, column),
-          Prefetch(weights, p.groups, tiles, tile));
+          {a, wide, p.c.from(0, column)}, tiles.start(tile), tiles.start(tiles.end_of_alike(tile)),
+          panel, Prefetch(weights, p.groups, tiles, tile));
     }
   }
   if constexpr (requires { Unit::kRaisedBy; }) {

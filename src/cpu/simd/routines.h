@@ -127,21 +127,33 @@ struct WindowRow {
   Finish finish;
 };
 
+/// The part of a tile of results that lies within the image. Pixels are rows of a matrix.
+struct WinogradTile {
+  int64_t first_pixel;
+  int64_t image_width;
+  int64_t height;
+  int64_t width;
+};
+
 /// Winograd's transforms for a 3x3 window and square tiles of results. A tile of edge `e` is
 /// computed from `(e + 2)^2` pixels through as many points. Points are the rows of `points`.
 struct WinogradTransforms {
   /// The pixels come in row-major order.
   void (*input)(const float* const* pixels, int64_t channels, Rows<float> points);
+  void (*output)(Rows<const float> points, int64_t channels, const WinogradTile& tile,
+                 Rows<float> result, const Finish& finish);
+};
 
-  /// The part of a tile that lies within the image. Pixels are the rows of `result` and `finish`.
-  struct Tile {
-    int64_t first_pixel;
-    int64_t image_width;
-    int64_t height;
-    int64_t width;
-  };
-  void (*output)(Rows<const float> points, int64_t channels, const Tile& tile, Rows<float> result,
-                 const Finish& finish);
+/// The same for uint8 by int8, exactly. Null where bytes are multiplied faster than int16.
+struct ByteWinograd {
+  /// For at least `2 * Routines::lanes` channels.
+  void (*input)(const uint8_t* const* pixels, int64_t channels, Rows<int16_t> points);
+  /// A group is two int16, on both sides.
+  void (*multiply)(const ByteProduct& product);
+  /// Reads and writes whole vectors.
+  void (*output)(Rows<const int32_t> points, int64_t channels, const WinogradTile& tile,
+                 Rows<int32_t> result);
+  int64_t largest_result;  ///< Any that is further from zero comes out wrong.
 };
 
 /// The finite, positive points that Winograd's transforms interpolate at, beside their negatives,
@@ -231,6 +243,8 @@ struct Routines {
   void (*pool_maximum)(const WindowRow& row);
   WinogradTransforms winograd_of_2;
   WinogradTransforms winograd_of_4;
+  ByteWinograd byte_winograd_of_2;
+  ByteWinograd byte_winograd_of_4;
 
   /// For float32 operands; null for an operation that has no vector form.
   MapFunction (*find_map)(ir::MapOp op);

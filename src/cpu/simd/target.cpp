@@ -4,6 +4,7 @@
 // No compiler flag enables the instructions: Highway's pragmas do, for our functions alone. So an
 // inline function from a shared header never comes out with instructions that a CPU may lack.
 #include "cpu/simd/attention.h"
+#include "cpu/simd/byte_winograd.h"
 #include "cpu/simd/chain.h"
 #include "cpu/simd/convert.h"
 #include "cpu/simd/integer_maps.h"
@@ -34,6 +35,8 @@ extern constexpr Routines HEADRACE_ISA{
     .pool_maximum = slide<Pooled<Maximum>>,
     .winograd_of_2 = {winograd_input<2>, winograd_output<2>},
     .winograd_of_4 = {winograd_input<4>, winograd_output<4>},
+    .byte_winograd_of_2 = kByteWinograd<2>,
+    .byte_winograd_of_4 = kByteWinograd<4>,
     .find_map = find_map,
     .find_integer_map = find_integer_map,
     .find_cast = find_cast,
@@ -54,6 +57,7 @@ extern constexpr Routines HEADRACE_DOT_ISA = [] {
   Routines routines = HEADRACE_ISA;
   routines.name = HWY_STR(HEADRACE_DOT_ISA);
   routines.multiply_bytes = multiply_bytes<Dot>;
+  routines.byte_winograd_of_2 = routines.byte_winograd_of_4 = {};
   return routines;
 }();
 #endif

@@ -67,7 +67,7 @@ HWY_FLATTEN void winograd_input(const float* const* pixels, int64_t channels, Ro
 
 template <int Edge>
 HWY_FLATTEN void winograd_output(Rows<const float> points, int64_t channels,
-                                 const WinogradTransforms::Tile& tile, Rows<float> result,
+                                 const WinogradTile& tile, Rows<float> result,
                                  const Finish& finish) {
   constexpr int kSpan = Edge + 2;
   for_each_vector(channels, [&](int64_t c, int64_t lanes) {

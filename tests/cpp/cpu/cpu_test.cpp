@@ -83,6 +83,44 @@ TEST(CpuWindows, MatchTheReferenceAtEveryEdge) {
   }
 }
 
+std::string check_byte_conv(const Sizes& image, int64_t channels, int64_t filters, int64_t pad,
+                            const Fill& pixels, const Fill& weights) {
+  Graph graph(image);
+  const ir::Value x =
+      graph.input(DType::u8, {graph.size(0), graph.size(1), graph.size(2), channels}, pixels);
+  const ir::Value w = graph.weight(DType::i8, {filters, 3, 3, channels}, weights);
+  const Sliding sliding{.pad = pad};
+  Runner runner(BackendKind::cpu, graph,
+                {byte_conv(x, w, sliding.window(x), 1, sliding.positions(x))});
+  return runner.check(image, Rounding::none);
+}
+
+TEST(CpuByteWinograd, IsExactAtEveryEdge) {
+  std::mt19937 random(1);
+  const auto between = [&](int64_t lowest, int64_t highest) {
+    return std::uniform_int_distribution(lowest, highest)(random);
+  };
+  for (int round = 0; round < 60; ++round) {
+    const Sizes image{between(1, 2), between(3, 9), between(3, round % 20 == 0 ? 150 : 14)};
+    ASSERT_EQ(check_byte_conv(image, between(16, 70), between(16, round % 10 == 1 ? 280 : 40),
+                              between(0, 3), Fill::index(0, 256), Fill::index(-128, 128)),
+              "")
+        << round;
+  }
+}
+
+// On either side of the most that tiles of 4, and then tiles of 2, can hold.
+TEST(CpuByteWinograd, IsExactForTheLargestResults) {
+  for (const int64_t channels : {114, 115, 116, 1827, 1828, 1842, 1843}) {
+    for (const int weight : {-128, 127}) {
+      EXPECT_EQ(check_byte_conv({1, 9, 9}, channels, 16, 1, Fill::index(255, 256),
+                                Fill::index(weight, weight + 1)),
+                "")
+          << channels << " channels of " << weight;
+    }
+  }
+}
+
 TEST(CpuThreads, DoNotChangeTheResult) {
   const Sizes sizes{2, 50};
   const auto run = [&](int threads) {
@@ -116,8 +154,8 @@ TEST(CpuInstructionSets, EachNarrowerOnePassesTheSuite) {
     if (name == cpu::instruction_set()) break;
     // These differ from a set that is tested whole only in how they multiply bytes.
     const bool is_variant = name == "avx2_vnni" || name == "avx512" || name == "neon";
-    const char* filter =
-        is_variant ? "Backend/*/cpu*byte*" : "Backend/*/cpu*:CpuMath.*:CpuWeights.*";
+    const char* filter = is_variant ? "Backend/*/cpu*byte*:CpuByte*"
+                                    : "Backend/*/cpu*:CpuByte*:CpuMath.*:CpuWeights.*";
     EXPECT_EQ(run_tests_with(name, filter), 0) << name;
   }
 }

@@ -35,12 +35,13 @@ File::~File() {
   close(descriptor_);
 }
 
+void File::drop_mapped_pages(uint64_t offset, size_t bytes) const {
+  if (mapping_ == nullptr || bytes < kHugePage / 8 || offset + bytes > size_) return;
+  const uint64_t start = offset / kHugePage * kHugePage;
+  madvise(static_cast<char*>(mapping_) + start, offset + bytes - start, MADV_DONTNEED);
+}
+
 void File::read(uint64_t offset, std::span<std::byte> target) const {
-  // Touching a mapped byte may bring in a huge page of its neighbours, which count as resident.
-  if (mapping_ != nullptr && target.size() >= kHugePage / 8 && offset + target.size() <= size_) {
-    const uint64_t start = offset / kHugePage * kHugePage;
-    madvise(static_cast<char*>(mapping_) + start, offset + target.size() - start, MADV_DONTNEED);
-  }
   while (!target.empty()) {
     const ssize_t count =
         pread(descriptor_, target.data(), target.size(), static_cast<off_t>(offset));

@@ -24,6 +24,10 @@ class File {
   /// The whole file, mapped for as long as this object lives. Only pages touched take memory.
   std::string_view map();
 
+  /// For a long stretch that will not be read through the mapping. Touching a mapped byte near it
+  /// may have brought in a huge page of neighbours, which count as resident.
+  void drop_mapped_pages(uint64_t offset, size_t bytes) const;
+
  private:
   [[noreturn]] void cannot_read(std::string_view reason) const;
 

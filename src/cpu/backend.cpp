@@ -1,7 +1,10 @@
 #include "cpu/backend.h"
 
+#include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <cstring>
+#include <numeric>
 #include <set>
 #include <utility>
 #include <vector>
@@ -68,12 +71,24 @@ bool pack_weights(const ir::Step& step, plan::WeightStore& weights) {
   return step.core.is<ir::Conv>() && pack_convolution_weights(step, weights);
 }
 
+int64_t weight_count(const ir::Step& step) {
+  const bool has_weights = may_pack(step, 1) && step.operands[1].value.is_constant();
+  return has_weights ? step.operands[1].value.element_count().sample() : 0;
+}
+
 /// `pack_weights` of each step.
 std::vector<char> pack_all_weights(const ir::Program& program, plan::WeightStore& weights,
                                    ThreadPool& pool) {
   std::vector<char> packed(program.steps.size());
+  // The largest go first, while the forms that enlarge their weights do not yet take memory too.
+  std::vector<size_t> order(packed.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater(),
+                           [&](size_t i) { return weight_count(program.steps[i]); });
+  std::atomic<size_t> next = 0;
   SparePages spares;
-  pool.for_each(std::ssize(packed), [&](int64_t i, int /*thread*/) {
+  pool.for_each(std::ssize(packed), [&](int64_t /*task*/, int /*thread*/) {
+    const size_t i = order[next++];
     const SparePages::Exchange exchange(spares);
     packed[i] = static_cast<char>(pack_weights(program.steps[i], weights));
   });

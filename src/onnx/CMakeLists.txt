@@ -5,6 +5,7 @@ headrace_layer(onnx
     functions.cpp
     link.cpp
     parse.cpp
+    pending_reads.cpp
     tensor_proto.cpp
   USES base
 )

@@ -14,6 +14,10 @@
 
 #include "headrace/tensor.h"
 
+namespace headrace {
+class ThreadPool;
+}
+
 namespace headrace::onnx {
 
 /// A named value, or an optional one that is left out.
@@ -115,9 +119,11 @@ struct ExternalData {
   std::function<bool(const std::string&)> is_supplied = nullptr;
 };
 
-/// Every weight is copied, so the files or bytes may change afterwards.
-Model load_model(const std::filesystem::path& path, const ExternalData& external = {});
-Model parse_model(std::string_view bytes, const ExternalData& external = {});
+/// Every weight is copied, so the files or bytes may change afterwards. `pool` helps to read files.
+Model load_model(const std::filesystem::path& path, const ExternalData& external = {},
+                 ThreadPool* pool = nullptr);
+Model parse_model(std::string_view bytes, const ExternalData& external = {},
+                  ThreadPool* pool = nullptr);
 
 Tensor load_tensor(const std::filesystem::path& path);
 

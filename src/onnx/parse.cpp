@@ -172,13 +172,14 @@ Graph parse_graph(std::string_view bytes, const Source& source) {
       case 1: graph.nodes.push_back(parse_node(message.bytes(), source)); break;
       case 2: graph.name = message.bytes(); break;
       case 10: graph.doc_string = message.bytes(); break;
-      case 5: graph.initializers.push_back(parse_tensor(message.bytes(), source)); break;
+      case 5: graph.initializers.push_back(start_tensor(message.bytes(), source)); break;
       case 11: graph.inputs.push_back(parse_declaration(message.bytes())); break;
       case 12: graph.outputs.push_back(parse_declaration(message.bytes())); break;
       case 15: graph.initializers.push_back(parse_sparse_tensor(message.bytes(), source)); break;
       default: message.skip();
     }
   }
+  source.reads.finish();
   return graph;
 }
 
@@ -268,21 +269,23 @@ std::string to_string(const Node& node) {
   return text("{} giving '{}'", node.op_type, node.outputs.front().text);
 }
 
-Model load_model(const std::filesystem::path& path, const ExternalData& external) {
-  File file(path);
+Model load_model(const std::filesystem::path& path, const ExternalData& external,
+                 ThreadPool* pool) {
+  const auto file = std::make_shared<File>(path);
   const DataFolder folder(external.folder.value_or(path.parent_path()), path);
-  return parse({file.map(), &file, folder, external.is_supplied}, text("'{}'", path.string()));
+  return parse({file->map(), file, folder, external.is_supplied, {}, PendingReads(pool)},
+               text("'{}'", path.string()));
 }
 
-Model parse_model(std::string_view bytes, const ExternalData& external) {
-  Source source{bytes, nullptr, std::nullopt, external.is_supplied};
+Model parse_model(std::string_view bytes, const ExternalData& external, ThreadPool* pool) {
+  Source source{bytes, nullptr, std::nullopt, external.is_supplied, {}, PendingReads(pool)};
   if (external.folder) source.folder.emplace(*external.folder, "");
   return parse(source, "the data");
 }
 
 Tensor load_tensor(const std::filesystem::path& path) {
-  File file(path);
-  const Source source{file.map(), &file, DataFolder(path.parent_path(), path)};
+  const auto file = std::make_shared<File>(path);
+  const Source source{file->map(), file, DataFolder(path.parent_path(), path)};
   try {
     return readable(parse_tensor(source.bytes, source));
   } catch (const protozero::exception&) {

@@ -142,28 +142,37 @@ class ElementReader {
 
   Tensor read_external(const Source& source) const {
     if (source.is_supplied && source.is_supplied(fields_.name)) return {dtype_, fields_.shape};
-    File file(external_path(fields_, source));
+    const auto file = std::make_shared<File>(external_path(fields_, source));
     if (constexpr uint64_t kLongestPointer = 1024;
-        file.size() < kLongestPointer && is_lfs_pointer(file.map())) {
+        file->size() < kLongestPointer && is_lfs_pointer(file->map())) {
       fields_.refuse(text("has its data at '{}', which is a Git LFS pointer; run `git lfs pull`",
                           fields_.external.at("location")));
     }
-    const uint64_t offset = std::min(external_number(fields_, "offset", 0), file.size());
-    require_size(std::min(external_number(fields_, "length", packed_size_), file.size() - offset),
+    const uint64_t offset = std::min(external_number(fields_, "offset", 0), file->size());
+    require_size(std::min(external_number(fields_, "length", packed_size_), file->size() - offset),
                  packed_size_, "bytes of external data");
-    return unpacked([&](std::span<std::byte> bytes) { file.read(offset, bytes); });
+    return read_file(file, offset, source);
+  }
+
+  Tensor read_file(const std::shared_ptr<const File>& file, uint64_t offset,
+                   const Source& source) const {
+    if (bits_of(dtype_) < 8 || dtype_ == DType::boolean)
+      return unpacked([&](std::span<std::byte> bytes) { file->read(offset, bytes); });
+    Tensor tensor = pages_.cut(dtype_, fields_.shape);
+    source.reads.add(file, offset, tensor);
+    return tensor;
   }
 
   Tensor read_raw(std::string_view raw, const Source& source) const {
     require_size(raw.size(), packed_size_, "bytes");
-    return unpacked([&](std::span<std::byte> bytes) {
-      // Reading past the mapping keeps the file's pages out of this process's memory.
-      if (source.file != nullptr) {
-        source.file->read(raw.data() - source.bytes.data(), bytes);
-      } else {
-        std::memcpy(bytes.data(), raw.data(), bytes.size());
-      }
-    });
+    if (source.file == nullptr) {
+      return unpacked(
+          [&](std::span<std::byte> bytes) { std::memcpy(bytes.data(), raw.data(), bytes.size()); });
+    }
+    // Reading past the mapping keeps the file's pages out of this process's memory.
+    const uint64_t offset = raw.data() - source.bytes.data();
+    source.file->drop_mapped_pages(offset, raw.size());
+    return read_file(source.file, offset, source);
   }
 
   template <class T>
@@ -222,6 +231,12 @@ std::vector<int64_t> sparse_positions(const Initializer& values, const Tensor& i
 }  // namespace
 
 Initializer parse_tensor(std::string_view bytes, const Source& source) {
+  Initializer parsed = start_tensor(bytes, source);
+  source.reads.finish();
+  return parsed;
+}
+
+Initializer start_tensor(std::string_view bytes, const Source& source) {
   const Fields fields = parse_fields(bytes);
   if (fields.type == 0) fields.refuse("has no element type");
   const auto dtype = dtype_from_onnx(fields.type);

@@ -10,6 +10,9 @@ namespace headrace::onnx {
 /// Parses a TensorProto and reads its elements, from external data if need be.
 Initializer parse_tensor(std::string_view bytes, const Source& source);
 
+/// The same, but the elements may be left to `source.reads`.
+Initializer start_tensor(std::string_view bytes, const Source& source);
+
 /// Parses a SparseTensorProto, and fills in its zeros.
 Initializer parse_sparse_tensor(std::string_view bytes, const Source& source);
 

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <cstring>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <protozero/pbf_reader.hpp>
 #include <string_view>
@@ -12,6 +13,7 @@
 #include "base/file.h"
 #include "base/pages.h"
 #include "onnx/external_files.h"
+#include "onnx/pending_reads.h"
 
 namespace headrace::onnx {
 
@@ -94,10 +96,11 @@ inline int64_t integer_field(std::string_view bytes, uint32_t field) {
 /// Where the bytes being parsed come from.
 struct Source {
   std::string_view bytes;
-  const File* file = nullptr;  ///< The file that `bytes` maps, if any.
+  std::shared_ptr<const File> file = nullptr;  ///< The file that `bytes` maps, if any.
   std::optional<DataFolder> folder = std::nullopt;
   std::function<bool(const std::string&)> is_supplied = nullptr;  ///< As in `ExternalData`.
   mutable PageCutter pages = {};                                  ///< Where its tensors go.
+  mutable PendingReads reads = PendingReads();
 };
 
 }  // namespace headrace::onnx

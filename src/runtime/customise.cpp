@@ -151,11 +151,13 @@ ops::Opaque as_step(const CustomKernel& kernel, std::vector<std::string> output_
 }  // namespace
 
 onnx::Model read_model(const std::filesystem::path& path, const SessionOptions& options) {
-  return customised(onnx::load_model(path, external_data(options)), options);
+  return customised(onnx::load_model(path, external_data(options), options.thread_pool.get()),
+                    options);
 }
 
 onnx::Model read_model(std::string_view bytes, const SessionOptions& options) {
-  return customised(onnx::parse_model(bytes, external_data(options)), options);
+  return customised(onnx::parse_model(bytes, external_data(options), options.thread_pool.get()),
+                    options);
 }
 
 std::vector<ops::ExtraOperator> extra_operators(const SessionOptions& options, Device device) {

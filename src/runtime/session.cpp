@@ -39,7 +39,7 @@ class Session::Impl {
         model_(std::move(model), runtime::extra_operators(options, device_)),
         metadata_(metadata_of(model_)),
         signature_(model_, device_),
-        pool_(options.thread_pool ? options.thread_pool : make_thread_pool(options.threads)),
+        pool_(options.thread_pool),
         backend_(runtime::make_backend(device_, options, pool_)),
         compiler_{model_, options.reference ? nullptr : backend_.get(), device_,
                   runtime::target_for(device_, options.precision)},
@@ -168,19 +168,30 @@ std::shared_ptr<ThreadPool> make_thread_pool(int threads) {
   return std::make_shared<ThreadPool>(threads > 0 ? threads : available_cores());
 }
 
+namespace {
+
+SessionOptions with_thread_pool(SessionOptions options) {
+  if (!options.thread_pool) options.thread_pool = make_thread_pool(options.threads);
+  return options;
+}
+
+}  // namespace
+
 Session SessionFactory::from_model(onnx::Model model, const SessionOptions& options) {
-  return Session(std::make_shared<Session::Impl>(std::move(model), options));
+  return Session(std::make_shared<Session::Impl>(std::move(model), with_thread_pool(options)));
 }
 
 Session Session::from_file(const std::filesystem::path& path, const SessionOptions& options) {
   const cuda::TraceRange range("headrace load");
-  return Session(std::make_shared<Impl>(runtime::read_model(path, options), options));
+  const SessionOptions pooled = with_thread_pool(options);
+  return Session(std::make_shared<Impl>(runtime::read_model(path, pooled), pooled));
 }
 
 Session Session::from_bytes(std::span<const std::byte> model, const SessionOptions& options) {
   const cuda::TraceRange range("headrace load");
   const std::string_view bytes(reinterpret_cast<const char*>(model.data()), model.size());
-  return Session(std::make_shared<Impl>(runtime::read_model(bytes, options), options));
+  const SessionOptions pooled = with_thread_pool(options);
+  return Session(std::make_shared<Impl>(runtime::read_model(bytes, pooled), pooled));
 }
 
 // Other threads run on while static objects are destroyed, and may still be using this one.

@@ -1,0 +1,45 @@
+#include "onnx/pending_reads.h"
+
+#include <algorithm>
+#include <span>
+#include <utility>
+
+#include "base/pages.h"
+
+namespace headrace::onnx {
+
+void PendingReads::add(std::shared_ptr<const File> file, uint64_t offset, Tensor target) {
+  // Each may hold a file open.
+  constexpr size_t kMostPending = 32;
+  if (pool_ == nullptr || target.byte_count() < kHugePage / 8) {
+    file->read(offset, {static_cast<std::byte*>(target.data()), target.byte_count()});
+    return;
+  }
+  reads_.push_back({std::move(file), offset, std::move(target)});
+  if (reads_.size() == kMostPending) finish();
+}
+
+void PendingReads::finish() {
+  struct Piece {
+    const File* file;
+    uint64_t offset;
+    std::span<std::byte> target;
+  };
+  const std::vector<Read> reads = std::exchange(reads_, {});
+  std::vector<Piece> pieces;
+  for (const auto& [file, offset, target] : reads) {
+    // Pieces end where huge pages do, so that two threads do not clear the same one.
+    for (size_t done = 0, size = 0; done < target.byte_count(); done += size) {
+      std::byte* start = static_cast<std::byte*>(target.data()) + done;
+      size = std::min(target.byte_count() - done,
+                      kHugePage - reinterpret_cast<uintptr_t>(start) % kHugePage);
+      pieces.push_back({file.get(), offset + done, {start, size}});
+    }
+  }
+  if (pieces.empty()) return;
+  pool_->for_each(std::ssize(pieces), [&](int64_t i, int /*thread*/) {
+    pieces[i].file->read(pieces[i].offset, pieces[i].target);
+  });
+}
+
+}  // namespace headrace::onnx

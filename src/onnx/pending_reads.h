@@ -1,0 +1,33 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "base/file.h"
+#include "base/thread_pool.h"
+#include "headrace/tensor.h"
+
+namespace headrace::onnx {
+
+/// Gathers the reads of large tensors, so that threads can share them.
+class PendingReads {
+ public:
+  /// With no pool, the caller reads alone.
+  explicit PendingReads(ThreadPool* pool = nullptr) : pool_(pool) {}
+
+  /// Fills all of `target` from `offset` on, by the time that `finish` returns.
+  void add(std::shared_ptr<const File> file, uint64_t offset, Tensor target);
+  void finish();
+
+ private:
+  struct Read {
+    std::shared_ptr<const File> file;
+    uint64_t offset;
+    Tensor target;
+  };
+
+  ThreadPool* pool_;
+  std::vector<Read> reads_;
+};
+
+}  // namespace headrace::onnx

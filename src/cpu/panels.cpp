@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <string>
+#include <vector>
 
 #include "base/memory.h"
 #include "base/text.h"
+#include "ir/reference.h"
 
 namespace headrace::cpu {
 namespace {
@@ -28,6 +30,30 @@ void for_each_byte(const Matrix& matrix, int64_t depth, int64_t columns, const V
         visit(k * row_stride + (first + c) * step, row + c * kByteGroup);
     }
   }
+}
+
+/// The parts of a merged matrix, if each fills whole panels, and otherwise the constant itself.
+std::vector<ir::Value> runs_of_panels(const ir::Value& constant, const Matrices& m) {
+  const auto* concat = constant.as<ir::Concat>();
+  const int axis = m.by_column ? 0 : 1;
+  const auto fills_panels = [&](const ir::Value& part) {
+    return part.dim(axis).sample() % simd::routines().panel_width == 0;
+  };
+  if (concat == nullptr || concat->axis != axis || !constant.dim(axis).is(m.columns) ||
+      m.count != 1 || !std::ranges::all_of(constant.inputs(), fills_panels))
+    return {constant};
+  ir::require_foldable(constant);
+  return {constant.inputs().begin(), constant.inputs().end()};
+}
+
+void pack_weights(const Matrix& matrix, int64_t depth, int64_t columns, float* target) {
+  const int64_t width = simd::routines().panel_width;
+  int64_t done = 0;
+  if (matrix.dtype == DType::f32 && matrix.column_stride == 1) {
+    simd::routines().pack_far({matrix.floats(), matrix.row_stride}, depth, columns / width, target);
+    done = columns / width * width;
+  }
+  pack_panels(matrix.from(0, done), depth, columns - done, target + done * depth);
 }
 
 Tensor unpack_panels(const Tensor& packed, const Matrices& m, DType dtype) {
@@ -75,12 +101,16 @@ simd::Panels pack_panels(const Matrix& matrix, int64_t depth, int64_t columns, f
 
 Tensor constant_panels(const ir::Value& constant, const Matrices& m, plan::WeightStore& store) {
   const DType dtype = constant.dtype();
-  const auto pack = [&](const Tensor& elements) {
-    const int64_t size = packed_size(m.depth, m.columns);
-    Tensor packed = store.allocate(DType::f32, {m.count, size});
-    for (int64_t i = 0; i < m.count; ++i) {
-      pack_panels(m.at(elements.data(), dtype, i), m.depth, m.columns,
-                  packed.elements<float>().data() + i * size);
+  const auto pack = [&] {
+    std::vector<Tensor> parts;
+    for (const ir::Value& part : runs_of_panels(constant, m)) parts.push_back(ir::evaluate(part));
+    Tensor packed = store.allocate(DType::f32, {m.count, packed_size(m.depth, m.columns)});
+    float* target = packed.elements<float>().data();
+    for (const Tensor& part : parts) {
+      Matrices own = m;
+      if (parts.size() > 1) own.columns = part.shape()[m.by_column ? 0 : 1];
+      for (int64_t i = 0; i < m.count; ++i, target += packed_size(own.depth, own.columns))
+        pack_weights(own.at(part.data(), dtype, i), own.depth, own.columns, target);
     }
     return packed;
   };

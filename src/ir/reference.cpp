@@ -125,7 +125,8 @@ class Evaluator {
   ValueMap<Tensor> tensors_;
 };
 
-/// A few bytes of a model can spell a constant of any size.
+}  // namespace
+
 void require_foldable(const Value& constant) {
   constexpr int64_t kMostUnpacked = 32;  // Elements from one that is stored.
   int64_t stored = 0;
@@ -144,8 +145,6 @@ void require_foldable(const Value& constant) {
        "the model computes a constant of shape {}, of more than {} elements", largest->shape(),
        most);
 }
-
-}  // namespace
 
 Tensor run_primitive(const Primitive& primitive, std::span<const Tensor> inputs, DType dtype,
                      const std::vector<int64_t>& shape, SymbolValues symbols) {

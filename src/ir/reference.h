@@ -22,6 +22,9 @@ std::vector<Tensor> evaluate(std::span<const Value> outputs, std::span<const Ten
 /// The elements of a constant.
 Tensor evaluate(const Value& constant);
 
+/// Refuses what `evaluate` would: a few bytes of a model can spell a constant of any size.
+void require_foldable(const Value& constant);
+
 /// The error that every back end raises for a bad index. `origin` may be empty.
 [[noreturn]] void index_out_of_range(std::string_view origin, int64_t index, int64_t size);
 

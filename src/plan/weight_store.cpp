@@ -12,6 +12,11 @@ namespace headrace::plan {
 
 Tensor WeightStore::get(const ir::Value& constant, std::string_view form,
                         const Transform& transform, const Transform& inverse) {
+  return get(constant, form, [&] { return transform(ir::evaluate(constant)); }, inverse);
+}
+
+Tensor WeightStore::get(const ir::Value& constant, std::string_view form,
+                        const std::function<Tensor()>& make, const Transform& inverse) {
   Entry& entry = [&]() -> Entry& {
     const std::scoped_lock lock(mutex_);
     return entries_[key_of(constant, form)];
@@ -19,7 +24,7 @@ Tensor WeightStore::get(const ir::Value& constant, std::string_view form,
   // Each entry has its own lock, so that different weights can be prepared side by side.
   const std::scoped_lock making(entry.mutex);
   if (!entry.tensor) {
-    entry.tensor = transform(ir::evaluate(constant));
+    entry.tensor = make();
     if (inverse) {
       ir::release_sources(constant,
                           [inverse, made = *entry.tensor, shape = samples(constant.shape())] {

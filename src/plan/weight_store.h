@@ -27,6 +27,10 @@ class WeightStore {
   Tensor get(const ir::Value& constant, std::string_view form, const Transform& transform,
              const Transform& inverse = nullptr);
 
+  /// The same, for a form that is better made from the constant's parts than from its elements.
+  Tensor get(const ir::Value& constant, std::string_view form, const std::function<Tensor()>& make,
+             const Transform& inverse);
+
   /// Host memory for a form. Forms lie side by side, so that small ones share huge pages too.
   Tensor allocate(DType dtype, std::vector<int64_t> shape);
 

@@ -1,6 +1,8 @@
 // Changes of type and of layout.
 #pragma once
 
+#include <hwy/cache_control.h>
+
 #include <cstring>
 
 #include "base/half.h"
@@ -64,6 +66,23 @@ void copy(Rows<const float> source, Rows<float> target, int64_t rows, int64_t co
     for (int64_t c = 0; c < last; c += kStep) hn::StoreU(hn::LoadU(tag, from + c), tag, to + c);
     hn::StoreU(hn::LoadU(tag, from + last), tag, to + last);
   }
+}
+
+// Stores that pass the caches by spare the reading of what they overwrite.
+inline void pack_far(Rows<const float> source, int64_t depth, int64_t panels, float* target) {
+  constexpr int64_t kStretch = 8;
+  for (int64_t first = 0; first < depth; first += kStretch) {
+    for (int64_t panel = 0; panel < panels; ++panel) {
+      for (int64_t k = first; k < std::min(first + kStretch, depth); ++k) {
+        HEADRACE_UNROLL
+        for (int64_t c = 0; c < kPanelWidth; c += kLanes) {
+          hn::Stream(load(source[k] + panel * kPanelWidth + c), kTag,
+                     target + (panel * depth + k) * kPanelWidth + c);
+        }
+      }
+    }
+  }
+  hwy::FlushStream();
 }
 
 HWY_INLINE void transpose_by_element(Rows<const float> source, Rows<float> target, int64_t rows,

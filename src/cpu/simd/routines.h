@@ -264,6 +264,8 @@ struct Routines {
   void (*widen)(DType half, const void* source, float* target, int64_t count);
   void (*narrow)(DType half, const float* source, void* target, int64_t count);
   void (*copy)(Rows<const float> source, Rows<float> target, int64_t rows, int64_t columns);
+  /// Writes whole panels that will not be read soon. `target` is aligned to a vector.
+  void (*pack_far)(Rows<const float> source, int64_t depth, int64_t panels, float* target);
   /// `target[r][c] = source[c][r]`. Keeps every bit, so it serves any type of four bytes.
   void (*transpose)(Rows<const float> source, Rows<float> target, int64_t rows, int64_t columns);
 };

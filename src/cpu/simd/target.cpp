@@ -49,6 +49,7 @@ extern constexpr Routines HEADRACE_ISA{
     .widen = widen,
     .narrow = narrow,
     .copy = copy,
+    .pack_far = pack_far,
     .transpose = transpose,
 };
 

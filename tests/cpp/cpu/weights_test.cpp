@@ -68,6 +68,16 @@ TEST_F(CpuWeights, OneMergedMatrixReplacesEachOfItsParts) {
   expect_replaced_by({y});
 }
 
+TEST_F(CpuWeights, PartsThatFillWholePanelsArePackedInTurn) {
+  const Value x = rows(f32, 41);
+  expect_replaced_by(
+      {ir::concat(
+           {matmul(x, weight(f32, {41, 128})), matmul(x, permute(weight(f32, {64, 41}), {1, 0}))},
+           1),
+       matmul(rows(f32, 43),
+              permute(ir::concat({weight(f32, {64, 43}), weight(f32, {192, 43})}, 0), {1, 0}))});
+}
+
 TEST_F(CpuWeights, PanelsReplaceFiltersInGroups) {
   const Sliding sliding{.stride = 2};
   const Value x = graph.input(f32, {graph.size(0), 7, 7, 24});

@@ -44,6 +44,23 @@ def test_external_data_is_read_once_from_any_offset(tmp_path):
     assert_same(session.run(None, {"x": x}), [np.maximum(x @ WEIGHT, 0)])
 
 
+@pytest.mark.parametrize("place", ["inside", "one file", "a file each"])
+def test_many_large_tensors_arrive_whole(tmp_path, place):
+    sizes = [70_001] * 70 + [1_300_003]
+    weights = {f"w{i}": noise(i, size) for i, size in enumerate(sizes)}
+    nodes = [op("Mul", f"x {name}", f"y{name}") for name in weights]
+    model = build(nodes, [value("x", [])], [value(f"y{name}") for name in weights], weights)
+    onnx.save(
+        model,
+        tmp_path / "model.onnx",
+        save_as_external_data=place != "inside",
+        all_tensors_to_one_file=place == "one file",
+    )
+    got = load(tmp_path / "model.onnx").run(None, {"x": np.array(1, np.float32)})
+    for y, weight in zip(got, weights.values(), strict=True):
+        np.testing.assert_array_equal(y, weight)
+
+
 @pytest.mark.parametrize(
     ("entries", "error", "message"),
     [

@@ -4,7 +4,6 @@
 #include <atomic>
 #include <chrono>
 #include <cstring>
-#include <numeric>
 #include <set>
 #include <utility>
 #include <vector>
@@ -81,14 +80,14 @@ std::vector<char> pack_all_weights(const ir::Program& program, plan::WeightStore
                                    ThreadPool& pool) {
   std::vector<char> packed(program.steps.size());
   // The largest go first, while the forms that enlarge their weights do not yet take memory too.
-  std::vector<size_t> order(packed.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater(),
-                           [&](size_t i) { return weight_count(program.steps[i]); });
+  std::vector<std::pair<int64_t, size_t>> order;
+  order.reserve(packed.size());
+  for (const ir::Step& step : program.steps) order.emplace_back(-weight_count(step), order.size());
+  std::ranges::sort(order);
   std::atomic<size_t> next = 0;
   SparePages spares;
   pool.for_each(std::ssize(packed), [&](int64_t /*task*/, int /*thread*/) {
-    const size_t i = order[next++];
+    const size_t i = order[next++].second;
     const SparePages::Exchange exchange(spares);
     packed[i] = static_cast<char>(pack_weights(program.steps[i], weights));
   });

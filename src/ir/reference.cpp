@@ -15,6 +15,7 @@
 #include "ir/layout.h"
 #include "ir/reference_compute.h"
 #include "ir/storage.h"
+#include "ir/value_map.h"
 
 namespace headrace::ir {
 namespace {
@@ -108,7 +109,7 @@ class Evaluator {
     for (size_t k = 0; k < value.inputs().size(); ++k) {
       const Value& source = operand(value, k);
       operands.push_back(tensors_.at(source));
-      if (--uses_.at(source) == 0) tensors_.erase(source);
+      if (--uses_.at(source) == 0) tensors_.at(source) = {};
     }
     const std::vector<int64_t> shape = headrace::evaluate(value.shape(), symbols_);
     if (!value.is<Gather>()) {

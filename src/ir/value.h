@@ -3,7 +3,6 @@
 #include <memory>
 #include <span>
 #include <string>
-#include <unordered_map>
 #include <vector>
 
 #include "ir/primitive.h"
@@ -70,8 +69,5 @@ std::vector<Value> topological_order(std::span<const Value> outputs);
 struct ValueHash {
   size_t operator()(const Value& value) const { return value.key().low; }
 };
-
-template <class T>
-using ValueMap = std::unordered_map<Value, T, ValueHash>;
 
 }  // namespace headrace::ir

@@ -8,6 +8,7 @@
 #include "ir/reference.h"
 #include "ir/simplify.h"
 #include "ir/storage.h"
+#include "ir/value_map.h"
 #include "ops/composite.h"
 #include "ops/operators.h"
 #include "ops/support.h"

@@ -58,6 +58,7 @@ Values gather_before_casting(const Values& outputs) {
 }
 
 Values repeat_gathers(const Values& outputs) {
+  if (!contains<ir::Gather>(outputs)) return outputs;
   const Uses uses(outputs);
   const auto is_worth_repeating = [&](const Value& value) {
     if (!value.is<ir::Broadcast>() || value.is_constant() || !uses.is_private(value)) return false;

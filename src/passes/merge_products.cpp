@@ -165,9 +165,10 @@ Values merge_products(const Values& outputs) {
       }
     }
   }
+  if (parts.empty()) return outputs;
   return replace(outputs, [&](const Value& value) {
-    const auto found = parts.find(value);
-    return found == parts.end() ? Value() : found->second;
+    const Value* found = parts.find(value);
+    return found == nullptr ? Value() : *found;
   });
 }
 

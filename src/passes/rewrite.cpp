@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "ir/simplify.h"
-#include "ir/walk.h"
 
 namespace headrace::passes {
 namespace {
@@ -18,7 +17,7 @@ Value rebuilt(const Value& value, const ir::ValueMap<Value>& done) {
 /// `answer` with the values of the old graph beneath it replaced. Only its top is new, so this
 /// recurses only as deep as a rule builds.
 Value translated(const Value& answer, ir::ValueMap<Value>& done) {
-  if (const auto found = done.find(answer); found != done.end()) return found->second;
+  if (const Value* found = done.find(answer)) return *found;
   for (const Value& input : answer.inputs()) translated(input, done);
   return done[answer] = rebuilt(answer, done);
 }
@@ -49,7 +48,7 @@ Values rewrite(const Values& outputs, const Rule& rule) {
   ir::ValueMap<Value> changed;
   const auto updated = [&](Values values) {
     for (Value& value : values) {
-      if (const auto found = changed.find(value); found != changed.end()) value = found->second;
+      if (const Value* found = changed.find(value)) value = *found;
     }
     return values;
   };

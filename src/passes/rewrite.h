@@ -4,7 +4,8 @@
 #include <functional>
 #include <vector>
 
-#include "ir/value.h"
+#include "ir/value_map.h"
+#include "ir/walk.h"
 
 namespace headrace::passes {
 
@@ -33,6 +34,14 @@ class Uses {
   Values order_;
   ir::ValueMap<Entry> entries_;
 };
+
+/// Far cheaper than `Uses`, for a pass that may have nothing to do.
+template <class Primitive>
+bool contains(const Values& outputs) {
+  bool found = false;
+  ir::walk(outputs, [&](const Value& value) { found = found || value.is<Primitive>(); });
+  return found;
+}
 
 /// Gives an equal value to put in place of its argument, or none.
 using Rule = std::function<Value(const Value&)>;

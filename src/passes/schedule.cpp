@@ -106,7 +106,7 @@ class Scheduler {
   // ---- Operands
 
   int buffer_of(const Value& base) {
-    if (const auto found = buffers_.find(base); found != buffers_.end()) return found->second;
+    if (const int* found = buffers_.find(base)) return *found;
     if (deferred_.contains(base.key())) return buffers_[base] = add_step(base, {});
     const auto* input = base.as<ir::Input>();
     expect(input != nullptr || base.is_constant(), "a step for each computed value");
@@ -212,9 +212,7 @@ class Scheduler {
   }
 
   int emit(const Value& value, Draft& draft) {
-    if (const auto found = draft.instructions.find(value); found != draft.instructions.end()) {
-      return found->second;
-    }
+    if (const int* found = draft.instructions.find(value)) return *found;
     const Value here = fusion_.is_fused(value) && !as_positions(value) ? value : recomputed(value);
     const int instruction = here ? compute(here, draft) : read(value, draft);
     return draft.instructions[value] = instruction;

@@ -104,7 +104,7 @@ class Attention final : public Kernel {
     float* scores;
     float* bias;
     float* queries;
-    float* totals;
+    float* totals;  ///< Of each query's weights. NaN if its softmax is undefined.
   };
 
   bool has_bias() const { return setup_.step.core.inputs().size() > 3; }

@@ -144,7 +144,7 @@ int byte_winograd_edge(const ir::Step& step, std::span<const int64_t> shape,
                        plan::WeightStore& weights) {
   if (!step.core.is<ir::Conv>() || routines_for(2).multiply == nullptr) return 0;
   const ir::Value& filters = step.operands[1].value;
-  if (filters.dim(-1).sample() < 2 * simd::routines().lanes) return 0;
+  if (filters.dim(-1).sample() < 2 * simd::routines().lanes) return 0;  // Less than a vector.
   int edge = winograd_edge(step, shape);
   while (edge != 0 && largest_result(filters, weights) > routines_for(edge).largest_result)
     edge -= 2;

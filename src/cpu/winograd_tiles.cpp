@@ -41,6 +41,8 @@ int winograd_edge(const ir::Step& step, std::span<const int64_t> shape) {
   const auto cost = [&](int64_t edge) {
     return count_points(edge) * std::max<int64_t>(tiles(edge), 10);
   };
+  // The plain product costs what tiles of one pixel would.
+  if (cost(1) <= std::min(cost(2), cost(4))) return 0;
   // Large filters on a tiny image gain little, and would take three times the memory for it.
   if (tiles(2) <= 16 && filters.element_count().sample() > 1 << 20) return 0;
   return cost(2) < cost(4) ? 2 : 4;

@@ -27,8 +27,8 @@ bool is_quantized(const ir::Step& step) {
 /// Whether the compiler may do better for knowing a number, as a divisor, an exponent or a bound.
 bool simplifies_code(double number) {
   int exponent = 0;
-  const double size = std::abs(number);
-  return !std::isfinite(size) || size == 0 || size == 3 || std::frexp(size, &exponent) == 0.5;
+  const bool is_power_of_two = std::frexp(std::abs(number), &exponent) == 0.5;
+  return is_power_of_two || number == 0 || !std::isfinite(number) || number == 3;  // As in a cube.
 }
 
 /// Instruction `n` becomes `vn`: one value if it is the same in every column, otherwise a vector.

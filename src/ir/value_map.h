@@ -54,7 +54,7 @@ class KeyTable {
 
 using KeySet = KeyTable<std::monostate>;
 
-/// Entries never move, and are never removed.
+/// Holds only the keys of its values. Entries never move, and are never removed.
 template <class T>
 class ValueMap {
  public:

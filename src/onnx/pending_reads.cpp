@@ -8,15 +8,20 @@
 
 namespace headrace::onnx {
 
+std::shared_ptr<File> PendingReads::open(const std::filesystem::path& path) {
+  if (opened_ && path == opened_path_) return opened_;
+  finish();
+  opened_ = std::make_shared<File>(path);
+  opened_path_ = path;
+  return opened_;
+}
+
 void PendingReads::add(std::shared_ptr<const File> file, uint64_t offset, Tensor target) {
-  // Each may hold a file open.
-  constexpr size_t kMostPending = 32;
   if (pool_ == nullptr || target.byte_count() < kHugePage / 8) {
     file->read(offset, {static_cast<std::byte*>(target.data()), target.byte_count()});
     return;
   }
   reads_.push_back({std::move(file), offset, std::move(target)});
-  if (reads_.size() == kMostPending) finish();
 }
 
 void PendingReads::finish() {

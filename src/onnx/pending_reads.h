@@ -15,6 +15,9 @@ class PendingReads {
   /// With no pool, the caller reads alone.
   explicit PendingReads(ThreadPool* pool = nullptr) : pool_(pool) {}
 
+  /// Tensors that follow one another in a file share it, and only one such file is kept open.
+  std::shared_ptr<File> open(const std::filesystem::path& path);
+
   /// Fills all of `target` from `offset` on, by the time that `finish` returns.
   void add(std::shared_ptr<const File> file, uint64_t offset, Tensor target);
   void finish();
@@ -28,6 +31,8 @@ class PendingReads {
 
   ThreadPool* pool_;
   std::vector<Read> reads_;
+  std::filesystem::path opened_path_;
+  std::shared_ptr<File> opened_;
 };
 
 }  // namespace headrace::onnx

@@ -142,7 +142,7 @@ class ElementReader {
 
   Tensor read_external(const Source& source) const {
     if (source.is_supplied && source.is_supplied(fields_.name)) return {dtype_, fields_.shape};
-    const auto file = std::make_shared<File>(external_path(fields_, source));
+    const auto file = source.reads.open(external_path(fields_, source));
     if (constexpr uint64_t kLongestPointer = 1024;
         file->size() < kLongestPointer && is_lfs_pointer(file->map())) {
       fields_.refuse(text("has its data at '{}', which is a Git LFS pointer; run `git lfs pull`",

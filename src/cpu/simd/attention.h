@@ -33,7 +33,7 @@ inline HWY_FLATTEN Vector finish_scores(const ScorePanel& panel, int64_t first) 
       change([&](Vector v, int64_t k) { return v + splat(p.key_bias[k]); });
     if (p.score_bias != nullptr)
       change([&](Vector v, int64_t k) { return v + load(p.score_bias + k * kPanelWidth + first); });
-    if (key + kAbreast > p.visible + first) {
+    if (key + kAbreast > p.visible + first) {  // Some may be hidden.
       change([&](Vector v, int64_t k) {
         return hn::IfThenElse(queries > splat(static_cast<float>(k - p.visible)), v,
                               splat(-kInfinity));

@@ -117,6 +117,7 @@ TileFunction tile_function(int64_t height, int64_t columns) {
 // them.
 inline void multiply(const Product& p) {
   int64_t column = 0;
+  // As many panels as there are registers for their sums.
   if (p.rows == 1) column = stream_panels<1, std::max(6 / kPanelRowLines, 2)>(p);
   if (p.rows == 2) column = stream_panels<2, std::max(3 / kPanelRowLines, 2)>(p);
   if (p.rows == 3) column = stream_panels<3, 2>(p);

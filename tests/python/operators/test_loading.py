@@ -1,7 +1,9 @@
 """Model files: external data, functions, old opsets, and damage."""
 
 import contextlib
+import os
 import random
+import resource
 
 import numpy as np
 import onnx
@@ -45,7 +47,7 @@ def test_external_data_is_read_once_from_any_offset(tmp_path):
 
 
 @pytest.mark.parametrize("place", ["inside", "one file", "a file each"])
-def test_many_large_tensors_arrive_whole(tmp_path, place):
+def test_many_large_tensors_arrive_whole_through_few_descriptors(tmp_path, place):
     sizes = [70_001] * 70 + [1_300_003]
     weights = {f"w{i}": noise(i, size) for i, size in enumerate(sizes)}
     nodes = [op("Mul", f"x {name}", f"y{name}") for name in weights]
@@ -56,7 +58,16 @@ def test_many_large_tensors_arrive_whole(tmp_path, place):
         save_as_external_data=place != "inside",
         all_tensors_to_one_file=place == "one file",
     )
-    got = load(tmp_path / "model.onnx").run(None, {"x": np.array(1, np.float32)})
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    free = [os.open(tmp_path, os.O_RDONLY) for _ in range(6)]
+    for descriptor in free:
+        os.close(descriptor)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (free[-1], limits[1]))
+    try:
+        session = load(tmp_path / "model.onnx")
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    got = session.run(None, {"x": np.array(1, np.float32)})
     for y, weight in zip(got, weights.values(), strict=True):
         np.testing.assert_array_equal(y, weight)
 

@@ -17,9 +17,11 @@
 #include "base/elements.h"
 #include "base/memory.h"
 #include "cuda/backend.h"
-#include "cuda/executable.h"
-#include "ops/lower.h"
-#include "runtime/devices.h"
+#include "cuda/launch/executable.h"
+#include "cuda/target.h"
+#include "lower/lower.h"
+#include "ops/families.h"
+#include "passes/compile.h"
 
 namespace headrace {
 namespace {
@@ -69,7 +71,7 @@ struct Trial {
 
 class StepTimer {
  public:
-  StepTimer(const ops::Lowering& model, const Sizes& sizes, DType precision) {
+  StepTimer(const lower::Lowering& model, const Sizes& sizes, DType precision) {
     std::vector<int> ranks;
     std::vector<int64_t> symbols;
     for (const onnx::Declaration& input : model.graph().inputs) {
@@ -79,7 +81,7 @@ class StepTimer {
       symbols.insert(symbols.end(), shape.begin(), shape.end());
     }
     segment_ = model.lower(model.entry(ranks), symbols);
-    program_ = passes::compile(segment_.computed, runtime::target_for(Device::cuda(), precision));
+    program_ = passes::compile(segment_.computed, cuda::kTarget, {precision});
     plan_ = plan::make_plan(program_, symbols);
     for (const ir::Value& output : segment_.computed) {
       outputs_.push_back(cuda::allocate(0, output.dtype(), evaluate(output.shape(), symbols)));
@@ -96,7 +98,7 @@ class StepTimer {
     // Taking turns gives every variant the same clocks.
     for (int round = 0; round < kRounds; ++round) {
       for (Trial& trial : trials) {
-        const auto times = backend_->start_call({})->run_timed(*trial.prepared, inputs_, outputs_);
+        const auto times = backend_->open_queue({})->run_timed(*trial.prepared, inputs_, outputs_);
         for (size_t i = 0; i < times.size(); ++i)
           trial.times[plan_.steps[i].step].push_back(times[i].duration);
       }
@@ -143,7 +145,7 @@ class StepTimer {
   static constexpr int kRounds = 11;
 
   std::vector<Tensor> inputs_, outputs_;
-  ops::Segment segment_;
+  lower::Segment segment_;
   ir::Program program_;
   plan::Plan plan_;
   std::map<std::string, Kind> kinds_;
@@ -161,7 +163,7 @@ int main(int count, char** words) try {
   const DType precision = std::erase(arguments, "--fp16") > 0 ? DType::f16 : DType::f32;
   if (arguments.size() < 2)
     throw std::invalid_argument("usage: gpu_steps [--fp16] MODEL SIZExSIZE...");
-  const ops::Lowering model(onnx::load_model(arguments.front()));
+  const lower::Lowering model(onnx::load_model(arguments.front()), ops::builtin_operators());
   for (const std::string& sizes : std::span(arguments).subspan(1)) {
     std::cout << arguments.front() << ' ' << sizes << '\n';
     StepTimer(model, parse_sizes(sizes), precision).print();

@@ -40,9 +40,16 @@ if(HAVE_MOLD)
   add_link_options(-fuse-ld=mold)
 endif()
 
-# headrace_layer(name SOURCES ... USES ...): the static library headrace_<name>.
+# headrace_layer(name USES ... [SOURCES ...] [EXCEPT regex]): the static library headrace_<name>,
+# by default of every source in the folder.
 function(headrace_layer name)
-  cmake_parse_arguments(LAYER "" "" "SOURCES;USES" ${ARGN})
+  cmake_parse_arguments(LAYER "" "EXCEPT" "SOURCES;USES" ${ARGN})
+  if(NOT LAYER_SOURCES)
+    file(GLOB_RECURSE LAYER_SOURCES CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
+  endif()
+  if(LAYER_EXCEPT)
+    list(FILTER LAYER_SOURCES EXCLUDE REGEX ${LAYER_EXCEPT})
+  endif()
   add_library(headrace_${name} STATIC ${LAYER_SOURCES})
   target_include_directories(headrace_${name} PUBLIC ${PROJECT_SOURCE_DIR}/include
                                                      ${PROJECT_SOURCE_DIR}/src)

@@ -1,22 +1,2 @@
-headrace_layer(base
-  SOURCES
-    background.cpp
-    cgroup.cpp
-    dim.cpp
-    dim_proofs.cpp
-    dtype.cpp
-    elements.cpp
-    fail.cpp
-    file.cpp
-    key.cpp
-    memory.cpp
-    pages.cpp
-    polynomial.cpp
-    process.cpp
-    strided.cpp
-    symbols.cpp
-    tensor.cpp
-    text.cpp
-    thread_pool.cpp
-)
+headrace_layer(base)
 target_link_libraries(headrace_base PUBLIC Threads::Threads)

@@ -1,36 +1,8 @@
-headrace_layer(cpu
-  SOURCES
-    attention.cpp
-    backend.cpp
-    block_matmul.cpp
-    blocks.cpp
-    byte_product.cpp
-    byte_winograd.cpp
-    concat.cpp
-    convolution.cpp
-    elementwise.cpp
-    epilogue.cpp
-    evaluator.cpp
-    evaluator_chains.cpp
-    linear_attention.cpp
-    map_functions.cpp
-    matmul.cpp
-    ordering.cpp
-    panels.cpp
-    patches.cpp
-    plain_matmul.cpp
-    product.cpp
-    rare_types.cpp
-    recurrent.cpp
-    rows.cpp
-    simd/dispatch.cpp
-    windows.cpp
-    winograd.cpp
-    winograd_tiles.cpp
-  USES plan
-)
-set_source_files_properties(blocks.cpp byte_winograd.cpp linear_attention.cpp map_functions.cpp
-  plain_matmul.cpp recurrent.cpp winograd.cpp PROPERTIES COMPILE_OPTIONS -ftree-vectorize)
+headrace_layer(cpu USES plan EXCEPT simd/target.cpp)
+set_source_files_properties(
+  blocks.cpp conv/int8_winograd.cpp conv/winograd.cpp formula/map_functions.cpp
+  kernels/linear_attention.cpp kernels/recurrent.cpp matmul/plain_matmul.cpp
+  PROPERTIES COMPILE_OPTIONS -ftree-vectorize)
 
 # The inner loops, once for each instruction set that simd/dispatch.cpp may choose. A third
 # argument names the same set with dot products of bytes.

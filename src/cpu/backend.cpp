@@ -36,7 +36,7 @@ std::unique_ptr<Kernel> make_kernel(const Setup& setup) {
   if (core.is<ir::Scan>()) return make_scan(setup);
   if (core.is<ir::ArgSort>()) return make_argsort(setup);
   if (core.is<ir::Scatter>()) return make_scatter(setup);
-  if (setup.step.multiplies_bytes()) return make_byte_product(setup);
+  if (setup.step.multiplies_int8()) return make_byte_product(setup);
   if (pools_bytes(core)) return make_pool(setup);
   if (!computes_in_float32(setup.step)) {
     return core.is<ir::MatMul>() ? make_plain_matmul(setup) : make_for_rare_type(setup);
@@ -62,7 +62,7 @@ bool may_pack(const ir::Step& step, size_t k) {
 /// Returns whether the step's kernel keeps its weights in a form of its own.
 bool pack_weights(const ir::Step& step, plan::WeightStore& weights) {
   if (step.core.element_count().is(0)) return false;
-  if (step.multiplies_bytes()) return pack_byte_weights(step, weights);
+  if (step.multiplies_int8()) return pack_byte_weights(step, weights);
   if (!computes_in_float32(step)) return false;
   if (step.core.is<ir::BlockMatMul>()) return pack_block_weights(step, weights);
   if (step.core.is<ir::Recurrent>()) return pack_recurrent_weights(step, weights);
@@ -155,16 +155,16 @@ class Executable final : public plan::Executable {
   std::vector<void*> constants_;  ///< By buffer, for those that a kernel reads as they are.
 };
 
-class HostCall final : public plan::Call {
+class HostQueue final : public plan::WorkQueue {
  public:
-  HostCall(Contexts& contexts, ThreadPool& pool, plan::Cancellation cancellation)
+  HostQueue(Contexts& contexts, ThreadPool& pool, plan::Cancellation cancellation)
       : contexts_(contexts),
         context_(contexts.borrow()),
         pool_(pool),
         cancellation_(cancellation) {}
-  HostCall(const HostCall&) = delete;
-  HostCall& operator=(const HostCall&) = delete;
-  ~HostCall() override { contexts_.give_back(std::move(context_)); }
+  HostQueue(const HostQueue&) = delete;
+  HostQueue& operator=(const HostQueue&) = delete;
+  ~HostQueue() override { contexts_.give_back(std::move(context_)); }
 
   Tensor allocate(DType dtype, std::vector<int64_t> shape) override {
     return {dtype, std::move(shape)};
@@ -205,10 +205,10 @@ class HostCall final : public plan::Call {
       if (buffer.kind == BufferKind::scratch) buffers[i] = arena + ready.plan.buffers[i].offset;
     }
     context_->workspaces.resize(pool_.threads());
-    const cpu::Call call{buffers, pool_, context_->workspaces, context_->shared, cancellation_};
+    const Frame frame{buffers, pool_, context_->workspaces, context_->shared, cancellation_};
     for (const auto& kernel : ready.kernels) {
       cancellation_.check();
-      kernel->run(call);
+      kernel->run(frame);
       after_step();
     }
   }
@@ -226,9 +226,12 @@ class Backend final : public plan::Backend {
   std::unique_ptr<plan::Executable> compile(const ir::Program& program) override {
     return std::make_unique<Executable>(program, weights_, *pool_);
   }
-  std::unique_ptr<plan::Call> start_call(const plan::CallOptions& options) override {
-    return std::make_unique<HostCall>(contexts_, *pool_, options.cancellation);
+  std::unique_ptr<plan::WorkQueue> open_queue(const plan::QueueOptions& options) override {
+    return std::make_unique<HostQueue>(contexts_, *pool_, options.cancellation);
   }
+  ir::Target target() const override { return kTarget; }
+  plan::CostModel costs() const override { return {.lanes = 1}; }
+
   MemoryUsage memory() const override {
     MemoryUsage usage = contexts_.memory();
     usage.weights = weights_.byte_count();

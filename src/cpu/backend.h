@@ -8,6 +8,9 @@
 
 namespace headrace::cpu {
 
+/// Its kernels need no alignment, and its steps cost little beyond their work.
+inline constexpr ir::Target kTarget{};
+
 std::unique_ptr<plan::Backend> make_backend(std::shared_ptr<ThreadPool> pool);
 
 /// The name of the instruction set whose kernels run here.

@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "cpu/call.h"
+#include "cpu/frame.h"
 #include "headrace/session.h"
 
 namespace headrace::cpu {

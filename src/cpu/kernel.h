@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "cpu/call.h"
+#include "cpu/frame.h"
 #include "plan/backend.h"
 #include "plan/weight_store.h"
 
@@ -14,8 +14,8 @@ struct Address {
   int64_t byte_offset = 0;
 
   template <class T = std::byte>
-  T* in(const Call& call) const {
-    return reinterpret_cast<T*>(static_cast<std::byte*>(call.buffers[buffer]) + byte_offset);
+  T* in(const Frame& frame) const {
+    return reinterpret_cast<T*>(static_cast<std::byte*>(frame.buffers[buffer]) + byte_offset);
   }
 };
 
@@ -38,7 +38,7 @@ struct Setup {
 /// A step, ready to run at the sizes of one Plan. Calls may share it.
 class Kernel : public plan::Interface {
  public:
-  virtual void run(const Call& call) const = 0;
+  virtual void run(const Frame& frame) const = 0;
 };
 
 // For every type.

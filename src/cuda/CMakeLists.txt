@@ -23,7 +23,7 @@ if(NOT HEADRACE_CUDA OR NOT HEADRACE_cuda_INCLUDE_DIR OR NOT HEADRACE_nvrtc_INCL
   else()
     message(NOTICE "headrace: HEADRACE_CUDA is off, so this build is CPU-only.")
   endif()
-  headrace_layer(cuda SOURCES absent.cpp USES plan)
+  headrace_layer(cuda SOURCES absent.cpp USES gpu)
   return()
 endif()
 
@@ -32,51 +32,11 @@ set(embedded ${CMAKE_CURRENT_BINARY_DIR}/embedded_kernels.cpp)
 add_custom_command(
   OUTPUT ${embedded}
   COMMAND ${CMAKE_COMMAND} -DOUTPUT=${embedded} -DFOLDER=${CMAKE_CURRENT_SOURCE_DIR}/kernels
-          -P ${CMAKE_CURRENT_SOURCE_DIR}/embed_kernels.cmake
-  DEPENDS ${kernels} embed_kernels.cmake)
+          -P ${CMAKE_CURRENT_SOURCE_DIR}/jit/embed_kernels.cmake
+  DEPENDS ${kernels} jit/embed_kernels.cmake)
 
-headrace_layer(cuda
-  SOURCES
-    backend.cpp
-    block_weights.cpp
-    call.cpp
-    context.cpp
-    disk_cache.cpp
-    driver.cpp
-    executable.cpp
-    formula_source.cpp
-    generate_attention.cpp
-    generate_elementwise.cpp
-    generate_ordering.cpp
-    generate_product.cpp
-    generate_product_few_rows.cpp
-    generate_product_hopper.cpp
-    generate_recurrent.cpp
-    generate_rows.cpp
-    generate_windows.cpp
-    generator.cpp
-    gpu.cpp
-    graph.cpp
-    heap.cpp
-    hopper_tiles.cpp
-    kernel_store.cpp
-    launch.cpp
-    launch_order.cpp
-    library.cpp
-    memory.cpp
-    nvrtc_compiler.cpp
-    pinned.cpp
-    quantizing.cpp
-    sequence.cpp
-    source.cpp
-    staging.cpp
-    streams.cpp
-    trace_range.cpp
-    warpgroup_source.cpp
-    work.cpp
-    ${embedded}
-  USES plan
-)
+headrace_layer(cuda USES gpu EXCEPT absent.cpp)
+target_sources(headrace_cuda PRIVATE ${embedded})
 target_link_libraries(headrace_cuda PRIVATE ${CMAKE_DL_LIBS})
 
 # For what uses the back end's insides: its tests and its tuning tool.

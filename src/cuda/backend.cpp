@@ -3,8 +3,9 @@
 #include <utility>
 
 #include "base/fail.h"
-#include "cuda/call.h"
-#include "cuda/executable.h"
+#include "cuda/launch/executable.h"
+#include "cuda/launch/queue.h"
+#include "cuda/target.h"
 
 namespace headrace::cuda {
 namespace {
@@ -36,11 +37,17 @@ class Backend final : public plan::Backend {
     return std::make_unique<Executable>(program, model_, options_);
   }
 
-  std::unique_ptr<plan::Call> start_call(const plan::CallOptions& options) override {
-    return std::make_unique<Call>(model_, options);
+  std::unique_ptr<plan::WorkQueue> open_queue(const plan::QueueOptions& options) override {
+    return std::make_unique<StreamQueue>(model_, options);
   }
 
-  int lanes() const override { return options_.lanes; }
+  ir::Target target() const override { return kTarget; }
+
+  plan::CostModel costs() const override {
+    plan::CostModel costs = kCostModel;
+    costs.lanes = options_.lanes;
+    return costs;
+  }
 
   MemoryUsage memory() const override { return model_.heap->usage(); }
 

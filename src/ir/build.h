@@ -92,8 +92,8 @@ Value matmul(const Value& a, const Value& b);
 Value conv(const Value& x, const Value& weights, Window window, int64_t groups,
            const Shape& positions);
 /// As `matmul` and `conv`, of uint8 by int8 and giving int32. ir/quantized.h builds on these.
-Value byte_matmul(const Value& a, const Value& b);
-Value byte_conv(const Value& x, const Value& weights, Window window, int64_t groups,
+Value int8_matmul(const Value& a, const Value& b);
+Value int8_conv(const Value& x, const Value& weights, Window window, int64_t groups,
                 const Shape& positions);
 Value pool(ReduceOp op, const Value& x, Window window, const Shape& positions);
 

@@ -285,12 +285,12 @@ Value conv(const Value& x, const Value& weights, Window window, int64_t groups,
   return conv_giving(x.dtype(), x, weights, {std::move(window), groups}, positions);
 }
 
-Value byte_matmul(const Value& a, const Value& b) {
+Value int8_matmul(const Value& a, const Value& b) {
   expect(a.dtype() == DType::u8 && b.dtype() == DType::i8, "uint8 by int8");
   return matmul_giving(DType::i32, a, b);
 }
 
-Value byte_conv(const Value& x, const Value& weights, Window window, int64_t groups,
+Value int8_conv(const Value& x, const Value& weights, Window window, int64_t groups,
                 const Shape& positions) {
   expect(x.dtype() == DType::u8 && weights.dtype() == DType::i8, "uint8 by int8");
   return conv_giving(DType::i32, x, weights, {std::move(window), groups}, positions);

@@ -13,7 +13,7 @@
 #include <variant>
 #include <vector>
 
-#include "base/dim.h"
+#include "base/symbolic/dim.h"
 #include "headrace/tensor.h"
 
 namespace headrace::ir {

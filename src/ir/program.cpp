@@ -4,7 +4,7 @@
 
 namespace headrace::ir {
 
-bool Step::multiplies_bytes() const {
+bool Step::multiplies_int8() const {
   return (core.is<MatMul>() || core.is<Conv>()) && core.input(0).dtype() != core.dtype();
 }
 

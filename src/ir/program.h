@@ -84,7 +84,7 @@ struct Formula {
 /// | The others | their operands, dense | none |
 ///
 /// Where it says none, the epilogue is the identity. A primitive's own operands are never
-/// `kAddresses`. For a GPU, some may be of another float type: see passes/deferral.h.
+/// `kAddresses`. Some may be of another float type, if `Target::converts_operand` allows.
 struct Step {
   /// The primitive with its attributes, type and shape.
   Value core;
@@ -96,7 +96,7 @@ struct Step {
 
   const Primitive& primitive() const { return core.primitive(); }
   /// Whether it is a product or a convolution of uint8 by int8.
-  bool multiplies_bytes() const;
+  bool multiplies_int8() const;
   DType output_dtype() const { return epilogue.instructions.back().dtype; }
 };
 

@@ -76,13 +76,13 @@ Value for_each_filter(const Value& by_group, const Dim& filters) {
 
 Value integer_matmul(const Centred& a, const Centred& b) {
   const Centred left = recoded(a, DType::u8), right = recoded(b, DType::i8);
-  Value sums = byte_matmul(left.codes, right.codes);
+  Value sums = int8_matmul(left.codes, right.codes);
   if (left.zero_point) {
     const Value totals = reduce(ReduceOp::sum, as_integers(right), {right.codes.rank() - 2});
     sums = sums - left.zero_point * totals;
   }
   if (right.zero_point) {
-    sums = sums - right.zero_point * byte_matmul(left.codes, ones({left.codes.dim(-1), 1}));
+    sums = sums - right.zero_point * int8_matmul(left.codes, ones({left.codes.dim(-1), 1}));
   }
   return sums;
 }
@@ -102,7 +102,7 @@ Value integer_conv(const Centred& x, const Centred& weights, const Conv& conv,
     const Value fill = reshape(cast(image.zero_point, DType::u8), {});
     pixels = with_padding(pixels, fill, window, positions);
   }
-  Value sums = byte_conv(pixels, filters.codes, window, conv.groups, positions);
+  Value sums = int8_conv(pixels, filters.codes, window, conv.groups, positions);
   const auto flat = [](const Value& y) { return merge_axes(y, 0, y.rank()); };
   if (image.zero_point) {
     const Value lines = merge_axes(as_integers(filters), 1, filters.codes.rank());
@@ -110,7 +110,7 @@ Value integer_conv(const Centred& x, const Centred& weights, const Conv& conv,
   }
   if (filters.zero_point) {
     shape.front() = conv.groups;
-    const Value totals = byte_conv(pixels, ones(shape), window, conv.groups, positions);
+    const Value totals = int8_conv(pixels, ones(shape), window, conv.groups, positions);
     sums = sums - flat(filters.zero_point) * for_each_filter(totals, sums.dim(-1));
   }
   return sums;

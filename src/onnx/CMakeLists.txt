@@ -1,11 +1,1 @@
-headrace_layer(onnx
-  SOURCES
-    census.cpp
-    external_files.cpp
-    functions.cpp
-    link.cpp
-    parse.cpp
-    pending_reads.cpp
-    tensor_proto.cpp
-  USES base
-)
+headrace_layer(onnx USES base)

@@ -94,7 +94,7 @@ size_t bytes_of(const TensorInfo& info) {
 }
 
 /// One call of a function. Without a function, it changes nothing in what it copies.
-struct Call {
+struct CallSite {
   const Function* function = nullptr;
   const Node* node = nullptr;
   std::string prefix = {};  ///< Of the names of the function's own values.
@@ -140,7 +140,7 @@ class Inliner {
         node.outputs.size() > function->outputs.size()) {
       fail(ErrorKind::invalid_model, "{} has more inputs or outputs than its function", node);
     }
-    const Call call{function, &node, text("{}#{}/", node.op_type, ++calls_)};
+    const CallSite call{function, &node, text("{}#{}/", node.op_type, ++calls_)};
     for (const Node& inner : function->nodes) append(copy(inner, call, depth), nodes, depth + 1);
     for (size_t i = 0; i < node.outputs.size(); ++i) {
       if (node.outputs[i].text.empty()) continue;
@@ -160,12 +160,12 @@ class Inliner {
     nodes.push_back(std::move(node));
   }
 
-  void rename(Name& name, const Call& call) {
+  void rename(Name& name, const CallSite& call) {
     name.text = call.renamed(name.text);
     spend(bytes_of(name.text));
   }
 
-  Node copy(Node node, const Call& call, int depth) {
+  Node copy(Node node, const CallSite& call, int depth) {
     require_depth(depth, node);
     for (Name& name : node.inputs) rename(name, call);
     for (Name& name : node.outputs) rename(name, call);
@@ -176,7 +176,7 @@ class Inliner {
         node.attributes[name] = copy(attribute, call, depth);
       } else if (const Attribute* argument = call.argument(*parameter)) {
         spend(bytes_of(*argument));
-        node.attributes[name] = copy(*argument, Call{}, depth);
+        node.attributes[name] = copy(*argument, CallSite{}, depth);
       }
     }
     if (call.function != nullptr) {
@@ -189,7 +189,7 @@ class Inliner {
     return node;
   }
 
-  Attribute copy(const Attribute& attribute, const Call& call, int depth) {
+  Attribute copy(const Attribute& attribute, const CallSite& call, int depth) {
     const auto* body = std::get_if<std::shared_ptr<Graph>>(&attribute);
     if (body == nullptr) return attribute;
     auto graph = std::make_shared<Graph>(**body);

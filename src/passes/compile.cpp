@@ -4,19 +4,19 @@
 
 namespace headrace::passes {
 
-ir::Program compile(Values outputs, const Target& target, const std::optional<Padding>& padding) {
+ir::Program compile(Values outputs, const ir::Target& target, const CompileOptions& options) {
   outputs = gather_before_casting(outputs);
   outputs = recognise_quantized(outputs);
   outputs = recognise_gelu(outputs);
   outputs = recognise_norms(outputs);
   outputs = recognise_attention(outputs);
-  outputs = recognise_rotations(outputs);
-  if (target.precision != DType::f32) outputs = narrow_floats(outputs, target.precision);
-  if (padding) outputs = skip_padding(outputs, *padding);
+  outputs = recognise_rope(outputs);
+  if (options.precision != DType::f32) outputs = narrow_floats(outputs, options.precision);
+  if (options.padding) outputs = skip_padding(outputs, *options.padding);
   outputs = shape_convolutions(outputs, target);
   outputs = sink_views(outputs, target);
   outputs = fold_scales(outputs);
-  outputs = merge_products(outputs);
+  outputs = merge_matmuls(outputs);
   outputs = repeat_gathers(outputs);
   return schedule(outputs, target);
 }

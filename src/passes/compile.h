@@ -5,19 +5,9 @@
 #include <vector>
 
 #include "ir/program.h"
+#include "ir/target.h"
 
 namespace headrace::passes {
-
-/// What the passes need to know of a back end.
-struct Target {
-  /// Convolutions get zero channels added until one pixel is a multiple of this many bytes.
-  size_t pixel_alignment = 1;
-  /// Whether a step costs more than some arithmetic on every element of another, as on a GPU.
-  bool has_costly_steps = false;
-  /// Whether transposing costs more than two reductions across rows, as it does on a GPU.
-  bool has_costly_transposes = false;
-  DType precision = DType::f32;  ///< As in `SessionOptions`.
-};
 
 /// Which tokens of a batch are real. Those are numbered in order, as *rows*. The tables are int64.
 struct Padding {
@@ -27,8 +17,14 @@ struct Padding {
   ir::Value starts;  ///< `[batch + 1]`: the first row of each sequence, then the number of rows.
 };
 
+/// What the caller of a model has asked for, as in `SessionOptions`.
+struct CompileOptions {
+  DType precision = DType::f32;
+  std::optional<Padding> padding = std::nullopt;
+};
+
 /// Optimises and fuses the graph behind `outputs`. Leaves no guard.
-ir::Program compile(std::vector<ir::Value> outputs, const Target& target,
-                    const std::optional<Padding>& padding = std::nullopt);
+ir::Program compile(std::vector<ir::Value> outputs, const ir::Target& target,
+                    const CompileOptions& options = {});
 
 }  // namespace headrace::passes

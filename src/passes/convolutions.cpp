@@ -57,12 +57,12 @@ Value with_aligned_pixels(const Value& value, size_t alignment) {
 
 }  // namespace
 
-Values shape_convolutions(const Values& outputs, const Target& target) {
+Values shape_convolutions(const Values& outputs, const ir::Target& target) {
   return rewrite(outputs, [&](const Value& value) -> Value {
     const auto* conv = value.as<ir::Conv>();
     if (conv == nullptr || conv->groups != 1) return {};
     if (Value product = as_product(value, conv->window)) return product;
-    return with_aligned_pixels(value, target.pixel_alignment);
+    return with_aligned_pixels(value, target.row_alignment);
   });
 }
 

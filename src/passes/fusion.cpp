@@ -55,43 +55,46 @@ Fusion::Fusion(const Uses& uses) {
   std::ranges::reverse(order);
   for (const Value& value : order) {
     if (!is_computed(value)) continue;
-    const Place place = place_among_users(value, uses).value_or(Place{value});
-    places_[value] = place;
-    Group& group = groups_[place.root];
+    const Membership membership = membership_among_users(value, uses).value_or(Membership{value});
+    memberships_[value] = membership;
+    Group& group = groups_[membership.root];
     ++group.size;
     if (!is_elementwise(value)) group.core = value;
   }
 }
 
-std::optional<Fusion::Place> Fusion::place_offered(const Value& user, const Value& value) const {
+std::optional<Fusion::Membership> Fusion::membership_offered(const Value& user,
+                                                             const Value& value) const {
   if (user.is_view() || (user.is<ir::Gather>() && user.input(0) == value)) return std::nullopt;
-  if (has_prologue(user)) return Place{places_.at(user).root, true};
-  if (is_elementwise(user)) return places_.at(user);
+  if (has_prologue(user)) return Membership{memberships_.at(user).root, true};
+  if (is_elementwise(user)) return memberships_.at(user);
   return std::nullopt;
 }
 
-std::optional<Fusion::Place> Fusion::place_among_users(const Value& value, const Uses& uses) const {
+std::optional<Fusion::Membership> Fusion::membership_among_users(const Value& value,
+                                                                 const Uses& uses) const {
   if (uses.is_output(value)) return std::nullopt;
   const Values& users = uses.users(value);
-  auto place = place_offered(users.front(), value);
-  if (!place) return std::nullopt;
+  auto membership = membership_offered(users.front(), value);
+  if (!membership) return std::nullopt;
   const bool agreed = std::ranges::all_of(users, [&](const Value& user) {
-    const auto other = place_offered(user, value);
-    return other && other->root == place->root && other->in_prologue == place->in_prologue;
+    const auto other = membership_offered(user, value);
+    return other && other->root == membership->root &&
+           other->in_prologue == membership->in_prologue;
   });
-  const Group& group = groups_.at(place->root);
+  const Group& group = groups_.at(membership->root);
   if (!agreed || group.size >= kMostFusedValues) return std::nullopt;
   // A core that is stored anyway keeps its own bias.
-  if (group.core && !place->in_prologue && core_before(value, uses, 3)) return std::nullopt;
-  if (place->in_prologue && is_best_stored(value, group.core, uses)) return std::nullopt;
-  if (is_elementwise(value)) return place;
-  return has_epilogue(value) && !place->in_prologue && !group.core ? place : std::nullopt;
+  if (group.core && !membership->in_prologue && core_before(value, uses, 3)) return std::nullopt;
+  if (membership->in_prologue && is_best_stored(value, group.core, uses)) return std::nullopt;
+  if (is_elementwise(value)) return membership;
+  return has_epilogue(value) && !membership->in_prologue && !group.core ? membership : std::nullopt;
 }
 
 bool Fusion::is_root(const Value& value) const { return groups_.contains(value); }
 
 bool Fusion::is_fused(const Value& value) const {
-  return places_.contains(value) && !is_root(value);
+  return memberships_.contains(value) && !is_root(value);
 }
 
 bool Fusion::is_trivial(const Value& root) const {

@@ -30,7 +30,7 @@ class Fusion {
   Value core_of(const Value& root) const;
 
  private:
-  struct Place {
+  struct Membership {
     Value root;
     bool in_prologue = false;
   };
@@ -39,10 +39,10 @@ class Fusion {
     int size = 0;
   };
 
-  std::optional<Place> place_offered(const Value& user, const Value& value) const;
-  std::optional<Place> place_among_users(const Value& value, const Uses& uses) const;
+  std::optional<Membership> membership_offered(const Value& user, const Value& value) const;
+  std::optional<Membership> membership_among_users(const Value& value, const Uses& uses) const;
 
-  ir::ValueMap<Place> places_;
+  ir::ValueMap<Membership> memberships_;
   ir::ValueMap<Group> groups_;  ///< By root.
 };
 

@@ -24,7 +24,7 @@ Values recognise_norms(const Values& outputs);
 Values recognise_attention(const Values& outputs);
 
 /// Finds rotary embeddings, which exporters write with a concatenation, and makes each one map.
-Values recognise_rotations(const Values& outputs);
+Values recognise_rope(const Values& outputs);
 
 /// Moves float32 products to `half`, and with them the values that follow from their results. Its
 /// outputs are only near the old ones.
@@ -35,24 +35,24 @@ Values skip_padding(const Values& outputs, const Padding& padding);
 
 /// Turns convolutions whose windows do not overlap into matrix products, and pads the channels of
 /// the others as the target asks.
-Values shape_convolutions(const Values& outputs, const Target& target);
+Values shape_convolutions(const Values& outputs, const ir::Target& target);
 
 /// Moves permutes and reshapes past element-wise work. Convolutions are lowered channels-last
 /// between two permutes, which then meet and cancel; and maps end up beside what they can fuse
 /// with.
-Values sink_views(const Values& outputs, const Target& target);
+Values sink_views(const Values& outputs, const ir::Target& target);
 
 /// Where sums of bytes are scaled and then quantized, divides the constants and not every sum.
 Values fold_scales(const Values& outputs);
 
 /// Makes one product of those that share their input, as the Q, K and V projections do.
-Values merge_products(const Values& outputs);
+Values merge_matmuls(const Values& outputs);
 
 /// Lets a gather of rows that is broadcast, as position embeddings are over a batch, be repeated
 /// inside the step that reads it. That costs no more than reading a stored copy.
 Values repeat_gathers(const Values& outputs);
 
 /// Groups values into steps and resolves views into strides.
-ir::Program schedule(const Values& outputs, const Target& target);
+ir::Program schedule(const Values& outputs, const ir::Target& target);
 
 }  // namespace headrace::passes

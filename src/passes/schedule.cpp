@@ -8,10 +8,10 @@
 #include "ir/reference.h"
 #include "ir/simplify.h"
 #include "passes/coalesce.h"
-#include "passes/deferral.h"
 #include "passes/fusion.h"
 #include "passes/passes.h"
 #include "passes/positions.h"
+#include "passes/rematerialise.h"
 
 namespace headrace::passes {
 namespace {
@@ -40,14 +40,14 @@ bool satisfies(const Operand& operand, Need need) {
 
 class Scheduler {
  public:
-  Scheduler(const Values& outputs, const Target& target)
-      : outputs_(outputs), uses_(outputs), fusion_(uses_) {
-    if (target.has_costly_steps) deferred_ = find_deferred(uses_, fusion_);
+  Scheduler(const Values& outputs, const ir::Target& target)
+      : outputs_(outputs), target_(target), uses_(outputs), fusion_(uses_) {
+    if (target.has_costly_steps) rematerialised_ = find_rematerialised(uses_, fusion_, target);
   }
 
   ir::Program run() && {
     for (const Value& value : uses_.order()) {
-      if (fusion_.is_root(value) && !as_positions(value) && !deferred_.contains(value.key()))
+      if (fusion_.is_root(value) && !as_positions(value) && !rematerialised_.contains(value.key()))
         buffers_[value] = add_step(value, fusion_.core_of(value));
     }
     for (size_t slot = 0; slot < outputs_.size(); ++slot) {
@@ -86,10 +86,11 @@ class Scheduler {
     return output;
   }
 
-  /// The map beneath `view`, on the same views of its operands; no value unless that is deferred.
+  /// The map beneath `view`, on the same views of its operands; no value unless that is
+  /// rematerialised.
   Value recomputed(const Value& view) const {
     const Value& base = view_base(view);
-    if (!deferred_.contains(base.key())) return {};
+    if (!rematerialised_.contains(base.key())) return {};
     Values inputs;
     for (const Value& input : base.inputs()) inputs.push_back(same_views_of(view, input));
     const auto needs_no_copy = [](const Value& x) { return layout_in_base(x).has_value(); };
@@ -97,9 +98,9 @@ class Scheduler {
     return {base.primitive(), std::move(inputs), base.dtype(), view.shape()};
   }
 
-  /// `input` before a deferred cast, if the kernel for `core` can do that itself.
+  /// `input` before a rematerialised cast, if the kernel for `core` can do that itself.
   Value as_read_by(const Value& core, size_t operand, const Value& input) const {
-    const Value cast = converts_operand(core, operand) ? recomputed(input) : Value();
+    const Value cast = target_.converts_operand(core, operand) ? recomputed(input) : Value();
     return cast && is_float_conversion(cast) ? cast.input(0) : input;
   }
 
@@ -107,7 +108,7 @@ class Scheduler {
 
   int buffer_of(const Value& base) {
     if (const int* found = buffers_.find(base)) return *found;
-    if (deferred_.contains(base.key())) return buffers_[base] = add_step(base, {});
+    if (rematerialised_.contains(base.key())) return buffers_[base] = add_step(base, {});
     const auto* input = base.as<ir::Input>();
     expect(input != nullptr || base.is_constant(), "a step for each computed value");
     return buffers_[base] =
@@ -247,17 +248,18 @@ class Scheduler {
   }
 
   const Values& outputs_;
+  const ir::Target& target_;
   Uses uses_;
   Fusion fusion_;
   ir::Program program_;
   ir::ValueMap<int> buffers_;
   ir::ValueMap<int> copies_;
-  std::unordered_set<Key> deferred_;
+  std::unordered_set<Key> rematerialised_;
 };
 
 }  // namespace
 
-ir::Program schedule(const Values& outputs, const Target& target) {
+ir::Program schedule(const Values& outputs, const ir::Target& target) {
   return Scheduler(outputs, target).run();
 }
 

@@ -126,7 +126,7 @@ Value sink(const Value& value) {
 
 }  // namespace
 
-Values sink_views(const Values& outputs, const Target& target) {
+Values sink_views(const Values& outputs, const ir::Target& target) {
   return rewrite(outputs, [&](const Value& value) {
     const Value norm = target.has_costly_transposes ? normalized_in_place(value) : Value();
     return norm ? norm : sink(value);

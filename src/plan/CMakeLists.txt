@@ -1,10 +1,1 @@
-headrace_layer(plan
-  SOURCES
-    arena.cpp
-    check.cpp
-    cost.cpp
-    lanes.cpp
-    planner.cpp
-    weight_store.cpp
-  USES ir
-)
+headrace_layer(plan USES ir)

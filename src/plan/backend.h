@@ -3,9 +3,9 @@
 //   Backend      one for each loaded model; owns its weights and scratch memory
 //   Executable   one for each Program; owns its kernels
 //   Prepared     one for each Plan; the choices that depend on sizes
-//   Call         one for each call; a queue of work on the device
+//   WorkQueue    one for each call; a queue of work on the device
 //
-// All but a Call are shared between threads. A Backend outlives the others.
+// All but a WorkQueue are shared between threads. A Backend outlives the others.
 #pragma once
 
 #include <cstddef>
@@ -17,6 +17,7 @@
 
 #include "headrace/session.h"
 #include "ir/program.h"
+#include "ir/target.h"
 #include "plan/cancellation.h"
 #include "plan/plan.h"
 
@@ -39,7 +40,7 @@ class Executable : public Interface {
   virtual std::unique_ptr<Prepared> prepare(const Plan& plan) const = 0;
 };
 
-struct CallOptions {
+struct QueueOptions {
   std::optional<Stream> stream = std::nullopt;
   bool waits = true;  ///< Whether the call will end with `wait`, and not with `detach`.
   Cancellation cancellation = {};
@@ -53,7 +54,7 @@ struct StepTime {
 
 /// Work is done in the order given, perhaps later. Tensors lie on the host or on the back end's
 /// device. Those of the caller must outlive the work; those from `allocate` need not.
-class Call : public Interface {
+class WorkQueue : public Interface {
  public:
   using Tensors = std::span<const Tensor>;
 
@@ -86,10 +87,11 @@ class Backend : public Interface {
  public:
   /// `program` outlives the result.
   virtual std::unique_ptr<Executable> compile(const ir::Program& program) = 0;
-  virtual std::unique_ptr<Call> start_call(const CallOptions& options) = 0;
+  virtual std::unique_ptr<WorkQueue> open_queue(const QueueOptions& options) = 0;
 
-  /// How many lanes its Plans may use.
-  virtual int lanes() const { return 1; }
+  /// What the passes make its Programs for, and what its Plans are made by.
+  virtual ir::Target target() const = 0;
+  virtual CostModel costs() const = 0;
 
   virtual MemoryUsage memory() const = 0;
   virtual void release_memory() = 0;

@@ -65,11 +65,6 @@ double bytes_read(const ir::Step& step, const Plan& plan, const PlannedStep& pla
 
 }  // namespace
 
-double Cost::gpu_microseconds() const {
-  constexpr double kFlopsPerMicrosecond = 2e8, kBytesPerMicrosecond = 2e6;
-  return std::max(flops / kFlopsPerMicrosecond, bytes / kBytesPerMicrosecond);
-}
-
 Cost cost_of(const ir::Program& program, const Plan& plan, const PlannedStep& planned) {
   const ir::Step& step = program.steps[planned.step];
   return {flops_of_core(step, planned) + flops_of(step.prologue, planned.prologue_shape) +

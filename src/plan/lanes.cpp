@@ -6,11 +6,6 @@
 namespace headrace::plan {
 namespace {
 
-// In microseconds.
-constexpr double kLaunchTime = 3;
-constexpr double kCrossingTime = 2;  // A step cannot start early on a result from another lane.
-constexpr double kFillsTheDevice = 8;
-
 constexpr double kLeastGain = 0.1;
 constexpr size_t kMostSteps = 2000;  // Placing buffers across lanes takes quadratic time.
 
@@ -38,7 +33,8 @@ Sources find_sources(const ir::Program& program, const Plan& plan,
 }
 
 /// Each step in turn goes where it can start soonest. Empty unless that gains enough.
-std::vector<Slot> schedule(const Plan& plan, const Sources& sources, int lanes) {
+std::vector<Slot> schedule(const Plan& plan, const Sources& sources, const CostModel& costs) {
+  const int lanes = costs.lanes;
   std::vector<Slot> slots;
   std::vector<double> free_at(lanes);
   double in_series = 0;
@@ -47,17 +43,17 @@ std::vector<Slot> schedule(const Plan& plan, const Sources& sources, int lanes) 
       double start = free_at[lane];
       for (const int source : sources[i]) {
         const Slot& slot = slots[source];
-        start = std::max(start, slot.end + (slot.lane == lane ? 0 : kCrossingTime));
+        start = std::max(start, slot.end + (slot.lane == lane ? 0 : costs.crossing_microseconds));
       }
       return start;
     };
-    const double work = plan.gpu_microseconds(i);
-    in_series += kLaunchTime + work;
+    const double work = plan.microseconds(i);
+    in_series += costs.launch_microseconds + work;
     int best = 0;
-    for (int lane = 1; lane < lanes && work < kFillsTheDevice; ++lane) {
+    for (int lane = 1; lane < lanes && work < costs.saturating_microseconds; ++lane) {
       if (start_on(lane) < start_on(best)) best = lane;
     }
-    const double end = start_on(best) + kLaunchTime + work;
+    const double end = start_on(best) + costs.launch_microseconds + work;
     // Launches overlap freely, but the lanes share the device's arithmetic and bandwidth.
     for (double& time : free_at) time += work;
     free_at[best] = end;
@@ -69,11 +65,12 @@ std::vector<Slot> schedule(const Plan& plan, const Sources& sources, int lanes) 
 
 }  // namespace
 
-std::vector<Clock> assign_lanes(const ir::Program& program, Plan& plan, int lanes) {
+std::vector<Clock> assign_lanes(const ir::Program& program, Plan& plan, const CostModel& costs) {
+  const int lanes = costs.lanes;
   if (lanes == 1 || plan.steps.size() > kMostSteps) return {};
   std::pmr::monotonic_buffer_resource memory;
   const Sources sources = find_sources(program, plan, &memory);
-  const std::vector<Slot> slots = schedule(plan, sources, lanes);
+  const std::vector<Slot> slots = schedule(plan, sources, costs);
 
   std::vector<Clock> clocks;
   Clock none;

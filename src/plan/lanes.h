@@ -10,8 +10,8 @@ namespace headrace::plan {
 /// For each lane, the last of its steps that is certain to have finished; -1 if none is.
 using Clock = std::array<int, kMostLanes>;
 
-/// Spreads independent steps over up to `lanes` lanes, if that promises to be faster. Returns the
+/// Spreads independent steps over the back end's lanes, if that promises to be faster. Returns the
 /// clock at the start of each step, or nothing if the Plan stays on one lane.
-std::vector<Clock> assign_lanes(const ir::Program& program, Plan& plan, int lanes);
+std::vector<Clock> assign_lanes(const ir::Program& program, Plan& plan, const CostModel& costs);
 
 }  // namespace headrace::plan

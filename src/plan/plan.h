@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "ir/program.h"
+#include "plan/cost_model.h"
 
 namespace headrace::plan {
 
@@ -20,7 +21,7 @@ struct StepSizes {
   std::vector<int64_t> core_shape;
   std::vector<int64_t> prologue_shape;
   std::vector<int64_t> epilogue_shape;
-  double gpu_microseconds = 0;  ///< As `Cost` estimates it.
+  double microseconds = 0;  ///< As the `CostModel` estimates it.
 };
 
 /// A step of the Program with the sizes of its kind.
@@ -50,11 +51,11 @@ struct Plan {
   size_t arena_bytes = 0;
   int lanes = 1;  ///< Running the steps one after another is right whatever their lanes.
 
-  double gpu_microseconds(int step) const { return (*kinds)[steps[step].kind].gpu_microseconds; }
+  double microseconds(int step) const { return (*kinds)[steps[step].kind].microseconds; }
 };
 
 /// For one Plan. A `Planner` is quicker at many.
-Plan make_plan(const ir::Program& program, SymbolValues symbols, int most_lanes = 1);
+Plan make_plan(const ir::Program& program, SymbolValues symbols, const CostModel& costs = {});
 
 /// Proves that each step reads only within its buffers, and only bytes that hold what it expects:
 /// written by an earlier step and overwritten by none since. Proves that any two steps which

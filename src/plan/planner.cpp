@@ -62,7 +62,7 @@ Planner::Planner(const ir::Program& program)
       steps_(sort_into_kinds(program.steps)),
       buffers_(sort_into_kinds(program.buffers)) {}
 
-Plan Planner::plan(SymbolValues symbols, int most_lanes) const {
+Plan Planner::plan(SymbolValues symbols, const CostModel& costs) const {
   Plan plan;
   plan.symbols.assign(symbols.begin(), symbols.end());
   plan.buffers.resize(program_.buffers.size());
@@ -85,14 +85,14 @@ Plan Planner::plan(SymbolValues symbols, int most_lanes) const {
         {i, kind, sizes.operands, sizes.core_shape, sizes.prologue_shape, sizes.epilogue_shape});
     if (i != steps_.first_of[kind]) continue;
     sizes = sizes_of(step, symbols);
-    sizes.gpu_microseconds = cost_of(program_, plan, plan.steps.back()).gpu_microseconds();
+    sizes.microseconds = costs.microseconds(cost_of(program_, plan, plan.steps.back()));
   }
-  place_buffers(program_, assign_lanes(program_, plan, most_lanes), plan);
+  place_buffers(program_, assign_lanes(program_, plan, costs), plan);
   return plan;
 }
 
-Plan make_plan(const ir::Program& program, SymbolValues symbols, int most_lanes) {
-  return Planner(program).plan(symbols, most_lanes);
+Plan make_plan(const ir::Program& program, SymbolValues symbols, const CostModel& costs) {
+  return Planner(program).plan(symbols, costs);
 }
 
 }  // namespace headrace::plan

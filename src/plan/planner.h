@@ -13,7 +13,7 @@ class Planner {
   /// `program` outlives it.
   explicit Planner(const ir::Program& program);
 
-  Plan plan(SymbolValues symbols, int most_lanes) const;
+  Plan plan(SymbolValues symbols, const CostModel& costs) const;
 
  private:
   struct Kinds {

@@ -1,20 +1,4 @@
-headrace_layer(runtime
-  SOURCES
-    call.cpp
-    capture_record.cpp
-    check.cpp
-    customise.cpp
-    devices.cpp
-    executor.cpp
-    host_blocks.cpp
-    padding.cpp
-    profile.cpp
-    profiling.cpp
-    program_cache.cpp
-    session.cpp
-    signature.cpp
-  USES ops passes cpu cuda
-)
+headrace_layer(runtime USES ops passes cpu cuda)
 target_compile_definitions(headrace_runtime PRIVATE HEADRACE_VERSION="${PROJECT_VERSION}")
 
 # The library that the faces link. It is never unloaded, since CUDA's state outlives every model.

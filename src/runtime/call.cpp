@@ -16,7 +16,7 @@ Call::Call(const Model& model, const RunOptions& options, std::optional<Stream> 
       options_(options),
       cancellation_(options.is_cancelled),
       waits_(waits),
-      queue_(model.backend.start_call({stream, waits, cancellation_})) {
+      queue_(model.backend.open_queue({stream, waits, cancellation_})) {
   cancellation_.check();
   if (!options.profile) return;
   if (is_captured())

@@ -75,7 +75,7 @@ class Call {
   const RunOptions& options_;
   const plan::Cancellation cancellation_;
   const bool waits_;
-  std::unique_ptr<plan::Call> queue_;
+  std::unique_ptr<plan::WorkQueue> queue_;
   std::string first_reader_;
   Profile::Call profiled_;
 };

@@ -9,7 +9,7 @@
 #include "base/dtype.h"
 #include "base/elements.h"
 #include "ir/reference.h"
-#include "ops/small_types.h"
+#include "lower/small_types.h"
 #include "runtime/customise.h"
 #include "runtime/session_factory.h"
 
@@ -59,8 +59,8 @@ struct Gap {
                        {array.element_count(), 2},
                        array.data()});
     }
-    return to_reals(ops::is_small(array.dtype())
-                        ? ir::evaluate(ops::decoded(ops::any_weight(array, 0)))
+    return to_reals(lower::is_small(array.dtype())
+                        ? ir::evaluate(lower::decoded(lower::any_weight(array, 0)))
                         : array);
   }
 };

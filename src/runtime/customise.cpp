@@ -79,10 +79,10 @@ CustomNode describe(const onnx::Node& node, std::span<const DType> input_types, 
 class Context final : public KernelContext {
  public:
   Context(const CustomKernel& kernel, std::span<const Tensor> inputs, size_t output_count,
-          ops::StepContext& step)
+          lower::StepContext& step)
       : kernel_(kernel), inputs_(inputs), step_(step), outputs_(output_count, Tensor::none()) {}
 
-  ops::Tensors run() && {
+  lower::Tensors run() && {
     step_.enqueue([this](void* stream) {
       stream_ = static_cast<Stream>(stream);
       try {
@@ -125,26 +125,26 @@ class Context final : public KernelContext {
 
   const CustomKernel& kernel_;
   std::span<const Tensor> inputs_;
-  ops::StepContext& step_;
+  lower::StepContext& step_;
   Stream stream_ = nullptr;
-  ops::Tensors outputs_, on_host_, on_device_;
+  lower::Tensors outputs_, on_host_, on_device_;
 };
 
-ops::Opaque as_step(const CustomKernel& kernel, std::vector<std::string> output_names) {
+lower::Opaque as_step(const CustomKernel& kernel, std::vector<std::string> output_names) {
   if (!kernel.run || kernel.inputs.empty() || kernel.outputs.empty())
     fail(ErrorKind::invalid_argument, "a custom kernel needs `run`, `inputs` and `outputs`");
-  ops::Opaque opaque{[kernel, names = std::move(output_names)](std::span<const Tensor> inputs,
-                                                               ops::StepContext& step) {
-    ops::Tensors outputs = Context(kernel, inputs, names.size(), step).run();
+  lower::Opaque opaque{[kernel, names = std::move(output_names)](std::span<const Tensor> inputs,
+                                                                 lower::StepContext& step) {
+    lower::Tensors outputs = Context(kernel, inputs, names.size(), step).run();
     for (size_t i = 0; i < names.size(); ++i) {
       if (outputs[i].dtype() == DType::none && !names[i].empty())
         fail(ErrorKind::invalid_argument, "the kernel did not make output '{}'", names[i]);
     }
     return outputs;
   }};
-  opaque.places.clear();
+  opaque.sides.clear();
   for (const Memory memory : kernel.inputs)
-    opaque.places.push_back(memory == Memory::host ? ops::Place::host : ops::Place::device);
+    opaque.sides.push_back(memory == Memory::host ? lower::Side::host : lower::Side::device);
   return opaque;
 }
 
@@ -160,8 +160,8 @@ onnx::Model read_model(std::string_view bytes, const SessionOptions& options) {
                     options);
 }
 
-std::vector<ops::ExtraOperator> extra_operators(const SessionOptions& options, Device device) {
-  std::vector<ops::ExtraOperator> extras;
+std::vector<lower::ExtraOperator> extra_operators(const SessionOptions& options, Device device) {
+  std::vector<lower::ExtraOperator> extras;
   for (const CustomOperator& custom : options.custom_operators) {
     if (!custom.make_kernel)
       fail(ErrorKind::invalid_argument, "the custom operator {} has no `make_kernel`", custom.type);

@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "headrace/session.h"
-#include "ops/lower.h"
+#include "lower/lower.h"
 
 namespace headrace::runtime {
 
@@ -13,6 +13,6 @@ namespace headrace::runtime {
 onnx::Model read_model(const std::filesystem::path& path, const SessionOptions& options);
 onnx::Model read_model(std::string_view bytes, const SessionOptions& options);
 
-std::vector<ops::ExtraOperator> extra_operators(const SessionOptions& options, Device device);
+std::vector<lower::ExtraOperator> extra_operators(const SessionOptions& options, Device device);
 
 }  // namespace headrace::runtime

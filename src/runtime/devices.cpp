@@ -29,19 +29,6 @@ std::unique_ptr<plan::Backend> make_backend(Device device, const SessionOptions&
                                           : cuda::make_backend(device.index, options);
 }
 
-passes::Target target_for(Device device, DType precision) {
-  if (precision != DType::f32 && precision != DType::f16 && precision != DType::bf16) {
-    fail(ErrorKind::invalid_argument,
-         "the precision is {}, but must be float32, float16 or bfloat16", precision);
-  }
-  if (device.kind != Device::Kind::cuda) return {.precision = precision};
-  return {.pixel_alignment = 16,
-          .has_costly_steps = true,
-          .has_costly_transposes = true,
-
-          .precision = precision};
-}
-
 }  // namespace runtime
 
 namespace {

@@ -6,7 +6,7 @@
 
 #include "base/elements.h"
 #include "ir/reference.h"
-#include "ops/composite.h"
+#include "lower/composite.h"
 
 namespace headrace::runtime {
 namespace {
@@ -29,8 +29,8 @@ Tensor assemble(const ir::Value& result, const Tensors& slots, SymbolValues symb
 
 /// Programs see only the codes of a small type.
 Tensor as_stored(Tensor tensor) {
-  if (!ops::is_small(tensor.dtype())) return tensor;
-  return reinterpreted(tensor, ops::storage_type(tensor.dtype()));
+  if (!lower::is_small(tensor.dtype())) return tensor;
+  return reinterpreted(tensor, lower::storage_type(tensor.dtype()));
 }
 
 /// The inputs of a segment that is about to run, and their symbols.
@@ -41,7 +41,7 @@ struct Position {
   /// Adds the tensors, and returns the Programs that take them.
   std::shared_ptr<ProgramCache> arrive(Junction& junction, Tensors tensors,
                                        bool counts_by_size = false) {
-    std::vector<ops::Arrival> arrivals;
+    std::vector<lower::Arrival> arrivals;
     arrivals.reserve(tensors.size());
     for (Tensor& tensor : tensors) {
       const bool is_size = counts_by_size && arrivals.empty();
@@ -70,7 +70,7 @@ class Executor {
   Tensors run(std::shared_ptr<CompiledSegment> segment, Position position, bool is_main) {
     while (true) {
       call_.check_cancelled();
-      const ops::Segment& lowered = segment->lowered();
+      const lower::Segment& lowered = segment->lowered();
       const bool gives_outputs = is_main && segment->next() == nullptr;
       const size_t input_count = position.slots.size();
       compute(*segment, position, gives_outputs);
@@ -86,7 +86,7 @@ class Executor {
       if (lowered.step) {
         arrivals = run_step(*segment, std::move(results), position);
       } else {
-        const Symbols read = ops::as_symbols(on_host(results.front(), lowered.origin));
+        const Symbols read = lower::as_symbols(on_host(results.front(), lowered.origin));
         position.symbols.insert(position.symbols.end(), read.begin(), read.end());
       }
       position = position.with_only(lowered.kept);
@@ -100,7 +100,7 @@ class Executor {
 
   /// Fills the slots after the inputs.
   void compute(CompiledSegment& segment, Position& position, bool gives_outputs) {
-    const ops::Segment& lowered = segment.lowered();
+    const lower::Segment& lowered = segment.lowered();
     Tensors& slots = position.slots;
     if (lowered.computed.empty()) return;
     if (segment.is_reference()) {
@@ -128,9 +128,9 @@ class Executor {
   }
 
   /// Copies each of the model's outputs that was not computed for the purpose.
-  void detach_outputs(const ops::Segment& lowered, size_t input_count, Tensors& outputs) {
+  void detach_outputs(const lower::Segment& lowered, size_t input_count, Tensors& outputs) {
     for (size_t i = 0; i < outputs.size(); ++i) {
-      const auto* slot = ops::storage_of(lowered.results[i]).as<ir::Input>();
+      const auto* slot = lower::storage_of(lowered.results[i]).as<ir::Input>();
       if (slot == nullptr || std::cmp_less(slot->index, input_count))
         outputs[i] = copy_of(outputs[i]);
     }
@@ -166,7 +166,7 @@ class Executor {
   bool has_waited_ = false;
 };
 
-class Executor::Context final : public ops::StepContext {
+class Executor::Context final : public lower::StepContext {
  public:
   Context(Executor& executor, CompiledSegment& segment, const Position& position)
       : executor_(executor), call_(executor.call_), segment_(segment) {
@@ -232,7 +232,7 @@ class Executor::Context final : public ops::StepContext {
   // A counter is data, so that all iterations share a Plan. But if the body would have to read it
   // back, as for the start of a Slice, then it is a size instead, which the host already knows.
   std::pair<std::shared_ptr<CompiledSegment>, Position> enter_body(const Tensors& inputs) {
-    const ops::Body& body = segment_.lowered().body.value();
+    const lower::Body& body = segment_.lowered().body.value();
     const bool by_size = segment_.counts_by_size();
     Position position = captured_;
     const auto programs = position.arrive(*segment_.body(), inputs, by_size);
@@ -251,19 +251,19 @@ class Executor::Context final : public ops::StepContext {
 };
 
 Tensors Executor::run_step(CompiledSegment& segment, Tensors operands, const Position& position) {
-  const ops::Segment& lowered = segment.lowered();
-  const ops::Opaque& step = lowered.step.value();
+  const lower::Segment& lowered = segment.lowered();
+  const lower::Opaque& step = lowered.step.value();
   // Work on the host cannot be captured, even if it reads nothing. A loop only enqueues.
-  if (!lowered.body && std::ranges::count(step.places, ops::Place::host) > 0) {
+  if (!lowered.body && std::ranges::count(step.sides, lower::Side::host) > 0) {
     on_host(Tensor::none(), lowered.origin);
   }
   for (size_t i = 0; i < operands.size(); ++i) {
     if (!is_plain(operands[i].dtype())) continue;
-    if (step.place_of(i) == ops::Place::host &&
-        ops::storage_of(lowered.results[i]).is<ir::Input>()) {
+    if (step.side_of(i) == lower::Side::host &&
+        lower::storage_of(lowered.results[i]).is<ir::Input>()) {
       operands[i] = on_host(operands[i], lowered.origin);
     }
-    if (step.place_of(i) == ops::Place::device) operands[i] = call_.to_device(operands[i]);
+    if (step.side_of(i) == lower::Side::device) operands[i] = call_.to_device(operands[i]);
   }
   Context context(*this, segment, position);
   try {

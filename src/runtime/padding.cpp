@@ -22,7 +22,7 @@ std::array<int64_t, 5> table_sizes(int64_t batch, int64_t length, int64_t count)
 
 }  // namespace
 
-PaddingMask::PaddingMask(const ops::Lowering& model, const std::string& name)
+PaddingMask::PaddingMask(const lower::Lowering& model, const std::string& name)
     : reader_(text("the padding mask '{}'", name)) {
   const auto& inputs = model.graph().inputs;
   const auto found = std::ranges::find_if(inputs, [&](const onnx::Declaration& input) {
@@ -48,7 +48,7 @@ int PaddingMask::slot(const CallShapes& shapes) const {
          shapes.ranks[index_]);
   }
   const auto before = std::span(shapes.ranks).first(index_);
-  return index_ - static_cast<int>(std::ranges::count(before, ops::Lowering::kDefault));
+  return index_ - static_cast<int>(std::ranges::count(before, lower::Lowering::kDefault));
 }
 
 void PaddingMask::add_tables(const Tensor& mask, std::vector<Tensor>& inputs,
@@ -93,7 +93,7 @@ std::vector<int64_t> PaddingMask::symbols_without_padding(const CallShapes& shap
   return symbols;
 }
 
-ops::Frontier with_padding_tables(ops::Frontier entry) {
+lower::Frontier with_padding_tables(lower::Frontier entry) {
   for (const int rank : kTableRanks) {
     entry.arrivals.push_back({DType::i64, rank});
     entry.symbol_bounds.insert(entry.symbol_bounds.end(), rank, kSizeBounds);
@@ -102,7 +102,7 @@ ops::Frontier with_padding_tables(ops::Frontier entry) {
   return entry;
 }
 
-passes::Padding padding_of(const ops::Frontier& entry, const Symbols& symbols, int mask_slot) {
+passes::Padding padding_of(const lower::Frontier& entry, const Symbols& symbols, int mask_slot) {
   const auto sizes = symbols.values().last(5);
   const int first = entry.input_count - static_cast<int>(kTableRanks.size());
   return {.mask = mask_slot,

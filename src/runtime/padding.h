@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "ops/lower.h"
+#include "lower/lower.h"
 #include "passes/compile.h"
 #include "runtime/signature.h"
 
@@ -14,7 +14,7 @@ namespace headrace::runtime {
 class PaddingMask {
  public:
   /// Throws unless `name` is a required input that can be a mask.
-  PaddingMask(const ops::Lowering& model, const std::string& name);
+  PaddingMask(const lower::Lowering& model, const std::string& name);
 
   /// Its place among the inputs that a call gives. Throws if it is no matrix there.
   int slot(const CallShapes& shapes) const;
@@ -35,9 +35,9 @@ class PaddingMask {
 };
 
 /// The start of a model, with the tables as further inputs.
-ops::Frontier with_padding_tables(ops::Frontier entry);
+lower::Frontier with_padding_tables(lower::Frontier entry);
 
 /// The tables as the passes see them, in a segment that starts there.
-passes::Padding padding_of(const ops::Frontier& entry, const Symbols& symbols, int mask_slot);
+passes::Padding padding_of(const lower::Frontier& entry, const Symbols& symbols, int mask_slot);
 
 }  // namespace headrace::runtime

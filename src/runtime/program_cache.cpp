@@ -22,7 +22,7 @@ size_t most_plans(Device device, const ir::Program& program) {
 
 }  // namespace
 
-std::shared_ptr<ProgramCache> Junction::programs_for(std::vector<ops::Arrival> arrivals) {
+std::shared_ptr<ProgramCache> Junction::programs_for(std::vector<lower::Arrival> arrivals) {
   const std::scoped_lock lock(mutex_);
   const auto found =
       std::ranges::find_if(caches_, [&](const auto& entry) { return entry.first == arrivals; });
@@ -36,12 +36,13 @@ std::shared_ptr<ProgramCache> Junction::programs_for(std::vector<ops::Arrival> a
   return caches_.front().second;
 }
 
-CompiledSegment::CompiledSegment(Compiler& compiler, ops::Segment segment,
+CompiledSegment::CompiledSegment(Compiler& compiler, lower::Segment segment,
                                  const std::optional<passes::Padding>& padding)
     : compiler_(compiler),
       lowered_(std::move(segment)),
       program_(compiler.backend != nullptr
-                   ? passes::compile(lowered_.computed, compiler.target, padding)
+                   ? passes::compile(lowered_.computed, compiler.backend->target(),
+                                     {compiler.precision, padding})
                    : ir::Program()),
       planner_(program_),
       plans_(most_plans(compiler.device, program_)) {
@@ -61,7 +62,7 @@ int CompiledSegment::output_in_slot(size_t slot) const {
 }
 
 plan::Plan CompiledSegment::make_plan(SymbolValues symbols) const {
-  return planner_.plan(symbols, compiler_.backend->lanes());
+  return planner_.plan(symbols, compiler_.backend->costs());
 }
 
 std::shared_ptr<const ReadyPlan> CompiledSegment::plan_for(SymbolValues symbols) {
@@ -127,7 +128,7 @@ std::shared_ptr<CompiledSegment> ProgramCache::find_or_compile(SymbolValues symb
   const cuda::TraceRange range("headrace compile");
   std::shared_ptr<CompiledSegment> segment;
   try {
-    ops::Segment lowered = compiler_.model.lower(start_, symbols);
+    lower::Segment lowered = compiler_.model.lower(start_, symbols);
     std::optional<passes::Padding> padding;
     if (mask_slot_) padding = padding_of(start_, *lowered.symbols, *mask_slot_);
     segment = std::make_shared<CompiledSegment>(compiler_, std::move(lowered), padding);

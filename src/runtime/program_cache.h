@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "base/lru_cache.h"
-#include "ops/lower.h"
+#include "lower/lower.h"
 #include "passes/compile.h"
 #include "plan/backend.h"
 #include "plan/planner.h"
@@ -19,10 +19,10 @@ namespace headrace::runtime {
 
 /// What all Programs of a model are compiled with.
 struct Compiler {
-  const ops::Lowering& model;
+  const lower::Lowering& model;
   plan::Backend* backend;  ///< Null for the reference.
   Device device;
-  passes::Target target;
+  DType precision = DType::f32;
   std::atomic<int64_t> programs_compiled = 0;
   std::atomic<int64_t> plans_made = 0;
 };
@@ -46,31 +46,31 @@ class ProgramCache;
 /// ranks.
 class Junction {
  public:
-  Junction(Compiler& compiler, ops::Frontier start)
+  Junction(Compiler& compiler, lower::Frontier start)
       : compiler_(compiler), start_(std::move(start)) {}
 
   const onnx::Graph& graph() const { return *start_.graph; }
-  std::shared_ptr<ProgramCache> programs_for(std::vector<ops::Arrival> arrivals);
+  std::shared_ptr<ProgramCache> programs_for(std::vector<lower::Arrival> arrivals);
 
  private:
   Compiler& compiler_;
-  ops::Frontier start_;
+  lower::Frontier start_;
   std::mutex mutex_;
   /// The latest used is first.
-  std::list<std::pair<std::vector<ops::Arrival>, std::shared_ptr<ProgramCache>>> caches_;
+  std::list<std::pair<std::vector<lower::Arrival>, std::shared_ptr<ProgramCache>>> caches_;
 };
 
 /// One segment, compiled for every call that passes its guards.
 class CompiledSegment {
  public:
-  CompiledSegment(Compiler& compiler, ops::Segment segment,
+  CompiledSegment(Compiler& compiler, lower::Segment segment,
                   const std::optional<passes::Padding>& padding);
   CompiledSegment(const CompiledSegment&) = delete;
   CompiledSegment& operator=(const CompiledSegment&) = delete;
   ~CompiledSegment();
 
   bool admits(SymbolValues symbols) const { return lowered_.symbols->admit(symbols); }
-  const ops::Segment& lowered() const { return lowered_; }
+  const lower::Segment& lowered() const { return lowered_; }
 
   /// Which of the graph's outputs is just what `slot` holds; -1 if none is.
   int output_in_slot(size_t slot) const;
@@ -96,7 +96,7 @@ class CompiledSegment {
 
  private:
   Compiler& compiler_;
-  ops::Segment lowered_;
+  lower::Segment lowered_;
   std::unique_ptr<Junction> next_;
   std::unique_ptr<Junction> body_;
   std::atomic<bool> counts_by_size_ = false;
@@ -112,7 +112,8 @@ class CompiledSegment {
 class ProgramCache {
  public:
   /// With `mask_slot`, the start has the tables of runtime/padding.h for that input.
-  ProgramCache(Compiler& compiler, ops::Frontier start, std::optional<int> mask_slot = std::nullopt)
+  ProgramCache(Compiler& compiler, lower::Frontier start,
+               std::optional<int> mask_slot = std::nullopt)
       : compiler_(compiler), start_(std::move(start)), mask_slot_(mask_slot) {}
 
   std::shared_ptr<CompiledSegment> find_or_compile(SymbolValues symbols);
@@ -121,7 +122,7 @@ class ProgramCache {
   std::shared_ptr<CompiledSegment> find(SymbolValues symbols);
 
   Compiler& compiler_;
-  ops::Frontier start_;
+  lower::Frontier start_;
   std::optional<int> mask_slot_;
   std::mutex compiling_;  ///< Held for long, so calls that need no compiling never take it.
   std::mutex mutex_;

@@ -6,6 +6,7 @@
 #include "base/fail.h"
 #include "base/process.h"
 #include "cuda/backend.h"
+#include "ops/families.h"
 #include "runtime/capture_record.h"
 #include "runtime/customise.h"
 #include "runtime/devices.h"
@@ -23,7 +24,13 @@ using runtime::Tensors;
 
 constexpr size_t kMostRankCombinations = 16;
 
-ModelMetadata metadata_of(const ops::Lowering& model) {
+DType checked_precision(DType precision) {
+  if (precision == DType::f32 || is_half(precision)) return precision;
+  fail(ErrorKind::invalid_argument, "the precision is {}, but must be float32, float16 or bfloat16",
+       precision);
+}
+
+ModelMetadata metadata_of(const lower::Lowering& model) {
   const onnx::Metadata& file = model.metadata();
   return {file.producer_name, file.producer_version, model.graph().name, model.graph().doc_string,
           file.domain,        file.doc_string,       file.model_version, file.properties};
@@ -36,13 +43,14 @@ class Session::Impl {
   Impl(onnx::Model model, const SessionOptions& options)
       : device_(runtime::choose_device(options)),
         stream_(options.stream),
-        model_(std::move(model), runtime::extra_operators(options, device_)),
+        model_(std::move(model), ops::builtin_operators(),
+               runtime::extra_operators(options, device_)),
         metadata_(metadata_of(model_)),
         signature_(model_, device_),
         pool_(options.thread_pool),
         backend_(runtime::make_backend(device_, options, pool_)),
         compiler_{model_, options.reference ? nullptr : backend_.get(), device_,
-                  runtime::target_for(device_, options.precision)},
+                  checked_precision(options.precision)},
         shared_{device_, *backend_, *pool_, *host_blocks_, signature_.outputs()},
         entries_(kMostRankCombinations) {
     if (!options.padding_mask.empty()) padding_.emplace(model_, options.padding_mask);
@@ -121,7 +129,7 @@ class Session::Impl {
     const Key key = key_of(call.ranks);
     const std::scoped_lock lock(mutex_);
     if (const auto* found = entries_.find(key)) return *found;
-    ops::Frontier start = model_.entry(call.ranks);
+    lower::Frontier start = model_.entry(call.ranks);
     if (padding_) start = runtime::with_padding_tables(std::move(start));
     const auto mask_slot = padding_ ? std::optional(padding_->slot(call)) : std::nullopt;
     return entries_.insert(key,
@@ -148,7 +156,7 @@ class Session::Impl {
 
   const Device device_;
   const std::optional<Stream> stream_;
-  const ops::Lowering model_;
+  const lower::Lowering model_;
   const ModelMetadata metadata_;
   const runtime::Signature signature_;
   const std::shared_ptr<ThreadPool> pool_;

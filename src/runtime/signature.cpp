@@ -4,7 +4,7 @@
 
 #include "base/fail.h"
 #include "base/memory.h"
-#include "base/symbols.h"
+#include "base/symbolic/symbols.h"
 
 namespace headrace::runtime {
 namespace {
@@ -23,7 +23,7 @@ std::string declared_shape(const std::vector<Extent>& shape) {
 
 }  // namespace
 
-Signature::Signature(const ops::Lowering& model, Device device) : device_(device) {
+Signature::Signature(const lower::Lowering& model, Device device) : device_(device) {
   for (const onnx::Declaration& input : model.graph().inputs) {
     inputs_.push_back({input.info, model.has_default(input)});
     (model.has_default(input) ? defaulted_ : required_).push_back(input.info);
@@ -99,14 +99,14 @@ std::vector<Tensor> Signature::accept(const NamedTensors& inputs, CallShapes& sh
   std::vector<Tensor> tensors;
   tensors.reserve(inputs.size());
   for (const auto& [info, has_default] : inputs_) {
-    shapes.ranks.push_back(ops::Lowering::kDefault);
+    shapes.ranks.push_back(lower::Lowering::kDefault);
     const auto found = inputs.find(info.name);
     if (found == inputs.end() && has_default) continue;
     const Tensor& tensor =
         tensors.emplace_back(found == inputs.end() ? Tensor::none() : found->second);
     require_type(info, tensor, info.name);
     if (tensor.dtype() == DType::none) {
-      shapes.ranks.back() = ops::Lowering::kNone;
+      shapes.ranks.back() = lower::Lowering::kNone;
     } else {
       add_shape(info, tensor.shape(), shapes);
     }
@@ -118,12 +118,12 @@ CallShapes Signature::accept(const NamedShapes& input_shapes) const {
   require_names(input_shapes);
   CallShapes shapes;
   for (const auto& [info, has_default] : inputs_) {
-    shapes.ranks.push_back(ops::Lowering::kDefault);
+    shapes.ranks.push_back(lower::Lowering::kDefault);
     const auto found = input_shapes.find(info.name);
     if (found != input_shapes.end()) {
       add_shape(info, found->second, shapes);
     } else if (!has_default) {
-      shapes.ranks.back() = ops::Lowering::kNone;
+      shapes.ranks.back() = lower::Lowering::kNone;
     }
   }
   return shapes;
@@ -159,7 +159,7 @@ std::optional<CallShapes> Signature::guess() const {
   constexpr int64_t kGuess = 64;
   CallShapes shapes;
   for (const auto& [info, has_default] : inputs_) {
-    shapes.ranks.push_back(ops::Lowering::kDefault);
+    shapes.ranks.push_back(lower::Lowering::kDefault);
     if (has_default) continue;
     if (!info.shape) return std::nullopt;
     std::vector<int64_t> shape;

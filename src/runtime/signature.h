@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "headrace/session.h"
-#include "ops/lower.h"
+#include "lower/lower.h"
 
 namespace headrace::runtime {
 
@@ -18,7 +18,7 @@ struct CallShapes {
 /// A model's inputs and outputs, and the checks of a call against them.
 class Signature {
  public:
-  Signature(const ops::Lowering& model, Device device);
+  Signature(const lower::Lowering& model, Device device);
 
   const std::vector<TensorInfo>& required_inputs() const { return required_; }
   /// Inputs that have an initializer, which a call may override.

@@ -16,7 +16,7 @@ add_library(fuzzing OBJECT fuzzing.cpp)
 
 add_fuzz_target(arrays PRODUCT_SOURCES cli/npy.cpp cli/npz.cpp
                 LIBRARIES headrace_base ${minizip_ARCHIVE} ${z_ARCHIVE})
-add_fuzz_target(cache_entry PRODUCT_SOURCES cuda/disk_cache.cpp LIBRARIES headrace_base)
+add_fuzz_target(cache_entry PRODUCT_SOURCES gpu/disk_cache.cpp LIBRARIES headrace_base)
 add_fuzz_target(image LIBRARIES headrace_ops)
 add_fuzz_target(model SOURCES mutate_protobuf.cpp LIBRARIES headrace_runtime)
 if(HEADRACE_SERVER)
@@ -28,7 +28,7 @@ endif()
 
 set(ignored -fsanitize-ignorelist=${CMAKE_CURRENT_SOURCE_DIR}/ignored.txt)
 target_compile_options(fuzz_arrays PRIVATE ${ignored})
-set_property(SOURCE ${PROJECT_SOURCE_DIR}/src/ops/image_files.cpp TARGET_DIRECTORY headrace_ops
+set_property(SOURCE ${PROJECT_SOURCE_DIR}/src/ops/vision/image_files.cpp TARGET_DIRECTORY headrace_ops
              APPEND PROPERTY COMPILE_OPTIONS ${ignored})
 target_compile_definitions(fuzz_arrays PRIVATE FMT_HEADER_ONLY)
 target_link_options(fuzz_model PRIVATE LINKER:--wrap=posix_memalign,--wrap=mmap)

@@ -3,14 +3,14 @@
 #include <sys/stat.h>
 
 #include "base/file.h"
-#include "cuda/disk_cache.h"
 #include "fuzzing.h"
+#include "gpu/disk_cache.h"
 
 namespace headrace::fuzzing {
 
 void fuzz(std::string_view input) {
   umask(S_IRWXG | S_IRWXO);
-  const cuda::DiskCache cache(scratch_folder(), 1 << 20);
+  const gpu::DiskCache cache(scratch_folder(), 1 << 20);
   const Key key = key_of(1);
   const auto stored = [&](std::string_view code) {
     std::filesystem::remove(scratch_folder() / to_string(key));

@@ -1,7 +1,7 @@
 // The input is an image file, as ImageDecoder gets from a request.
 #include "fuzzing.h"
 #include "headrace/error.h"
-#include "ops/image_files.h"
+#include "ops/vision/image_files.h"
 
 namespace headrace::fuzzing {
 

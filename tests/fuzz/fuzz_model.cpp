@@ -11,8 +11,8 @@
 #include "base/elements.h"
 #include "cpu/backend.h"
 #include "fuzzing.h"
+#include "ops/families.h"
 #include "plan/cost.h"
-#include "runtime/devices.h"
 #include "runtime/executor.h"
 #include "runtime/signature.h"
 
@@ -64,9 +64,11 @@ class FrugalBackend final : public plan::Backend {
   std::unique_ptr<plan::Executable> compile(const ir::Program& program) override {
     return std::make_unique<FrugalExecutable>(program, *cpu_);
   }
-  std::unique_ptr<plan::Call> start_call(const plan::CallOptions& options) override {
-    return cpu_->start_call(options);
+  std::unique_ptr<plan::WorkQueue> open_queue(const plan::QueueOptions& options) override {
+    return cpu_->open_queue(options);
   }
+  ir::Target target() const override { return cpu_->target(); }
+  plan::CostModel costs() const override { return cpu_->costs(); }
   MemoryUsage memory() const override { return cpu_->memory(); }
   void release_memory() override { cpu_->release_memory(); }
 
@@ -103,7 +105,7 @@ Tensor made_up(const TensorInfo& info, int64_t free_size) {
 }
 
 /// An input that has a default is fed just that, so that it is data and still easy to mutate.
-NamedTensors inputs_for(const ops::Lowering& model, const NamedTensors& defaults,
+NamedTensors inputs_for(const lower::Lowering& model, const NamedTensors& defaults,
                         int64_t free_size) {
   NamedTensors inputs;
   for (const onnx::Declaration& input : model.graph().inputs) {
@@ -128,12 +130,12 @@ void load_and_run(std::string_view bytes) {
   NamedTensors defaults;
   for (const onnx::Initializer& weight : parsed.graph.initializers)
     defaults.emplace(weight.name.text, weight.tensor);
-  const ops::Lowering model(std::move(parsed));
+  const lower::Lowering model(std::move(parsed), ops::builtin_operators());
   const runtime::Signature signature(model, Device::cpu());
   const auto pool = make_thread_pool(1);
   const auto blocks = std::make_shared<runtime::HostBlocks>();
   FrugalBackend backend(pool);
-  runtime::Compiler compiler{model, &backend, Device::cpu(), runtime::target_for(Device::cpu())};
+  runtime::Compiler compiler{model, &backend, Device::cpu()};
   const runtime::Call::Model shared{Device::cpu(), backend, *pool, *blocks, signature.outputs()};
 
   // Both sizes have the same ranks, so the second call reuses the Program if its guards allow.

@@ -7,16 +7,17 @@
 #include <set>
 
 #include "cpu/backend.h"
-#include "cuda/generator.h"
-#include "cuda/nvrtc_compiler.h"
-#include "runtime/devices.h"
+#include "cuda/codegen/generator.h"
+#include "cuda/jit/nvrtc_compiler.h"
+#include "cuda/target.h"
+#include "ops/families.h"
 #include "runtime/executor.h"
 #include "runtime/signature.h"
 
 namespace headrace {
 namespace {
 
-constexpr std::array<cuda::Architecture, 2> kArchitectures{
+constexpr std::array<gpu::Architecture, 2> kArchitectures{
     {{75, 40, 64 << 10}, {90, 132, 227 << 10}}};
 
 using Kernels = std::set<Key>;
@@ -28,10 +29,10 @@ class CompilingExecutable final : public plan::Executable {
 
   std::unique_ptr<plan::Prepared> prepare(const plan::Plan& plan) const override {
     for (const plan::PlannedStep& planned : plan.steps) {
-      for (const cuda::Architecture& architecture : kArchitectures) {
+      for (const gpu::Architecture& architecture : kArchitectures) {
         const auto generator = cuda::make_generator(program_.steps[planned.step], {architecture});
         const cuda::CodeTarget target{architecture.compute_capability};
-        for (const cuda::Recipe& recipe :
+        for (const gpu::Recipe& recipe :
              generator->generate(generator->choose_variant(planned), false)) {
           if (compiled_.insert(key_of_kernel(recipe, target)).second)
             compile_kernel(recipe, target);
@@ -55,9 +56,11 @@ class CompilingBackend final : public plan::Backend {
   std::unique_ptr<plan::Executable> compile(const ir::Program& program) override {
     return std::make_unique<CompilingExecutable>(program, *cpu_, compiled());
   }
-  std::unique_ptr<plan::Call> start_call(const plan::CallOptions& options) override {
-    return cpu_->start_call(options);
+  std::unique_ptr<plan::WorkQueue> open_queue(const plan::QueueOptions& options) override {
+    return cpu_->open_queue(options);
   }
+  ir::Target target() const override { return cuda::kTarget; }
+  plan::CostModel costs() const override { return cpu_->costs(); }
   MemoryUsage memory() const override { return cpu_->memory(); }
   void release_memory() override { cpu_->release_memory(); }
 
@@ -71,7 +74,7 @@ class CompilingBackend final : public plan::Backend {
 };
 
 void run(const std::filesystem::path& folder) {
-  const ops::Lowering model(onnx::load_model(folder / "model.onnx"));
+  const lower::Lowering model(onnx::load_model(folder / "model.onnx"), ops::builtin_operators());
   const runtime::Signature signature(model, Device::cpu());
   NamedTensors inputs;
   for (const TensorInfo& input : signature.required_inputs()) {
@@ -83,7 +86,7 @@ void run(const std::filesystem::path& folder) {
   const auto pool = make_thread_pool(1);
   const auto blocks = std::make_shared<runtime::HostBlocks>();
   CompilingBackend backend(pool);
-  runtime::Compiler compiler{model, &backend, Device::cpu(), runtime::target_for(Device::cuda())};
+  runtime::Compiler compiler{model, &backend, Device::cpu()};
   runtime::ProgramCache programs(compiler, model.entry(shapes.ranks));
   const runtime::Call::Model shared{Device::cpu(), backend, *pool, *blocks, signature.outputs()};
   const RunOptions options;

@@ -4,7 +4,7 @@
 #include <map>
 #include <utility>
 
-#include "ops/operators.h"
+#include "ops/families.h"
 
 namespace headrace {
 namespace {
@@ -22,10 +22,10 @@ std::string wrapped(const std::vector<std::string>& items) {
 void print_list() {
   // If has no row, since lowering itself follows the branch.
   std::map<std::string, std::vector<std::string>> by_domain{{"ai.onnx", {"If"}}};
-  for (const ops::Operator* op : ops::all_operators()) {
-    const size_t dot = op->name.rfind('.');
-    const std::string domain(dot == std::string_view::npos ? "ai.onnx" : op->name.substr(0, dot));
-    const std::string_view type = op->name.substr(dot + 1);
+  for (const auto& [name, op] : ops::builtin_operators().rows()) {
+    const size_t dot = name.rfind('.');
+    const std::string domain(dot == std::string_view::npos ? "ai.onnx" : name.substr(0, dot));
+    const std::string_view type = name.substr(dot + 1);
     by_domain[domain].push_back(op->since > 1 ? text("{} (from {})", type, op->since)
                                               : std::string(type));
   }

@@ -4,14 +4,14 @@
 // No compiler flag enables the instructions: Highway's pragmas do, for our functions alone. So an
 // inline function from a shared header never comes out with instructions that a CPU may lack.
 #include "cpu/simd/attention.h"
-#include "cpu/simd/byte_winograd.h"
 #include "cpu/simd/chain.h"
 #include "cpu/simd/convert.h"
+#include "cpu/simd/int8_winograd.h"
 #include "cpu/simd/integer_maps.h"
 #include "cpu/simd/maps.h"
 #include "cpu/simd/multiply.h"
 #include "cpu/simd/multiply_blocks.h"
-#include "cpu/simd/multiply_bytes.h"
+#include "cpu/simd/multiply_int8.h"
 #include "cpu/simd/rows.h"
 #include "cpu/simd/windows.h"
 #include "cpu/simd/winograd.h"

@@ -17,7 +17,7 @@ struct Case {
   std::vector<Sizes> calls;
   std::function<Values(Graph&)> build;
 
-  ir::Program compile(const passes::Target& target) const {
+  ir::Program compile(const ir::Target& target) const {
     Graph graph(calls.front());
     return graph.compile(build(graph), target);
   }

@@ -30,7 +30,7 @@ void add_byte_products(Cases& cases) {
   const auto add_linear = [&](const char* name, int64_t depth, int64_t columns,
                               std::vector<Sizes> calls) {
     cases.push_back({name, Rounding::none, std::move(calls), [=](Graph& g) {
-                       const Value sums = byte_matmul(codes(g, u8, {g.size(0), depth}),
+                       const Value sums = int8_matmul(codes(g, u8, {g.size(0), depth}),
                                                       constant_codes(g, i8, {depth, columns}));
                        return Values{sums + g.weight(i32, {columns})};
                      }});
@@ -42,14 +42,14 @@ void add_byte_products(Cases& cases) {
   const auto add_near_saturation = [&](const char* name, const Fill& input, int64_t largest) {
     cases.push_back({name, Rounding::none, {{20}, {7}}, [=](Graph& g) {
                        const Fill weights = Fill::index(-largest, largest + 1);
-                       return Values{byte_matmul(g.input(u8, {g.size(0), 4112}, input),
+                       return Values{int8_matmul(g.input(u8, {g.size(0), 4112}, input),
                                                  g.weight(i8, {4112, 100}, weights))};
                      }});
   };
   add_near_saturation("byte_linear_that_barely_saturates", Fill::index(255, 256), 65);
   add_near_saturation("byte_linear_that_saturates_in_places", all_codes(u8), 72);
   cases.push_back({"byte_linear_to_bytes", Rounding::none, {{70}, {3}}, [](Graph& g) {
-                     const Value sums = byte_matmul(codes(g, u8, {g.size(0), 64}),
+                     const Value sums = int8_matmul(codes(g, u8, {g.size(0), 64}),
                                                     constant_codes(g, i8, {64, 96}));
                      return Values{cast(sums / 512, u8)};
                    }});
@@ -59,7 +59,7 @@ void add_byte_products(Cases& cases) {
        {{17, 35, 29}, {1, 1, 1}, {70, 130, 144}, {4, 5, 0}},
        [](Graph& g) {
          const Value a = codes(g, u8, {2, g.size(2), g.size(0)});
-         return Values{byte_matmul(permute(a, {0, 2, 1}), codes(g, i8, {2, g.size(2), g.size(1)}))};
+         return Values{int8_matmul(permute(a, {0, 2, 1}), codes(g, i8, {2, g.size(2), g.size(1)}))};
        }});
 }
 
@@ -71,10 +71,10 @@ void add_byte_convolutions(Cases& cases) {
            const Value x = codes(g, u8, {g.size(0), g.size(1), g.size(2), channels});
            const Sizes shape{filters, sliding.size, sliding.size, channels / groups};
            const Value w = constant ? constant_codes(g, i8, shape) : codes(g, i8, to_dims(shape));
-           return Values{byte_conv(x, w, sliding.window(x), groups, sliding.positions(x))};
+           return Values{int8_conv(x, w, sliding.window(x), groups, sliding.positions(x))};
          }});
   };
-  add("byte_conv", 64, 72, 1, {.pad = 1});
+  add("int8_conv", 64, 72, 1, {.pad = 1});
   add("byte_conv_of_few_channels", 3, 20, 1, {.size = 5, .stride = 2, .pad = 2});
   add("byte_conv_pointwise", 48, 33, 1, {.size = 1});
   add("byte_conv_in_groups", 18, 30, 3, {.pad = 2, .dilation = 2});
@@ -140,7 +140,7 @@ void add_chains_after_products(Cases& cases) {
          {{13}, {1}, {90}},
          [=](Graph& g) {
            const Value sums =
-               byte_matmul(codes(g, u8, {g.size(0), 8}), constant_codes(g, i8, {8, columns}));
+               int8_matmul(codes(g, u8, {g.size(0), 8}), constant_codes(g, i8, {8, columns}));
            const Value other = slice(codes(g, i8, {g.size(0), columns + 3}), 1, 2, columns);
            const Value x = cast(sums, f32) / 256 +
                            dequantized(other, codes(g, i8, {g.size(0), 1}), ir::scalar(0.5, f32));

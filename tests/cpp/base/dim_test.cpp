@@ -1,4 +1,4 @@
-#include "base/dim.h"
+#include "base/symbolic/dim.h"
 
 #include <gtest/gtest.h>
 
@@ -7,7 +7,7 @@
 #include <functional>
 #include <random>
 
-#include "base/symbols.h"
+#include "base/symbolic/symbols.h"
 #include "headrace/error.h"
 
 namespace headrace {

@@ -8,7 +8,7 @@
 #include <random>
 
 #include "cpu/backend.h"
-#include "cpu/map_functions.h"
+#include "cpu/formula/map_functions.h"
 #include "ir/scalar_ops.h"
 #include "support/layers.h"
 #include "support/runner.h"
@@ -91,7 +91,7 @@ std::string check_byte_conv(const Sizes& image, int64_t channels, int64_t filter
   const ir::Value w = graph.weight(DType::i8, {filters, 3, 3, channels}, weights);
   const Sliding sliding{.pad = pad};
   Runner runner(BackendKind::cpu, graph,
-                {byte_conv(x, w, sliding.window(x), 1, sliding.positions(x))});
+                {int8_conv(x, w, sliding.window(x), 1, sliding.positions(x))});
   return runner.check(image, Rounding::none);
 }
 

@@ -96,7 +96,7 @@ TEST_F(CpuWeights, FiltersOnAFewPixelsAreNotEnlarged) {
   const Sliding sliding{.pad = 1};
   const Value x = graph.input(u8, {1, 2, 2, 64}, Fill::index(0, 256));
   const Value filters = weight(i8, {64, 3, 3, 64}, Fill::index(-128, 128));
-  expect_replaced_by({byte_conv(x, filters, sliding.window(x), 1, sliding.positions(x))});
+  expect_replaced_by({int8_conv(x, filters, sliding.window(x), 1, sliding.positions(x))});
 }
 
 TEST_F(CpuWeights, PanelsReplaceBytesOfEitherSign) {

@@ -5,7 +5,7 @@
 #include <functional>
 #include <thread>
 
-#include "cuda/gpu.h"
+#include "cuda/driver/gpu.h"
 #include "support/models.h"
 
 namespace headrace::test {

@@ -5,15 +5,16 @@
 
 #include "backend/cases.h"
 #include "base/text.h"
-#include "cuda/generator.h"
-#include "cuda/nvrtc_compiler.h"
+#include "cuda/codegen/generator.h"
+#include "cuda/jit/nvrtc_compiler.h"
+#include "cuda/target.h"
 #include "support/runner.h"
 
 namespace headrace::test {
 namespace {
 
-constexpr cuda::Architecture kTuring{75, 40, 64 << 10};
-constexpr cuda::Architecture kHopper{90, 132, 227 << 10};
+constexpr gpu::Architecture kTuring{75, 40, 64 << 10};
+constexpr gpu::Architecture kHopper{90, 132, 227 << 10};
 
 /// Compiles each kernel of the cases for which `identify` gives something new.
 template <class Identify>
@@ -25,19 +26,19 @@ void compile_kernels(const cuda::GeneratorOptions& options, bool wide_index, Ide
   }
   std::set<std::string> seen;
   for (const Case& tested : all_cases()) {
-    const ir::Program program = tested.compile(target_of(BackendKind::cuda_tf32));
+    const ir::Program program = tested.compile(cuda::kTarget);
     for (const plan::PlannedStep& planned : plan::make_plan(program, tested.calls.front()).steps) {
       const ir::Step& step = program.steps[planned.step];
       const auto generator = make_generator(step, options);
       for (const int variant : generator->candidates(planned)) {
-        for (const cuda::Recipe& recipe : generator->generate(variant, wide_index)) {
+        for (const gpu::Recipe& recipe : generator->generate(variant, wide_index)) {
           EXPECT_LE(recipe.shared_bytes, options.architecture.shared_bytes_per_block)
               << tested.name;
           if (!seen.insert(identify(step, recipe, variant == generator->choose_variant(planned),
                                     variant))
                    .second)
             continue;
-          ASSERT_NO_THROW(compile_kernel(recipe, {options.architecture.compute_capability}))
+          ASSERT_NO_THROW(cuda::compile_kernel(recipe, {options.architecture.compute_capability}))
               << tested.name << '\n'
               << recipe.source;
         }
@@ -47,18 +48,18 @@ void compile_kernels(const cuda::GeneratorOptions& options, bool wide_index, Ide
   EXPECT_GT(seen.size(), 10U);
 }
 
-std::string by_template(const ir::Step& /*step*/, const cuda::Recipe& recipe, bool /*chosen*/,
+std::string by_template(const ir::Step& /*step*/, const gpu::Recipe& recipe, bool /*chosen*/,
                         int /*variant*/) {
   return recipe.name;
 }
 
-std::string by_template_and_type(const ir::Step& step, const cuda::Recipe& recipe, bool /*chosen*/,
+std::string by_template_and_type(const ir::Step& step, const gpu::Recipe& recipe, bool /*chosen*/,
                                  int /*variant*/) {
   return text("{} {} {}", recipe.name, step.primitive(), step.core.dtype());
 }
 
 // Every kernel that a case would run, and each other variant once for each type.
-std::string by_source(const ir::Step& step, const cuda::Recipe& recipe, bool chosen, int variant) {
+std::string by_source(const ir::Step& step, const gpu::Recipe& recipe, bool chosen, int variant) {
   return chosen ? recipe.source : text("{} {} {}", recipe.name, step.core.dtype(), variant);
 }
 
@@ -71,7 +72,7 @@ TEST(CudaKernels, AreSharedByModelsThatDifferInALearntNumber) {
     const auto source_for = [&](double factor) {
       Graph graph({});
       const ir::Value y = graph.input(dtype, {4, 8}) * ir::scalar(factor, dtype);
-      const ir::Program program = graph.compile({y}, target_of(BackendKind::cuda_tf32));
+      const ir::Program program = graph.compile({y}, cuda::kTarget);
       return cuda::make_generator(program.steps.at(0), {kHopper})->generate(0, false).at(0).source;
     };
     EXPECT_EQ(source_for(0.7), source_for(-19));

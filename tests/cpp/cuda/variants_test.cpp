@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "backend/cases.h"
-#include "cuda/executable.h"
+#include "cuda/launch/executable.h"
 #include "support/runner.h"
 
 namespace headrace::test {

@@ -1,4 +1,5 @@
 #include "cpu/backend.h"
+#include "cuda/target.h"
 #include "passes/steps.h"
 #include "support/layers.h"
 
@@ -89,7 +90,7 @@ TEST_F(Fusion, ALongChainIsCutIntoBoundedSteps) {
 
 TEST_F(Fusion, PixelsArePaddedToTheTargetsAlignment) {
   const Value y = convolution(graph, input({batch, 9, 9, 3}, DType::f16), 8, {});
-  const ir::Program padded = graph.compile({y}, {.pixel_alignment = 16});
+  const ir::Program padded = graph.compile({y}, cuda::kTarget);
   EXPECT_TRUE(padded.steps.back().operands[0].layout.shape.back().is(8));
 }
 
@@ -97,7 +98,7 @@ TEST_F(Passes, AProductOfScalesGetsNoStepWhereStepsAreCostly) {
   const Value scale = cast(input({}, DType::u8), DType::f32) * graph.weight(DType::f32, {8});
   const Values outputs{input({length, 8}) * scale, input({batch, 8}) + scale};
   EXPECT_THAT(steps(outputs), ElementsAre("cast", "multiply", "multiply", "add"));
-  EXPECT_THAT(step_names(graph.compile(outputs, {.has_costly_steps = true})),
+  EXPECT_THAT(step_names(graph.compile(outputs, cuda::kTarget)),
               ElementsAre("cast+multiply+multiply", "cast+multiply+add"));
 }
 

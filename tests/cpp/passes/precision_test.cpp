@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/elements.h"
+#include "cuda/target.h"
 #include "ir/reference.h"
 #include "passes/passes.h"
 #include "support/layers.h"
@@ -30,7 +31,7 @@ TEST(HalfPrecision, AnEncoderStoresHalvesInAsManyStepsAsAFloat16One) {
     ir::Value x = cast(graph.input(DType::f32, {graph.size(0), graph.size(1), 64}), dtype);
     const ir::Value mask = graph.input(dtype, {graph.size(0), graph.size(1)});
     for (int i = 0; i < 2; ++i) x = encoder_layer(graph, x, mask, 2);
-    return graph.compile({x}, {.precision = DType::f16});
+    return graph.compile({x}, cpu::kTarget, {.precision = DType::f16});
   };
   const ir::Program program = compile(DType::f32);
   EXPECT_LE(program.steps.size(), compile(DType::f16).steps.size() + 1);  // One casts the mask.
@@ -51,9 +52,7 @@ TEST(HalfPrecision, AGpuConvertsCachesAndImagesInTheStepsThatReadThem) {
     const ir::Value mixed = attention(slice(wide, 3, 32, 64), k, v, {});
     const ir::Value image = permute(graph.input(dtype, {1, 3, past + 2, 9}), {0, 2, 3, 1});
     const Values outputs{linear(graph, mixed, 8), k, v, convolution(graph, image, 8, {})};
-    const passes::Target gpu{
-        .pixel_alignment = 16, .has_costly_steps = true, .precision = DType::f16};
-    return step_names(graph.compile(outputs, gpu));
+    return step_names(graph.compile(outputs, cuda::kTarget, {.precision = DType::f16}));
   };
   EXPECT_THAT(steps(DType::f32), testing::SizeIs(steps(DType::f16).size()));
 }
@@ -63,14 +62,14 @@ TEST(HalfPrecision, QuantizingMovesFewValuesAndThoseByOneStep) {
   const ir::Value x = linear(graph, graph.input(DType::f32, {graph.size(0), 8}), 8);
   const ir::Value steps = map(ir::MapOp::round, {x / 0.037}) + -3;
   EXPECT_LT(relative_error(graph, steps, {200}), 5e-3);
-  EXPECT_THAT(step_names(graph.compile({steps}, {.precision = DType::f16})).back(),
+  EXPECT_THAT(step_names(graph.compile({steps}, cpu::kTarget, {.precision = DType::f16})).back(),
               testing::EndsWith("multiply+add+round"));
 }
 
 TEST(HalfPrecision, BytesAndTheirSumsAreNotNarrowedWhileOutOfRange) {
   Graph graph({5});
   const ir::Value codes = graph.input(DType::u8, {graph.size(0), 256}, Fill::index(90, 110));
-  const ir::Value sums = byte_matmul(codes, graph.weight(DType::i8, {256, 8}, Fill::index(40, 60)));
+  const ir::Value sums = int8_matmul(codes, graph.weight(DType::i8, {256, 8}, Fill::index(40, 60)));
   const ir::Value floats = cast(codes, DType::f32),
                   large = graph.input(DType::f32, codes.shape(), Fill::normal(1e6));
   for (const ir::Value& y :

@@ -35,7 +35,7 @@ class Quantized : public Passes {
 
 TEST_F(Quantized, ProductMultipliesBytes) {
   const Value x = bytes({batch, length, 64}, scales({}));
-  EXPECT_TRUE(only_step(relu(matmul(x, weights({64, 40}, scales({40}))))).multiplies_bytes());
+  EXPECT_TRUE(only_step(relu(matmul(x, weights({64, 40}, scales({40}))))).multiplies_int8());
 }
 
 TEST_F(Quantized, ProductsOfOneInputMerge) {
@@ -57,8 +57,8 @@ TEST_F(Quantized, ProductsOfOneInputMerge) {
 TEST_F(Quantized, HalfPrecisionStoresHalvesBetweenProducts) {
   const Value x = matmul(bytes({length, 64}, scales({})), weights({64, 40}, scales({40})));
   program = graph.compile({spelled_out_layer_norm(x + graph.weight(DType::f32, {40}))},
-                          {.precision = DType::f16});
-  ASSERT_TRUE(program.steps.front().multiplies_bytes());
+                          cpu::kTarget, {.precision = DType::f16});
+  ASSERT_TRUE(program.steps.front().multiplies_int8());
   EXPECT_EQ(program.steps.front().output_dtype(), DType::f16);
 }
 
@@ -67,7 +67,7 @@ TEST_F(Quantized, ConvolutionMultipliesBytes) {
   const Value x = bytes({batch, length + 2, 5, 16}, scales({}));
   const Value y = conv(x, weights({10, 3, 3, 16}, scales({10, 1, 1, 1})), sliding.window(x), 1,
                        sliding.positions(x));
-  EXPECT_TRUE(only_step(y).multiplies_bytes());
+  EXPECT_TRUE(only_step(y).multiplies_int8());
 }
 
 TEST_F(Quantized, RequantizingDividesOnlyConstants) {
@@ -82,7 +82,7 @@ TEST_F(Quantized, RequantizingDividesOnlyConstants) {
 TEST_F(Quantized, ScalesAlongTheSumKeepFloats) {
   steps({matmul(bytes({length, 64}, scales({64})), weights({64, 40}, scales({}))),
          matmul(bytes({length, 64}, scales({})), weights({64, 40}, scales({64, 1})))});
-  EXPECT_TRUE(std::ranges::none_of(program.steps, &ir::Step::multiplies_bytes));
+  EXPECT_TRUE(std::ranges::none_of(program.steps, &ir::Step::multiplies_int8));
 }
 
 TEST_F(Quantized, BlocksOfSmallCodesStayPackedInFourBits) {

@@ -5,6 +5,7 @@
 #include <atomic>
 #include <thread>
 
+#include "cuda/target.h"
 #include "plan/weight_store.h"
 #include "support/layers.h"
 
@@ -88,7 +89,7 @@ class Towers : public testing::Test {
   }
 
   plan::Plan plan_for(int64_t rows) const {
-    return plan::make_plan(program, Sizes{rows}, plan::kMostLanes);
+    return plan::make_plan(program, Sizes{rows}, cuda::kCostModel);
   }
 
   Graph graph{{4}};
@@ -124,7 +125,7 @@ TEST_F(Towers, TheCheckerCatchesMemoryReusedAcrossLanes) {
 }
 
 TEST_F(Products, StayOnOneLane) {
-  EXPECT_EQ(plan::make_plan(program, Sizes{40}, plan::kMostLanes).lanes, 1);
+  EXPECT_EQ(plan::make_plan(program, Sizes{40}, cuda::kCostModel).lanes, 1);
 }
 
 TEST(Plan, KeepsAValueUntilItsLastReader) {

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "base/dim.h"
+#include "base/symbolic/dim.h"
 #include "headrace/tensor.h"
 
 namespace headrace::test {

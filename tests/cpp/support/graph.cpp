@@ -15,9 +15,10 @@ ir::Value Graph::weight(DType dtype, Sizes shape, const Fill& fill) {
   return ir::constant(random_tensor(dtype, std::move(shape), ~weight_count_++, fill));
 }
 
-ir::Program Graph::compile(const Values& outputs, const passes::Target& target) {
+ir::Program Graph::compile(const Values& outputs, const ir::Target& target,
+                           const passes::CompileOptions& options) {
   symbols_.freeze();
-  return passes::compile(outputs, target);
+  return passes::compile(outputs, target, options);
 }
 
 std::vector<Tensor> Graph::draw_inputs(const Sizes& sizes, uint64_t seed) const {

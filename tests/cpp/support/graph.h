@@ -4,7 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "base/symbols.h"
+#include "base/symbolic/symbols.h"
+#include "cpu/backend.h"
 #include "ir/build.h"
 #include "passes/compile.h"
 #include "support/data.h"
@@ -25,7 +26,8 @@ class Graph {
   ir::Value weight(DType dtype, Sizes shape, const Fill& fill = {});
 
   /// Runs the passes, which may leave no guard.
-  ir::Program compile(const Values& outputs, const passes::Target& target = {});
+  ir::Program compile(const Values& outputs, const ir::Target& target = cpu::kTarget,
+                      const passes::CompileOptions& options = {});
 
   bool admits(const Sizes& sizes) const { return symbols_.admit(sizes); }
   std::vector<Tensor> draw_inputs(const Sizes& sizes, uint64_t seed) const;

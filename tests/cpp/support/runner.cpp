@@ -8,6 +8,7 @@
 #include "base/memory.h"
 #include "cpu/backend.h"
 #include "cuda/backend.h"
+#include "cuda/target.h"
 #include "ir/reference.h"
 
 namespace headrace::test {
@@ -41,11 +42,6 @@ std::string to_string(BackendKind kind) {
   return kind == BackendKind::cuda_tf32 ? "cuda_tf32" : "cuda_strict";
 }
 
-passes::Target target_of(BackendKind kind) {
-  if (kind == BackendKind::cpu) return {};
-  return {.pixel_alignment = 16, .has_costly_steps = true, .has_costly_transposes = true};
-}
-
 std::string missing_device(BackendKind kind) {
   if (kind == BackendKind::cpu) return {};
   static const std::string problem = [] {
@@ -67,7 +63,7 @@ Runner::Runner(BackendKind kind, Graph& graph, Values outputs,
     : kind_(kind),
       graph_(graph),
       outputs_(std::move(outputs)),
-      program_(graph.compile(outputs_, target_of(kind))),
+      program_(graph.compile(outputs_, backend->target())),
       backend_(std::move(backend)),
       executable_(backend_->compile(program_)) {}
 
@@ -75,9 +71,9 @@ const Runner::Ready& Runner::ready_for(const Sizes& sizes) {
   Ready& ready = plans_[sizes];
   if (!ready.prepared) {
     expect(graph_.admits(sizes), "sizes that pass the graph's guards");
-    ready.plan = plan::make_plan(program_, sizes, backend_->lanes());
+    ready.plan = plan::make_plan(program_, sizes, backend_->costs());
     plan::check_plan(program_, ready.plan);
-    plan::check_plan(program_, plan::make_plan(program_, sizes, plan::kMostLanes));
+    plan::check_plan(program_, plan::make_plan(program_, sizes, cuda::kCostModel));
     ready.prepared = executable_->prepare(ready.plan);
   }
   return ready;
@@ -89,9 +85,9 @@ std::vector<Tensor> Runner::run(const Sizes& sizes, const std::vector<Tensor>& i
   for (const ir::Value& value : outputs_) {
     outputs.push_back(fenced_tensor(value.dtype(), evaluate(value.shape(), sizes)));
   }
-  const std::unique_ptr<plan::Call> call = backend_->start_call({});
-  if (!ready.plan.steps.empty()) call->run(*ready.prepared, inputs, outputs);
-  call->wait();
+  const std::unique_ptr<plan::WorkQueue> queue = backend_->open_queue({});
+  if (!ready.plan.steps.empty()) queue->run(*ready.prepared, inputs, outputs);
+  queue->wait();
   expect(std::ranges::all_of(outputs, fences_stand), "no write beside an output");
   return outputs;
 }

@@ -15,7 +15,6 @@ namespace headrace::test {
 enum class BackendKind : uint8_t { cpu, cuda_tf32, cuda_strict };
 
 std::string to_string(BackendKind kind);
-passes::Target target_of(BackendKind kind);
 
 /// Why this machine cannot run the back end; empty if it can.
 std::string missing_device(BackendKind kind);

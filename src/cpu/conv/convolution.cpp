@@ -1,0 +1,88 @@
+// Chooses among the kernels for a convolution, and holds the general one.
+#include <algorithm>
+
+#include "cpu/conv/im2col.h"
+#include "cpu/conv/winograd_tiles.h"
+#include "cpu/matmul/gemm.h"
+
+namespace headrace::cpu {
+namespace {
+
+bool is_depthwise(const ir::Step& step) {
+  const ir::Value& filters = step.core.input(1);
+  return filters.dim(-1).is(1) && filters.dim(0).is(step.core.as<ir::Conv>()->groups);
+}
+
+/// A product for each group, whose rows are the pixels of the result.
+ProductKernel::Shape shape_of(const ir::Step& step, int64_t pixels) {
+  const Shape& filters = step.core.input(1).shape();
+  const int64_t groups = step.core.as<ir::Conv>()->groups;
+  return {groups, pixels, filters.front().sample() / groups,
+          product(std::span(filters).subspan(1)).sample()};
+}
+
+Matrices filters_of(const ProductKernel::Shape& shape) {
+  return {shape.count, shape.depth, shape.columns, true};
+}
+
+std::optional<Tensor> packed_filters(const ir::Step& step, plan::WeightStore& weights) {
+  const ir::Value& filters = step.operands[1].value;
+  if (!filters.is_constant()) return std::nullopt;
+  return constant_panels(filters, filters_of(shape_of(step, 0)), weights);
+}
+
+/// A product whose left matrix, of each pixel's window, is written out a block at a time.
+class Convolution final : public ProductKernel {
+ public:
+  explicit Convolution(const Setup& setup)
+      : ProductKernel(setup, shape_of(setup.step, count_rows(setup.planned.core_shape)),
+                      packed_filters(setup.step, setup.weights)),
+        image_(setup, setup.step.core.as<ir::Conv>()->window),
+        filters_(setup.address(1)),
+        dtype_(setup.step.core.dtype()) {}
+
+  void run(const Frame& frame) const override {
+    image_.widen(frame);
+    ProductKernel::run(frame);
+  }
+
+ private:
+  simd::Left left(const Frame& frame, int64_t group, const Block& block,
+                  Scratch& scratch) const override {
+    const int64_t stride = block.columns + 16;
+    const Rows<float> windows{scratch.get(block.rows * stride), stride};
+    Patches<float>(image_, shape().count).copy(image_.pixels(frame), group, block, windows);
+    return {windows.data, stride};
+  }
+
+  simd::Panels right(const Frame& frame, int64_t group, const Block& block,
+                     Scratch& scratch) const override {
+    return right_of(filters_of(shape()).at(filters_.in(frame), dtype_, group), block, scratch);
+  }
+
+  Block in_result(int64_t group, const Block& block) const override {
+    return {block.row, block.rows, group * shape().columns + block.column, block.columns};
+  }
+
+  Image image_;
+  Address filters_;
+  DType dtype_;
+};
+
+}  // namespace
+
+std::unique_ptr<Kernel> make_convolution(const Setup& setup) {
+  if (is_depthwise(setup.step)) return make_depthwise(setup);
+  const int edge = winograd_edge(setup.step, setup.planned.core_shape);
+  return edge != 0 ? make_winograd(setup, edge) : std::make_unique<Convolution>(setup);
+}
+
+bool pack_convolution_weights(const ir::Step& step, plan::WeightStore& weights) {
+  if (is_depthwise(step)) return depthwise_weights(step, weights).has_value();
+  const int edge = winograd_edge(step, likely_shape(step));
+  if (edge == 0) return packed_filters(step, weights).has_value();
+  if (has_fixed_image(step)) winograd_weights(step, weights, edge);
+  return true;
+}
+
+}  // namespace headrace::cpu

@@ -1,0 +1,152 @@
+#include "cpu/conv/windows.h"
+
+#include "base/dtype.h"
+#include "cpu/formula/epilogue.h"
+#include "cpu/formula/map_functions.h"
+
+namespace headrace::cpu {
+namespace {
+
+void transpose_weights(const void* weights, const ir::Value& like, float* target) {
+  const int64_t channels = like.dim(0).sample(), taps = like.element_count().sample() / channels;
+  load_block(as_matrix(weights, like.dtype(), taps).transposed(), target, channels, taps, channels);
+}
+
+/// A depthwise convolution or a pool, a row of the output at a time.
+class ChannelwiseWindow final : public Kernel {
+ public:
+  using Routine = void (*)(const simd::WindowRow&);
+
+  ChannelwiseWindow(const Setup& setup, const ir::Window& window, Routine routine)
+      : setup_(setup),
+        image_(setup, window),
+        epilogue_(setup, has_bytes() ? Epilogue::Mode::plain : Epilogue::Mode::finishing),
+        routine_(routine),
+        tasks_(split_rows(image_->output_pixels() / image_->output[2],
+                          image_->output[2] * image_->output_channels)) {
+    if (setup.step.core.is<ir::Conv>()) packed_ = depthwise_weights(setup.step, setup.weights);
+  }
+
+  void run(const Frame& frame) const override {
+    image_.widen(frame);
+    const float* weights = weights_for(frame);
+    frame.for_each(tasks_.parts, [&](int64_t task, Workspace& workspace) {
+      for (int64_t row = tasks_.start(task); row < tasks_.start(task + 1); ++row) {
+        run_row(frame, workspace, row, weights);
+      }
+    });
+  }
+
+ private:
+  bool has_bytes() const { return is_integer(setup_.step.core.dtype()); }
+
+  const float* weights_for(const Frame& frame) const {
+    if (packed_) return static_cast<const float*>(packed_->data());
+    if (setup_.step.core.is<ir::Pool>()) return nullptr;
+    float* weights = frame.shared.right.get(image_->taps() * image_->output_channels);
+    transpose_weights(setup_.address(1).in(frame), setup_.step.core.input(1), weights);
+    return weights;
+  }
+
+  void run_row(const Frame& frame, Workspace& workspace, int64_t row, const float* weights) const {
+    const int64_t channels = image_->output_channels, width = image_->output[2];
+    const int64_t window_rows = image_->size[0] * image_->size[1];
+    auto* lines = workspace.left.get<simd::WindowRow::Line>(window_rows);
+    int64_t line_count = 0;
+    for (int64_t i = 0; i < window_rows; ++i) {
+      const int64_t source = image_.source_row(row, i);
+      if (source < 0) continue;
+      lines[line_count++] = {
+          image_.pixels(frame) + source * channels,
+          weights == nullptr ? nullptr : weights + i * image_->size[2] * channels};
+    }
+    const Block block{row * width, width, 0, channels};
+    const Rows<float> sums = has_bytes()
+                                 ? Rows<float>{workspace.sums.get(width * channels), channels}
+                                 : epilogue_.place(frame, workspace, block);
+    simd::Finish finish = epilogue_.finish(frame, block);
+    // A window that is all padding gives the lowest byte, which minus infinity is only if unsigned.
+    if (setup_.step.core.dtype() == DType::i8) finish = {.clamps = true, .lowest = -128};
+    routine_({lines, line_count, channels, image_->input[2], width, image_->size[2],
+              image_->strides[2], image_->dilations[2], image_->pads[2], sums.data, finish});
+    has_bytes() ? complete_as_bytes(frame, workspace, block, sums.data)
+                : epilogue_.complete(frame, workspace, block, sums);
+  }
+
+  void complete_as_bytes(const Frame& frame, Workspace& workspace, const Block& block,
+                         const void* peaks) const {
+    const DType dtype = setup_.step.core.dtype();
+    auto* bytes = workspace.partial.get<uint8_t>(block.rows * block.columns);
+    cast_function(DType::f32, dtype)(&peaks, bytes, block.rows * block.columns);
+    epilogue_.complete(frame, workspace, block, as_matrix(bytes, dtype, block.columns));
+  }
+
+  Setup setup_;
+  Image image_;
+  Epilogue epilogue_;
+  Routine routine_;
+  Split tasks_;
+  std::optional<Tensor> packed_;
+};
+
+}  // namespace
+
+Image::Image(const Setup& setup, const ir::Window& window)
+    : geometry_(window, setup.layout(0).shape, setup.planned.core_shape, setup.symbols),
+      address_(setup.address(0)),
+      dtype_(setup.step.operands[0].dtype()),
+      element_count_(count_elements(setup.layout(0).shape)) {}
+
+void Image::widen(const Frame& frame) const {
+  if (dtype_ == DType::f32) return;
+  float* wide = frame.shared.left.get(element_count_);
+  const Split tasks = Split::at_most(4 * kElementsPerTask, element_count_, 64);
+  frame.for_each(tasks.parts, [&](int64_t task, Workspace& /*workspace*/) {
+    const int64_t first = tasks.start(task);
+    const void* stored = address_.in(frame) + first * size_of(dtype_);
+    if (is_half(dtype_)) {
+      simd::routines().widen(dtype_, stored, wide + first, tasks.length(task));
+    } else {
+      cast_function(dtype_, DType::f32)(&stored, wide + first, tasks.length(task));
+    }
+  });
+}
+
+const float* Image::pixels(const Frame& frame) const {
+  return dtype_ != DType::f32 ? frame.shared.left.get(element_count_) : address_.in<float>(frame);
+}
+
+int64_t Image::source_row(int64_t output_row, int64_t window_row) const {
+  const ir::WindowGeometry& g = geometry_;
+  const int64_t plane = output_row / g.output[1];
+  const int64_t y =
+      output_row % g.output[1] * g.strides[1] + window_row % g.size[1] * g.dilations[1] - g.pads[1];
+  const int64_t z =
+      plane % g.output[0] * g.strides[0] + window_row / g.size[1] * g.dilations[0] - g.pads[0];
+  if (y < 0 || y >= g.input[1] || z < 0 || z >= g.input[0]) return -1;
+  return ((plane / g.output[0] * g.input[0] + z) * g.input[1] + y) * g.input[2];
+}
+
+std::optional<Tensor> depthwise_weights(const ir::Step& step, plan::WeightStore& weights) {
+  const ir::Value& filters = step.operands[1].value;
+  if (!filters.is_constant()) return std::nullopt;
+  return weights.get(filters, "depthwise", [&](const Tensor& elements) {
+    Tensor packed(DType::f32, {elements.element_count()});
+    transpose_weights(elements.data(), filters, packed.elements<float>().data());
+    return packed;
+  });
+}
+
+std::unique_ptr<Kernel> make_depthwise(const Setup& setup) {
+  return std::make_unique<ChannelwiseWindow>(setup, setup.step.core.as<ir::Conv>()->window,
+                                             simd::routines().depthwise);
+}
+
+std::unique_ptr<Kernel> make_pool(const Setup& setup) {
+  const ir::Pool& pool = *setup.step.core.as<ir::Pool>();
+  const simd::Routines& routines = simd::routines();
+  return std::make_unique<ChannelwiseWindow>(
+      setup, pool.window, pool.op == ir::ReduceOp::sum ? routines.pool_sum : routines.pool_maximum);
+}
+
+}  // namespace headrace::cpu

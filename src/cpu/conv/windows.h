@@ -1,0 +1,47 @@
+// What the kernels for convolutions and pools share.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "cpu/kernel.h"
+#include "ir/window.h"
+
+namespace headrace::cpu {
+
+/// Operand 0 of a convolution or a pool, and how the window passes over it.
+class Image {
+ public:
+  Image(const Setup& setup, const ir::Window& window);
+
+  const ir::WindowGeometry* operator->() const { return &geometry_; }
+
+  /// To be called before the tasks start. Windows overlap, so other types become float32 just once.
+  void widen(const Frame& frame) const;
+  const float* pixels(const Frame& frame) const;
+
+  /// The first input pixel of the row that a row of the window meets in a row of the output, or
+  /// -1 in the padding. Rows are numbered across depth, and those of the output across the batch.
+  int64_t source_row(int64_t output_row, int64_t window_row) const;
+
+ private:
+  ir::WindowGeometry geometry_;
+  Address address_;
+  DType dtype_;
+  int64_t element_count_;
+};
+
+/// Weights `[channels, taps]` as float32 `[taps, channels]`, if they are constant.
+std::optional<Tensor> depthwise_weights(const ir::Step& step, plan::WeightStore& weights);
+std::unique_ptr<Kernel> make_depthwise(const Setup& setup);
+
+Tensor winograd_weights(const ir::Step& step, plan::WeightStore& weights, int edge);
+std::unique_ptr<Kernel> make_winograd(const Setup& setup, int edge);
+
+/// As `winograd_edge`, for any product of bytes. Tiles are smaller where a result could overflow.
+int byte_winograd_edge(const ir::Step& step, std::span<const int64_t> shape,
+                       plan::WeightStore& weights);
+Tensor byte_winograd_weights(const ir::Step& step, plan::WeightStore& weights, int edge);
+std::unique_ptr<Kernel> make_byte_winograd(const Setup& setup, int edge);
+
+}  // namespace headrace::cpu

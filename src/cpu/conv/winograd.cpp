@@ -1,0 +1,130 @@
+// Winograd's method on floats.
+#include <algorithm>
+#include <array>
+#include <vector>
+
+#include "base/elements.h"
+#include "cpu/conv/winograd_tiles.h"
+#include "cpu/matmul/gemm.h"
+
+namespace headrace::cpu {
+namespace {
+
+/// For each point along an axis, what it weighs the three taps by: Lagrange's interpolation.
+std::vector<std::array<double, 3>> filter_transform(int edge) {
+  std::vector<double> points{0};
+  for (const float point : edge == 2 ? std::span<const float>(simd::kWinogradPointsOf2)
+                                     : std::span<const float>(simd::kWinogradPointsOf4)) {
+    points.insert(points.end(), {point, -point});
+  }
+  std::vector<std::array<double, 3>> rows;
+  for (const double point : points) {
+    double scale = 1;
+    for (const double other : points) scale /= other == point ? 1 : point - other;
+    rows.push_back({scale, scale * point, scale * point * point});
+  }
+  rows.push_back({0, 0, 1});
+  return rows;
+}
+
+Tensor transform_filters(const Tensor& elements, int edge, plan::WeightStore& store) {
+  const int64_t filters = elements.shape().front(), channels = elements.shape().back();
+  const int64_t width = simd::routines().panel_width, size = packed_size(channels, filters);
+  const auto transform = filter_transform(edge);
+  const Matrix by_depth = as_matrix(elements.data(), elements.dtype(), 9 * channels).transposed();
+  Tensor packed = store.allocate(DType::f32, {count_points(edge), size});
+  const int64_t tap_size = channels * width;
+  std::vector<float> taps(9 * tap_size);
+  std::vector<double> line(3 * tap_size);
+  for (int64_t filter = 0; filter < filters; filter += width) {
+    pack_panels(by_depth.from(0, filter), 9 * channels, std::min(width, filters - filter),
+                taps.data());
+    float* target = packed.elements<float>().data() + filter * channels;
+    for (const auto [top, middle, bottom] : transform) {
+      for (int64_t i = 0; i < 3 * tap_size; ++i) {
+        line[i] = top * taps[i] + middle * taps[3 * tap_size + i] + bottom * taps[6 * tap_size + i];
+      }
+      for (const auto [left, centre, right] : transform) {
+        for (int64_t i = 0; i < tap_size; ++i) {
+          target[i] = static_cast<float>(left * line[i] + centre * line[tap_size + i] +
+                                         right * line[2 * tap_size + i]);
+        }
+        target += size;
+      }
+    }
+  }
+  return packed;
+}
+
+class Winograd final : public Kernel {
+ public:
+  Winograd(const Setup& setup, int edge)
+      : tiles_(setup, edge),
+        epilogue_(setup, Epilogue::Mode::finishing),
+        transforms_(edge == 2 ? simd::routines().winograd_of_2 : simd::routines().winograd_of_4),
+        weights_(winograd_weights(setup.step, setup.weights, edge)),
+        zeros_(tiles_.image()->input_channels) {}
+
+  void run(const Frame& frame) const override {
+    tiles_.image().widen(frame);
+    frame.for_each(tiles_.tasks(), [&](int64_t task, Workspace& workspace) {
+      const Block block = tiles_.block(task);
+      const Rows<float> sums = epilogue_.place(frame, workspace, block);
+      tiles_.for_each_run(task, [&](int64_t first, int64_t count) {
+        run_tiles(frame, workspace, first, count, block, sums);
+      });
+      epilogue_.complete(frame, workspace, block, sums);
+    });
+  }
+
+ private:
+  void run_tiles(const Frame& frame, Workspace& workspace, int64_t first, int64_t count,
+                 const Block& block, Rows<float> sums) const {
+    const simd::Routines& routines = simd::routines();
+    const int64_t channels = tiles_.image()->input_channels, width = routines.panel_width;
+    const auto inputs = tiles_.points_in<float>(workspace.left, count * channels);
+    const auto products = tiles_.points_in<float>(workspace.partial, count * block.columns);
+    for (int64_t i = 0; i < count; ++i) {
+      const auto sources = tiles_.sources(tiles_.image().pixels(frame), zeros_.data(), first + i);
+      transforms_.input(sources.data(), channels, inputs.from(0, i * channels));
+    }
+    const Rows<const float> panels{
+        static_cast<const float*>(weights_.data()) + block.column * channels,
+        weights_.shape().back()};
+    for (int64_t point = 0; point < tiles_.points(); ++point) {
+      routines.multiply({count,
+                         block.columns,
+                         channels,
+                         {inputs[point], channels},
+                         {panels[point], width, width * channels},
+                         {products[point], block.columns},
+                         {},
+                         panels[(point + 1) % tiles_.points()]});
+    }
+    const simd::Finish finish = epilogue_.finish(frame, block);
+    for (int64_t i = 0; i < count; ++i) {
+      transforms_.output(products.from(0, i * block.columns), block.columns,
+                         tiles_.results(first + i, block), sums, finish);
+    }
+  }
+
+  WinogradTiles tiles_;
+  Epilogue epilogue_;
+  simd::WinogradTransforms transforms_;
+  Tensor weights_;
+  std::vector<float> zeros_;
+};
+
+}  // namespace
+
+Tensor winograd_weights(const ir::Step& step, plan::WeightStore& weights, int edge) {
+  return weights.get(
+      step.operands[1].value, "winograd " + std::to_string(edge),
+      [&](const Tensor& elements) { return transform_filters(elements, edge, weights); });
+}
+
+std::unique_ptr<Kernel> make_winograd(const Setup& setup, int edge) {
+  return std::make_unique<Winograd>(setup, edge);
+}
+
+}  // namespace headrace::cpu

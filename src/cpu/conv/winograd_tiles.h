@@ -1,0 +1,91 @@
+// 3x3 convolutions by Winograd's method: a tile of results takes one product at each point. This
+// is what the kernels for floats and for bytes share.
+#pragma once
+
+#include <array>
+#include <span>
+#include <vector>
+
+#include "cpu/blocks.h"
+#include "cpu/conv/windows.h"
+
+namespace headrace::cpu {
+
+inline int64_t count_points(int64_t edge) { return (edge + 2) * (edge + 2); }
+
+/// The edge of the tiles that the method is fastest with, for a result of `shape`; 0 if it does
+/// not apply or does not pay.
+int winograd_edge(const ir::Step& step, std::span<const int64_t> shape);
+
+/// The shape of a result before any Plan, when the batch is unknown.
+std::vector<int64_t> likely_shape(const ir::Step& step);
+
+/// If not, `likely_shape` could choose a form that no call needs, and filters wait for a Plan.
+bool has_fixed_image(const ir::Step& step);
+
+/// The tiles of a result, numbered across the batch. A task is some rows of them by some filters.
+class WinogradTiles {
+ public:
+  WinogradTiles(const Setup& setup, int edge);
+
+  const Image& image() const { return image_; }
+  int64_t points() const { return count_points(edge_); }
+  int64_t tasks() const { return tiling_.count(); }
+
+  /// A task's part of the result.
+  Block block(int64_t task) const;
+
+  /// Calls `visit(first, count)` for each run of a task's tiles that are multiplied together.
+  template <class Visit>
+  void for_each_run(int64_t task, const Visit& visit) const {
+    const Block part = tiling_[task];
+    const Split runs = Split::at_most(kMostTiles, part.rows * across_);
+    for (int64_t i = 0; i < runs.parts; ++i)
+      visit(part.row * across_ + runs.start(i), runs.length(i));
+  }
+
+  /// The pixels that a tile is computed from, in row-major order. `zeros` stands for padding.
+  template <class T>
+  auto sources(const T* pixels, const T* zeros, int64_t tile) const {
+    const int64_t row = tile / across_, height = image_->input[1], width = image_->input[2];
+    const int64_t top = row % down_ * edge_ - image_->pads[1];
+    const int64_t left = tile % across_ * edge_ - image_->pads[2];
+    const int64_t channels = image_->input_channels, first_row = row / down_ * height;
+    std::array<const T*, kMostPoints> sources{};
+    auto* source = sources.data();
+    for (int64_t y = top; y < top + edge_ + 2; ++y) {
+      for (int64_t x = left; x < left + edge_ + 2; ++x) {
+        const bool inside = y >= 0 && y < height && x >= 0 && x < width;
+        *source++ = inside ? pixels + ((first_row + y) * width + x) * channels : zeros;
+      }
+    }
+    return sources;
+  }
+
+  /// Where a tile's results lie among the rows of `block`.
+  simd::WinogradTile results(int64_t tile, const Block& block) const;
+
+  /// A row for each point. The spare line keeps them out of each other's cache sets.
+  template <class T>
+  Rows<T> points_in(Scratch& scratch, int64_t length) const {
+    constexpr int64_t kLine = 64 / sizeof(T);
+    const int64_t stride = round_up(length, 2 * kLine) + kLine;
+    return {scratch.get<T>(points() * stride), stride};
+  }
+
+ private:
+  static constexpr int kMostPoints = 36;
+  // Enough tiles to hide the fetching of the weights, and few enough to keep their points near.
+  static constexpr int64_t kMostTiles = 30;
+  static constexpr int64_t kMostFilters = 256;
+
+  int64_t first_pixel(int64_t row) const;
+
+  Image image_;
+  int64_t edge_;
+  int64_t down_;
+  int64_t across_;
+  Tiling tiling_;
+};
+
+}  // namespace headrace::cpu

@@ -1,0 +1,97 @@
+#include "cpu/formula/epilogue.h"
+
+#include <algorithm>
+#include <cmath>
+#include <optional>
+
+namespace headrace::cpu {
+namespace {
+
+using Kind = ir::Instruction::Kind;
+
+/// The one instruction that reads `value`, if it does so once and has one other argument.
+std::optional<int> sole_binary_user(const ir::Formula& formula, int value) {
+  std::optional<int> user;
+  for (int i = value + 1; i < std::ssize(formula.instructions); ++i) {
+    const ir::Instruction& instruction = formula.instructions[i];
+    const auto reads = std::ranges::count(instruction.arguments, value);
+    if (reads == 0) continue;
+    if (user || reads > 1 || instruction.kind != Kind::map || instruction.arguments.size() != 2) {
+      return std::nullopt;
+    }
+    user = i;
+  }
+  return user;
+}
+
+}  // namespace
+
+Epilogue::Epilogue(const Setup& setup, Mode mode)
+    : finished_at_(mode == Mode::finishing ? take_finish(setup) : 0),
+      rest_(setup, setup.step.epilogue, setup.planned.epilogue_shape, finished_at_),
+      has_rest_(finished_at_ + 1 < std::ssize(setup.step.epilogue.instructions)),
+      output_(setup.output()),
+      dtype_(setup.step.output_dtype()) {}
+
+int Epilogue::take_finish(const Setup& setup) {
+  const ir::Formula& formula = setup.step.epilogue;
+  int value = 0;
+  while (const auto user = sole_binary_user(formula, value)) {
+    const ir::Instruction& instruction = formula.instructions[*user];
+    const int other = instruction.arguments[instruction.arguments[0] == value ? 1 : 0];
+    if (!take(setup, instruction.op, formula.instructions[other])) break;
+    value = *user;
+  }
+  return value;
+}
+
+bool Epilogue::take(const Setup& setup, ir::MapOp op, const ir::Instruction& other) {
+  if (other.kind == Kind::literal && (op == ir::MapOp::maximum || op == ir::MapOp::minimum)) {
+    const auto bound = static_cast<float>(other.real);
+    if (std::isnan(bound) || bound < clamp_.lowest || bound > clamp_.highest) return false;
+    (op == ir::MapOp::maximum ? clamp_.lowest : clamp_.highest) = bound;
+    clamp_.clamps = true;
+    return true;
+  }
+  if (op != ir::MapOp::add || other.kind != Kind::load || other.dtype != DType::f32) return false;
+  const ir::ConcreteLayout& layout = setup.layout(other.operand);
+  if (clamp_.clamps || addends_.size() + 1 == clamp_.addends.size() || layout.strides.back() != 1) {
+    return false;
+  }
+  // The rows must be evenly spaced, which at these sizes they may be though they span several axes.
+  std::optional<int64_t> stride;
+  int64_t rows = 1;
+  for (size_t axis = layout.shape.size() - 1; axis-- > 0; rows *= layout.shape[axis]) {
+    if (layout.shape[axis] == 1) continue;
+    if (!stride) stride = layout.strides[axis];
+    if (layout.strides[axis] != *stride * rows) return false;
+  }
+  addends_.push_back({setup.address(other.operand), stride.value_or(0)});
+  return true;
+}
+
+Evaluator::Target Epilogue::output(const Frame& frame, const Block& block) const {
+  const int64_t corner = block.row * rest_.columns() + block.column;
+  return {output_.in(frame) + corner * size_of(dtype_), rest_.columns(), dtype_};
+}
+
+Rows<float> Epilogue::place(const Frame& frame, Workspace& workspace, const Block& block) const {
+  if (dtype_ != DType::f32) return {workspace.sums.get(block.rows * block.columns), block.columns};
+  return {static_cast<float*>(output(frame, block).data), rest_.columns()};
+}
+
+simd::Finish Epilogue::finish(const Frame& frame, const Block& block) const {
+  simd::Finish finish = clamp_;
+  for (const auto& [address, stride] : addends_) {
+    finish.add(Rows<const float>{address.in<float>(frame), stride}.from(block.row, block.column));
+  }
+  return finish;
+}
+
+void Epilogue::complete(const Frame& frame, Workspace& workspace, const Block& block,
+                        const Matrix& result) const {
+  const Evaluator::Target target = output(frame, block);
+  if (has_rest_ || result.data != target.data) rest_.run(frame, workspace, block, result, target);
+}
+
+}  // namespace headrace::cpu

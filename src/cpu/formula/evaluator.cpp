@@ -1,0 +1,320 @@
+#include "cpu/formula/evaluator.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <utility>
+
+#include "cpu/formula/computed_type.h"
+#include "ir/reference.h"
+
+namespace headrace::cpu {
+namespace {
+
+constexpr int64_t kChunkElements = 1024;
+/// A register holds a chunk of any type. The spare line keeps registers out of each other's sets.
+constexpr int64_t kRegisterBytes = kChunkElements * 8 + 64;
+/// Rows this long are read and written where they lie; shorter ones are joined in registers.
+constexpr int64_t kLongRow = 96;
+/// Chains read and write even rows this short where they lie, several at a time.
+constexpr int64_t kShortestChainRow = 32;
+constexpr int64_t kTransposedColumns = 32;
+
+uint64_t literal_bits(const ir::Instruction& literal) {
+  return with_computed_type(literal.dtype, [&]<class T> {
+    const T value =
+        is_float(literal.dtype) ? convert<T>(literal.real) : convert<T>(literal.integer);
+    uint64_t bits = 0;
+    std::memcpy(&bits, &value, sizeof value);
+    return bits;
+  });
+}
+
+/// Which instructions the last depends on, not looking behind `result_at`.
+std::vector<bool> needed_instructions(const ir::Formula& formula, int result_at) {
+  std::vector<bool> needed(formula.instructions.size());
+  needed.back() = true;
+  for (int i = static_cast<int>(needed.size()) - 1; i >= 0; --i) {
+    if (!needed[i] || i == result_at) continue;
+    for (const int argument : formula.instructions[i].arguments) needed[argument] = true;
+  }
+  return needed;
+}
+
+}  // namespace
+
+/// Computes the operations on a few rows that differ only along their last axis. Each value is in
+/// its register, or wherever it already lies in a form that its readers take.
+class Evaluator::Chunk {
+ public:
+  using Values = Rows<const void>;
+
+  Chunk(const Evaluator& evaluator, const Frame& frame, Workspace& workspace, int64_t largest)
+      : operations_(evaluator.operations_),
+        row_shape_(evaluator.shape_.first(evaluator.shape_.size() - 1)),
+        frame_(frame) {
+    const int64_t count = std::ssize(operations_);
+    registers_ = workspace.registers.get<std::byte>(count * (kRegisterBytes + sizeof(Values)));
+    values_ = reinterpret_cast<Values*>(register_of(count));
+    for (int64_t i = 0; i < count; ++i) {
+      const Operation& operation = operations_[i];
+      if (!operation.is_uniform) continue;
+      const Matrix repeated = operation.kind == Kind::literal
+                                  ? Matrix{reinterpret_cast<const std::byte*>(&operation.literal),
+                                           operation.dtype, 0, 0}
+                                  : view(operation, {0, 0, 0});
+      load_block(repeated, register_of(i), 0, 1, operation.is_read_whole ? largest : 1);
+      values_[i] = {register_of(i), 0};
+    }
+  }
+
+  /// The value of operation `last`: in `place` if that is not null and it suits, and otherwise
+  /// dense. Only a chain can write rows that are not.
+  const void* evaluate(const Block& block, const Matrix& result, int last, Rows<void> place) {
+    block_ = block;
+    for (int i = 0; i <= last; ++i) {
+      const Operation& operation = operations_[i];
+      if (operation.is_uniform || operation.is_absorbed) continue;
+      const Rows<void> target =
+          i == last && place.data != nullptr ? place : Rows<void>{register_of(i), block.columns};
+      values_[i] = target;
+      if (operation.kind == Kind::result) values_[i] = read(operation, result, target.data);
+      if (operation.kind == Kind::load) values_[i] = load(operation, target.data);
+      if (operation.kind == Kind::gather) gather(operation, target.data);
+      if (operation.kind == Kind::map) map(operation, target);
+    }
+    return values_[last].data;
+  }
+
+ private:
+  std::byte* register_of(int64_t operation) const {
+    return registers_ + operation * kRegisterBytes;
+  }
+
+  bool chains_take_rows() const { return block_.columns >= kShortestChainRow; }
+
+  Values read(const Operation& operation, const Matrix& source, void* target) const {
+    const bool rows_suit = source.row_stride == block_.columns || block_.rows == 1 ||
+                           (chains_take_rows() && !operation.is_read_dense);
+    if (rows_suit && (source.column_stride == 1 || block_.columns == 1) && !is_half(source.dtype))
+      return {source.data, source.row_stride};
+    load_block(source, target, block_.columns, block_.rows, block_.columns);
+    return {target, block_.columns};
+  }
+
+  /// The offsets of the chunk's elements within an operand's view.
+  struct Offsets {
+    int64_t corner;
+    int64_t row_stride;
+    int64_t column_stride;
+
+    int64_t at(int64_t r, int64_t c) const { return corner + r * row_stride + c * column_stride; }
+  };
+
+  Offsets offsets_in(const Operation& operation) const {
+    const int64_t* strides = operation.layout->strides.data();
+    const size_t rank = row_shape_.size();
+    return {offset_of(block_.row, row_shape_, strides) + block_.column * strides[rank],
+            rank == 0 ? 0 : strides[rank - 1], strides[rank]};
+  }
+
+  Values load(const Operation& operation, void* target) const {
+    const Offsets offsets = offsets_in(operation);
+    if (operation.address.buffer != ir::Operand::kAddresses) {
+      return read(operation, view(operation, offsets), target);
+    }
+    auto* address = static_cast<int64_t*>(target);
+    for (int64_t r = 0; r < block_.rows; ++r) {
+      for (int64_t c = 0; c < block_.columns; ++c)
+        *address++ = operation.layout->offset + offsets.at(r, c);
+    }
+    return {target, block_.columns};
+  }
+
+  Matrix view(const Operation& operation, const Offsets& offsets) const {
+    return Matrix{operation.address.in(frame_), operation.instruction->dtype, offsets.row_stride,
+                  offsets.column_stride}
+        .shifted(offsets.corner);
+  }
+
+  /// How far the indices at one position of the chunk move a gather.
+  int64_t indexed_offset(const Operation& operation, int64_t position) const {
+    int64_t offset = 0;
+    size_t axis = row_shape_.size() + 1;
+    for (const int argument : operation.arguments) {
+      const int64_t index = static_cast<const int64_t*>(values_[argument].data)[position];
+      const int64_t size = operation.layout->shape[axis];
+      if (index < -size || index >= size)
+        ir::index_out_of_range(operation.instruction->origin, index, size);
+      offset += (index < 0 ? index + size : index) * operation.layout->strides[axis++];
+    }
+    return offset;
+  }
+
+  void gather(const Operation& operation, void* target) const {
+    const Offsets offsets = offsets_in(operation);
+    const auto for_each_run = [&](int64_t length, const auto& visit) {
+      for (int64_t r = 0, i = 0; r < block_.rows; ++r) {
+        for (int64_t c = 0; c < block_.columns; c += length, i += length) {
+          visit(i, offsets.at(r, c) + indexed_offset(operation, i));
+        }
+      }
+    };
+    const auto same_along_rows = [&](int i) { return operations_[i].same_along_rows; };
+    if (operation.address.buffer == ir::Operand::kAddresses) {
+      for_each_run(1, [&](int64_t i, int64_t offset) {
+        static_cast<int64_t*>(target)[i] = operation.layout->offset + offset;
+      });
+    } else if (block_.columns > 1 && std::ranges::all_of(operation.arguments, same_along_rows)) {
+      const size_t size = size_of(operation.dtype);
+      for_each_run(block_.columns, [&](int64_t i, int64_t offset) {
+        load_block(view(operation, {offset, 0, offsets.column_stride}),
+                   static_cast<std::byte*>(target) + i * size, 0, 1, block_.columns);
+      });
+    } else {
+      with_type(operation.instruction->dtype, [&]<class T> {
+        const T* data = operation.address.in<const T>(frame_);
+        for_each_run(1, [&](int64_t i, int64_t offset) {
+          static_cast<Computed<T>*>(target)[i] = static_cast<Computed<T>>(data[offset]);
+        });
+      });
+    }
+  }
+
+  void map(const Operation& operation, Rows<void> target) const {
+    const int64_t count = block_.rows * block_.columns;
+    if (operation.source >= 0) {
+      const simd::Chain chain{values_[operation.source],
+                              operations_[operation.source].dtype,
+                              operation.links,
+                              values_,
+                              target,
+                              operation.dtype};
+      const int64_t rows = chains_take_rows() ? block_.rows : 1;
+      simd::routines().run_chain(chain, rows, chains_take_rows() ? block_.columns : count);
+      return;
+    }
+    std::array<const void*, 3> arguments{};
+    std::ranges::transform(operation.arguments, arguments.begin(),
+                           [&](int i) { return values_[i].data; });
+    operation.function(arguments.data(), target.data, count);
+  }
+
+  const std::vector<Operation>& operations_;
+  std::span<const int64_t> row_shape_;
+  const Frame& frame_;
+  std::byte* registers_;
+  Values* values_;
+  Block block_{};
+};
+
+Evaluator::Evaluator(const Setup& setup, const ir::Formula& formula, std::span<const int64_t> shape,
+                     int result_at)
+    : shape_(shape) {
+  const std::vector<bool> needed = needed_instructions(formula, result_at);
+  std::vector<int> translated(needed.size());
+  for (int i = 0; i < std::ssize(needed); ++i) {
+    const ir::Instruction& instruction = formula.instructions[i];
+    if (!needed[i]) continue;
+    if (i == result_at) {
+      translated[i] = add({Kind::result, accumulation_type(instruction.dtype)});
+      continue;
+    }
+    std::vector<int> arguments;
+    DType argument_type = instruction.dtype;
+    for (const int argument : instruction.arguments) {
+      arguments.push_back(translated[argument]);
+      argument_type = formula.instructions[argument].dtype;
+    }
+    translated[i] = translate(setup, instruction, std::move(arguments), argument_type);
+  }
+  value_ = translated.back();
+  find_leaks();
+  join_chains();
+  note_how_values_are_read();
+}
+
+int Evaluator::add(Operation operation) {
+  if (operation.kind == Kind::map) {
+    operation.same_along_rows = std::ranges::all_of(
+        operation.arguments, [&](int argument) { return operations_[argument].same_along_rows; });
+  }
+  operations_.push_back(std::move(operation));
+  return static_cast<int>(operations_.size()) - 1;
+}
+
+// Half values are held unrounded, so a cast from one rounds as a cast to one does.
+int Evaluator::add_cast(int argument, DType from, DType to) {
+  const Kind source = operations_[argument].kind;
+  if (is_half(from) && (source == Kind::map || source == Kind::result)) {
+    argument = add({Kind::map, DType::f32, {argument}, rounding_function(from)});
+  }
+  if (accumulation_type(from) != accumulation_type(to)) {
+    argument = add({Kind::map, accumulation_type(to), {argument}, cast_function(from, to)});
+    operations_.back().op = ir::MapOp::cast;
+  }
+  return is_half(to) ? add({Kind::map, DType::f32, {argument}, rounding_function(to)}) : argument;
+}
+
+int Evaluator::translate(const Setup& setup, const ir::Instruction& instruction,
+                         std::vector<int> arguments, DType argument_type) {
+  if (instruction.kind == Kind::map && instruction.op == ir::MapOp::cast) {
+    return add_cast(arguments.front(), argument_type, instruction.dtype);
+  }
+  Operation operation{instruction.kind, accumulation_type(instruction.dtype), std::move(arguments)};
+  operation.instruction = &instruction;
+  if (instruction.kind == Kind::map) {
+    operation.function = map_function(instruction.op, accumulation_type(argument_type));
+    operation.op = instruction.op;
+  } else if (instruction.kind == Kind::literal) {
+    operation.literal = literal_bits(instruction);
+    operation.same_along_rows = operation.is_uniform = true;
+  } else {
+    operation.layout = &setup.layout(instruction.operand);
+    const bool stored = setup.step.operands[instruction.operand].buffer != ir::Operand::kAddresses;
+    operation.address =
+        stored ? setup.address(instruction.operand) : Address{ir::Operand::kAddresses};
+    const int64_t column_stride = operation.layout->strides[shape_.size() - 1];
+    operation.same_along_rows = instruction.kind == Kind::load && column_stride == 0;
+    operation.is_uniform = operation.same_along_rows && stored &&
+                           std::ranges::all_of(operation.layout->strides, std::logical_not<>());
+    if (shape_.size() > 1 && std::abs(column_stride) > 1) {
+      transposes_ = transposes_ || operation.layout->strides[shape_.size() - 2] == 1;
+    }
+  }
+  return add(std::move(operation));
+}
+
+void Evaluator::run(const Frame& frame, Workspace& workspace, const Block& block,
+                    const Matrix& result, const Target& target) const {
+  if (block.columns == 0) return;
+  // No value of a chain is wider than half a register's element.
+  const int64_t most = has_only_chains_ ? 2 * kChunkElements : kChunkElements;
+  const int64_t widest = has_only_chains_ && block.rows > 1 ? most / 4 : most;
+  const int64_t width = std::min(block.columns, transposes_ ? kTransposedColumns : widest);
+  int64_t height = width >= kLongRow && !has_only_chains_ ? 1 : most / width;
+  height = std::min(block.rows, height > 4 ? height / 4 * 4 : height);
+  const int64_t last_axis = shape_.size() > 1 ? shape_[shape_.size() - 2] : 1;
+  const DType computed = operations_[value_].dtype;
+  const auto element_size = static_cast<int64_t>(size_of(target.dtype));
+  Chunk chunk(*this, frame, workspace, height * width);
+  for (int64_t r = 0, rows = 1; r < block.rows; r += rows) {
+    if (height > 1)
+      rows = std::min({height, block.rows - r, last_axis - (block.row + r) % last_axis});
+    for (int64_t c = 0; c < block.columns; c += width) {
+      const int64_t columns = std::min(width, block.columns - c);
+      void* place = static_cast<std::byte*>(target.data) + (r * target.stride + c) * element_size;
+      const bool direct =
+          target.dtype == computed && (rows == 1 || target.stride == columns ||
+                                       (has_only_chains_ && columns >= kShortestChainRow));
+      const void* value =
+          chunk.evaluate({block.row + r, rows, block.column + c, columns}, result.from(r, c),
+                         value_, {direct ? place : nullptr, target.stride});
+      if (value == place) continue;
+      store_block(as_matrix(value, computed, columns), target.dtype, place, target.stride, rows,
+                  columns);
+    }
+  }
+}
+
+}  // namespace headrace::cpu

@@ -1,0 +1,89 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "cpu/blocks.h"
+#include "cpu/formula/map_functions.h"
+#include "cpu/kernel.h"
+
+namespace headrace::cpu {
+
+/// Interprets a Formula, each instruction on a chunk of positions that fits the first-level cache.
+class Evaluator {
+ public:
+  /// Where a block's values go.
+  struct Target {
+    void* data;
+    int64_t stride;
+    DType dtype;  ///< The formula's, or the type that this is computed in.
+  };
+
+  /// The primitive's result stands for the instruction `result_at`, if that is not negative.
+  Evaluator(const Setup& setup, const ir::Formula& formula, std::span<const int64_t> shape,
+            int result_at = -1);
+
+  int64_t rows() const { return count_rows(shape_); }
+  int64_t columns() const { return shape_.back(); }
+
+  /// Whether some operand is read across its rows, which blocks of many rows do best.
+  bool transposes() const { return transposes_; }
+
+  /// `result` and `target` start at the block's corner. They may be the same memory.
+  void run(const Frame& frame, Workspace& workspace, const Block& block, const Matrix& result,
+           const Target& target) const;
+
+ private:
+  using Kind = ir::Instruction::Kind;
+  using Links = std::vector<simd::Link>;
+
+  struct Operation {
+    Kind kind;
+    DType dtype;  ///< As computed.
+    std::vector<int> arguments = {};
+    MapFunction function = nullptr;
+    const ir::Instruction* instruction = nullptr;
+    const ir::ConcreteLayout* layout = nullptr;
+    Address address = {};
+    uint64_t literal = 0;
+    bool same_along_rows = false;      ///< Whether each row repeats one value.
+    bool is_uniform = false;           ///< Whether it is a literal or a load of one element.
+    std::optional<ir::MapOp> op = {};  ///< Of a map that is not a rounding to a half type.
+
+    // A map with a source is the end of a chain, whose earlier operations it has absorbed.
+    int source = -1;
+    Links links = {};
+    bool is_absorbed = false;
+    bool leaks = false;          ///< It stands for `select(a < 0, a * b, a)` of its arguments.
+    bool is_read_dense = false;  ///< If not, only chains read it, which take rows where they lie.
+    bool is_read_whole = false;  ///< If not, one element will do for a uniform value.
+  };
+  class Chunk;
+
+  int add(Operation operation);
+  int add_cast(int argument, DType from, DType to);
+  int translate(const Setup& setup, const ir::Instruction& instruction, std::vector<int> arguments,
+                DType argument_type);
+
+  std::vector<int> count_readers() const;
+  void find_leaks();
+  void join_chains();
+  void note_how_values_are_read();
+  /// What a map does to its first argument, if it can be part of a chain.
+  std::optional<Links> links_of(const Operation& map) const;
+  std::optional<Links> cast_links(const Operation& cast) const;
+  /// Adds `link`, or merges it with those before it if they quantize.
+  void append(Links& links, const simd::Link& link) const;
+  /// NaN unless the operation is a literal.
+  double literal_at(int operation) const;
+
+  std::span<const int64_t> shape_;
+  std::vector<Operation> operations_;
+  int value_ = 0;
+  bool transposes_ = false;
+  bool has_only_chains_ = false;
+};
+
+}  // namespace headrace::cpu

@@ -1,0 +1,174 @@
+// Joins an Evaluator's cheap operations into chains, each of which is then one pass over a chunk.
+// Quantizing and dequantizing are a dozen such operations, and would cost more than the product.
+#include <algorithm>
+#include <cmath>
+#include <initializer_list>
+
+#include "cpu/formula/evaluator.h"
+
+namespace headrace::cpu {
+namespace {
+
+using ir::MapOp;
+using Op = simd::Link::Op;
+
+bool is_byte(DType dtype) { return dtype == DType::u8 || dtype == DType::i8; }
+
+std::optional<Op> link_for(MapOp op, DType dtype) {
+  if (dtype == DType::i32 && op == MapOp::add) return Op::add_integer;
+  if (dtype == DType::i32 && op == MapOp::subtract) return Op::subtract_integer;
+  if (dtype != DType::f32) return std::nullopt;
+  switch (op) {
+    case MapOp::add: return Op::add;
+    case MapOp::subtract: return Op::subtract;
+    case MapOp::multiply: return Op::multiply;
+    case MapOp::divide: return Op::divide;
+    case MapOp::maximum: return Op::at_least;
+    case MapOp::minimum: return Op::at_most;
+    case MapOp::round: return Op::round;
+    default: return std::nullopt;
+  }
+}
+
+}  // namespace
+
+double Evaluator::literal_at(int operation) const {
+  return operations_[operation].kind == Kind::literal ? operations_[operation].instruction->real
+                                                      : NAN;
+}
+
+std::optional<Evaluator::Links> Evaluator::cast_links(const Operation& cast) const {
+  const Operation& source = operations_[cast.arguments[0]];
+  if (cast.dtype == DType::i32 && is_byte(source.dtype)) return Links{};
+  if (cast.dtype == DType::u8 && source.dtype == DType::i8) return Links{{Op::keep_byte}};
+  if (cast.dtype == DType::f32 && (is_byte(source.dtype) || source.dtype == DType::i32)) {
+    return Links{{Op::to_float}};
+  }
+  // A float becomes a byte here only after a clamp that leaves nothing to wrap.
+  const Links& before = source.links;
+  const double lowest = cast.dtype == DType::u8 ? 0 : -128;
+  const auto bounds = [&](const simd::Link& link, Op op) {
+    return link.op == op && literal_at(link.operand) >= lowest &&
+           literal_at(link.operand) <= lowest + 255;
+  };
+  const bool fits = is_byte(cast.dtype) && before.size() >= 2 &&
+                    bounds(before.end()[-2], Op::at_least) && bounds(before.back(), Op::at_most);
+  return fits ? std::optional(Links{{Op::to_integer}}) : std::nullopt;
+}
+
+std::optional<Evaluator::Links> Evaluator::links_of(const Operation& map) const {
+  if (map.op == MapOp::cast) return cast_links(map);
+  if (map.op == MapOp::bit_xor && map.dtype == DType::u8 && literal_at(map.arguments[1]) == 0x80)
+    return Links{{Op::flip_top_bit}};
+  const std::optional<Op> op = map.leaks ? Op::leak
+                               : map.op  ? link_for(*map.op, map.dtype)
+                                         : std::nullopt;
+  if (!op) return std::nullopt;
+  const int other = map.arguments.back();
+  if ((op == Op::at_least || op == Op::at_most) && std::isnan(literal_at(other))) {
+    return std::nullopt;
+  }
+  return Links{{*op, other, operations_[other].is_uniform}};
+}
+
+void Evaluator::append(Links& links, const simd::Link& link) const {
+  links.push_back(link);
+  const auto ends_with = [&](std::initializer_list<Op> ops) {
+    return links.size() >= ops.size() &&
+           std::ranges::equal(std::span(links).last(ops.size()), ops, {}, &simd::Link::op);
+  };
+  // Counting from the end.
+  const auto small_integer = [&](int place) -> std::optional<int32_t> {
+    const double number = literal_at(links.end()[-place].operand);
+    if (number != std::trunc(number) || std::abs(number) > 256) return std::nullopt;
+    return static_cast<int32_t>(number);
+  };
+  const auto shift_codes = [&](size_t merged, int32_t by) {
+    links.resize(links.size() - merged);
+    links.back().codes.shift += by;
+    links.back().codes.of_nan += by;
+  };
+  const bool shifts = ends_with({Op::round, Op::add, Op::at_least, Op::at_most, Op::to_integer});
+  if (shifts || ends_with({Op::round, Op::at_least, Op::at_most, Op::to_integer})) {
+    const auto lowest = small_integer(3), highest = small_integer(2);
+    const auto shift = shifts ? small_integer(4) : 0;
+    if (!lowest || !highest || !shift) return;
+    links.resize(links.size() - (shifts ? 4 : 3));
+    links.back() = {.op = Op::quantize,
+                    .codes = {static_cast<float>(*lowest - *shift),
+                              static_cast<float>(*highest - *shift), *shift, 0}};
+  } else if (ends_with({Op::quantize, Op::subtract_integer})) {
+    if (const auto zero_point = small_integer(1)) shift_codes(1, -*zero_point);
+  } else if (ends_with({Op::quantize, Op::keep_byte, Op::flip_top_bit})) {
+    shift_codes(2, 0x80);
+  }
+}
+
+std::vector<int> Evaluator::count_readers() const {
+  std::vector<int> readers(operations_.size());
+  for (const Operation& operation : operations_) {
+    if (operation.is_absorbed) continue;
+    for (const int argument : operation.arguments) ++readers[argument];
+  }
+  ++readers[value_];
+  return readers;
+}
+
+void Evaluator::find_leaks() {
+  const std::vector<int> readers = count_readers();
+  for (Operation& choice : operations_) {
+    if (choice.op != MapOp::select || choice.dtype != DType::f32) continue;
+    const int x = choice.arguments[2];
+    const auto is_own = [&](int i, MapOp op) {
+      return readers[i] == 1 && operations_[i].op == op && operations_[i].arguments[0] == x;
+    };
+    if (!is_own(choice.arguments[0], MapOp::less) || !is_own(choice.arguments[1], MapOp::multiply))
+      continue;
+    Operation &test = operations_[choice.arguments[0]], &product = operations_[choice.arguments[1]];
+    if (literal_at(test.arguments[1]) != 0) continue;
+    test.is_absorbed = product.is_absorbed = choice.leaks = true;
+    choice.arguments = product.arguments;
+  }
+}
+
+void Evaluator::join_chains() {
+  const std::vector<int> readers = count_readers();
+  const auto is_open = [&](int i) { return operations_[i].source >= 0 && readers[i] == 1; };
+  for (Operation& operation : operations_) {
+    if (operation.is_absorbed) continue;
+    std::vector<int>& arguments = operation.arguments;
+    const bool commutes = operation.op == MapOp::add || operation.op == MapOp::multiply;
+    if (commutes && !is_open(arguments[0]) &&
+        (is_open(arguments[1]) || operations_[arguments[0]].is_uniform)) {
+      std::swap(arguments[0], arguments[1]);
+    }
+    const std::optional<Links> links = links_of(operation);
+    if (!links) continue;
+    operation.source = arguments[0];
+    if (is_open(arguments[0])) {
+      Operation& before = operations_[arguments[0]];
+      operation.source = before.source;
+      operation.links = std::move(before.links);
+      before.is_absorbed = true;
+    }
+    for (const simd::Link& link : *links) append(operation.links, link);
+  }
+}
+
+void Evaluator::note_how_values_are_read() {
+  has_only_chains_ = operations_[value_].source >= 0;
+  for (const Operation& operation : operations_) {
+    if (operation.is_absorbed) continue;
+    if (operation.source >= 0) {
+      operations_[operation.source].is_read_whole = true;
+      continue;
+    }
+    for (const int argument : operation.arguments) {
+      operations_[argument].is_read_whole = operations_[argument].is_read_dense = true;
+      has_only_chains_ = false;
+    }
+  }
+  operations_[value_].is_read_whole = operations_[value_].is_read_dense = true;
+}
+
+}  // namespace headrace::cpu

@@ -1,0 +1,108 @@
+#include <algorithm>
+#include <vector>
+
+#include "base/strided.h"
+#include "cpu/blocks.h"
+#include "cpu/kernel.h"
+
+namespace headrace::cpu {
+namespace {
+
+/// The copy of one operand, as matrices: its last two axes, after merging all that can be.
+struct Part {
+  Address source;
+  int64_t target_offset = 0;
+  std::vector<int64_t> shape;
+  std::vector<int64_t> source_strides;
+  std::vector<int64_t> target_strides;
+  int64_t first_task = 0;
+  Tiling tiling = {};
+
+  void add_axis(int64_t size, int64_t source_stride, int64_t target_stride) {
+    if (!shape.empty() && source_strides.back() == source_stride * size &&
+        target_strides.back() == target_stride * size) {
+      shape.back() *= size;
+      source_strides.back() = source_stride;
+      target_strides.back() = target_stride;
+      return;
+    }
+    shape.push_back(size);
+    source_strides.push_back(source_stride);
+    target_strides.push_back(target_stride);
+  }
+};
+
+Part make_part(const ir::ConcreteLayout& layout, const std::vector<int64_t>& target_strides) {
+  Part part{{}, 0, {1}, {0}, {0}};
+  for (size_t axis = 0; axis < layout.shape.size(); ++axis) {
+    if (layout.shape[axis] == 1) continue;
+    part.add_axis(layout.shape[axis], layout.strides[axis], target_strides[axis]);
+  }
+  // The target's rows must be dense.
+  if (part.target_strides.back() != 1) part.add_axis(1, 1, 1);
+  const int64_t columns = part.shape.back();
+  part.tiling = {split_rows(count_rows(part.shape), columns),
+                 Split::at_most(4 * kElementsPerTask, columns, 64)};
+  return part;
+}
+
+class Concat final : public Kernel {
+ public:
+  explicit Concat(const Setup& setup) : output_(setup.output()), dtype_(setup.step.core.dtype()) {
+    const int axis = setup.step.core.as<ir::Concat>()->axis;
+    const std::vector<int64_t> strides = dense_strides(setup.planned.core_shape);
+    int64_t start = 0;
+    for (int k = 0; k < std::ssize(setup.step.operands); ++k) {
+      const ir::ConcreteLayout& layout = setup.layout(k);
+      if (layout.shape[axis] == 0) continue;
+      Part& part = parts_.emplace_back(make_part(layout, strides));
+      part.source = setup.address(k);
+      part.target_offset = start * strides[axis];
+      part.first_task = task_count_;
+      task_count_ += part.tiling.count();
+      start += layout.shape[axis];
+    }
+    is_small_ = count_elements(setup.planned.core_shape) <= kElementsPerTask;
+  }
+
+  void run(const Frame& frame) const override {
+    const auto copy_task = [&](int64_t task) {
+      const Part& part = std::ranges::upper_bound(parts_, task, {}, &Part::first_task)[-1];
+      copy(frame, part, part.tiling[task - part.first_task]);
+    };
+    if (is_small_) {
+      for (int64_t task = 0; task < task_count_; ++task) copy_task(task);
+    } else {
+      frame.for_each(task_count_, [&](int64_t task, Workspace&) { copy_task(task); });
+    }
+  }
+
+ private:
+  void copy(const Frame& frame, const Part& part, const Block& block) const {
+    const auto row_shape = std::span(part.shape).first(part.shape.size() - 1);
+    const size_t row_axis = row_shape.size() - 1;
+    const Matrix source{part.source.in(frame), dtype_, part.source_strides[row_axis],
+                        part.source_strides.back()};
+    for (int64_t row = block.row, end = row + block.rows; row < end;) {
+      const int64_t rows = std::min(end - row, row_shape.back() - row % row_shape.back());
+      const int64_t from = offset_of(row, row_shape, part.source_strides.data());
+      const int64_t to = offset_of(row, row_shape, part.target_strides.data()) + part.target_offset;
+      copy_block(source.shifted(from).from(0, block.column),
+                 output_.in(frame) + (to + block.column) * size_of(dtype_),
+                 part.target_strides[row_axis], rows, block.columns);
+      row += rows;
+    }
+  }
+
+  Address output_;
+  DType dtype_;
+  std::vector<Part> parts_;
+  int64_t task_count_ = 0;
+  bool is_small_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Kernel> make_concat(const Setup& setup) { return std::make_unique<Concat>(setup); }
+
+}  // namespace headrace::cpu

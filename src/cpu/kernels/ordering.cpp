@@ -1,0 +1,156 @@
+// The primitives whose elements must be taken in order. Their operands are dense.
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <numeric>
+
+#include "cpu/blocks.h"
+#include "cpu/formula/computed_type.h"
+#include "cpu/kernel.h"
+#include "ir/scalar_ops.h"
+
+namespace headrace::cpu {
+namespace {
+
+/// Floats are combined in float64, since a running total would otherwise drift.
+template <class T>
+using Wide = std::conditional_t<std::is_integral_v<T>, T, double>;
+
+template <class T>
+Wide<T> combine(ir::MapOp op, Wide<T> total, T next) {
+  return ir::map_scalar<Wide<T>>(op, total, convert<Wide<T>>(next));
+}
+
+template <class T>
+void scan_row(const ir::Scan& scan, const T* x, T* y, int64_t count) {
+  const ir::MapOp op = as_map(scan.op);
+  auto total = convert<Wide<T>>(x[0]);
+  y[0] = x[0];
+  for (int64_t i = 1; i < count; ++i) y[i] = convert<T>(total = combine(op, total, x[i]));
+}
+
+/// Puts the positions of the first `wanted` of `keys` at the start of `order`.
+template <class Key>
+void sort_positions(std::span<const Key> keys, bool descending, int64_t wanted, int64_t* order) {
+  const auto below = [](Key a, Key b) { return a < b || (std::isnan(b) && !std::isnan(a)); };
+  const auto before = [&](int64_t i, int64_t j) {
+    const Key a = keys[descending ? j : i], b = keys[descending ? i : j];
+    return below(a, b) || (i < j && !below(b, a));
+  };
+  std::iota(order, order + keys.size(), 0);
+  std::partial_sort(order, order + wanted, order + keys.size(), before);
+}
+
+/// Scan and ArgSort: each row of the operand gives a row of the result.
+class RowByRow final : public Kernel {
+ public:
+  explicit RowByRow(const Setup& setup)
+      : core_(setup.step.core),
+        input_(setup.address(0)),
+        output_(setup.output()),
+        columns_(setup.layout(0).shape.back()),
+        result_columns_(setup.planned.core_shape.back()),
+        tasks_(split_rows(count_rows(setup.planned.core_shape), columns_)) {}
+
+  void run(const Frame& frame) const override {
+    frame.for_each(tasks_.parts, [&](int64_t task, Workspace& workspace) {
+      for (int64_t row = tasks_.start(task); row < tasks_.start(task + 1); ++row) {
+        with_type(core_.input(0).dtype(), [&]<class T> {
+          const T* x = input_.in<T>(frame) + row * columns_;
+          if (const auto* scan = core_.as<ir::Scan>()) {
+            scan_row(*scan, x, output_.in<T>(frame) + row * columns_, columns_);
+          } else {
+            sort_row(x, output_.in<int64_t>(frame) + row * result_columns_, workspace);
+          }
+        });
+      }
+    });
+  }
+
+ private:
+  template <class T>
+  void sort_row(const T* x, int64_t* result, Workspace& workspace) const {
+    using Integer = std::conditional_t<std::is_same_v<T, uint64_t>, uint64_t, int64_t>;
+    using Key = std::conditional_t<std::is_integral_v<T>, Integer, double>;
+    Key* keys = workspace.left.get<Key>(columns_);
+    std::transform(x, x + columns_, keys, convert<Key, T>);
+    auto* order = workspace.right.get<int64_t>(columns_);
+    sort_positions<Key>({keys, keys + columns_}, core_.as<ir::ArgSort>()->descending,
+                        result_columns_, order);
+    std::copy_n(order, result_columns_, result);
+  }
+
+  ir::Value core_;
+  Address input_;
+  Address output_;
+  int64_t columns_;
+  int64_t result_columns_;
+  Split tasks_;
+};
+
+// Threads take columns, so that each applies the updates in their order.
+class Scatter final : public Kernel {
+ public:
+  explicit Scatter(const Setup& setup)
+      : combine_(setup.step.core.as<ir::Scatter>()->combine),
+        dtype_(setup.step.core.dtype()),
+        data_(setup.address(0)),
+        rows_(setup.address(1)),
+        updates_(setup.address(2)),
+        output_(setup.output()),
+        row_count_(setup.planned.core_shape[0]),
+        update_count_(setup.layout(1).shape[0]),
+        columns_(Split::at_most(kElementsPerTask / (row_count_ + update_count_),
+                                setup.planned.core_shape[1], 256)) {}
+
+  void run(const Frame& frame) const override {
+    frame.for_each(columns_.parts, [&](int64_t task, Workspace& /*workspace*/) {
+      with_type(dtype_,
+                [&]<class T> { update<T>(frame, columns_.start(task), columns_.length(task)); });
+    });
+  }
+
+ private:
+  template <class T>
+  void update(const Frame& frame, int64_t column, int64_t columns) const {
+    const int64_t stride = columns_.size;
+    T* output = output_.in<T>(frame) + column;
+    copy_block(as_matrix(data_.in<T>(frame) + column, dtype_, stride), output, stride, row_count_,
+               columns);
+    for (int64_t u = 0; u < update_count_; ++u) {
+      const T* from = updates_.in<T>(frame) + u * stride + column;
+      T* to = output + rows_.in<int64_t>(frame)[u] * stride;
+      if (!combine_) {
+        std::copy_n(from, columns, to);
+        continue;
+      }
+      const ir::MapOp op = as_map(*combine_);
+      for (int64_t c = 0; c < columns; ++c)
+        to[c] = convert<T>(combine(op, convert<Wide<T>>(to[c]), from[c]));
+    }
+  }
+
+  std::optional<ir::ReduceOp> combine_;
+  DType dtype_;
+  Address data_;
+  Address rows_;
+  Address updates_;
+  Address output_;
+  int64_t row_count_;
+  int64_t update_count_;
+  Split columns_;
+};
+
+}  // namespace
+
+std::unique_ptr<Kernel> make_scan(const Setup& setup) { return std::make_unique<RowByRow>(setup); }
+
+std::unique_ptr<Kernel> make_argsort(const Setup& setup) {
+  return std::make_unique<RowByRow>(setup);
+}
+
+std::unique_ptr<Kernel> make_scatter(const Setup& setup) {
+  return std::make_unique<Scatter>(setup);
+}
+
+}  // namespace headrace::cpu

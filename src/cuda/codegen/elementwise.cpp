@@ -1,0 +1,124 @@
+// Maps and concatenation.
+#include <algorithm>
+#include <utility>
+
+#include "base/strided.h"
+#include "cuda/codegen/generator.h"
+#include "gpu/formula_source.h"
+
+namespace headrace::cuda {
+namespace {
+
+class MapGenerator final : public Generator {
+ public:
+  explicit MapGenerator(const ir::Step& step) : step_(step) {}
+
+  std::vector<Recipe> generate(int /*variant*/, bool wide_index) const override {
+    KernelSource source("map.cuh", wide_index);
+    const Dim rows = row_count(step_.epilogue), columns = step_.epilogue.shape.back();
+    const int width = width_dividing(columns, full_width(step_.output_dtype()));
+    const std::string problem =
+        Struct(source, "Problem").size("rows", rows).size("columns", columns).define();
+    const std::string epilogue = define_epilogue(source, step_, width);
+    const Dim blocks = ceil_div(rows * floor_div(columns, width), kBlockThreads);
+    return {std::move(source).finish("map", {problem, epilogue}, {blocks, kBlockThreads})};
+  }
+
+ private:
+  const ir::Step& step_;
+};
+
+class ConcatGenerator final : public Generator {
+ public:
+  explicit ConcatGenerator(const ir::Step& step) : step_(step) {}
+
+  std::vector<Recipe> generate(int /*variant*/, bool wide_index) const override {
+    constexpr size_t kPartsPerKernel = 8;
+    const int axis = step_.core.as<ir::Concat>()->axis;
+    const Dim row_bytes = step_.core.dim(-1) * static_cast<int64_t>(size_of(step_.core.dtype()));
+    if (axis == step_.core.rank() - 1 && (row_bytes.is(8) || row_bytes.is(16)) &&
+        has_constant_parts()) {
+      return {interleave(wide_index)};
+    }
+    ir::Layout target = ir::dense_layout(step_.core.shape());
+    std::vector<Recipe> recipes;
+    for (size_t first = 0; first < step_.operands.size(); first += kPartsPerKernel) {
+      KernelSource source("concat.cuh", wide_index);
+      std::vector<std::string> parts;
+      Dim vectors = 0;
+      for (size_t i = first; i < std::min(first + kPartsPerKernel, step_.operands.size()); ++i) {
+        target.shape = step_.operands[i].layout.shape;
+        Struct part(source, text("Part{}", parts.size()));
+        vectors = vectors + describe_part(part, step_.operands[i], target);
+        parts.push_back(part.define());
+        target.offset = target.offset + target.shape[axis] * target.strides[axis];
+      }
+      recipes.push_back(std::move(source).finish(
+          "concat", parts, {ceil_div(vectors, kBlockThreads), kBlockThreads}));
+    }
+    return recipes;
+  }
+
+ private:
+  bool has_constant_parts() const {
+    return std::ranges::all_of(step_.operands, [](const ir::Operand& part) {
+      return part.layout.shape.back().is_constant();
+    });
+  }
+
+  Recipe interleave(bool wide_index) const {
+    const DType dtype = step_.core.dtype();
+    const auto rows = std::span(step_.core.shape()).first(step_.core.rank() - 1);
+    KernelSource source("concat.cuh", wide_index);
+    std::vector arguments{Struct(source, "Problem")
+                              .type("T", type_name(dtype))
+                              .constant("kColumns", step_.core.dim(-1).sample())
+                              .size("rows", product(rows))
+                              .pointer("target", output_memory(step_), dtype)
+                              .define()};
+    for (const ir::Operand& part : step_.operands) {
+      arguments.push_back(
+          Struct(source, text("Part{}", arguments.size()))
+              .constant("kColumns", part.layout.shape.back().sample())
+              .pointer("source", memory_of(part), part.dtype())
+              .offset("source_offset", rows, std::span(part.layout.strides).first(rows.size()))
+              .size("column_stride", part.layout.strides.back())
+              .define());
+    }
+    return std::move(source).finish("interleave", arguments,
+                                    {ceil_div(product(rows), kBlockThreads), kBlockThreads});
+  }
+
+  /// Returns the number of vectors in the part.
+  Dim describe_part(Struct& part, const ir::Operand& operand, ir::Layout to) const {
+    const DType dtype = step_.core.dtype();
+    ir::Layout from = operand.layout;
+    int width = full_width(dtype);
+    while (!is_vectorisable(from, width) || !is_vectorisable(to, width)) width /= 2;
+    to.shape.back() = floor_div(to.shape.back(), width);
+    from.strides.back() = from.strides.back() * width;
+    to.strides.back() = width;
+    part.type("T", type_name(dtype))
+        .constant("kWidth", width)
+        .size("vectors", product(to.shape))
+        .pointer("source", memory_of(operand), operand.dtype())
+        .pointer("target", memory_of({step_.output, to, step_.core}), dtype)
+        .offset("source_offset", to.shape, from.strides)
+        .offset("target_offset", to.shape, to.strides);
+    return product(to.shape);
+  }
+
+  const ir::Step& step_;
+};
+
+}  // namespace
+
+std::unique_ptr<Generator> map_generator(const ir::Step& step) {
+  return std::make_unique<MapGenerator>(step);
+}
+
+std::unique_ptr<Generator> concat_generator(const ir::Step& step) {
+  return std::make_unique<ConcatGenerator>(step);
+}
+
+}  // namespace headrace::cuda

@@ -1,0 +1,148 @@
+// Scans, sorts and scatters.
+#include <utility>
+
+#include "base/dtype.h"
+#include "cuda/codegen/generator.h"
+#include "gpu/source.h"
+
+namespace headrace::cuda {
+namespace {
+
+constexpr int64_t kWordBytes = 8;
+
+Dim rows_of(const ir::Step& step) {
+  return product(std::span(step.core.shape()).first(step.core.rank() - 1));
+}
+
+MemoryRef workspace(const Dim& word) {
+  return {.kind = MemoryRef::Kind::workspace, .byte_offset = word * kWordBytes};
+}
+
+KernelSource::Launch one_thread_each(const Dim& count) {
+  return {ceil_div(count, kBlockThreads), kBlockThreads};
+}
+
+Struct problem_of(KernelSource& source, const ir::Step& step) {
+  const ir::Operand& input = step.operands[0];
+  Struct problem(source, "Problem");
+  problem.type("T", type_name(input.dtype()))
+      .size("rows", rows_of(step))
+      .size("columns", input.layout.shape.back())
+      .pointer("input", memory_of(input), input.dtype());
+  return problem;
+}
+
+class ScanGenerator final : public Generator {
+ public:
+  explicit ScanGenerator(const ir::Step& step) : step_(step) {}
+
+  std::vector<Recipe> generate(int /*variant*/, bool wide_index) const override {
+    KernelSource source("ordering.cuh", wide_index);
+    const std::string problem = problem_of(source, step_)
+                                    .pointer("output", output_memory(step_), step_.core.dtype())
+                                    .reduction(step_.core.as<ir::Scan>()->op, step_.core.dtype())
+                                    .define();
+    return {std::move(source).finish("scan", {problem}, one_thread_each(rows_of(step_) * 32))};
+  }
+
+ private:
+  const ir::Step& step_;
+};
+
+class ArgSortGenerator final : public Generator {
+ public:
+  explicit ArgSortGenerator(const ir::Step& step) : step_(step) {}
+
+  // The variant is the number of passes, which suits only rows up to a length.
+  int choose_variant(const plan::PlannedStep& planned) const override {
+    int passes = 1;
+    for (int64_t sorted = kWays; sorted < planned.operands[0].shape.back(); sorted *= kWays)
+      ++passes;
+    return passes;
+  }
+
+  std::vector<Recipe> generate(int passes, bool wide_index) const override {
+    const Dim columns = step_.operands[0].layout.shape.back(), count = rows_of(step_) * columns;
+    std::vector<Recipe> recipes;
+    int64_t run = 1;
+    for (int pass = 0; pass < passes; ++pass, run *= kWays) {
+      const bool is_last = pass == passes - 1;
+      KernelSource source("ordering.cuh", wide_index);
+      const std::string problem =
+          problem_of(source, step_)
+              .constant("kWays", kWays)
+              .flag("kDescending", step_.core.as<ir::ArgSort>()->descending)
+              .size("run", run)
+              .size("kept", is_last ? step_.core.dim(-1) : columns)
+              .pointer("order", workspace(count * ((pass + 1) % 2)), DType::i64)
+              .pointer("output", is_last ? output_memory(step_) : workspace(count * (pass % 2)),
+                       DType::i64)
+              .define();
+      recipes.push_back(std::move(source).finish("merge_runs", {problem}, one_thread_each(count)));
+      recipes.back().workspace_bytes = count * 2 * kWordBytes;
+    }
+    return recipes;
+  }
+
+ private:
+  static constexpr int64_t kWays = 16;
+
+  const ir::Step& step_;
+};
+
+class ScatterGenerator final : public Generator {
+ public:
+  ScatterGenerator(const ir::Step& step, bool deterministic)
+      : step_(step),
+        sorts_lists_(deterministic && is_float(step.core.dtype()) &&
+                     step.core.as<ir::Scatter>()->combine) {}
+
+  std::vector<Recipe> generate(int /*variant*/, bool wide_index) const override {
+    std::vector<Recipe> recipes{kernel("clear_lists", rows_of(step_), wide_index),
+                                kernel("link_updates", update_count(), wide_index)};
+    if (sorts_lists_) recipes.push_back(kernel("sort_lists", rows_of(step_), wide_index));
+    recipes.push_back(kernel("apply_updates", step_.core.element_count(), wide_index));
+    return recipes;
+  }
+
+ private:
+  const Dim& update_count() const { return step_.operands[1].layout.shape.front(); }
+
+  Recipe kernel(std::string_view function, const Dim& threads, bool wide_index) const {
+    const DType dtype = step_.core.dtype();
+    const auto combine = step_.core.as<ir::Scatter>()->combine;
+    KernelSource source("ordering.cuh", wide_index);
+    Struct problem = problem_of(source, step_);
+    problem.type("Total", is_float(dtype) ? "f64" : "Wide<T>")
+        .flag("kCombines", combine.has_value())
+        .size("update_count", update_count())
+        .pointer("targets", memory_of(step_.operands[1]), DType::i64)
+        .pointer("updates", memory_of(step_.operands[2]), dtype)
+        .pointer("heads", workspace(0), DType::i64)
+        .pointer("links", workspace(rows_of(step_)), DType::i64)
+        .pointer("output", output_memory(step_), dtype);
+    if (combine) problem.reduction(*combine, dtype);
+    const std::string argument = problem.define();
+    Recipe recipe = std::move(source).finish(function, {argument}, one_thread_each(threads));
+    recipe.workspace_bytes = (rows_of(step_) + update_count()) * kWordBytes;
+    return recipe;
+  }
+
+  const ir::Step& step_;
+  bool sorts_lists_;
+};
+
+}  // namespace
+
+std::unique_ptr<Generator> scan_generator(const ir::Step& step) {
+  return std::make_unique<ScanGenerator>(step);
+}
+std::unique_ptr<Generator> argsort_generator(const ir::Step& step) {
+  return std::make_unique<ArgSortGenerator>(step);
+}
+std::unique_ptr<Generator> scatter_generator(const ir::Step& step,
+                                             const GeneratorOptions& options) {
+  return std::make_unique<ScatterGenerator>(step, options.deterministic);
+}
+
+}  // namespace headrace::cuda

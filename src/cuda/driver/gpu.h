@@ -1,0 +1,95 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <type_traits>
+
+#include "base/process.h"
+#include "cuda/driver/driver.h"
+#include "gpu/recipe.h"
+#include "headrace/system.h"
+
+namespace headrace::cuda {
+
+/// Owns a driver object, and destroys it in its GPU's context. Failures to do so are dropped: they
+/// mean that the driver is already gone, and the object with it.
+template <class Handle>
+using Owned = std::shared_ptr<std::remove_pointer_t<Handle>>;
+
+/// The process-wide state of one GPU, in its primary context. Made once and never destroyed.
+class Gpu {
+ public:
+  static Gpu& at(int index);
+  static SystemInfo::Gpu describe(int index);
+
+  /// Makes the GPU's context current, and lets this thread use it while graphs are being captured.
+  class Scope {
+   public:
+    explicit Scope(const Gpu& gpu);
+    Scope(const Scope&) = delete;
+    Scope& operator=(const Scope&) = delete;
+    ~Scope();
+
+   private:
+    ExitGate::Pass pass_;
+    const Driver& api_;
+    CUstreamCaptureMode capture_mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
+  };
+
+  Device device() const { return Device::cuda(index_); }
+  const gpu::Architecture& architecture() const { return architecture_; }
+  CUcontext context() const { return context_; }
+
+  /// Memory that only headrace uses. Freeing it waits for nothing, so its work must have finished.
+  std::shared_ptr<void> allocate_private(size_t bytes) const;
+
+  /// Memory for a caller, who may drop it with work pending. Freeing it waits for the whole GPU.
+  std::shared_ptr<void> allocate_public(size_t bytes) const;
+
+  /// Copies between any two addresses, after no other work, and waits.
+  void copy(void* target, const void* source, size_t bytes) const;
+
+  /// One that does not synchronise with the default stream.
+  Owned<CUstream> make_stream() const;
+  Owned<CUevent> make_event() const;
+
+  /// Throws if an illegal address or the like has left the context unusable.
+  void check_health() const;
+
+  /// `destroy` must not throw.
+  template <class Object, class Destroy>
+  std::shared_ptr<Object> own(Object* object, Destroy destroy) const {
+    return {object, [this, destroy](Object* owned) noexcept { clean_up([&] { destroy(owned); }); }};
+  }
+
+  /// Calls `release` in the GPU's context, unless that is gone or going.
+  template <class Release>
+  void clean_up(const Release& release) const noexcept {
+    if (is_exiting() || driver_gate().is_closed()) return;
+    try {
+      const Scope scope(*this);
+      release();
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): see `Owned`.
+    }
+  }
+
+ private:
+  explicit Gpu(int index);
+
+  int index_;
+  gpu::Architecture architecture_;
+  CUcontext context_ = nullptr;
+  Owned<CUstream> allocation_stream_;
+  Owned<CUstream> copy_stream_;
+  CUmemoryPool pool_ = nullptr;
+};
+
+inline CUdeviceptr device_pointer(const void* address) {
+  return reinterpret_cast<CUdeviceptr>(address);
+}
+
+inline void* as_address(CUdeviceptr pointer) {
+  return reinterpret_cast<void*>(pointer);  // NOLINT(performance-no-int-to-ptr)
+}
+
+}  // namespace headrace::cuda

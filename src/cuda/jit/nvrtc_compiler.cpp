@@ -1,0 +1,176 @@
+#include "cuda/jit/nvrtc_compiler.h"
+
+#include <nvrtc.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <memory>
+#include <vector>
+
+#include "base/fail.h"
+#include "base/process.h"
+#include "cuda/driver/driver.h"
+#include "cuda/driver/library.h"
+
+namespace headrace::cuda {
+namespace {
+
+// clang-format off
+#define HEADRACE_NVRTC_FUNCTIONS(X) \
+  X(nvrtcVersion) X(nvrtcGetErrorString) X(nvrtcCreateProgram) X(nvrtcDestroyProgram) \
+  X(nvrtcCompileProgram) X(nvrtcGetProgramLogSize) X(nvrtcGetProgramLog) \
+  X(nvrtcGetCUBINSize) X(nvrtcGetCUBIN) X(nvrtcGetPTXSize) X(nvrtcGetPTX) \
+  X(nvrtcGetNumSupportedArchs) X(nvrtcGetSupportedArchs)
+// clang-format on
+
+// NVRTC has static objects, some of them made on first use, and crashes once they are destroyed.
+constinit ExitGate gate;
+
+void close_gate() { gate.close(); }
+
+/// A driver loads no machine code from a later series than its own.
+int newest_usable_series() {
+  constexpr int kNewest = 13;
+  try {
+    return std::min(driver().version / 1000, kNewest);
+  } catch (const Error&) {
+    return kNewest;  // Compiling needs no driver.
+  }
+}
+
+std::string remedy() {
+  return text("`pip install --upgrade {}`, or set CUDA_HOME to a toolkit",
+              newest_usable_series() == 12 ? "nvidia-cuda-nvrtc-cu12" : "nvidia-cuda-nvrtc");
+}
+
+/// Why this copy will not do; empty if it will.
+std::string objection_to(const Library& library) {
+  HEADRACE_DECLARE_FUNCTION(nvrtcVersion)
+  HEADRACE_BIND_FUNCTION(nvrtcVersion)
+  int major = 0, minor = 0;
+  nvrtcVersion(&major, &minor);
+  const std::string which = text("NVRTC {}.{} ({})", major, minor, library.path().native());
+  if (major > newest_usable_series())
+    return text("{} needs a driver for CUDA {}; update the driver, or run", which, major);
+  return major == 12 && minor < 3 ? which + " is older than 12.3; run" : "";
+}
+
+/// A copy that the process has loaded comes first, but another is sought if that will not do.
+Library open_nvrtc() {
+  const std::array<std::string, 2> names{"libnvrtc.so.13", "libnvrtc.so.12"};
+  const std::optional<Library> first = Library::find(names);
+  if (!first) fail(ErrorKind::device, "NVRTC (libnvrtc.so) was not found; run {}", remedy());
+  const std::string objection = objection_to(*first);
+  if (objection.empty()) return *first;
+  for (const std::string& name : names) {
+    const std::optional<Library> other = Library::find({&name, 1});
+    if (other && objection_to(*other).empty()) return *other;
+  }
+  fail(ErrorKind::device, "{} {}", objection, remedy());
+}
+
+struct Nvrtc {
+  HEADRACE_NVRTC_FUNCTIONS(HEADRACE_DECLARE_FUNCTION)
+
+  std::string path;
+  int major = 0;
+  int minor = 0;
+  std::vector<int> compute_capabilities;
+  Key headers_key;
+
+  Nvrtc() {
+    const Library library = open_nvrtc();
+    HEADRACE_NVRTC_FUNCTIONS(HEADRACE_BIND_FUNCTION)
+    path = library.path();
+    nvrtcVersion(&major, &minor);
+    int count = 0;
+    nvrtcGetNumSupportedArchs(&count);
+    compute_capabilities.resize(count);
+    nvrtcGetSupportedArchs(compute_capabilities.data());
+    at_start_of_exit(close_gate);
+    std::atexit(close_gate);
+    library.load_companions(text("libnvrtc-builtins.so.{}.{}", major, minor));
+    for (const KernelHeader& header : kernel_headers())
+      headers_key = key_of(headers_key, header.name, header.text);
+  }
+};
+
+const Nvrtc& nvrtc() {
+  static const Nvrtc* const api = new Nvrtc;
+  return *api;
+}
+
+std::vector<std::string> options_for(const gpu::Recipe& recipe, CodeTarget target) {
+  // Only Hopper's own target has the warpgroup instructions.
+  const char* suffix = target.compute_capability == 90 ? "a" : "";
+  std::vector<std::string> options{
+      text("--gpu-architecture={}_{}{}", target.portable ? "compute" : "sm",
+           target.compute_capability, suffix),
+      text("-DHEADRACE_INDEX={}", recipe.wide_index ? "long" : "int"), "--std=c++20",
+      "--device-as-default-execution-space", "--disable-warnings"};
+  if (nvrtc().major * 100 + nvrtc().minor >= 1204) options.emplace_back("--minimal");
+  // Left to itself, NVRTC changes the stack limit of the whole process.
+  options.emplace_back("--modify-stack-limit=false");
+  return options;
+}
+
+template <class GetSize, class Get>
+std::string read_text(nvrtcProgram program, GetSize get_size, Get get) {
+  size_t size = 0;
+  get_size(program, &size);
+  std::string bytes(size, '\0');
+  get(program, bytes.data());
+  return bytes;
+}
+
+}  // namespace
+
+SystemInfo::Library describe_nvrtc() {
+  return {"NVRTC", text("{}.{}", nvrtc().major, nvrtc().minor), nvrtc().path};
+}
+
+void require_nvrtc_for(const SystemInfo::Gpu& gpu) {
+  if (std::ranges::count(nvrtc().compute_capabilities, gpu.compute_capability) > 0) return;
+  fail(ErrorKind::device, "NVRTC {}.{} ({}) is too old for the {}; run {}", nvrtc().major,
+       nvrtc().minor, nvrtc().path, gpu.name, remedy());
+}
+
+Key key_of_kernel(const gpu::Recipe& recipe, CodeTarget target) {
+  return key_of(recipe.source, options_for(recipe, target), nvrtc().headers_key, nvrtc().major,
+                nvrtc().minor);
+}
+
+std::string compile_kernel(const gpu::Recipe& recipe, CodeTarget target) {
+  const Nvrtc& api = nvrtc();
+  const ExitGate::Pass pass(gate);
+  std::vector<const char*> names, texts, options;
+  for (const KernelHeader& header : kernel_headers()) {
+    names.push_back(header.name);
+    texts.push_back(header.text);
+  }
+  const std::vector<std::string> option_texts = options_for(recipe, target);
+  options.reserve(option_texts.size());
+  for (const std::string& option : option_texts) options.push_back(option.c_str());
+
+  nvrtcProgram program = nullptr;
+  nvrtcResult result =
+      api.nvrtcCreateProgram(&program, recipe.source.c_str(), recipe.name.c_str(),
+                             static_cast<int>(names.size()), texts.data(), names.data());
+  if (result != NVRTC_SUCCESS)
+    fail(ErrorKind::device, "NVRTC did not start: {}", api.nvrtcGetErrorString(result));
+  const std::unique_ptr<nvrtcProgram, decltype(api.nvrtcDestroyProgram)> owner(
+      &program, api.nvrtcDestroyProgram);
+
+  result = api.nvrtcCompileProgram(program, static_cast<int>(options.size()), options.data());
+  if (result != NVRTC_SUCCESS) {
+    const std::string log = read_text(program, api.nvrtcGetProgramLogSize, api.nvrtcGetProgramLog);
+    fail(ErrorKind::device, "NVRTC {}.{} cannot compile {} for compute capability {}: {}\n{}",
+         api.major, api.minor, recipe.name, target.compute_capability,
+         api.nvrtcGetErrorString(result), log.c_str());
+  }
+  return target.portable ? read_text(program, api.nvrtcGetPTXSize, api.nvrtcGetPTX)
+                         : read_text(program, api.nvrtcGetCUBINSize, api.nvrtcGetCUBIN);
+}
+
+}  // namespace headrace::cuda

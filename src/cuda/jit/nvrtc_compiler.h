@@ -1,0 +1,38 @@
+// NVRTC, opened when first needed. It needs no GPU.
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "base/key.h"
+#include "gpu/recipe.h"
+#include "headrace/system.h"
+
+namespace headrace::cuda {
+
+struct CodeTarget {
+  int compute_capability = 0;
+  /// PTX instead of machine code, which a newer GPU can run too.
+  bool portable = false;
+};
+
+/// Throws if no NVRTC is found that suits the driver.
+SystemInfo::Library describe_nvrtc();
+
+/// Also throws if it cannot compile for this GPU.
+void require_nvrtc_for(const SystemInfo::Gpu& gpu);
+
+std::string compile_kernel(const gpu::Recipe& recipe, CodeTarget target);
+
+/// Covers all that the result of `compile_kernel` depends on.
+Key key_of_kernel(const gpu::Recipe& recipe, CodeTarget target);
+
+struct KernelHeader {
+  const char* name;
+  const char* text;
+};
+
+/// The files of kernels/, which the build embeds.
+std::span<const KernelHeader> kernel_headers();
+
+}  // namespace headrace::cuda

@@ -1,0 +1,63 @@
+// A few rows times constant weights. Reading the weights is all the work, so the float units do as
+// well as the tensor cores, and float32 is not rounded to TF32. A team of threads takes a column.
+#pragma once
+
+#include "matmul_epilogue.cuh"
+#include "rows.cuh"
+
+template <class T, int N>
+__forceinline__ void add_dot_product(Sum<T>& sum, const Packed<T, N>& x, const Packed<T, N>& w) {
+  if constexpr (kSame<T, u8>) {
+    const auto a = bit_cast<Vec<u32, N / 4>>(x), b = bit_cast<Vec<u32, N / 4>>(w);
+#pragma unroll
+    for (int i = 0; i < N / 4; ++i)
+      asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a[i]), "r"(b[i]));
+  } else {
+#pragma unroll
+    for (int i = 0; i < N; ++i) sum += x[i] * w[i];
+  }
+}
+
+template <class Problem, class Epilogue>
+__forceinline__ void few_rows_product(Problem problem, Epilogue epilogue) {
+  using T = typename Problem::T;
+  constexpr int kChunk = 16 / sizeof(T), kTeam = Problem::kTeam, kRows = Problem::kRows;
+  constexpr int kTurns = ceil_div(Problem::kDepth, kTeam * kChunk), kHeld = kTurns < 6 ? kTurns : 6;
+  const int member = threadIdx.x % kTeam;
+  const Index line = row_of_team<kTeam>();
+  const Index column = Problem::kInFeedingOrder ? column_fed_at<T>(line) : line;
+  const bool exists = column < Problem::kColumns;
+  const auto depth_at = [&](int turn) { return (turn * kTeam + member) * kChunk; };
+  const auto load_weights = [&](int turn) {
+    const bool inside = exists && depth_at(turn) < Problem::kDepth;
+    return inside ? load<kChunk>(problem.weights() + line * Problem::kPitch + depth_at(turn))
+                  : Packed<T, kChunk>{};
+  };
+  const auto held = each_lane<kHeld>(load_weights);
+  wait_for_previous_kernel();
+
+  const bool writes = exists && member < problem.rows();
+  typename Epilogue::Fetched fetched;
+  if (writes) fetched = epilogue.fetch(member, column);
+  Sum<T> sums[kRows] = {};
+  const auto add_products = [&](int turn, const Packed<T, kChunk>& weights) {
+    if (depth_at(turn) >= Problem::kDepth) return;
+#pragma unroll
+    for (int row = 0; row < kRows; ++row) {
+      const Index start = min(Index(row), problem.rows() - 1) * problem.row_stride();
+      add_dot_product(sums[row], load<kChunk>(problem.input() + start + depth_at(turn)), weights);
+    }
+  };
+#pragma unroll
+  for (int turn = 0; turn < kHeld; ++turn) add_products(turn, held[turn]);
+#pragma unroll 4
+  for (int turn = kHeld; turn < kTurns; ++turn) add_products(turn, load_weights(turn));
+
+  Sum<T> own = 0;
+#pragma unroll
+  for (int row = 0; row < kRows; ++row) {
+    const Sum<T> sum = combine_in_team<kTeam>(sums[row], [](Sum<T> a, Sum<T> b) { return a + b; });
+    if (member == row) own = sum;
+  }
+  if (writes) epilogue.write(fetched, Vec<Sum<T>, 1>{own});
+}

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <unordered_map>
+#include <vector>
+
+#include "cuda/driver/streams.h"
+#include "cuda/launch/sequence.h"
+
+namespace headrace::cuda {
+
+/// What one call has put on a stream: the memory that it uses, and what it has to report.
+/// The call alone uses it until it is sealed; then any thread may use it as a completion.
+class Work final : public EnqueuedRun::Completion {
+ public:
+  explicit Work(const Gpu& gpu) : gpu_(gpu) {}
+
+  /// Returns whether `object` was not kept already.
+  bool keep(const std::shared_ptr<const void>& object);
+
+  /// Where the kernels of `sequence` report a bad index. `spare` is used if no other work has it,
+  /// since a graph whose addresses stay needs no patching.
+  void* status_for(const Sequence& sequence, std::shared_ptr<void>& spare);
+
+  /// Throws the first bad index that finished kernels have reported. Captured work may run again,
+  /// so its reports are then cleared.
+  void raise_bad_index();
+
+  /// The work ends here on `stream`.
+  void seal(const StreamInfo& stream);
+
+  bool is_done() override;
+  void wait() override;
+  void order_before(Stream stream) override;
+
+  /// The two halves of `is_done`. The second runs the deleters of the caller's tensors.
+  bool has_ended() const;
+  void release_memory();
+
+  /// As `wait`, but reports nothing.
+  void drain() noexcept;
+
+ private:
+  /// As `Status` in kernels/ops.cuh.
+  struct Status {
+    int64_t site;
+    int64_t index;
+  };
+  struct Report {
+    std::shared_ptr<const Sequence::Sites> sites;
+    std::shared_ptr<Status> status;
+  };
+
+  const Gpu& gpu_;
+  Owned<CUevent> end_;  ///< Of work that is not captured.
+  Owned<CUevent> captured_end_;
+  uint64_t capture_id_ = 0;
+  std::mutex mutex_;
+  std::unordered_map<const void*, std::shared_ptr<const void>> kept_;
+  std::vector<Report> reports_;
+};
+
+}  // namespace headrace::cuda

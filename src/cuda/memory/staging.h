@@ -1,0 +1,59 @@
+// Pageable host memory reaches the GPU through pinned blocks. Left to the driver, such a copy would
+// make the host wait for the stream, and could not be captured.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <vector>
+
+#include "cuda/driver/gpu.h"
+
+namespace headrace::cuda {
+
+enum class Residence : uint8_t { device, pinned, pageable };
+
+/// Throws if `tensor` is not in the kind of memory that it claims, which a kernel would find out by
+/// ruining the context.
+Residence residence_of(const Gpu& gpu, const Tensor& tensor);
+
+/// Host tensors that travel to or from one stretch of GPU memory. Use it in the GPU's context, and
+/// keep it until its work is done.
+class Staging {
+ public:
+  Staging() = default;
+  Staging(const Staging&) = delete;
+  Staging& operator=(const Staging&) = delete;
+  ~Staging();
+
+  /// Returns the tensor's offset in the stretch.
+  size_t add(const Tensor& tensor);
+  size_t bytes() const { return bytes_; }
+
+  /// Reads each tensor now; or, if the stream is captured or has yet to write it, in its order.
+  void upload(const Gpu& gpu, CUdeviceptr target, CUstream stream, bool is_captured);
+
+  /// Fetches the stretch, after which one of the next two must write it to the tensors.
+  void download(const Gpu& gpu, CUdeviceptr source, CUstream stream);
+  void deliver() const;
+  void deliver_in_order(CUstream stream);
+
+ private:
+  struct Piece {
+    Tensor tensor;
+    size_t offset;
+    bool is_deferred = false;  ///< Read in the stream's order, and not at once.
+  };
+
+  std::byte* staged(size_t offset) const { return static_cast<std::byte*>(block_.get()) + offset; }
+  // These two return whether any piece is deferred.
+  bool defer_all();
+  bool defer_undelivered();
+  void gather(bool deferred) const;
+
+  std::vector<Piece> pieces_;
+  size_t bytes_ = 0;
+  std::shared_ptr<void> block_;
+  bool is_listed_ = false;
+};
+
+}  // namespace headrace::cuda

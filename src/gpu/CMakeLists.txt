@@ -1,0 +1,1 @@
+headrace_layer(gpu USES plan)

@@ -1,0 +1,22 @@
+// Fused element-wise work as CUDA source. kernels/map.cuh describes what is generated.
+#pragma once
+
+#include <string>
+
+#include "gpu/source.h"
+
+namespace headrace::gpu {
+
+/// How many elements of `dtype` fill the 16 bytes that a thread best moves at once, at most 8.
+int full_width(DType dtype);
+
+/// The largest power of two up to `limit` that is sure to divide `columns`.
+int width_dividing(const Dim& columns, int limit);
+
+Dim row_count(const ir::Formula& formula);
+
+// Each defines a struct, and returns an expression that makes it. `width` divides the columns.
+std::string define_prologue(KernelSource& source, const ir::Step& step, int width);
+std::string define_epilogue(KernelSource& source, const ir::Step& step, int width);
+
+}  // namespace headrace::gpu

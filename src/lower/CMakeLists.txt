@@ -1,0 +1,1 @@
+headrace_layer(lower USES onnx ir)

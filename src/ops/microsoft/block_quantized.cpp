@@ -1,0 +1,168 @@
+// Weights of a few bits each, with a scale for each block of them.
+#include <array>
+#include <optional>
+
+#include "base/elements.h"
+#include "base/memory.h"
+#include "ops/families.h"
+#include "ops/quantization/quantization.h"
+
+namespace headrace::ops {
+namespace {
+
+int bits_attr(const Node& node) {
+  const int64_t bits = node.int_attr("bits", 4);
+  if (bits != 2 && bits != 4 && bits != 8) {
+    fail(ErrorKind::unsupported, "bits is {}, but only 2, 4 and 8 are supported", bits);
+  }
+  return static_cast<int>(bits);
+}
+
+/// The first `count` codes that the last axis of `bytes` holds, lowest bits first.
+Value unpacked(const Value& bytes, int bits, const Dim& count) {
+  const int last = bytes.rank() - 1;
+  const Value shifts = cast(ir::iota(8 / bits) * bits, DType::u8);
+  const Value codes =
+      map(MapOp::shift_right, {unsqueeze(bytes, last + 1), shifts}) & like(bytes, (1 << bits) - 1);
+  return slice(bits == 8 ? bytes : merge_axes(codes, last, last + 2), last, 0, count);
+}
+
+/// One of `parameters` for each of `count` positions along `axis`.
+Value for_each_position(const Value& parameters, int axis, int64_t block, const Dim& count) {
+  return slice(repeat(parameters, axis, block), axis, 0, count);
+}
+
+Value reshaped_input(const Node& node, size_t index, std::string_view name, const Shape& shape) {
+  const Value& x = node.input(index);
+  if (x.element_count() != product(shape)) {
+    fail(ErrorKind::invalid_argument, "{} has shape {}, which does not fill {}", name, x.shape(),
+         shape);
+  }
+  return reshape(x, shape);
+}
+
+void require_depth(const Value& a, int64_t depth) {
+  require_rank(a, "A", 1);
+  if (!is_float(a.dtype())) fail(ErrorKind::invalid_model, "A is {}, not a float", a.dtype());
+  if (a.dim(-1) != depth) {
+    fail(ErrorKind::invalid_argument, "A has shape {}, but K is {}", a.shape(), depth);
+  }
+}
+
+// `accuracy_level` is the least precision that a model allows its input; ours stays a float.
+Value lower_matmul_nbits(const Node& node) {
+  const int64_t depth = node.count_attr("K"), columns = node.count_attr("N");
+  const int64_t block = node.count_attr("block_size"), blocks = ceil_div(depth, block);
+  const int bits = bits_attr(node);
+  const Value& a = node.input(0);
+  require_depth(a, depth);
+  if (block % 8 != 0 || node.int_attr("weight_prepacked", 0) != 0) {
+    fail(ErrorKind::unsupported, "the weights must be in plain blocks of a multiple of 8");
+  }
+  node.input(1, DType::u8);
+  const Value codes = reshaped_input(node, 1, "B", {columns, blocks * block * bits / 8});
+  const Value scales = reshaped_input(node, 2, "scales", {columns, blocks});
+  Value zeros = ir::integer_scalar(1 << (bits - 1), DType::u8);
+  if (node.has_input(3) && node.input(3).dtype() == DType::u8) {
+    const Shape packed{columns, ceil_div(blocks * bits, 8)};
+    zeros = unpacked(reshaped_input(node, 3, "zero_points", packed), bits, blocks);
+  } else if (node.has_input(3)) {
+    zeros = reshaped_input(node, 3, "zero_points", scales.shape());
+  }
+  const Value groups = node.optional_input(4), bias = node.optional_input(5);
+  if (codes.is_constant() && scales.is_constant() && zeros.is_constant() && !groups && bits != 2 &&
+      a.dtype() != DType::f64 && scales.dtype() == a.dtype()) {
+    return plus_optional(ir::block_matmul(a, {{bits, block}, codes, scales, zeros}), bias);
+  }
+
+  if (groups && groups.element_count() < depth) require_shape(groups, "g_idx", {depth});
+  const auto spread = [&](const Value& by_block) {
+    if (by_block.rank() == 0) return by_block;
+    return groups ? take(by_block, slice(flattened(groups), 0, 0, depth), 1)
+                  : for_each_position(by_block, 1, block, depth);
+  };
+  const Value steps = unpacked(codes, bits, depth);
+  const Value weights =
+      is_float(zeros.dtype())
+          ? (cast(steps, DType::f32) - widened(spread(zeros))) * widened(spread(scales))
+          : dequantized(steps, spread(scales), spread(zeros));
+  return plus_optional(matmul(a, transposed(cast(weights, a.dtype()))), bias);
+}
+
+// Only what is picked is unpacked, so an embedding table stays small.
+Value lower_gather_block_quantized(const Node& node) {
+  const bool is_packed = node.any_input(0).dtype() == DType::u8;
+  const Value data = node.numbers(0), &indices = node.input(1), &scales = node.input(2);
+  const int bits = bits_attr(node), last = data.rank() - 1;
+  const int picked = node.axis_attr("gather_axis", data.rank(), 0);
+  const int blocked = node.axis_attr("quantize_axis", data.rank(), 1);
+  const int64_t block = node.count_attr("block_size", 128);
+  if (is_packed && (blocked != last || picked == last)) {
+    fail(ErrorKind::invalid_model, "uint8 data must have blocks, and no indices, on its last axis");
+  }
+  const Dim length = data.dim(blocked) * (is_packed ? 8 / bits : 1);
+  Shape shape = data.shape();
+  const Dim blocks = shape[blocked] = ceil_div(length, block);
+  require_shape(scales, "scales", shape);
+  const Value zeros = node.has_input(3) ? node.numbers(3) : Value();
+  if (is_packed) shape[last] = ceil_div(blocks * bits, 8);
+  if (zeros) require_shape(zeros, "zero_points", shape);
+
+  const int axis = blocked < picked ? blocked : blocked + indices.rank() - 1;
+  const auto pick = [&](const Value& x, const Dim& count) {
+    return is_packed ? unpacked(take(x, indices, picked), bits, count) : take(x, indices, picked);
+  };
+  const auto of_blocks = [&](const Value& x, bool is_code) {
+    if (picked == blocked) {
+      const Value index = cast(indices, DType::i64);
+      const Value from_front = select(index < 0, index + ir::size_scalar(length), index);
+      return take(x, from_front / ir::integer_scalar(block), picked);
+    }
+    return for_each_position(is_code ? pick(x, blocks) : take(x, indices, picked), axis, block,
+                             length);
+  };
+  const Value middle = ir::integer_scalar(is_packed ? 1 << (bits - 1) : 0);
+  return cast(dequantized(pick(data, length), of_blocks(scales, false),
+                          zeros ? of_blocks(zeros, true) : middle),
+              scales.dtype());
+}
+
+// What the sixteen codes of bitsandbytes stand for.
+constexpr std::array kFloat4{0.0,  1.0 / 192,  2.0 / 3,  1.0,  1.0 / 3,  0.5,  1.0 / 6,  0.25,
+                             -0.0, -1.0 / 192, -2.0 / 3, -1.0, -1.0 / 3, -0.5, -1.0 / 6, -0.25};
+constexpr std::array kNormalFloat4{
+    -1.0,      -0.6961928, -0.52507305, -0.39491749, -0.28444138, -0.18477343, -0.09105004, 0.0,
+    0.0795803, 0.1609302,  0.2461123,   0.33791524,  0.44070983,  0.562617,    0.72295684,  1.0};
+
+// Blocks run on across the rows here, so the weights are decoded as they load.
+Value lower_matmul_bnb4(const Node& node) {
+  const int64_t depth = node.count_attr("K"), columns = node.count_attr("N");
+  const int64_t block = node.count_attr("block_size"), count = depth * columns;
+  const bool transposes = node.flag_attr("transB", true);
+  const Value& a = node.input(0);
+  require_depth(a, transposes ? depth : columns);
+  node.input(1, DType::u8);
+  const Value bytes = reshaped_input(node, 1, "B", {ceil_div(count, 2), 1});
+  const Value codes = slice(flattened(reverse(unpacked(bytes, 4, 2), 1)), 0, 0, count);
+  const Value table = ir::constant(
+      from_reals(a.dtype(), {16}, node.flag_attr("quant_type") ? kNormalFloat4 : kFloat4));
+  const Value peaks = reshaped_input(node, 2, "absmax", {ceil_div(count, block)});
+  const Value weights =
+      reshape(take(table, codes, 0) * for_each_position(peaks, 0, block, count), {columns, depth});
+  return matmul(a, transposes ? transposed(weights) : weights);
+}
+
+constexpr auto kOperators = std::to_array<Operator>({
+    {"com.microsoft.GatherBlockQuantized", lower_gather_block_quantized, 4,
+     "bits block_size gather_axis quantize_axis"},
+    {"com.microsoft.MatMulBnb4", lower_matmul_bnb4, 3,
+     "K N block_size quant_type training_mode transB"},
+    {"com.microsoft.MatMulNBits", lower_matmul_nbits, 6,
+     "K N accuracy_level bits block_size weight_prepacked"},
+});
+
+}  // namespace
+
+std::span<const Operator> microsoft_block_quantized_operators() { return kOperators; }
+
+}  // namespace headrace::ops

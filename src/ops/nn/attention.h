@@ -1,0 +1,26 @@
+// The parts of attention that ai.onnx and com.microsoft share.
+#pragma once
+
+#include <optional>
+
+#include "ops/vocabulary.h"
+
+namespace headrace::ops {
+
+/// `[batch, length, heads * depth]` as `[batch, heads, length, depth]`, and back.
+ir::Value split_heads(const ir::Value& x, const Dim& heads);
+ir::Value join_heads(const ir::Value& x);
+
+/// `q k^T * scale`, by default over the root of the depth. Heads of `k` may be shared.
+ir::Value attention_scores(const ir::Value& q, const ir::Value& k, std::optional<double> scale);
+
+/// `weights v`. Heads of `v` may be shared.
+ir::Value weighted_values(const ir::Value& weights, const ir::Value& v);
+
+/// com.microsoft's attribute "scale", where 0 asks for the default.
+std::optional<double> stated_scale(const Node& node);
+
+/// Turns pairs of the first elements of each head, one pair for each angle. All have four axes.
+ir::Value rotate(const ir::Value& x, const ir::Value& cos, const ir::Value& sin, bool interleaved);
+
+}  // namespace headrace::ops

@@ -1,0 +1,114 @@
+// Operators that pick elements by their values.
+#include <array>
+
+#include "lower/moves.h"
+#include "ops/families.h"
+#include "ops/text/strings.h"
+
+namespace headrace::ops {
+namespace {
+
+Values lower_top_k(const Node& node) {
+  const Value& x = node.input(0);
+  const int axis = node.axis_attr("axis", x.rank(), -1);
+  const Dim k = node.opset() < 10 ? node.attr<int64_t>("k") : node.size(node.input(1));
+  const Value indices = argsort(x, axis, k, node.flag_attr("largest", true));
+  return {take_along(x, indices, axis), indices};
+}
+
+/// Where a boolean vector is true. Counting them ends the segment.
+Value true_positions(const Node& node, const Value& mask) {
+  const Dim count = max(node.size(sum(cast(mask, DType::i64), {0})), 0);
+  return argsort(cast(mask, DType::i32), 0, count, /*descending=*/true);
+}
+
+Value lower_non_zero(const Node& node) {
+  const Value& x = node.input(0);
+  Value rest = unsqueeze(true_positions(node, flattened(cast(x, DType::boolean))), 0);
+  if (x.rank() == 0) return slice(rest, 0, 0, 0);
+  Values coordinates(x.rank());
+  for (int axis = x.rank() - 1; axis > 0; --axis) {
+    coordinates[axis] = map(MapOp::remainder, {rest, ir::size_scalar(x.dim(axis))});
+    rest = rest / ir::size_scalar(x.dim(axis));
+  }
+  coordinates[0] = rest;
+  return concat(coordinates, 0);
+}
+
+/// The input and the axis to work along. Without one, the input is flattened.
+std::pair<Value, int> input_and_axis(const Node& node) {
+  const Value x = node.has_attr("axis") ? node.input(0) : flattened(node.input(0));
+  return {x, node.axis_attr("axis", x.rank(), 0)};
+}
+
+Value lower_compress(const Node& node) {
+  const auto [x, axis] = input_and_axis(node);
+  require_rank(node.input(1), "the condition", 1, 1);
+  return take(x, true_positions(node, cast(node.input(1), DType::boolean)), axis);
+}
+
+Value sorted_order(const Value& vector) { return argsort(vector, 0, vector.dim(0), false); }
+
+// Stable sorts by each column, last first, leave the rows in lexicographic order.
+Value row_order(const Value& rows) {
+  constexpr int64_t kWidest = 4096;
+  const int64_t width = rows.dim(1).specialize();
+  if (width > kWidest) {
+    fail(ErrorKind::invalid_argument, "slices of {} elements are not supported, only up to {}",
+         width, kWidest);
+  }
+  Value order = ir::iota(rows.dim(0));
+  for (int64_t column = width; column-- > 0;) {
+    order = take(order, sorted_order(take(flattened(slice(rows, 1, column, 1)), order, 0)), 0);
+  }
+  return order;
+}
+
+/// Whether each row is the first, or differs from the one before it.
+Value starts_a_run(const Value& rows) {
+  const Value previous = slice(pad(rows, 0, 1, 0, like(rows, 0)), 0, 0, rows.dim(0));
+  Value alike = equal(rows, previous);
+  if (is_float(rows.dtype())) {
+    alike = alike | (map(MapOp::is_nan, {rows}) & map(MapOp::is_nan, {previous}));
+  }
+  return flattened(reduce(ReduceOp::maximum, ~alike, {1})) | (ir::iota(rows.dim(0)) < 1);
+}
+
+Values unique_numbers(const Node& node) {
+  const auto [x, axis] = input_and_axis(node);
+  const Value rows = as_matrix(move_axis(x, axis, 0), 1), order = row_order(rows);
+  const Value is_start = starts_a_run(take(rows, order, 0));
+  const Value starts = true_positions(node, is_start);
+  const Value ends = slice(pad(starts, 0, 0, 1, ir::size_scalar(rows.dim(0))), 0, 1, starts.dim(0));
+  Value first = take(order, starts, 0), counts = ends - starts;
+  Value inverse =
+      take(scan(ReduceOp::sum, cast(is_start, DType::i64), 0) - 1, sorted_order(order), 0);
+  if (!node.flag_attr("sorted", true)) {
+    const Value as_met = sorted_order(first);
+    first = take(first, as_met, 0);
+    counts = take(counts, as_met, 0);
+    inverse = take(sorted_order(as_met), inverse, 0);
+  }
+  return {take(x, first, axis), first, inverse, counts};
+}
+
+Values lower_unique(const Node& node) {
+  if (node.any_input(0).dtype() != DType::string) return unique_numbers(node);
+  const Values ranked = node.run({rank_strings}, {node.any_input(0)});
+  Values results = unique_numbers(node.with_inputs({ranked[1]}));
+  results[0] = take_elements(node, ranked[0], results[0]);
+  return results;
+}
+
+constexpr auto kOperators = std::to_array<Operator>({
+    {"Compress", moving<lower_compress>, 2, "axis"},
+    {"NonZero", lower_non_zero},
+    {"TopK", lower_top_k, 2, "axis k largest sorted"},
+    {"Unique", lower_unique, 1, "axis sorted"},
+});
+
+}  // namespace
+
+std::span<const Operator> selection_operators() { return kOperators; }
+
+}  // namespace headrace::ops

@@ -1,0 +1,164 @@
+// What object detectors do with boxes.
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "base/elements.h"
+#include "lower/arrays.h"
+#include "ops/families.h"
+
+namespace headrace::ops {
+namespace {
+
+struct Box {
+  std::array<float, 2> low;
+  std::array<float, 2> high;
+
+  /// From two opposite corners, or from a centre and a size.
+  static Box from(std::span<const float> numbers, bool centred) {
+    Box box{};
+    for (size_t axis = 0; axis < 2; ++axis) {
+      const float a = numbers[axis], b = numbers[axis + 2];
+      box.low[axis] = centred ? a - b / 2 : std::min(a, b);
+      box.high[axis] = centred ? a + b / 2 : std::max(a, b);
+    }
+    return box;
+  }
+
+  float area() const { return (high[0] - low[0]) * (high[1] - low[1]); }
+
+  float intersection_over_union(const Box& other) const {
+    float shared = 1;
+    for (size_t axis = 0; axis < 2; ++axis) {
+      shared *= std::max(
+          std::min(high[axis], other.high[axis]) - std::max(low[axis], other.low[axis]), 0.0F);
+    }
+    return shared > 0 ? shared / (area() + other.area() - shared) : 0;
+  }
+};
+
+struct Suppression {
+  bool centred;
+  int64_t most_kept;
+  float most_overlap;
+  std::optional<float> score_floor;
+
+  /// The boxes that one class keeps, best first. Few are, so they come off a heap and are not
+  /// sorted.
+  Integers select(std::span<const float> boxes, std::span<const float> scores) const {
+    Integers candidates, chosen;
+    for (int64_t i = 0; i < std::ssize(scores); ++i) {
+      if (score_floor ? scores[i] > *score_floor : !std::isnan(scores[i])) candidates.push_back(i);
+    }
+    const auto is_worse = [&](int64_t a, int64_t b) {
+      return scores[a] < scores[b] || (scores[a] == scores[b] && a > b);
+    };
+    std::ranges::make_heap(candidates, is_worse);
+    std::vector<Box> kept;
+    for (; !candidates.empty() && std::ssize(kept) < most_kept; candidates.pop_back()) {
+      std::ranges::pop_heap(candidates, is_worse);
+      const Box box = Box::from(boxes.subspan(4 * candidates.back(), 4), centred);
+      const auto covers = [&](const Box& better) {
+        return better.intersection_over_union(box) > most_overlap;
+      };
+      if (std::ranges::any_of(kept, covers)) continue;
+      kept.push_back(box);
+      chosen.push_back(candidates.back());
+    }
+    return chosen;
+  }
+};
+
+Tensors suppress(std::span<const Tensor> inputs, bool centred, StepContext& context) {
+  const auto number = [&](size_t index) {
+    return inputs[index].dtype() == DType::none
+               ? std::nullopt
+               : std::optional(inputs[index].elements<float>().front());
+  };
+  const int64_t most = inputs[2].dtype() == DType::none ? 0 : only_integer(inputs[2], "the limit");
+  const Suppression rule{centred, most, number(3).value_or(0), number(4)};
+  if (std::isnan(rule.most_overlap) || rule.most_overlap < 0 || rule.most_overlap > 1) {
+    fail(ErrorKind::invalid_argument, "iou_threshold is {}, but must be from 0 to 1",
+         rule.most_overlap);
+  }
+  const int64_t classes = inputs[1].shape()[1], count = inputs[1].shape()[2];
+  std::vector<Integers> chosen(count == 0 ? 0 : inputs[1].shape()[0] * classes);
+  context.parallel_for(std::ssize(chosen), [&](int64_t i) {
+    chosen[i] = rule.select(inputs[0].elements<float>().subspan(i / classes * count * 4, count * 4),
+                            inputs[1].elements<float>().subspan(i * count, count));
+  });
+  Integers triples;
+  for (int64_t i = 0; i < std::ssize(chosen); ++i) {
+    for (const int64_t box : chosen[i])
+      triples.insert(triples.end(), {i / classes, i % classes, box});
+  }
+  return {from_integers(DType::i64, {std::ssize(triples) / 3, 3}, triples)};
+}
+
+Value lower_suppression(const Node& node) {
+  const Value &boxes = node.input(0), &scores = node.input(1);
+  require_rank(scores, "the scores", 3, 3);
+  if (boxes.shape() != Shape{scores.dim(0), scores.dim(2), 4}) {
+    fail(ErrorKind::invalid_argument, "boxes of shape {} do not fit scores of shape {}",
+         boxes.shape(), scores.shape());
+  }
+  const auto number = [&](size_t index, DType dtype) {
+    const Value given = node.optional_input(index);
+    return given && given.element_count() != 0 ? cast(as_scalar(given), dtype) : Value();
+  };
+  const auto step = [centred = node.flag_attr("center_point_box")](std::span<const Tensor> inputs,
+                                                                   StepContext& context) {
+    return suppress(inputs, centred, context);
+  };
+  return node
+      .run({step}, {cast(boxes, DType::f32), cast(scores, DType::f32), number(2, DType::i64),
+                    number(3, DType::f32), number(4, DType::f32)})
+      .front();
+}
+
+/// `[regions, bins, size]`: whether each position along one axis falls in each bin of a region.
+Value bin_members(const Value& first, const Value& last, int64_t bins, const Dim& size) {
+  const Value bin_size = maximum(last - first + 1, like(first, 1)) / static_cast<double>(bins);
+  const Value bin = cast(iota_along(1, 3, bins), DType::f32);
+  const Value position = cast(iota_along(2, 3, size), DType::f32) - first;
+  return (floor(bin * bin_size) <= position) &
+         (position < map(MapOp::ceil, {(bin + 1) * bin_size}));
+}
+
+Value lower_max_roi_pool(const Node& node) {
+  const Value &x = node.input(0), regions = cast(node.input(1), DType::f32);
+  const Integers bins = node.attr<Integers>("pooled_shape");
+  require_rank(x, "the input", 4, 4);
+  require_rank(regions, "the regions", 2, 2);
+  if (regions.dim(1) != 5 || bins.size() != 2 || std::ranges::min(bins) < 1 ||
+      std::ranges::max(bins) > kLargestAttribute) {
+    fail(ErrorKind::invalid_argument, "regions of shape {} cannot be pooled to {}", regions.shape(),
+         bins);
+  }
+  const auto corner = [&](int column) {
+    const Value scaled =
+        unsqueeze(slice(regions, 1, column, 1), 2) * node.float_attr("spatial_scale", 1);
+    return map(MapOp::sign, {scaled}) * floor(abs(scaled) + 0.5);
+  };
+  // Replaces the last axis by its bins, and swaps it with the one before. An empty bin gives 0.
+  const auto pooled = [&](const Value& planes, const Value& members) {
+    const Value mask = unsqueeze(unsqueeze(members, 2), 1);
+    const Value peaks =
+        reduce(ReduceOp::maximum, select(mask, unsqueeze(planes, 2), like(x, -kInfinity)), {4});
+    return squeeze(select(reduce(ReduceOp::maximum, mask, {4}), peaks, like(x, 0)), 4);
+  };
+  const Value images = take(x, cast(flattened(slice(regions, 1, 0, 1)), DType::i64), 0);
+  return pooled(pooled(images, bin_members(corner(1), corner(3), bins[1], x.dim(3))),
+                bin_members(corner(2), corner(4), bins[0], x.dim(2)));
+}
+
+constexpr auto kOperators = std::to_array<Operator>({
+    {"MaxRoiPool", lower_max_roi_pool, 2, "pooled_shape spatial_scale"},
+    {"NonMaxSuppression", lower_suppression, 5, "center_point_box"},
+});
+
+}  // namespace
+
+std::span<const Operator> detection_operators() { return kOperators; }
+
+}  // namespace headrace::ops

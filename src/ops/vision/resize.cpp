@@ -1,0 +1,227 @@
+// Resize and Upsample, one axis at a time.
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "ops/families.h"
+#include "ops/vision/sampling.h"
+
+namespace headrace::ops {
+namespace {
+
+/// How one axis is resized. Its scale is `to / from`: a fraction keeps whole positions exact.
+struct Scaling {
+  int axis = 0;
+  Dim size;
+  Value to;
+  Value from;
+  Value crop_start = {};  ///< With `crop_end`, the region of interest as parts of the axis.
+  Value crop_end = {};
+};
+
+/// Opset 11 added every attribute but `mode`.
+bool is_legacy(const Node& node) { return node.opset() < 11; }
+
+std::string_view transformation(const Node& node) {
+  if (is_legacy(node)) return "asymmetric";
+  return node.choice_attr("coordinate_transformation_mode",
+                          {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "asymmetric",
+                           "align_corners", "tf_half_pixel_for_nn", "tf_crop_and_resize"});
+}
+
+Value real(const Dim& size) { return cast(ir::size_scalar(size), DType::f32); }
+
+// In float32, as ONNX Runtime does, so that 0.7 of 10 is 7.
+Dim scaled_size(const Node& node, const Dim& size, double scale) {
+  if (std::isnan(scale) || scale <= 0 || scale > kLargestAttribute) {
+    fail(ErrorKind::invalid_argument, "a scale is {}, but must be positive and finite", scale);
+  }
+  return scale == 1 ? size : max(node.size(cast(real(size) * scale, DType::i64)), 0);
+}
+
+std::vector<Scaling> by_scales(const Node& node, const Axes& axes,
+                               const std::vector<double>& scales) {
+  std::vector<Scaling> scalings;
+  for (size_t i = 0; i < axes.size(); ++i) {
+    scalings.push_back({axes[i], scaled_size(node, node.input(0).dim(axes[i]), scales[i]),
+                        ir::scalar(scales[i], DType::f32), real(1)});
+  }
+  return scalings;
+}
+
+std::vector<Scaling> by_sizes(const Node& node, const Axes& axes, const Shape& sizes) {
+  const auto policy =
+      node.choice_attr("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
+  const auto given = [&](size_t i) { return node.input(0).dim(axes[i]); };
+  size_t leader = 0;
+  for (size_t i = 1; i < axes.size() && policy != "stretch"; ++i) {
+    if ((sizes[i] * given(leader) < sizes[leader] * given(i)) == (policy == "not_larger"))
+      leader = i;
+  }
+  std::vector<Scaling> scalings;
+  for (size_t i = 0; i < axes.size(); ++i) {
+    const size_t k = policy == "stretch" ? i : leader;
+    const Dim size =
+        k == i ? sizes[i] : floor_div(2 * given(i) * sizes[k] + given(k), max(2 * given(k), 1));
+    scalings.push_back({axes[i], size, real(sizes[k]), real(given(k))});
+  }
+  return scalings;
+}
+
+std::vector<Scaling> read_scalings(const Node& node) {
+  const int rank = node.input(0).rank();
+  const Value listed = node.vector_attr("axes");
+  const Axes axes = listed ? node.axes(listed, rank) : axis_range(0, rank);
+  const auto read = [&](size_t index, size_t count, std::string_view name) {
+    const Value given = node.optional_input(index);
+    if (!given || given.element_count() == 0) return Value();
+    if (given.element_count() != static_cast<int64_t>(count)) {
+      fail(ErrorKind::invalid_argument, "{} has shape {}, but must hold {} numbers", name,
+           given.shape(), count);
+    }
+    return flattened(given);
+  };
+  if (node.opset() < 7) {
+    if (rank != 4)
+      fail(ErrorKind::invalid_argument, "the input has {} axes, but must have 4", rank);
+    return by_scales(node, axes,
+                     {1, 1, node.attr<float>("height_scale"), node.attr<float>("width_scale")});
+  }
+  if (const auto scales = node.find_attr<std::vector<float>>("scales")) {
+    if (scales->size() != axes.size()) {
+      fail(ErrorKind::invalid_argument, "there are {} scales for {} axes", scales->size(), rank);
+    }
+    return by_scales(node, axes, {scales->begin(), scales->end()});
+  }
+  const Value scales = read(is_legacy(node) ? 1 : 2, axes.size(), "scales");
+  const Value sizes = read(3, axes.size(), "sizes");
+  if (bool(scales) == bool(sizes)) fail(ErrorKind::invalid_model, "needs either scales or sizes");
+  std::vector<Scaling> scalings = scales ? by_scales(node, axes, node.reals(scales))
+                                         : by_sizes(node, axes, checked_shape(node.sizes(sizes)));
+  if (transformation(node) == "tf_crop_and_resize") {
+    const Value roi = read(1, 2 * axes.size(), "roi");
+    if (!roi) fail(ErrorKind::invalid_model, "tf_crop_and_resize needs a roi");
+    for (int64_t i = 0; i < std::ssize(axes); ++i) {
+      scalings[i].crop_start = cast(slice(roi, 0, i, 1), DType::f32);
+      scalings[i].crop_end = cast(slice(roi, 0, std::ssize(axes) + i, 1), DType::f32);
+    }
+  }
+  return scalings;
+}
+
+/// Where each position of the result lies along the input's axis of `length`.
+Value source_coordinates(const Node& node, const Scaling& scaling, const Dim& length) {
+  const std::string_view mode = transformation(node);
+  const Value y = cast(ir::iota(scaling.size), DType::f32), last = real(length - 1);
+  const Value intervals = real(max(scaling.size - 1, 1)), is_single = real(scaling.size) < 2;
+  const auto unscaled = [&](const Value& position) { return position * scaling.from / scaling.to; };
+  if (mode == "asymmetric") return unscaled(y);
+  if (mode == "align_corners") return y * last / intervals;
+  if (mode == "tf_half_pixel_for_nn") return unscaled(y + 0.5);
+  if (mode == "tf_crop_and_resize") {
+    const Value extent = (scaling.crop_end - scaling.crop_start) * last;
+    return select(is_single, extent / 2, y * extent / intervals) + scaling.crop_start * last;
+  }
+  Value centred = unscaled(y + 0.5) - 0.5;
+  if (mode == "pytorch_half_pixel") return select(is_single, like(y, 0), centred);
+  if (mode == "half_pixel") return centred;
+  return centred + (real(length) - unscaled(real(scaling.size))) / 2;
+}
+
+Value nearest_positions(const Node& node, const Scaling& scaling, const Value& coordinates) {
+  const auto ceil = [](const Value& x) { return map(MapOp::ceil, {x}); };
+  if (is_legacy(node))
+    return select(scaling.to < scaling.from, ceil(coordinates), floor(coordinates));
+  const auto mode = node.choice_attr("nearest_mode",
+                                     {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"});
+  if (mode == "round_prefer_floor") return ceil(coordinates - 0.5);
+  if (mode == "round_prefer_ceil") return floor(coordinates + 0.5);
+  return mode == "floor" ? floor(coordinates) : ceil(coordinates);
+}
+
+Value take_clamped(const Value& x, const Value& positions, int axis) {
+  const Value last = ir::size_scalar(x.dim(axis) - 1);
+  return take(x, clamp(cast(positions, DType::i64), like(last, 0), last), axis);
+}
+
+// To antialias is to widen the filter by as much as the axis shrinks.
+Value filtered(const Node& node, const Value& x, const Scaling& scaling, const Value& coordinates,
+               bool cubic) {
+  const int axis = scaling.axis;
+  const bool antialias = node.flag_attr("antialias");
+  const Value width = antialias ? maximum(scaling.from / scaling.to, real(1)) : real(1);
+  const Dim reach =
+      max(node.size(cast(map(MapOp::ceil, {width * (cubic ? 2 : 1)}), DType::i64)), 1);
+  const Value centres = unsqueeze(coordinates, 1);
+  const Value taps = floor(centres) + (cast(ir::iota(2 * reach), DType::f32) - real(reach - 1));
+  const Value distance = (taps - centres) / width;
+  Value weights = cubic ? cubic_weight(distance, node.float_attr("cubic_coeff_a", -0.75))
+                        : linear_weight(distance);
+  const bool excludes = node.flag_attr("exclude_outside");
+  if (excludes) weights = select(~(taps < 0) & (taps < real(x.dim(axis))), weights, like(taps, 0));
+  if (excludes || antialias) weights = weights / sum(weights, {1});
+  weights = with_rank(cast(weights, x.dtype()), x.rank() - axis + 1);
+  if (antialias) return squeeze(sum(take_clamped(x, taps, axis) * weights, {axis + 1}), axis + 1);
+
+  // A few taps are spelled out, so that they fuse into one pass.
+  Value total;
+  for (int64_t tap = 0; tap < 2 * reach; ++tap) {
+    const auto column = [&](const Value& table) { return squeeze(slice(table, 1, tap, 1), 1); };
+    const Value term = take_clamped(x, column(taps), axis) * column(weights);
+    total = total ? total + term : term;
+  }
+  return total;
+}
+
+Value resize_axis(const Node& node, const Value& x, const Scaling& scaling, std::string_view mode) {
+  const Dim& length = x.dim(scaling.axis);
+  if (length == 0 && scaling.size != 0) {
+    fail(ErrorKind::invalid_argument, "cannot resize an empty axis to {}", scaling.size);
+  }
+  const Value coordinates = source_coordinates(node, scaling, length);
+  Value y = mode == "nearest"
+                ? take_clamped(x, nearest_positions(node, scaling, coordinates), scaling.axis)
+                : filtered(node, x, scaling, coordinates, mode == "cubic");
+  if (!scaling.crop_start) return y;
+  const Value outside = (coordinates < 0) | (real(length - 1) < coordinates);
+  return select(with_rank(outside, x.rank() - scaling.axis),
+                like(x, node.float_attr("extrapolation_value", 0)), y);
+}
+
+Value lower_resize(const Node& node) {
+  const Value& input = node.input(0);
+  const auto mode = node.choice_attr("mode", {"nearest", "linear", "cubic", "bilinear"});
+  std::vector<Scaling> scalings = read_scalings(node);
+  std::erase_if(scalings, [&](const Scaling& scaling) {
+    return !scaling.crop_start && scaling.to == scaling.from &&
+           scaling.size == input.dim(scaling.axis);
+  });
+  // Images mostly lie between convolutions, which have their channels last.
+  const bool is_image =
+      input.rank() >= 4 &&
+      std::ranges::none_of(scalings, [](const Scaling& scaling) { return scaling.axis < 2; });
+  Value x = is_image ? channels_last(input) : input;
+  if (mode != "nearest") x = as_reals(x);
+  for (Scaling& scaling : scalings) {
+    if (is_image) --scaling.axis;
+    x = resize_axis(node, x, scaling, mode);
+  }
+  if (is_float(x.dtype()) && !is_float(input.dtype())) {
+    x = saturating_cast(map(MapOp::round, {x}), input.dtype());
+  }
+  x = cast(x, input.dtype());
+  return is_image ? channels_first(x) : x;
+}
+
+constexpr auto kOperators = std::to_array<Operator>({
+    {"Resize", lower_resize, 4,
+     "antialias axes coordinate_transformation_mode cubic_coeff_a exclude_outside "
+     "extrapolation_value keep_aspect_ratio_policy mode nearest_mode"},
+    {"Upsample", lower_resize, 2, "mode scales height_scale width_scale"},
+});
+
+}  // namespace
+
+std::span<const Operator> resize_operators() { return kOperators; }
+
+}  // namespace headrace::ops

@@ -1,2 +1,2 @@
-headrace_layer(base)
-target_link_libraries(headrace_base PUBLIC Threads::Threads)
+add_subdirectory(os)
+headrace_layer(base USES os EXCEPT ^os/)

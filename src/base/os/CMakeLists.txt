@@ -1,0 +1,8 @@
+# Each face links a copy of its own, so nothing here may keep state: see base/process.h for that.
+string(TOLOWER ${CMAKE_SYSTEM_NAME} system)
+file(GLOB sources CONFIGURE_DEPENDS ${system}/*.cpp)
+if(NOT sources)
+  message(FATAL_ERROR "headrace does not run on ${CMAKE_SYSTEM_NAME}: src/base/os has no folder ${system}")
+endif()
+headrace_layer(os SOURCES ${sources})
+target_link_libraries(headrace_os PUBLIC Threads::Threads ${CMAKE_DL_LIBS})

@@ -23,8 +23,8 @@ class IOBinding:
 
     def __init__(self, session: InferenceSession) -> None:
         self._model = session._model
-        self._binding = _native.Binding(self._model.session)
-        self._values: dict[str, OrtValue] = {}
+        self._binding = _native.IoBinding(self._model.session, self._model.fixes_addresses)
+        self._pending_inputs: dict[str, OrtValue] = {}
         self._pending: Pending | None = None
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Array) -> None:
@@ -79,16 +79,16 @@ class IOBinding:
 
     def get_outputs(self) -> list[OrtValue]:
         """The results of the last run where they were bound, in the order of binding."""
-        return [OrtValue(tensor, self._pending) for tensor in self._binding.results()]
+        return [OrtValue(tensor, self._pending) for tensor in self._binding.outputs()]
 
     def copy_outputs_to_cpu(self) -> list[Array]:
         self.synchronize_outputs()
         host = _native.Device.cpu()
-        return [tensor.copy_to(host).numpy() for tensor in self._binding.results()]
+        return [tensor.copy_to(host).numpy() for tensor in self._binding.outputs()]
 
     def clear_binding_inputs(self) -> None:
         self._binding.clear_inputs()
-        self._values.clear()
+        self._pending_inputs.clear()
 
     def clear_binding_outputs(self) -> None:
         self._binding.clear_outputs()
@@ -96,14 +96,14 @@ class IOBinding:
     def _bind(self, name: str, value: OrtValue) -> None:
         self._binding.bind_input(name, value._tensor)
         if value._pending is not None:
-            self._values[name] = value
+            self._pending_inputs[name] = value
         else:
-            self._values.pop(name, None)
+            self._pending_inputs.pop(name, None)
 
-    def _run(self, manner: _native.Manner, stream: int | None, waits: bool) -> None:
-        for value in self._values.values():
+    def _run(self, call: _native.CallOptions, stream: int | None, waits: bool) -> None:
+        for value in self._pending_inputs.values():
             value._for_stream(stream)
-        run = self._binding.run(manner)
-        if self._model.fixes_addresses:
-            self._binding.keep_addresses()
-        self._pending = None if waits else Pending(run, stream or LEGACY_STREAM)
+        self._binding.run(call)
+        self._pending = (
+            None if waits else Pending(self._binding.last_run(), stream or LEGACY_STREAM)
+        )

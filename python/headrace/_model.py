@@ -51,8 +51,12 @@ class Model:
                 return _devices.current_stream(value)
         return None
 
-    def manner(self, options: RunOptions | None, stream: int | None, waits: bool) -> _native.Manner:
-        return _native.Manner(stream, waits, options._terminate if options else None, self.profile)
+    def call_options(
+        self, options: RunOptions | None, stream: int | None, waits: bool
+    ) -> _native.CallOptions:
+        return _native.CallOptions(
+            stream, waits, options._terminate if options else None, self.profile
+        )
 
     def to_tensor(self, name: str, value: object, stream: int | None) -> _native.Tensor:
         if not isinstance(name, str):
@@ -83,7 +87,7 @@ class Model:
             list(output_names or ()),
             inputs,
             device,
-            self.manner(options, stream, waits),
+            self.call_options(options, stream, waits),
         )
         self.after_run(options)
         pending = None if waits else Pending(run, stream or _devices.LEGACY_STREAM)

@@ -35,14 +35,14 @@ class ExecutionOrder(enum.IntEnum):
     MEMORY_EFFICIENT = 2
 
 
-_shared_threads: list[_native.Threads] = []
+_shared_threads: list[_native.SharedThreadPool] = []
 
 
 def set_global_thread_pool_sizes(
     intra_op_num_threads: int = 0, inter_op_num_threads: int = 0
 ) -> None:
     """Makes the threads that later sessions share if their `use_per_session_threads` is off."""
-    _shared_threads[:] = [_native.Threads(intra_op_num_threads)]
+    _shared_threads[:] = [_native.SharedThreadPool(intra_op_num_threads)]
 
 
 @dataclass(kw_only=True, slots=True)
@@ -157,7 +157,7 @@ class RunOptions:
     only_execute_path_to_fetches: bool = False
 
     _config: dict[str, str] = field(default_factory=dict, repr=False)
-    _terminate: _native.Flag = field(default_factory=_native.Flag, repr=False)
+    _terminate: _native.TerminateFlag = field(default_factory=_native.TerminateFlag, repr=False)
 
     __hash__ = object.__hash__
 

@@ -198,7 +198,7 @@ class InferenceSession:
         if iobinding._model is not model:
             raise InvalidArgument("the IOBinding belongs to another session")
         stream, waits = model.stream_for(run_options, {}), should_wait(run_options)
-        iobinding._run(model.manner(run_options, stream, waits), stream, waits)
+        iobinding._run(model.call_options(run_options, stream, waits), stream, waits)
         model.after_run(run_options)
 
     def prepare(self, input_shapes: Mapping[str, Sequence[int]]) -> None:

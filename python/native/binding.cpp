@@ -1,90 +1,99 @@
 #include "binding.h"
 
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
 #include <memory>
 #include <utility>
 
+#include "compat/io_binding.h"
+#include "running.h"
+
+namespace nb = nanobind;
+
 namespace headrace::python {
+namespace {
 
-Binding::Binding(Session session) : session_(std::move(session)) {}
-
-void Binding::bind_input(const std::string& name, Tensor tensor) {
-  require_idle();
-  inputs_.insert_or_assign(name, std::move(tensor));
+[[noreturn]] void refuse(const std::string& message) {
+  throw Error(ErrorKind::invalid_argument, message);
 }
 
-void Binding::bind_output(const std::string& name, Device device) {
-  require_idle();
-  if (device != Device::cpu() && device != session_.device()) {
-    throw Error(ErrorKind::invalid_argument, "output '" + name + "' is bound to " +
-                                                 to_string(device) + ", but the session runs on " +
-                                                 to_string(session_.device()));
+/// The GIL keeps other threads out of the binding, except during a run, which releases it.
+class GuardedBinding {
+ public:
+  GuardedBinding(Session session, bool fixes_addresses)
+      : session_(std::move(session)), binding_({.fixes_addresses = fixes_addresses}) {}
+
+  void bind_input(const std::string& name, Tensor tensor) {
+    idle().bind_input(name, std::move(tensor));
   }
-  const size_t index = output_index(session_, name);
-  if (options_.output_devices.insert_or_assign(name, device).second) {
-    outputs_.push_back(index);
-    options_.wanted_outputs.push_back(name);
+
+  void bind_output(const std::string& name, Device device) {
+    check_output(name, device);
+    idle().bind_output(name, device);
   }
-  options_.output_buffers.erase(name);
-  results_.clear();
-}
 
-void Binding::bind_output_buffer(const std::string& name, Tensor buffer) {
-  bind_output(name, buffer.device());
-  options_.output_buffers.emplace(name, std::move(buffer));
-}
-
-void Binding::clear_inputs() {
-  require_idle();
-  inputs_.clear();
-}
-
-void Binding::clear_outputs() {
-  require_idle();
-  outputs_.clear();
-  options_ = {};
-  results_.clear();
-}
-
-EnqueuedRun Binding::run(const Manner& manner) {
-  require_idle();
-  if (outputs_.empty()) {
-    throw Error(ErrorKind::invalid_argument, "no output is bound; call bind_output first");
+  void bind_output_buffer(const std::string& name, Tensor buffer) {
+    check_output(name, buffer.device());
+    idle().bind_output_buffer(name, std::move(buffer));
   }
-  results_.clear();  // First, so that this run can reuse their memory.
-  running_ = true;
-  const std::unique_ptr<bool, void (*)(bool*)> ends(&running_, [](bool* flag) { *flag = false; });
-  EnqueuedRun enqueued = python::run(session_, inputs_, options_, manner);
-  const std::vector<Tensor> all = std::move(enqueued).outputs();
-  for (const size_t index : outputs_) results_.push_back(all[index]);
-  return enqueued;  // NOLINT(bugprone-use-after-move): only the outputs are gone.
-}
 
-std::vector<Tensor> Binding::results() const {
-  require_idle();
-  if (results_.size() == outputs_.size()) return results_;
-  std::vector<Tensor> buffers;
-  for (const std::string& name : options_.wanted_outputs) {
-    const auto found = options_.output_buffers.find(name);
-    if (found == options_.output_buffers.end()) {
-      throw Error(ErrorKind::invalid_argument,
-                  "the bound outputs have no values yet; call run_with_iobinding first");
+  void clear_inputs() { idle().clear_inputs(); }
+  void clear_outputs() { idle().clear_outputs(); }
+  EnqueuedRun last_run() { return idle().last_run(); }
+
+  void run(const CallOptions& call) {
+    RunOptions& options = idle().begin_run();
+    is_running_ = true;
+    const auto lower = [](bool* flag) { *flag = false; };
+    const std::unique_ptr<bool, decltype(lower)> until_return(&is_running_, lower);
+    binding_.end_run(session_, python::run(session_, binding_.inputs(), options, call));
+  }
+
+  std::vector<Tensor> outputs() {
+    std::vector<Tensor> values;
+    for (const compat::IoBinding::Output& output : idle().outputs()) {
+      if (!output.value)
+        refuse("the bound outputs have no values yet; call run_with_iobinding first");
+      values.push_back(*output.value);
     }
-    buffers.push_back(found->second);
+    return values;
   }
-  return buffers;
-}
 
-void Binding::keep_addresses() {
-  for (size_t i = 0; i < results_.size(); ++i) {
-    if (is_plain(results_[i].dtype()))
-      options_.output_buffers[options_.wanted_outputs[i]] = results_[i];
+ private:
+  compat::IoBinding& idle() {
+    if (is_running_)
+      refuse("another thread is running with this IOBinding; give each thread its own");
+    return binding_;
   }
-}
 
-void Binding::require_idle() const {
-  if (!running_) return;
-  throw Error(ErrorKind::invalid_argument,
-              "another thread is running with this IOBinding; give each thread its own");
+  /// A run would refuse these too, but its traceback would not show the line at fault.
+  void check_output(const std::string& name, Device device) const {
+    if (device != Device::cpu() && device != session_.device()) {
+      refuse("output '" + name + "' is bound to " + to_string(device) +
+             ", but the session runs on " + to_string(session_.device()));
+    }
+    compat::output_index(session_, name);
+  }
+
+  Session session_;
+  compat::IoBinding binding_;
+  bool is_running_ = false;
+};
+
+}  // namespace
+
+void define_binding(nb::module_& module) {
+  nb::class_<GuardedBinding>(module, "IoBinding")
+      .def(nb::init<Session, bool>())
+      .def("bind_input", &GuardedBinding::bind_input)
+      .def("bind_output", &GuardedBinding::bind_output)
+      .def("bind_output_buffer", &GuardedBinding::bind_output_buffer)
+      .def("clear_inputs", &GuardedBinding::clear_inputs)
+      .def("clear_outputs", &GuardedBinding::clear_outputs)
+      .def("run", &GuardedBinding::run)
+      .def("last_run", &GuardedBinding::last_run)
+      .def("outputs", &GuardedBinding::outputs);
 }
 
 }  // namespace headrace::python

@@ -169,17 +169,6 @@ void define_sessions(nb::module_& module) {
       .def("release_memory", &Session::release_memory, nb::call_guard<ReleasedGil>())
       .def("inspect", &Session::inspect, nb::call_guard<ReleasedGil>())
       .def("statistics", &Session::statistics);
-
-  nb::class_<Binding>(module, "Binding")
-      .def(nb::init<Session>())
-      .def("bind_input", &Binding::bind_input)
-      .def("bind_output", &Binding::bind_output)
-      .def("bind_output_buffer", &Binding::bind_output_buffer)
-      .def("clear_inputs", &Binding::clear_inputs)
-      .def("clear_outputs", &Binding::clear_outputs)
-      .def("run", &Binding::run)
-      .def("keep_addresses", &Binding::keep_addresses)
-      .def("results", &Binding::results);
 }
 
 void define_module(nb::module_& module) {
@@ -197,6 +186,7 @@ void define_module(nb::module_& module) {
   define_options(module);
   define_sessions(module);
   define_running(module);
+  define_binding(module);
 }
 
 }  // namespace

@@ -7,15 +7,15 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 
-#include "operator_library.h"
-#include "providers.h"
+#include "compat/operator_library.h"
+#include "compat/providers.h"
 
 namespace nb = nanobind;
 
 namespace headrace::python {
 namespace {
 
-struct Threads {
+struct SharedThreadPool {
   std::shared_ptr<ThreadPool> pool;
 };
 
@@ -38,10 +38,10 @@ OperatorLibrary load_operators(const std::filesystem::path& c_library,
 }  // namespace
 
 void define_options(nb::module_& module) {
-  nb::class_<Threads>(module, "Threads").def(nb::new_([](int count) {
-    return Threads{make_thread_pool(count)};
+  nb::class_<SharedThreadPool>(module, "SharedThreadPool").def(nb::new_([](int count) {
+    return SharedThreadPool{make_thread_pool(count)};
   }));
-  module.def("fixes_addresses", &ort::fixes_addresses);
+  module.def("fixes_addresses", &compat::fixes_addresses);
   nb::class_<OperatorLibrary>(module, "OperatorLibrary").def(nb::new_(&load_operators));
   nb::class_<SessionOptions>(module, "SessionOptions")
       .def(nb::init<>())
@@ -60,19 +60,20 @@ void define_options(nb::module_& module) {
                      if (!self.stream) return std::nullopt;
                      return reinterpret_cast<uintptr_t>(*self.stream);
                    })
-      .def("share",
-           [](SessionOptions& self, const Threads& shared) { self.thread_pool = shared.pool; })
+      .def("share", [](SessionOptions& self,
+                       const SharedThreadPool& shared) { self.thread_pool = shared.pool; })
       .def("add_operators",
            [](SessionOptions& self, const OperatorLibrary& library) {
              self.custom_operators.insert(self.custom_operators.end(), library.operators.begin(),
                                           library.operators.end());
            })
       .def("apply_provider",
-           [](SessionOptions& self, std::string_view provider, const ort::Settings& settings) {
-             ort::apply_provider(provider, settings, self);
+           [](SessionOptions& self, std::string_view provider,
+              const compat::ConfigEntries& settings) {
+             compat::apply_provider(provider, settings, self);
            })
-      .def("apply_config", [](SessionOptions& self, const ort::Settings& entries) {
-        ort::apply_session_config(entries, self);
+      .def("apply_config", [](SessionOptions& self, const compat::ConfigEntries& entries) {
+        compat::apply_session_config(entries, self);
       });
 }
 

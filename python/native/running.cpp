@@ -7,12 +7,12 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
-#include <algorithm>
 #include <ctime>
 #include <exception>
 #include <utility>
 
 #include "arrays.h"
+#include "compat/io_binding.h"
 #include "gil.h"
 
 namespace nb = nanobind;
@@ -27,9 +27,9 @@ int64_t coarse_milliseconds() {
 }
 
 /// Holds the GIL released, but takes it now and then for Python's signal handlers.
-class Watch {
+class SignalWatch {
  public:
-  explicit Watch(const Flag* terminate) : terminate_(terminate) {}
+  explicit SignalWatch(const TerminateFlag* terminate) : terminate_(terminate) {}
 
   bool should_stop() {
     constexpr int64_t kMillisecondsBetweenChecks = 50;
@@ -50,21 +50,18 @@ class Watch {
 
  private:
   std::exception_ptr raised_;
-  const Flag* terminate_;
+  const TerminateFlag* terminate_;
   int64_t last_check_ = coarse_milliseconds();
   ReleasedGil released_;
 };
-
-void want(const Session& session, const std::vector<std::string>& names, RunOptions& options) {
-  if (session.device() != Device::cpu()) options.wanted_outputs = names;
-}
 
 /// The usual call, which needs nothing from the Python side. None if an input is no plain array.
 nb::object run_arrays(const Session& session, const std::vector<std::string>& output_names,
                       const nb::dict& feed, nb::handle array_type) {
   std::vector<size_t> wanted;
   wanted.reserve(output_names.size());
-  for (const std::string& name : output_names) wanted.push_back(output_index(session, name));
+  for (const std::string& name : output_names)
+    wanted.push_back(compat::output_index(session, name));
   NamedTensors inputs;
   for (const auto [name, value] : feed) {
     if (!value.type().is(array_type) || !nb::isinstance<nb::str>(name)) return nb::none();
@@ -74,7 +71,8 @@ nb::object run_arrays(const Session& session, const std::vector<std::string>& ou
   }
 
   RunOptions options;
-  want(session, output_names, options);
+  // Only a GPU would spend time on copying the outputs that are not wanted.
+  if (session.device() != Device::cpu()) options.wanted_outputs = output_names;
   std::vector<Tensor> outputs = run(session, inputs, options, {}).outputs();
   nb::list arrays;
   if (wanted.empty()) {
@@ -85,40 +83,29 @@ nb::object run_arrays(const Session& session, const std::vector<std::string>& ou
 }
 
 nb::tuple run_tensors(const Session& session, const std::vector<std::string>& output_names,
-                      const NamedTensors& inputs, Device output_device, const Manner& manner) {
+                      const NamedTensors& inputs, Device output_device, const CallOptions& call) {
   RunOptions options{.output_device = output_device, .wanted_outputs = output_names};
-  EnqueuedRun enqueued = run(session, inputs, options, manner);
-  std::vector<Tensor> all = std::move(enqueued).outputs(), named;
+  EnqueuedRun enqueued = run(session, inputs, options, call);
+  std::vector<Tensor> all = std::move(enqueued).outputs();
+  std::vector<Tensor> named;
   named.reserve(output_names.size());
-  for (const std::string& name : output_names) named.push_back(all[output_index(session, name)]);
+  for (const std::string& name : output_names)
+    named.push_back(all[compat::output_index(session, name)]);
   // NOLINTNEXTLINE(bugprone-use-after-move): only the outputs are gone.
   return nb::make_tuple(output_names.empty() ? all : named, std::move(enqueued));
 }
 
 }  // namespace
 
-size_t output_index(const Session& session, std::string_view name) {
-  const std::vector<TensorInfo>& outputs = session.outputs();
-  const auto found = std::ranges::find(outputs, name, &TensorInfo::name);
-  if (found != outputs.end()) return found - outputs.begin();
-
-  std::string message = "the model has no output named '" + std::string(name) + "'";
-  for (const TensorInfo& output : outputs) {
-    message += &output == outputs.data() ? "; its outputs are '" : ", '";
-    message += output.name + "'";
-  }
-  throw Error(ErrorKind::invalid_argument, message);
-}
-
 EnqueuedRun run(const Session& session, const NamedTensors& inputs, RunOptions& options,
-                const Manner& manner) {
-  options.stream = manner.stream ? std::optional(as_stream(*manner.stream)) : std::nullopt;
-  options.profile = manner.profile;
-  Watch watch(manner.terminate.get());
+                const CallOptions& call) {
+  options.stream = call.stream ? std::optional(as_stream(*call.stream)) : std::nullopt;
+  options.profile = call.profile;
+  SignalWatch watch(call.terminate.get());
   options.is_cancelled = [&watch] { return watch.should_stop(); };
   try {
-    EnqueuedRun done = manner.waits ? EnqueuedRun(session.run(inputs, options), nullptr)
-                                    : session.enqueue(inputs, options);
+    EnqueuedRun done = call.waits ? EnqueuedRun(session.run(inputs, options), nullptr)
+                                  : session.enqueue(inputs, options);
     watch.rethrow_signal();
     return done;
   } catch (const Error&) {
@@ -128,14 +115,14 @@ EnqueuedRun run(const Session& session, const NamedTensors& inputs, RunOptions& 
 }
 
 void define_running(nb::module_& module) {
-  nb::class_<Flag>(module, "Flag")
+  nb::class_<TerminateFlag>(module, "TerminateFlag")
       .def(nb::init<>())
       .def_prop_rw(
-          "is_set", [](const Flag& flag) { return flag.is_set.load(); },
-          [](Flag& flag, bool value) { flag.is_set = value; });
+          "is_set", [](const TerminateFlag& flag) { return flag.is_set.load(); },
+          [](TerminateFlag& flag, bool value) { flag.is_set = value; });
   nb::class_<Profile>(module, "Profile").def(nb::init<>()).def("trace", &Profile::trace);
-  nb::class_<Manner>(module, "Manner")
-      .def(nb::init<std::optional<uintptr_t>, bool, std::shared_ptr<Flag>,
+  nb::class_<CallOptions>(module, "CallOptions")
+      .def(nb::init<std::optional<uintptr_t>, bool, std::shared_ptr<TerminateFlag>,
                     std::shared_ptr<Profile>>(),
            nb::arg("stream").none(), nb::arg("waits"), nb::arg("terminate").none(),
            nb::arg("profile").none());

@@ -6,33 +6,29 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
-#include <string_view>
 
 #include "headrace/profile.h"
 #include "headrace/session.h"
 
 namespace headrace::python {
 
-struct Flag {
+struct TerminateFlag {
   std::atomic<bool> is_set = false;
 };
 
 /// How Python wants a call to be made.
-struct Manner {
+struct CallOptions {
   std::optional<uintptr_t> stream;
   bool waits = true;
-  std::shared_ptr<Flag> terminate;
+  std::shared_ptr<TerminateFlag> terminate;
   std::shared_ptr<Profile> profile;
 };
 
 inline Stream as_stream(uintptr_t handle) { return reinterpret_cast<Stream>(handle); }
 
-/// The position of an output among the session's. Throws if there is none of that name.
-size_t output_index(const Session& session, std::string_view name);
-
 /// Runs without the GIL. Python's signal handlers still run, and what they raise ends the call.
 EnqueuedRun run(const Session& session, const NamedTensors& inputs, RunOptions& options,
-                const Manner& manner);
+                const CallOptions& call);
 
 /// Adds the ways to run a session.
 void define_running(nanobind::module_& module);

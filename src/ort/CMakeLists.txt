@@ -1,7 +1,3 @@
-add_library(headrace_ort_providers STATIC providers.cpp)
-target_include_directories(headrace_ort_providers PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(headrace_ort_providers PUBLIC headrace)
-
 # A program asks for symbols of the version that it was linked against, such as VERS_1.17.3. With an
 # empty node for each release, and symbols of no version, the library serves them all.
 set(nodes "")
@@ -38,7 +34,7 @@ add_library(headrace_ort SHARED
   values.cpp
 )
 target_compile_definitions(headrace_ort PRIVATE HEADRACE_VERSION="${PROJECT_VERSION}")
-target_link_libraries(headrace_ort PRIVATE headrace_ort_providers ${CMAKE_DL_LIBS})
+target_link_libraries(headrace_ort PRIVATE headrace_compat ${CMAKE_DL_LIBS})
 set_target_properties(headrace_ort PROPERTIES OUTPUT_NAME onnxruntime SUFFIX .so.1)
 as_onnxruntime(headrace_ort)
 

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <exception>
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -14,8 +15,9 @@
 #include <vector>
 
 #include "abi.h"
+#include "compat/io_binding.h"
+#include "compat/providers.h"
 #include "headrace/headrace.h"
-#include "providers.h"
 
 namespace headrace::ort::api {
 #define STATUS(name, ...) void name(__VA_ARGS__);
@@ -60,7 +62,7 @@ struct OrtArenaCfg {};
 struct OrtPrepackedWeightsContainer {};
 
 struct OrtKeyValuePairs {
-  headrace::ort::Settings entries;
+  headrace::compat::ConfigEntries entries;
   mutable std::vector<const char*> keys = {}, values = {};
 };
 
@@ -119,10 +121,10 @@ struct OrtTypeInfo {
 struct OrtModelMetadata : headrace::ModelMetadata {};
 
 struct OrtCUDAProviderOptionsV2 {
-  headrace::ort::Settings settings;
+  headrace::compat::ConfigEntries settings;
 };
 struct OrtTensorRTProviderOptionsV2 {
-  headrace::ort::Settings settings;
+  headrace::compat::ConfigEntries settings;
 };
 
 struct OrtCustomOpDomain {
@@ -133,9 +135,9 @@ struct OrtCustomOpDomain {
 struct OrtSessionOptions {
   headrace::SessionOptions options{.device = headrace::Device::cpu()};
   bool has_provider = false;
-  bool has_fixed_addresses = false;  ///< `enable_cuda_graph` promises them.
+  bool fixes_addresses = false;  ///< `enable_cuda_graph` promises them.
   bool shares_threads = false;
-  headrace::ort::Settings config;
+  headrace::compat::ConfigEntries config;
   std::vector<OrtCustomOpDomain> domains;
   std::optional<std::string> profile_prefix;
   std::filesystem::path save_to;
@@ -146,7 +148,7 @@ struct OrtSessionOptions {
 struct OrtRunOptions {
   /// A run in the background may outlive the options.
   std::shared_ptr<std::atomic<bool>> terminate = std::make_shared<std::atomic<bool>>();
-  headrace::ort::Settings config;
+  headrace::compat::ConfigEntries config;
   std::string tag;
   int severity = -1;
   int verbosity = 0;
@@ -155,25 +157,18 @@ struct OrtRunOptions {
 struct OrtSession {
   headrace::Session session;
   OrtMemoryInfo memory;
-  bool has_fixed_addresses = false;
+  bool fixes_addresses = false;
   std::string profile_prefix;
   uint64_t started_ns = 0;
   std::atomic<std::shared_ptr<headrace::Profile>> profile;
 };
 
 struct OrtIoBinding {
-  struct Output {
-    std::string name;
-    headrace::Device device;
-    std::optional<OrtValue> buffer;
-  };
-
-  headrace::Device device;
-  headrace::NamedTensors inputs;
   // The ABI runs a binding through a pointer to const.
-  mutable std::vector<Output> outputs;
-  mutable std::vector<OrtValue> results;
-  mutable std::optional<headrace::EnqueuedRun> pending;
+  mutable headrace::compat::IoBinding tensors;
+  /// The outputs' buffers as the caller knows them, who may have pinned them or packed their
+  /// elements.
+  mutable std::map<std::string, OrtValue, std::less<>> buffers = {};
 };
 
 struct OrtKernelInfo {
@@ -182,7 +177,7 @@ struct OrtKernelInfo {
   std::vector<headrace::DType> output_types;
   bool is_on_gpu = false;
   OrtLogger logger;
-  headrace::ort::Settings config;
+  headrace::compat::ConfigEntries config;
 };
 
 namespace headrace::ort {
@@ -225,11 +220,14 @@ OrtAllocator* make_allocator(const OrtMemoryInfo& memory, std::optional<Stream> 
 /// Bytes that keep themselves alive.
 Tensor allocate_bytes(OrtAllocator& allocator, size_t count);
 
+/// Whether C callers store several elements of this type in a byte.
+bool is_packed(DType dtype);
 int to_type_number(DType dtype);
 DType to_dtype(int number);
 TensorInfo describe(const OrtValue& value);
 
-void append_provider(OrtSessionOptions& options, std::string_view name, const Settings& settings);
+void append_provider(OrtSessionOptions& options, std::string_view name,
+                     const compat::ConfigEntries& settings);
 /// For a program built against release 1.7, whose options have three fields.
 void append_early_tensorrt(OrtSessionOptions& options, const OrtTensorRTProviderOptions& given);
 

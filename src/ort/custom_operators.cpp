@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <map>
 
+#include "compat/operator_library.h"
 #include "kernel_context.h"
-#include "operator_library.h"
 
 namespace headrace::ort {
 namespace {
@@ -14,13 +14,14 @@ using Candidates = std::vector<const OrtCustomOp*>;
 
 bool is_for_gpu(const OrtCustomOp& op) {
   const char* provider = op.provider != nullptr ? op.provider(&op) : nullptr;
-  return provider != nullptr && provider != std::string_view(kCpuProvider);
+  return provider != nullptr && provider != std::string_view(compat::kCpuProvider);
 }
 
 bool runs_on(const OrtCustomOp& op, Device device) {
   if (!is_for_gpu(op)) return true;
   const std::string_view provider = op.provider(&op);
-  return device != Device::cpu() && (provider == kCudaProvider || provider == kTensorRtProvider);
+  return device != Device::cpu() &&
+         (provider == compat::kCudaProvider || provider == compat::kTensorRtProvider);
 }
 
 int arity(const OrtCustomOp& op, size_t input) {

@@ -116,7 +116,8 @@ void api::Logger_GetLoggingSeverityLevel(const OrtLogger& logger, int& out) {
 }
 
 void api::GetAvailableProviders(char**& names, int& count) {
-  static constexpr std::array kAll{kCudaProvider, kTensorRtProvider, kCpuProvider};
+  static constexpr std::array kAll{compat::kCudaProvider, compat::kTensorRtProvider,
+                                   compat::kCpuProvider};
   count = system_info().cuda_problem.empty() ? kAll.size() : 1;
   names = const_cast<char**>(kAll.end() - count);
 }

@@ -10,8 +10,8 @@ std::string address_text(const void* address) {
   return std::to_string(reinterpret_cast<uintptr_t>(address));
 }
 
-Settings with_stream(int device, int has_stream, const void* stream) {
-  Settings settings{{"device_id", std::to_string(device)}};
+compat::ConfigEntries with_stream(int device, int has_stream, const void* stream) {
+  compat::ConfigEntries settings{{"device_id", std::to_string(device)}};
   if (has_stream != 0) {
     settings["has_user_compute_stream"] = "1";
     settings["user_compute_stream"] = address_text(stream);
@@ -19,18 +19,19 @@ Settings with_stream(int device, int has_stream, const void* stream) {
   return settings;
 }
 
-void update(std::string_view provider, Settings& settings, const char* const* keys,
+void update(std::string_view provider, compat::ConfigEntries& settings, const char* const* keys,
             const char* const* values, size_t count) {
-  Settings updated = settings;
+  compat::ConfigEntries updated = settings;
   for (size_t i = 0; i < count; ++i)
     updated[&required(list(keys, count)[i], "a key")] =
         &required(list(values, count)[i], "a value");
   SessionOptions trial;
-  apply_provider(provider, updated, trial);
+  compat::apply_provider(provider, updated, trial);
   settings = std::move(updated);
 }
 
-void update(std::string_view provider, Settings& settings, Text key, const void* address) {
+void update(std::string_view provider, compat::ConfigEntries& settings, Text key,
+            const void* address) {
   const std::string value = address_text(address);
   const char* chars = value.c_str();
   update(provider, settings, &key.chars, &chars, 1);
@@ -38,13 +39,13 @@ void update(std::string_view provider, Settings& settings, Text key, const void*
     settings["has_user_compute_stream"] = "1";
 }
 
-void* address_in(const Settings& settings, Text key) {
+void* address_in(const compat::ConfigEntries& settings, Text key) {
   const auto found = settings.find(key.chars);
   // NOLINTNEXTLINE(performance-no-int-to-ptr): it was a pointer before.
   return found == settings.end() ? nullptr : reinterpret_cast<void*>(std::stoull(found->second));
 }
 
-char* as_text(Settings settings, OrtAllocator& allocator) {
+char* as_text(compat::ConfigEntries settings, OrtAllocator& allocator) {
   settings.try_emplace("device_id", "0");
   std::string text;
   for (const auto& [key, value] : settings)
@@ -55,57 +56,59 @@ char* as_text(Settings settings, OrtAllocator& allocator) {
 }  // namespace
 
 // The first provider runs the whole model, but every one must be usable.
-void append_provider(OrtSessionOptions& options, std::string_view name, const Settings& settings) {
+void append_provider(OrtSessionOptions& options, std::string_view name,
+                     const compat::ConfigEntries& settings) {
   SessionOptions applied = options.options;
-  apply_provider(name, settings, applied);
+  compat::apply_provider(name, settings, applied);
   if (const std::string problem = device_problem(applied.device.value_or(Device::cpu()));
       !problem.empty())
     refuse(problem, ErrorKind::device);
   if (std::exchange(options.has_provider, true)) return;
   options.options = std::move(applied);
-  options.has_fixed_addresses = fixes_addresses(settings);
+  options.fixes_addresses = compat::fixes_addresses(settings);
 }
 
 void append_early_tensorrt(OrtSessionOptions& options, const OrtTensorRTProviderOptions& given) {
-  append_provider(options, kTensorRtProvider,
+  append_provider(options, compat::kTensorRtProvider,
                   with_stream(given.device_id, given.has_stream, given.stream));
 }
 
 void api::SessionOptionsAppendExecutionProvider_CUDA(OrtSessionOptions& options,
                                                      const OrtCUDAProviderOptions& given) {
-  Settings settings = with_stream(given.device_id, given.has_stream, given.stream);
+  compat::ConfigEntries settings = with_stream(given.device_id, given.has_stream, given.stream);
   settings["gpu_mem_limit"] = std::to_string(given.memory_limit);
-  append_provider(options, kCudaProvider, settings);
+  append_provider(options, compat::kCudaProvider, settings);
 }
 
 void api::SessionOptionsAppendExecutionProvider_TensorRT(OrtSessionOptions& options,
                                                          const OrtTensorRTProviderOptions& given) {
-  Settings settings = with_stream(given.device_id, given.has_stream, given.stream);
+  compat::ConfigEntries settings = with_stream(given.device_id, given.has_stream, given.stream);
   settings["trt_fp16_enable"] = given.fp16 != 0 ? "1" : "0";
   if (given.cache != 0 && given.cache_path != nullptr) {
     settings["trt_engine_cache_enable"] = "1";
     settings["trt_engine_cache_path"] = given.cache_path;
   }
-  append_provider(options, kTensorRtProvider, settings);
+  append_provider(options, compat::kTensorRtProvider, settings);
 }
 
 void api::SessionOptionsAppendExecutionProvider_CUDA_V2(OrtSessionOptions& options,
                                                         const OrtCUDAProviderOptionsV2& given) {
-  append_provider(options, kCudaProvider, given.settings);
+  append_provider(options, compat::kCudaProvider, given.settings);
 }
 
 void api::SessionOptionsAppendExecutionProvider_TensorRT_V2(
     OrtSessionOptions& options, const OrtTensorRTProviderOptionsV2& given) {
-  append_provider(options, kTensorRtProvider, given.settings);
+  append_provider(options, compat::kTensorRtProvider, given.settings);
 }
 
 void api::SessionOptionsAppendExecutionProvider(OrtSessionOptions& options, Text name,
                                                 const char* const* keys, const char* const* values,
                                                 size_t count) {
-  for (const std::string_view provider : {kCpuProvider, kCudaProvider, kTensorRtProvider}) {
+  for (const std::string_view provider :
+       {compat::kCpuProvider, compat::kCudaProvider, compat::kTensorRtProvider}) {
     if (provider != name.chars && provider != name.chars + std::string("ExecutionProvider"))
       continue;
-    Settings settings;
+    compat::ConfigEntries settings;
     update(provider, settings, keys, values, count);
     return append_provider(options, provider, settings);
   }
@@ -117,11 +120,11 @@ void api::CreateCUDAProviderOptions(OrtCUDAProviderOptionsV2*& out) {
 }
 void api::UpdateCUDAProviderOptions(OrtCUDAProviderOptionsV2& options, const char* const* keys,
                                     const char* const* values, size_t count) {
-  update(kCudaProvider, options.settings, keys, values, count);
+  update(compat::kCudaProvider, options.settings, keys, values, count);
 }
 void api::UpdateCUDAProviderOptionsWithValue(OrtCUDAProviderOptionsV2& options, Text key,
                                              void* value) {
-  update(kCudaProvider, options.settings, key, value);
+  update(compat::kCudaProvider, options.settings, key, value);
 }
 void api::GetCUDAProviderOptionsByName(const OrtCUDAProviderOptionsV2& options, Text key,
                                        void*& out) {
@@ -138,11 +141,11 @@ void api::CreateTensorRTProviderOptions(OrtTensorRTProviderOptionsV2*& out) {
 void api::UpdateTensorRTProviderOptions(OrtTensorRTProviderOptionsV2& options,
                                         const char* const* keys, const char* const* values,
                                         size_t count) {
-  update(kTensorRtProvider, options.settings, keys, values, count);
+  update(compat::kTensorRtProvider, options.settings, keys, values, count);
 }
 void api::UpdateTensorRTProviderOptionsWithValue(OrtTensorRTProviderOptionsV2& options, Text key,
                                                  void* value) {
-  update(kTensorRtProvider, options.settings, key, value);
+  update(compat::kTensorRtProvider, options.settings, key, value);
 }
 void api::GetTensorRTProviderOptionsByName(const OrtTensorRTProviderOptionsV2& options, Text key,
                                            void*& out) {

@@ -24,7 +24,7 @@ OrtSession* create(const OrtEnv& env, const OrtSessionOptions* given, const Load
   const OrtSessionOptions chosen = given != nullptr ? *given : OrtSessionOptions();
   const OrtLogger logger = logger_for(env, chosen);
   SessionOptions options = chosen.options;
-  apply_session_config(chosen.config, options);
+  compat::apply_session_config(chosen.config, options);
   options.custom_operators = custom_operators(chosen, logger);
   if (chosen.shares_threads) options.thread_pool = env.pool;
 
@@ -34,7 +34,7 @@ OrtSession* create(const OrtEnv& env, const OrtSessionOptions* given, const Load
   const auto now = std::chrono::system_clock::now().time_since_epoch();
   return new OrtSession{session,
                         OrtMemoryInfo::of(session.device()),
-                        chosen.has_fixed_addresses,
+                        chosen.fixes_addresses,
                         chosen.profile_prefix.value_or(""),
                         chosen.profile_prefix ? uint64_t(std::chrono::nanoseconds(now).count()) : 0,
                         chosen.profile_prefix ? std::make_shared<Profile>() : nullptr};

@@ -110,7 +110,7 @@ const OrtApi* get_api(uint32_t version) {
 }
 
 void append_cpu(OrtSessionOptions& options, int /*use_arena*/) {
-  append_provider(options, kCpuProvider, {});
+  append_provider(options, compat::kCpuProvider, {});
 }
 
 template <const char* const& kProvider>
@@ -136,12 +136,13 @@ HEADRACE_API OrtStatus* OrtSessionOptionsAppendExecutionProvider_CPU(OrtSessionO
 
 HEADRACE_API OrtStatus* OrtSessionOptionsAppendExecutionProvider_CUDA(OrtSessionOptions* options,
                                                                       int device) {
-  return Guarded<"Appending a provider", append_gpu<kCudaProvider>>::call(options, device);
+  return Guarded<"Appending a provider", append_gpu<compat::kCudaProvider>>::call(options, device);
 }
 
 HEADRACE_API OrtStatus* OrtSessionOptionsAppendExecutionProvider_Tensorrt(
     OrtSessionOptions* options, int device) {
-  return Guarded<"Appending a provider", append_gpu<kTensorRtProvider>>::call(options, device);
+  return Guarded<"Appending a provider", append_gpu<compat::kTensorRtProvider>>::call(options,
+                                                                                      device);
 }
 
 }  // extern "C"

@@ -24,13 +24,14 @@ size_t stored_bytes(DType dtype, const std::vector<int64_t>& shape) {
 }
 
 Tensor packed(const Tensor& value) {
+  if (!is_packed(value.dtype())) return value;
   const size_t bits = bits_of(value.dtype());
-  if (!is_plain(value.dtype()) || bits >= 8) return value;
+  const unsigned mask = (1U << bits) - 1;
   const Tensor bytes(DType::u8, {static_cast<int64_t>(stored_bytes(value.dtype(), value.shape()))});
   std::ranges::fill(bytes.elements<uint8_t>(), 0);
   const Tensor host = copy_to(value, Device::cpu());
   for (size_t at = 0; const uint8_t element : host.elements<uint8_t>()) {
-    bytes.elements<uint8_t>()[at / 8] |= (element & ((1U << bits) - 1)) << at % 8;
+    bytes.elements<uint8_t>()[at / 8] |= (element & mask) << (at % 8);
     at += bits;
   }
   return value.device() == Device::cpu() ? bytes : copy_to(bytes, value.device());
@@ -43,12 +44,11 @@ OrtValue* value_in(DType dtype, const std::vector<int64_t>& shape, const Tensor&
     refuse("the tensor needs " + std::to_string(needed) + " bytes, but its buffer has " +
            std::to_string(bytes.byte_count()));
   }
-  const bool is_packed = bits_of(dtype) < 8;
-  return new OrtValue(dtype, shape,
-                      Tensor(is_packed ? DType::u8 : dtype,
-                             is_packed ? std::vector{static_cast<int64_t>(needed)} : shape,
-                             bytes.data(), bytes.device(), std::make_shared<Tensor>(bytes)),
-                      memory);
+  const DType stored_type = is_packed(dtype) ? DType::u8 : dtype;
+  const auto stored_shape = is_packed(dtype) ? std::vector{static_cast<int64_t>(needed)} : shape;
+  const Tensor storage(stored_type, stored_shape, bytes.data(), bytes.device(),
+                       std::make_shared<Tensor>(bytes));
+  return new OrtValue(dtype, shape, storage, memory);
 }
 
 std::vector<int64_t> shape_of(const int64_t* sizes, size_t rank) {
@@ -80,6 +80,9 @@ Tensor borrowed(void* data, size_t bytes, int type, Device device, std::shared_p
 }
 
 }  // namespace
+
+bool is_packed(DType dtype) { return is_plain(dtype) && bits_of(dtype) < 8; }
+
 }  // namespace headrace::ort
 
 using namespace headrace;
@@ -96,10 +99,11 @@ Tensor OrtValue::unpacked() const {
   const Tensor bytes = copy_to(storage, Device::cpu());
   Tensor elements(dtype, shape);
   const size_t bits = ort::bits_of(dtype);
-  const unsigned sign = dtype == DType::i4 || dtype == DType::i2 ? 1U << (bits - 1) : 0;
+  const unsigned mask = (1U << bits) - 1;
+  const unsigned sign_bit = dtype == DType::i4 || dtype == DType::i2 ? 1U << (bits - 1) : 0;
   for (size_t at = 0; uint8_t& element : elements.elements<uint8_t>()) {
-    const unsigned code = bytes.elements<uint8_t>()[at / 8] >> at % 8 & ((1U << bits) - 1);
-    element = (code ^ sign) - sign;
+    const unsigned field = (bytes.elements<uint8_t>()[at / 8] >> (at % 8)) & mask;
+    element = (field ^ sign_bit) - sign_bit;  // Extends the sign.
     at += bits;
   }
   return elements;

@@ -8,9 +8,9 @@
 
 #include "headrace/session.h"
 
-namespace headrace::ort {
+namespace headrace::compat {
 
-using Settings = std::map<std::string, std::string, std::less<>>;
+using ConfigEntries = std::map<std::string, std::string, std::less<>>;
 
 inline constexpr const char* kCpuProvider = "CPUExecutionProvider";
 inline constexpr const char* kCudaProvider = "CUDAExecutionProvider";
@@ -18,12 +18,13 @@ inline constexpr const char* kTensorRtProvider = "TensorrtExecutionProvider";
 
 /// Sets the device and all else that `settings` say, for one of those three providers. Throws for a
 /// setting that ONNX Runtime does not have either.
-void apply_provider(std::string_view provider, const Settings& settings, SessionOptions& options);
+void apply_provider(std::string_view provider, const ConfigEntries& settings,
+                    SessionOptions& options);
 
 /// Whether the settings ask for CUDA graphs, under which bound outputs must keep their addresses.
-bool fixes_addresses(const Settings& settings);
+bool fixes_addresses(const ConfigEntries& settings);
 
 /// The entries of `add_session_config_entry`. ONNX Runtime accepts any, and so does this.
-void apply_session_config(const Settings& entries, SessionOptions& options);
+void apply_session_config(const ConfigEntries& entries, SessionOptions& options);
 
-}  // namespace headrace::ort
+}  // namespace headrace::compat

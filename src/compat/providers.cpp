@@ -1,21 +1,20 @@
-#include "providers.h"
+#include "compat/providers.h"
 
-#include <algorithm>
 #include <charconv>
 #include <climits>
 #include <cstdint>
 
-namespace headrace::ort {
+namespace headrace::compat {
 namespace {
 
 // Each list has spaces around every name. The hints concern ONNX Runtime's allocator, cuDNN and
 // TensorRT, on matters that headrace settles by itself.
-struct Names {
+struct OptionNames {
   std::string_view honoured;
   std::string_view hints;
 };
 
-constexpr Names kCudaNames{
+constexpr OptionNames kCudaNames{
     " device_id use_tf32 user_compute_stream has_user_compute_stream gpu_mem_limit precision ",
     " arena_extend_strategy cudnn_conv1d_pad_to_nc1d cudnn_conv_algo_search"
     " cudnn_conv_use_max_workspace default_memory_arena_cfg do_copy_in_default_stream"
@@ -23,7 +22,7 @@ constexpr Names kCudaNames{
     " gpu_external_empty_cache gpu_external_free prefer_nhwc sdpa_kernel tunable_op_enable"
     " tunable_op_max_tuning_duration_ms tunable_op_tuning_enable use_arena"
     " use_ep_level_unified_stream "};
-constexpr Names kTensorRtNames{
+constexpr OptionNames kTensorRtNames{
     " device_id user_compute_stream has_user_compute_stream trt_fp16_enable trt_bf16_enable"
     " trt_engine_cache_enable trt_engine_cache_path ",
     " trt_auxiliary_streams trt_build_heuristics_enable trt_builder_optimization_level"
@@ -45,20 +44,23 @@ constexpr Names kTensorRtNames{
   throw Error(ErrorKind::invalid_argument, message);
 }
 
-void check_names(std::string_view provider, const Names& names, const Settings& settings) {
+bool is_listed(const std::string& name, std::string_view list) {
+  const bool is_one_word = name.find(' ') == std::string::npos;
+  return is_one_word && list.find(' ' + name + ' ') != std::string_view::npos;
+}
+
+void check_names(std::string_view provider, const OptionNames& names,
+                 const ConfigEntries& settings) {
   for (const auto& [name, value] : settings) {
-    const auto lists = [word = ' ' + name + ' '](std::string_view list) {
-      return std::ranges::count(word, ' ') == 2 && list.find(word) != std::string_view::npos;
-    };
-    if (lists(names.honoured) || lists(names.hints)) continue;
+    if (is_listed(name, names.honoured) || is_listed(name, names.hints)) continue;
     refuse(std::string(provider) + " has no option '" + name + "'; it takes" +
            std::string(names.honoured) + "and ONNX Runtime's hints");
   }
 }
 
-class Reader {
+class ConfigReader {
  public:
-  explicit Reader(const Settings& settings) : settings_(settings) {}
+  explicit ConfigReader(const ConfigEntries& settings) : settings_(settings) {}
 
   std::string text(std::string_view name, std::string_view fallback) const {
     const auto found = settings_.find(name);
@@ -81,7 +83,7 @@ class Reader {
   }
 
  private:
-  const Settings& settings_;
+  const ConfigEntries& settings_;
 };
 
 DType precision_named(const std::string& name) {
@@ -93,23 +95,23 @@ DType precision_named(const std::string& name) {
 
 }  // namespace
 
-void apply_provider(std::string_view provider, const Settings& settings, SessionOptions& options) {
+void apply_provider(std::string_view provider, const ConfigEntries& settings,
+                    SessionOptions& options) {
   // Programs hand the CPU whatever they would have handed CUDA.
   check_names(provider, provider == kTensorRtProvider ? kTensorRtNames : kCudaNames, settings);
   if (provider == kCpuProvider) {
     options.device = Device::cpu();
     return;
   }
-  const Reader read(settings);
+  const ConfigReader read(settings);
   options.device =
       Device::cuda(static_cast<int>(read.number("device_id", INT_MAX, "a GPU's number, from 0")));
   options.use_tf32 = read.flag("use_tf32", true);
   options.gpu_mem_limit = read.number("gpu_mem_limit", SIZE_MAX, "a number of bytes");
-  if (const uintptr_t stream =
-          read.number("user_compute_stream", UINTPTR_MAX, "a stream's address"))
+  const uintptr_t stream = read.number("user_compute_stream", UINTPTR_MAX, "a stream's address");
+  // With the flag and no address, the caller's stream is the legacy default one.
+  if (stream != 0 || read.flag("has_user_compute_stream", false))
     options.stream = reinterpret_cast<Stream>(stream);  // NOLINT(performance-no-int-to-ptr)
-  else if (read.flag("has_user_compute_stream", false))
-    options.stream = nullptr;
 
   options.precision = precision_named(read.text("precision", "fp32"));
   if (read.flag("trt_bf16_enable", false)) options.precision = DType::bf16;
@@ -118,15 +120,15 @@ void apply_provider(std::string_view provider, const Settings& settings, Session
   if (read.flag("trt_engine_cache_enable", false) && !cache.empty()) options.cache_folder = cache;
 }
 
-bool fixes_addresses(const Settings& settings) {
-  const Reader read(settings);
+bool fixes_addresses(const ConfigEntries& settings) {
+  const ConfigReader read(settings);
   return read.flag("enable_cuda_graph", false) || read.flag("trt_cuda_graph_enable", false);
 }
 
-void apply_session_config(const Settings& entries, SessionOptions& options) {
+void apply_session_config(const ConfigEntries& entries, SessionOptions& options) {
   const auto folder = entries.find("session.model_external_initializers_file_folder_path");
   if (folder != entries.end()) options.external_data_folder = folder->second;
-  options.padding_mask = Reader(entries).text("headrace.padding_mask", options.padding_mask);
+  options.padding_mask = ConfigReader(entries).text("headrace.padding_mask", options.padding_mask);
 }
 
-}  // namespace headrace::ort
+}  // namespace headrace::compat

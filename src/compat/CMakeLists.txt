@@ -1,0 +1,2 @@
+headrace_layer(compat)
+target_link_libraries(headrace_compat PUBLIC headrace)

@@ -171,20 +171,20 @@ test-dependents: package test-tools ## Run libraries that depend on ONNX Runtime
 	DEPENDENTS_PYTHON=$(DEPENDENTS_PYTHON) $(PYTHON) -m pytest tests/python/onnxruntime_api/test_dependents.py
 
 bench: package torch ## Time headrace against its peers, on the CPU and on the GPU if there is one
-	$(TORCH_PYTHON) bench/cpu.py $(ARGS)
-	$(TORCH_PYTHON) bench/call_overhead.py
-	@if $(BUILD)/bin/headrace info | grep '^cuda:'; then $(TORCH_PYTHON) bench/gpu.py; fi
+	$(TORCH_PYTHON) bench/cpu/speed.py $(ARGS)
+	$(TORCH_PYTHON) bench/python/call_overhead.py
+	@if $(BUILD)/bin/headrace info | grep '^cuda:'; then $(TORCH_PYTHON) bench/cuda/speed.py; fi
 
 bench-gpu: package torch ## Time headrace against PyTorch on the GPU
-	$(TORCH_PYTHON) bench/gpu.py $(ARGS)
-	$(TORCH_PYTHON) bench/gpu_calls.py
-	$(TORCH_PYTHON) bench/gpu_quantized.py
+	$(TORCH_PYTHON) bench/cuda/speed.py $(ARGS)
+	$(TORCH_PYTHON) bench/cuda/calls.py
+	$(TORCH_PYTHON) bench/cuda/quantized.py
 
 bench-serve: package ## Time the server, on the CPU and on the GPU if there is one
 	@tools/setup.sh bench
-	$(PYTHON) bench/serve.py cpu $(ARGS)
+	$(PYTHON) bench/server/speed.py cpu $(ARGS)
 	@if $(BUILD)/bin/headrace info | grep '^cuda:'; then \
-	  $(MAKE) torch && $(TORCH_PYTHON) bench/serve.py gpu $(ARGS); fi
+	  $(MAKE) torch && $(TORCH_PYTHON) bench/server/speed.py gpu $(ARGS); fi
 
 gpu-pack: build ## Pack the library, tests and benchmark for a GPU machine with no network
 	tools/gpu_pack.sh $(ARGS)

@@ -60,10 +60,10 @@ run_sanitize() {
 }
 
 run_python() { build_binding && "$python" -m pytest --quiet --numprocesses "$jobs"; }
-run_accuracy() { build_binding && "$python" bench/gpu_accuracy.py; }
+run_accuracy() { build_binding && "$python" bench/cuda/accuracy.py; }
 run_bench() {
-  build_binding && "$python" bench/gpu.py && "$python" bench/gpu_calls.py &&
-    "$python" bench/gpu_quantized.py
+  build_binding && "$python" bench/cuda/speed.py && "$python" bench/cuda/calls.py &&
+    "$python" bench/cuda/quantized.py
 }
 
 [ $# -gt 0 ] || set -- cpp python endurance sanitize accuracy bench

@@ -7,7 +7,7 @@ import headrace
 
 @pytest.fixture
 def exports():
-    """bench/exports.py, imported late because it needs PyTorch."""
+    """bench/models/exports.py, imported late because it needs PyTorch."""
     return importlib.import_module("exports")
 
 

@@ -4,6 +4,7 @@ Every result is checked against PyTorch in float32.
 """
 
 import argparse
+import sys
 from collections.abc import Callable
 from pathlib import Path
 
@@ -11,11 +12,13 @@ import onnx
 import torch
 from onnxruntime import InferenceSession, quantization
 
+sys.path.append(str(Path(__file__).parents[1] / "models"))
+
 import exports
 import headrace
 import llama
 import workloads
-from gpu_common import Precision, bind, exported, load, median_milliseconds, require_near, to_gpu
+from common import Precision, bind, exported, load, median_milliseconds, require_near, to_gpu
 
 Call = Callable[[], object]
 CACHED_TOKENS = 255

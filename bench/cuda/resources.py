@@ -2,6 +2,7 @@
 
 import gc
 import statistics
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -9,10 +10,12 @@ from pathlib import Path
 import torch
 import torchvision
 
+sys.path.append(str(Path(__file__).parents[1] / "models"))
+
 import exports
 import headrace
 import workloads
-from gpu_common import bind
+from common import bind
 
 CUDA = ["CUDAExecutionProvider"]
 

@@ -14,7 +14,7 @@ import workloads
 Array = NDArray[np.generic]
 
 EXPORTERS = ("trace", "dynamo")
-CACHE = Path(os.environ.get("HEADRACE_MODEL_CACHE") or Path(__file__).parents[1] / "build/models")
+CACHE = Path(os.environ.get("HEADRACE_MODEL_CACHE") or Path(__file__).parents[2] / "build/models")
 
 
 def cached(path: Path, write: Callable[[Path], None]) -> Path:

@@ -1,4 +1,4 @@
-"""What bench/cpu.py times: the six workloads, their quantized forms, and other kinds of model.
+"""What speed.py times: the six workloads, their quantized forms, and other kinds of model.
 
 Files, inputs and expected outputs are made once, and kept in the cache of exports.
 """

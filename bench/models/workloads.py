@@ -1,7 +1,7 @@
 """The models and shapes that headrace's speed is judged on.
 
 Public architectures at full size with seeded random weights, so that they can be built on a
-machine with no network.  `python workloads.py DIR [NAME...] [--half] [--dynamo]` exports them
+machine with no network.  `workloads.py DIR [NAME...] [--half] [--dynamo]` exports them
 with dynamic axes, as users do, to DIR/NAME.onnx.
 """
 

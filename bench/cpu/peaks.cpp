@@ -1,6 +1,6 @@
 // Prints what this machine can do at best: float32 operations a second, and bytes read from memory.
 //
-//   c++ -O2 -march=native -std=c++20 cpu_peaks.cpp -o cpu_peaks && ./cpu_peaks THREADS
+//   c++ -O2 -march=native -std=c++20 peaks.cpp -o peaks && ./peaks THREADS
 #include <sys/mman.h>
 
 #include <algorithm>

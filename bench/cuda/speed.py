@@ -16,6 +16,7 @@ import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
+from pathlib import Path
 
 os.environ.setdefault("TORCHINDUCTOR_FREEZING", "1")
 os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "2")
@@ -23,9 +24,11 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 import torch
 
+sys.path.append(str(Path(__file__).parents[1] / "models"))
+
 import workloads
-from gpu_common import Precision, bind, compare, load, median_milliseconds, to_gpu
-from gpu_floors import Work, count_work, measure_ceilings
+from common import Precision, bind, compare, load, median_milliseconds, to_gpu
+from floors import Work, count_work, measure_ceilings
 
 Call = Callable[[], object]
 Times = dict[str, float]

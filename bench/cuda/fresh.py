@@ -1,6 +1,6 @@
-"""What gpu_calls.py times in a fresh process, which does not import PyTorch.
+"""What calls.py times in a fresh process, which does not import PyTorch.
 
-`gpu_fresh.py MODEL ANSWERS.npz` prints a line at the first answer, then times calls of random
+`fresh.py MODEL ANSWERS.npz` prints a line at the first answer, then times calls of random
 lengths and prints the figures as JSON. The last few answers are saved, to be checked.
 """
 

@@ -14,6 +14,7 @@ import platform
 import re
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
@@ -23,10 +24,12 @@ from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
+sys.path.append(str(Path(__file__).parents[1] / "models"))
+
 from timed_process import Feed, TimedProcess
 
 if TYPE_CHECKING:
-    from cpu_cases import Case
+    from cases import Case
 
 T = TypeVar("T")
 
@@ -74,7 +77,7 @@ def bursts(processes: Sequence[TimedProcess], rounds: int) -> list[list[float]]:
 def peaks(threads: int) -> tuple[float, float]:
     """The most float32 operations, and bytes from memory, in a second."""
     with tempfile.TemporaryDirectory() as folder:
-        source, program = Path(__file__).with_name("cpu_peaks.cpp"), Path(folder, "peaks")
+        source, program = Path(__file__).with_name("peaks.cpp"), Path(folder, "peaks")
         flags = ["-O2", "-march=native", "-std=c++20", "-pthread"]
         subprocess.run([os.environ.get("CXX", "c++"), *flags, source, "-o", program], check=True)
         operations, bytes_ = subprocess.check_output([program, str(threads)]).split()
@@ -181,7 +184,7 @@ def time_loading(cases: Sequence["Case"], args: argparse.Namespace) -> None:
 
 
 def time_scaling(args: argparse.Namespace) -> None:
-    import cpu_cases
+    from cases import SEVEN, layers
 
     heading("Ten times the", "Threads", "Before, ms", "After, ms", "Ratio")
 
@@ -190,7 +193,7 @@ def time_scaling(args: argparse.Namespace) -> None:
 
     threads = args.threads[-1]
     with TimedProcess("headrace") as small, TimedProcess("headrace") as large:
-        for case in chosen(cpu_cases.SEVEN, args):
+        for case in chosen(SEVEN, args):
             feed = case.sample()[0]
             small.load(case.files()[0], threads, feed)
             large.load(case.files()[0], threads, {k: x.repeat(10, 0) for k, x in feed.items()})
@@ -198,7 +201,7 @@ def time_scaling(args: argparse.Namespace) -> None:
 
     def compiling(nodes: int) -> Callable[[], float]:
         feed = {"x0": np.ones((1, 16), np.float32)}
-        return lambda: first_answer("headrace", cpu_cases.layers(nodes), threads, feed)[0]
+        return lambda: first_answer("headrace", layers(nodes), threads, feed)[0]
 
     times = take_turns([compiling(1000), compiling(10000)], args.rounds)
     report("nodes to compile, from 1,000", threads, *times)
@@ -223,13 +226,13 @@ def main() -> None:
     args = parser.parse_args()
 
     # Imported here, so that the timed processes, which import this file, never load PyTorch.
-    import cpu_cases
+    from cases import BATCHED, OTHERS, QUANTIZED, SEVEN
 
     groups = {
-        "seven": cpu_cases.SEVEN,
-        "batched": cpu_cases.BATCHED,
-        "quantized": cpu_cases.QUANTIZED,
-        "others": cpu_cases.OTHERS,
+        "seven": SEVEN,
+        "batched": BATCHED,
+        "quantized": QUANTIZED,
+        "others": OTHERS,
     }
     if not any(chosen(cases, args) for cases in groups.values()):
         parser.error(f"no case begins with {' or '.join(args.names)}")
@@ -244,7 +247,7 @@ def main() -> None:
         if section == "scaling":
             time_scaling(args)
         elif section == "loading":
-            time_loading(chosen(cpu_cases.SEVEN, args), args)
+            time_loading(chosen(SEVEN, args), args)
         elif cases := chosen(groups[section], args):
             time_cases(cases, args, with_mean=section == "seven")
 

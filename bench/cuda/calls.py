@@ -19,9 +19,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+sys.path.append(str(Path(__file__).parents[1] / "models"))
+
 import headrace
 import workloads
-from gpu_common import Precision, bind, exported, load, median_milliseconds, require_near, to_gpu
+from common import Precision, bind, exported, load, median_milliseconds, require_near, to_gpu
 
 HALF = Precision.FLOAT16
 PROMPT, NEW_TOKENS = 16, 256
@@ -35,7 +37,7 @@ def time_fresh_processes() -> None:
     print(" Their steady times, ms | Ratio | Slowest call, ms |\n|---|--:|--:|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as folder:
         answers = Path(folder, "answers.npz")
-        command = [sys.executable, Path(__file__).with_name("gpu_fresh.py"), path, answers]
+        command = [sys.executable, Path(__file__).with_name("fresh.py"), path, answers]
         environment = os.environ | {"HEADRACE_CACHE_DIR": str(Path(folder, "kernels"))}
         for cache in ("empty", "warm"):
             start = time.perf_counter()

@@ -13,6 +13,7 @@ import re
 import socket
 import statistics
 import subprocess
+import sys
 import tempfile
 import threading
 import time
@@ -21,6 +22,8 @@ from pathlib import Path
 
 import numpy as np
 import onnx.parser
+
+sys.path.append(str(Path(__file__).parents[1] / "models"))
 
 from server_process import ServerProcess, executable
 

@@ -18,9 +18,11 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 import torch
 import transformers
 
+sys.path.append(str(Path(__file__).parents[1] / "models"))
+
 import exports
 import workloads
-from gpu_common import Errors, Precision, compare, load, to_gpu
+from common import Errors, Precision, compare, load, to_gpu
 
 SENTENCES = [
     "The miller opened the sluice, and the wheel began to turn.",

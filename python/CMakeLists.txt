@@ -19,7 +19,7 @@ nanobind_add_module(headrace_native NB_SUPPRESS_WARNINGS
   native/owners.cpp
   native/running.cpp
 )
-target_link_libraries(headrace_native PRIVATE headrace headrace_compat)
+target_link_libraries(headrace_native PRIVATE headrace headrace_compat headrace_os)
 target_compile_definitions(headrace_native PRIVATE HEADRACE_VERSION="${PROJECT_VERSION}")
 set_target_properties(headrace_native PROPERTIES
   OUTPUT_NAME _native

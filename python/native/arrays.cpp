@@ -67,10 +67,11 @@ Tensor from_strings(const nb::list& words, std::vector<int64_t> shape) {
   auto next = vector.elements<std::string>().begin();
   for (const nb::handle word : words) {
     if (nb::bytes bytes; nb::isinstance<nb::bytes>(word) && nb::try_cast(word, bytes)) {
-      (next++)->assign(bytes.c_str(), bytes.size());
-    } else if (!nb::try_cast(word, *next++)) {
+      next->assign(bytes.c_str(), bytes.size());
+    } else if (!nb::try_cast(word, *next)) {
       throw nb::type_error(nb::repr(word).c_str());
     }
+    ++next;
   }
   return vector.reshaped(std::move(shape));
 }

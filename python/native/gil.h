@@ -1,7 +1,8 @@
 #pragma once
 
 #include <nanobind/nanobind.h>
-#include <unistd.h>
+
+#include "base/os/process.h"
 
 namespace headrace::python {
 
@@ -29,7 +30,7 @@ class ReleasedGil {
     } catch (...) {
       // Before 3.14, Python unwinds a daemon thread that comes back during shutdown, and unwinding
       // out of a destructor would abort the process. Wait for the exit instead, as 3.14 does.
-      for (;;) pause();
+      os::sleep_forever();
     }
   }
 

@@ -1,12 +1,12 @@
 #include "options.h"
 
-#include <dlfcn.h>
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 
+#include "base/os/library.h"
 #include "compat/operator_library.h"
 #include "compat/providers.h"
 
@@ -26,10 +26,8 @@ struct OperatorLibrary {
 // Such a library is written against ONNX Runtime's C API, which only the C library has.
 OperatorLibrary load_operators(const std::filesystem::path& c_library,
                                const std::filesystem::path& library) {
-  void* handle = dlopen(c_library.c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (handle == nullptr) throw Error(ErrorKind::no_such_file, dlerror());
-  const auto load = reinterpret_cast<decltype(&headrace_load_operator_library)>(
-      dlsym(handle, "headrace_load_operator_library"));
+  using Load = decltype(&headrace_load_operator_library);
+  const Load load = os::Library::open(c_library).function<Load>("headrace_load_operator_library");
   OperatorLibrary loaded;
   load(library.c_str(), loaded.operators);
   return loaded;

@@ -7,11 +7,13 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
-#include <ctime>
+#include <chrono>
 #include <exception>
 #include <utility>
 
 #include "arrays.h"
+#include "base/os/clock.h"
+#include "base/os/process.h"
 #include "compat/io_binding.h"
 #include "gil.h"
 
@@ -20,24 +22,18 @@ namespace nb = nanobind;
 namespace headrace::python {
 namespace {
 
-int64_t coarse_milliseconds() {
-  timespec now{};
-  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
-  return now.tv_sec * 1000 + now.tv_nsec / 1'000'000;
-}
-
 /// Holds the GIL released, but takes it now and then for Python's signal handlers.
 class SignalWatch {
  public:
   explicit SignalWatch(const TerminateFlag* terminate) : terminate_(terminate) {}
 
   bool should_stop() {
-    constexpr int64_t kMillisecondsBetweenChecks = 50;
+    constexpr std::chrono::milliseconds kBetweenChecks{50};
     if (raised_ || (terminate_ != nullptr && terminate_->is_set)) return true;
-    const int64_t now = coarse_milliseconds();
-    if (now - last_check_ < kMillisecondsBetweenChecks) return false;
+    const auto now = os::coarse_steady_time();
+    if (now - last_check_ < kBetweenChecks) return false;
     last_check_ = now;
-    if (gettid() != getpid()) return false;  // Only the main thread has handlers.
+    if (!os::is_main_thread()) return false;  // Only the main thread has handlers.
     released_.interrupt([this] {
       if (PyErr_CheckSignals() != 0) raised_ = std::make_exception_ptr(nb::python_error());
     });
@@ -51,7 +47,7 @@ class SignalWatch {
  private:
   std::exception_ptr raised_;
   const TerminateFlag* terminate_;
-  int64_t last_check_ = coarse_milliseconds();
+  std::chrono::milliseconds last_check_ = os::coarse_steady_time();
   ReleasedGil released_;
 };
 

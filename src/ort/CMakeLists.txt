@@ -34,7 +34,7 @@ add_library(headrace_ort SHARED
   values.cpp
 )
 target_compile_definitions(headrace_ort PRIVATE HEADRACE_VERSION="${PROJECT_VERSION}")
-target_link_libraries(headrace_ort PRIVATE headrace_compat ${CMAKE_DL_LIBS})
+target_link_libraries(headrace_ort PRIVATE headrace_compat headrace_os)
 set_target_properties(headrace_ort PROPERTIES OUTPUT_NAME onnxruntime SUFFIX .so.1)
 as_onnxruntime(headrace_ort)
 

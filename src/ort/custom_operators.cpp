@@ -1,9 +1,8 @@
 // Operators written for ONNX Runtime: registering them, and choosing one for a node.
-#include <dlfcn.h>
-
 #include <algorithm>
 #include <map>
 
+#include "base/os/library.h"
 #include "compat/operator_library.h"
 #include "kernel_context.h"
 
@@ -32,15 +31,19 @@ bool fits(const OrtCustomOp& op, const CustomNode& node) {
   if (op.version >= 17 && op.first_opset != nullptr && op.last_opset != nullptr &&
       (node.opset < op.first_opset(&op) || node.opset > op.last_opset(&op)))
     return false;
-  const size_t declared = op.input_count(&op), given = node.input_types.size();
+  const size_t declared = op.input_count(&op);
+  const size_t given = node.input_types.size();
   if (given > declared && (declared == 0 || arity(op, declared - 1) != kVariadic)) return false;
   for (size_t i = 0; i < std::max(declared, given); ++i) {
     const size_t formal = std::min(i, declared - 1);
     const bool is_given = i < given && node.input_types[i] != DType::none;
+    if (!is_given) {
+      if (arity(op, formal) == kRequired) return false;
+      continue;
+    }
     const int type = op.input_type(&op, formal);
-    if (is_given ? type != 0 && type != to_type_number(node.input_types[i])
-                 : arity(op, formal) == kRequired)
-      return false;
+    const bool takes_any_type = type == 0;
+    if (!takes_any_type && type != to_type_number(node.input_types[i])) return false;
   }
   return runs_on(op, node.device) && (node.outputs.empty() || op.output_count(&op) > 0);
 }
@@ -96,16 +99,17 @@ CustomKernel make_kernel(const OrtCustomOp& op, const std::shared_ptr<const OrtK
   if (!info->is_on_gpu) return kernel;
   kernel.inputs = kernel.outputs = {Memory::device};
   kernel.inputs.resize(std::max<size_t>(op.input_count(&op), 1), Memory::device);
-  for (size_t i = 0; op.version >= 13 && op.input_memory != nullptr && i < op.input_count(&op);
-       ++i) {
+  const bool states_memory = op.version >= 13 && op.input_memory != nullptr;
+  if (!states_memory) return kernel;
+  for (size_t i = 0; i < op.input_count(&op); ++i) {
     if (op.input_memory(&op, i) == kHostInput) kernel.inputs[i] = Memory::host;
   }
   return kernel;
 }
 
-void register_with(OrtSessionOptions& options, void* library, const char* name) {
+void register_with(OrtSessionOptions& options, const os::Library& library, const char* name) {
   using Register = OrtStatus* (*)(OrtSessionOptions*, const OrtApiBase*);
-  const auto function = reinterpret_cast<Register>(dlsym(library, name));
+  const auto function = library.function<Register>(name);
   if (function == nullptr) refuse(std::string("there is no function named ") + name + " to call");
   check(function(&options, &api_base()));
 }
@@ -146,9 +150,8 @@ void api::AddCustomOpDomain(OrtSessionOptions& options, OrtCustomOpDomain& domai
 
 // The library is never unloaded, since a run in the background may outlive its session.
 void api::RegisterCustomOpsLibrary(OrtSessionOptions& options, Text path, void** handle) {
-  void* library = dlopen(path.chars, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
-  if (library == nullptr) refuse(dlerror(), ErrorKind::no_such_file);
-  if (handle != nullptr) *handle = library;
+  const os::Library library = os::Library::open(path.chars);
+  if (handle != nullptr) *handle = library.native_handle();
   register_with(options, library, "RegisterCustomOps");
 }
 
@@ -157,7 +160,7 @@ void api::RegisterCustomOpsLibrary_V2(OrtSessionOptions& options, Text path) {
 }
 
 void api::RegisterCustomOpsUsingFunction(OrtSessionOptions& options, Text name) {
-  register_with(options, RTLD_DEFAULT, name.chars);
+  register_with(options, os::Library::global_scope(), name.chars);
 }
 
 }  // namespace headrace::ort

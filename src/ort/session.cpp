@@ -6,6 +6,7 @@
 #include <fstream>
 
 #include "api.h"
+#include "base/os/clock.h"
 
 namespace headrace::ort {
 namespace {
@@ -49,9 +50,9 @@ void write_file(const std::filesystem::path& path, std::string_view bytes) {
 std::string local_time(uint64_t nanoseconds) {
   constexpr uint64_t kPerSecond = 1'000'000'000;
   const auto seconds = static_cast<time_t>(nanoseconds / kPerSecond);
-  std::tm parts{};
+  const std::tm parts = os::local_calendar_time(seconds);
   std::array<char, 32> text{};
-  std::strftime(text.data(), text.size(), "%F_%H-%M-%S_", localtime_r(&seconds, &parts));
+  std::strftime(text.data(), text.size(), "%F_%H-%M-%S_", &parts);
   return text.data() + std::to_string(nanoseconds % kPerSecond / 1000);
 }
 

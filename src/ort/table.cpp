@@ -9,11 +9,11 @@ namespace headrace::ort {
 namespace {
 
 template <size_t N>
-struct Name {
+struct FunctionName {
   std::array<char, N> chars{};
 
   // NOLINTNEXTLINE(*-avoid-c-arrays): so that a literal can be a template's argument.
-  constexpr Name(const char (&literal)[N]) { std::copy_n(literal, N, chars.data()); }
+  constexpr FunctionName(const char (&literal)[N]) { std::copy_n(literal, N, chars.data()); }
 };
 
 template <class T>
@@ -30,10 +30,10 @@ T received(typename Passed<T>::Type argument, const char* function) {
   }
 }
 
-template <Name kName, auto kFunction>
+template <FunctionName kName, auto kFunction>
 struct Guarded;
 
-template <Name kName, class... Parameters, void (*kFunction)(Parameters...)>
+template <FunctionName kName, class... Parameters, void (*kFunction)(Parameters...)>
 struct Guarded<kName, kFunction> {
   static OrtStatus* call(typename Passed<Parameters>::Type... arguments) noexcept {
     try {
@@ -57,7 +57,7 @@ OrtStatus* not_implemented(const std::string& name) {
   return api::CreateStatus(kNotImplemented, (name + " is not implemented by headrace").c_str());
 }
 
-template <Name kName>
+template <FunctionName kName>
 OrtStatus* absent() {
   return not_implemented(kName.chars.data());
 }
@@ -67,20 +67,20 @@ OrtStatus* unknown() {
   return not_implemented("function " + std::to_string(kSlot) + " of OrtApi");
 }
 
-using Slot = void (*)();
+using ApiSlot = void (*)();
 constexpr size_t kSlots = 640;  // With room for those of later releases.
-using Table = std::array<Slot, kSlots>;
+using ApiTable = std::array<ApiSlot, kSlots>;
 
 template <class Function>
-Slot slot(Function* function) {
-  return reinterpret_cast<Slot>(function);
+ApiSlot slot(Function* function) {
+  return reinterpret_cast<ApiSlot>(function);
 }
 
-Table make_table() {
-  Table table = []<size_t... kSlot>(std::index_sequence<kSlot...>) {
-    return Table{slot(unknown<kSlot>)...};
+ApiTable make_table() {
+  ApiTable table = []<size_t... kSlot>(std::index_sequence<kSlot...>) {
+    return ApiTable{slot(unknown<kSlot>)...};
   }(std::make_index_sequence<kSlots>());
-  const std::initializer_list<Slot> known{
+  const std::initializer_list<ApiSlot> known{
 #define STATUS(name, ...) slot(Guarded<#name, api::name>::call),
 #define PLAIN(result, name, ...) slot(api::name),
 #define RELEASE(name, type) slot(release<type>),
@@ -93,7 +93,7 @@ Table make_table() {
   return table;
 }
 
-Table as_of_release_7(Table table) {
+ApiTable as_of_release_7(ApiTable table) {
   std::ranges::replace(
       table,
       slot(Guarded<"SessionOptionsAppendExecutionProvider_TensorRT",
@@ -104,7 +104,8 @@ Table as_of_release_7(Table table) {
 
 const OrtApi* get_api(uint32_t version) {
   constexpr uint32_t kNewestWithRoom = 64;
-  static const Table current = make_table(), early = as_of_release_7(current);
+  static const ApiTable current = make_table();
+  static const ApiTable early = as_of_release_7(current);
   if (version == 0 || version > kNewestWithRoom) return nullptr;
   return reinterpret_cast<const OrtApi*>(version <= 7 ? &early : &current);
 }

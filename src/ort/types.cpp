@@ -91,7 +91,10 @@ void api::GetTensorElementTypeAndShapeDataReference(const OrtValue& value, int& 
 }
 
 void api::GetOnnxTypeFromTypeInfo(const OrtTypeInfo& type, int& out) {
-  out = type.tensor ? kTensor : type.sequence ? kSequence : type.map ? kMap : kOptional;
+  out = kOptional;
+  if (type.tensor) out = kTensor;
+  if (type.sequence) out = kSequence;
+  if (type.map) out = kMap;
 }
 
 void api::GetDenotationFromTypeInfo(const OrtTypeInfo& /*type*/, const char*& text,

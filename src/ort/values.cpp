@@ -166,7 +166,8 @@ void api::TensorAt(OrtValue& value, const int64_t* position, size_t rank, void*&
   for (size_t axis = 0; const int64_t index : list(position, rank)) {
     if (index < 0 || index >= value.shape[axis])
       refuse("index " + std::to_string(index) + " is outside axis " + std::to_string(axis));
-    offset = offset * value.shape[axis++] + index;
+    offset = offset * value.shape[axis] + index;
+    ++axis;
   }
   out = static_cast<std::byte*>(value.storage.data()) + offset * size_of(value.dtype);
 }
@@ -204,12 +205,13 @@ void api::GetStringTensorDataLength(const OrtValue& value, size_t& out) {
 
 void api::GetStringTensorContent(const OrtValue& value, void* buffer, size_t room, size_t* offsets,
                                  size_t count) {
-  size_t needed = 0, used = 0;
+  size_t needed = 0;
   GetStringTensorDataLength(value, needed);
   if (count != strings_of(value).size())
     refuse("there must be room for one offset for each string");
   if (room < needed) refuse("the strings need a buffer of " + std::to_string(needed) + " bytes");
   const auto chars = list(static_cast<char*>(buffer), needed);
+  size_t used = 0;
   for (auto offset = list(offsets, count).begin(); const std::string& word : strings_of(value)) {
     *offset++ = used;
     std::ranges::copy(word, chars.subspan(used).begin());

@@ -103,6 +103,14 @@ TEST_F(Affine, RunsWithABinding) {
   EXPECT_EQ(elements(output), y);
 }
 
+TEST_F(Affine, GivesAnOutputAsOftenAsItIsNamed) {
+  const std::array names{y_name, y_name};
+  const std::vector<Ort::Value> outputs =
+      load().Run({}, &x_name, &x, 1, names.data(), names.size());
+  EXPECT_EQ(elements(outputs.at(0)), y);
+  EXPECT_EQ(elements(outputs.at(1)), y);
+}
+
 TEST_F(Affine, RunsInTheBackground) {
   options.SetIntraOpNumThreads(2);
   Ort::Session session = load();
@@ -215,6 +223,25 @@ TEST(Values, FourBitElementsArePacked) {
   const Ort::Value y = run(session, x);  // Twice each, saturated.
   EXPECT_EQ(static_cast<const uint8_t*>(y.GetTensorRawData())[0], 0xe2);
   EXPECT_EQ(static_cast<const uint8_t*>(y.GetTensorRawData())[1] & 15, 7);
+}
+
+TEST(Values, FourBitElementsArePackedIntoABoundBuffer) {
+  Ort::Session session(environment(), "int4.onnx", Ort::SessionOptions());
+  const auto over = [](std::array<uint8_t, 2>& bytes) {
+    const int64_t count = 3;
+    return Ort::Value::CreateTensor(
+        Ort::MemoryInfo::CreateCpu(OrtArenaAllocator, OrtMemTypeDefault), bytes.data(),
+        bytes.size(), &count, 1, ONNX_TENSOR_ELEMENT_DATA_TYPE_INT4);
+  };
+  std::array<uint8_t, 2> x{0xf1, 0x07};
+  std::array<uint8_t, 2> y{};
+  Ort::IoBinding binding(session);
+  binding.BindInput("x", over(x));
+  binding.BindOutput("y", over(y));
+  session.Run({}, binding);
+  EXPECT_EQ(y[0], 0xe2);
+  EXPECT_EQ(y[1] & 15, 7);
+  EXPECT_EQ(binding.GetOutputValues().at(0).GetTensorRawData(), y.data());
 }
 
 TEST(CustomOperators, ComeFromALibrary) {

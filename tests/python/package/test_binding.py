@@ -102,6 +102,14 @@ def test_binding_again_releases_the_buffer(session, binding, device):
     assert not buffer.numpy().any()
 
 
+def test_binding_one_output_again_keeps_the_others_results(session, binding, device):
+    binding.bind_output("sum", device)
+    binding.bind_output("difference", device)
+    session.run_with_iobinding(binding)
+    binding.bind_ortvalue_output("sum", OrtValue.ortvalue_from_numpy(A.copy(), device))
+    assert_same(binding.copy_outputs_to_cpu(), [A, A - B])
+
+
 def test_clearing(session, binding):
     binding.bind_output("sum")
     binding.clear_binding_inputs()

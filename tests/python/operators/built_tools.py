@@ -10,5 +10,5 @@ import headrace
 def find_tool(name):
     path = Path(headrace.__file__).parents[2] / "bin" / name
     if not path.exists():
-        pytest.skip(f"{name} is not built")
+        pytest.skip(f"needs bin/{name}, which make build makes")
     return path

@@ -17,8 +17,7 @@ export CMAKE_ARGS := $(CMAKE_FLAGS)
 
 CONFIGURE := cmake -S . -G Ninja --log-level=NOTICE -DHEADRACE_TESTS=ON -DPython_EXECUTABLE=$(PYTHON)
 CPP_FILES = $(shell find bench examples include python src tests -regex '.*\.\(cpp\|h\|cuh?\)')
-# GoogleTest gives the place and the reason of every skip; this gives each reason once.
-FOLD_SKIPS := awk '/: Skipped$$/ { getline; if (!seen[$$0]++) print "Skipping tests: " $$0; next } NF'
+FOLD_SKIPS := awk -f tools/fold_skips.awk
 
 SHELL := bash
 .SHELLFLAGS := -o pipefail -c
@@ -87,7 +86,7 @@ test-full: test test-threads test-slow test-conformance test-sanitized test-fuzz
 
 test-slow: build ## Run the C++ tests that take minutes, such as compiling every CUDA kernel
 	$(BUILD)/bin/headrace_tests --gtest_brief=1 --gtest_also_run_disabled_tests \
-	  --gtest_filter='*DISABLED_*'
+	  --gtest_filter='*DISABLED_*' | $(FOLD_SKIPS)
 
 # The last onnx that ships the PyTorch suites.
 OLD_ONNX := $(abspath $(BUILD))/onnx-1.23
@@ -150,8 +149,8 @@ test-neon: ## Cross-compile the CPU back end for Arm, and run its tests under qe
 	cmake -S tests/neon -G Ninja --log-level=WARNING -B $(BUILD)/neon $(CMAKE_FLAGS)
 	cmake --build $(BUILD)/neon
 	$(ON_ARM) -cpu neoverse-n1 $(BUILD)/neon/bin/neon_tests --gtest_brief=1 \
-	  --gtest_filter='-*cuda*:CpuInstructionSets.*:*Forked*'
-	$(ON_ARM) -cpu cortex-a72 $(BUILD)/neon/bin/neon_tests --gtest_brief=1 --gtest_filter='*cpu*byte*'
+	  --gtest_filter='-*cuda*:CpuInstructionSets.*:*Forked*' | $(FOLD_SKIPS)
+	$(ON_ARM) -cpu cortex-a72 $(BUILD)/neon/bin/neon_tests --gtest_brief=1 --gtest_filter='*cpu*byte*' | $(FOLD_SKIPS)
 
 test-install: package test-tools ## Install the wheel, and the last commit, into clean environments and use them
 	$(PYTHON) -m pytest --quiet --full tests/python/package/test_install.py

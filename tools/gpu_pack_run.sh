@@ -1,25 +1,54 @@
 #!/usr/bin/env bash
 # Runs the GPU pack: ./run [cpp] [python] [endurance] [sanitize] [accuracy] [bench], or with no
-# argument all of them.
-# It goes on past a failure. The Python parts need the packages that docs/performance.md lists.
+# argument all of them. `./run binding` only builds the Python binding, and needs no GPU.
+# It goes on past a failure. tools/gpu_pack_needs.txt lists what each part needs.
 set -uo pipefail
 cd "$(dirname "$0")" || exit
 python=${PYTHON:-python3}
 jobs=$(env -u OMP_NUM_THREADS nproc) # That variable would cap the count.
-export PYTHONPATH=$PWD/python
+export PYTHONPATH=$PWD/python ORT_DISABLE_TELEMETRY=1
+
+# Usage: is_installed module|program NAME
+declare -A found
+is_installed() {
+  if [ -z "${found[$2]:-}" ]; then
+    found[$2]=no
+    case $1 in
+      module) "$python" -c "import $2" 2>/dev/null && found[$2]=yes ;;
+      program) command -v "$2" >/dev/null && found[$2]=yes ;;
+    esac
+  fi
+  [ "${found[$2]}" = yes ]
+}
+
+# Usage: has_needs PART   Names all that the part needs and that is not here.
+has_needs() {
+  local kind name package parts status=0
+  while read -r kind name package parts; do
+    [[ $kind != \#* && " $parts " == *" $1 "* ]] || continue
+    is_installed "$kind" "$name" && continue
+    echo "The $1 part needs the $kind $name: install $package"
+    status=1
+  done <tools/gpu_pack_needs.txt
+  return $status
+}
+
+has_binding() { "$python" -c 'import headrace' 2>/dev/null; }
 
 # The binding is the only part that is tied to one version of Python.
-build_binding() {
-  "$python" -c 'import headrace' 2>/dev/null && return
+run_binding() {
+  has_binding && return
   local nanobind headers suffix version
   nanobind=$("$python" -c 'import nanobind; print(nanobind.__path__[0])')
   headers=$("$python" -c 'import sysconfig; print(sysconfig.get_path("include"))')
   suffix=$("$python" -c 'import sysconfig; print(sysconfig.get_config_var("EXT_SUFFIX"))')
   version=$(python/headrace/headrace --version | grep -o '[0-9][0-9.]*')
   c++ -std=c++20 -O2 -shared -fPIC -fvisibility=hidden -fno-strict-aliasing \
-    -DHEADRACE_VERSION="\"$version\"" -Iinclude -I"$headers" -I"$nanobind/include" \
-    -I"$nanobind/ext/robin_map/include" python/native/*.cpp "$nanobind/src/nb_combined.cpp" \
-    -Lpython/headrace -lheadrace -Wl,-rpath,\$ORIGIN -o "python/headrace/_native$suffix"
+    -DHEADRACE_VERSION="\"$version\"" -Iinclude -Isrc -I"$headers" -I"$nanobind/include" \
+    -I"$nanobind/ext/robin_map/include" "$nanobind/src/nb_combined.cpp" \
+    python/native/*.cpp src/compat/*.cpp src/base/os/linux/*.cpp -pthread -ldl \
+    -Lpython/headrace -lheadrace -Wl,-rpath,\$ORIGIN -o "python/headrace/_native$suffix" &&
+    "$python" -c 'import headrace'
 }
 
 # Usage: in_shards LOG FILTER [TOOL...]   Runs those C++ tests, shuffled, on every core.
@@ -31,6 +60,7 @@ in_shards() {
     --gtest_filter="$filter" >"$log" 2>&1
   local status=$?
   grep -E '^\[  FAILED  \] [A-Za-z]' "$log" | sort -u
+  awk -f tools/fold_skips.awk "$log" | grep -E '^[0-9]+ skipped: '
   awk '/^\[  PASSED  \]/ { passed += $4 } /^\[  SKIPPED \] [0-9]/ { skipped += $4 }
        END { print passed + 0, "passed,", skipped + 0, "skipped; details are in", FILENAME }' "$log"
   return $status
@@ -40,8 +70,8 @@ run_cpp() { in_shards cpp.log '-QuietGpu.*'; }
 
 # These need the GPU to themselves, or many fresh processes.
 run_endurance() {
-  build_binding &&
-    bin/headrace_tests --gtest_brief=1 --gtest_filter='QuietGpu.*' &&
+  run_binding &&
+    bin/headrace_tests --gtest_brief=1 --gtest_filter='QuietGpu.*' | awk -f tools/fold_skips.awk &&
     seq 30 | xargs -P 6 -I{} bin/headrace_tests --gtest_brief=1 \
       --gtest_filter='*SixteenThreads*cuda' | grep -c 'PASSED  ] 1 test' &&
     "$python" -m pytest --quiet --full -m full tests/python/package/test_frameworks.py
@@ -59,17 +89,30 @@ run_sanitize() {
   return $status
 }
 
-run_python() { build_binding && "$python" -m pytest --quiet --numprocesses "$jobs"; }
-run_accuracy() { build_binding && "$python" bench/cuda/accuracy.py; }
+run_python() { run_binding && "$python" -m pytest --quiet --numprocesses "$jobs"; }
+run_accuracy() { run_binding && "$python" bench/cuda/accuracy.py; }
 run_bench() {
-  build_binding && "$python" bench/cuda/speed.py && "$python" bench/cuda/calls.py &&
+  run_binding && "$python" bench/cuda/speed.py && "$python" bench/cuda/calls.py &&
     "$python" bench/cuda/quantized.py
 }
 
 [ $# -gt 0 ] || set -- cpp python endurance sanitize accuracy bench
-python/headrace/headrace info | grep '^cuda:' || { python/headrace/headrace info; exit 1; }
+ready=()
 failed=()
 for part in "$@"; do
+  declare -F "run_$part" >/dev/null || { echo "There is no part named '$part'"; exit 2; }
+  is_ready=yes
+  has_needs "$part" || is_ready=no
+  case $part in
+    python | endurance | accuracy | bench) has_binding || has_needs binding || is_ready=no ;;
+  esac
+  if [ $is_ready = yes ]; then ready+=("$part"); else failed+=("$part"); fi
+done
+if [ "$*" != binding ] && ! python/headrace/headrace info | grep '^cuda:'; then
+  python/headrace/headrace info
+  exit 1
+fi
+for part in "${ready[@]}"; do
   echo "== $part"
   "run_$part" || failed+=("$part")
 done

@@ -25,12 +25,18 @@ def pytest_terminal_summary(terminalreporter):
         terminalreporter.write_line(f"{count} skipped: {reason.removeprefix('Skipped: ')}")
 
 
+@pytest.fixture(scope="session")
+def gpu():
+    if problem := _native.cuda_problem():
+        pytest.skip(f"needs a GPU: {problem}")
+
+
 @pytest.fixture(
     scope="session", params=["CPUExecutionProvider", "CUDAExecutionProvider"], ids=["cpu", "cuda"]
 )
 def provider(request):
-    if request.param == "CUDAExecutionProvider" and (problem := _native.cuda_problem()):
-        pytest.skip(f"needs a GPU: {problem}")
+    if request.param == "CUDAExecutionProvider":
+        request.getfixturevalue("gpu")
     return request.param
 
 

@@ -10,7 +10,6 @@ from pathlib import Path
 import pytest
 
 import headrace
-from headrace import _native
 
 REAL = Path(__file__).parents[3] / ".venv/onnxruntime-cpp/lib"
 
@@ -51,7 +50,7 @@ def test_the_client_passes_on_headrace(client, library):
     client(library.parent, "-Gpu.*")
 
 
-@pytest.mark.skipif(bool(_native.cuda_problem()), reason="needs a GPU")
+@pytest.mark.usefixtures("gpu")
 def test_the_client_passes_on_a_gpu(client, library):
     client(library.parent, "Gpu.*")
 

@@ -25,8 +25,8 @@ pytestmark = pytest.mark.usefixtures("folder")
 @pytest.fixture(params=["onnxruntime-cpu", "headrace-cpu", "headrace-cuda"])
 def runtime(request):
     name, device = request.param.split("-")
-    if device == "cuda" and headrace.get_device() != "GPU":
-        pytest.skip("needs a GPU")
+    if device == "cuda":
+        request.getfixturevalue("gpu")
     return importlib.import_module(name), device
 
 

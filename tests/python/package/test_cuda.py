@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 
 import headrace
-from headrace import _native
 from tiny_models import ARITHMETIC, assert_same, operands, parse
 
-pytestmark = pytest.mark.skipif(bool(_native.cuda_problem()), reason="needs a GPU")
+pytestmark = pytest.mark.usefixtures("gpu")
 
 CUDA = ["CUDAExecutionProvider"]
 APPEND = parse("""(float[n, 8] past, float[1, 8] new) => (float[m, 8] present, float[1, 8] total) {

@@ -5,7 +5,6 @@ from pathlib import Path
 import pytest
 
 import headrace
-from headrace import _native
 from tiny_models import parse
 
 ROOT = Path(__file__).parents[3]
@@ -19,10 +18,10 @@ def test_the_custom_operator_for_the_cpu(tmp_path):
     assert subprocess.check_output([program, model], text=True) == "3 3 4 4 5 \n"
 
 
-@pytest.mark.skipif(
-    bool(_native.cuda_problem()) or not shutil.which("nvcc"), reason="needs a GPU and nvcc"
-)
+@pytest.mark.usefixtures("gpu")
 def test_the_custom_operator_for_cuda(tmp_path):
+    if not shutil.which("nvcc"):
+        pytest.skip("needs nvcc")
     model, program = tmp_path / "model.onnx", tmp_path / "repeat"
     model.write_bytes(
         parse("(float[n] x, int64[1] times) => (float[m] y) { y = com.example.Repeat(x, times) }")

@@ -9,13 +9,8 @@ import numpy as np
 import pytest
 
 import headrace
-from headrace import _native, errors
+from headrace import errors
 from tiny_models import assert_same, parse
-
-if _native.cuda_problem():
-    pytest.skip("needs a GPU", allow_module_level=True)
-torch = pytest.importorskip("torch")
-cupy = pytest.importorskip("cupy")
 
 CUDA = "CUDAExecutionProvider"
 GRAM = parse("""(float[n, m] x) => (float[n, m] y) {
@@ -28,6 +23,23 @@ GRAM = parse("""(float[n, m] x) => (float[n, m] y) {
 A_WHILE = 400_000_000  # Cycles of the GPU's clock.
 
 
+@pytest.fixture
+def torch_on_cpu():
+    return pytest.importorskip("torch", reason="needs PyTorch")
+
+
+@pytest.fixture
+def torch(gpu, torch_on_cpu):
+    if not torch_on_cpu.cuda.is_available():
+        pytest.skip("needs a PyTorch that can use the GPU")
+    return torch_on_cpu
+
+
+@pytest.fixture
+def cupy(gpu):
+    return pytest.importorskip("cupy", reason="needs CuPy")
+
+
 def draw(rows=20, columns=24, seed=0):
     # Small integers, whose products are exact at any precision.
     return np.random.default_rng(seed).integers(-3, 4, (rows, columns)).astype(np.float32)
@@ -37,37 +49,40 @@ def expected(x):
     return np.sign(x @ x.T) @ x + x
 
 
+def on_gpu(x):
+    return headrace.OrtValue.ortvalue_from_numpy(x, "cuda")
+
+
 def load(**options):
     session = headrace.InferenceSession(GRAM, providers=[(CUDA, options)])
     for _ in range(12):
-        session.enqueue(None, {"x": torch.tensor(draw()).cuda()})[0].wait()
+        session.enqueue(None, {"x": on_gpu(draw())})[0].wait()
     return session
 
 
 @pytest.mark.parametrize(
-    "convert",
+    ("library", "convert"),
     [
-        torch.tensor,
-        lambda x: torch.tensor(x, device="cuda", requires_grad=True),
-        lambda x: torch.tensor(x.T.copy()).cuda().T,
-        cupy.asarray,
-        cupy.asfortranarray,
+        ("torch_on_cpu", lambda torch, x: torch.tensor(x)),
+        ("torch", lambda torch, x: torch.tensor(x, device="cuda", requires_grad=True)),
+        ("torch", lambda torch, x: torch.tensor(x.T.copy()).cuda().T),
+        ("cupy", lambda cupy, x: cupy.asarray(x)),
+        ("cupy", lambda cupy, x: cupy.asfortranarray(cupy.asarray(x))),
     ],
 )
-def test_their_arrays_are_inputs(provider, convert):
-    x = cupy.asarray(draw()) if convert is cupy.asfortranarray else draw()
+def test_their_arrays_are_inputs(request, provider, library, convert):
+    x = convert(request.getfixturevalue(library), draw())
     session = headrace.InferenceSession(GRAM, providers=[provider])
-    assert_same(session.run(None, {"x": convert(x)})[0], expected(draw()))
+    assert_same(session.run(None, {"x": x})[0], expected(draw()))
 
 
-def test_memory_is_shared_both_ways_and_kept_alive():
+def test_memory_is_shared_with_pytorch_both_ways_and_kept_alive(torch):
     x = torch.tensor(draw()).cuda()
     value = headrace.OrtValue.from_dlpack(x)
     assert (value.data_ptr(), value.device_name()) == (x.data_ptr(), "cuda")
     (y,) = load().enqueue(None, {"x": value})
     views = [torch.from_dlpack(y), torch.as_tensor(y, device="cuda")]
-    arrays = [cupy.from_dlpack(y), cupy.asarray(y)]
-    assert {view.data_ptr() for view in views} | {a.data.ptr for a in arrays} == {y.data_ptr()}
+    assert {view.data_ptr() for view in views} == {y.data_ptr()}
     del x, value, y
     gc.collect()
     load()
@@ -76,20 +91,30 @@ def test_memory_is_shared_both_ways_and_kept_alive():
     assert torch.equal(torch.from_dlpack(headrace.OrtValue.from_dlpack(half)), half)
 
 
+def test_cupy_shares_an_output(cupy):
+    (y,) = load().enqueue(None, {"x": on_gpu(draw())})
+    arrays = [cupy.from_dlpack(y), cupy.asarray(y)]
+    assert {array.data.ptr for array in arrays} == {y.data_ptr()}
+    assert_same(arrays[0].get(), expected(draw()))
+
+
+@pytest.mark.usefixtures("gpu")
 def test_the_cuda_array_interface_is_enough():
     class Bare:
-        def __init__(self, array):
-            self.array, self.__cuda_array_interface__ = array, array.__cuda_array_interface__
+        def __init__(self, value, **changes):
+            self.value = value
+            self.__cuda_array_interface__ = value.__cuda_array_interface__ | changes
 
-    x = cupy.asarray(draw())
-    assert_same(load().run(None, {"x": Bare(x)})[0], expected(draw()))
-    assert headrace.OrtValue.from_dlpack(Bare(x)).data_ptr() == x.data.ptr
+    x = on_gpu(draw(20, 24))
+    assert_same(load().run(None, {"x": Bare(x)})[0], expected(draw(20, 24)))
+    assert headrace.OrtValue.from_dlpack(Bare(x)).data_ptr() == x.data_ptr()
+    transposed = Bare(x, shape=(24, 20), strides=(4, 4 * 24))
     with pytest.raises(errors.InvalidArgument, match="'x' must be a dense"):
-        load().run(None, {"x": Bare(x.T)})
+        load().run(None, {"x": transposed})
 
 
 @pytest.mark.parametrize("way", ["current", "session", "run", "default"])
-def test_work_is_ordered_on_pytorchs_stream_with_no_host_wait(way):
+def test_work_is_ordered_on_pytorchs_stream_with_no_host_wait(torch, way):
     stream = torch.cuda.default_stream() if way == "default" else torch.cuda.Stream()
     session = load(user_compute_stream=str(stream.cuda_stream)) if way == "session" else load()
     options = headrace.RunOptions(stream=stream) if way == "run" else None
@@ -106,7 +131,8 @@ def test_work_is_ordered_on_pytorchs_stream_with_no_host_wait(way):
     assert_same(result.cpu().numpy(), expected(draw(seed=1)))
 
 
-def test_work_is_ordered_on_cupys_stream():
+def test_work_is_ordered_on_cupys_stream(cupy, torch):
+    """PyTorch holds the stream up, and reads the result on another."""
     session, stream = load(), cupy.cuda.Stream(non_blocking=True)
     source, x = cupy.asarray(draw(seed=1)), cupy.zeros((20, 24), "f")
     x += x  # Loading the kernel waits for the GPU.
@@ -122,7 +148,7 @@ def test_work_is_ordered_on_cupys_stream():
     assert_same(torch.from_dlpack(y).cpu().numpy(), expected(draw(seed=1)))
 
 
-def test_a_raw_pointer_waits_for_the_default_stream():
+def test_a_raw_pointer_waits_for_the_default_stream(torch):
     session, source = load(), torch.tensor(draw(seed=1)).cuda()
     x, binding = torch.zeros_like(source), session.io_binding()
     binding.bind_input("x", "cuda", 0, np.float32, x.shape, x.data_ptr())
@@ -133,7 +159,7 @@ def test_a_raw_pointer_waits_for_the_default_stream():
     assert_same(binding.copy_outputs_to_cpu()[0], expected(draw(seed=1)))
 
 
-def test_pytorch_captures_a_run_that_outlives_its_session():
+def test_pytorch_captures_a_run_that_outlives_its_session(torch):
     session, x, graph = load(), torch.zeros(7, 9).cuda(), torch.cuda.CUDAGraph()
     session.prepare({"x": x.shape})
     with torch.cuda.graph(graph):
@@ -148,7 +174,7 @@ def test_pytorch_captures_a_run_that_outlives_its_session():
         assert_same(y.cpu().numpy(), 2 * expected(draw(7, 9, seed) + 1))
 
 
-def test_pytorch_captures_a_binding():
+def test_pytorch_captures_a_binding(torch):
     stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
     session = load(user_compute_stream=stream)
     x, y = torch.zeros(20, 24).cuda(), torch.zeros(20, 24).cuda()
@@ -162,6 +188,7 @@ def test_pytorch_captures_a_binding():
     assert_same(y.cpu().numpy(), expected(draw()))
 
 
+@pytest.mark.usefixtures("gpu")
 def test_memory_is_read_limited_and_released():
     session = load(gpu_mem_limit=8 << 20)
     with pytest.raises(errors.Fail, match="gpu_mem_limit is 8388608"):
@@ -172,6 +199,7 @@ def test_memory_is_read_limited_and_released():
     assert session.memory().total == 0
 
 
+@pytest.mark.usefixtures("torch")
 def test_python_exits_with_graphs_and_runs_in_flight(run_python):
     printed = run_python("""
         import torch
@@ -189,7 +217,7 @@ def test_python_exits_with_graphs_and_runs_in_flight(run_python):
 
 
 @pytest.mark.full
-def test_ten_thousand_calls_from_eight_threads_beside_pytorch():
+def test_ten_thousand_calls_from_eight_threads_beside_pytorch(torch):
     """Measures the whole GPU, so nothing else may be using it."""
     session, stop = load(), threading.Event()
 

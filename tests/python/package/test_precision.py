@@ -5,10 +5,9 @@ import onnx
 import pytest
 
 import headrace
-from headrace import _native
 from tiny_models import parse
 
-pytestmark = pytest.mark.skipif(bool(_native.cuda_problem()), reason="needs a GPU")
+pytestmark = pytest.mark.usefixtures("gpu")
 
 
 def two_layers():

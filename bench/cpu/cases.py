@@ -339,7 +339,7 @@ def loop(path: Path) -> None:
 
 
 def layers(nodes: int) -> Path:
-    """A residual network of small products, which costs little but its compiling."""
+    """A residual network of small matmuls, which costs little but its compiling."""
 
     def write(path: Path) -> None:
         count = nodes // 4

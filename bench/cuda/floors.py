@@ -11,7 +11,7 @@ from torch.utils.flop_counter import FlopCounterMode
 @dataclass(frozen=True)
 class Work:
     flops: float
-    """Of products, convolutions and attention, as PyTorch counts them."""
+    """Of matmuls, convolutions and attention, as PyTorch counts them."""
     bytes: float
     """Each weight, input and output once; of an embedding table, only what is looked up."""
     launches: int
@@ -20,7 +20,7 @@ class Work:
 @dataclass(frozen=True)
 class Ceilings:
     flops: float
-    """A second, of a large product under sustained load."""
+    """A second, of a large matmul under sustained load."""
     bytes: float
     """A second, read and written, of a large copy."""
     launch: float

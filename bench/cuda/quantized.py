@@ -33,7 +33,7 @@ class Calibration(quantization.CalibrationDataReader):  # type: ignore[misc]
 
 
 def int8_bert(model: torch.nn.Module, is_static: bool) -> Path:
-    """ONNX Runtime's tools quantize the products with weights, and leave the rest in float32."""
+    """ONNX Runtime's tools quantize the matmuls with weights, and leave the rest in float32."""
     source = exported("bert", model, Precision.TF32, "trace")
 
     def write(path: Path) -> None:
@@ -104,7 +104,7 @@ def time_4_bits() -> None:
     model = llama.Llama(llama.Config(), "cuda")
     ids = torch.randint(0, model.config.words, (1, CACHED_TOKENS + 1), device="cuda")
     exact, names = model.logits(ids), [f"past_{name}" for name in model.cache_names()]
-    empty = torch.empty(1, model.config.shared_heads, 0, model.config.depth).half().cuda()
+    empty = torch.empty(1, model.config.kv_heads, 0, model.config.head_size).half().cuda()
 
     def feed(start: int, end: int, cache: list[torch.Tensor]) -> workloads.Inputs:
         tokens = {"input_ids": ids[:, start:end].clone(), "attention_mask": ids[:, :end] * 0 + 1}

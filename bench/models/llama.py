@@ -25,35 +25,35 @@ class Config:
     width: int = 2048
     inner: int = 5632
     heads: int = 32
-    shared_heads: int = 4
+    kv_heads: int = 4
     words: int = 32000
     positions: int = 2048
 
     @property
-    def depth(self) -> int:
+    def head_size(self) -> int:
         return self.width // self.heads
 
 
 class Matrix:
-    """`[columns, depth]` codes of 4 bits, with a scale for each block along the depth."""
+    """`[N, K]` weights, block-quantized to 4 bits with a scale for each block along K."""
 
-    def __init__(self, columns: int, depth: int, device: str) -> None:
+    def __init__(self, n: int, k: int, device: str) -> None:
         spread = 2.5
-        codes = (torch.randn(columns, depth // BLOCK, BLOCK, device=device) * spread).round() + 8
-        self.codes = codes.clamp(0, 15).to(torch.uint8)
-        scales = torch.rand(columns, depth // BLOCK, 1, device=device) + 0.5
-        self.scales = (scales / spread / depth**0.5).half()
+        levels = (torch.randn(n, k // BLOCK, BLOCK, device=device) * spread).round() + 8
+        self.quantized = levels.clamp(0, 15).to(torch.uint8)
+        scales = torch.rand(n, k // BLOCK, 1, device=device) + 0.5
+        self.scales = (scales / spread / k**0.5).half()
 
     def unpacked(self) -> Tensor:
-        return ((self.codes.float() - 8) * self.scales.float()).flatten(1)
+        return ((self.quantized.float() - 8) * self.scales.float()).flatten(1)
 
 
 class Llama:
     def __init__(self, config: Config, device: str) -> None:
         torch.manual_seed(0)
         self.config = config
-        width, shared = config.width, config.shared_heads * config.depth
-        shapes = {"q": (width, width), "k": (shared, width), "v": (shared, width)}
+        width, kv_width = config.width, config.kv_heads * config.head_size
+        shapes = {"q": (width, width), "k": (kv_width, width), "v": (kv_width, width)}
         shapes |= {"o": (width, width), "down": (width, config.inner)}
         shapes |= {"gate": (config.inner, width), "up": (config.inner, width)}
         self.matrices = {
@@ -63,7 +63,7 @@ class Llama:
         } | {"head": Matrix(config.words, width, device)}
         self.embedding = torch.randn(config.words, width, device=device).half()
         self.gains = (1 + 0.1 * torch.randn(2 * config.layers + 1, width, device=device)).half()
-        rates = 1e4 ** -(torch.arange(0, config.depth, 2, device=device) / config.depth)
+        rates = 1e4 ** -(torch.arange(0, config.head_size, 2, device=device) / config.head_size)
         angles = torch.arange(config.positions, device=device)[:, None] * rates
         self.cos, self.sin = angles.cos().half(), angles.sin().half()
 
@@ -80,7 +80,7 @@ class Llama:
             return functional.rms_norm(x, x.shape[-1:], self.gains[index].float(), EPSILON)
 
         def by_head(x: Tensor) -> Tensor:
-            return x.unflatten(-1, (-1, self.config.depth)).transpose(1, 2)
+            return x.unflatten(-1, (-1, self.config.head_size)).transpose(1, 2)
 
         def rotated(x: Tensor) -> Tensor:
             (a, b), cos, sin = x.chunk(2, -1), self.cos[: x.shape[2]], self.sin[: x.shape[2]]
@@ -110,7 +110,7 @@ class Writer:
     def save(self) -> None:
         self.data.write_bytes(b"")
         self.add_layers()
-        cache = ["batch", self.config.shared_heads, "past", self.config.depth]
+        cache = ["batch", self.config.kv_heads, "past", self.config.head_size]
         describe, half = helper.make_tensor_value_info, TensorProto.FLOAT16
         inputs = [
             describe("input_ids", TensorProto.INT64, ["batch", "length"]),
@@ -142,7 +142,7 @@ class Writer:
                 cache,
                 domain=MICROSOFT,
                 num_heads=self.config.heads,
-                kv_num_heads=self.config.shared_heads,
+                kv_num_heads=self.config.kv_heads,
                 do_rotary=1,
             )
             x, stream = self.add_and_norm(stream, self.linear(x, f"o{layer}"), 2 * layer + 1)
@@ -160,9 +160,9 @@ class Writer:
         matrix = self.llama.matrices[name]
         if not self.packed:
             return self.node("MatMul", [x, self.weight(matrix.unpacked().half().T)])
-        codes = matrix.codes[..., ::2] | matrix.codes[..., 1::2] << 4
-        inputs = [x, self.weight(codes), self.weight(matrix.scales.flatten())]
-        sizes = {"N": codes.shape[0], "K": codes.shape[1] * BLOCK, "block_size": BLOCK}
+        packed = matrix.quantized[..., ::2] | matrix.quantized[..., 1::2] << 4
+        inputs = [x, self.weight(packed), self.weight(matrix.scales.flatten())]
+        sizes = {"N": packed.shape[0], "K": packed.shape[1] * BLOCK, "block_size": BLOCK}
         return self.node("MatMulNBits", inputs, domain=MICROSOFT, bits=4, **sizes)
 
     def node(

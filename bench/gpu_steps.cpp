@@ -5,9 +5,9 @@
 // A free axis of any input takes the size in its position.
 //
 // Steps are timed within the whole model, because a kernel alone would find its weights in cache,
-// overlap with nothing and run at higher clocks. `*` marks the variant that headrace chooses.
+// gain nothing from programmatic dependent launch and run at higher clocks. `*` marks the variant
+// that headrace chooses.
 #include <algorithm>
-
 #include <iostream>
 #include <map>
 #include <random>
@@ -16,9 +16,9 @@
 #include "base/dtype.h"
 #include "base/elements.h"
 #include "base/memory.h"
-#include "cuda/backend.h"
-#include "cuda/launch/executable.h"
+#include "cuda/backend_options.h"
 #include "cuda/target.h"
+#include "headrace/system.h"
 #include "lower/lower.h"
 #include "ops/families.h"
 #include "passes/compile.h"
@@ -84,7 +84,8 @@ class StepTimer {
     program_ = passes::compile(segment_.computed, cuda::kTarget, {precision});
     plan_ = plan::make_plan(program_, symbols);
     for (const ir::Value& output : segment_.computed) {
-      outputs_.push_back(cuda::allocate(0, output.dtype(), evaluate(output.shape(), symbols)));
+      outputs_.push_back(
+          allocate(Device::cuda(), output.dtype(), evaluate(output.shape(), symbols)));
     }
     backend_ = cuda::make_backend({.choose_variant = [this](auto& generator, auto& planned) {
       return choose(generator, planned);
@@ -117,7 +118,7 @@ class StepTimer {
   }
 
  private:
-  int choose(const cuda::Generator& generator, const plan::PlannedStep& planned) {
+  int choose(const gpu::Generator& generator, const plan::PlannedStep& planned) {
     const ir::Step& step = program_.steps[planned.step];
     const bool has_weights = step.core.is<ir::MatMul>() || step.core.is<ir::Conv>();
     Kind& kind = kinds_[text("{} {} {}", describe(step), planned.core_shape,

@@ -3,7 +3,9 @@
 #include <utility>
 
 #include "base/fail.h"
-#include "cuda/launch/executable.h"
+#include "cuda/backend_options.h"
+#include "cuda/codegen/generator.h"
+#include "cuda/jit/kernel_store.h"
 #include "cuda/launch/queue.h"
 #include "cuda/target.h"
 
@@ -28,17 +30,56 @@ Gpu& usable_gpu(int index) {
   }
 }
 
-class Backend final : public plan::Backend {
+class NvrtcToolchain final : public gpu::Toolchain {
  public:
-  explicit Backend(BackendOptions options)
-      : options_(std::move(options)), model_(usable_gpu(options_.device), options_.memory_limit) {}
+  NvrtcToolchain(const Gpu& gpu, const BackendOptions& options)
+      : gpu_(gpu),
+        generating_{gpu.architecture(), options.use_tf32, options.deterministic},
+        cache_folder_(options.cache_folder) {
+    const bool is_for_older_gpu = options.as_compute_capability != 0;
+    if (is_for_older_gpu)
+      generating_.architecture.compute_capability = options.as_compute_capability;
+    target_ = {.compute_capability = generating_.architecture.compute_capability,
+               .portable = is_for_older_gpu};
+  }
+
+  std::unique_ptr<gpu::Generator> generator_for(const ir::Step& step) const override {
+    return make_generator(step, generating_);
+  }
+
+  gpu::CodeHandle load(const gpu::Recipe& recipe) const override {
+    return load_kernel(gpu_, recipe, target_, cache_folder_);
+  }
+
+  /// The loosest that its kernels are compiled for.
+  Dependency dependency() const {
+    constexpr int kHopper = 90;
+    return target_.compute_capability >= kHopper ? Dependency::programmatic : Dependency::full;
+  }
+
+ private:
+  const Gpu& gpu_;
+  gpu::GeneratorOptions generating_;
+  CodeTarget target_;
+  std::optional<std::filesystem::path> cache_folder_;
+};
+
+class CudaBackend final : public plan::Backend {
+ public:
+  explicit CudaBackend(BackendOptions options)
+      : options_(std::move(options)),
+        gpu_(usable_gpu(options_.device)),
+        toolchain_(gpu_, options_),
+        model_(gpu_, options_.memory_limit,
+               [this] { return std::make_shared<StreamContext>(gpu_); }) {}
 
   std::unique_ptr<plan::Executable> compile(const ir::Program& program) override {
-    return std::make_unique<Executable>(program, model_, options_);
+    return std::make_unique<gpu::GpuExecutable>(program, model_, toolchain_, kCostModel,
+                                                options_.choose_variant);
   }
 
   std::unique_ptr<plan::WorkQueue> open_queue(const plan::QueueOptions& options) override {
-    return std::make_unique<StreamQueue>(model_, options);
+    return std::make_unique<StreamQueue>(gpu_, model_, toolchain_.dependency(), options);
   }
 
   ir::Target target() const override { return kTarget; }
@@ -58,13 +99,15 @@ class Backend final : public plan::Backend {
 
  private:
   BackendOptions options_;
-  Resources model_;
+  const Gpu& gpu_;
+  NvrtcToolchain toolchain_;
+  gpu::ModelResources model_;
 };
 
 }  // namespace
 
 std::unique_ptr<plan::Backend> make_backend(const BackendOptions& options) {
-  return std::make_unique<Backend>(options);
+  return std::make_unique<CudaBackend>(options);
 }
 
 std::unique_ptr<plan::Backend> make_backend(int device, const SessionOptions& options) {

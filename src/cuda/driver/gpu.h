@@ -6,6 +6,7 @@
 
 #include "base/process.h"
 #include "cuda/driver/driver.h"
+#include "gpu/accelerator.h"
 #include "gpu/recipe.h"
 #include "headrace/system.h"
 
@@ -17,7 +18,7 @@ template <class Handle>
 using Owned = std::shared_ptr<std::remove_pointer_t<Handle>>;
 
 /// The process-wide state of one GPU, in its primary context. Made once and never destroyed.
-class Gpu {
+class Gpu final : public gpu::Accelerator {
  public:
   static Gpu& at(int index);
   static SystemInfo::Gpu describe(int index);
@@ -36,18 +37,13 @@ class Gpu {
     CUstreamCaptureMode capture_mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
   };
 
-  Device device() const { return Device::cuda(index_); }
+  Device device() const override { return Device::cuda(index_); }
   const gpu::Architecture& architecture() const { return architecture_; }
   CUcontext context() const { return context_; }
 
-  /// Memory that only headrace uses. Freeing it waits for nothing, so its work must have finished.
-  std::shared_ptr<void> allocate_private(size_t bytes) const;
-
-  /// Memory for a caller, who may drop it with work pending. Freeing it waits for the whole GPU.
-  std::shared_ptr<void> allocate_public(size_t bytes) const;
-
-  /// Copies between any two addresses, after no other work, and waits.
-  void copy(void* target, const void* source, size_t bytes) const;
+  std::shared_ptr<void> allocate_private(size_t bytes) const override;
+  std::shared_ptr<void> allocate_public(size_t bytes) const override;
+  void copy(void* target, const void* source, size_t bytes) const override;
 
   /// One that does not synchronise with the default stream.
   Owned<CUstream> make_stream() const;

@@ -23,8 +23,9 @@ void drop_elsewhere(void* kept) noexcept {
 
 StreamInfo inspect_stream(const Gpu& gpu, CUstream stream) {
   const Driver& api = driver();
-  StreamInfo info{.handle = stream,
-                  .follows_default = stream == nullptr || stream == CU_STREAM_LEGACY};
+  StreamInfo info;
+  info.handle = stream;
+  info.follows_default = stream == nullptr || stream == CU_STREAM_LEGACY;
   CUcontext context = nullptr;
   check(api.cuStreamGetCtx(stream, &context), "use the stream");
   if (context != gpu.context()) {

@@ -1,20 +1,15 @@
 // Questions about streams, and order between them. Ask in the GPU's context.
 #pragma once
 
-#include <cstdint>
+#include <memory>
 
 #include "cuda/driver/gpu.h"
 
 namespace headrace::cuda {
 
-/// A stream as it was when a call began. The handle may dangle once the call has returned.
-struct StreamInfo {
-  CUstream handle = nullptr;
-  uint64_t id = 0;  ///< Unlike a handle, never reused. Not known while capturing.
-  /// The legacy default stream, or one of ours, whose calls go behind it.
-  bool follows_default = false;
+/// A stream as it was when a call began.
+struct StreamInfo : gpu::StreamIdentity {
   CUgraph captured_graph = nullptr;
-  uint64_t capture_id = 0;
 };
 
 /// Throws if `stream` belongs to another context, or its capture is already broken.

@@ -8,19 +8,20 @@
 namespace headrace::cuda {
 namespace {
 
-struct Entry {
+/// Locked while its kernel is compiled, so that each is compiled once and others go on.
+struct KernelSlot {
   std::mutex mutex;
   CUfunction function = nullptr;
 };
 
-Entry& entry_for(Key key) {
+KernelSlot& slot_for(Key key) {
   struct Store {
     std::mutex mutex;
-    std::unordered_map<Key, Entry> entries;
+    std::unordered_map<Key, KernelSlot> slots;
   };
   static auto* const store = new Store;
   const std::scoped_lock lock(store->mutex);
-  return store->entries[key];
+  return store->slots[key];
 }
 
 CUfunction load_function(const Gpu& gpu, const gpu::Recipe& recipe, const std::string& code) {
@@ -32,7 +33,8 @@ CUfunction load_function(const Gpu& gpu, const gpu::Recipe& recipe, const std::s
   check(driver().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                                     recipe.shared_bytes),
         "give a kernel its shared memory");
-  // Kernels can overlap on a multiprocessor only if they divide its memory the same way.
+  // Programmatic dependent launch starts a kernel early only on a multiprocessor whose memory it
+  // divides as the one before it does.
   driver().cuFuncSetAttribute(
       function, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
       recipe.relies_on_cache ? CU_SHAREDMEM_CARVEOUT_DEFAULT : CU_SHAREDMEM_CARVEOUT_MAX_SHARED);
@@ -44,9 +46,9 @@ CUfunction load_function(const Gpu& gpu, const gpu::Recipe& recipe, const std::s
 CUfunction load_kernel(const Gpu& gpu, const gpu::Recipe& recipe, CodeTarget target,
                        const std::optional<std::filesystem::path>& cache_folder) {
   const Key key = key_of_kernel(recipe, target);
-  Entry& entry = entry_for(key_of(key, gpu.device().index, cache_folder.value_or("").native()));
-  const std::scoped_lock lock(entry.mutex);
-  if (entry.function != nullptr) return entry.function;
+  KernelSlot& slot = slot_for(key_of(key, gpu.device().index, cache_folder.value_or("").native()));
+  const std::scoped_lock lock(slot.mutex);
+  if (slot.function != nullptr) return slot.function;
 
   const gpu::DiskCache cache =
       cache_folder ? gpu::DiskCache::under(*cache_folder) : gpu::DiskCache::for_user();
@@ -55,7 +57,8 @@ CUfunction load_kernel(const Gpu& gpu, const gpu::Recipe& recipe, CodeTarget tar
     code = compile_kernel(recipe, target);
     cache.write(key, *code);
   }
-  return entry.function = load_function(gpu, recipe, *code);
+  slot.function = load_function(gpu, recipe, *code);
+  return slot.function;
 }
 
 }  // namespace headrace::cuda

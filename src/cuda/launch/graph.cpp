@@ -6,45 +6,57 @@
 namespace headrace::cuda {
 namespace {
 
-CUDA_KERNEL_NODE_PARAMS node_of(const Launch& launch, Parameter& parameter) {
-  const Kernel& kernel = *launch.kernel;
-  return {kernel.function,     launch.blocks,    1,       1,       kernel.threads, 1, 1,
-          kernel.shared_bytes, parameter.list(), nullptr, nullptr, nullptr};
+CUDA_KERNEL_NODE_PARAMS node_of(const gpu::KernelLaunch& launch, KernelParameter& parameter) {
+  const gpu::Kernel& kernel = *launch.kernel;
+  CUDA_KERNEL_NODE_PARAMS node{};
+  node.func = function_of(kernel);
+  node.gridDimX = launch.blocks;
+  node.gridDimY = 1;
+  node.gridDimZ = 1;
+  node.blockDimX = kernel.threads;
+  node.blockDimY = 1;
+  node.blockDimZ = 1;
+  node.sharedMemBytes = kernel.shared_bytes;
+  node.kernelParams = parameter.list();
+  return node;
 }
 
 }  // namespace
 
-Graph::Graph(const Gpu& gpu, const Sequence& sequence, Bases bases, bool is_often_patched)
-    : identity_(sequence.identity),
-
-      bases_(bases.begin(), bases.end()) {
+Graph::Graph(const Gpu& gpu, const gpu::Sequence& sequence, gpu::Bases bases, Dependency dependency,
+             bool is_often_patched)
+    : identity_(sequence.identity), bases_(bases.begin(), bases.end()) {
   // Each piece runs for about as long as the next takes to patch.
-  constexpr size_t kFirstPiece = 8, kGrowth = 4;
+  constexpr size_t kFirstPieceLaunches = 8;
+  constexpr size_t kGrowthFactor = 4;
   const size_t count = sequence.launches.size();
-  for (size_t end = kFirstPiece; is_often_patched && 2 * end < count; end *= kGrowth)
-    add_piece(gpu, sequence, end);
-  add_piece(gpu, sequence, count);
+  if (is_often_patched) {
+    for (size_t end = kFirstPieceLaunches; 2 * end < count; end *= kGrowthFactor)
+      add_piece(gpu, sequence, end, dependency);
+  }
+  add_piece(gpu, sequence, count, dependency);
 }
 
-void Graph::add_piece(const Gpu& gpu, const Sequence& sequence, size_t end) {
+void Graph::add_piece(const Gpu& gpu, const gpu::Sequence& sequence, size_t end,
+                      Dependency dependency) {
   const Driver& api = driver();
   CUgraph graph = nullptr;
   check(api.cuGraphCreate(&graph, 0), "create a graph");
   Piece piece{end, gpu.own(graph, api.cuGraphDestroy), {}};
 
   CUgraphEdgeData edge{};
-  if (sequence.overlaps) {
+  if (dependency == Dependency::programmatic) {
     edge.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC;
     edge.type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC;
   }
   const auto begin = static_cast<int>(nodes_.size());  // The stream puts it after earlier pieces.
   for (size_t i = begin; i < end; ++i) {
-    const Launch& launch = sequence.launches[i];
-    Node node{nullptr, launch.blocks, {}};
+    const gpu::KernelLaunch& launch = sequence.launches[i];
+    KernelNode node{nullptr, launch.blocks, {}};
     sequence.fill(i, bases_, node.words);
-    Parameter parameter(*launch.kernel, node.words);
+    KernelParameter parameter(*launch.kernel, node.words);
     const CUDA_KERNEL_NODE_PARAMS description = node_of(launch, parameter);
-    const Sequence::Position& position = sequence.positions[i];
+    const gpu::LaunchPosition& position = sequence.positions[i];
     std::vector<CUgraphNode> waits;
     for (const int other : position.waits) {
       if (other >= begin) waits.push_back(nodes_[other].handle);
@@ -64,25 +76,29 @@ void Graph::add_piece(const Gpu& gpu, const Sequence& sequence, size_t end) {
   pieces_.push_back(std::move(piece));
 }
 
-void Graph::launch(const Sequence& sequence, Bases bases, CUstream stream) {
+void Graph::launch(const gpu::Sequence& sequence, gpu::Bases bases, CUstream stream) {
+  const bool is_repeat = identity_ == sequence.identity && std::ranges::equal(bases_, bases);
   // Cleared meanwhile, so that a failure part of the way leaves every node to be looked at.
-  const bool is_repeat =
-      std::exchange(identity_, {}) == sequence.identity && std::ranges::equal(bases_, bases);
-  size_t index = 0;
+  identity_ = {};
+  size_t begin = 0;
   for (const Piece& piece : pieces_) {
-    for (; !is_repeat && index < piece.end; ++index) patch(piece, sequence, index, bases);
+    if (!is_repeat) {
+      for (size_t index = begin; index < piece.end; ++index) patch(piece, sequence, index, bases);
+    }
+    begin = piece.end;
     check(driver().cuGraphLaunch(piece.executable.get(), stream), "launch a graph");
   }
   bases_.assign(bases.begin(), bases.end());
   identity_ = sequence.identity;
 }
 
-void Graph::patch(const Piece& piece, const Sequence& sequence, size_t index, Bases bases) {
-  const Launch& launch = sequence.launches[index];
-  Node& node = nodes_[index];
+void Graph::patch(const Piece& piece, const gpu::Sequence& sequence, size_t index,
+                  gpu::Bases bases) {
+  const gpu::KernelLaunch& launch = sequence.launches[index];
+  KernelNode& node = nodes_[index];
   sequence.fill(index, bases, spare_words_);
   if (launch.blocks == node.blocks && spare_words_ == node.words) return;
-  Parameter parameter(*launch.kernel, spare_words_);
+  KernelParameter parameter(*launch.kernel, spare_words_);
   const CUDA_KERNEL_NODE_PARAMS description = node_of(launch, parameter);
   check(driver().cuGraphExecKernelNodeSetParams(piece.executable.get(), node.handle, &description),
         "update a graph");

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "cuda/driver/gpu.h"
-#include "cuda/launch/sequence.h"
+#include "cuda/launch/launch.h"
 
 namespace headrace::cuda {
 
@@ -14,9 +14,10 @@ class Graph {
  public:
   /// One that `is_often_patched` is cut in pieces, so that the GPU runs the first while the host
   /// patches the others.
-  Graph(const Gpu& gpu, const Sequence& sequence, Bases bases, bool is_often_patched);
+  Graph(const Gpu& gpu, const gpu::Sequence& sequence, gpu::Bases bases, Dependency dependency,
+        bool is_often_patched);
 
-  void launch(const Sequence& sequence, Bases bases, CUstream stream);
+  void launch(const gpu::Sequence& sequence, gpu::Bases bases, CUstream stream);
 
  private:
   struct Piece {
@@ -26,21 +27,21 @@ class Graph {
   };
 
   /// With what it now holds.
-  struct Node {
+  struct KernelNode {
     CUgraphNode handle = nullptr;
     unsigned blocks = 0;
     std::vector<int64_t> words;
   };
 
-  void add_piece(const Gpu& gpu, const Sequence& sequence, size_t end);
-  void patch(const Piece& piece, const Sequence& sequence, size_t index, Bases bases);
+  void add_piece(const Gpu& gpu, const gpu::Sequence& sequence, size_t end, Dependency dependency);
+  void patch(const Piece& piece, const gpu::Sequence& sequence, size_t index, gpu::Bases bases);
 
   std::vector<Piece> pieces_;
-  std::vector<Node> nodes_;
+  std::vector<KernelNode> nodes_;
   std::vector<int64_t> spare_words_;
   // Of the last launch.
   Key identity_;
-  std::vector<CUdeviceptr> bases_;
+  std::vector<gpu::Address> bases_;
 };
 
 }  // namespace headrace::cuda

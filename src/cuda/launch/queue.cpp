@@ -10,50 +10,73 @@
 namespace headrace::cuda {
 namespace {
 
+using gpu::Base;
+using gpu::Sequence;
+
 constexpr int64_t kRunsBeforeOwnGraph = 8;
 
-// Kernels move 16 bytes at a time.
 bool is_usable_in_place(const Tensor& tensor, Residence residence) {
-  return residence == Residence::device && device_pointer(tensor.data()) % 16 == 0;
+  constexpr size_t kWidestLoadBytes = 16;
+  return residence == Residence::device && device_pointer(tensor.data()) % kWidestLoadBytes == 0;
+}
+
+std::shared_ptr<StreamContext> as_stream_context(std::shared_ptr<gpu::Context> context) {
+  return std::static_pointer_cast<StreamContext>(std::move(context));
 }
 
 }  // namespace
 
-Resources::Resources(const Gpu& device, size_t memory_limit)
-    : gpu(device),
-      heap(std::make_shared<Heap>(device, Heap::Limits{.total = memory_limit},
-                                  [this] { contexts.drop_idle(); })),
-      weights(std::make_shared<plan::WeightStore>()),
-      contexts(device) {}
-
-/// How the tensors that kernels cannot use where they lie reach their room after the Plan's arena.
-struct StreamQueue::Routes {
-  struct Copy {
+/// How the inputs, or the outputs, reach the kernels. Those that cannot be used where they lie get
+/// room in the arena, after the Plan's buffers.
+struct StreamQueue::Route {
+  struct DirectCopy {
     CUdeviceptr outside;
     int base;
     size_t bytes;
   };
-  struct Way {
-    std::shared_ptr<Staging> staged;
-    CUdeviceptr staged_at = 0;
-    std::vector<Copy> direct;
-  };
 
-  Way in, out;
+  /// Gives the staged tensors their room, which they share so as to travel in one copy.
+  void place_staging(size_t& arena_end) {
+    if (!staging) return;
+    staged_at = arena_end;
+    arena_end += staging->bytes();
+  }
+
+  /// Turns offsets into addresses, once the arena has one.
+  void relocate(gpu::Address arena, std::vector<gpu::Address>& bases) {
+    staged_at += arena;
+    for (const int base : staged_bases) bases[base] += staged_at;
+    for (const DirectCopy& copy : direct) bases[copy.base] += arena;
+  }
+
+  std::shared_ptr<Staging> staging;  ///< Null if no tensor is staged.
+  std::vector<int> staged_bases;
+  CUdeviceptr staged_at = 0;
+  std::vector<DirectCopy> direct;
   bool shares_memory = false;  ///< Whether the GPU touches any memory of the caller's.
 };
 
-StreamQueue::StreamQueue(Resources& model, const plan::QueueOptions& options)
-    : model_(model), gpu_(model.gpu), options_(options), work_(std::make_shared<Work>(gpu_)) {
+struct StreamQueue::Routes {
+  Route in;
+  Route out;
+};
+
+StreamQueue::StreamQueue(const Gpu& gpu, gpu::ModelResources& model, Dependency dependency,
+                         const plan::QueueOptions& options)
+    : model_(model),
+      gpu_(gpu),
+      dependency_(dependency),
+      options_(options),
+      work_(std::make_shared<Work>(gpu)) {
   const Gpu::Scope scope(gpu_);
   if (is_on_own_stream()) {
-    context_ = model.contexts.borrow(std::nullopt);
-    stream_ = context_->own_stream_info;
+    context_ = as_stream_context(model.contexts.borrow(std::nullopt));
+    stream_ = context_->stream_info;
     must_follow_default_ = true;
     return;
   }
   stream_ = inspect_stream(gpu_, options.stream.value_or(nullptr));
-  if (!is_captured()) context_ = model.contexts.borrow(stream_);
+  if (!is_captured()) context_ = as_stream_context(model.contexts.borrow(stream_));
 }
 
 StreamQueue::~StreamQueue() {
@@ -68,14 +91,16 @@ StreamQueue::~StreamQueue() {
 // Under capture, nothing is taken from the model until the call is known to go ahead.
 void StreamQueue::begin_work(bool shares_memory) {
   if (!context_) {
-    context_ = model_.contexts.give_away(stream_);
+    context_ = as_stream_context(model_.contexts.give_away(stream_));
     work_->keep(context_);
     work_->keep(model_.weights);
     keep_with_graph(stream_.captured_graph, work_);
   }
   is_pending_ = true;
-  if (shares_memory && std::exchange(must_follow_default_, false))
+  if (shares_memory && must_follow_default_) {
+    must_follow_default_ = false;
     follow_default_stream(stream_.handle, context_->event.get());
+  }
 }
 
 // The scratch of earlier, larger calls must not starve this one.
@@ -93,26 +118,28 @@ auto StreamQueue::sparing_scratch(const Allocate& allocate) {
 
 Tensor StreamQueue::allocate(DType dtype, std::vector<int64_t> shape) {
   const size_t bytes = count_elements(shape) * size_of(dtype);
-  Heap::Loan loan;
+  gpu::Heap::Loan loan;
   if (is_captured()) {
-    loan.lease = loan.memory = model_.heap->allocate(bytes, &MemoryUsage::outputs);
+    loan.memory = model_.heap->allocate(bytes, &MemoryUsage::outputs);
+    loan.lease = loan.memory;
   } else {
     loan = sparing_scratch([&] { return model_.heap->lend(bytes, stream_); });
   }
+  const bool is_new_to_this_call = work_->keep(loan.memory);
   // Whoever had it before may have left work on it on the default stream.
-  if (work_->keep(loan.memory) && is_on_own_stream()) must_follow_default_ = true;
+  if (is_new_to_this_call && is_on_own_stream()) must_follow_default_ = true;
   if (context_) context_->checked.emplace_back(loan.memory.get(), bytes);
   return {dtype, std::move(shape), loan.memory.get(), gpu_.device(), std::move(loan.lease)};
 }
 
 void StreamQueue::run(const plan::Prepared& prepared, Tensors inputs, Tensors outputs) {
-  run(static_cast<const Sequence&>(prepared), inputs, outputs, 0);
+  run(static_cast<const Sequence&>(prepared), inputs, outputs, /*times=*/0);
 }
 
 std::vector<plan::StepTime> StreamQueue::run_timed(const plan::Prepared& prepared, Tensors inputs,
                                                    Tensors outputs) {
   const auto& sequence = static_cast<const Sequence&>(prepared);
-  std::vector<LaunchTime> times(sequence.launches.size());
+  std::vector<gpu::LaunchTime> times(sequence.launches.size());
   const size_t bytes = std::span(times).size_bytes();
   const std::shared_ptr<void> on_gpu = gpu_.allocate_private(bytes);
   work_->keep(on_gpu);
@@ -126,78 +153,80 @@ std::vector<plan::StepTime> StreamQueue::run_timed(const plan::Prepared& prepare
 void StreamQueue::run(const Sequence& sequence, Tensors inputs, Tensors outputs,
                       CUdeviceptr times) {
   const Gpu::Scope scope(gpu_);
-  if (!context_) begin_work(false);
-  const Routes routes = sparing_scratch([&] { return route(sequence, inputs, outputs); });
-  std::vector<CUdeviceptr>& bases = context_->bases;
+  if (!context_) begin_work(/*shares_memory=*/false);
+  const Routes routes = sparing_scratch([&] { return route_tensors(sequence, inputs, outputs); });
+  std::vector<gpu::Address>& bases = context_->bases;
   work_->keep(context_->arena.memory());
   work_->keep(context_->workspace.memory());
   bases[Base::kStatus] = device_pointer(work_->status_for(sequence, context_->status));
   bases[Base::kTimes] = times;
 
-  begin_work(routes.shares_memory);
-  if (routes.in.staged) upload(routes.in.staged, routes.in.staged_at);
+  begin_work(routes.in.shares_memory || routes.out.shares_memory);
+  if (routes.in.staging) upload(routes.in.staging, routes.in.staged_at);
   for (const auto& [source, base, bytes] : routes.in.direct)
     enqueue_copy(bases[base], source, bytes);
   enqueue_kernels(sequence);
   for (const auto& [target, base, bytes] : routes.out.direct)
     enqueue_copy(target, bases[base], bytes);
-  if (routes.out.staged) download(routes.out.staged, routes.out.staged_at);
+  if (routes.out.staging) download(routes.out.staging, routes.out.staged_at);
 }
 
 // Also sets the bases of the scratch memory and the tensors.
-StreamQueue::Routes StreamQueue::route(const Sequence& sequence, Tensors inputs, Tensors outputs) {
+StreamQueue::Routes StreamQueue::route_tensors(const Sequence& sequence, Tensors inputs,
+                                               Tensors outputs) {
+  std::vector<gpu::Address>& bases = context_->bases;
+  const auto slot_count = static_cast<int>(std::max(inputs.size(), outputs.size()));
+  bases.assign(Base::input(slot_count), 0);
+
   Routes routes;
-  std::vector<CUdeviceptr>& bases = context_->bases;
-  bases.assign(Base::input(static_cast<int>(std::max(inputs.size(), outputs.size()))), 0);
-  std::vector<int> staged_in, staged_out;
-  size_t end = sequence.arena_bytes;
-  const auto add = [&](const Tensor& tensor, int base, Routes::Way& way, std::vector<int>& staged) {
-    if (tensor.byte_count() == 0) return;
-    const Residence residence = locate(tensor);
-    if (is_staged(tensor, residence)) {
-      if (!way.staged) way.staged = std::make_shared<Staging>();
-      bases[base] = way.staged->add(tensor);
-      staged.push_back(base);
-      return;
-    }
-    routes.shares_memory = true;
-    if (is_usable_in_place(tensor, residence)) {
-      bases[base] = device_pointer(tensor.data());
-    } else {
-      way.direct.push_back({device_pointer(tensor.data()), base, tensor.byte_count()});
-      bases[base] = std::exchange(end, end + round_up(tensor.byte_count(), plan::kArenaAlignment));
-    }
-  };
+  size_t arena_end = sequence.arena_bytes;
   for (const int slot : sequence.inputs_read)
-    add(inputs[slot], Base::input(slot), routes.in, staged_in);
+    add_to_route(routes.in, inputs[slot], Base::input(slot), arena_end);
   for (int slot = 0; slot < std::ssize(outputs); ++slot)
-    add(outputs[slot], Base::output(slot), routes.out, staged_out);
-  for (Routes::Way* way : {&routes.in, &routes.out}) {
-    if (way->staged) way->staged_at = std::exchange(end, end + way->staged->bytes());
-  }
+    add_to_route(routes.out, outputs[slot], Base::output(slot), arena_end);
+  routes.in.place_staging(arena_end);
+  routes.out.place_staging(arena_end);
 
   context_->checked.swap(context_->checked_before);
   context_->checked.clear();
 
-  const CUdeviceptr arena = context_->arena.reserve(end, *model_.heap);
+  const gpu::Address arena = context_->arena.reserve(arena_end, *model_.heap);
   bases[Base::kWorkspace] = context_->workspace.reserve(sequence.workspace_bytes, *model_.heap);
   bases[Base::kArena] = arena;
-  for (Routes::Way* way : {&routes.in, &routes.out}) {
-    way->staged_at += arena;
-    for (const int base : way == &routes.in ? staged_in : staged_out) bases[base] += way->staged_at;
-    for (const Routes::Copy& copy : way->direct) bases[copy.base] += arena;
-  }
+  routes.in.relocate(arena, bases);
+  routes.out.relocate(arena, bases);
   return routes;
+}
+
+// Sets the tensor's base to its own address, or else to an offset that is yet to be relocated.
+void StreamQueue::add_to_route(Route& route, const Tensor& tensor, int base, size_t& arena_end) {
+  if (tensor.byte_count() == 0) return;
+  gpu::Address& address = context_->bases[base];
+  const Residence residence = locate(tensor);
+  if (is_staged(tensor, residence)) {
+    if (!route.staging) route.staging = std::make_shared<Staging>();
+    address = route.staging->add(tensor);
+    route.staged_bases.push_back(base);
+    return;
+  }
+  route.shares_memory = true;
+  if (is_usable_in_place(tensor, residence)) {
+    address = device_pointer(tensor.data());
+    return;
+  }
+  route.direct.push_back({device_pointer(tensor.data()), base, tensor.byte_count()});
+  address = arena_end;
+  arena_end += round_up(tensor.byte_count(), plan::kArenaAlignment);
 }
 
 Residence StreamQueue::locate(const Tensor& tensor) {
   if (tensor.device() == Device::cpu()) return residence_of(gpu_, tensor);
-  const std::pair<const void*, size_t> bytes{tensor.data(), tensor.byte_count()};
+  const StreamContext::ByteRange bytes{tensor.data(), tensor.byte_count()};
   const auto lists = [&](const auto& known) {
     return std::ranges::find(known, bytes) != known.end();
   };
   if (lists(context_->checked)) return Residence::device;
-  if (!lists(context_->checked_before)) residence_of(gpu_, tensor);
+  if (!lists(context_->checked_before)) residence_of(gpu_, tensor);  // May throw.
   context_->checked.push_back(bytes);
   return Residence::device;
 }
@@ -234,38 +263,59 @@ void StreamQueue::copy(const Tensor& source, const Tensor& target) {
     // By way of the GPU, which keeps it in the stream's order.
     const Tensor between = allocate(source.dtype(), source.shape());
     copy(source, between);
-    return copy(between, target);
+    copy(between, target);
+    return;
   }
-  begin_work(true);
-  if (!from_host && !to_host)
-    return enqueue_copy(device_pointer(target.data()), device_pointer(source.data()),
-                        source.byte_count());
+  begin_work(/*shares_memory=*/true);
+  if (!from_host && !to_host) {
+    enqueue_copy(device_pointer(target.data()), device_pointer(source.data()), source.byte_count());
+    return;
+  }
   const auto staging = std::make_shared<Staging>();
-  staging->add(from_host ? source : target);
-  from_host ? upload(staging, device_pointer(target.data()))
-            : download(staging, device_pointer(source.data()));
+  if (from_host) {
+    staging->add(source);
+    upload(staging, device_pointer(target.data()));
+  } else {
+    staging->add(target);
+    download(staging, device_pointer(source.data()));
+  }
 }
 
 void StreamQueue::enqueue_copy(CUdeviceptr target, CUdeviceptr source, size_t bytes) const {
   check(driver().cuMemcpyAsync(target, source, bytes, stream_.handle), "copy a tensor");
 }
 
-// A Plan that keeps coming back repays building its own graph. The others are launched directly if
-// that keeps the GPU busy, or if their kernels are new; else they share a graph that is patched.
 void StreamQueue::enqueue_kernels(const Sequence& sequence) {
   const size_t count = sequence.launches.size();
-  if (is_captured() || count <= 1)
-    return sequence.launch(0, count, context_->bases, stream_.handle);
-  if (options_.waits && options_.cancellation.is_possible() && !sequence.slice_ends.empty())
-    return launch_in_slices(sequence);
+  if (is_captured() || count <= 1) return launch_directly(sequence, 0, count);
 
-  Replay* replay = &context_->replays.insert(sequence.identity, {});
-  const bool is_hot = ++replay->runs > kRunsBeforeOwnGraph;
-  if (!is_hot && !sequence.hides_launches) replay = &context_->replays.insert(sequence.kernels, {});
-  if (!is_hot && (sequence.hides_launches || ++replay->runs == 1))
-    return sequence.launch(0, count, context_->bases, stream_.handle);
-  if (!replay->graph) replay->graph.emplace(gpu_, sequence, context_->bases, !is_hot);
-  replay->graph->launch(sequence, context_->bases, stream_.handle);
+  const bool may_be_cancelled = options_.waits && options_.cancellation.is_possible();
+  if (may_be_cancelled && !sequence.slice_ends.empty()) return launch_in_slices(sequence);
+
+  // A Plan that keeps coming back repays building its own graph.
+  Replay& own = context_->replays.insert(sequence.identity, {});
+  ++own.runs;
+  if (own.runs > kRunsBeforeOwnGraph)
+    return launch_as_graph(sequence, own, /*is_often_patched=*/false);
+
+  if (sequence.hides_launches) return launch_directly(sequence, 0, count);
+
+  // Plans with the same kernels share a graph, once those kernels have run before.
+  Replay& shared = context_->replays.insert(sequence.kernels, {});
+  ++shared.runs;
+  if (shared.runs == 1) return launch_directly(sequence, 0, count);
+  launch_as_graph(sequence, shared, /*is_often_patched=*/true);
+}
+
+void StreamQueue::launch_directly(const Sequence& sequence, size_t begin, size_t end) const {
+  enqueue_launches(sequence, begin, end, context_->bases, stream_.handle, dependency_);
+}
+
+void StreamQueue::launch_as_graph(const Sequence& sequence, Replay& replay,
+                                  bool is_often_patched) const {
+  if (!replay.graph)
+    replay.graph.emplace(gpu_, sequence, context_->bases, dependency_, is_often_patched);
+  replay.graph->launch(sequence, context_->bases, stream_.handle);
 }
 
 // What is enqueued cannot be taken back, so the host stays only one slice ahead of the GPU.
@@ -276,7 +326,7 @@ void StreamQueue::launch_in_slices(const Sequence& sequence) const {
     CUevent end = ends[slice % 2].get();
     check(driver().cuEventSynchronize(end), "run the model");
     options_.cancellation.check();
-    sequence.launch(begin, sequence.slice_ends[slice], context_->bases, stream_.handle);
+    launch_directly(sequence, begin, sequence.slice_ends[slice]);
     check(driver().cuEventRecord(end, stream_.handle), "mark the end of a slice");
     begin = sequence.slice_ends[slice];
   }
@@ -284,7 +334,7 @@ void StreamQueue::launch_in_slices(const Sequence& sequence) const {
 
 void StreamQueue::enqueue(const std::function<void(Stream)>& work) {
   const Gpu::Scope scope(gpu_);
-  begin_work(true);
+  begin_work(/*shares_memory=*/true);
   work(stream_.handle);
 }
 

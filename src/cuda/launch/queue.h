@@ -4,25 +4,18 @@
 #include <vector>
 
 #include "cuda/launch/context.h"
+#include "cuda/launch/work.h"
 #include "cuda/memory/staging.h"
-#include "plan/weight_store.h"
+#include "gpu/model_resources.h"
 
 namespace headrace::cuda {
-
-/// What all the calls of a model share.
-struct Resources {
-  Resources(const Gpu& device, size_t memory_limit);
-
-  const Gpu& gpu;
-  const std::shared_ptr<Heap> heap;
-  const std::shared_ptr<plan::WeightStore> weights;  ///< A caller's graph may outlive the model.
-  ContextPool contexts;
-};
 
 /// One call's work, on the caller's stream or on one of a context.
 class StreamQueue final : public plan::WorkQueue {
  public:
-  StreamQueue(Resources& model, const plan::QueueOptions& options);
+  /// The contexts of `model` are `StreamContext`s.
+  StreamQueue(const Gpu& gpu, gpu::ModelResources& model, Dependency dependency,
+              const plan::QueueOptions& options);
   StreamQueue(const StreamQueue&) = delete;
   StreamQueue& operator=(const StreamQueue&) = delete;
   ~StreamQueue() override;
@@ -38,27 +31,32 @@ class StreamQueue final : public plan::WorkQueue {
   bool is_captured() const override { return stream_.captured_graph != nullptr; }
 
  private:
+  struct Route;
   struct Routes;
 
-  void run(const Sequence& sequence, Tensors inputs, Tensors outputs, CUdeviceptr times);
+  void run(const gpu::Sequence& sequence, Tensors inputs, Tensors outputs, CUdeviceptr times);
   template <class Allocate>
   auto sparing_scratch(const Allocate& allocate);
-  Routes route(const Sequence& sequence, Tensors inputs, Tensors outputs);
+  Routes route_tensors(const gpu::Sequence& sequence, Tensors inputs, Tensors outputs);
+  void add_to_route(Route& route, const Tensor& tensor, int base, size_t& arena_end);
   Residence locate(const Tensor& tensor);
   bool is_staged(const Tensor& tensor, Residence residence) const;
   void upload(const std::shared_ptr<Staging>& staging, CUdeviceptr target);
   void download(const std::shared_ptr<Staging>& staging, CUdeviceptr source);
   void enqueue_copy(CUdeviceptr target, CUdeviceptr source, size_t bytes) const;
-  void enqueue_kernels(const Sequence& sequence);
-  void launch_in_slices(const Sequence& sequence) const;
+  void enqueue_kernels(const gpu::Sequence& sequence);
+  void launch_directly(const gpu::Sequence& sequence, size_t begin, size_t end) const;
+  void launch_as_graph(const gpu::Sequence& sequence, Replay& replay, bool is_often_patched) const;
+  void launch_in_slices(const gpu::Sequence& sequence) const;
   bool is_on_own_stream() const { return !options_.stream && options_.waits; }
   void begin_work(bool shares_memory);
 
-  Resources& model_;
+  gpu::ModelResources& model_;
   const Gpu& gpu_;
+  const Dependency dependency_;
   const plan::QueueOptions options_;
   StreamInfo stream_;
-  std::shared_ptr<Context> context_;
+  std::shared_ptr<StreamContext> context_;
   std::shared_ptr<Work> work_;
   std::vector<const Staging*> undelivered_;
   bool is_pending_ = false;  ///< Whether the stream has work of ours that nothing waits for.

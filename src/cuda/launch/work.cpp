@@ -14,27 +14,29 @@ bool Work::keep(const std::shared_ptr<const void>& object) {
   return kept_.try_emplace(object.get(), object).second;
 }
 
-void* Work::status_for(const Sequence& sequence, std::shared_ptr<void>& spare) {
+void* Work::status_for(const gpu::Sequence& sequence, std::shared_ptr<void>& spare) {
   if (sequence.sites->empty()) return nullptr;
-  const auto found = std::find_if(reports_.rbegin(), reports_.rend(), [&](const Report& report) {
-    return report.sites == sequence.sites;
-  });
+  const auto found =
+      std::find_if(reports_.rbegin(), reports_.rend(),
+                   [&](const IndexReport& report) { return report.sites == sequence.sites; });
   if (found != reports_.rend()) return found->status.get();
-  if (spare.use_count() != 1) spare = allocate_pinned(gpu_, sizeof(Status));
-  reports_.push_back({sequence.sites, std::static_pointer_cast<Status>(spare)});
-  return &(*reports_.back().status = {});
+  if (spare.use_count() != 1) spare = allocate_pinned(gpu_, sizeof(IndexStatus));
+  const auto status = std::static_pointer_cast<IndexStatus>(spare);
+  *status = {};
+  reports_.push_back({sequence.sites, status});
+  return status.get();
 }
 
 void Work::raise_bad_index() {
   const std::scoped_lock lock(mutex_);
-  const auto failed =
-      std::ranges::find_if(reports_, [](const Report& report) { return report.status->site != 0; });
+  const auto failed = std::ranges::find_if(
+      reports_, [](const IndexReport& report) { return report.status->site != 0; });
   if (failed == reports_.end()) return;
-  const Status status = *failed->status;
+  const IndexStatus status = *failed->status;
   if (!end_) {
-    for (const Report& report : reports_) *report.status = {};
+    for (const IndexReport& report : reports_) *report.status = {};
   }
-  const Sequence::Site& site = failed->sites->at(status.site - 1);
+  const gpu::PlannedSite& site = failed->sites->at(status.site - 1);
   ir::index_out_of_range(site.origin, status.index, site.extent);
 }
 

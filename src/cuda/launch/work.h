@@ -6,13 +6,14 @@
 #include <vector>
 
 #include "cuda/driver/streams.h"
-#include "cuda/launch/sequence.h"
+#include "gpu/context_pool.h"
+#include "gpu/sequence.h"
 
 namespace headrace::cuda {
 
 /// What one call has put on a stream: the memory that it uses, and what it has to report.
 /// The call alone uses it until it is sealed; then any thread may use it as a completion.
-class Work final : public EnqueuedRun::Completion {
+class Work final : public gpu::PendingWork {
  public:
   explicit Work(const Gpu& gpu) : gpu_(gpu) {}
 
@@ -21,7 +22,7 @@ class Work final : public EnqueuedRun::Completion {
 
   /// Where the kernels of `sequence` report a bad index. `spare` is used if no other work has it,
   /// since a graph whose addresses stay needs no patching.
-  void* status_for(const Sequence& sequence, std::shared_ptr<void>& spare);
+  void* status_for(const gpu::Sequence& sequence, std::shared_ptr<void>& spare);
 
   /// Throws the first bad index that finished kernels have reported. Captured work may run again,
   /// so its reports are then cleared.
@@ -33,23 +34,19 @@ class Work final : public EnqueuedRun::Completion {
   bool is_done() override;
   void wait() override;
   void order_before(Stream stream) override;
-
-  /// The two halves of `is_done`. The second runs the deleters of the caller's tensors.
-  bool has_ended() const;
-  void release_memory();
-
-  /// As `wait`, but reports nothing.
-  void drain() noexcept;
+  bool has_ended() const override;
+  void release_memory() override;
+  void drain() noexcept override;
 
  private:
   /// As `Status` in kernels/ops.cuh.
-  struct Status {
+  struct IndexStatus {
     int64_t site;
     int64_t index;
   };
-  struct Report {
-    std::shared_ptr<const Sequence::Sites> sites;
-    std::shared_ptr<Status> status;
+  struct IndexReport {
+    std::shared_ptr<const gpu::PlannedSites> sites;
+    std::shared_ptr<IndexStatus> status;
   };
 
   const Gpu& gpu_;
@@ -58,7 +55,7 @@ class Work final : public EnqueuedRun::Completion {
   uint64_t capture_id_ = 0;
   std::mutex mutex_;
   std::unordered_map<const void*, std::shared_ptr<const void>> kept_;
-  std::vector<Report> reports_;
+  std::vector<IndexReport> reports_;
 };
 
 }  // namespace headrace::cuda

@@ -11,7 +11,7 @@
 namespace headrace::cuda {
 namespace {
 
-constexpr size_t kSmallestBlock = 256;
+constexpr size_t kSmallestBlockBytes = 256;
 constexpr size_t kSlabBytes = size_t{256} << 10;  // Smaller blocks are cut from slabs, which stay.
 constexpr size_t kMostIdleBytes = size_t{256} << 20;
 
@@ -24,7 +24,7 @@ std::byte* pin(const Gpu& gpu, size_t bytes) {
   return static_cast<std::byte*>(memory);
 }
 
-class Pool {
+class PinnedPool {
  public:
   void* take(const Gpu& gpu, size_t bytes) {
     if (const std::scoped_lock lock(mutex_); !idle_[bytes].empty()) {
@@ -55,10 +55,10 @@ class Pool {
 }  // namespace
 
 std::shared_ptr<void> allocate_pinned(const Gpu& gpu, size_t bytes) {
-  static Pool& pool = *new Pool;
+  static PinnedPool& pool = *new PinnedPool;
   const Driver& api = driver();
   if (bytes > kMostPooledBytes) return gpu.own<void>(pin(gpu, bytes), api.cuMemFreeHost);
-  bytes = std::bit_ceil(std::max(bytes, kSmallestBlock));
+  bytes = std::bit_ceil(std::max(bytes, kSmallestBlockBytes));
   return {pool.take(gpu, bytes), [&gpu, &api, bytes](void* block) {
             if (!pool.keep(block, bytes)) gpu.clean_up([&] { api.cuMemFreeHost(block); });
           }};

@@ -24,14 +24,14 @@ Deliveries& deliveries() {
   return all;
 }
 
-struct Owner {
+struct AddressOwner {
   CUmemorytype type{};  ///< 0 for memory that CUDA does not know.
   int device = -1;
   unsigned is_managed = 0;
 };
 
-Owner owner_of(CUdeviceptr address) {
-  Owner owner;
+AddressOwner owner_of(CUdeviceptr address) {
+  AddressOwner owner;
   std::array attributes{CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
                         CU_POINTER_ATTRIBUTE_IS_MANAGED};
   std::array<void*, 3> answers{&owner.type, &owner.device, &owner.is_managed};
@@ -44,8 +44,9 @@ Owner owner_of(CUdeviceptr address) {
 }  // namespace
 
 Residence residence_of(const Gpu& gpu, const Tensor& tensor) {
-  const CUdeviceptr first = device_pointer(tensor.data()), last = first + tensor.byte_count() - 1;
-  const Owner owner = owner_of(first);
+  const CUdeviceptr first = device_pointer(tensor.data());
+  const CUdeviceptr last = first + tensor.byte_count() - 1;
+  const AddressOwner owner = owner_of(first);
   const bool is_on_a_gpu = owner.type == CU_MEMORYTYPE_DEVICE && owner.is_managed == 0;
   const bool is_known = owner.type != 0 && owner_of(last).type == owner.type;
   if (tensor.device() == Device::cpu()) {
@@ -66,9 +67,9 @@ Staging::~Staging() {
 }
 
 size_t Staging::add(const Tensor& tensor) {
-  pieces_.push_back({tensor, bytes_});
+  tensors_.push_back({tensor, bytes_});
   bytes_ += round_up(tensor.byte_count(), plan::kArenaAlignment);
-  return pieces_.back().offset;
+  return tensors_.back().offset;
 }
 
 void Staging::upload(const Gpu& gpu, CUdeviceptr target, CUstream stream, bool is_captured) {
@@ -79,16 +80,20 @@ void Staging::upload(const Gpu& gpu, CUdeviceptr target, CUstream stream, bool i
           "copy a tensor");
     sent = end;
   };
-  const size_t end = pieces_.back().offset + pieces_.back().tensor.byte_count();
-  if (is_captured ? defer_all() : defer_undelivered()) {
-    gather(false);
-    const auto gather_the_rest = [](void* self) { static_cast<Staging*>(self)->gather(true); };
+  const size_t end = tensors_.back().offset + tensors_.back().tensor.byte_count();
+  const bool defers_any = is_captured ? defer_all() : defer_undelivered();
+  if (defers_any) {
+    gather(/*deferred=*/false);
+    const auto gather_the_rest = [](void* self) {
+      static_cast<Staging*>(self)->gather(/*deferred=*/true);
+    };
     check(driver().cuLaunchHostFunc(stream, gather_the_rest, this), "copy a tensor");
-    return send_up_to(end);
+    send_up_to(end);
+    return;
   }
   // One slice crosses the bus while the next is being staged.
   constexpr size_t kSliceBytes = size_t{1} << 20;
-  for (const auto& [tensor, offset, is_deferred] : pieces_) {
+  for (const auto& [tensor, offset, is_deferred] : tensors_) {
     for (size_t done = 0; done < tensor.byte_count(); done += kSliceBytes) {
       if (offset + done >= sent + kSliceBytes) send_up_to(offset + done);
       std::memcpy(staged(offset + done), static_cast<const std::byte*>(tensor.data()) + done,
@@ -100,13 +105,13 @@ void Staging::upload(const Gpu& gpu, CUdeviceptr target, CUstream stream, bool i
 
 void Staging::download(const Gpu& gpu, CUdeviceptr source, CUstream stream) {
   block_ = allocate_pinned(gpu, bytes_);
-  const size_t end = pieces_.back().offset + pieces_.back().tensor.byte_count();
+  const size_t end = tensors_.back().offset + tensors_.back().tensor.byte_count();
   check(driver().cuMemcpyDtoHAsync(block_.get(), source, end, stream), "copy a tensor");
 }
 
 void Staging::deliver() const {
-  for (const Piece& piece : pieces_)
-    std::memcpy(piece.tensor.data(), staged(piece.offset), piece.tensor.byte_count());
+  for (const StagedTensor& item : tensors_)
+    std::memcpy(item.tensor.data(), staged(item.offset), item.tensor.byte_count());
 }
 
 void Staging::deliver_in_order(CUstream stream) {
@@ -125,22 +130,22 @@ void Staging::deliver_in_order(CUstream stream) {
 }
 
 bool Staging::defer_all() {
-  for (Piece& piece : pieces_) piece.is_deferred = true;
+  for (StagedTensor& item : tensors_) item.is_deferred = true;
   return true;
 }
 
 bool Staging::defer_undelivered() {
   const std::scoped_lock lock(deliveries().mutex);
   for (const Staging* delivery : deliveries().pending) {
-    for (const Piece& written : delivery->pieces_) {
-      for (Piece& read : pieces_) read.is_deferred |= overlap(read.tensor, written.tensor);
+    for (const StagedTensor& written : delivery->tensors_) {
+      for (StagedTensor& read : tensors_) read.is_deferred |= overlap(read.tensor, written.tensor);
     }
   }
-  return std::ranges::any_of(pieces_, &Piece::is_deferred);
+  return std::ranges::any_of(tensors_, &StagedTensor::is_deferred);
 }
 
 void Staging::gather(bool deferred) const {
-  for (const auto& [tensor, offset, is_deferred] : pieces_) {
+  for (const auto& [tensor, offset, is_deferred] : tensors_) {
     if (is_deferred == deferred) std::memcpy(staged(offset), tensor.data(), tensor.byte_count());
   }
 }

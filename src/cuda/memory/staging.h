@@ -38,19 +38,19 @@ class Staging {
   void deliver_in_order(CUstream stream);
 
  private:
-  struct Piece {
+  struct StagedTensor {
     Tensor tensor;
     size_t offset;
     bool is_deferred = false;  ///< Read in the stream's order, and not at once.
   };
 
   std::byte* staged(size_t offset) const { return static_cast<std::byte*>(block_.get()) + offset; }
-  // These two return whether any piece is deferred.
+  // These two return whether any tensor is deferred.
   bool defer_all();
   bool defer_undelivered();
   void gather(bool deferred) const;
 
-  std::vector<Piece> pieces_;
+  std::vector<StagedTensor> tensors_;
   size_t bytes_ = 0;
   std::shared_ptr<void> block_;
   bool is_listed_ = false;

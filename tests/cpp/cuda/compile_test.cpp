@@ -29,7 +29,7 @@ void compile_kernels(const cuda::GeneratorOptions& options, bool wide_index, Ide
     const ir::Program program = tested.compile(cuda::kTarget);
     for (const plan::PlannedStep& planned : plan::make_plan(program, tested.calls.front()).steps) {
       const ir::Step& step = program.steps[planned.step];
-      const auto generator = make_generator(step, options);
+      const auto generator = cuda::make_generator(step, options);
       for (const int variant : generator->candidates(planned)) {
         for (const gpu::Recipe& recipe : generator->generate(variant, wide_index)) {
           EXPECT_LE(recipe.shared_bytes, options.architecture.shared_bytes_per_block)

@@ -5,7 +5,8 @@
 #include <utility>
 
 #include "backend/cases.h"
-#include "cuda/launch/executable.h"
+#include "cuda/backend_options.h"
+#include "cuda/driver/gpu.h"
 #include "support/runner.h"
 
 namespace headrace::test {
@@ -31,7 +32,7 @@ TEST_P(CudaCase, EveryVariantMatchesTheReference) {
   for (size_t turn = 0; turn < most; ++turn) {
     SCOPED_TRACE("candidate " + std::to_string(turn));
     check_with(
-        {.choose_variant = [&](const cuda::Generator& generator, const plan::PlannedStep& planned) {
+        {.choose_variant = [&](const gpu::Generator& generator, const plan::PlannedStep& planned) {
           const std::vector<int> candidates = generator.candidates(planned);
           most = std::max(most, candidates.size());
           return candidates[turn % candidates.size()];

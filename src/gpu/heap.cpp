@@ -1,4 +1,4 @@
-#include "cuda/memory/heap.h"
+#include "gpu/heap.h"
 
 #include <algorithm>
 #include <bit>
@@ -8,12 +8,20 @@
 #include "base/fail.h"
 #include "base/memory.h"
 
-namespace headrace::cuda {
+namespace headrace::gpu {
 namespace {
 
-constexpr size_t kSmallestBlock = 512;
-constexpr size_t kLargeBlock = size_t{1} << 20;
+constexpr size_t kSmallestBlockBytes = 512;
+constexpr size_t kLargeBlockBytes = size_t{1} << 20;
 constexpr size_t kIdleBytesAlwaysAllowed = size_t{16} << 20;
+
+// Few sizes to each doubling, so that a growing output finds an earlier call's block.
+size_t block_bytes_for(size_t bytes) {
+  constexpr size_t kLargeSizesPerDoubling = 16;
+  const size_t power = std::bit_floor(bytes);
+  const size_t unit = power < kLargeBlockBytes ? power : power / kLargeSizesPerDoubling;
+  return round_up(std::max<size_t>(bytes, 1), std::max(unit, kSmallestBlockBytes));
+}
 
 }  // namespace
 
@@ -38,8 +46,27 @@ struct Heap::Ledger {
   }
 };
 
-Heap::Heap(const Gpu& gpu, Limits limits, std::function<void()> reclaim)
-    : gpu_(gpu),
+/// It is in the ledger from before its memory is allocated until after that is freed.
+struct Heap::CountedMemory {
+  std::shared_ptr<Ledger> ledger;
+  size_t bytes;
+  Use use;
+  std::shared_ptr<void> memory;
+
+  CountedMemory(std::shared_ptr<Ledger> in, size_t size, Use purpose, size_t limit)
+      : ledger(std::move(in)), bytes(size), use(purpose) {
+    ledger->add(bytes, use, limit);
+  }
+  CountedMemory(const CountedMemory&) = delete;
+  CountedMemory& operator=(const CountedMemory&) = delete;
+  ~CountedMemory() {
+    memory.reset();
+    ledger->remove(bytes, use);
+  }
+};
+
+Heap::Heap(const Accelerator& accelerator, Limits limits, std::function<void()> reclaim)
+    : accelerator_(accelerator),
       limits_(limits),
       reclaim_(std::move(reclaim)),
       ledger_(std::make_shared<Ledger>()) {}
@@ -56,35 +83,16 @@ std::shared_ptr<void> Heap::allocate(size_t bytes, Use use) {
 }
 
 std::shared_ptr<void> Heap::try_allocate(size_t bytes, Use use) {
-  struct Entry {
-    std::shared_ptr<Ledger> ledger;
-    size_t bytes;
-    Use use;
-    std::shared_ptr<void> memory;
-
-    Entry(std::shared_ptr<Ledger> in, size_t size, Use purpose, size_t limit)
-        : ledger(std::move(in)), bytes(size), use(purpose) {
-      ledger->add(bytes, use, limit);
-    }
-    Entry(const Entry&) = delete;
-    Entry& operator=(const Entry&) = delete;
-    ~Entry() {
-      memory.reset();
-      ledger->remove(bytes, use);
-    }
-  };
-  const auto entry = std::make_shared<Entry>(ledger_, bytes, use, limits_.total);
-  entry->memory =
-      use == &MemoryUsage::outputs ? gpu_.allocate_public(bytes) : gpu_.allocate_private(bytes);
-  return {entry, entry->memory.get()};
+  const auto counted = std::make_shared<CountedMemory>(ledger_, bytes, use, limits_.total);
+  counted->memory = use == &MemoryUsage::outputs ? accelerator_.allocate_public(bytes)
+                                                 : accelerator_.allocate_private(bytes);
+  return {counted, counted->memory.get()};
 }
 
-Heap::Loan Heap::lend(size_t bytes, const StreamInfo& stream) {
+Heap::Loan Heap::lend(size_t bytes, const StreamIdentity& stream) {
   Block block = take_idle(bytes, stream);
   if (!block.memory) {
-    // Few sizes to each doubling, so that a growing output finds an earlier call's block.
-    const size_t power = std::bit_floor(bytes), unit = power < kLargeBlock ? power : power / 16;
-    block.bytes = round_up(std::max<size_t>(bytes, 1), std::max(unit, kSmallestBlock));
+    block.bytes = block_bytes_for(bytes);
     block.memory = allocate(block.bytes, &MemoryUsage::outputs);
   }
   block.stream = stream;
@@ -100,9 +108,9 @@ Heap::Loan Heap::lend(size_t bytes, const StreamInfo& stream) {
   return loan;
 }
 
-Heap::Block Heap::take_idle(size_t bytes, const StreamInfo& stream) {
+Heap::Block Heap::take_idle(size_t bytes, const StreamIdentity& stream) {
   const auto suits = [&](const Block& block) {
-    if (block.bytes < bytes || block.bytes > 2 * std::max(bytes, kSmallestBlock)) return false;
+    if (block.bytes < bytes || block.bytes > 2 * std::max(bytes, kSmallestBlockBytes)) return false;
     const bool our_work_is_done = block.memory.use_count() == 1;
     return block.stream.id == stream.id ||
            (block.stream.follows_default && stream.follows_default && our_work_is_done);
@@ -147,4 +155,4 @@ MemoryUsage Heap::usage() const {
   return ledger_->usage;
 }
 
-}  // namespace headrace::cuda
+}  // namespace headrace::gpu

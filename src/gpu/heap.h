@@ -6,19 +6,20 @@
 #include <memory>
 #include <mutex>
 
-#include "cuda/driver/streams.h"
+#include "gpu/accelerator.h"
 #include "headrace/session.h"
 
-namespace headrace::cuda {
+namespace headrace::gpu {
 
 /// Counts the GPU memory of one model, keeps it within a limit, and reuses that of dropped outputs.
 class Heap : public std::enable_shared_from_this<Heap> {
  public:
   using Use = size_t MemoryUsage::*;
 
+  /// In bytes.
   struct Limits {
-    size_t total = 0;  ///< 0: none.
-    size_t idle = size_t{1} << 30;
+    size_t total = 0;               ///< 0: none.
+    size_t idle = size_t{1} << 30;  ///< Of dropped outputs, kept for reuse.
   };
 
   /// Work keeps `memory`, and tensors keep `lease`: once that is dropped, later work on the same
@@ -29,13 +30,13 @@ class Heap : public std::enable_shared_from_this<Heap> {
   };
 
   /// `reclaim` frees what its owner can spare, before an allocation is given up.
-  Heap(const Gpu& gpu, Limits limits, std::function<void()> reclaim = nullptr);
+  Heap(const Accelerator& accelerator, Limits limits, std::function<void()> reclaim = nullptr);
 
-  /// Memory for outputs is public, in the sense of `Gpu`; the rest is private.
+  /// Memory for outputs is public, in the sense of `Accelerator`; the rest is private.
   std::shared_ptr<void> allocate(size_t bytes, Use use);
 
   /// Memory for an output of work on `stream`.
-  Loan lend(size_t bytes, const StreamInfo& stream);
+  Loan lend(size_t bytes, const StreamIdentity& stream);
 
   bool has_room_for(size_t bytes) const;
   void release_idle();
@@ -43,17 +44,18 @@ class Heap : public std::enable_shared_from_this<Heap> {
 
  private:
   struct Ledger;
+  struct CountedMemory;
   struct Block {
     std::shared_ptr<void> memory;
     size_t bytes = 0;
-    StreamInfo stream;  ///< Where work on it may be pending.
+    StreamIdentity stream;  ///< Where work on it may be pending.
   };
 
   std::shared_ptr<void> try_allocate(size_t bytes, Use use);
-  Block take_idle(size_t bytes, const StreamInfo& stream);
+  Block take_idle(size_t bytes, const StreamIdentity& stream);
   void keep(Block block);
 
-  const Gpu& gpu_;
+  const Accelerator& accelerator_;
   const Limits limits_;
   const std::function<void()> reclaim_;
   const std::shared_ptr<Ledger> ledger_;  ///< Outputs may outlive the heap.
@@ -64,4 +66,4 @@ class Heap : public std::enable_shared_from_this<Heap> {
   size_t most_lent_bytes_ = 0;
 };
 
-}  // namespace headrace::cuda
+}  // namespace headrace::gpu

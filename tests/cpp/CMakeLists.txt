@@ -1,8 +1,8 @@
 # One executable, linked statically so that it runs when copied to a machine with a GPU.
-file(GLOB sources CONFIGURE_DEPENDS */*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "/modules/[^/]*$")
 if(NOT TARGET headrace_cuda_enabled)
-  file(GLOB cuda_sources CONFIGURE_DEPENDS cuda/*.cpp)
+  file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS cuda/*.cpp)
   list(REMOVE_ITEM sources ${cuda_sources} "")
 endif()
 

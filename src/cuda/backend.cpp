@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "base/fail.h"
+#include "cuda/availability.h"
 #include "cuda/backend_options.h"
 #include "cuda/codegen/generator.h"
 #include "cuda/jit/kernel_store.h"
@@ -11,24 +11,6 @@
 
 namespace headrace::cuda {
 namespace {
-
-void require_supported(const SystemInfo::Gpu& gpu) {
-  constexpr int kTuring = 75;
-  if (gpu.compute_capability >= kTuring) return;
-  fail(ErrorKind::device, "the {} has compute capability {}.{}, but 7.5 is needed", gpu.name,
-       gpu.compute_capability / 10, gpu.compute_capability % 10);
-}
-
-Gpu& usable_gpu(int index) {
-  try {
-    const SystemInfo::Gpu gpu = Gpu::describe(index);
-    require_supported(gpu);
-    require_nvrtc_for(gpu);
-    return Gpu::at(index);
-  } catch (const Error& error) {
-    fail(error.kind(), "CUDA is not available: {}", error.what());
-  }
-}
 
 class NvrtcToolchain final : public gpu::Toolchain {
  public:
@@ -117,48 +99,6 @@ std::unique_ptr<plan::Backend> make_backend(int device, const SessionOptions& op
                        .memory_limit = options.gpu_mem_limit,
                        .lanes = options.lanes ? plan::kMostLanes : 1,
                        .cache_folder = options.cache_folder});
-}
-
-void require_usable_elsewhere(int device, Stream stream) {
-  const Gpu& gpu = Gpu::at(device);
-  const Gpu::Scope scope(gpu);
-  if (stream != CU_STREAM_PER_THREAD && inspect_stream(gpu, stream).captured_graph == nullptr)
-    return;
-  fail(ErrorKind::invalid_argument,
-       "run_async works on another thread, so it cannot use the per-thread stream or one that is "
-       "being captured; call enqueue");
-}
-
-void synchronize(int device, std::optional<Stream> stream) {
-  const Gpu::Scope scope(Gpu::at(device));
-  check(stream ? driver().cuStreamSynchronize(*stream) : driver().cuCtxSynchronize(),
-        "finish the work");
-}
-
-void check_health(int device) { usable_gpu(device).check_health(); }
-
-void describe(SystemInfo& info) {
-  std::vector<std::string> problems;
-  const auto attempt = [&](auto probe) {
-    try {
-      probe();
-    } catch (const Error& error) {
-      problems.emplace_back(error.what());
-    }
-  };
-  attempt([&] {
-    const Driver& api = driver();
-    info.libraries.push_back(
-        {"CUDA driver", text("{}.{}", api.version / 1000, api.version % 1000 / 10), api.path});
-    for (int index = 0; index < api.device_count; ++index)
-      info.gpus.push_back(Gpu::describe(index));
-    require_supported(info.gpus.front());
-  });
-  attempt([&] {
-    info.libraries.push_back(describe_nvrtc());
-    if (problems.empty()) require_nvrtc_for(info.gpus.front());
-  });
-  info.cuda_problem = join(problems, "; and ");
 }
 
 }  // namespace headrace::cuda

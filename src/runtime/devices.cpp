@@ -1,37 +1,30 @@
 #include "runtime/devices.h"
 
 #include <algorithm>
-#include <cstring>
+#include <array>
 #include <utility>
 
 #include "base/fail.h"
-#include "cpu/backend.h"
-#include "cuda/backend.h"
+#include "cpu/platform.h"
+#include "cuda/platform.h"
 #include "headrace/system.h"
 #include "onnx/model.h"
 
 namespace headrace {
-namespace runtime {
-
-Device choose_device(const SessionOptions& options) {
-  if (options.reference && options.device.value_or(Device::cpu()) != Device::cpu()) {
-    fail(ErrorKind::invalid_argument, "the reference runs only on the CPU");
-  }
-  if (options.reference) return Device::cpu();
-  if (options.device)
-    return options.device->kind == Device::Kind::cpu ? Device::cpu() : *options.device;
-  return system_info().cuda_problem.empty() ? Device::cuda() : Device::cpu();
-}
-
-std::unique_ptr<plan::Backend> make_backend(Device device, const SessionOptions& options,
-                                            std::shared_ptr<ThreadPool> pool) {
-  return device.kind == Device::Kind::cpu ? cpu::make_backend(std::move(pool))
-                                          : cuda::make_backend(device.index, options);
-}
-
-}  // namespace runtime
-
 namespace {
+
+struct DeviceKind {
+  Device::Kind kind;
+  const plan::Platform& (*platform)();
+};
+
+// A session that names no device takes the first that is available.
+constexpr std::array kDeviceKinds{
+    DeviceKind{Device::Kind::cuda, cuda::platform},
+    DeviceKind{Device::Kind::cpu, cpu::platform},
+};
+
+bool is_host(Device device) { return device.kind == Device::Kind::cpu; }
 
 void require_plain(DType dtype) {
   if (!is_plain(dtype))
@@ -40,18 +33,49 @@ void require_plain(DType dtype) {
 
 }  // namespace
 
+namespace runtime {
+
+const plan::Platform& platform_of(Device device) {
+  const auto* const found = std::ranges::find(kDeviceKinds, device.kind, &DeviceKind::kind);
+  expect(found != kDeviceKinds.end(), "a known kind of device");
+  return found->platform();
+}
+
+Device choose_device(const SessionOptions& options) {
+  if (options.reference && options.device.value_or(Device::cpu()) != Device::cpu()) {
+    fail(ErrorKind::invalid_argument, "the reference runs only on the CPU");
+  }
+  if (options.reference) return Device::cpu();
+  if (options.device) return is_host(*options.device) ? Device::cpu() : *options.device;
+  const SystemInfo info = system_info();
+  for (const DeviceKind& entry : kDeviceKinds) {
+    if (entry.platform().is_available(info)) return {entry.kind, 0};
+  }
+  return Device::cpu();
+}
+
+TraceRange::TraceRange(const char* name) {
+  for (const DeviceKind& entry : kDeviceKinds) entry.platform().begin_trace_range(name);
+}
+
+TraceRange::~TraceRange() {
+  for (const DeviceKind& entry : kDeviceKinds) entry.platform().end_trace_range();
+}
+
+}  // namespace runtime
+
+using runtime::platform_of;
+
 SystemInfo system_info() {
   SystemInfo info;
   info.version = HEADRACE_VERSION;
-  info.cpu_instruction_set = cpu::instruction_set();
-  info.cpu_threads = available_cores();
-  cuda::describe(info);
+  for (const DeviceKind& entry : kDeviceKinds) entry.platform().describe(info);
   return info;
 }
 
 std::string device_problem(Device device) {
   try {
-    if (device.kind == Device::Kind::cuda) cuda::check_health(device.index);
+    platform_of(device).check_health(device.index);
     return {};
   } catch (const Error& error) {
     return error.what();
@@ -59,22 +83,21 @@ std::string device_problem(Device device) {
 }
 
 void synchronize(Device device, std::optional<Stream> stream) {
-  if (device.kind == Device::Kind::cuda) cuda::synchronize(device.index, stream);
+  platform_of(device).synchronize(device.index, stream);
 }
 
 Tensor allocate(Device device, DType dtype, std::vector<int64_t> shape) {
-  if (device.kind == Device::Kind::cpu) return {dtype, std::move(shape)};
-  require_plain(dtype);
-  return cuda::allocate(device.index, dtype, std::move(shape));
+  if (!is_host(device)) require_plain(dtype);
+  return platform_of(device).allocate(device.index, dtype, std::move(shape));
 }
 
 Tensor allocate_pinned(DType dtype, std::vector<int64_t> shape, int gpu) {
   require_plain(dtype);
-  return cuda::allocate_pinned(gpu, dtype, std::move(shape));
+  return platform_of(Device::cuda(gpu)).allocate_pinned(gpu, dtype, std::move(shape));
 }
 
 Tensor open_shared_gpu_memory(std::span<const std::byte> handle, size_t bytes, int gpu) {
-  return cuda::open_shared_memory(gpu, handle, bytes);
+  return platform_of(Device::cuda(gpu)).open_shared_memory(gpu, handle, bytes);
 }
 
 void copy(const Tensor& source, const Tensor& target) {
@@ -84,14 +107,9 @@ void copy(const Tensor& source, const Tensor& target) {
          target.dtype(), target.shape());
   }
   if (source.element_count() == 0) return;
-  if (source.dtype() == DType::string) {
-    std::ranges::copy(source.elements<std::string>(), target.elements<std::string>().begin());
-  } else if (source.device().kind == Device::Kind::cpu &&
-             target.device().kind == Device::Kind::cpu) {
-    std::memmove(target.data(), source.data(), source.byte_count());
-  } else {
-    cuda::copy(source, target);
-  }
+  // The GPU's platform does the copy, if either tensor is on one. Strings live only on the host.
+  const Device device = is_host(target.device()) ? source.device() : target.device();
+  platform_of(source.dtype() == DType::string ? Device::cpu() : device).copy(source, target);
 }
 
 Tensor copy_to(const Tensor& tensor, Device device) {

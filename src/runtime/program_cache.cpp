@@ -4,7 +4,7 @@
 #include <iterator>
 #include <utility>
 
-#include "cuda/backend.h"
+#include "runtime/devices.h"
 #include "runtime/padding.h"
 
 namespace headrace::runtime {
@@ -15,9 +15,11 @@ constexpr size_t kMostRankCombinations = 16;
 
 // Beside a GPU's calls, making a Plan takes long, and the Plan takes some 100 bytes a step.
 size_t most_plans(Device device, const ir::Program& program) {
-  constexpr size_t kLeast = 64, kMost = 512, kStepsInAll = 50'000;
-  if (device == Device::cpu()) return kLeast;
-  return std::clamp(kStepsInAll / (program.steps.size() + 1), kLeast, kMost);
+  constexpr size_t kFewestPlans = 64;
+  constexpr size_t kMostPlans = 512;
+  constexpr size_t kStepsInAllPlans = 50'000;
+  if (device == Device::cpu()) return kFewestPlans;
+  return std::clamp(kStepsInAllPlans / (program.steps.size() + 1), kFewestPlans, kMostPlans);
 }
 
 }  // namespace
@@ -96,9 +98,10 @@ void CompiledSegment::plan_ahead(SymbolValues symbols) {
     const bool was_expected = std::ranges::equal(symbols, expected_symbols_);
     expected_symbols_.clear();
     for (size_t i = 0; i < last_symbols_.size(); ++i) {
-      const int64_t last = last_symbols_[i], now = symbols[i];
-      if (last < 0 || now < last || now - last > kMostGrowth || now > kSizeBounds.highest / 2)
-        break;
+      const int64_t last = last_symbols_[i];
+      const int64_t now = symbols[i];
+      const bool grows_slowly = last >= 0 && now >= last && now - last <= kMostGrowth;
+      if (!grows_slowly || now > kSizeBounds.highest / 2) break;
       expected_symbols_.push_back(2 * now - last);
     }
     last_symbols_.assign(symbols.begin(), symbols.end());
@@ -107,8 +110,7 @@ void CompiledSegment::plan_ahead(SymbolValues symbols) {
   }
   try {
     if (admits(next)) keep(plan_for(next));
-  } catch (
-      const Error&) {  // NOLINT(bugprone-empty-catch): the call that has those sizes reports it.
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a call with those sizes reports it.
   }
 }
 
@@ -125,7 +127,7 @@ std::shared_ptr<CompiledSegment> ProgramCache::find_or_compile(SymbolValues symb
   if (auto found = find(symbols)) return found;
   const std::scoped_lock compiling(compiling_);
   if (auto found = find(symbols)) return found;
-  const cuda::TraceRange range("headrace compile");
+  const TraceRange range("headrace compile");
   std::shared_ptr<CompiledSegment> segment;
   try {
     lower::Segment lowered = compiler_.model.lower(start_, symbols);

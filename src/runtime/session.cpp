@@ -5,7 +5,6 @@
 #include "base/background.h"
 #include "base/fail.h"
 #include "base/process.h"
-#include "cuda/backend.h"
 #include "ops/families.h"
 #include "runtime/capture_record.h"
 #include "runtime/customise.h"
@@ -48,18 +47,18 @@ class Session::Impl {
         metadata_(metadata_of(model_)),
         signature_(model_, device_),
         pool_(options.thread_pool),
-        backend_(runtime::make_backend(device_, options, pool_)),
+        backend_(runtime::platform_of(device_).make_backend(device_.index, options)),
         compiler_{model_, options.reference ? nullptr : backend_.get(), device_,
                   checked_precision(options.precision)},
         shared_{device_, *backend_, *pool_, *host_blocks_, signature_.outputs()},
         entries_(kMostRankCombinations) {
     if (!options.padding_mask.empty()) padding_.emplace(model_, options.padding_mask);
-    if (stream_) start_call({}, true);  // Refuses a wrong stream now.
+    if (stream_) start_call({}, /*waits=*/true);  // Refuses a wrong stream now.
     if (options.compile_ahead) compile_ahead();
   }
 
   EnqueuedRun run(const NamedTensors& inputs, const RunOptions& options, bool waits) {
-    const cuda::TraceRange range("headrace run");
+    const runtime::TraceRange range("headrace run");
     CallShapes shapes;
     Tensors tensors = signature_.accept(inputs, shapes);
     signature_.accept(options);
@@ -190,13 +189,13 @@ Session SessionFactory::from_model(onnx::Model model, const SessionOptions& opti
 }
 
 Session Session::from_file(const std::filesystem::path& path, const SessionOptions& options) {
-  const cuda::TraceRange range("headrace load");
+  const runtime::TraceRange range("headrace load");
   const SessionOptions pooled = with_thread_pool(options);
   return Session(std::make_shared<Impl>(runtime::read_model(path, pooled), pooled));
 }
 
 Session Session::from_bytes(std::span<const std::byte> model, const SessionOptions& options) {
-  const cuda::TraceRange range("headrace load");
+  const runtime::TraceRange range("headrace load");
   const std::string_view bytes(reinterpret_cast<const char*>(model.data()), model.size());
   const SessionOptions pooled = with_thread_pool(options);
   return Session(std::make_shared<Impl>(runtime::read_model(bytes, pooled), pooled));
@@ -219,17 +218,17 @@ Device Session::device() const { return impl_->device_; }
 
 // The copies of `impl_` let a callback or another thread drop the session meanwhile.
 Tensors Session::run(const NamedTensors& inputs, const RunOptions& options) const {
-  return std::shared_ptr(impl_)->run(inputs, options, true).outputs();
+  return std::shared_ptr(impl_)->run(inputs, options, /*waits=*/true).outputs();
 }
 
 EnqueuedRun Session::enqueue(const NamedTensors& inputs, const RunOptions& options) const {
-  return std::shared_ptr(impl_)->run(inputs, options, false);
+  return std::shared_ptr(impl_)->run(inputs, options, /*waits=*/false);
 }
 
 void Session::run_async(NamedTensors inputs, RunOptions options, Callback callback) const {
   if (!callback) fail(ErrorKind::invalid_argument, "run_async was given no callback");
   if (const auto stream = options.stream ? options.stream : impl_->stream_)
-    cuda::require_usable_elsewhere(device().index, *stream);
+    runtime::platform_of(device()).require_usable_elsewhere(device().index, *stream);
   run_in_background([session = *this, inputs = std::move(inputs), options = std::move(options),
                      callback = std::move(callback)]() noexcept {
     Tensors outputs;
@@ -249,10 +248,14 @@ void Session::run_async(NamedTensors inputs, RunOptions options, Callback callba
 std::future<Tensors> Session::run_async(NamedTensors inputs, RunOptions options) const {
   const auto promise = std::make_shared<std::promise<Tensors>>();
   std::future<Tensors> future = promise->get_future();
-  run_async(
-      std::move(inputs), std::move(options), [promise](Tensors outputs, std::exception_ptr error) {
-        error ? promise->set_exception(std::move(error)) : promise->set_value(std::move(outputs));
-      });
+  run_async(std::move(inputs), std::move(options),
+            [promise](Tensors outputs, std::exception_ptr error) {
+              if (error) {
+                promise->set_exception(std::move(error));
+              } else {
+                promise->set_value(std::move(outputs));
+              }
+            });
   return future;
 }
 

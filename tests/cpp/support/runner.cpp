@@ -8,6 +8,7 @@
 #include "base/memory.h"
 #include "cpu/backend.h"
 #include "cuda/backend.h"
+#include "cuda/platform.h"
 #include "cuda/target.h"
 #include "ir/reference.h"
 
@@ -46,7 +47,7 @@ std::string missing_device(BackendKind kind) {
   if (kind == BackendKind::cpu) return {};
   static const std::string problem = [] {
     SystemInfo info;
-    cuda::describe(info);
+    cuda::platform().describe(info);
     return info.cuda_problem;
   }();
   return problem;

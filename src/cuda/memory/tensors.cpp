@@ -1,4 +1,5 @@
-// The part of backend.h that belongs to no model.
+#include "cuda/memory/tensors.h"
+
 #include <cstring>
 #include <map>
 #include <mutex>
@@ -6,7 +7,6 @@
 
 #include "base/fail.h"
 #include "base/memory.h"
-#include "cuda/backend.h"
 #include "cuda/memory/pinned.h"
 #include "cuda/memory/staging.h"
 #include "gpu/heap.h"
@@ -30,18 +30,17 @@ gpu::Heap& heap_of(const Gpu& gpu) {
 
 }  // namespace
 
-Tensor allocate(int device, DType dtype, std::vector<int64_t> shape) {
-  const Gpu& gpu = Gpu::at(device);
+Tensor allocate_tensor(const Gpu& gpu, DType dtype, std::vector<int64_t> shape) {
   const gpu::Heap::Loan loan = heap_of(gpu).lend(count_elements(shape) * size_of(dtype), {});
   return {dtype, std::move(shape), loan.memory.get(), gpu.device(), loan.lease};
 }
 
-Tensor allocate_pinned(int device, DType dtype, std::vector<int64_t> shape) {
-  const auto memory = allocate_pinned(Gpu::at(device), count_elements(shape) * size_of(dtype));
+Tensor allocate_pinned_tensor(const Gpu& gpu, DType dtype, std::vector<int64_t> shape) {
+  const auto memory = allocate_pinned(gpu, count_elements(shape) * size_of(dtype));
   return {dtype, std::move(shape), memory.get(), Device::cpu(), memory};
 }
 
-Tensor open_shared_memory(int device, std::span<const std::byte> handle, size_t bytes) {
+Tensor open_shared_tensor(int device, std::span<const std::byte> handle, size_t bytes) {
   CUipcMemHandle opaque{};
   if (handle.size() != sizeof opaque) {
     fail(ErrorKind::invalid_argument, "a CUDA memory handle has {} bytes, not {}", sizeof opaque,
@@ -68,7 +67,7 @@ Tensor open_shared_memory(int device, std::span<const std::byte> handle, size_t 
   return {DType::u8, {static_cast<int64_t>(bytes)}, memory.get(), gpu.device(), memory};
 }
 
-void copy(const Tensor& source, const Tensor& target) {
+void copy_tensor(const Tensor& source, const Tensor& target) {
   const Tensor& on_gpu = target.device() == Device::cpu() ? source : target;
   const Gpu& gpu = Gpu::at(on_gpu.device().index);
   const Gpu::Scope scope(gpu);

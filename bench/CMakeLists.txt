@@ -1,2 +1,2 @@
-add_executable(gpu_steps gpu_steps.cpp)
+add_executable(gpu_steps cuda/steps.cpp)
 target_link_libraries(gpu_steps PRIVATE headrace_runtime headrace_cuda_enabled)

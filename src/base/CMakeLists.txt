@@ -1,2 +1,2 @@
 add_subdirectory(os)
-headrace_layer(base USES os EXCEPT ^os/)
+headrace_layer(base USES os encoding EXCEPT ^os/)

@@ -1,7 +1,5 @@
 #include "base/background.h"
 
-#include <pthread.h>
-
 #include <algorithm>
 #include <atomic>
 #include <chrono>
@@ -13,6 +11,7 @@
 #include <utility>
 
 #include "base/fail.h"
+#include "base/os/threads.h"
 #include "base/process.h"
 #include "base/thread_pool.h"
 
@@ -48,7 +47,7 @@ class Workers {
   }
 
   void serve() {
-    pthread_setname_np(pthread_self(), "headrace-async");
+    os::name_this_thread("headrace-async");
     while (const std::function<void()> task = next_task()) task();
   }
 

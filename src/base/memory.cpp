@@ -1,11 +1,9 @@
 #include "base/memory.h"
 
-#include <sys/mman.h>
-
 #include <algorithm>
-#include <cstdlib>
 
 #include "base/fail.h"
+#include "base/os/memory.h"
 #include "headrace/tensor.h"
 
 namespace headrace {
@@ -18,8 +16,8 @@ int64_t count_elements(std::span<const int64_t> shape) {
   // A size of 0 does not excuse the others, since strides are made of them.
   int64_t count = 1;
   for (const int64_t size : shape) {
-    if (__builtin_mul_overflow(count, std::max<int64_t>(size, 1), &count) ||
-        count > kMostElements) {
+    const bool overflows = __builtin_mul_overflow(count, std::max<int64_t>(size, 1), &count);
+    if (overflows || count > kMostElements) {
       fail(ErrorKind::out_of_memory, "a tensor of shape [{}] is too large for any memory",
            join(shape));
     }
@@ -33,15 +31,17 @@ bool overlap(const Tensor& a, const Tensor& b) {
 }
 
 std::shared_ptr<void> allocate_host(size_t bytes) {
-  constexpr size_t kCacheLine = 64, kHugePage = size_t{2} << 20;
+  constexpr size_t kCacheLine = 64;
   // Huge pages spare large blocks most of their page faults and TLB misses.
-  const size_t alignment = bytes >= kHugePage ? kHugePage : kCacheLine;
-  void* memory = nullptr;
-  if (posix_memalign(&memory, alignment, std::max(bytes, kCacheLine)) != 0) {
+  const size_t bytes_in_huge_pages = bytes / os::kHugePage * os::kHugePage;
+  const size_t alignment = bytes_in_huge_pages > 0 ? os::kHugePage : kCacheLine;
+  void* memory = os::allocate_aligned(std::max(bytes, kCacheLine), alignment);
+  if (memory == nullptr) {
     fail(ErrorKind::out_of_memory, "cannot allocate {} bytes of host memory", bytes);
   }
-  if (alignment == kHugePage) madvise(memory, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
-  return {memory, std::free};
+  if (bytes_in_huge_pages > 0)
+    os::prefer_huge_pages({static_cast<std::byte*>(memory), bytes_in_huge_pages});
+  return {memory, os::free_aligned};
 }
 
 }  // namespace headrace

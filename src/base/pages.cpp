@@ -1,8 +1,5 @@
 #include "base/pages.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <utility>
 
@@ -12,36 +9,18 @@
 namespace headrace {
 namespace {
 
-using Pages = std::span<std::byte>;
+using os::Pages;
+using os::unmap_pages;
 
 /// Anything smaller would waste too much of its last page.
 constexpr size_t kLeastBytes = size_t{128} << 10;
 
 thread_local SparePages::Exchange* current_exchange = nullptr;
 
-size_t in_whole_pages(size_t bytes) { return round_up(bytes, getpagesize()); }
-
-void unmap(Pages pages) {
-  // A hole makes two mappings of one, and a process may have only so many.
-  if (!pages.empty() && munmap(pages.data(), pages.size()) != 0)
-    madvise(pages.data(), pages.size(), MADV_DONTNEED);
-}
+size_t in_whole_pages(size_t bytes) { return round_up(bytes, os::page_size()); }
 
 /// Empty if the system refuses.
-Pages map(size_t bytes) {
-  bytes = in_whole_pages(bytes);
-  const size_t slack = bytes >= kHugePage ? kHugePage : 0;
-  void* start =
-      mmap(nullptr, bytes + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (start == MAP_FAILED) return {};
-  const Pages mapped(static_cast<std::byte*>(start), bytes + slack);
-  if (slack == 0) return mapped;
-  const size_t skipped = -reinterpret_cast<uintptr_t>(start) % kHugePage;
-  unmap(mapped.first(skipped));
-  unmap(mapped.subspan(skipped + bytes));
-  madvise(&mapped[skipped], bytes, MADV_HUGEPAGE);
-  return mapped.subspan(skipped, bytes);
-}
+Pages map(size_t bytes) { return os::map_pages(in_whole_pages(bytes)); }
 
 Pages cut_front(Pages& pages, size_t bytes) {
   return std::exchange(pages, pages.subspan(bytes)).first(bytes);
@@ -52,17 +31,17 @@ Pages cut_front(Pages& pages, size_t bytes) {
 std::shared_ptr<void> allocate_pages(size_t bytes) {
   const Pages pages = map(bytes);
   if (pages.empty()) return allocate_host(bytes);
-  return {pages.data(), [pages](void*) { unmap(pages); }};
+  return {pages.data(), [pages](void*) { unmap_pages(pages); }};
 }
 
-PageCutter::~PageCutter() { unmap(rest_); }
+PageCutter::~PageCutter() { unmap_pages(rest_); }
 
 Tensor PageCutter::cut(DType dtype, std::vector<int64_t> shape) {
   constexpr size_t kLongestStep = 128 * kHugePage;
   const size_t bytes = in_whole_pages(count_elements(shape) * size_of(dtype));
   if (bytes < kLeastBytes) return {dtype, std::move(shape)};
   if (bytes > rest_.size()) {
-    unmap(rest_);
+    unmap_pages(rest_);
     // Mappings grow with the model, so that a small one takes no huge page.
     rest_ = map(std::max(bytes, std::min(2 * bytes_cut_, kLongestStep)));
     if (rest_.empty()) return {dtype, std::move(shape)};
@@ -83,7 +62,7 @@ SparePages::SparePages() {
   runs_.reserve(kMostRuns);
 }
 
-SparePages::~SparePages() { std::ranges::for_each(runs_, unmap); }
+SparePages::~SparePages() { std::ranges::for_each(runs_, unmap_pages); }
 
 std::shared_ptr<void> SparePages::take(size_t bytes) {
   bytes = in_whole_pages(bytes);
@@ -96,7 +75,7 @@ std::shared_ptr<void> SparePages::take(size_t bytes) {
 std::shared_ptr<void> SparePages::own(Pages pages) {
   const auto drop = [pages](void*) {
     if (current_exchange == nullptr || current_exchange->asked_for_ < pages.size()) {
-      unmap(pages);
+      unmap_pages(pages);
       return;
     }
     current_exchange->asked_for_ -= pages.size();
@@ -110,7 +89,7 @@ Pages SparePages::remove(size_t bytes) {
   std::ranges::sort(runs_, {}, &Pages::size);
   const auto tightest = std::ranges::lower_bound(runs_, bytes, {}, &Pages::size);
   if (tightest == runs_.end()) {
-    std::ranges::for_each(runs_, unmap);
+    std::ranges::for_each(runs_, unmap_pages);
     runs_.clear();
     return {};
   }
@@ -129,7 +108,11 @@ void SparePages::add(Pages pages) {
       ++run;
     }
   }
-  runs_.size() < runs_.capacity() ? runs_.push_back(pages) : unmap(pages);
+  if (runs_.size() < runs_.capacity()) {
+    runs_.push_back(pages);
+  } else {
+    unmap_pages(pages);
+  }
 }
 
 Tensor passing_tensor(DType dtype, std::vector<int64_t> shape) {

@@ -8,11 +8,12 @@
 #include <span>
 #include <vector>
 
+#include "base/os/memory.h"
 #include "headrace/tensor.h"
 
 namespace headrace {
 
-inline constexpr size_t kHugePage = size_t{2} << 20;
+using os::kHugePage;
 
 /// In huge pages as far as it fills them. Only pages that are touched take memory.
 std::shared_ptr<void> allocate_pages(size_t bytes);

@@ -1,11 +1,9 @@
 #include "base/process.h"
 
-#include <pthread.h>
-#include <unistd.h>
-
 #include <chrono>
 #include <thread>
 #include <utility>
+#include "base/os/process.h"
 
 namespace headrace {
 namespace {
@@ -29,7 +27,7 @@ struct ExitWatch {
 };
 
 [[gnu::constructor]] void watch_for_exit() {
-  if (gettid() == getpid()) {
+  if (os::is_main_thread()) {
     [[maybe_unused]] thread_local const ExitWatch watch;  // NOLINT(*-exit-time-destructors)
   }
 }
@@ -38,8 +36,10 @@ struct ExitWatch {
 
 uint32_t process_generation() {
   static std::atomic<uint32_t> generation = 1;
-  [[maybe_unused]] static const int watching =
-      pthread_atfork(nullptr, nullptr, [] { ++generation; });
+  [[maybe_unused]] static const bool is_watching = [] {
+    os::call_in_forked_children([] { ++generation; });
+    return true;
+  }();
   return generation.load(std::memory_order_relaxed);
 }
 
@@ -59,10 +59,11 @@ void keep_forever(std::shared_ptr<const void> object) {
 
 ExitGate::Pass::Pass(ExitGate& gate) : gate_(gate) {
   constexpr auto kLongestSleep = 3s;
-  if (gate.process_.load(std::memory_order_relaxed) == 0) gate.process_ = getpid();
+  if (gate.process_.load(std::memory_order_relaxed) == 0) gate.process_ = os::process_id();
   ++gate.inside_;
-  if (passes_held++ > 0 || !gate.is_closed() || gate.has_lapsed_ || gate.closer_ == gettid())
-    return;
+  ++passes_held;
+  const bool is_nested = passes_held > 1;
+  if (is_nested || !gate.is_closed() || gate.has_lapsed_ || gate.closer_ == os::thread_id()) return;
   --gate.inside_;
   std::this_thread::sleep_for(kLongestSleep);
   gate.has_lapsed_ = true;
@@ -76,7 +77,8 @@ ExitGate::Pass::~Pass() {
 
 void ExitGate::close() {
   constexpr auto kLongestWait = 10s;
-  if (closer_.exchange(gettid()) != 0 || process_ != getpid()) return;
+  const bool was_closed = closer_.exchange(os::thread_id()) != 0;
+  if (was_closed || process_ != os::process_id()) return;
   const auto deadline = std::chrono::steady_clock::now() + kLongestWait;
   while (inside_ > passes_held && std::chrono::steady_clock::now() < deadline)
     std::this_thread::sleep_for(1ms);

@@ -1,4 +1,5 @@
-// The two moments at which a process changes under its threads: fork and exit.
+// The two moments at which a process changes under its threads: fork and exit. This state must
+// exist once in a process, so it is here and not in base/os, of which each face links a copy.
 #pragma once
 
 #include <atomic>

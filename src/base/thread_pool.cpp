@@ -1,21 +1,14 @@
 #include "base/thread_pool.h"
 
-#include <linux/futex.h>
-#include <pthread.h>
-#include <sched.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <chrono>
-#include <climits>
 #include <exception>
 #include <system_error>
 #include <thread>
 #include <utility>
 #include <vector>
 
-#include "base/cgroup.h"
+#include "base/os/threads.h"
 #include "base/process.h"
 
 namespace headrace {
@@ -31,20 +24,22 @@ class Signal {
     // Long enough to span the serial work between two loops. Yielding meanwhile would hand a whole
     // time slice to any other process, where a sleeper that is woken runs at once.
     constexpr auto kSpinTime = std::chrono::microseconds(200);
+    constexpr int kSpinsPerClockReading = 64;
     const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
     do {
-      for (int i = 0; i < 64; ++i, pause()) {
+      for (int i = 0; i < kSpinsPerClockReading; ++i) {
         if (word_ != value) return;
+        pause();
       }
     } while (std::chrono::steady_clock::now() < deadline);
     ++sleepers_;
-    while (word_ == value) futex(FUTEX_WAIT_PRIVATE, value);
+    while (word_ == value) os::wait_on_word(word_, value);
     --sleepers_;
   }
 
   /// To be called after changing the word.
   void wake() {
-    if (sleepers_ > 0) futex(FUTEX_WAKE_PRIVATE, INT_MAX);
+    if (sleepers_ > 0) os::wake_all_on_word(word_);
   }
 
  private:
@@ -56,35 +51,14 @@ class Signal {
 #endif
   }
 
-  void futex(int operation, uint32_t value) {
-    syscall(SYS_futex, &word_, operation, value, nullptr, nullptr, 0);
-  }
-
   alignas(64) std::atomic<uint32_t> word_ = 0;
   std::atomic<int> sleepers_ = 0;
 };
 
-/// When no core is idle, Linux wakes a thread on the core of its waker, and may leave the two to
-/// take turns there for a second. This moves the calling thread off `core`, and binds it to none.
-void leave_core(int core, size_t threads) {
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0 ||
-      std::cmp_less(CPU_COUNT(&allowed), threads))
-    return;
-  cpu_set_t others = allowed;
-  CPU_CLR(core, &others);
-  if (sched_setaffinity(0, sizeof others, &others) == 0)
-    sched_setaffinity(0, sizeof allowed, &allowed);
-}
-
 }  // namespace
 
 int available_cores() {
-  cpu_set_t allowed;
-  const int cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0
-                        ? CPU_COUNT(&allowed)
-                        : static_cast<int>(std::thread::hardware_concurrency());
-  return std::max(1, std::min(cores, cgroup_cores()));
+  return std::max(1, std::min(os::cores_in_affinity(), os::cores_in_quota()));
 }
 
 /// The workers of one process, and the loop that they are on. One caller uses it at a time.
@@ -114,7 +88,7 @@ class ThreadPool::Crew {
   std::exception_ptr run(const Loop& loop) {
     loop_ = loop;
     failed_ = false;
-    callers_core_.store(sched_getcpu(), std::memory_order_relaxed);
+    callers_core_.store(os::current_core(), std::memory_order_relaxed);
     const int64_t threads = std::ssize(shares_);
     for (int64_t i = 0; i < threads; ++i) {
       shares_[i].next.store((loop.count * i + threads - 1) / threads, std::memory_order_relaxed);
@@ -150,17 +124,20 @@ class ThreadPool::Crew {
   }
 
   void serve(int thread) {
-    pthread_setname_np(pthread_self(), "headrace");
+    os::name_this_thread("headrace");
     for (uint32_t seen = 0;;) {
       announcements_.wait_while(seen);
       seen = announcements_->load();
       if (stopping_) return;
-      const int core = sched_getcpu();
+      // When no core is idle, Linux wakes a thread on the core of its waker, and may leave the two
+      // to take turns there for a second.
+      const int core = os::current_core();
       if (core >= 0 && core == callers_core_.load(std::memory_order_relaxed))
-        leave_core(core, shares_.size());
+        os::leave_core(core, shares_.size());
       if (!join_loop()) continue;
       work(thread);
-      if (helpers_->fetch_sub(1) == 1) helpers_.wake();
+      const bool was_last = helpers_->fetch_sub(1) == 1;
+      if (was_last) helpers_.wake();
     }
   }
 
@@ -174,7 +151,8 @@ class ThreadPool::Crew {
         }
       }
     } catch (...) {
-      if (!failed_.exchange(true)) error_ = std::current_exception();
+      const bool is_first_failure = !failed_.exchange(true);
+      if (is_first_failure) error_ = std::current_exception();
     }
   }
 
@@ -203,7 +181,9 @@ void ThreadPool::abandon_crew_of_parent() {
 
 void ThreadPool::run(const Loop& loop) {
   const uint32_t generation = process_generation();
-  if (threads_ == 1 || loop.count <= 1 || held_in_.exchange(generation) == generation) {
+  const auto try_to_hold_crew = [&] { return held_in_.exchange(generation) != generation; };
+  const bool needs_help = threads_ > 1 && loop.count > 1;
+  if (!needs_help || !try_to_hold_crew()) {
     for (int64_t task = 0; task < loop.count; ++task) loop.call(loop.body, task, 0);
     return;
   }

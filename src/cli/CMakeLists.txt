@@ -10,7 +10,6 @@ add_executable(headrace_cli
   info.cpp
   inputs.cpp
   inspect.cpp
-  json.cpp
   main.cpp
   npy.cpp
   npz.cpp
@@ -27,8 +26,8 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS profile_page.css)
 set_property(SOURCE profile_page.cpp PROPERTY INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR})
 target_compile_definitions(headrace_cli PRIVATE FMT_HEADER_ONLY
                                                 HEADRACE_VERSION="${PROJECT_VERSION}")
-target_include_directories(headrace_cli PRIVATE ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(headrace_cli PRIVATE headrace ${minizip_ARCHIVE} ${z_ARCHIVE})
+target_link_libraries(headrace_cli PRIVATE headrace headrace_encoding headrace_os
+                                           ${minizip_ARCHIVE} ${z_ARCHIVE})
 if(HEADRACE_SERVER)
   target_sources(headrace_cli PRIVATE serve_flags.cpp)
   set_source_files_properties(main.cpp PROPERTIES COMPILE_DEFINITIONS HEADRACE_SERVER)

@@ -73,16 +73,16 @@ std::string bench(const Request& request, const BenchOptions& options, Format fo
                                           calls_per_second, times.size())},
            });
   }
-  JsonWriter json;
-  json.key("device").value(to_string(session.device()));
-  write_inputs(json, tensors, inputs);
-  json.key("load_ms").value(load_ms);
-  json.key("first_call_ms").value(first_call_ms);
-  json.key("calls").value(times.size());
-  json.key("p50_ms").value(p50);
-  json.key("p99_ms").value(p99);
-  json.key("calls_per_second").value(calls_per_second);
-  return json.finish();
+  return json_line([&](JsonWriter& json) {
+    json.key("device").value(to_string(session.device()));
+    write_inputs(json, tensors, inputs);
+    json.key("load_ms").value(load_ms);
+    json.key("first_call_ms").value(first_call_ms);
+    json.key("calls").value(times.size());
+    json.key("p50_ms").value(p50);
+    json.key("p99_ms").value(p99);
+    json.key("calls_per_second").value(calls_per_second);
+  });
 }
 
 }  // namespace headrace::cli

@@ -56,18 +56,19 @@ Checked check(const Request& request, CheckOptions options, Format format) {
     }
     return {format_table(rows) + '\n' + verdict(report), !report.first};
   }
-  JsonWriter json;
-  json.key("device").value(to_string(report.device));
-  write_inputs(json, tensors, inputs);
-  json.key("tolerance").value(report.tolerance);
-  json.key("outputs").objects(report.outputs,
-                              [&](const Difference& output) { write_difference(json, output); });
-  json.key("agrees").value(!report.first);
-  if (report.first) {
-    write_difference(json, *report.first);
-    json.key("only_when_fused").value(report.only_when_fused);
-  }
-  return {json.finish(), !report.first};
+  const auto write_fields = [&](JsonWriter& json) {
+    json.key("device").value(to_string(report.device));
+    write_inputs(json, tensors, inputs);
+    json.key("tolerance").value(report.tolerance);
+    json.key("outputs").objects(report.outputs,
+                                [&](const Difference& output) { write_difference(json, output); });
+    json.key("agrees").value(!report.first);
+    if (report.first) {
+      write_difference(json, *report.first);
+      json.key("only_when_fused").value(report.only_when_fused);
+    }
+  };
+  return {json_line(write_fields), !report.first};
 }
 
 }  // namespace headrace::cli

@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include "base/os/process.h"
 #include "commands.h"
 #include "headrace/system.h"
 #include "report.h"
@@ -13,8 +14,7 @@ std::string compute_capability(const SystemInfo::Gpu& gpu) {
 
 /// The stand-in for ONNX Runtime's C library lies in a folder beside headrace's own.
 std::string ort_library() {
-  const std::filesystem::path folder =
-      std::filesystem::read_symlink("/proc/self/exe").parent_path();
+  const std::filesystem::path folder = os::executable_path().parent_path();
   const auto packaged = folder / "ort/libonnxruntime.so.1";
   return exists(packaged) ? packaged : folder.parent_path() / "lib/ort/libonnxruntime.so.1";
 }
@@ -39,24 +39,28 @@ std::string as_text(const SystemInfo& system) {
 }
 
 std::string as_json(const SystemInfo& system) {
-  JsonWriter json;
-  json.key("version").value(system.version);
-  json.key("cpu_instruction_set").value(system.cpu_instruction_set);
-  json.key("cpu_threads").value(system.cpu_threads);
-  json.key("gpus").objects(system.gpus, [&](const SystemInfo::Gpu& gpu) {
-    json.key("name").value(gpu.name);
-    json.key("compute_capability").value(compute_capability(gpu));
-    json.key("memory_bytes").value(gpu.memory_bytes);
+  return json_line([&](JsonWriter& json) {
+    json.key("version").value(system.version);
+    json.key("cpu_instruction_set").value(system.cpu_instruction_set);
+    json.key("cpu_threads").value(system.cpu_threads);
+    json.key("gpus").objects(system.gpus, [&](const SystemInfo::Gpu& gpu) {
+      json.key("name").value(gpu.name);
+      json.key("compute_capability").value(compute_capability(gpu));
+      json.key("memory_bytes").value(gpu.memory_bytes);
+    });
+    json.key("cuda_problem");
+    if (system.cuda_problem.empty()) {
+      json.null();
+    } else {
+      json.value(system.cuda_problem);
+    }
+    json.key("libraries").objects(system.libraries, [&](const SystemInfo::Library& library) {
+      json.key("name").value(library.name);
+      json.key("version").value(library.version);
+      json.key("path").value(library.path);
+    });
+    json.key("ort_library").value(ort_library());
   });
-  json.key("cuda_problem");
-  system.cuda_problem.empty() ? json.null() : json.value(system.cuda_problem);
-  json.key("libraries").objects(system.libraries, [&](const SystemInfo::Library& library) {
-    json.key("name").value(library.name);
-    json.key("version").value(library.version);
-    json.key("path").value(library.path);
-  });
-  json.key("ort_library").value(ort_library());
-  return json.finish();
 }
 
 }  // namespace

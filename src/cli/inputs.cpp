@@ -1,12 +1,11 @@
 #include "inputs.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <charconv>
-#include <cstring>
 #include <fstream>
 
+#include "base/os/error.h"
+#include "base/os/file.h"
 #include "elements.h"
 #include "headrace/system.h"
 #include "npz.h"
@@ -31,8 +30,8 @@ bool is_lfs_pointer(const fs::path& path) {
 
 /// Tensors that have no name of their own get an empty one.
 std::vector<NamedTensor> read_file(const fs::path& path) {
-  if (access(path.c_str(), R_OK) != 0) {
-    reject("cannot read '{}': {}", path.string(), std::strerror(errno));
+  if (!os::is_readable(path)) {
+    reject("cannot read '{}': {}", path.string(), os::last_error());
   }
   if (!is_regular_file(path)) reject("'{}' is not a regular file", path.string());
   if (is_lfs_pointer(path))
@@ -46,7 +45,8 @@ std::vector<NamedTensor> read_file(const fs::path& path) {
 /// Reads FILE or NAME=FILE.
 std::vector<NamedTensor> read_argument(const Session& session, const std::string& argument) {
   const size_t equals = argument.find('=');
-  if (equals != std::string::npos && access(argument.c_str(), F_OK) != 0) {
+  std::error_code ignored;
+  if (equals != std::string::npos && !fs::exists(argument, ignored)) {
     const std::string name = argument.substr(0, equals), path = argument.substr(equals + 1);
     const std::vector<NamedTensor> tensors = read_file(path);
     if (tensors.size() != 1) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include <algorithm>
 #include "commands.h"
 #include "progress.h"
 #include "report.h"
@@ -49,13 +50,15 @@ std::string format_plan(const PlanReport& plan, Device device) {
 void write_declarations(JsonWriter& json, const std::vector<TensorInfo>& infos) {
   const auto write_extent = [&](const Extent& extent) {
     if (extent.size) return json.value(*extent.size);
-    return extent.name.empty() ? json.null() : json.value(extent.name);
+    if (extent.name.empty()) return json.null();
+    json.value(extent.name);
   };
   json.objects(infos, [&](const TensorInfo& info) {
     json.key("name").value(info.name);
     json.key("dtype").value(type_of(info));
     json.key("shape");
-    info.shape ? json.array(*info.shape, write_extent) : json.null();
+    if (!info.shape) return json.null();
+    json.array([&] { std::ranges::for_each(*info.shape, write_extent); });
   });
 }
 
@@ -90,12 +93,12 @@ std::string inspect(const Request& request, Format format) {
            (plan ? format_plan(*plan, session.device())
                  : "Add --shape NAME=1x128 to see the kernels and memory for a shape.\n");
   }
-  JsonWriter json;
-  json.key("device").value(to_string(session.device()));
-  write_declarations(json.key("inputs"), session.inputs());
-  write_declarations(json.key("outputs"), session.outputs());
-  if (plan) write_plan(json, *plan);
-  return json.finish();
+  return json_line([&](JsonWriter& json) {
+    json.key("device").value(to_string(session.device()));
+    write_declarations(json.key("inputs"), session.inputs());
+    write_declarations(json.key("outputs"), session.outputs());
+    if (plan) write_plan(json, *plan);
+  });
 }
 
 }  // namespace headrace::cli

@@ -1,8 +1,5 @@
 #include "npy.h"
 
-#include <rapidjson/encodings.h>
-#include <rapidjson/stringbuffer.h>
-
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -12,6 +9,8 @@
 #include <optional>
 #include <utility>
 
+#include "base/os/error.h"
+#include "encoding/utf8.h"
 #include "reject.h"
 
 namespace headrace::cli {
@@ -169,12 +168,9 @@ Tensor to_strings(const Tensor& characters) {
     for (const int64_t end = next + length; next < end; ++next) {
       if (characters.dtype() == DType::u8) {
         word += characters.elements<char>()[next];
-        continue;
+      } else {
+        append_utf8(word, characters.elements<uint32_t>()[next]);
       }
-      const uint32_t code = characters.elements<uint32_t>()[next];
-      rapidjson::StringBuffer encoded;
-      rapidjson::UTF8<>::Encode(encoded, code <= 0x10ffff ? code : 0xfffd);
-      word.append(encoded.GetString(), encoded.GetSize());
     }
     word.erase(word.find_last_not_of('\0') + 1);
   }
@@ -234,7 +230,7 @@ Tensor read_npy(const std::filesystem::path& path) {
   std::ifstream file(path, std::ios::binary);
   const auto read_next = [&](void* target, size_t count) {
     if (!file.read(static_cast<char*>(target), static_cast<std::streamsize>(count))) {
-      reject("cannot read '{}': {}", path.string(), std::strerror(errno));
+      reject("cannot read '{}': {}", path.string(), os::last_error());
     }
   };
   return read_npy({fmt::format("'{}'", path.string()), file_size(path), read_next});

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <memory>
 
-#include "base/utf8.h"
+#include "encoding/utf8.h"
 #include "reject.h"
 
 namespace headrace::cli {
@@ -85,7 +85,7 @@ std::vector<NamedTensor> read_npz(const std::filesystem::path& path) {
 
 bool fits_npz(std::string_view name) {
   return name.size() + kSuffix.size() <= UINT16_MAX && name.find('\0') == std::string_view::npos &&
-         name == as_utf8(name) && fmt::format("/{}", name).find("/../") == std::string::npos;
+         is_utf8(name) && fmt::format("/{}", name).find("/../") == std::string::npos;
 }
 
 bool write_npz(const std::filesystem::path& path, std::span<const NamedTensor> tensors) {

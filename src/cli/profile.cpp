@@ -1,9 +1,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cstring>
 #include <fstream>
 
+#include "base/os/error.h"
 #include "commands.h"
 #include "headrace/system.h"
 #include "profile_page.h"
@@ -45,7 +45,7 @@ std::string describe_device(const SessionOptions& options) {
 
 void save(const std::filesystem::path& path, const std::string& content) {
   if (!(std::ofstream(path) << content).flush())
-    reject("cannot write '{}': {}", path.string(), std::strerror(errno));
+    reject("cannot write '{}': {}", path.string(), os::last_error());
 }
 
 std::shared_ptr<Profile> record(const Session& session, const NamedTensors& tensors, int runs,
@@ -91,21 +91,21 @@ std::string profile(const Request& request, const ProfileOptions& options, Forma
   if (format == Format::text)
     return format_table(input_rows(tensors, inputs)) + '\n' + as_text(kinds, total, options);
 
-  JsonWriter json;
-  json.key("device").value(to_string(session.device()));
-  write_inputs(json, tensors, inputs);
-  json.key("microseconds").value(total / options.runs);
-  json.key("steps").objects(kinds, [&](const StepKind& kind) {
-    json.key("operation").value(kind.first.operation);
-    json.key("shape").array(kind.first.shape);
-    json.key("nodes").array(kind.first.nodes);
-    json.key("count").value(kind.count / options.runs);
-    json.key("microseconds").value(kind.microseconds / options.runs);
-    json.key("share").value(kind.microseconds / total);
-    json.key("flops_per_second").value(kind.flops_per_second());
-    json.key("bytes_per_second").value(kind.bytes_per_second());
+  return json_line([&](JsonWriter& json) {
+    json.key("device").value(to_string(session.device()));
+    write_inputs(json, tensors, inputs);
+    json.key("microseconds").value(total / options.runs);
+    json.key("steps").objects(kinds, [&](const StepKind& kind) {
+      json.key("operation").value(kind.first.operation);
+      json.key("shape").values(kind.first.shape);
+      json.key("nodes").values(kind.first.nodes);
+      json.key("count").value(kind.count / options.runs);
+      json.key("microseconds").value(kind.microseconds / options.runs);
+      json.key("share").value(kind.microseconds / total);
+      json.key("flops_per_second").value(kind.flops_per_second());
+      json.key("bytes_per_second").value(kind.bytes_per_second());
+    });
   });
-  return json.finish();
 }
 
 }  // namespace headrace::cli

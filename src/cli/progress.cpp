@@ -1,21 +1,14 @@
 #include "progress.h"
 
 #include <fmt/format.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <chrono>
 #include <condition_variable>
-#include <cstdlib>
+#include "base/os/terminal.h"
 
 namespace headrace::cli {
 namespace {
-
-bool is_watched() {
-  const char* terminal = std::getenv("TERM");
-  return isatty(STDERR_FILENO) != 0 &&
-         (terminal == nullptr || terminal != std::string_view("dumb"));
-}
 
 std::string bar(double share) {
   constexpr int kWidth = 20;
@@ -28,7 +21,7 @@ void replace_line(const std::string& line) { std::fputs(("\r\x1B[K" + line).c_st
 }  // namespace
 
 Progress::Progress(std::string_view stage) : stage_(stage) {
-  if (is_watched())
+  if (os::stderr_can_redraw())
     drawer_ = std::jthread([this](const std::stop_token& stop) { draw_until(stop); });
 }
 

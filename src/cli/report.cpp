@@ -4,23 +4,14 @@
 
 #include <algorithm>
 
-#include "base/utf8.h"
+#include "encoding/utf8.h"
 
 namespace headrace::cli {
 
 std::string for_terminal(std::string_view text) {
-  std::string shown;
-  for (const char byte : as_utf8(text)) {
-    const auto code = static_cast<uint8_t>(byte);
-    const bool is_high_control = shown.ends_with('\xc2') && code < 0xa0;
-    if (is_high_control) shown.pop_back();
-    if (is_high_control || code == 0x7f || (code < ' ' && code != '\n')) {
-      shown += fmt::format("\\u{:04x}", code);
-    } else {
-      shown += byte;
-    }
-  }
-  return shown;
+  return escape_controls(text, [](uint8_t control) {
+    return control == '\n' ? std::string("\n") : fmt::format("\\u{:04x}", control);
+  });
 }
 
 std::string format_table(const Table& rows) {
@@ -66,6 +57,12 @@ Table input_rows(const NamedTensors& tensors, const Inputs& inputs) {
   return rows;
 }
 
+std::string json_line(const std::function<void(JsonWriter&)>& write_fields) {
+  JsonWriter json(JsonFloats::decimal);
+  json.object([&] { write_fields(json); });
+  return json.finish() + '\n';
+}
+
 void write_inputs(JsonWriter& json, const NamedTensors& tensors, const Inputs& inputs) {
   json.key("inputs").objects(tensors, [&](const auto& entry) {
     const auto& [name, tensor] = entry;
@@ -77,7 +74,7 @@ void write_inputs(JsonWriter& json, const NamedTensors& tensors, const Inputs& i
 
 void write_type_and_shape(JsonWriter& json, DType dtype, std::span<const int64_t> shape) {
   json.key("dtype").value(to_string(dtype));
-  json.key("shape").array(shape);
+  json.key("shape").values(shape);
 }
 
 }  // namespace headrace::cli

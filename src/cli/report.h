@@ -5,9 +5,10 @@
 #include <string>
 #include <vector>
 
+#include <functional>
+#include "encoding/json_writer.h"
 #include "headrace/session.h"
 #include "inputs.h"
-#include "json.h"
 
 // The parts of their output that commands have in common.
 namespace headrace::cli {
@@ -29,6 +30,9 @@ std::string format_bytes(size_t bytes);
 
 /// The inputs of a call, and whether each was read or generated.
 Table input_rows(const NamedTensors& tensors, const Inputs& inputs);
+/// What `--json` prints: one object, on one line.
+std::string json_line(const std::function<void(JsonWriter&)>& write_fields);
+
 void write_inputs(JsonWriter& json, const NamedTensors& tensors, const Inputs& inputs);
 
 void write_type_and_shape(JsonWriter& json, DType dtype, std::span<const int64_t> shape);

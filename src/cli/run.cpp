@@ -1,9 +1,8 @@
-#include <unistd.h>
-
 #include <algorithm>
-#include <cstring>
 #include <ranges>
 
+#include "base/os/error.h"
+#include "base/os/process.h"
 #include "commands.h"
 #include "elements.h"
 #include "npz.h"
@@ -34,12 +33,13 @@ void save(const fs::path& path, const std::vector<NamedTensor>& outputs) {
     reject("output '{}' is of type {}, which cannot be saved; print it with --json", name,
            to_string(tensor.dtype()));
   }
-  const fs::path draft = fmt::format("{}.{}.part", path.string(), getpid());
+  const fs::path draft = fmt::format("{}.{}.part", path.string(), os::process_id());
   const bool written = path.extension() == ".npz" ? write_npz(draft, outputs)
                                                   : write_npy(draft, outputs.front().tensor);
   if (written && std::rename(draft.c_str(), path.c_str()) == 0) return;
-  const std::string cause = std::strerror(errno);
-  unlink(draft.c_str());
+  const std::string cause = os::last_error();
+  std::error_code ignored;
+  fs::remove(draft, ignored);
   reject("cannot write '{}': {}", path.string(), cause);
 }
 
@@ -88,15 +88,21 @@ void write_elements(JsonWriter& json, const Tensor& value) {
   if (value.dtype() == DType::none) {
     json.null();
   } else if (value.dtype() == DType::sequence) {
-    json.array(value.items(), [&](const Tensor& item) { write_elements(json, item); });
+    json.array([&] {
+      for (const Tensor& item : value.items()) write_elements(json, item);
+    });
   } else if (value.dtype() == DType::map) {
-    json.object(positions_of(value.keys()), [&](int64_t index) {
-      json.key(std::visit([](const auto& key) { return fmt::format("{}", key); },
-                          element_at(value.keys(), index)));
-      write(value.values(), index);
+    json.object([&] {
+      for (const int64_t index : positions_of(value.keys())) {
+        json.key(std::visit([](const auto& key) { return fmt::format("{}", key); },
+                            element_at(value.keys(), index)));
+        write(value.values(), index);
+      }
     });
   } else {
-    json.array(positions_of(value), [&](int64_t index) { write(value, index); });
+    json.array([&] {
+      for (const int64_t index : positions_of(value)) write(value, index);
+    });
   }
 }
 
@@ -124,15 +130,15 @@ std::string run(const Request& request, const fs::path& save_to, Format format) 
     }
     return format_table(rows);
   }
-  JsonWriter json;
-  json.key("device").value(to_string(session.device()));
-  write_inputs(json, tensors, inputs);
-  json.key("outputs").objects(outputs, [&](const NamedTensor& output) {
-    json.key("name").value(output.name);
-    write_type_and_shape(json, output.tensor.dtype(), output.tensor.shape());
-    if (save_to.empty()) write_elements(json.key("data"), output.tensor);
+  return json_line([&](JsonWriter& json) {
+    json.key("device").value(to_string(session.device()));
+    write_inputs(json, tensors, inputs);
+    json.key("outputs").objects(outputs, [&](const NamedTensor& output) {
+      json.key("name").value(output.name);
+      write_type_and_shape(json, output.tensor.dtype(), output.tensor.shape());
+      if (save_to.empty()) write_elements(json.key("data"), output.tensor);
+    });
   });
-  return json.finish();
 }
 
 }  // namespace headrace::cli

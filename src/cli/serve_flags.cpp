@@ -1,13 +1,13 @@
 #include "serve_flags.h"
 
-#include <sched.h>
-
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <array>
 #include <cstdlib>
 #include <utility>
 
+#include "base/os/process.h"
+#include "base/os/threads.h"
 #include "serve.h"
 #include "support/log.h"
 #include "support/text.h"
@@ -112,15 +112,10 @@ server::Restriction parse_restriction(const std::string& value, const std::strin
   return restriction;
 }
 
-int available_cores() {
-  cpu_set_t cores;
-  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
-}
-
 class ServeFlags {
  public:
   explicit ServeFlags(CLI::App& command) : command_(command) {
-    options_.http.threads = std::min(options_.http.threads, available_cores());
+    options_.http.threads = std::min(options_.http.threads, std::max(os::cores_in_affinity(), 1));
     add_models();
     add_network();
     add_security();
@@ -146,7 +141,7 @@ class ServeFlags {
     if (command_.count("--metrics-address") == 0) options_.metrics.address = options_.http.address;
     finish_tls(options_.http.tls, "http");
     finish_tls(options_.grpc.tls, "grpc");
-    if (const char* token = std::getenv("HEADRACE_ADMIN_TOKEN")) require_token(token);
+    if (const auto token = os::environment_variable("HEADRACE_ADMIN_TOKEN")) require_token(*token);
     return options_;
   }
 

@@ -271,7 +271,7 @@ std::string to_string(const Node& node) {
 
 Model load_model(const std::filesystem::path& path, const ExternalData& external,
                  ThreadPool* pool) {
-  const auto file = std::make_shared<File>(path);
+  const auto file = std::make_shared<os::File>(path);
   const DataFolder folder(external.folder.value_or(path.parent_path()), path);
   return parse({file->map(), file, folder, external.is_supplied, {}, PendingReads(pool)},
                text("'{}'", path.string()));
@@ -284,7 +284,7 @@ Model parse_model(std::string_view bytes, const ExternalData& external, ThreadPo
 }
 
 Tensor load_tensor(const std::filesystem::path& path) {
-  const auto file = std::make_shared<File>(path);
+  const auto file = std::make_shared<os::File>(path);
   const Source source{file->map(), file, DataFolder(path.parent_path(), path)};
   try {
     return readable(parse_tensor(source.bytes, source));

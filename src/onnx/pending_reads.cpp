@@ -8,15 +8,15 @@
 
 namespace headrace::onnx {
 
-std::shared_ptr<File> PendingReads::open(const std::filesystem::path& path) {
+std::shared_ptr<os::File> PendingReads::open(const std::filesystem::path& path) {
   if (opened_ && path == opened_path_) return opened_;
   finish();
-  opened_ = std::make_shared<File>(path);
+  opened_ = std::make_shared<os::File>(path);
   opened_path_ = path;
   return opened_;
 }
 
-void PendingReads::add(std::shared_ptr<const File> file, uint64_t offset, Tensor target) {
+void PendingReads::add(std::shared_ptr<const os::File> file, uint64_t offset, Tensor target) {
   if (pool_ == nullptr || target.byte_count() < kHugePage / 8) {
     file->read(offset, {static_cast<std::byte*>(target.data()), target.byte_count()});
     return;
@@ -26,7 +26,7 @@ void PendingReads::add(std::shared_ptr<const File> file, uint64_t offset, Tensor
 
 void PendingReads::finish() {
   struct Piece {
-    const File* file;
+    const os::File* file;
     uint64_t offset;
     std::span<std::byte> target;
   };

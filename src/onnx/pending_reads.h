@@ -3,7 +3,7 @@
 #include <memory>
 #include <vector>
 
-#include "base/file.h"
+#include "base/os/file.h"
 #include "base/thread_pool.h"
 #include "headrace/tensor.h"
 
@@ -16,15 +16,15 @@ class PendingReads {
   explicit PendingReads(ThreadPool* pool = nullptr) : pool_(pool) {}
 
   /// Tensors that follow one another in a file share it, and only one such file is kept open.
-  std::shared_ptr<File> open(const std::filesystem::path& path);
+  std::shared_ptr<os::File> open(const std::filesystem::path& path);
 
   /// Fills all of `target` from `offset` on, by the time that `finish` returns.
-  void add(std::shared_ptr<const File> file, uint64_t offset, Tensor target);
+  void add(std::shared_ptr<const os::File> file, uint64_t offset, Tensor target);
   void finish();
 
  private:
   struct Read {
-    std::shared_ptr<const File> file;
+    std::shared_ptr<const os::File> file;
     uint64_t offset;
     Tensor target;
   };
@@ -32,7 +32,7 @@ class PendingReads {
   ThreadPool* pool_;
   std::vector<Read> reads_;
   std::filesystem::path opened_path_;
-  std::shared_ptr<File> opened_;
+  std::shared_ptr<os::File> opened_;
 };
 
 }  // namespace headrace::onnx

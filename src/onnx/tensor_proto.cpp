@@ -154,7 +154,7 @@ class ElementReader {
     return read_file(file, offset, source);
   }
 
-  Tensor read_file(const std::shared_ptr<const File>& file, uint64_t offset,
+  Tensor read_file(const std::shared_ptr<const os::File>& file, uint64_t offset,
                    const Source& source) const {
     if (bits_of(dtype_) < 8 || dtype_ == DType::boolean)
       return unpacked([&](std::span<std::byte> bytes) { file->read(offset, bytes); });

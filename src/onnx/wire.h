@@ -10,7 +10,7 @@
 #include <string_view>
 #include <vector>
 
-#include "base/file.h"
+#include "base/os/file.h"
 #include "base/pages.h"
 #include "onnx/external_files.h"
 #include "onnx/pending_reads.h"
@@ -96,7 +96,7 @@ inline int64_t integer_field(std::string_view bytes, uint32_t field) {
 /// Where the bytes being parsed come from.
 struct Source {
   std::string_view bytes;
-  std::shared_ptr<const File> file = nullptr;  ///< The file that `bytes` maps, if any.
+  std::shared_ptr<const os::File> file = nullptr;  ///< The file that `bytes` maps, if any.
   std::optional<DataFolder> folder = std::nullopt;
   std::function<bool(const std::string&)> is_supplied = nullptr;  ///< As in `ExternalData`.
   mutable PageCutter pages = {};                                  ///< Where its tensors go.

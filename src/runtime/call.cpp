@@ -1,12 +1,11 @@
 #include "runtime/call.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <utility>
 
 #include "base/fail.h"
 #include "base/memory.h"
+#include "base/os/process.h"
 #include "runtime/profiling.h"
 
 namespace headrace::runtime {
@@ -22,7 +21,7 @@ Call::Call(const Model& model, const RunOptions& options, std::optional<Stream> 
   if (is_captured())
     fail(ErrorKind::invalid_argument,
          "a run cannot be profiled while its stream is being captured");
-  profiled_ = {model.device, gettid(), profile_clock(), 0, {}};
+  profiled_ = {model.device, os::thread_id(), profile_clock(), 0, {}};
 }
 
 Tensor Call::allocate(Device device, DType dtype, const std::vector<int64_t>& shape) {

@@ -1,14 +1,11 @@
 #include "headrace/profile.h"
 
-#include <rapidjson/stringbuffer.h>
-#include <rapidjson/writer.h>
-
 #include <algorithm>
-#include <map>
+#include <set>
 #include <utility>
 
 #include "base/text.h"
-#include "base/utf8.h"
+#include "encoding/json_writer.h"
 
 namespace headrace {
 namespace {
@@ -17,75 +14,66 @@ namespace {
 /// each lane.
 class TraceWriter {
  public:
-  explicit TraceWriter(double origin) : origin_(origin) {
-    json_.SetMaxDecimalPlaces(3);
-    json_.StartArray();
-  }
+  TraceWriter(JsonWriter& json, double origin) : json_(json), origin_(origin) {}
 
   void add(const Profile::Call& call) {
-    name_track(call, 0, "calls");
-    begin_span("Session", "model_run", call.thread, 0, call.start, call.duration);
-    field("device", to_string(call.device));
-    end_event();
+    const Track calls{call.thread, 0};
+    name_track(calls, "calls");
+    add_span(calls, "Session", "model_run", call.start, call.duration,
+             [&] { json_.key("device").value(to_string(call.device)); });
     for (const Profile::Step& step : call.steps) {
-      name_track(call, step.lane + 1, text("{} lane {}", call.device, step.lane));
-      begin_span("Node", step.nodes.empty() ? step.operation : step.nodes.front(), call.thread,
-                 step.lane + 1, step.start, step.duration);
-      field("op_name", step.operation);
-      field("nodes", join(step.nodes));
-      field("shape", to_string(step.shape));
-      field("flops", step.flops);
-      field("bytes", step.bytes);
-      end_event();
+      const Track lane{call.thread, step.lane + 1};
+      name_track(lane, text("{} lane {}", call.device, step.lane));
+      const std::string& name = step.nodes.empty() ? step.operation : step.nodes.front();
+      add_span(lane, "Node", name, step.start, step.duration, [&] {
+        json_.key("op_name").value(step.operation);
+        json_.key("nodes").value(join(step.nodes));
+        json_.key("shape").value(to_string(step.shape));
+        json_.key("flops").value(step.flops);
+        json_.key("bytes").value(step.bytes);
+      });
     }
   }
 
-  std::string finish() {
-    json_.EndArray();
-    return {buffer_.GetString(), buffer_.GetSize()};
-  }
-
  private:
-  void field(const char* key, std::string_view value) {
-    const std::string valid = as_utf8(value);
-    json_.Key(key);
-    json_.String(valid.data(), static_cast<rapidjson::SizeType>(valid.size()));
-  }
-  void field(const char* key, double value) { json_.Key(key), json_.Double(value); }
-  void field(const char* key, int value) { json_.Key(key), json_.Int(value); }
+  struct Track {
+    int process;
+    int index;
 
-  void begin_event(std::string_view phase, std::string_view name, int process, int track) {
-    json_.StartObject();
-    field("ph", phase);
-    field("name", name);
-    field("pid", process);
-    field("tid", track);
+    auto operator<=>(const Track&) const = default;
+  };
+
+  void write_heading(Track track, std::string_view phase, std::string_view name) {
+    json_.key("ph").value(phase);
+    json_.key("name").value(name);
+    json_.key("pid").value(track.process);
+    json_.key("tid").value(track.index);
   }
 
-  void begin_arguments() { json_.Key("args"), json_.StartObject(); }
-  void end_event() { json_.EndObject(), json_.EndObject(); }
-
-  void begin_span(std::string_view category, std::string_view name, int process, int track,
-                  double start, double duration) {
-    begin_event("X", name, process, track);
-    field("cat", category);
-    field("ts", start - origin_);
-    field("dur", duration);
-    begin_arguments();
+  template <class WriteArguments>
+  void add_span(Track track, std::string_view category, std::string_view name, double start,
+                double duration, const WriteArguments& write_arguments) {
+    json_.object([&] {
+      write_heading(track, "X", name);
+      json_.key("cat").value(category);
+      json_.key("ts").value(start - origin_);
+      json_.key("dur").value(duration);
+      json_.key("args").object(write_arguments);
+    });
   }
 
-  void name_track(const Profile::Call& call, int track, std::string_view name) {
-    if (std::exchange(named_[{call.thread, track}], true)) return;
-    begin_event("M", "thread_name", call.thread, track);
-    begin_arguments();
-    field("name", name);
-    end_event();
+  void name_track(Track track, std::string_view name) {
+    const bool is_new = named_.insert(track).second;
+    if (!is_new) return;
+    json_.object([&] {
+      write_heading(track, "M", "thread_name");
+      json_.key("args").object([&] { json_.key("name").value(name); });
+    });
   }
 
+  JsonWriter& json_;
   double origin_;
-  std::map<std::pair<int, int>, bool> named_;
-  rapidjson::StringBuffer buffer_;
-  rapidjson::Writer<rapidjson::StringBuffer> json_{buffer_};
+  std::set<Track> named_;
 };
 
 }  // namespace
@@ -102,10 +90,14 @@ std::vector<Profile::Call> Profile::calls() const {
 
 std::string Profile::trace() const {
   const std::scoped_lock lock(mutex_);
-  TraceWriter writer(calls_.empty() ? 0
-                                    : std::ranges::min_element(calls_, {}, &Call::start)->start);
-  for (const Call& call : calls_) writer.add(call);
-  return writer.finish();
+  const double origin =
+      calls_.empty() ? 0 : std::ranges::min_element(calls_, {}, &Call::start)->start;
+  JsonWriter json(JsonFloats::thousandths);
+  TraceWriter writer(json, origin);
+  json.array([&] {
+    for (const Call& call : calls_) writer.add(call);
+  });
+  return json.finish();
 }
 
 }  // namespace headrace

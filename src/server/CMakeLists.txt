@@ -80,7 +80,6 @@ add_library(headrace_server STATIC
   support/failure.cpp
   support/files.cpp
   support/json_reader.cpp
-  support/json_writer.cpp
   support/log.cpp
   support/task_pool.cpp
   support/text.cpp
@@ -98,6 +97,7 @@ elseif(HEADRACE_SANITIZE MATCHES thread)
   set_source_files_properties(http/listener.cpp PROPERTIES COMPILE_OPTIONS -Wno-tsan)
 endif()
 target_link_libraries(headrace_server PRIVATE
-  headrace -Wl,--start-group ${archives} ${abseil} -Wl,--end-group Threads::Threads ${CMAKE_DL_LIBS}
+  headrace -Wl,--start-group ${archives} ${abseil} -Wl,--end-group Threads::Threads
 )
+target_link_libraries(headrace_server PUBLIC headrace_encoding headrace_os)
 target_link_options(headrace_server INTERFACE LINKER:--exclude-libs,ALL LINKER:--gc-sections)

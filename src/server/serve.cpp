@@ -2,13 +2,13 @@
 
 #include <google/protobuf/stubs/logging.h>
 #include <grpc/support/log.h>
-#include <sys/resource.h>
 
-#include <csignal>
 #include <cstdlib>
 #include <future>
 #include <thread>
 
+#include "base/os/process.h"
+#include "base/os/signals.h"
 #include "http/api.h"
 #include "http/listener.h"
 #include "protocol/metrics.h"
@@ -19,29 +19,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// Keeps SIGTERM and SIGINT from every thread, so that the main one can wait for them.
-class StopSignals {
- public:
-  StopSignals() {
-    sigemptyset(&signals_);
-    sigaddset(&signals_, SIGTERM);
-    sigaddset(&signals_, SIGINT);
-    pthread_sigmask(SIG_BLOCK, &signals_, nullptr);
-    std::signal(SIGPIPE, SIG_IGN);
-  }
-
-  /// Whether one comes within `time`, which is under a second.
-  bool arrive_within(Duration time) const {
-    const timespec limit{0, time.count()};
-    return sigtimedwait(&signals_, nullptr, &limit) > 0;
-  }
-
- private:
-  sigset_t signals_{};
-};
-
 /// Runs a task that cannot be interrupted. A signal or the deadline ends the process instead.
-void run_or_exit(Log& log, const StopSignals& signals, Time deadline, std::string_view what,
+void run_or_exit(Log& log, const os::StopSignals& signals, Time deadline, std::string_view what,
                  const std::function<void()>& task) {
   std::future<void> done = std::async(std::launch::async, task);
   while (done.wait_for(20ms) != std::future_status::ready) {
@@ -52,13 +31,6 @@ void run_or_exit(Log& log, const StopSignals& signals, Time deadline, std::strin
     std::_Exit(EXIT_FAILURE);
   }
   done.get();
-}
-
-void raise_open_file_limit() {
-  rlimit limit{};
-  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
-  limit.rlim_cur = limit.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &limit);
 }
 
 /// Sends gRPC's messages to the log, in its format, and drops protobuf's, which only repeat what
@@ -197,7 +169,7 @@ class Process {
     if (metrics_listener_) metrics_listener_->stop();
   }
 
-  const StopSignals signals_;
+  const os::StopSignals signals_;
   // The listeners outlive the server, whose threads may still be returning from a reply.
   std::optional<HttpListener> http_, metrics_listener_;
   std::optional<RpcListener> rpc_;
@@ -214,7 +186,7 @@ class Process {
 }  // namespace
 
 void serve(Options options) {
-  raise_open_file_limit();
+  os::raise_open_file_limit();
   Process(std::move(options)).run();
 }
 

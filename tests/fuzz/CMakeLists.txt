@@ -9,10 +9,11 @@ function(add_fuzz_target name)
     add_library(fuzz_${name} OBJECT fuzz_${name}.cpp ${FUZZ_SOURCES})
     target_compile_options(fuzz_${name} PRIVATE -O0)
   endif()
-  target_link_libraries(fuzz_${name} PRIVATE fuzzing ${FUZZ_LIBRARIES})
+  target_link_libraries(fuzz_${name} PRIVATE fuzzing headrace_os ${FUZZ_LIBRARIES})
 endfunction()
 
 add_library(fuzzing OBJECT fuzzing.cpp)
+target_link_libraries(fuzzing PRIVATE headrace_os)
 
 add_fuzz_target(arrays PRODUCT_SOURCES cli/npy.cpp cli/npz.cpp
                 LIBRARIES headrace_base ${minizip_ARCHIVE} ${z_ARCHIVE})

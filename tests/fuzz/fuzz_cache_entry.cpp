@@ -2,7 +2,7 @@
 // writing its contents gives.
 #include <sys/stat.h>
 
-#include "base/file.h"
+#include "base/os/file.h"
 #include "fuzzing.h"
 #include "gpu/disk_cache.h"
 
@@ -16,7 +16,7 @@ void fuzz(std::string_view input) {
     std::filesystem::remove(scratch_folder() / to_string(key));
     cache.write(key, code);
     if (cache.read(key) != code) report("an entry is not read as it was written");
-    return std::string(File(scratch_folder() / to_string(key)).map());
+    return std::string(os::File(scratch_folder() / to_string(key)).map());
   };
   const auto try_file = [&](std::string_view file) {
     write_scratch(to_string(key), file);

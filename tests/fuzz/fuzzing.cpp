@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <fstream>
 #include <iostream>
+#include "base/os/private_files.h"
 
 namespace headrace::fuzzing {
 
@@ -19,9 +20,9 @@ const fs::path& scratch_folder() {
     fs::path path;
 
     Folder() {
-      std::string pattern = fs::temp_directory_path() / "headrace-fuzz-XXXXXX";
-      if (mkdtemp(pattern.data()) == nullptr) report("no folder can be made at " + pattern);
-      path = pattern;
+      const auto made = os::make_unique_folder(fs::temp_directory_path() / "headrace-fuzz-");
+      if (!made) report("no folder can be made in " + fs::temp_directory_path().string());
+      path = *made;
     }
     ~Folder() { fs::remove_all(path); }
   };

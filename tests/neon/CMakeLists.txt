@@ -9,7 +9,7 @@ cmake_path(SET PROJECT_SOURCE_DIR NORMALIZE ${CMAKE_CURRENT_SOURCE_DIR}/../..)
 include(${PROJECT_SOURCE_DIR}/cmake/settings.cmake)
 find_package(Threads REQUIRED)
 # These layers use only libraries of headers, which Debian's cross-compiler shares with the host's.
-foreach(layer base ir passes plan cpu gpu cuda)
+foreach(layer encoding base ir passes plan cpu gpu cuda)
   add_subdirectory(${PROJECT_SOURCE_DIR}/src/${layer} ${layer})
 endforeach()
 # They do little work, and compile sooner so.

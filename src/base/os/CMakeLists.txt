@@ -1,4 +1,4 @@
-# Each face links a copy of its own, so nothing here may keep state: see base/process.h for that.
+# Each face links a copy of its own, so what must exist once in a process belongs in base/process.h.
 string(TOLOWER ${CMAKE_SYSTEM_NAME} system)
 file(GLOB sources CONFIGURE_DEPENDS ${system}/*.cpp)
 if(NOT sources)

@@ -1,14 +1,13 @@
 #if defined(__x86_64__)
 #include <cpuid.h>
-#elif defined(__aarch64__)
-#include <sys/auxv.h>
 #endif
 
-#include <cstdlib>
-#include <string_view>
+#include <string>
 #include <vector>
 
 #include "base/fail.h"
+#include "base/os/machine.h"
+#include "base/os/process.h"
 #include "cpu/simd/routines.h"
 
 namespace headrace::cpu::simd {
@@ -37,15 +36,14 @@ std::vector<Candidate> candidates() {
           {avx2_vnni, has_avx2 && (extensions & bit_AVXVNNI) != 0},          {avx2, has_avx2},
           {ssse3, static_cast<bool>(__builtin_cpu_supports("ssse3"))},       {scalar, true}};
 #elif defined(__aarch64__)
-  return {{neon_dot, (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0}, {neon, true}, {scalar, true}};
+  return {{neon_dot, os::has_arm_dot_product()}, {neon, true}, {scalar, true}};
 #else
   return {{scalar, true}};
 #endif
 }
 
 const Routines& choose() {
-  const char* setting = std::getenv("HEADRACE_CPU_ISA");  // NOLINT(concurrency-mt-unsafe)
-  const std::string_view limit = setting == nullptr ? "" : setting;
+  const std::string limit = os::environment_variable("HEADRACE_CPU_ISA").value_or("");
   bool allowed = limit.empty();
   for (const Candidate& candidate : candidates()) {
     allowed = allowed || limit == candidate.routines.name;

@@ -1,12 +1,11 @@
 #include "cuda/driver/driver.h"
 
-#include <pthread.h>
-
 #include <array>
 #include <atomic>
 #include <cstdlib>
 
 #include "base/fail.h"
+#include "base/os/process.h"
 
 namespace headrace::cuda {
 namespace {
@@ -74,7 +73,7 @@ Driver::Driver(const Library& library) : path(library.path()) {
   }
   cuDeviceGetCount(&device_count);
   if (device_count == 0) fail(ErrorKind::device, "the NVIDIA driver finds no GPU");
-  pthread_atfork(nullptr, nullptr, [] { is_forked_child = true; });
+  os::call_in_forked_children([] { is_forked_child = true; });
   // Registered after the driver's own handlers, so that it runs before them.
   std::atexit([] { driver_gate().close(); });
 }

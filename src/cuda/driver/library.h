@@ -5,6 +5,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include "base/os/library.h"
 
 namespace headrace::cuda {
 
@@ -29,10 +30,10 @@ class Library {
   void load_companions(std::string_view prefix) const;
 
  private:
-  explicit Library(void* handle);
+  explicit Library(os::Library library) : library_(library), path_(library.path()) {}
   void* symbol(const char* name) const;
 
-  void* handle_;
+  os::Library library_;
   std::filesystem::path path_;
 };
 

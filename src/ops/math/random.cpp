@@ -1,6 +1,5 @@
 // Random numbers. Each element is a hash of its position and of a key that the host draws for the
 // call, so they are computed where they are used, and every back end gives the same.
-#include <unistd.h>
 
 #include <array>
 #include <atomic>
@@ -10,6 +9,7 @@
 #include <random>
 
 #include "base/elements.h"
+#include "base/os/process.h"
 #include "ops/families.h"
 
 namespace headrace::ops {
@@ -25,7 +25,8 @@ class Keys {
 
   // Without a seed, forked workers must not repeat each other.
   int64_t next() const {
-    return static_cast<int64_t>(key_of(seed_, draws_->fetch_add(1), is_seeded_ ? 0 : getpid()).low);
+    return static_cast<int64_t>(
+        key_of(seed_, draws_->fetch_add(1), is_seeded_ ? 0 : os::process_id()).low);
   }
 
  private:

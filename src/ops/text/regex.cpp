@@ -10,6 +10,7 @@
 #include <optional>
 
 #include "base/fail.h"
+#include "encoding/utf8.h"
 
 namespace headrace::ops {
 namespace {
@@ -82,13 +83,9 @@ std::vector<std::string_view> Regex::matches_in(std::string_view subject) const 
     if (!match || match->begin() == subject.end()) break;
     matches.push_back(*match);
     start = match->end() - subject.begin();
-    if (match->empty()) start += character_size(subject.substr(start));
+    if (match->empty()) start += first_character(subject.substr(start)).bytes.size();
   }
   return matches;
-}
-
-size_t character_size(std::string_view word) {
-  return std::find_if_not(word.begin() + 1, word.end(), continues_a_character) - word.begin();
 }
 
 }  // namespace headrace::ops

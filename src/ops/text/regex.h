@@ -21,9 +21,4 @@ class Regex {
   std::shared_ptr<void> code_;
 };
 
-inline bool continues_a_character(char byte) { return (byte & 0xc0) == 0x80; }
-
-/// The bytes of the first character.
-size_t character_size(std::string_view word);
-
 }  // namespace headrace::ops

@@ -2,15 +2,13 @@
 #include "ops/text/strings.h"
 
 #include <algorithm>
-#include <array>
-#include <bit>
-#include <clocale>
-#include <cwctype>
 #include <unordered_set>
 #include <utility>
 
 #include "base/elements.h"
+#include "base/os/letter_case.h"
 #include "base/strided.h"
+#include "encoding/utf8.h"
 #include "ops/families.h"
 #include "ops/text/dictionary.h"
 #include "ops/text/regex.h"
@@ -106,30 +104,18 @@ Values lower_split(const Node& node) {
   return node.run({step}, {node.input(0, DType::string)});
 }
 
-void append_utf8(std::string& word, uint32_t code) {
-  constexpr std::array<uint32_t, 4> kLeads{0x00, 0xc0, 0xe0, 0xf0};
-  const int tail = int{code >= 0x80} + int{code >= 0x800} + int{code >= 0x10000};
-  word += static_cast<char>(kLeads[tail] | code >> (6 * tail));
-  for (int i = tail; i-- > 0;) word += static_cast<char>(0x80 | (code >> (6 * i) & 0x3f));
-}
-
-// By Unicode's own rules, so that the result does not depend on which locales are installed.
+/// Bytes that are not UTF-8 stay as they are.
 std::string with_case(std::string_view word, bool upper) {
-  static const locale_t kUnicode = [] {
-    const locale_t found = newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
-    return found != nullptr ? found : newlocale(LC_CTYPE_MASK, "C", nullptr);
-  }();
+  const auto change_case = upper ? os::to_upper : os::to_lower;
   std::string changed;
-  for (size_t size = 0; !word.empty(); word.remove_prefix(size)) {
-    size = character_size(word);
-    const auto lead = static_cast<uint8_t>(word.front());
-    if (std::cmp_not_equal(std::countl_one(lead), size == 1 ? 0 : size) || size > 4) {
-      changed += word.substr(0, size);  // Bytes that are not UTF-8 stay as they are.
-      continue;
+  while (!word.empty()) {
+    const Utf8Character character = first_character(word);
+    if (character.code_point) {
+      append_utf8(changed, change_case(*character.code_point));
+    } else {
+      changed += character.bytes;
     }
-    wint_t code = lead & (0x7fU >> std::countl_one(lead));
-    for (const char byte : word.substr(1, size - 1)) code = code << 6 | (byte & 0x3f);
-    append_utf8(changed, upper ? towupper_l(code, kUnicode) : towlower_l(code, kUnicode));
+    word.remove_prefix(character.bytes.size());
   }
   return changed;
 }
@@ -185,8 +171,7 @@ class Tokenizer {
     for (const Regex& separator : separators_) pieces = cut(pieces, separator);
     Words tokens;
     for (const std::string_view piece : pieces) {
-      const auto tails = std::ranges::count_if(piece, continues_a_character);
-      if (std::ssize(piece) - tails >= shortest_) tokens.emplace_back(piece);
+      if (std::cmp_greater_equal(count_characters(piece), shortest_)) tokens.emplace_back(piece);
     }
     return tokens;
   }

@@ -1,8 +1,8 @@
 #pragma once
 
+#include "encoding/json_writer.h"
 #include "model/tensors.h"
 #include "support/json_reader.h"
-#include "support/json_writer.h"
 
 namespace headrace::server {
 

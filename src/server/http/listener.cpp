@@ -1,8 +1,5 @@
 #include "http/listener.h"
 
-#include <poll.h>
-#include <sys/socket.h>
-
 #include <atomic>
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/ip/tcp.hpp>
@@ -17,6 +14,7 @@
 #include <thread>
 #include <unordered_set>
 
+#include "base/os/socket.h"
 #include "support/clock.h"
 
 namespace headrace::server {
@@ -112,7 +110,7 @@ class Connection final : public HttpExchange, public std::enable_shared_from_thi
       : service_(service),
         loop_(loop),
         socket_(std::move(socket)),
-        descriptor_(socket_.native_handle()) {
+        handle_(socket_.native_handle()) {
     loop_.connections.insert(this);
   }
 
@@ -167,10 +165,7 @@ class Connection final : public HttpExchange, public std::enable_shared_from_thi
     });
   }
 
-  bool client_has_gone() override {
-    pollfd watched{descriptor_, POLLRDHUP, 0};
-    return poll(&watched, 1, 0) > 0;
-  }
+  bool client_has_gone() override { return os::peer_has_closed(handle_); }
 
  private:
   using Step = void (Connection::*)();
@@ -286,14 +281,11 @@ class Connection final : public HttpExchange, public std::enable_shared_from_thi
 
   /// An error is left for the loop's own write to meet.
   void send_what_fits() {
-    std::vector<iovec> pieces;
+    std::vector<std::string_view> pieces;
     pieces.reserve(unsent_.size());
     for (const asio::const_buffer& piece : unsent_)
-      pieces.push_back({const_cast<void*>(piece.data()), piece.size()});
-    msghdr message{};
-    message.msg_iov = pieces.data();
-    message.msg_iovlen = pieces.size();
-    size_t sent = std::max<ssize_t>(sendmsg(descriptor_, &message, MSG_DONTWAIT | MSG_NOSIGNAL), 0);
+      pieces.emplace_back(static_cast<const char*>(piece.data()), piece.size());
+    size_t sent = os::send_without_waiting(handle_, pieces);
     for (asio::const_buffer& piece : unsent_) {
       const size_t taken = std::min(sent, piece.size());
       piece += taken;
@@ -324,7 +316,7 @@ class Connection final : public HttpExchange, public std::enable_shared_from_thi
   Service& service_;
   Loop& loop_;
   Socket socket_;
-  const int descriptor_;
+  const os::SocketHandle handle_;
   std::optional<asio::ssl::stream<Socket&>> tls_;
   Time deadline_ = kNever;
 
@@ -404,8 +396,7 @@ class HttpListener::Impl {
     acceptor_.open(address.protocol(), error);
     if (!error) {
       acceptor_.set_option(tcp::acceptor::reuse_address(true));
-      const int reuse = endpoint.reuse_port;
-      setsockopt(acceptor_.native_handle(), SOL_SOCKET, SO_REUSEPORT, &reuse, sizeof reuse);
+      os::set_port_reuse(acceptor_.native_handle(), endpoint.reuse_port);
       acceptor_.bind(address, error);
     }
     check(error);

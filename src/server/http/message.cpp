@@ -1,6 +1,6 @@
 #include "http/message.h"
 
-#include "support/json_writer.h"
+#include "encoding/json_writer.h"
 
 namespace headrace::server {
 namespace {

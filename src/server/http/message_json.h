@@ -1,6 +1,6 @@
 #pragma once
 
-#include "support/json_writer.h"
+#include "encoding/json_writer.h"
 
 namespace google::protobuf {
 class Message;

@@ -1,6 +1,7 @@
 #include "protocol/control.h"
 
 #include <array>
+#include "encoding/utf8.h"
 
 namespace headrace::server {
 

@@ -1,50 +1,50 @@
 #include "protocol/gpu_gauges.h"
 
-#include <dlfcn.h>
-
 #include <array>
 #include <cstdint>
+#include "base/os/library.h"
 
 namespace headrace::server {
 namespace {
 
 // NVML's types, which spares the build its header.
-using Handle = struct Opaque*;
-struct Utilization {
+using NvmlDevice = struct Opaque*;
+struct NvmlUtilization {
   unsigned gpu_percent, memory_percent;
 };
-struct Memory {
+struct NvmlMemory {
   uint64_t total, free, used;
 };
 
 /// Whether the function exists and succeeds.
 template <class... Args>
-bool call(void* library, const char* name, Args... args) {
-  auto* const function = reinterpret_cast<int (*)(Args...)>(dlsym(library, name));
+bool call(os::Library nvml, const char* name, Args... args) {
+  const auto function = nvml.function<int (*)(Args...)>(name);
   return function != nullptr && function(args...) == 0;
 }
 
-void* open_nvml() {
-  void* const library = dlopen("libnvidia-ml.so.1", RTLD_NOW | RTLD_LOCAL);
-  return library != nullptr && call(library, "nvmlInit_v2") ? library : nullptr;
+std::optional<os::Library> open_nvml() {
+  const auto nvml = os::Library::try_open("libnvidia-ml.so.1");
+  if (!nvml || !call(*nvml, "nvmlInit_v2")) return std::nullopt;
+  return nvml;
 }
 
 template <class T>
-std::optional<double> read_thousandths(void* nvml, const char* name, Handle gpu) {
+std::optional<double> read_thousandths(os::Library nvml, const char* name, NvmlDevice gpu) {
   T value = 0;
   if (!call(nvml, name, gpu, &value)) return std::nullopt;
   return static_cast<double>(value) / 1000;
 }
 
-GpuReading read_gpu(void* nvml, Handle gpu) {
+GpuReading read_gpu(os::Library nvml, NvmlDevice gpu) {
   GpuReading reading;
   std::array<char, 96> uuid{};
   call(nvml, "nvmlDeviceGetUUID", gpu, uuid.data(), unsigned{uuid.size()});
   reading.uuid = uuid.data();
-  if (Utilization rates{}; call(nvml, "nvmlDeviceGetUtilizationRates", gpu, &rates)) {
+  if (NvmlUtilization rates{}; call(nvml, "nvmlDeviceGetUtilizationRates", gpu, &rates)) {
     reading.utilization = rates.gpu_percent / 100.0;
   }
-  if (Memory memory{}; call(nvml, "nvmlDeviceGetMemoryInfo", gpu, &memory)) {
+  if (NvmlMemory memory{}; call(nvml, "nvmlDeviceGetMemoryInfo", gpu, &memory)) {
     reading.memory_total_bytes = memory.total;
     reading.memory_used_bytes = memory.used;
   }
@@ -57,13 +57,13 @@ GpuReading read_gpu(void* nvml, Handle gpu) {
 }  // namespace
 
 std::vector<GpuReading> read_gpus() {
-  static void* const nvml = open_nvml();
+  static const std::optional<os::Library> nvml = open_nvml();
   unsigned count = 0;
-  if (nvml == nullptr || !call(nvml, "nvmlDeviceGetCount_v2", &count)) return {};
+  if (!nvml || !call(*nvml, "nvmlDeviceGetCount_v2", &count)) return {};
   std::vector<GpuReading> readings;
   for (unsigned index = 0; index < count; ++index) {
-    if (Handle gpu = nullptr; call(nvml, "nvmlDeviceGetHandleByIndex_v2", index, &gpu)) {
-      readings.push_back(read_gpu(nvml, gpu));
+    if (NvmlDevice gpu = nullptr; call(*nvml, "nvmlDeviceGetHandleByIndex_v2", index, &gpu)) {
+      readings.push_back(read_gpu(*nvml, gpu));
     }
   }
   return readings;

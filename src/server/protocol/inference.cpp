@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "encoding/utf8.h"
 #include "model/signature.h"
 #include "protocol/classification.h"
 

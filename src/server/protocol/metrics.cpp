@@ -1,9 +1,10 @@
 #include "protocol/metrics.h"
 
 #include <algorithm>
-#include <fstream>
 #include <map>
 
+#include "base/os/machine.h"
+#include "encoding/utf8.h"
 #include "protocol/gpu_gauges.h"
 
 namespace headrace::server {
@@ -160,28 +161,16 @@ void add_gpu(Exposition& page, const GpuReading& gpu) {
 }
 
 void add_host_memory(Exposition& page) {
-  std::ifstream file("/proc/meminfo");
-  std::map<std::string, uint64_t> kibibytes;
-  for (std::string key, rest; file >> key >> kibibytes[key] && std::getline(file, rest);) {
-  }
-  const uint64_t total = 1024 * kibibytes["MemTotal:"];
-  page.gauge("nv_cpu_memory_total_bytes", "The machine's memory", "", total);
+  const os::MachineMemory memory = os::machine_memory();
+  page.gauge("nv_cpu_memory_total_bytes", "The machine's memory", "", memory.total_bytes);
   page.gauge("nv_cpu_memory_used_bytes", "The machine's memory in use", "",
-             total - 1024 * kibibytes["MemAvailable:"]);
+             memory.total_bytes - memory.available_bytes);
 }
 
 }  // namespace
 
 double Metrics::cpu_utilization() {
-  constexpr int kColumns = 8, kIdle = 3, kWaitingForDisk = 4;
-  std::ifstream file("/proc/stat");
-  std::string heading;
-  file >> heading;
-  uint64_t busy = 0, all = 0, ticks = 0;
-  for (int column = 0; column < kColumns && file >> ticks; ++column) {
-    all += ticks;
-    if (column != kIdle && column != kWaitingForDisk) busy += ticks;
-  }
+  const auto [busy, all] = os::cpu_ticks();
   if (all > all_ticks_ && busy >= busy_ticks_) {
     cpu_utilization_ = std::min(
         1.0, static_cast<double>(busy - busy_ticks_) / static_cast<double>(all - all_ticks_));

@@ -1,15 +1,11 @@
 #include "protocol/shared_memory.h"
 
-#include <fcntl.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
-#include <cerrno>
 #include <climits>
 #include <system_error>
 #include <utility>
 
+#include "base/os/shared_memory.h"
+#include "encoding/utf8.h"
 #include "headrace/system.h"
 #include "support/failure.h"
 
@@ -20,28 +16,18 @@ bool lies_within(uint64_t offset, uint64_t size, uint64_t whole) {
   return offset <= whole && size <= whole - offset;
 }
 
-/// Read and written as a file. Were it mapped, a client that shrank it would crash the server.
 class SystemRegion final : public Region {
  public:
-  explicit SystemRegion(const Description& wanted)
-      : Region(wanted),
-        file_(wanted.key.find('\0') == std::string::npos
-                  ? shm_open(wanted.key.c_str(), O_RDWR | O_NONBLOCK, 0)
-                  : -1) {
-    if (file_ < 0) {
-      reject("cannot open the shared memory {}: {}", quote(wanted.key),
-             std::generic_category().message(errno));
-    }
-  }
-  ~SystemRegion() override { close(file_); }
+  /// Sets `error` if the memory cannot be opened.
+  SystemRegion(const Description& wanted, std::error_code& error)
+      : Region(wanted), memory_(wanted.key, error) {}
 
   void require_whole() const {
     const Description& region = description();
-    struct stat status{};
-    fstat(file_, &status);
-    if (!lies_within(region.offset, region.size, status.st_size)) {
+    const uint64_t whole = memory_.size();
+    if (!lies_within(region.offset, region.size, whole)) {
       reject("region {} is {} bytes from offset {}, but the shared memory {} has {}",
-             quote(region.name), region.size, region.offset, quote(region.key), status.st_size);
+             quote(region.name), region.size, region.offset, quote(region.key), whole);
     }
   }
 
@@ -49,35 +35,34 @@ class SystemRegion final : public Region {
     // Strings and booleans need decoding; the rest is read straight into place.
     if (dtype == DType::string || dtype == DType::boolean) {
       std::string bytes(size, '\0');
-      transfer(pread, bytes.data(), offset, size);
+      read_into(bytes.data(), offset, size);
       return decode_tensor(dtype, std::move(shape), bytes);
     }
     Tensor tensor(dtype, std::move(shape));
-    transfer(pread, tensor.data(), offset, size);
+    read_into(tensor.data(), offset, size);
     return tensor;
   }
 
   void write(uint64_t offset, const Tensor& plain) const override {
     require_whole();
-    transfer(pwrite, on_host(plain).data(), offset, plain.byte_count());
+    const Tensor source = on_host(plain);
+    const std::span bytes(static_cast<const std::byte*>(source.data()), source.byte_count());
+    check(memory_.write(description().offset + offset, bytes));
   }
 
  private:
-  template <class Move>
-  void transfer(Move move, void* data, uint64_t offset, uint64_t size) const {
-    for (uint64_t done = 0; done < size;) {
-      const ssize_t moved = move(file_, static_cast<char*>(data) + done, size - done,
-                                 static_cast<off_t>(description().offset + offset + done));
-      if (moved <= 0) {
-        require_whole();
-        refuse(Status::internal, "cannot use region {}: {}", quote(description().name),
-               std::generic_category().message(errno));
-      }
-      done += moved;
-    }
+  void read_into(void* target, uint64_t offset, uint64_t size) const {
+    check(memory_.read(description().offset + offset, {static_cast<std::byte*>(target), size}));
   }
 
-  const int file_;
+  void check(std::error_code error) const {
+    if (!error) return;
+    require_whole();
+    refuse(Status::internal, "cannot use region {}: {}", quote(description().name),
+           error.message());
+  }
+
+  const os::SharedMemoryObject memory_;
 };
 
 class CudaRegion final : public Region {
@@ -145,8 +130,10 @@ void SharedMemory::register_system(const std::string& name, const std::string& k
                                    uint64_t size) {
   const std::scoped_lock lock(mutex_);
   require_vacant(name);
-  const auto region =
-      std::make_shared<SystemRegion>(Region::Description{name, Device::cpu(), size, key, offset});
+  const Region::Description wanted{name, Device::cpu(), size, key, offset};
+  std::error_code error;
+  const auto region = std::make_shared<SystemRegion>(wanted, error);
+  if (error) reject("cannot open the shared memory {}: {}", quote(key), error.message());
   region->require_whole();
   regions_.emplace(name, region);
 }

@@ -10,6 +10,7 @@
 #include <array>
 #include <functional>
 
+#include "encoding/utf8.h"
 #include "repository/config_message.h"
 #include "support/failure.h"
 #include "support/json_reader.h"

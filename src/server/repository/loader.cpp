@@ -1,9 +1,8 @@
 #include "repository/loader.h"
 
-#include <malloc.h>
-
 #include <utility>
 
+#include "base/os/memory.h"
 #include "headrace/system.h"
 #include "support/files.h"
 
@@ -115,7 +114,7 @@ ModelPtr Loader::load(const Source& source, const ConfigFile& file, int64_t vers
 ModelPtr Loader::adopt(std::unique_ptr<Model> model) {
   const auto destroy = [this](Model* unused) {
     delete unused;
-    malloc_trim(0);
+    os::trim_heap();
     const std::scoped_lock lock(mutex_);
     --alive_;
     destroyed_.notify_all();

@@ -1,10 +1,10 @@
 #include "repository/model_folder.h"
 
-#include <sys/stat.h>
-
 #include <functional>
 #include <system_error>
 
+#include "base/os/file.h"
+#include "encoding/utf8.h"
 #include "support/failure.h"
 
 namespace headrace::server {
@@ -15,16 +15,12 @@ namespace fs = std::filesystem;
 /// Something that vanishes meanwhile is passed over: the next look will differ from this one.
 uint64_t stamp_of(const fs::path& path, int depth = 0) {
   constexpr int kDeepest = 8;  // Links may form a loop.
-  struct stat status{};
-  if (stat(path.c_str(), &status) != 0) return 0;
-  if (!S_ISDIR(status.st_mode)) {
-    // The change time moves even if a copy keeps the size and the modification time.
-    return std::hash<std::string>()(text("{} {} {} {} {}", path.native(), status.st_ino,
-                                         status.st_size, status.st_ctim.tv_sec,
-                                         status.st_ctim.tv_nsec));
+  std::error_code error;
+  if (!fs::is_directory(path, error)) {
+    const std::optional<std::string> stamp = os::change_stamp(path);
+    return stamp ? std::hash<std::string>()(text("{} {}", path.native(), *stamp)) : 0;
   }
   uint64_t sum = 0;
-  std::error_code error;
   for (fs::directory_iterator it(path, error); depth < kDeepest && it != end(it);
        it.increment(error)) {
     sum += stamp_of(it->path(), depth + 1);

@@ -6,6 +6,7 @@
 #include <climits>
 #include <utility>
 
+#include "encoding/utf8.h"
 #include "inference.pb.h"
 #include "rpc/api.h"
 

@@ -13,6 +13,7 @@
 #include <mutex>
 #include <thread>
 
+#include "encoding/utf8.h"
 #include "support/deflate.h"
 #include "support/files.h"
 

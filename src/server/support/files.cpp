@@ -1,21 +1,16 @@
 #include "support/files.h"
 
 #include <algorithm>
-#include <cerrno>
-#include <cstdlib>
 #include <fstream>
 #include <system_error>
 
+#include "base/os/error.h"
+#include "base/os/private_files.h"
 #include "support/failure.h"
 
 namespace headrace::server {
-namespace {
 
 namespace fs = std::filesystem;
-
-std::string last_error() { return std::generic_category().message(errno); }
-
-}  // namespace
 
 std::string read_file(const fs::path& path) {
   std::error_code error;
@@ -23,7 +18,7 @@ std::string read_file(const fs::path& path) {
   if (error) reject("cannot read {}: {}", quote(path.native()), error.message());
   std::string bytes(size, '\0');
   if (!std::ifstream(path, std::ios::binary).read(bytes.data(), std::ssize(bytes))) {
-    reject("cannot read {}: {}", quote(path.native()), last_error());
+    reject("cannot read {}: {}", quote(path.native()), os::last_error());
   }
   return bytes;
 }
@@ -48,11 +43,12 @@ fs::path path_within(const fs::path& folder, std::string_view name) {
 }
 
 TemporaryFolder::TemporaryFolder() {
-  std::string pattern = fs::temp_directory_path() / "headrace-XXXXXX";
-  if (mkdtemp(pattern.data()) == nullptr) {
-    refuse(Status::internal, "cannot make {}: {}", quote(pattern), last_error());
-  }
-  path_ = pattern;
+  const fs::path parent = fs::temp_directory_path();
+  const auto made = os::make_unique_folder(parent / "headrace-");
+  if (!made)
+    refuse(Status::internal, "cannot make a folder in {}: {}", quote(parent.native()),
+           os::last_error());
+  path_ = *made;
 }
 
 TemporaryFolder::~TemporaryFolder() {
@@ -65,7 +61,7 @@ void TemporaryFolder::write(std::string_view name, std::string_view bytes) const
   std::error_code shown_by_the_write;
   fs::create_directories(path.parent_path(), shown_by_the_write);
   if (!(std::ofstream(path, std::ios::binary) << bytes << std::flush)) {
-    reject("cannot store the file {}: {}", quote(name), last_error());
+    reject("cannot store the file {}: {}", quote(name), os::last_error());
   }
 }
 

@@ -1,16 +1,18 @@
 #include "support/log.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
-#include <cerrno>
 #include <ctime>
 #include <span>
-#include <system_error>
 
+#include <chrono>
+#include "base/os/clock.h"
+#include "base/os/error.h"
+#include "base/os/file.h"
+#include "base/os/process.h"
+#include "encoding/json_writer.h"
+#include "encoding/utf8.h"
 #include "support/failure.h"
-#include "support/json_writer.h"
 
 namespace headrace::server {
 namespace {
@@ -18,30 +20,20 @@ namespace {
 constexpr std::array<std::string_view, 3> kFormatNames = {"default", "ISO8601", "json"};
 
 std::string timestamp(LogFormat format) {
-  timespec now{};
-  clock_gettime(CLOCK_REALTIME, &now);
-  tm parts{};
-  gmtime_r(&now.tv_sec, &parts);
+  using namespace std::chrono;
+  const auto now = system_clock::now();
+  const auto whole_seconds = floor<seconds>(now);
+  const microseconds fraction = floor<microseconds>(now - whole_seconds);
+  const std::tm parts = os::utc_calendar_time(system_clock::to_time_t(whole_seconds));
   const bool brief = format == LogFormat::standard;
-  std::array<char, 32> seconds{};
-  std::strftime(seconds.data(), seconds.size(), brief ? "%m%d %T" : "%FT%T", &parts);
-  return text("{}.{:06}{}", seconds.data(), now.tv_nsec / 1000, brief ? "" : "Z");
+  std::array<char, 32> date{};
+  std::strftime(date.data(), date.size(), brief ? "%m%d %T" : "%FT%T", &parts);
+  return text("{}.{:06}{}", date.data(), fraction.count(), brief ? "" : "Z");
 }
 
 /// Escapes what could forge a line or drive a terminal.
 std::string printable(std::string_view message) {
-  std::string result;
-  for (const char letter : as_utf8(message)) {
-    const auto byte = static_cast<uint8_t>(letter);
-    const bool is_c1_control = byte >= 0x80 && byte < 0xA0 && result.ends_with('\xC2');
-    if (is_c1_control) result.pop_back();
-    if (byte < 0x20 || byte == 0x7F || is_c1_control) {
-      result += text("\\x{:02x}", byte);
-    } else {
-      result += letter;
-    }
-  }
-  return result;
+  return escape_controls(message, [](uint8_t control) { return text("\\x{:02x}", control); });
 }
 
 std::string json_record(std::string_view level, std::string_view message,
@@ -76,10 +68,9 @@ std::string aligned(const std::vector<Log::Row>& rows) {
 
 Log::Log(const LogSettings& settings) : settings_(settings), verbose_(settings.verbosity > 0) {
   if (settings.file.empty()) return;
-  file_.reset(std::fopen(settings.file.c_str(), "ae"));
+  file_.reset(os::open_for_appending(settings.file));
   if (!file_) {
-    reject("cannot open the log file {}: {}", quote(settings.file),
-           std::generic_category().message(errno));
+    reject("cannot open the log file {}: {}", quote(settings.file), os::last_error());
   }
 }
 
@@ -91,7 +82,7 @@ void Log::write(bool LogSettings::* enabled, std::string_view level, std::string
   const std::string time = timestamp(settings_.format);
   const std::string prefix =
       settings_.format == LogFormat::standard ? initial + time : time + ' ' + initial;
-  emit(text("{} {}] {}\n", prefix, getpid(), printable(message)));
+  emit(text("{} {}] {}\n", prefix, os::process_id(), printable(message)));
 }
 
 void Log::table(const std::vector<Row>& rows) {

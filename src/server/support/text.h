@@ -33,10 +33,6 @@ std::string names_of(const Items& items) {
   return names;
 }
 
-bool is_utf8(std::string_view bytes);
-/// Replaces each byte that is not UTF-8 by U+FFFD.
-std::string as_utf8(std::string_view bytes);
-
 std::string lower_case(std::string_view text);
 
 /// Unset unless the whole text is such a number.

@@ -17,7 +17,7 @@
 #include <thread>
 #include <vector>
 
-#include "base/cgroup.h"
+#include "base/os/linux/cgroup.h"
 
 namespace headrace {
 namespace {
@@ -154,7 +154,7 @@ int cores_with(const std::string& groups, const std::map<std::string, std::strin
   };
   write("proc/self/cgroup", groups);
   for (const auto& [name, contents] : files) write("sys/fs/cgroup/" + name, contents);
-  const int cores = cgroup_cores(root);
+  const int cores = os::cgroup_cores(root);
   std::filesystem::remove_all(root);
   return cores;
 }

@@ -8,19 +8,33 @@
 #include <string_view>
 #include <utility>
 
-namespace headrace::server {
+#include "encoding/string_sink.h"
+
+namespace headrace {
+
+/// How floating-point numbers are spelled. JSON itself has no NaN or Infinity.
+enum class JsonFloats : uint8_t {
+  /// The shortest text that reads back the same; NaN and Infinity are bare words, as in Triton.
+  shortest,
+  /// As doubles, with an exponent only at the extremes; "NaN" and "Infinity" are strings.
+  decimal,
+  /// Likewise, but cut off after three decimals.
+  thousandths,
+};
 
 /// Writes JSON. Nested values are written by callbacks, so brackets always balance.
 class JsonWriter {
  public:
+  explicit JsonWriter(JsonFloats floats = JsonFloats::shortest);
+
   JsonWriter& key(std::string_view name) {
     value(name);
     return *this;
   }
 
+  void null() { writer_.Null(); }
   /// Bytes that are not UTF-8 become U+FFFD.
   void value(std::string_view text);
-  /// The shortest text that reads back the same; NaN and Infinity are bare words, as in Triton.
   void value(float number);
   void value(double number);
 
@@ -49,6 +63,7 @@ class JsonWriter {
     writer_.EndArray();
   }
 
+  /// An array of numbers or strings.
   template <class Items>
   void values(const Items& items) {
     array([&] {
@@ -56,22 +71,26 @@ class JsonWriter {
     });
   }
 
-  std::string finish() { return std::move(sink_.text); }
+  /// An array with an object for each item.
+  template <class Items, class WriteFields>
+  void objects(const Items& items, const WriteFields& write_fields) {
+    array([&] {
+      for (const auto& item : items) object([&] { write_fields(item); });
+    });
+  }
+
+  std::string finish() { return std::move(text_); }
 
  private:
-  struct Sink {
-    using Ch = char;
-    void Put(char letter) { text += letter; }
-    void Flush() {}
-
-    std::string text;
-  };
-
   template <class T>
   void write_floating(T number);
+  void write_not_finite(std::string_view word);
+  void write_raw_number(std::string_view text);
 
-  Sink sink_;
-  rapidjson::Writer<Sink> writer_{sink_};
+  JsonFloats floats_;
+  std::string text_;
+  StringSink sink_{text_};
+  rapidjson::Writer<StringSink> writer_{sink_};
 };
 
-}  // namespace headrace::server
+}  // namespace headrace

@@ -1,4 +1,4 @@
-#include "base/file.h"
+#include "base/os/file.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -6,18 +6,12 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <system_error>
 #include <utility>
+#include "base/os/error.h"
+#include "base/os/memory.h"
+#include "headrace/error.h"
 
-#include "base/fail.h"
-#include "base/pages.h"
-
-namespace headrace {
-namespace {
-
-std::string last_error() { return std::generic_category().message(errno); }
-
-}  // namespace
+namespace headrace::os {
 
 File::File(std::filesystem::path path)
     : path_(std::move(path)), descriptor_(open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
@@ -62,7 +56,21 @@ std::string_view File::map() {
 }
 
 void File::cannot_read(std::string_view reason) const {
-  fail(ErrorKind::no_such_file, "cannot read '{}': {}", path_.string(), reason);
+  throw Error(ErrorKind::no_such_file,
+              "cannot read '" + path_.string() + "': " + std::string(reason));
 }
 
-}  // namespace headrace
+bool is_readable(const std::filesystem::path& path) { return access(path.c_str(), R_OK) == 0; }
+
+std::optional<std::string> change_stamp(const std::filesystem::path& path) {
+  struct stat status{};
+  if (stat(path.c_str(), &status) != 0) return std::nullopt;
+  return std::to_string(status.st_ino) + ' ' + std::to_string(status.st_size) + ' ' +
+         std::to_string(status.st_ctim.tv_sec) + ' ' + std::to_string(status.st_ctim.tv_nsec);
+}
+
+std::FILE* open_for_appending(const std::filesystem::path& path) {
+  return std::fopen(path.c_str(), "ae");
+}
+
+}  // namespace headrace::os

@@ -1,14 +1,14 @@
-#include "base/cgroup.h"
+#include "base/os/linux/cgroup.h"
 
 #include <algorithm>
 #include <climits>
 #include <cstdint>
 #include <fstream>
 
-namespace headrace {
+namespace headrace::os {
 namespace {
 
-int cores_in_quota(std::istream& quota_file, std::istream& period_file) {
+int read_quota(std::istream& quota_file, std::istream& period_file) {
   int64_t quota = 0, period = 0;
   if (!(quota_file >> quota) || !(period_file >> period) || quota <= 0 || period <= 0)
     return INT_MAX;
@@ -17,12 +17,12 @@ int cores_in_quota(std::istream& quota_file, std::istream& period_file) {
 
 int cores_in_version_1(const std::string& group) {
   std::ifstream quota(group + "/cpu.cfs_quota_us"), period(group + "/cpu.cfs_period_us");
-  return cores_in_quota(quota, period);
+  return read_quota(quota, period);
 }
 
 int cores_in_version_2(const std::string& group) {
   std::ifstream limit(group + "/cpu.max");
-  return cores_in_quota(limit, limit);
+  return read_quota(limit, limit);
 }
 
 }  // namespace
@@ -47,4 +47,4 @@ int cgroup_cores(const std::string& root) {
   return cores;
 }
 
-}  // namespace headrace
+}  // namespace headrace::os

@@ -2,13 +2,16 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstdio>
 #include <filesystem>
+#include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 
-namespace headrace {
+namespace headrace::os {
 
-/// A regular file, open for reading.
+/// A regular file, open for reading. Failures throw `ErrorKind::no_such_file`.
 class File {
  public:
   explicit File(std::filesystem::path path);
@@ -37,4 +40,14 @@ class File {
   void* mapping_ = nullptr;
 };
 
-}  // namespace headrace
+/// If it is not, `last_error` says why.
+bool is_readable(const std::filesystem::path& path);
+
+/// Text that changes whenever the file is written or replaced, even by a copy that keeps its size
+/// and modification time. Unset if there is no such file.
+std::optional<std::string> change_stamp(const std::filesystem::path& path);
+
+/// Child processes do not inherit it. If it is null, `last_error` says why.
+std::FILE* open_for_appending(const std::filesystem::path& path);
+
+}  // namespace headrace::os

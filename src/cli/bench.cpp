@@ -24,13 +24,13 @@ double percentile(const std::vector<double>& sorted, size_t percent) {
 
 }  // namespace
 
-std::string bench(const Request& request, const BenchOptions& options, Format format) {
+std::string bench(const ModelArguments& arguments, const BenchOptions& options, Format format) {
   Progress progress("loading");
   const Clock::time_point load_start = Clock::now();
-  const Session session = Session::from_file(request.model, request.options);
+  const Session session = Session::from_file(arguments.model, arguments.options);
   const double load_ms = milliseconds_since(load_start);
 
-  const Inputs inputs = describe_inputs(session, request);
+  const Inputs inputs = describe_inputs(session, arguments);
   NamedTensors tensors = make_tensors(session, inputs);
   RunOptions run_options;
   if (options.on_device) {

@@ -105,7 +105,7 @@ double best_copy_rate(const Tensor& data, Device device) {
   return 2 * static_cast<double>(data.byte_count()) / best.count();
 }
 
-Probe product_probe(DType dtype, const SessionOptions& options) {
+Probe matmul_probe(DType dtype, const SessionOptions& options) {
   const bool on_gpu = options.device != Device::cpu();
   const int threads = options.threads > 0 ? options.threads : system_info().cpu_threads;
   const int64_t width = on_gpu ? 4096 : 768, rows = on_gpu ? 8192 : int64_t{384} * threads;
@@ -115,7 +115,7 @@ Probe product_probe(DType dtype, const SessionOptions& options) {
   return {"MatMul", x, filled(dtype, {width, width}), dtype};
 }
 
-bool has_tuned_products(DType dtype) {
+bool has_tuned_matmul(DType dtype) {
   return dtype == DType::f32 || dtype == DType::f16 || dtype == DType::bf16 || dtype == DType::u8;
 }
 
@@ -130,10 +130,9 @@ Ceilings measure_ceilings(const SessionOptions& options, const std::vector<StepK
     ceilings.bytes_per_second = std::max(ceilings.bytes_per_second, best_copy_rate(pass.x, device));
   for (const StepKind& kind : kinds) {
     const std::optional<DType> dtype = kind.first.product_type;
-    if (!dtype || !has_tuned_products(*dtype) || ceilings.flops_per_second.contains(*dtype))
-      continue;
+    if (!dtype || !has_tuned_matmul(*dtype) || ceilings.flops_per_second.contains(*dtype)) continue;
     ceilings.flops_per_second[*dtype] =
-        best_rate(product_probe(*dtype, exact), exact, &Profile::Step::flops);
+        best_rate(matmul_probe(*dtype, exact), exact, &Profile::Step::flops);
   }
   return ceilings;
 }

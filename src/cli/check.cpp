@@ -38,14 +38,14 @@ void write_difference(JsonWriter& json, const Difference& difference) {
 
 }  // namespace
 
-Checked check(const Request& request, CheckOptions options, Format format) {
+Checked check(const ModelArguments& arguments, CheckOptions options, Format format) {
   Progress progress("loading");
-  const Session session = Session::from_file(request.model, request.options);
-  const Inputs inputs = describe_inputs(session, request);
+  const Session session = Session::from_file(arguments.model, arguments.options);
+  const Inputs inputs = describe_inputs(session, arguments);
   const NamedTensors tensors = make_tensors(session, inputs);
-  options.session = request.options;
+  options.session = arguments.options;
   progress.begin("comparing with the reference");
-  const CheckReport report = headrace::check(request.model, tensors, options);
+  const CheckReport report = headrace::check(arguments.model, tensors, options);
 
   if (format == Format::text) {
     Table rows = input_rows(tensors, inputs);

@@ -9,7 +9,7 @@
 namespace headrace::cli {
 
 /// What the command line says about a model and the call to make on it.
-struct Request {
+struct ModelArguments {
   std::filesystem::path model;
   // The real shapes follow at once, so there is nothing to gain from compiling on a guess.
   SessionOptions options{.compile_ahead = false};
@@ -34,16 +34,17 @@ struct ProfileOptions {
 enum class Format : bool { text, json };
 
 // Each command returns what it has to print, and throws if it fails.
-std::string run(const Request& request, const std::filesystem::path& save_to, Format format);
-std::string bench(const Request& request, const BenchOptions& options, Format format);
-std::string profile(const Request& request, const ProfileOptions& options, Format format);
-std::string inspect(const Request& request, Format format);
+std::string run(const ModelArguments& arguments, const std::filesystem::path& save_to,
+                Format format);
+std::string bench(const ModelArguments& arguments, const BenchOptions& options, Format format);
+std::string profile(const ModelArguments& arguments, const ProfileOptions& options, Format format);
+std::string inspect(const ModelArguments& arguments, Format format);
 std::string info(Format format);
 
 struct Checked {
   std::string report;
   bool agrees;
 };
-Checked check(const Request& request, CheckOptions options, Format format);
+Checked check(const ModelArguments& arguments, CheckOptions options, Format format);
 
 }  // namespace headrace::cli

@@ -130,16 +130,17 @@ void add_remaining_shapes(NamedShapes& shapes, const Session& session) {
 
 }  // namespace
 
-Inputs describe_inputs(const Session& session, const Request& request) {
+Inputs describe_inputs(const Session& session, const ModelArguments& arguments) {
   Inputs inputs;
   const auto add_tensor = [&](const std::string& name, const Tensor& tensor) {
     add_shape(inputs.shapes, name, tensor.shape());
     inputs.from_files.emplace(name, tensor);
   };
-  for (const std::string& shape : request.shapes) add_shape_argument(inputs.shapes, session, shape);
+  for (const std::string& shape : arguments.shapes)
+    add_shape_argument(inputs.shapes, session, shape);
 
   std::vector<NamedTensor> unnamed;  // Each under the name of its file.
-  for (const std::string& argument : request.files) {
+  for (const std::string& argument : arguments.files) {
     for (const auto& [name, tensor] : read_argument(session, argument)) {
       if (name.empty()) {
         unnamed.push_back({argument, tensor});
@@ -157,7 +158,7 @@ Inputs describe_inputs(const Session& session, const Request& request) {
     add_tensor(next->name, tensor);
   }
 
-  if (request.files.empty()) add_remaining_shapes(inputs.shapes, session);
+  if (arguments.files.empty()) add_remaining_shapes(inputs.shapes, session);
   return inputs;
 }
 

@@ -75,14 +75,14 @@ void write_plan(JsonWriter& json, const PlanReport& plan) {
 
 }  // namespace
 
-std::string inspect(const Request& request, Format format) {
+std::string inspect(const ModelArguments& arguments, Format format) {
   Progress progress("loading");
-  const Session session = Session::from_file(request.model, request.options);
+  const Session session = Session::from_file(arguments.model, arguments.options);
   std::optional<PlanReport> plan;
-  if (!request.shapes.empty() || !request.files.empty() ||
+  if (!arguments.shapes.empty() || !arguments.files.empty() ||
       std::ranges::all_of(session.inputs(), has_fixed_shape)) {
     progress.begin("compiling");
-    plan = session.inspect(describe_inputs(session, request).shapes);
+    plan = session.inspect(describe_inputs(session, arguments).shapes);
   }
 
   if (format == Format::text) {

@@ -32,25 +32,26 @@ CLI::Validator at_least(int lowest) {
 }
 
 CLI::App* add_model_command(CLI::App& app, const char* name, const char* summary,
-                            Request& request) {
+                            ModelArguments& arguments) {
   CLI::App* command = app.add_subcommand(name, summary);
-  command->add_option("model", request.model, "An ONNX file")->required()->type_name("FILE");
+  command->add_option("model", arguments.model, "An ONNX file")->required()->type_name("FILE");
   command
-      ->add_option("inputs", request.files,
+      ->add_option("inputs", arguments.files,
                    ".npy, .npz or .pb files, or NAME=FILE. With none, inputs are generated")
       ->type_name("FILE");
-  command->add_option("--shape", request.shapes, "The shape of a generated input; repeatable")
+  command->add_option("--shape", arguments.shapes, "The shape of a generated input; repeatable")
       ->type_name("NAME=1x128")
       ->allow_extra_args(false);
   command
       ->add_option_function<std::string>(
-          "--device", [&](const std::string& text) { request.options.device = parse_device(text); },
+          "--device",
+          [&](const std::string& text) { arguments.options.device = parse_device(text); },
           "Default: the GPU if there is one")
       ->type_name("cpu|cuda|cuda:N");
-  command->add_option("--threads", request.options.threads, "CPU threads. Default: one a core")
+  command->add_option("--threads", arguments.options.threads, "CPU threads. Default: one a core")
       ->check(at_least(0));
   const auto set_precision = [&](const std::string& name) {
-    if (name != "fp32") request.options.precision = name == "fp16" ? DType::f16 : DType::bf16;
+    if (name != "fp32") arguments.options.precision = name == "fp16" ? DType::f16 : DType::bf16;
   };
   command
       ->add_option_function<std::string>("--precision", set_precision,
@@ -74,7 +75,7 @@ void add_bench_options(CLI::App& command, BenchOptions& options) {
                    "Keep inputs and outputs on the GPU, so that no transfer is timed");
 }
 
-void add_check_options(CLI::App& command, Request& request, CheckOptions& options) {
+void add_check_options(CLI::App& command, ModelArguments& arguments, CheckOptions& options) {
   command
       .add_option("--tolerance", options.tolerance,
                   "The error allowed, relative to a value's largest element")
@@ -84,7 +85,7 @@ void add_check_options(CLI::App& command, Request& request, CheckOptions& option
                   "Run this model as the reference, to check a conversion of it")
       ->type_name("FILE");
   command.add_flag_callback(
-      "--no-tf32", [&] { request.options.use_tf32 = false; },
+      "--no-tf32", [&] { arguments.options.use_tf32 = false; },
       "Multiply float32 at full precision on a GPU");
 }
 
@@ -104,25 +105,25 @@ int dispatch(int argc, char** argv) {
   app.set_version_flag("--version", "headrace " HEADRACE_VERSION);
   app.require_subcommand(0, 1);
 
-  Request request;
+  ModelArguments arguments;
   std::filesystem::path save_to;
   BenchOptions bench_options;
   bool json = false;
-  CLI::App* run_command = add_model_command(app, "run", "Run a model once", request);
+  CLI::App* run_command = add_model_command(app, "run", "Run a model once", arguments);
   run_command->add_option("-o,--output", save_to, "Save the outputs as .npz, or the one as .npy")
       ->type_name("FILE");
-  CLI::App* bench_command = add_model_command(app, "bench", "Time a model", request);
+  CLI::App* bench_command = add_model_command(app, "bench", "Time a model", arguments);
   add_bench_options(*bench_command, bench_options);
   ProfileOptions profile_options;
   CLI::App* profile_command =
-      add_model_command(app, "profile", "Show where a model's time goes", request);
+      add_model_command(app, "profile", "Show where a model's time goes", arguments);
   add_profile_options(*profile_command, profile_options);
   CLI::App* inspect_command = add_model_command(
-      app, "inspect", "Show inputs and outputs and, for a shape, kernels and memory", request);
+      app, "inspect", "Show inputs and outputs and, for a shape, kernels and memory", arguments);
   CheckOptions check_options;
   CLI::App* check_command = add_model_command(
-      app, "check", "Compare a model's results with the reference's, node by node", request);
-  add_check_options(*check_command, request, check_options);
+      app, "check", "Compare a model's results with the reference's, node by node", arguments);
+  add_check_options(*check_command, arguments, check_options);
   CLI::App* info_command = app.add_subcommand("info", "Show the devices and libraries found");
   for (CLI::App* command : {run_command, bench_command, profile_command, inspect_command,
                             check_command, info_command}) {
@@ -145,12 +146,12 @@ int dispatch(int argc, char** argv) {
 
   const Format format = json ? Format::json : Format::text;
   Checked outcome{"", true};
-  if (*run_command) outcome.report = run(request, save_to, format);
-  if (*bench_command) outcome.report = bench(request, bench_options, format);
-  if (*profile_command) outcome.report = profile(request, profile_options, format);
-  if (*inspect_command) outcome.report = inspect(request, format);
+  if (*run_command) outcome.report = run(arguments, save_to, format);
+  if (*bench_command) outcome.report = bench(arguments, bench_options, format);
+  if (*profile_command) outcome.report = profile(arguments, profile_options, format);
+  if (*inspect_command) outcome.report = inspect(arguments, format);
   if (*info_command) outcome.report = info(format);
-  if (*check_command) outcome = check(request, check_options, format);
+  if (*check_command) outcome = check(arguments, check_options, format);
   std::cout << for_terminal(outcome.report);
   if (!std::cout.flush()) reject("cannot write to the standard output");
   return outcome.agrees ? 0 : kDiffers;

@@ -66,10 +66,10 @@ std::shared_ptr<Profile> record(const Session& session, const NamedTensors& tens
 
 }  // namespace
 
-std::string profile(const Request& request, const ProfileOptions& options, Format format) {
+std::string profile(const ModelArguments& arguments, const ProfileOptions& options, Format format) {
   Progress progress("loading");
-  const Session session = Session::from_file(request.model, request.options);
-  const Inputs inputs = describe_inputs(session, request);
+  const Session session = Session::from_file(arguments.model, arguments.options);
+  const Inputs inputs = describe_inputs(session, arguments);
   const NamedTensors tensors = make_tensors(session, inputs);
   const std::shared_ptr<Profile> recorded = record(session, tensors, options.runs, progress);
   if (!options.trace.empty()) save(options.trace, recorded->trace());
@@ -77,9 +77,9 @@ std::string profile(const Request& request, const ProfileOptions& options, Forma
   const std::vector<StepKind> kinds = kinds_of(recorded->calls());
   if (!options.html.empty()) {
     progress.begin("measuring the device's ceilings");
-    SessionOptions same_device = request.options;
+    SessionOptions same_device = arguments.options;
     same_device.device = session.device();
-    save(options.html, profile_page({.model = request.model.filename(),
+    save(options.html, profile_page({.model = arguments.model.filename(),
                                      .device = describe_device(same_device),
                                      .inputs = input_rows(tensors, inputs),
                                      .calls = recorded->calls(),

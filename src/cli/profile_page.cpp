@@ -99,6 +99,14 @@ class Palette {
   std::vector<std::string> primitives_;
 };
 
+/// 1, 2 or 5 times a power of ten, such that 4 to 10 ticks fit in `length`.
+double major_tick_spacing(double length) {
+  const double power_of_ten = std::pow(10, std::floor(std::log10(length)));
+  if (length < 2 * power_of_ten) return power_of_ten / 5;
+  if (length < 5 * power_of_ten) return power_of_ten / 2;
+  return power_of_ten;
+}
+
 /// The steps of one call and their memory, along one axis of time.
 class Chart {
  public:
@@ -130,8 +138,7 @@ class Chart {
   }
 
   Html ticks() const {
-    double major = std::pow(10, std::floor(std::log10(length_)));
-    major /= length_ < 2 * major ? 5 : length_ < 5 * major ? 2 : 1;
+    const double major = major_tick_spacing(length_);
     const auto [scale, unit] = length_ < 2000 ? std::pair(1, "µs") : std::pair(1000, "ms");
     Html ticks;
     for (int i = 0; i * major / 10 < length_; ++i) {
@@ -220,11 +227,10 @@ Point at a box for details, or click it for its ONNX nodes.</p>{}Zoom {}{}</sect
 
 /// Two cells: the ceiling that the steps come nearest to, and how near.
 Html against_ceilings(const StepKind& kind, const Ceilings& ceilings) {
-  const auto product =
-      ceilings.flops_per_second.find(kind.first.product_type.value_or(DType::none));
+  const auto matmul = ceilings.flops_per_second.find(kind.first.product_type.value_or(DType::none));
   const double memory = kind.bytes_per_second() / ceilings.bytes_per_second;
   const double compute =
-      product == ceilings.flops_per_second.end() ? 0 : kind.flops_per_second() / product->second;
+      matmul == ceilings.flops_per_second.end() ? 0 : kind.flops_per_second() / matmul->second;
   return html("<td>{}</td><td>{}</td>", compute > memory ? "products" : "memory",
               gauge(std::max(compute, memory)));
 }

@@ -108,11 +108,11 @@ void write_elements(JsonWriter& json, const Tensor& value) {
 
 }  // namespace
 
-std::string run(const Request& request, const fs::path& save_to, Format format) {
+std::string run(const ModelArguments& arguments, const fs::path& save_to, Format format) {
   Progress progress("loading");
-  const Session session = Session::from_file(request.model, request.options);
+  const Session session = Session::from_file(arguments.model, arguments.options);
   if (!save_to.empty()) require_savable(save_to, session.outputs().size());
-  const Inputs inputs = describe_inputs(session, request);
+  const Inputs inputs = describe_inputs(session, arguments);
   const NamedTensors tensors = make_tensors(session, inputs);
 
   progress.begin("compiling and running");

@@ -127,7 +127,8 @@ class ServeFlags {
   Options finish() {
     server::RepositoryOptions& models = options_.repository;
     for (const std::string& path : paths_) {
-      (std::filesystem::is_directory(path) ? models.folders : models.files).emplace_back(path);
+      auto& paths = std::filesystem::is_directory(path) ? models.folders : models.files;
+      paths.emplace_back(path);
     }
     if (models.folders.empty() && models.files.empty()) {
       throw CLI::RequiredError("An ONNX file or --model-repository");

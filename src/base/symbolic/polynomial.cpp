@@ -65,7 +65,8 @@ int after_atoms(const Dim& dim, int budget) {
   if (dim.is_constant()) return budget;
   for (const Term& term : dim.polynomial()->terms) {
     for (const auto& atom : term.factors) {
-      if (--budget < 0) return budget;
+      --budget;
+      if (budget < 0) return budget;
       budget = after_atoms(atom->b, after_atoms(atom->a, budget));
     }
   }

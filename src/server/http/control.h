@@ -7,14 +7,14 @@
 /// protocol/control.h, and the answer into JSON.
 namespace headrace::server::routes {
 
-using Handler = HttpResponse(Server&, const Subject&, const Json& body);
+using Answer = HttpResponse(Server&, const Subject&, const Json& body);
 
-Handler server_metadata, server_live, server_ready;
-Handler model_metadata, model_ready, model_config, model_statistics;
-Handler repository_index, load_model, unload_model;
-Handler system_memory_status, register_system_memory, unregister_system_memory;
-Handler cuda_memory_status, register_cuda_memory, unregister_cuda_memory;
-Handler log_settings;
-Handler unsupported;
+Answer server_metadata, server_live, server_ready;
+Answer model_metadata, model_ready, model_config, model_statistics;
+Answer repository_index, load_model, unload_model;
+Answer system_memory_status, register_system_memory, unregister_system_memory;
+Answer cuda_memory_status, register_cuda_memory, unregister_cuda_memory;
+Answer log_settings;
+Answer unsupported;
 
 }  // namespace headrace::server::routes

@@ -74,7 +74,7 @@ class Parser final : public http::basic_parser<true> {
 };
 
 /// What all connections of a listener share.
-struct Service {
+struct HttpService {
   const Endpoint& endpoint;
   const HttpListener::Handler handler;
   std::optional<asio::ssl::context> tls = {};
@@ -93,7 +93,7 @@ HttpResponse made_by(const std::function<HttpResponse()>& make) {
 class Connection;
 
 /// A thread's event loop, and the connections that it serves.
-struct Loop {
+struct EventLoop {
   void sweep();
   void stop();
 
@@ -106,7 +106,7 @@ struct Loop {
 
 class Connection final : public HttpExchange, public std::enable_shared_from_this<Connection> {
  public:
-  Connection(Service& service, Loop& loop, Socket socket)
+  Connection(HttpService& service, EventLoop& loop, Socket socket)
       : service_(service),
         loop_(loop),
         socket_(std::move(socket)),
@@ -168,7 +168,7 @@ class Connection final : public HttpExchange, public std::enable_shared_from_thi
   bool client_has_gone() override { return os::peer_has_closed(handle_); }
 
  private:
-  using Step = void (Connection::*)();
+  using Continuation = void (Connection::*)();
 
   void close() {
     error_code ignored;
@@ -180,7 +180,7 @@ class Connection final : public HttpExchange, public std::enable_shared_from_thi
   }
 
   // A connection ends when an operation fails, since nothing then holds it.
-  void read(size_t most, Step next) {
+  void read(size_t most, Continuation next) {
     auto done = [self = shared_from_this(), next](error_code error, size_t size) {
       self->received_.commit(size);
       const bool owes_refusal = self->cut_short_ && next == &Connection::parse;
@@ -190,7 +190,7 @@ class Connection final : public HttpExchange, public std::enable_shared_from_thi
     socket_.async_read_some(received_.prepare(most), std::move(done));
   }
 
-  void write(Step next) {
+  void write(Continuation next) {
     const auto progress = [this](error_code error, size_t) -> size_t {
       extend_deadline();
       return error ? 0 : INT_MAX;
@@ -229,8 +229,8 @@ class Connection final : public HttpExchange, public std::enable_shared_from_thi
     // The header must be whole within the idle time; the body need only keep coming.
     if (!parser_->is_header_done()) return read(kSmallRead, &Connection::parse);
     extend_deadline();
-    if (!std::exchange(invited_body_, true) &&
-        lower_case(request_.header("expect").value_or("")) == "100-continue") {
+    const bool is_first_look = !std::exchange(invited_body_, true);
+    if (is_first_look && lower_case(request_.header("expect").value_or("")) == "100-continue") {
       unsent_ = {asio::buffer(std::string_view("HTTP/1.1 100 Continue\r\n\r\n"))};
       return write(&Connection::parse);
     }
@@ -294,8 +294,9 @@ class Connection final : public HttpExchange, public std::enable_shared_from_thi
   }
 
   void finish_response() {
-    const Step next = keep_alive_ ? &Connection::begin_request : &Connection::linger;
-    asio::buffer_size(unsent_) == 0 ? (this->*next)() : write(next);
+    const Continuation next = keep_alive_ ? &Connection::begin_request : &Connection::linger;
+    if (asio::buffer_size(unsent_) > 0) return write(next);
+    (this->*next)();
   }
 
   /// Closing with bytes unread would reset the connection, and the client could lose the answer.
@@ -313,8 +314,8 @@ class Connection final : public HttpExchange, public std::enable_shared_from_thi
     if (!loop_.stopping || cut_short_) read(kSmallRead, &Connection::discard);
   }
 
-  Service& service_;
-  Loop& loop_;
+  HttpService& service_;
+  EventLoop& loop_;
   Socket socket_;
   const os::SocketHandle handle_;
   std::optional<asio::ssl::stream<Socket&>> tls_;
@@ -335,7 +336,7 @@ class Connection final : public HttpExchange, public std::enable_shared_from_thi
 };
 
 /// One timer for all connections spares each request two changes to a timer of its own.
-void Loop::sweep() {
+void EventLoop::sweep() {
   if (stopping && connections.empty()) return;
   const Time now = Clock::now();
   for (Connection* connection : connections) connection->close_if_late(now);
@@ -343,7 +344,7 @@ void Loop::sweep() {
   sweeper.async_wait([this](error_code) { sweep(); });
 }
 
-void Loop::stop() {
+void EventLoop::stop() {
   stopping = true;
   for (Connection* connection : connections) connection->wind_down();
   sweeper.cancel();
@@ -412,7 +413,7 @@ class HttpListener::Impl {
     acceptor_.listen(tcp::acceptor::max_listen_connections, error);
     check(error);
     accept();
-    for (Loop& loop : loops_) {
+    for (EventLoop& loop : loops_) {
       loop.sweep();
       loop.thread = std::jthread([&loop] { loop.context.run(); });
     }
@@ -426,9 +427,9 @@ class HttpListener::Impl {
     if (!loops_.front().thread.joinable()) return;
     asio::post(loops_.front().context, [this] {
       acceptor_.close();
-      for (Loop& loop : loops_) asio::post(loop.context, [&loop] { loop.stop(); });
+      for (EventLoop& loop : loops_) asio::post(loop.context, [&loop] { loop.stop(); });
     });
-    for (Loop& loop : loops_) {
+    for (EventLoop& loop : loops_) {
       if (loop.thread.joinable()) loop.thread.join();
     }
   }
@@ -442,7 +443,8 @@ class HttpListener::Impl {
 
   void accept() {
     if (!acceptor_.is_open()) return;
-    if (++next_loop_ == loops_.end()) next_loop_ = loops_.begin();
+    ++next_loop_;
+    if (next_loop_ == loops_.end()) next_loop_ = loops_.begin();
     acceptor_.async_accept(next_loop_->context.get_executor(),
                            [this](error_code error, Socket socket) {
                              if (!acceptor_.is_open()) return;
@@ -457,7 +459,7 @@ class HttpListener::Impl {
                            });
   }
 
-  void admit(Loop& loop, Socket socket) {
+  void admit(EventLoop& loop, Socket socket) {
     if (service_.connections >= service_.endpoint.max_connections) return turn_away(socket);
     ++service_.connections;
     asio::post(loop.context, [this, &loop, socket = std::move(socket)]() mutable {
@@ -475,9 +477,9 @@ class HttpListener::Impl {
     if (!service_.tls) socket.send(asio::buffer(kAnswer), 0, ignored);
   }
 
-  Service service_;
-  std::list<Loop> loops_;
-  std::list<Loop>::iterator next_loop_;
+  HttpService service_;
+  std::list<EventLoop> loops_;
+  std::list<EventLoop>::iterator next_loop_;
   asio::basic_socket_acceptor<tcp, Executor> acceptor_;
   Timer pause_;
   uint16_t port_ = 0;

@@ -147,7 +147,8 @@ class Batcher final : public Scheduler {
         if (queue_->size() > 0) wake();
         return work;
       }
-      (is_spare ? for_spares_ : for_instances_).wait_until(lock, work.look_again);
+      auto& wakeup = is_spare ? for_spares_ : for_instances_;
+      wakeup.wait_until(lock, work.look_again);
     }
     return std::nullopt;
   }

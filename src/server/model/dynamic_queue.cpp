@@ -26,7 +26,8 @@ class DynamicQueue final : public Queue {
     }
     const Time deadline = deadline_for(request, policy);
     next_deadline_ = std::min(next_deadline_, deadline);
-    waiting_.emplace(Place{priority, false, arrivals_++}, Waiting{std::move(request), deadline});
+    waiting_.emplace(QueueOrder{priority, false, arrivals_++},
+                     Waiting{std::move(request), deadline});
     ++sizes_[priority];
   }
 
@@ -49,18 +50,18 @@ class DynamicQueue final : public Queue {
   size_t size() const override { return waiting_.size(); }
 
  private:
-  struct Place {
+  struct QueueOrder {
     uint64_t priority;
     bool demoted;
     uint64_t arrival;
 
-    auto operator<=>(const Place&) const = default;
+    auto operator<=>(const QueueOrder&) const = default;
   };
   struct Waiting {
     Request request;
     Time deadline;
   };
-  using Line = std::map<Place, Waiting>;
+  using Line = std::map<QueueOrder, Waiting>;
 
   const QueuePolicy& policy_for(uint64_t priority) const {
     const auto found = batching_.policies.find(priority);
@@ -77,7 +78,9 @@ class DynamicQueue final : public Queue {
   }
 
   Request remove(Line::iterator it) {
-    if (--sizes_[it->first.priority] == 0) sizes_.erase(it->first.priority);
+    const uint64_t priority = it->first.priority;
+    --sizes_[priority];
+    if (sizes_[priority] == 0) sizes_.erase(priority);
     return std::move(waiting_.extract(it).mapped().request);
   }
 

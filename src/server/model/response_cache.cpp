@@ -77,7 +77,7 @@ std::optional<NamedTensors> ResponseCache::find(const Key& key) {
 
 void ResponseCache::insert(const Key& key, const NamedTensors& outputs) {
   if (!all_on_host(outputs)) return;
-  Entry entry{key, {}, footprint(outputs)};
+  CachedResponse entry{key, {}, footprint(outputs)};
   if (entry.bytes > capacity_) return;
   // Copied, because an output may be a slice that holds its whole batch.
   for (const auto& [name, tensor] : outputs) {

@@ -32,7 +32,7 @@ class ResponseCache {
   void insert(const Key& key, const NamedTensors& outputs);
 
  private:
-  struct Entry {
+  struct CachedResponse {
     Key key;
     NamedTensors outputs;
     size_t bytes;
@@ -42,8 +42,8 @@ class ResponseCache {
   std::mutex mutex_;
   uint64_t last_owner_;
   size_t bytes_ = 0;
-  std::list<Entry> entries_;  ///< The most recently used first.
-  std::map<Key, std::list<Entry>::iterator> index_;
+  std::list<CachedResponse> entries_;  ///< The most recently used first.
+  std::map<Key, std::list<CachedResponse>::iterator> index_;
 };
 
 }  // namespace headrace::server

@@ -63,7 +63,7 @@ class SequenceQueue final : public Queue {
     }
 
     std::vector<Sequence*> ready;
-    for (const Entry entry : active_) {
+    for (const SequenceIterator entry : active_) {
       Sequence& sequence = entry->second;
       if (!sequence.running && !sequence.waiting.empty()) ready.push_back(&sequence);
     }
@@ -131,7 +131,7 @@ class SequenceQueue final : public Queue {
     bool running = false;
     Time started, idle_since;
   };
-  using Entry = std::map<SequenceId, Sequence>::iterator;
+  using SequenceIterator = std::map<SequenceId, Sequence>::iterator;
 
   const SequenceId& check(const Request& request) const {
     const Scheduling& scheduling = request.scheduling;
@@ -161,7 +161,7 @@ class SequenceQueue final : public Queue {
   }
 
   /// For a sequence with no request left.
-  void rest_or_end(Entry entry) {
+  void rest_or_end(SequenceIterator entry) {
     Sequence& sequence = entry->second;
     sequence.open = sequence.under_way && !sequence.superseded;
     if (sequence.open) return;
@@ -198,7 +198,7 @@ class SequenceQueue final : public Queue {
   }
 
   void expire(Time now, Time& look_again) {
-    std::erase_if(active_, [&](Entry entry) {
+    std::erase_if(active_, [&](SequenceIterator entry) {
       const Sequence& sequence = entry->second;
       if (sequence.running || !sequence.waiting.empty()) return false;
       const Time deadline = sequence.idle_since + batching_.max_idle;
@@ -215,8 +215,8 @@ class SequenceQueue final : public Queue {
   const SequenceBatching& batching_;
   const size_t max_size_;
   std::map<SequenceId, Sequence> sequences_;
-  std::vector<Entry> active_;
-  std::deque<Entry> backlog_;  ///< Waiting for a slot.
+  std::vector<SequenceIterator> active_;
+  std::deque<SequenceIterator> backlog_;  ///< Waiting for a slot.
   size_t size_ = 0;
 };
 

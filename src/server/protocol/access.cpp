@@ -8,7 +8,7 @@
 
 namespace headrace::server {
 
-void authorize(const Endpoint& endpoint, Group group, const FindHeader& find_header) {
+void authorize(const Endpoint& endpoint, CallGroup group, const FindHeader& find_header) {
   const std::string_view name = kCallGroups[static_cast<size_t>(group)];
   for (const Restriction& restriction : endpoint.restrictions) {
     if (std::ranges::count(restriction.groups, name) == 0) continue;

@@ -10,7 +10,7 @@
 namespace headrace::server {
 
 /// The groups of calls that can be restricted, in the order of `kCallGroups`.
-enum class Group : uint8_t {
+enum class CallGroup : uint8_t {
   health,
   metadata,
   inference,
@@ -25,6 +25,6 @@ enum class Group : uint8_t {
 using FindHeader = std::function<std::optional<std::string_view>(std::string_view)>;
 
 /// Refuses a call that lacks a header which a restriction on its group asks for.
-void authorize(const Endpoint& endpoint, Group group, const FindHeader& find_header);
+void authorize(const Endpoint& endpoint, CallGroup group, const FindHeader& find_header);
 
 }  // namespace headrace::server

@@ -20,7 +20,7 @@ ModelPtr Catalog::find(std::string_view name, std::optional<int64_t> version,
   const std::shared_lock lock(mutex_);
   const auto found = entries_.find(name);
   if (found == entries_.end()) refuse(Status::not_found, "unknown model {}", quote(name));
-  const Entry& entry = found->second;
+  const ModelRecord& entry = found->second;
 
   if (scheduling.sequence && !scheduling.starts) {
     const auto continues = [&](const ModelPtr& model) {
@@ -76,7 +76,7 @@ bool Catalog::is_ready(std::string_view name, std::optional<int64_t> version) co
 bool Catalog::all_ready() const {
   const std::shared_lock lock(mutex_);
   const auto lacks_step = [this](const ModelPtr& model) { return missing_step(*model) != nullptr; };
-  return std::ranges::none_of(entries_ | std::views::values, [&](const Entry& entry) {
+  return std::ranges::none_of(entries_ | std::views::values, [&](const ModelRecord& entry) {
     return (entry.expected && entry.serving.empty()) ||
            std::ranges::any_of(entry.serving | std::views::values, lacks_step);
   });
@@ -102,7 +102,7 @@ std::vector<ModelPtr> Catalog::models() const {
   return models;
 }
 
-void Catalog::add_states(const std::string& name, const Entry& entry,
+void Catalog::add_states(const std::string& name, const ModelRecord& entry,
                          std::vector<ModelState>& states) const {
   std::map<std::optional<int64_t>, ModelState> rows;
   for (const int64_t version : entry.unloaded)
@@ -137,7 +137,7 @@ std::vector<ModelState> Catalog::states() const {
 bool Catalog::has_sequences() const {
   const auto has_any = [](const ModelPtr& model) { return model->scheduler().has_sequences(); };
   const std::shared_lock lock(mutex_);
-  return std::ranges::any_of(entries_ | std::views::values, [&](const Entry& entry) {
+  return std::ranges::any_of(entries_ | std::views::values, [&](const ModelRecord& entry) {
     return std::ranges::any_of(entry.serving | std::views::values, has_any) ||
            std::ranges::any_of(entry.replaced, has_any);
   });
@@ -148,7 +148,7 @@ void Catalog::begin_loading(const std::string& name) {
   entries_[name].loading = true;
 }
 
-void Catalog::replace(Entry& entry, Versions versions) {
+void Catalog::replace(ModelRecord& entry, Versions versions) {
   if (!entry.serving.empty()) entry.unloaded.clear();
   for (const auto& [version, model] : entry.serving) {
     const auto successor = versions.find(version);
@@ -172,14 +172,14 @@ void Catalog::publish(const std::string& name, Versions versions) {
 void Catalog::record_failure(const std::string& name, std::optional<int64_t> version,
                              std::string reason) {
   const std::scoped_lock lock(mutex_);
-  Entry& entry = entries_[name];
+  ModelRecord& entry = entries_[name];
   entry.problem = {version, std::move(reason)};
   entry.loading = false;
 }
 
 void Catalog::expect(const std::string& name, std::string reason) {
   const std::scoped_lock lock(mutex_);
-  Entry& entry = entries_[name];
+  ModelRecord& entry = entries_[name];
   entry.expected = true;
   if (!entry.problem) entry.problem = {std::nullopt, std::move(reason)};
 }

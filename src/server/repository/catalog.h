@@ -57,7 +57,7 @@ class Catalog {
     std::optional<int64_t> version;
     std::string reason;
   };
-  struct Entry {
+  struct ModelRecord {
     Versions serving;
     std::vector<ModelPtr> replaced;
     std::vector<int64_t> unloaded;
@@ -69,12 +69,12 @@ class Catalog {
   // These need the lock.
   ModelPtr serving(std::string_view name, std::optional<int64_t> version) const;
   const EnsembleStep* missing_step(const Model& model) const;
-  void add_states(const std::string& name, const Entry& entry,
+  void add_states(const std::string& name, const ModelRecord& entry,
                   std::vector<ModelState>& states) const;
-  static void replace(Entry& entry, Versions versions);
+  static void replace(ModelRecord& entry, Versions versions);
 
   mutable std::shared_mutex mutex_;
-  std::map<std::string, Entry, std::less<>> entries_;
+  std::map<std::string, ModelRecord, std::less<>> entries_;
 };
 
 }  // namespace headrace::server

@@ -20,7 +20,7 @@ namespace {
 
 namespace pb = google::protobuf;
 using Message = inference::ModelConfig;
-using Group = inference::ModelInstanceGroup;
+using InstanceGroup = inference::ModelInstanceGroup;
 using Accelerator = inference::ModelOptimizationPolicy::ExecutionAccelerators::Accelerator;
 
 constexpr std::string_view kThreads = "intra_op_thread_count", kMemoryLimit = "gpu_mem_limit",
@@ -68,21 +68,21 @@ void fill_identity(Message& config, const std::string& name) {
   if (config.default_model_filename().empty()) config.set_default_model_filename("model.onnx");
 }
 
-void fill_group(Group& group, const Gpus& gpus) {
+void fill_group(InstanceGroup& group, const Gpus& gpus) {
   constexpr int kMostInstances = 256;
-  if (group.kind() == Group::KIND_AUTO || group.kind() == Group::KIND_MODEL) {
+  if (group.kind() == InstanceGroup::KIND_AUTO || group.kind() == InstanceGroup::KIND_MODEL) {
     const bool has_gpus = gpus.count > 0 && std::ranges::all_of(group.gpus(), [&](int index) {
                             return index < gpus.count;
                           });
-    group.set_kind(has_gpus ? Group::KIND_GPU : Group::KIND_CPU);
+    group.set_kind(has_gpus ? InstanceGroup::KIND_GPU : InstanceGroup::KIND_CPU);
     if (!has_gpus) group.clear_gpus();
   }
-  if (group.count() == 0) group.set_count(group.kind() == Group::KIND_CPU ? 2 : 1);
+  if (group.count() == 0) group.set_count(group.kind() == InstanceGroup::KIND_CPU ? 2 : 1);
   if (group.count() < 0 || group.count() > kMostInstances) {
     reject("instance group {} has count {}, which is not from 1 to {}", quote(group.name()),
            group.count(), kMostInstances);
   }
-  if (group.kind() == Group::KIND_CPU) {
+  if (group.kind() == InstanceGroup::KIND_CPU) {
     if (!group.gpus().empty())
       reject("instance group {} is KIND_CPU but lists gpus", quote(group.name()));
     return;
@@ -107,11 +107,11 @@ void fill_group(Group& group, const Gpus& gpus) {
 void fill_groups(Message& config, const Gpus& gpus) {
   if (config.instance_group().empty()) config.add_instance_group()->set_name(config.name());
   for (int i = 0; i < config.instance_group_size(); ++i) {
-    Group& group = *config.mutable_instance_group(i);
+    InstanceGroup& group = *config.mutable_instance_group(i);
     if (group.name().empty()) group.set_name(text("{}_{}", config.name(), i));
     fill_group(group, gpus);
   }
-  if (std::ranges::all_of(config.instance_group(), &Group::passive)) {
+  if (std::ranges::all_of(config.instance_group(), &InstanceGroup::passive)) {
     reject("every instance group is passive, so nothing would run");
   }
 }
@@ -226,7 +226,8 @@ void check_enumerator(const pb::Message& message, const pb::FieldDescriptor& fie
 ConfigFile::ConfigFile(const std::string& model_name, const std::string& text, Syntax syntax,
                        const Gpus& gpus) {
   const auto message = std::make_shared<Message>();
-  (syntax == Syntax::json ? parse_json : parse_pbtxt)(text, *message);
+  const auto parse = syntax == Syntax::json ? parse_json : parse_pbtxt;
+  parse(text, *message);
   for_each_field(*message, "", check_enumerator);
   fill_identity(*message, model_name);
   if (message->model_transaction_policy().decoupled()) {
@@ -265,9 +266,9 @@ std::vector<Placement> ConfigFile::placements() const {
     (found != placements.end() ? *found : placements.emplace_back(Placement{device, 0}))
         .instances += count;
   };
-  for (const Group& group : message_->instance_group()) {
+  for (const InstanceGroup& group : message_->instance_group()) {
     if (group.passive()) continue;
-    if (group.kind() == Group::KIND_CPU) add(Device::cpu(), group.count());
+    if (group.kind() == InstanceGroup::KIND_CPU) add(Device::cpu(), group.count());
     for (const int index : group.gpus()) add(Device::cuda(index), group.count());
   }
   return placements;

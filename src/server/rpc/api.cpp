@@ -40,35 +40,37 @@ void answer_in_background(Server& server, const RpcPtr& rpc) {
 
 struct Method {
   std::string_view name;
-  Group group;
+  CallGroup group;
   void (*handle)(Server&, const RpcPtr&);  ///< Null for the stream.
 };
 
 constexpr auto kMethods = std::to_array<Method>({
-    {"ModelInfer", Group::inference, handle_rpc_inference},
-    {"ModelStreamInfer", Group::inference, nullptr},
-    {"ServerLive", Group::health, answer_now<ServerLiveRequest>},
-    {"ServerReady", Group::health, answer_now<ServerReadyRequest>},
-    {"ModelReady", Group::health, answer_now<ModelReadyRequest>},
-    {"ServerMetadata", Group::metadata, answer_now<ServerMetadataRequest>},
-    {"ModelMetadata", Group::metadata, answer_now<ModelMetadataRequest>},
-    {"ModelConfig", Group::model_config, answer_now<ModelConfigRequest>},
-    {"ModelStatistics", Group::statistics, answer_now<ModelStatisticsRequest>},
-    {"RepositoryIndex", Group::model_repository, answer_now<RepositoryIndexRequest>},
-    {"RepositoryModelLoad", Group::model_repository,
+    {"ModelInfer", CallGroup::inference, handle_rpc_inference},
+    {"ModelStreamInfer", CallGroup::inference, nullptr},
+    {"ServerLive", CallGroup::health, answer_now<ServerLiveRequest>},
+    {"ServerReady", CallGroup::health, answer_now<ServerReadyRequest>},
+    {"ModelReady", CallGroup::health, answer_now<ModelReadyRequest>},
+    {"ServerMetadata", CallGroup::metadata, answer_now<ServerMetadataRequest>},
+    {"ModelMetadata", CallGroup::metadata, answer_now<ModelMetadataRequest>},
+    {"ModelConfig", CallGroup::model_config, answer_now<ModelConfigRequest>},
+    {"ModelStatistics", CallGroup::statistics, answer_now<ModelStatisticsRequest>},
+    {"RepositoryIndex", CallGroup::model_repository, answer_now<RepositoryIndexRequest>},
+    {"RepositoryModelLoad", CallGroup::model_repository,
      answer_in_background<RepositoryModelLoadRequest>},
-    {"RepositoryModelUnload", Group::model_repository,
+    {"RepositoryModelUnload", CallGroup::model_repository,
      answer_in_background<RepositoryModelUnloadRequest>},
-    {"SystemSharedMemoryStatus", Group::shared_memory, answer_now<SystemSharedMemoryStatusRequest>},
-    {"SystemSharedMemoryRegister", Group::shared_memory,
+    {"SystemSharedMemoryStatus", CallGroup::shared_memory,
+     answer_now<SystemSharedMemoryStatusRequest>},
+    {"SystemSharedMemoryRegister", CallGroup::shared_memory,
      answer_now<SystemSharedMemoryRegisterRequest>},
-    {"SystemSharedMemoryUnregister", Group::shared_memory,
+    {"SystemSharedMemoryUnregister", CallGroup::shared_memory,
      answer_now<SystemSharedMemoryUnregisterRequest>},
-    {"CudaSharedMemoryStatus", Group::shared_memory, answer_now<CudaSharedMemoryStatusRequest>},
-    {"CudaSharedMemoryRegister", Group::shared_memory, answer_now<CudaSharedMemoryRegisterRequest>},
-    {"CudaSharedMemoryUnregister", Group::shared_memory,
+    {"CudaSharedMemoryStatus", CallGroup::shared_memory, answer_now<CudaSharedMemoryStatusRequest>},
+    {"CudaSharedMemoryRegister", CallGroup::shared_memory,
+     answer_now<CudaSharedMemoryRegisterRequest>},
+    {"CudaSharedMemoryUnregister", CallGroup::shared_memory,
      answer_now<CudaSharedMemoryUnregisterRequest>},
-    {"LogSettings", Group::logging, answer_now<LogSettingsRequest>},
+    {"LogSettings", CallGroup::logging, answer_now<LogSettingsRequest>},
 });
 
 HealthCheckResponse health_of(const Server& server, const std::string& service) {
@@ -124,8 +126,9 @@ class HealthWatch final : public OpenStream {
  private:
   void report() {
     const HealthCheckResponse health = health_of(server_, service_);
-    if (std::exchange(last_, health.status()) != health.status())
-      rpc_->write(serialized(health), nullptr);
+    if (last_ == health.status()) return;
+    last_ = health.status();
+    rpc_->write(serialized(health), nullptr);
   }
 
   const Server& server_;
@@ -142,7 +145,7 @@ class HealthWatch final : public OpenStream {
 void RpcApi::handle(const RpcPtr& rpc) {
   const std::string_view path = rpc->method();
   if (server_.log.verbose()) server_.log.info(text("gRPC {}", quote(path)));
-  const auto require_access = [&](Group group) {
+  const auto require_access = [&](CallGroup group) {
     authorize(server_.options.grpc, group,
               [&](std::string_view key) { return rpc->metadata(key); });
   };
@@ -162,7 +165,7 @@ void RpcApi::handle(const RpcPtr& rpc) {
                             : keep_track_of(open_inference_stream(server_, rpc));
     }
   } else if (path == "/grpc.health.v1.Health/Check" || path == "/grpc.health.v1.Health/Watch") {
-    require_access(Group::health);
+    require_access(CallGroup::health);
     return name == "Check" ? check_health(server_, rpc)
                            : keep_track_of(HealthWatch::open(server_, rpc));
   }

@@ -182,14 +182,16 @@ class InferenceStream final : public OpenStream,
 
   /// Needs the lock.
   void end_with(std::optional<Failure> failure) {
-    if (!std::exchange(ending_, true)) last_word_ = std::move(failure);
+    if (!ending_) last_word_ = std::move(failure);
+    ending_ = true;
     if (owed_ == 0) rpc_->finish(last_word_);
   }
 
   void received(const std::optional<std::string>& bytes) {
     std::unique_lock lock(mutex_);
     if (!bytes || ending_) return end_with(std::nullopt);
-    paused_ = ++owed_ == kMostOwed;
+    ++owed_;
+    paused_ = owed_ == kMostOwed;
     if (!paused_) read_next();
     lock.unlock();
 
@@ -234,7 +236,9 @@ class InferenceStream final : public OpenStream,
     const std::scoped_lock lock(mutex_);
     --owed_;
     if (ending_) return end_with(std::nullopt);
-    if (std::exchange(paused_, false)) read_next();
+    if (!paused_) return;
+    paused_ = false;
+    read_next();
   }
 
   Server& server_;

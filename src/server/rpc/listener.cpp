@@ -75,7 +75,7 @@ std::string to_bytes(const grpc::ByteBuffer& buffer, size_t most_bytes) {
 }
 
 /// What the calls of a listener share.
-struct Service {
+struct RpcService {
   const RpcListener::Handler handler;
   const size_t most_bytes;
   const bool compresses;
@@ -87,36 +87,39 @@ struct Service {
   std::atomic<size_t> sends = 0;  ///< Writes and finishes that are under way.
 };
 
-class Call;
+class GrpcCall;
 
 /// A tag in a completion queue. It keeps its call alive while the operation is under way.
 struct Operation {
-  Call& call;
-  void (Call::*completed)(bool ok);
-  std::shared_ptr<Call> hold = {};
+  GrpcCall& call;
+  void (GrpcCall::*completed)(bool ok);
+  std::shared_ptr<GrpcCall> hold = {};
 };
 
-class Call final : public Rpc, public std::enable_shared_from_this<Call> {
+class GrpcCall final : public Rpc, public std::enable_shared_from_this<GrpcCall> {
  public:
   /// Needs the service's lock.
-  static void await_next(Service& service, grpc::ServerCompletionQueue& queue) {
+  static void await_next(RpcService& service, grpc::ServerCompletionQueue& queue) {
     if (service.stopping) return;
-    const std::shared_ptr<Call> call(new Call(service, queue), [&service](Call* unused) {
-      delete unused;
-      const std::scoped_lock lock(service.mutex);
-      if (--service.calls == 0) service.calls_ended.notify_all();
-    });
+    const std::shared_ptr<GrpcCall> call(new GrpcCall(service, queue),
+                                         [&service](GrpcCall* unused) {
+                                           delete unused;
+                                           const std::scoped_lock lock(service.mutex);
+                                           --service.calls;
+                                           if (service.calls == 0) service.calls_ended.notify_all();
+                                         });
     ++service.calls;
     call->context_.AsyncNotifyWhenDone(call->begin(call->ending_));
     service.generic.RequestCall(&call->context_, &call->stream_, &queue, &queue,
                                 call->begin(call->starting_));
   }
 
-  Call(Service& service, grpc::ServerCompletionQueue& queue) : service_(service), queue_(queue) {}
+  GrpcCall(RpcService& service, grpc::ServerCompletionQueue& queue)
+      : service_(service), queue_(queue) {}
 
   void complete(Operation& operation, bool ok) {
     std::unique_lock lock(mutex_);
-    const std::shared_ptr<Call> hold = std::move(operation.hold);
+    const std::shared_ptr<GrpcCall> hold = std::move(operation.hold);
     lock.unlock();
     (this->*operation.completed)(ok);
   }
@@ -261,13 +264,13 @@ class Call final : public Rpc, public std::enable_shared_from_this<Call> {
 
   void ended(bool /*ok*/) { cancelled_ = context_.IsCancelled(); }
 
-  Service& service_;
+  RpcService& service_;
   grpc::ServerCompletionQueue& queue_;
   grpc::GenericServerContext context_;
   grpc::GenericServerAsyncReaderWriter stream_{&context_};
-  Operation starting_{*this, &Call::started}, reading_{*this, &Call::received},
-      writing_{*this, &Call::written}, finishing_{*this, &Call::finished},
-      ending_{*this, &Call::ended}, working_{*this, &Call::run_task};
+  Operation starting_{*this, &GrpcCall::started}, reading_{*this, &GrpcCall::received},
+      writing_{*this, &GrpcCall::written}, finishing_{*this, &GrpcCall::finished},
+      ending_{*this, &GrpcCall::ended}, working_{*this, &GrpcCall::run_task};
   std::atomic<bool> cancelled_ = false;
 
   std::mutex mutex_;
@@ -325,7 +328,7 @@ class RpcListener::Impl {
 
     const std::scoped_lock lock(service_.mutex);
     for (const auto& queue : queues_) {
-      for (int i = 0; i < kCallsAwaited; ++i) Call::await_next(service_, *queue);
+      for (int i = 0; i < kCallsAwaited; ++i) GrpcCall::await_next(service_, *queue);
       threads_.emplace_back(serve_queue, std::ref(*queue));
     }
   }
@@ -339,7 +342,8 @@ class RpcListener::Impl {
     constexpr auto kGrace = std::chrono::seconds(1);
     while (service_.sends > 0) std::this_thread::sleep_for(std::chrono::milliseconds(1));
     std::unique_lock lock(service_.mutex);
-    if (std::exchange(service_.stopping, true)) return;
+    if (service_.stopping) return;
+    service_.stopping = true;
     lock.unlock();
     server_->Shutdown(std::chrono::system_clock::now() + kGrace);
     lock.lock();
@@ -350,7 +354,7 @@ class RpcListener::Impl {
   }
 
  private:
-  Service service_;
+  RpcService service_;
   int port_ = 0;
   std::vector<std::unique_ptr<grpc::ServerCompletionQueue>> queues_;
   std::unique_ptr<grpc::Server> server_;

@@ -1,7 +1,5 @@
 // The input is a file of the kernel cache. It must be a miss, unless it is the very file that
 // writing its contents gives.
-#include <sys/stat.h>
-
 #include "base/os/file.h"
 #include "fuzzing.h"
 #include "gpu/disk_cache.h"
@@ -9,7 +7,6 @@
 namespace headrace::fuzzing {
 
 void fuzz(std::string_view input) {
-  umask(S_IRWXG | S_IRWXO);
   const gpu::DiskCache cache(scratch_folder(), 1 << 20);
   const Key key = key_of(1);
   const auto stored = [&](std::string_view code) {
@@ -19,7 +16,9 @@ void fuzz(std::string_view input) {
     return std::string(os::File(scratch_folder() / to_string(key)).map());
   };
   const auto try_file = [&](std::string_view file) {
-    write_scratch(to_string(key), file);
+    // The cache ignores a file that others may write.
+    std::filesystem::permissions(write_scratch(to_string(key), file),
+                                 std::filesystem::perms::owner_all);
     const std::optional<std::string> code = cache.read(key);
     if (code && stored(*code) != file) report("a damaged entry is a hit");
   };

@@ -63,12 +63,14 @@ test: build old-onnx ## Run the C++ and Python tests; those that need a GPU are 
 	$(PYTHON) -m pytest --quiet --numprocesses $(JOBS)
 	$(WITH_OLD_ONNX) -m pytest --quiet tests/python/operators/test_node_cases.py -k pytorch-
 
-lint: build ## Check with clang-format, ruff, mypy and clang-tidy
+lint: build ## Check with clang-format, ruff, mypy and clang-tidy, and what each layer includes
 	@tools/setup.sh lint
+	$(PYTHON) tools/check_layers.py
 	@clang-format-19 --dry-run --Werror $(CPP_FILES)
 	$(PYTHON) -m ruff format --check
 	$(PYTHON) -m ruff check
 	$(PYTHON) -m mypy
+	$(PYTHON) -m mypy tools/check_layers.py
 	@tools/tidy.sh $(BUILD) $(JOBS) $(filter %.cpp,$(CPP_FILES))
 
 format: ## Format the C++ and Python files

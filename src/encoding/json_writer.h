@@ -79,7 +79,7 @@ class JsonWriter {
     });
   }
 
-  std::string finish() { return std::move(text_); }
+  std::string finish() { return std::move(sink_.text); }
 
  private:
   template <class T>
@@ -88,8 +88,7 @@ class JsonWriter {
   void write_raw_number(std::string_view text);
 
   JsonFloats floats_;
-  std::string text_;
-  StringSink sink_{text_};
+  StringSink sink_;
   rapidjson::Writer<StringSink> writer_{sink_};
 };
 

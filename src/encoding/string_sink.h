@@ -4,13 +4,13 @@
 
 namespace headrace {
 
-/// An output stream of RapidJSON's kind that appends to a string.
+/// An output stream of RapidJSON's kind that fills a string.
 struct StringSink {
   using Ch = char;
   void Put(char byte) { text += byte; }
   void Flush() {}
 
-  std::string& text;
+  std::string text;
 };
 
 }  // namespace headrace

@@ -3,6 +3,7 @@
 #include <rapidjson/encodings.h>
 #include <rapidjson/memorystream.h>
 
+#include <algorithm>
 #include "encoding/string_sink.h"
 
 namespace headrace {
@@ -11,6 +12,8 @@ namespace {
 using Utf8 = rapidjson::UTF8<>;
 
 constexpr char32_t kReplacementCharacter = U'\uFFFD';
+
+constexpr auto is_ascii = [](unsigned char byte) { return byte < 0x80; };
 
 bool is_control(char32_t code_point) {
   return code_point < 0x20 || (code_point >= 0x7F && code_point < 0xA0);
@@ -43,6 +46,7 @@ size_t count_characters(std::string_view bytes) {
 }
 
 bool is_utf8(std::string_view bytes) {
+  if (std::ranges::all_of(bytes, is_ascii)) return true;
   rapidjson::MemoryStream input(bytes.data(), bytes.size());
   while (input.Tell() < bytes.size()) {
     if (!take_character(input)) return false;
@@ -78,8 +82,9 @@ std::string escape_controls(std::string_view bytes, std::string (*spell)(uint8_t
 
 void append_utf8(std::string& text, char32_t code_point) {
   constexpr char32_t kLastCodePoint = 0x10FFFF;
-  StringSink sink{text};
+  StringSink sink;
   Utf8::Encode(sink, code_point <= kLastCodePoint ? code_point : kReplacementCharacter);
+  text += sink.text;
 }
 
 }  // namespace headrace

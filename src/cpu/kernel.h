@@ -32,7 +32,10 @@ struct Setup {
     const ir::Operand& source = step.operands[operand];
     return {source.buffer, layout(operand).offset * static_cast<int64_t>(size_of(source.dtype()))};
   }
-  Address output() const { return {step.output, 0}; }
+  Address output(int index = 0) const {
+    const auto element_bytes = static_cast<int64_t>(size_of(step.output_dtype()));
+    return {step.outputs[index].buffer, planned.outputs[index].offset * element_bytes};
+  }
 };
 
 /// A step, ready to run at the sizes of one Plan. Calls may share it.

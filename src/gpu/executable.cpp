@@ -41,7 +41,8 @@ bool needs_wide_index(const plan::PlannedStep& planned) {
   };
   return count_elements(planned.core_shape) >= kLimit ||
          count_elements(planned.prologue_shape) >= kLimit ||
-         std::ranges::any_of(planned.operands, reaches_far);
+         std::ranges::any_of(planned.operands, reaches_far) ||
+         std::ranges::any_of(planned.outputs, reaches_far);
 }
 
 int64_t value_of(const Word& size, const Sequence& sequence) {

@@ -5,7 +5,6 @@
 
 #include "base/dtype.h"
 #include "base/memory.h"
-#include "gpu/quantizing.h"
 
 namespace headrace::gpu {
 namespace {
@@ -44,13 +43,12 @@ class FormulaWriter {
     for (const Instruction& instruction : formula.instructions) add(instruction);
   }
 
-  /// With `quantizing`, `compute` stops short of the conversion to bytes.
-  void add_members(Struct& out, const std::optional<Quantizing>& quantizing = std::nullopt) const {
+  /// With `leaves_saturation`, `compute` stops short of that part of a final `quantize`.
+  void add_members(Struct& out, bool leaves_saturation = false) const {
+    const Instruction& last = formula_.instructions.back();
     const std::string positions = source_.split("rest", std::span(formula_.shape).first(row_axes_));
     out.constant("kWidth", width_)
-        .type("Result",
-              text("Wide<{}>",
-                   type_name(quantizing ? DType::f32 : formula_.instructions.back().dtype)))
+        .type("Result", text("Wide<{}>", type_name(leaves_saturation ? DType::f32 : last.dtype)))
         .constant("kRowWords", row_words_)
         .member(text("struct ByColumn {{\n{}  }};", by_column_.fields))
         .member(text("struct Fetched {{\n    Index row, column;\n    ByColumn by_column;\n{}  }};",
@@ -74,7 +72,7 @@ class FormulaWriter {
                      "    Index rest = fetched.row, column = fetched.column;\n{}{}"
                      "    return each_lane<kWidth>([&](int i) -> Result {{ return {}; }});\n  }}",
                      positions, statements_,
-                     quantizing ? steps_of(*quantizing) : lane_of(std::ssize(uniform_) - 1)));
+                     leaves_saturation ? unsaturated(last) : lane_of(std::ssize(uniform_) - 1)));
   }
 
  private:
@@ -114,9 +112,9 @@ class FormulaWriter {
       case Kind::gather: return gather(instruction, n);
       case Kind::map: break;
     }
-    if (const auto quantizing = as_quantizing(formula_, instruction))
-      return over_lanes(text("op::saturated<{}, {}>({})", type_name(quantizing->dtype),
-                             quantizing->rounds, steps_of(*quantizing)));
+    if (instruction.op == ir::MapOp::quantize)
+      return over_lanes(
+          text("op::saturated<{}>({})", type_name(instruction.dtype), unsaturated(instruction)));
     const std::string arguments =
         join(instruction.arguments, ", ", [&](int k) { return lane_of(k); });
     return over_lanes(text("op::{}({})", function_of(instruction), arguments));
@@ -132,16 +130,28 @@ class FormulaWriter {
                   : literal(given.dtype, given.real, given.integer);
   }
 
-  // The instructions that this stands for are written too, and the compiler drops them.
-  std::string steps_of(const Quantizing& parts) const {
-    std::string steps = lane_of(parts.value);
-    if (parts.scale) {
-      const float reciprocal = 1 / static_cast<float>(formula_.instructions[*parts.scale].real);
-      steps = text("op::steps_of({}, {}, {})", steps, lane_of(*parts.scale),
-                   source_.argument(DType::f32, reciprocal, 0));
+  std::optional<double> literal_at(int n) const {
+    const Instruction& instruction = formula_.instructions[n];
+    return instruction.kind == Kind::literal ? std::optional(instruction.real) : std::nullopt;
+  }
+
+  /// What a `quantize` saturates. That rounds too, so rounding here is only for a zero point's
+  /// sake.
+  std::string unsaturated(const Instruction& quantize) const {
+    const int x = quantize.arguments[0], scale = quantize.arguments[1],
+              zero_point = quantize.arguments[2];
+    // Within these, the reciprocal and the remainder are normal numbers.
+    constexpr double kSmallestScale = 1e-20, kLargestScale = 1e20;
+    const double known_scale = literal_at(scale).value_or(0);
+    std::string steps = lane_of(x);
+    if (known_scale < kSmallestScale || known_scale > kLargestScale) {
+      steps = text("op::divide({}, {})", steps, lane_of(scale));
+    } else if (known_scale != 1) {
+      steps = text("op::quotient({}, {}, {})", steps, lane_of(scale),
+                   source_.argument(DType::f32, 1 / static_cast<float>(known_scale), 0));
     }
-    if (parts.zero_point) steps += " + " + lane_of(*parts.zero_point);
-    return steps;
+    if (literal_at(zero_point) == 0) return steps;
+    return text("op::rounded_step({}) + {}", steps, lane_of(zero_point));
   }
 
   /// The offset of the first lane, or of lane `i`.
@@ -232,6 +242,15 @@ class FormulaWriter {
   std::string statements_;
 };
 
+/// Adds `output_row(row)`, the offset of a row. Evenly spaced rows need no division.
+Struct& with_output_rows(Struct& epilogue, const ir::Layout& layout) {
+  const size_t row_axes = layout.shape.size() - 1;
+  const auto row_shape = std::span(layout.shape).first(row_axes);
+  if (const std::optional<Dim> stride = row_stride(layout))
+    return epilogue.offset("output_row", Shape{product(row_shape)}, Shape{*stride});
+  return epilogue.offset("output_row", row_shape, std::span(layout.strides).first(row_axes));
+}
+
 }  // namespace
 
 int full_width(DType dtype) { return std::min(8, static_cast<int>(16 / size_of(dtype))); }
@@ -253,21 +272,24 @@ std::string define_prologue(KernelSource& source, const ir::Step& step, int widt
 
 std::string define_epilogue(KernelSource& source, const ir::Step& step, int width) {
   Struct epilogue(source, "Epilogue");
-  const auto quantizing = width % 4 == 0 ? as_final_quantizing(step.epilogue) : std::nullopt;
-  FormulaWriter(source, step, step.epilogue, width).add_members(epilogue, quantizing);
+  const Instruction& last = step.epilogue.instructions.back();
+  const bool packs_words =
+      width % 4 == 0 && last.kind == Kind::map && last.op == ir::MapOp::quantize;
+  FormulaWriter(source, step, step.epilogue, width).add_members(epilogue, packs_words);
   std::string value = "compute(fetched, result)";
-  if (quantizing) {
-    value = text("bit_cast<Packed<{}, kWidth>>(op::saturated_words<{}, {}, {:#x}>({}))",
-                 type_name(step.output_dtype()), type_name(quantizing->dtype), quantizing->rounds,
-                 quantizing->is_recoded ? 0x80808080 : 0, value);
+  if (packs_words) {
+    value = text("bit_cast<Packed<{0}, kWidth>>(op::saturated_words<{0}>({1}))",
+                 type_name(last.dtype), value);
   }
   const std::string output = source.pointer(output_memory(step), type_name(step.output_dtype()));
-  return epilogue
+  const ir::Layout& layout = step.outputs.front().layout;
+  expect(layout.shape.back().is(0) || is_vectorisable(layout, width), "an output of whole vectors");
+  return with_output_rows(epilogue, layout)
       .member(text(
           "template <class X> __forceinline__ void write(const Fetched& fetched, const X& result) "
           "const {{\n"
-          "    store({} + (fetched.row * {} + fetched.column), {});\n  }}",
-          output, source.size(step.epilogue.shape.back()), value))
+          "    store({} + (output_row(fetched.row) + fetched.column), {});\n  }}",
+          output, value))
       .define();
 }
 

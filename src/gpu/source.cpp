@@ -40,7 +40,10 @@ MemoryRef memory_of(const ir::Operand& operand) {
           .byte_offset = operand.layout.offset * static_cast<int64_t>(size_of(operand.dtype()))};
 }
 
-MemoryRef output_memory(const ir::Step& step) { return {.buffer = step.output}; }
+MemoryRef output_memory(const ir::Step& step, size_t index) {
+  const ir::Output& output = step.outputs[index];
+  return memory_of({output.buffer, output.layout, output.value});
+}
 
 KernelSource::KernelSource(std::string_view header, bool wide_index) : header_(header) {
   recipe_.wide_index = wide_index;

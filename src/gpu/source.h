@@ -24,7 +24,7 @@ bool divides(int64_t divisor, const Dim& dim);
 bool is_vectorisable(const ir::Layout& layout, int width);
 
 MemoryRef memory_of(const ir::Operand& operand);
-MemoryRef output_memory(const ir::Step& step);
+MemoryRef output_memory(const ir::Step& step, size_t index = 0);
 
 class KernelSource {
  public:

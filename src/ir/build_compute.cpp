@@ -128,7 +128,8 @@ Value conv_giving(DType dtype, const Value& x, const Value& weights, const Conv&
 }  // namespace
 
 Value map(MapOp op, std::vector<Value> operands) {
-  expect(std::cmp_equal(operands.size(), arity(op)) && op != MapOp::cast, "the map's operands");
+  expect(std::cmp_equal(operands.size(), arity(op)) && op != MapOp::cast && op != MapOp::quantize,
+         "the map's operands");
   const bool selects = op == MapOp::select;
   if (selects && operands[0].dtype() != DType::boolean) {
     fail(ErrorKind::invalid_model, "the condition is {}, but must be bool", operands[0].dtype());

@@ -51,6 +51,20 @@ bool is_dense(const Layout& layout) {
   return runs.empty() || (runs.size() == 1 && runs.front().stride.is(1));
 }
 
+Dim dense_run(const Layout& layout) {
+  const std::vector<Run> runs = runs_of(layout);
+  return !runs.empty() && runs.front().stride.is(1) ? runs.front().count : 1;
+}
+
+std::optional<Dim> row_stride(const Layout& layout) {
+  const Dim& columns = layout.shape.back();
+  if (!columns.is(1) && !layout.strides.back().is(1)) return std::nullopt;
+  const std::vector<Run> rows =
+      runs_of(sliced(layout, static_cast<int>(layout.shape.size()) - 1, 0, 1));
+  if (rows.size() > 1) return std::nullopt;
+  return rows.empty() ? columns : rows.front().stride;
+}
+
 std::optional<Layout> view_layout(const Value& view, const Layout& source) {
   if (view.is<Reshape>()) return reshape_layout(source, view.shape());
   Layout result{view.shape(), source.strides, source.offset};
@@ -67,6 +81,22 @@ std::optional<Layout> view_layout(const Value& view, const Layout& source) {
     }
   }
   return result;
+}
+
+std::optional<Layout> source_layout(const Value& view, const Layout& layout) {
+  const Shape& shape = view.input(0).shape();
+  if (view.is<Reshape>()) return reshape_layout(layout, shape);
+  const auto* permute = view.as<Permute>();
+  if (permute == nullptr) return std::nullopt;
+  Layout source{shape, layout.strides, layout.offset};
+  for (int i = 0; i < view.rank(); ++i) source.strides[permute->order[i]] = layout.strides[i];
+  return source;
+}
+
+Layout sliced(Layout layout, int axis, const Dim& start, const Dim& count) {
+  layout.offset = layout.offset + start * layout.strides[axis];
+  layout.shape[axis] = count;
+  return layout;
 }
 
 const Value& view_base(const Value& value) {

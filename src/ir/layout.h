@@ -25,8 +25,20 @@ Layout dense_layout(const Shape& shape);
 /// Row-major without gaps, at any offset.
 bool is_dense(const Layout& layout);
 
+/// How many elements lie side by side at the innermost level.
+Dim dense_run(const Layout& layout);
+
+/// The distance between rows, if each is dense and all the other axes space them evenly.
+std::optional<Dim> row_stride(const Layout& layout);
+
 /// The layout after `view` is applied to `source`. Only a reshape can fail to have one.
 std::optional<Layout> view_layout(const Value& view, const Layout& source);
+
+/// The reverse: where the source of a reshape or a permute must lie for `view` to have `layout`.
+std::optional<Layout> source_layout(const Value& view, const Layout& layout);
+
+/// `count` positions of `axis`, from `start` on.
+Layout sliced(Layout layout, int axis, const Dim& start, const Dim& count);
 
 /// The first value beneath `value` that is not a view.
 const Value& view_base(const Value& value);

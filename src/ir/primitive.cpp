@@ -15,8 +15,8 @@ constexpr auto kMapNames = std::to_array<std::string_view>(
      "tanh",        "asinh",   "acosh",   "atanh",      "erf",      "sigmoid", "gelu",
      "gelu_tanh",   "is_nan",  "add",     "subtract",   "multiply", "divide",  "remainder",
      "power",       "minimum", "maximum", "bit_and",    "bit_or",   "bit_xor", "shift_left",
-     "shift_right", "equal",   "less",    "less_equal", "select"});
-static_assert(kMapNames.size() == static_cast<size_t>(MapOp::select) + 1);
+     "shift_right", "equal",   "less",    "less_equal", "select",   "quantize"});
+static_assert(kMapNames.size() == static_cast<size_t>(MapOp::quantize) + 1);
 
 constexpr auto kPrimitiveNames = std::to_array<std::string_view>(
     {"input",     "constant",        "sizes",     "iota",         "map",    "gather", "reshape",
@@ -31,7 +31,7 @@ constexpr auto kNormNames =
 }  // namespace
 
 int arity(MapOp op) {
-  if (op == MapOp::select) return 3;
+  if (op >= MapOp::select) return 3;
   return op < MapOp::add ? 1 : 2;
 }
 

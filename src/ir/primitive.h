@@ -73,6 +73,10 @@ enum class MapOp : uint8_t {
   less_equal,
   // Of a boolean and two operands.
   select,
+  /// Of float32 `x`, `scale` and an integral `zero_point`: `round(x / scale) + zero_point`,
+  /// saturated
+  /// to the result's type, which is int8 or uint8. NaN gives the lowest value, as in ONNX Runtime.
+  quantize,
 };
 
 /// `minimum` and `maximum` pass NaN on. Of nothing, they give the type's far end, or infinity.

@@ -11,7 +11,7 @@
 
 namespace headrace::ir {
 
-/// Dense memory.
+/// Dense memory. Several steps may each write a part of it.
 struct Buffer {
   enum class Kind : uint8_t { input, output, constant, scratch };
 
@@ -69,7 +69,17 @@ struct Formula {
   }
 };
 
-/// One kernel. It writes all of a dense buffer, which none of its operands overlap.
+/// A strided view that a step writes, each element once. Its last axis is dense, or has size 1.
+struct Output {
+  int buffer;
+  Layout layout;
+  Value value;  ///< What the view then shows.
+  /// Declared aliasing: the operands whose place this may take, element for element, because the
+  /// kernel has read each element of those before it writes that of the output.
+  std::vector<int> may_overwrite = {};
+};
+
+/// One kernel. Its outputs overlap nothing that it reads, except as they declare.
 ///
 /// | Primitive | Reads | Epilogue's columns |
 /// |---|---|---|
@@ -78,13 +88,15 @@ struct Formula {
 /// | `Normalize` | the prologue | the prologue's, and the same rows |
 /// | `MatMul` | operands 0 and 1, with any strides | N |
 /// | `BlockMatMul` | operand 0, with any strides, and the constants | N |
-/// | `Conv`, `Pool` | operand 0, dense; weights in operand 1, dense or constant | channels |
+/// | `Conv`, `Pool` | pixels with a `row_stride`; weights, dense or constant | channels |
 /// | `Attention` | operands 0 to 2, dense along their last axis; a bias with any strides | none |
-/// | `Concat` | its operands, with any strides | none |
+/// | `Concat` | the parts that are not in place already, with any strides | none |
 /// | The others | their operands, dense | none |
 ///
-/// Where it says none, the epilogue is the identity. A primitive's own operands are never
-/// `kAddresses`. Some may be of another float type, if `Target::converts_operand` allows.
+/// An epilogue writes one output, whose layout has its shape. Where the table says none, the
+/// epilogue is the identity and the output is dense; but `Concat` copies each operand to an output
+/// of its own. A primitive's own operands are never `kAddresses`. Some may be of another float
+/// type, if `Target::converts_operand` allows.
 struct Step {
   /// The primitive with its attributes, type and shape.
   Value core;
@@ -92,10 +104,10 @@ struct Step {
   std::vector<Operand> operands;
   Formula prologue;
   Formula epilogue;
-  int output = -1;
+  std::vector<Output> outputs = {};
 
   const Primitive& primitive() const { return core.primitive(); }
-  /// Whether it is a product or a convolution of uint8 by int8.
+  /// Whether it is a matmul or a convolution of uint8 by int8.
   bool multiplies_int8() const;
   DType output_dtype() const { return epilogue.instructions.back().dtype; }
 };

@@ -74,6 +74,17 @@ Value for_each_filter(const Value& by_group, const Dim& filters) {
 
 }  // namespace
 
+Value quantize(const Value& x, const Value& scale, const Value& zero_point) {
+  const Shape shape =
+      broadcast_shapes(broadcast_shapes(x.shape(), scale.shape()), zero_point.shape());
+  std::vector<Value> operands{x, scale, cast(zero_point, DType::f32)};
+  for (Value& operand : operands) {
+    expect(operand.dtype() == DType::f32, "float32 to quantize");
+    operand = broadcast_to(operand, shape);
+  }
+  return apply(Map{MapOp::quantize}, std::move(operands), zero_point.dtype(), shape);
+}
+
 Value integer_matmul(const Centred& a, const Centred& b) {
   const Centred left = recoded(a, DType::u8), right = recoded(b, DType::i8);
   Value sums = int8_matmul(left.codes, right.codes);

@@ -1,4 +1,5 @@
-// Products of quantized operands, for the operators that state them and the pass that finds them.
+// Quantizing, and matmuls of quantized operands, for the operators that state them and the pass
+// that finds them.
 #pragma once
 
 #include <cstdint>
@@ -6,6 +7,9 @@
 #include "ir/value.h"
 
 namespace headrace::ir {
+
+/// `MapOp::quantize` of float32. The zero point is int8 or uint8, and gives the result its type.
+Value quantize(const Value& x, const Value& scale, const Value& zero_point);
 
 /// The integers `codes - zero_point`.
 struct Centred {

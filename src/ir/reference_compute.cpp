@@ -38,6 +38,16 @@ void normalize_row(const Normalize& norm, std::span<double> row) {
   }
 }
 
+template <class T>
+Tensor quantize_elements(std::span<const Tensor> inputs, DType dtype) {
+  const auto x = inputs[0].elements<float>(), scale = inputs[1].elements<float>(),
+             zero_point = inputs[2].elements<float>();
+  Tensor result(dtype, inputs[0].shape());
+  const std::span<T> y = result.elements<T>();
+  for (size_t i = 0; i < y.size(); ++i) y[i] = quantize_scalar<T>(x[i], scale[i], zero_point[i]);
+  return result;
+}
+
 /// The loops, on operands that all have type `T`: float64 for any float, else the exact type.
 template <class T>
 class Loops {
@@ -271,6 +281,9 @@ Tensor compute_primitive(const Primitive& primitive, std::span<const Tensor> inp
   if (const auto* map = std::get_if<Map>(&primitive)) {
     if (map->op == MapOp::cast) return converted(inputs[0], dtype);
     if (map->op == MapOp::select) return select_elements(inputs[0], inputs[1], inputs[2]);
+    if (map->op == MapOp::quantize)
+      return dtype == DType::u8 ? quantize_elements<uint8_t>(inputs, dtype)
+                                : quantize_elements<int8_t>(inputs, dtype);
   }
   const bool multiplies =
       std::holds_alternative<MatMul>(primitive) || std::holds_alternative<Conv>(primitive);

@@ -116,6 +116,15 @@ T map_scalar(MapOp op, T a, T b) {
   }
 }
 
+/// `MapOp::quantize`, to `T`.
+template <class T>
+T quantize_scalar(float x, float scale, float zero_point) {
+  using Limits = std::numeric_limits<T>;
+  const float steps = std::nearbyint(x / scale) + zero_point;
+  if (steps > Limits::max()) return Limits::max();
+  return steps > Limits::lowest() ? static_cast<T>(steps) : Limits::lowest();
+}
+
 /// The reduction of nothing.
 template <class T>
 constexpr T reduce_identity(ReduceOp op) {

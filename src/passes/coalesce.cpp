@@ -5,19 +5,18 @@
 namespace headrace::passes {
 namespace {
 
-std::vector<ir::Layout*> layouts_read(const ir::Formula& formula,
-                                      std::vector<ir::Operand>& operands) {
-  std::vector<ir::Layout*> layouts;
+/// Those that begin with a formula's shape.
+using Layouts = std::vector<ir::Layout*>;
+
+Layouts layouts_read(const ir::Formula& formula, std::vector<ir::Operand>& operands) {
+  Layouts layouts;
   for (const ir::Instruction& instruction : formula.instructions) {
     if (instruction.operand >= 0) layouts.push_back(&operands[instruction.operand].layout);
   }
   return layouts;
 }
 
-}  // namespace
-
-void coalesce(ir::Formula& formula, std::vector<ir::Operand>& operands, bool keep_columns) {
-  const std::vector<ir::Layout*> layouts = layouts_read(formula, operands);
+void merge_axes(ir::Formula& formula, const Layouts& layouts, bool keep_columns) {
   Shape& shape = formula.shape;
   const auto remove_axis = [&](int axis) {
     shape.erase(shape.begin() + axis);
@@ -48,15 +47,29 @@ void coalesce(ir::Formula& formula, std::vector<ir::Operand>& operands, bool kee
   }
 }
 
-void move_to_columns(ir::Formula& formula, std::vector<ir::Operand>& operands, int axis) {
+void move_to_columns(ir::Formula& formula, const Layouts& layouts, int axis) {
   const auto move = [&, rank = std::ssize(formula.shape)](Shape& dims) {
     std::rotate(dims.begin() + axis, dims.begin() + axis + 1, dims.begin() + rank);
   };
   move(formula.shape);
-  for (ir::Layout* layout : layouts_read(formula, operands)) {
+  for (ir::Layout* layout : layouts) {
     move(layout->shape);
     move(layout->strides);
   }
+}
+
+}  // namespace
+
+void coalesce(ir::Step& step) {
+  const Layouts of_prologue = layouts_read(step.prologue, step.operands);
+  Layouts of_epilogue = layouts_read(step.epilogue, step.operands);
+  of_epilogue.push_back(&step.outputs.front().layout);
+  if (const auto* reduce = step.core.as<ir::Reduce>()) {
+    move_to_columns(step.prologue, of_prologue, reduce->axis);
+    move_to_columns(step.epilogue, of_epilogue, reduce->axis);
+  }
+  if (!step.prologue.instructions.empty()) merge_axes(step.prologue, of_prologue, true);
+  merge_axes(step.epilogue, of_epilogue, !step.core.is<ir::Map>());
 }
 
 }  // namespace headrace::passes

@@ -16,6 +16,7 @@ ir::Program compile(Values outputs, const ir::Target& target, const CompileOptio
   outputs = shape_convolutions(outputs, target);
   outputs = sink_views(outputs, target);
   outputs = fold_scales(outputs);
+  outputs = fold_sign_flips(outputs);
   outputs = merge_matmuls(outputs);
   outputs = repeat_gathers(outputs);
   return schedule(outputs, target);

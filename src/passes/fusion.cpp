@@ -10,11 +10,6 @@ namespace {
 // Bounds a kernel's arguments and registers, and the time that it takes to compile.
 constexpr int kMostFusedValues = 32;
 
-bool has_epilogue(const Value& core) {
-  return has_prologue(core) || core.is<ir::MatMul>() || core.is<ir::BlockMatMul>() ||
-         core.is<ir::Conv>() || core.is<ir::Pool>();
-}
-
 bool is_computed(const Value& value) {
   return !value.is_constant() && !value.is_view() && !value.inputs().empty();
 }
@@ -46,6 +41,11 @@ bool is_best_stored(const Value& value, const Value& reader, const Uses& uses) {
 bool is_elementwise(const Value& value) { return value.is<ir::Map>() || value.is<ir::Gather>(); }
 
 bool has_prologue(const Value& core) { return core.is<ir::Reduce>() || core.is<ir::Normalize>(); }
+
+bool has_epilogue(const Value& core) {
+  return has_prologue(core) || core.is<ir::MatMul>() || core.is<ir::BlockMatMul>() ||
+         core.is<ir::Conv>() || core.is<ir::Pool>();
+}
 
 // Users are placed before what they read, so of two cores that one epilogue could take, the later
 // gets it and the earlier is stored.

@@ -48,5 +48,6 @@ class Fusion {
 
 bool is_elementwise(const Value& value);
 bool has_prologue(const Value& core);
+bool has_epilogue(const Value& core);
 
 }  // namespace headrace::passes

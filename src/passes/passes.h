@@ -45,6 +45,9 @@ Values sink_views(const Values& outputs, const ir::Target& target);
 /// Where sums of bytes are scaled and then quantized, divides the constants and not every sum.
 Values fold_scales(const Values& outputs);
 
+/// Quantizes straight to uint8, where int8 would only be turned into that for a matmul.
+Values fold_sign_flips(const Values& outputs);
+
 /// Makes one product of those that share their input, as the Q, K and V projections do.
 Values merge_matmuls(const Values& outputs);
 

@@ -5,6 +5,7 @@
 #include "base/dtype.h"
 #include "ir/build.h"
 #include "ir/layout.h"
+#include "ir/quantized.h"
 #include "ir/simplify.h"
 #include "passes/passes.h"
 
@@ -105,7 +106,9 @@ class Narrower {
 
   bool is_scaled_further(const Value& value) const {
     return std::ranges::any_of(uses_.users(value), [this](const Value& user) {
-      return user.is_view() ? is_scaled_further(user) : is_scaling(user) || user.is(MapOp::divide);
+      return user.is_view()
+                 ? is_scaled_further(user)
+                 : is_scaling(user) || user.is(MapOp::divide) || user.is(MapOp::quantize);
     });
   }
 
@@ -123,20 +126,16 @@ class Narrower {
            uses_.users(value).front().is(MapOp::round);
   }
 
-  /// `round(x / scale) + zero_point` in two operations, if `value` is that for a narrowed `x`.
-  /// Which way a tie goes no longer matters there.
+  /// Quantizing by one multiply-add, if `value` quantizes a narrowed operand. Which way a tie goes
+  /// no longer matters there.
   Value quickly_quantized(const Value& value) const {
-    const auto zero_point = value.is(MapOp::add) ? ir::uniform_number(value.input(1)) : 0;
-    const Value& steps = value.is(MapOp::add) ? value.input(0) : value;
-    if (!steps.is(MapOp::round) || !steps.input(0).is(MapOp::divide)) return {};
-    const Value& x = steps.input(0).input(0);
-    const auto reciprocal =
-        static_cast<float>(1 / ir::uniform_number(steps.input(0).input(1)).value_or(0));
-    if (!is_narrowed(x) || !std::isnormal(reciprocal) || !zero_point ||
-        std::abs(*zero_point) > 255 || *zero_point != std::round(*zero_point)) {
-      return {};
-    }
-    return map(MapOp::round, {as_it_was(x) * reciprocal + *zero_point});
+    if (!value.is(MapOp::quantize) || !is_narrowed(value.input(0))) return {};
+    const auto reciprocal = static_cast<float>(1 / ir::uniform_number(value.input(1)).value_or(0));
+    const std::optional<double> zero_point = ir::uniform_number(value.input(2));
+    if (!std::isnormal(reciprocal) || !zero_point) return {};
+    Value steps = as_it_was(value.input(0)) * reciprocal;
+    if (*zero_point != 0) steps = steps + *zero_point;
+    return ir::quantize(steps, ir::scalar(1, DType::f32), ir::scalar(0, value.dtype()));
   }
 
   /// A cache that the caller holds in float32 is extended as it is.

@@ -57,6 +57,7 @@ bool is_float_conversion(const Value& value) {
 
 std::unordered_set<Key> find_rematerialised(const Uses& uses, const Fusion& fusion,
                                             const ir::Target& target) {
+  if (!target.has_costly_steps) return {};
   const std::unordered_set<Key> only_broadcast = find_only_broadcast(uses);
   std::unordered_set<Key> rematerialised;
   ir::ValueMap<int> operations;

@@ -8,10 +8,12 @@
 #include "ir/reference.h"
 #include "ir/simplify.h"
 #include "passes/coalesce.h"
+#include "passes/concat_slices.h"
 #include "passes/fusion.h"
 #include "passes/passes.h"
 #include "passes/positions.h"
 #include "passes/rematerialise.h"
+#include "passes/strides.h"
 
 namespace headrace::passes {
 namespace {
@@ -19,36 +21,48 @@ namespace {
 using ir::Buffer;
 using ir::Instruction;
 using ir::Operand;
+using Part = ConcatSlices::Part;
 
-/// What a kernel needs of an operand's strides.
-enum class Need : uint8_t { any, dense_rows, dense };
-
-Need need_of(const Value& core, size_t operand) {
-  if (core.is<ir::MatMul>() || core.is<ir::BlockMatMul>() || core.is<ir::Concat>())
-    return Need::any;
-  if (core.is<ir::Attention>() && operand < 4) return operand < 3 ? Need::dense_rows : Need::any;
-  if (core.is<ir::Conv>() && operand == 1 && core.input(1).is_constant()) return Need::any;
-  return Need::dense;
+bool same_place(const ir::Layout& a, const ir::Layout& b) {
+  return same(a.offset, b.offset) && same(a.shape, b.shape) && same(a.strides, b.strides);
 }
 
-bool satisfies(const Operand& operand, Need need) {
-  if (operand.buffer == Operand::kAddresses) return false;
-  const ir::Layout& layout = operand.layout;
-  if (need == Need::dense_rows) return layout.shape.back().is(1) || layout.strides.back().is(1);
-  return need == Need::any || is_dense(layout);
+/// The operands of a map that it loads just as it stores its output.
+std::vector<int> overwritable_operands(const ir::Step& step) {
+  const ir::Output& output = step.outputs.front();
+  std::vector<int> operands;
+  for (const Instruction& instruction : step.epilogue.instructions) {
+    if (instruction.kind != Instruction::Kind::load) continue;
+    const Operand& operand = step.operands[instruction.operand];
+    if (operand.buffer != Operand::kAddresses && same_place(operand.layout, output.layout) &&
+        size_of(operand.dtype()) == size_of(output.value.dtype())) {
+      operands.push_back(instruction.operand);
+    }
+  }
+  return operands;
+}
+
+/// The core of a step that is only element-wise.
+Value map_core(const Value& root) {
+  Value core(ir::Map{MapOp::cast}, {root}, root.dtype(), root.shape());
+  core.attribute_to(root.origin());
+  return core;
 }
 
 class Scheduler {
  public:
   Scheduler(const Values& outputs, const ir::Target& target)
-      : outputs_(outputs), target_(target), uses_(outputs), fusion_(uses_) {
-    if (target.has_costly_steps) rematerialised_ = find_rematerialised(uses_, fusion_, target);
-  }
+      : outputs_(outputs),
+        target_(target),
+        uses_(outputs),
+        fusion_(uses_),
+        rematerialised_(find_rematerialised(uses_, fusion_, target)),
+        slices_(uses_, fusion_, rematerialised_, target) {}
 
   ir::Program run() && {
     for (const Value& value : uses_.order()) {
       if (fusion_.is_root(value) && !as_positions(value) && !rematerialised_.contains(value.key()))
-        buffers_[value] = add_step(value, fusion_.core_of(value));
+        store(value);
     }
     for (size_t slot = 0; slot < outputs_.size(); ++slot) {
       const int buffer = whole_scratch_buffer(outputs_[slot]);
@@ -80,10 +94,24 @@ class Scheduler {
     return static_cast<int>(program_.buffers.size()) - 1;
   }
 
-  int finish(ir::Step step, const Value& result) {
-    const int output = step.output = add_buffer({Buffer::Kind::scratch, result});
-    program_.steps.push_back(std::move(step));
-    return output;
+  /// All of a new buffer.
+  ir::Output new_output(const Value& value) {
+    return {add_buffer({Buffer::Kind::scratch, value}), ir::dense_layout(value.shape()), value};
+  }
+
+  /// Where a computed value is written: a buffer of its own, or a slice of a Concat's.
+  ir::Output output_for(const Value& value) {
+    const auto [whole, layout] = slices_.home_of(value);
+    if (!buffers_.contains(whole)) buffers_[whole] = add_buffer({Buffer::Kind::scratch, whole});
+    return {buffers_[whole], layout, value};
+  }
+
+  /// Adds the step that computes `value`, unless there is one.
+  void store(const Value& value) {
+    if (!stored_.insert(value.key()).second) return;
+    if (value.is<ir::Concat>()) return add_concat(value);
+    const Value core = rematerialised_.contains(value.key()) ? Value() : fusion_.core_of(value);
+    add_step(value, core, output_for(value));
   }
 
   /// The map beneath `view`, on the same views of its operands; no value unless that is
@@ -106,14 +134,22 @@ class Scheduler {
 
   // ---- Operands
 
-  int buffer_of(const Value& base) {
-    if (const int* found = buffers_.find(base)) return *found;
-    if (rematerialised_.contains(base.key())) return buffers_[base] = add_step(base, {});
-    const auto* input = base.as<ir::Input>();
-    expect(input != nullptr || base.is_constant(), "a step for each computed value");
-    return buffers_[base] =
-               add_buffer(input != nullptr ? Buffer{Buffer::Kind::input, base, input->index}
-                                           : Buffer{Buffer::Kind::constant, base});
+  /// The buffer of an input or a constant.
+  int given_buffer(const Value& value) {
+    if (const int* found = buffers_.find(value)) return *found;
+    const auto* input = value.as<ir::Input>();
+    return buffers_[value] =
+               add_buffer(input != nullptr ? Buffer{Buffer::Kind::input, value, input->index}
+                                           : Buffer{Buffer::Kind::constant, value});
+  }
+
+  Operand base_operand(const Value& base) {
+    if (base.is<ir::Input>() || base.is_constant())
+      return {given_buffer(base), ir::dense_layout(base.shape()), base};
+    if (rematerialised_.contains(base.key())) store(base);
+    expect(stored_.contains(base.key()), "a step for each computed value");
+    const ir::Output output = output_for(base);
+    return {output.buffer, output.layout, base};
   }
 
   Operand operand_of(const Value& value) {
@@ -121,10 +157,10 @@ class Scheduler {
       if (auto layout = as_positions(value)) return {Operand::kAddresses, *layout, value};
     }
     if (const auto* sizes = value.as<ir::Sizes>()) return sizes_operand(value, sizes->values);
-    if (!value.is_view()) return {buffer_of(value), ir::dense_layout(value.shape()), value};
+    if (!value.is_view()) return base_operand(value);
     const Operand source = operand_of(value.input(0));
     if (auto layout = view_layout(value, source.layout)) return {source.buffer, *layout, value};
-    if (value.is_constant()) return {buffer_of(value), ir::dense_layout(value.shape()), value};
+    if (value.is_constant()) return base_operand(value);
     return {copy_of(source).buffer, ir::dense_layout(value.shape()), value};
   }
 
@@ -135,25 +171,28 @@ class Scheduler {
       return {Operand::kAddresses, {shape, Shape(shape.size(), 0), dims.front()}, value};
     }
     if (!buffers_.contains(value)) {
-      Values parts;
-      for (const Dim& dim : dims) parts.push_back(ir::size_vector({dim}));
+      Values sizes;
+      for (const Dim& dim : dims) sizes.push_back(ir::size_vector({dim}));
       // Made directly, since the simplifier would fold these back.
-      const Value list(ir::Concat{0}, parts, DType::i64, {std::ssize(parts)});
+      const Value list(ir::Concat{0}, sizes, DType::i64, {std::ssize(sizes)});
       const Value typed(ir::Map{MapOp::cast}, {list}, value.dtype(), list.shape());
-      buffers_[list] = add_step(list, list);
-      buffers_[value] = value.dtype() == DType::i64 ? buffers_[list] : add_step(typed, {});
+      const ir::Output whole = output_for(list);
+      if (stored_.insert(list.key()).second) {
+        std::vector<Part> parts;
+        for (const Value& size : sizes)
+          parts.push_back({size, sliced(whole.layout, 0, std::ssize(parts), 1), false});
+        copy_parts(list, parts, whole.buffer);
+      }
+      buffers_[value] =
+          value.dtype() == DType::i64 ? whole.buffer : add_step(typed, {}, new_output(typed));
     }
     return {buffers_[value], ir::dense_layout(shape), value};
   }
 
   int add_copy(const Operand& source) {
     const Value& value = source.value;
-    const Value copy(ir::Map{MapOp::cast}, {value}, value.dtype(), value.shape());
-    copy.attribute_to(value.origin());
     const Instruction load{.kind = Instruction::Kind::load, .dtype = value.dtype(), .operand = 0};
-    ir::Step step{copy, {source}, {}, {value.shape(), {load}}};
-    coalesce(step.epilogue, step.operands, false);
-    return finish(std::move(step), value);
+    return finish({map_core(value), {source}, {}, {value.shape(), {load}}}, new_output(value));
   }
 
   Operand copy_of(const Operand& source) {
@@ -165,7 +204,8 @@ class Scheduler {
   /// A buffer that holds just `value`, and is not yet an output.
   int whole_scratch_buffer(const Value& value) {
     const Operand operand = operand_of(value);
-    if (satisfies(operand, Need::dense) && operand.layout.offset.is(0)) {
+    if (operand.buffer != Operand::kAddresses && is_dense(operand.layout) &&
+        operand.layout.offset.is(0)) {
       const Buffer& buffer = program_.buffers[operand.buffer];
       const bool whole = same(buffer.value.element_count(), value.element_count());
       if (whole && buffer.kind == Buffer::Kind::scratch) return operand.buffer;
@@ -175,41 +215,73 @@ class Scheduler {
 
   // ---- Steps
 
-  int add_step(const Value& root, const Value& core) {
-    ir::Step step{
-        .core = core ? core : Value(ir::Map{MapOp::cast}, {root}, root.dtype(), root.shape()),
-        .operands = {},
-        .prologue = {},
-        .epilogue = {root.shape(), {}}};
+  /// Returns the output's buffer, as the next does.
+  int finish(ir::Step step, ir::Output output) {
+    const int buffer = output.buffer;
+    step.outputs = {std::move(output)};
+    coalesce(step);
+    if (step.core.is<ir::Map>()) step.outputs.front().may_overwrite = overwritable_operands(step);
+    program_.steps.push_back(std::move(step));
+    return buffer;
+  }
+
+  int add_step(const Value& root, const Value& core, ir::Output output) {
+    ir::Step step{core ? core : map_core(root), {}, {}, {root.shape(), {}}};
     step.core.attribute_to(root.origin());
     if (core && has_prologue(core)) {
       step.prologue.shape = core.input(0).shape();
       Draft prologue{step, step.prologue};
       emit(core.input(0), prologue);
     } else if (core) {
-      for (const Value& input : core.inputs()) {
-        const Operand operand = operand_of(as_read_by(core, step.operands.size(), input));
-        const bool fits = satisfies(operand, need_of(core, step.operands.size()));
-        step.operands.push_back(fits ? operand : copy_of(operand));
-      }
+      for (const Value& input : core.inputs())
+        step.operands.push_back(core_operand(core, step.operands.size(), input));
     }
+
     Draft epilogue{step, step.epilogue};
     if (core) {
       epilogue.instructions[core] =
           epilogue.add(Instruction{.kind = Instruction::Kind::result, .dtype = core.dtype()});
     }
     if (!core || !(core == root)) compute(root, epilogue);
-    arrange_axes(step);
-    return finish(std::move(step), root);
+    return finish(std::move(step), std::move(output));
   }
 
-  static void arrange_axes(ir::Step& step) {
-    if (const auto* reduce = step.core.as<ir::Reduce>()) {
-      move_to_columns(step.prologue, step.operands, reduce->axis);
-      move_to_columns(step.epilogue, step.operands, reduce->axis);
+  Operand core_operand(const Value& core, size_t index, const Value& input) {
+    const Operand operand = operand_of(as_read_by(core, index, input));
+    const bool fits = operand.buffer != Operand::kAddresses &&
+                      reads_in_place(core, index, operand.layout, target_);
+    return fits ? operand : copy_of(operand);
+  }
+
+  void add_concat(const Value& concat) {
+    std::vector<Part> missing;
+    for (const Part& part : slices_.parts_of(concat)) {
+      // One that stands for the first few inputs may come later in the graph's order.
+      if (part.value.is<ir::Concat>() && fusion_.is_root(part.value)) store(part.value);
+      if (!part.is_in_place) missing.push_back(part);
     }
-    if (has_prologue(step.core)) coalesce(step.prologue, step.operands, true);
-    coalesce(step.epilogue, step.operands, !step.core.is<ir::Map>());
+    if (!missing.empty()) copy_parts(concat, missing, output_for(concat).buffer);
+  }
+
+  void copy_parts(const Value& concat, const std::vector<Part>& parts, int buffer) {
+    // A lone part is an ordinary copy, which can also transpose or fill.
+    if (parts.size() == 1 && has_fast_rows(parts.front().slice, concat.dtype(), target_)) {
+      const Value& part = parts.front().value;
+      const Value core(ir::Map{MapOp::cast}, {part}, part.dtype(), part.shape());
+      core.attribute_to(concat.origin());
+      ir::Step step{core, {}, {}, {part.shape(), {}}};
+      Draft copy{step, step.epilogue};
+      emit(part, copy);
+      finish(std::move(step), {buffer, parts.front().slice, part});
+      return;
+    }
+    const Instruction identity{.kind = Instruction::Kind::result, .dtype = concat.dtype()};
+    ir::Step step{concat, {}, {}, {concat.shape(), {identity}}};
+    for (const Part& part : parts) {
+      step.operands.push_back(core_operand(concat, step.operands.size(), part.value));
+      step.outputs.push_back({buffer, part.slice, part.value});
+    }
+    program_.steps.push_back(std::move(step));
   }
 
   int emit(const Value& value, Draft& draft) {
@@ -251,10 +323,12 @@ class Scheduler {
   const ir::Target& target_;
   Uses uses_;
   Fusion fusion_;
+  std::unordered_set<Key> rematerialised_;
+  ConcatSlices slices_;
   ir::Program program_;
   ir::ValueMap<int> buffers_;
   ir::ValueMap<int> copies_;
-  std::unordered_set<Key> rematerialised_;
+  std::unordered_set<Key> stored_;  ///< The values that have their step.
 };
 
 }  // namespace

@@ -110,6 +110,14 @@ Value reduced_in_place(const Value& value) {
   return with_inputs(value, {apply(ir::Reshape{}, {view_base(all)}, all.dtype(), all.shape())});
 }
 
+// Appending to a KV cache must not rearrange the cache. But an image that is joined to the channels
+// of a convolution's result is on its way to being NHWC in any case.
+bool may_rearrange(const Value& concat, const ir::Axes& order) {
+  const bool joins_channels = order[concat.as<ir::Concat>()->axis] == concat.rank() - 1 &&
+                              concat.as<ir::Concat>()->axis == 1;
+  return joins_channels || std::ranges::none_of(concat.inputs(), &Value::is<ir::Input>);
+}
+
 Value sink(const Value& value) {
   if (value.is_view()) return without_detours(value);
   if (value.is<ir::Reduce>()) return reduced_in_place(value);
@@ -117,9 +125,8 @@ Value sink(const Value& value) {
   const Value leader = leading_operand(value);
   if (!leader) return {};
   if (const auto* permute = leader.as<ir::Permute>()) {
-    // Joining a cache to new keys must not rearrange the cache.
-    const bool all_follow = std::ranges::none_of(value.inputs(), &Value::is<ir::Input>);
-    return value.is<ir::Map>() || all_follow ? sink_permute(value, permute->order) : Value();
+    const bool follows = value.is<ir::Map>() || may_rearrange(value, permute->order);
+    return follows ? sink_permute(value, permute->order) : Value();
   }
   return value.is<ir::Map>() ? sink_reshape(value, leader) : Value();
 }

@@ -1,94 +1,174 @@
 #include "plan/arena.h"
 
 #include <algorithm>
+#include <functional>
+#include <map>
 #include <memory_resource>
+#include <numeric>
+#include <set>
+#include <span>
+#include <utility>
 
 #include "base/memory.h"
+#include "plan/lifetimes.h"
 
 namespace headrace::plan {
 namespace {
 
-/// From the step of the Plan that writes a buffer to the last that uses it.
-struct Lifetime {
-  int buffer = 0;
-  int first = -1;
-  int last = -1;
-  Clock last_on_lane = {};
-};
+/// The room that each lifetime takes in the arena.
+using Rooms = std::vector<Placement>;
 
-/// Of the scratch buffers, largest first.
-std::vector<Lifetime> scratch_lifetimes(const ir::Program& program, const Plan& plan) {
-  std::vector<Lifetime> lifetimes(program.buffers.size());
-  for (int i = 0; i < std::ssize(plan.steps); ++i) {
-    const auto use = [&](int buffer) {
-      lifetimes[buffer].last = lifetimes[buffer].last_on_lane[plan.steps[i].lane] = i;
-    };
-    const ir::Step& step = program.steps[plan.steps[i].step];
-    lifetimes[step.output] = {step.output, i};
-    lifetimes[step.output].last_on_lane.fill(-1);
-    use(step.output);
-    for (const ir::Operand& operand : step.operands) {
-      if (operand.buffer != ir::Operand::kAddresses) use(operand.buffer);
-    }
-  }
-  std::erase_if(lifetimes, [&](const Lifetime& life) {
-    return life.first < 0 || program.buffers[life.buffer].kind != ir::Buffer::Kind::scratch;
-  });
-  std::ranges::stable_sort(lifetimes, std::greater<>(),
-                           [&](const Lifetime& life) { return plan.buffers[life.buffer].bytes; });
-  return lifetimes;
+size_t room_bytes(const Lifetime& life) { return round_up(life.bytes, kArenaAlignment); }
+
+template <class Key>
+std::vector<int> order_by(const std::vector<Lifetime>& lifetimes, const Key& key) {
+  std::vector<int> order(lifetimes.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, [&](int i) { return key(lifetimes[i]); });
+  return order;
 }
 
-/// Puts a buffer at the lowest offset that is free, and returns the room that it takes.
-Placement place(int buffer, std::vector<Placement>& taken, Plan& plan) {
+std::vector<int> largest_first(const std::vector<Lifetime>& lifetimes) {
+  return order_by(lifetimes,
+                  [](const Lifetime& life) { return -static_cast<int64_t>(life.bytes); });
+}
+
+Placement lowest_free_room(size_t bytes, std::vector<Placement>& taken) {
   std::ranges::sort(taken, {}, &Placement::offset);
-  Placement room{0, round_up(plan.buffers[buffer].bytes, kArenaAlignment)};
+  Placement room{0, bytes};
   for (const Placement& other : taken) {
     if (room.offset + room.bytes <= other.offset) break;
     room.offset = std::max(room.offset, other.offset + other.bytes);
   }
-  plan.buffers[buffer].offset = room.offset;
-  plan.arena_bytes = std::max(plan.arena_bytes, room.offset + room.bytes);
   return room;
 }
 
-void place_on_one_lane(const std::vector<Lifetime>& lifetimes, Plan& plan) {
+/// Packs tightest, but at each step looks at every pair of live buffers.
+Rooms place_by_size(const std::vector<Lifetime>& lifetimes, size_t steps) {
   std::pmr::monotonic_buffer_resource memory;
-  std::pmr::vector<std::pmr::vector<Placement>> taken_at_step(plan.steps.size(), &memory);
+  std::pmr::vector<std::pmr::vector<Placement>> taken_at_step(steps, &memory);
+  Rooms rooms(lifetimes.size());
   std::vector<Placement> taken;
-  for (const Lifetime& life : lifetimes) {
+  for (const int index : largest_first(lifetimes)) {
+    const Lifetime& life = lifetimes[index];
     taken.clear();
-    for (int i = life.first; i <= life.last; ++i) {
+    for (int i = life.first; i <= life.last; ++i)
       taken.insert(taken.end(), taken_at_step[i].begin(), taken_at_step[i].end());
-    }
-    const Placement room = place(life.buffer, taken, plan);
-    for (int i = life.first; i <= life.last; ++i) taken_at_step[i].push_back(room);
+    rooms[index] = lowest_free_room(room_bytes(life), taken);
+    for (int i = life.first; i <= life.last; ++i) taken_at_step[i].push_back(rooms[index]);
   }
+  return rooms;
+}
+
+bool is_cheap_to_place_by_size(const std::vector<Lifetime>& lifetimes, size_t steps) {
+  constexpr int64_t kMostPairsPerStep = 256, kPairsAlwaysAllowed = 50'000;
+  std::vector<int64_t> change(steps + 1);
+  for (const Lifetime& life : lifetimes) {
+    ++change[life.first];
+    --change[life.last + 1];
+  }
+  int64_t live = 0, pairs = 0;
+  for (const int64_t difference : change) {
+    live += difference;
+    pairs += live * live;
+  }
+  return pairs <= kPairsAlwaysAllowed + kMostPairsPerStep * static_cast<int64_t>(steps);
+}
+
+/// Gives the smallest gap that fits, or else grows the arena.
+class BestFit {
+ public:
+  Placement take(size_t bytes) {
+    const auto fitting = by_size_.lower_bound({bytes, 0});
+    if (fitting == by_size_.end()) return {std::exchange(end_, end_ + bytes), bytes};
+    const auto [gap_bytes, offset] = *fitting;
+    remove_gap(offset);
+    if (gap_bytes > bytes) add_gap(offset + bytes, gap_bytes - bytes);
+    return {offset, bytes};
+  }
+
+  void give_back(Placement room) {
+    if (by_offset_.contains(room.offset + room.bytes))
+      room.bytes += remove_gap(room.offset + room.bytes);
+    if (const auto after = by_offset_.lower_bound(room.offset); after != by_offset_.begin()) {
+      const auto [offset, bytes] = *std::prev(after);
+      if (offset + bytes == room.offset) room = {offset, remove_gap(offset) + room.bytes};
+    }
+    if (room.offset + room.bytes == end_) {
+      end_ = room.offset;
+    } else {
+      add_gap(room.offset, room.bytes);
+    }
+  }
+
+ private:
+  void add_gap(size_t offset, size_t bytes) {
+    by_offset_.emplace(offset, bytes);
+    by_size_.emplace(bytes, offset);
+  }
+
+  size_t remove_gap(size_t offset) {
+    const size_t bytes = by_offset_.extract(offset).mapped();
+    by_size_.erase({bytes, offset});
+    return bytes;
+  }
+
+  std::map<size_t, size_t> by_offset_;
+  std::set<std::pair<size_t, size_t>> by_size_;
+  size_t end_ = 0;
+};
+
+/// For graphs with many values alive at once: an allocator's way, in O(n log n).
+Rooms place_in_order(const std::vector<Lifetime>& lifetimes) {
+  const std::vector<int> ending = order_by(lifetimes, std::mem_fn(&Lifetime::last));
+  auto next_to_end = ending.begin();
+  BestFit arena;
+  Rooms rooms;
+  for (const Lifetime& life : lifetimes) {
+    for (; lifetimes[*next_to_end].last < life.first; ++next_to_end)
+      arena.give_back(rooms[*next_to_end]);
+    rooms.push_back(arena.take(room_bytes(life)));
+  }
+  return rooms;
 }
 
 // Bytes are reused only where the steps are ordered already, so that reuse adds no wait.
-void place_across_lanes(const std::vector<Lifetime>& lifetimes, const std::vector<Clock>& clocks,
-                        Plan& plan) {
-  const auto ends_before = [&](const Lifetime& a, const Lifetime& b) {
-    return std::ranges::equal(a.last_on_lane, clocks[b.first], std::less_equal<>());
+Rooms place_across_lanes(const std::vector<Lifetime>& lifetimes) {
+  const auto ends_before = [&](int a, int b) {
+    return std::ranges::equal(lifetimes[a].last_on_lane, lifetimes[b].before_writes,
+                              std::less_equal<>());
   };
-  std::vector<Placement> rooms, taken;
-  for (const Lifetime& life : lifetimes) {
+  const std::vector<int> order = largest_first(lifetimes);
+  Rooms rooms(lifetimes.size());
+  std::vector<Placement> taken;
+  for (auto next = order.begin(); next != order.end(); ++next) {
     taken.clear();
-    for (size_t i = 0; i < rooms.size(); ++i) {
-      if (!ends_before(life, lifetimes[i]) && !ends_before(lifetimes[i], life))
-        taken.push_back(rooms[i]);
+    for (const int other : std::span(order.begin(), next)) {
+      if (!ends_before(*next, other) && !ends_before(other, *next)) taken.push_back(rooms[other]);
     }
-    rooms.push_back(place(life.buffer, taken, plan));
+    rooms[*next] = lowest_free_room(room_bytes(lifetimes[*next]), taken);
   }
+  return rooms;
+}
+
+Rooms place(const std::vector<Lifetime>& lifetimes, const Plan& plan) {
+  if (plan.lanes > 1) return place_across_lanes(lifetimes);
+  const size_t steps = plan.steps.size();
+  return is_cheap_to_place_by_size(lifetimes, steps) ? place_by_size(lifetimes, steps)
+                                                     : place_in_order(lifetimes);
 }
 
 }  // namespace
 
 void place_buffers(const ir::Program& program, const std::vector<Clock>& clocks, Plan& plan) {
-  const std::vector<Lifetime> lifetimes = scratch_lifetimes(program, plan);
-  plan.lanes == 1 ? place_on_one_lane(lifetimes, plan)
-                  : place_across_lanes(lifetimes, clocks, plan);
+  const Lifetimes lifetimes = find_lifetimes(program, plan, clocks);
+  const Rooms rooms = place(lifetimes.all, plan);
+  for (size_t buffer = 0; buffer < plan.buffers.size(); ++buffer) {
+    const int index = lifetimes.of_buffer[buffer];
+    if (index >= 0) plan.buffers[buffer].offset = rooms[index].offset;
+  }
+  for (const auto& [offset, bytes] : rooms)
+    plan.arena_bytes = std::max(plan.arena_bytes, offset + bytes);
 }
 
 }  // namespace headrace::plan

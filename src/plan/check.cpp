@@ -1,9 +1,14 @@
-// Replays a Plan on intervals of bytes. It shares no code with the planner that it checks.
+// Replays a Plan's reads and writes. It shares no code with the planner that it checks.
 #include <algorithm>
-#include <string_view>
+#include <array>
+#include <map>
+#include <memory_resource>
+#include <optional>
 #include <utility>
 
 #include "base/fail.h"
+#include "base/memory.h"
+#include "plan/footprint.h"
 #include "plan/plan.h"
 
 namespace headrace::plan {
@@ -11,108 +16,235 @@ namespace {
 
 using Kind = ir::Buffer::Kind;
 
-bool overlap(const Placement& a, const Placement& b) {
-  return a.offset < b.offset + b.bytes && b.offset < a.offset + a.bytes;
+/// A set of steps, by the last on each lane: its index in the Plan plus one, or 0 if there is none.
+using Progress = std::array<int, kMostLanes>;
+
+void advance(Progress& progress, const Progress& other) {
+  std::ranges::transform(progress, other, progress.begin(), std::ranges::max);
 }
 
-bool is_empty(const ir::ConcreteLayout& layout) { return std::ranges::count(layout.shape, 0) > 0; }
+bool is_empty(const ir::ConcreteLayout& view) { return std::ranges::count(view.shape, 0) > 0; }
 
-bool lies_within(const ir::ConcreteLayout& layout, size_t element_count) {
-  int64_t lowest = layout.offset, highest = layout.offset;
-  for (size_t axis = 0; axis < layout.shape.size(); ++axis) {
-    const int64_t reach = (layout.shape[axis] - 1) * layout.strides[axis];
-    (reach < 0 ? lowest : highest) += reach;
+bool is_same_view(const ir::ConcreteLayout& a, const ir::ConcreteLayout& b) {
+  return a.offset == b.offset && a.shape == b.shape && a.strides == b.strides;
+}
+
+struct PartialWrite {
+  Box box;
+  int step;
+};
+
+struct BufferState {
+  int64_t written = 0;        ///< Elements.
+  int whole_writer = -1;      ///< The step that wrote all of it, if one did.
+  bool is_evicted = false;    ///< Whether another buffer has since taken some of its bytes.
+  Progress uses = {};         ///< Its reads and writes.
+  Progress uses_before = {};  ///< Those of the buffers that had its bytes before.
+
+  // Only if it is written in parts.
+  std::vector<int64_t> shape = {};
+  std::vector<PartialWrite> parts = {};
+  Box hull = {};
+};
+
+class Checker {
+ public:
+  Checker(const ir::Program& program, const Plan& plan)
+      : program_(program), plan_(plan), buffers_(program.buffers.size()), tenants_(&memory_) {
+    finished_.reserve(plan.steps.size());
   }
-  return lowest >= 0 && highest < static_cast<int64_t>(element_count);
-}
 
-[[noreturn]] void report(const ir::Program& program, const PlannedStep& planned,
-                         std::string_view fault) {
-  fail(ErrorKind::internal, "internal error: step {} ({}) {}; please report this", planned.step,
-       describe(program.steps[planned.step]), fault);
-}
-
-/// Running the steps one after another is right.
-void check_in_series(const ir::Program& program, const Plan& plan) {
-  std::vector<bool> intact(program.buffers.size());
-  for (size_t i = 0; i < intact.size(); ++i) {
-    intact[i] = program.buffers[i].kind == Kind::input || program.buffers[i].kind == Kind::constant;
-  }
-  std::vector<int> resident;
-  for (const PlannedStep& planned : plan.steps) {
-    const ir::Step& step = program.steps[planned.step];
-    const auto require = [&](bool condition, std::string_view fault) {
-      if (!condition) report(program, planned, fault);
-    };
-    // The write comes first, since a kernel may write before it has read everything.
-    if (program.buffers[step.output].kind == Kind::scratch) {
-      const Placement& written = plan.buffers[step.output];
-      require(written.offset + written.bytes <= plan.arena_bytes, "writes outside the arena");
-      for (const int other : resident) intact[other] = !overlap(written, plan.buffers[other]);
-      std::erase_if(resident, [&](int other) { return !intact[other]; });
-      resident.push_back(step.output);
+  void run() {
+    for (now_ = 0; now_ < std::ssize(plan_.steps); ++now_) {
+      follow_waits();
+      for (size_t k = 0; k < step().operands.size(); ++k) read(k);
+      for (size_t k = 0; k < step().outputs.size(); ++k) write(k);
+      // A kernel may write before it has read everything.
+      for (size_t k = 0; k < step().operands.size(); ++k) require_intact_or_aliased(k);
     }
-    for (size_t k = 0; k < step.operands.size(); ++k) {
-      const int buffer = step.operands[k].buffer;
-      if (buffer == ir::Operand::kAddresses || is_empty(planned.operands[k])) continue;
-      const size_t count = plan.buffers[buffer].bytes / size_of(step.operands[k].dtype());
-      require(lies_within(planned.operands[k], count), "reads outside its buffer");
-      require(intact[buffer], "reads bytes that are not yet written or already overwritten");
+    for (int buffer = 0; buffer < std::ssize(buffers_); ++buffer) {
+      expect(program_.buffers[buffer].kind != Kind::output ||
+                 buffers_[buffer].written == element_count(buffer),
+             "steps that write all of each output");
     }
-    intact[step.output] = true;
   }
-}
 
-/// For each step, which of the earlier ones finish before it starts.
-std::vector<std::vector<char>> find_ancestors(const Plan& plan) {
-  std::vector<std::vector<char>> ancestors;
-  std::vector<int> last_on_lane(plan.lanes, -1);
-  for (int i = 0; i < std::ssize(plan.steps); ++i) {
-    std::vector<char> own(i);
-    const auto follow = [&](int earlier) {
-      expect(earlier >= 0 && earlier < i, "a wait for an earlier step");
-      for (int k = 0; k < earlier; ++k) own[k] = static_cast<char>(own[k] | ancestors[earlier][k]);
-      own[earlier] = 1;
-    };
-    std::ranges::for_each(plan.steps[i].waits, follow);
-    if (const int previous = std::exchange(last_on_lane.at(plan.steps[i].lane), i); previous >= 0)
-      follow(previous);
-    ancestors.push_back(std::move(own));
-  }
-  return ancestors;
-}
-
-/// Any order that the lanes allow gives the same result.
-void check_lanes(const ir::Program& program, const Plan& plan) {
-  const auto writes_what_is_used = [&](const ir::Step& writer, const ir::Step& user) {
-    const auto is_written = [&](int buffer) {
-      if (buffer == ir::Operand::kAddresses) return false;
-      return buffer == writer.output ||
-             (program.buffers[buffer].kind == Kind::scratch &&
-              program.buffers[writer.output].kind == Kind::scratch &&
-              overlap(plan.buffers[buffer], plan.buffers[writer.output]));
-    };
-    return is_written(user.output) ||
-           std::ranges::any_of(user.operands, is_written, &ir::Operand::buffer);
+ private:
+  /// A stretch of the arena, and the last buffer to have it.
+  struct Tenant {
+    size_t end;
+    int buffer;
   };
-  const std::vector<std::vector<char>> ancestors = find_ancestors(plan);
-  for (size_t later = 0; later < plan.steps.size(); ++later) {
-    for (size_t earlier = 0; earlier < later; ++earlier) {
-      if (ancestors[later][earlier] != 0) continue;
-      const ir::Step& a = program.steps[plan.steps[earlier].step];
-      const ir::Step& b = program.steps[plan.steps[later].step];
-      if (!writes_what_is_used(a, b) && !writes_what_is_used(b, a)) continue;
-      report(program, plan.steps[later],
-             text("shares bytes with step {} but does not wait for it", plan.steps[earlier].step));
+
+  const PlannedStep& planned() const { return plan_.steps[now_]; }
+  const ir::Step& step() const { return program_.steps[planned().step]; }
+
+  int64_t element_count(int buffer) const {
+    const size_t element_bytes = size_of(program_.buffers[buffer].value.dtype());
+    return static_cast<int64_t>(plan_.buffers[buffer].bytes / element_bytes);
+  }
+
+  void require(bool condition, std::string_view fault) const {
+    if (condition) return;
+    fail(ErrorKind::internal, "internal error: step {} ({}) {}; please report this", planned().step,
+         describe(step()), fault);
+  }
+
+  // ---- Order
+
+  void follow_waits() {
+    Progress& of_lane = lanes_.at(planned().lane);
+    for (const int earlier : planned().waits) {
+      require(earlier >= 0 && earlier < now_, "waits for a step that is not earlier");
+      advance(of_lane, finished_[earlier]);
+    }
+    of_lane[planned().lane] = now_ + 1;
+    finished_.push_back(of_lane);
+  }
+
+  void require_after(int earlier) const {
+    if (finished_[now_][plan_.steps[earlier].lane] > earlier) return;
+    require(false,
+            text("shares bytes with step {} but does not wait for it", plan_.steps[earlier].step));
+  }
+
+  void note_use(BufferState& state) const { state.uses[planned().lane] = now_ + 1; }
+
+  // ---- Reads
+
+  bool is_stored(size_t k) const {
+    return step().operands[k].buffer != ir::Operand::kAddresses && !is_empty(planned().operands[k]);
+  }
+
+  void read(size_t k) {
+    if (!is_stored(k)) return;
+    const int buffer = step().operands[k].buffer;
+    const ir::ConcreteLayout& view = planned().operands[k];
+    require(lies_within(view, element_count(buffer)), "reads outside its buffer");
+    const Kind kind = program_.buffers[buffer].kind;
+    if (kind == Kind::input || kind == Kind::constant) return;
+
+    BufferState& state = buffers_[buffer];
+    require(!state.is_evicted, "reads bytes that are already overwritten");
+    require(state.written > 0, kUnwritten);
+    note_use(state);
+    if (state.whole_writer >= 0) return require_after(state.whole_writer);
+    if (plan_.lanes == 1 && state.written == element_count(buffer)) return;
+
+    const Box box = Box::around(view, state.shape);
+    int64_t covered = 0;
+    for (const PartialWrite& part : state.parts) {
+      const int64_t shared = box.volume_shared_with(part.box);
+      if (shared > 0) require_after(part.step);
+      covered += shared;
+    }
+    require(covered == box.volume(), kUnwritten);
+  }
+
+  void require_intact_or_aliased(size_t k) const {
+    const ir::Operand& operand = step().operands[k];
+    if (!is_stored(k) || !buffers_[operand.buffer].is_evicted) return;
+    const Placement& old_place = plan_.buffers[operand.buffer];
+    for (size_t n = 0; n < step().outputs.size(); ++n) {
+      const ir::Output& output = step().outputs[n];
+      const Placement& place = plan_.buffers[output.buffer];
+      const bool overlaps = program_.buffers[output.buffer].kind == Kind::scratch &&
+                            place.offset < old_place.offset + old_place.bytes &&
+                            old_place.offset < place.offset + place.bytes;
+      if (!overlaps) continue;
+      require(std::ranges::count(output.may_overwrite, static_cast<int>(k)) > 0,
+              "writes over an operand that it has not declared as an alias");
+      require(place.offset == old_place.offset &&
+                  size_of(operand.dtype()) == size_of(output.value.dtype()) &&
+                  is_same_view(planned().operands[k], planned().outputs[n]),
+              "writes over an operand, but not element for element");
     }
   }
-}
+
+  // ---- Writes
+
+  void write(size_t k) {
+    const int buffer = step().outputs[k].buffer;
+    const ir::ConcreteLayout& view = planned().outputs[k];
+    if (is_empty(view)) return;
+    const Kind kind = program_.buffers[buffer].kind;
+    require(kind == Kind::scratch || kind == Kind::output, "writes to an input or a constant");
+    require(lies_within(view, element_count(buffer)), "writes outside its buffer");
+    require(is_injective(view), kWrittenTwice);
+
+    BufferState& state = buffers_[buffer];
+    if (kind == Kind::scratch && state.written == 0) move_in(buffer);
+    require(!state.is_evicted, "writes to a buffer that is already overwritten");
+    for (const int count : state.uses_before) {
+      if (count > 0) require_after(count - 1);
+    }
+    note_use(state);
+
+    const int64_t count = count_elements(view.shape);
+    require(state.written + count <= element_count(buffer), kWrittenTwice);
+    state.written += count;
+    if (count == element_count(buffer)) {
+      state.whole_writer = now_;
+    } else {
+      write_part(buffer, view);
+    }
+  }
+
+  void write_part(int buffer, const ir::ConcreteLayout& view) {
+    BufferState& state = buffers_[buffer];
+    const bool is_first = state.parts.empty();
+    if (is_first) state.shape = evaluate(program_.buffers[buffer].value.shape(), plan_.symbols);
+    Box box = Box::around(view, state.shape);
+    require(box.volume() == count_elements(view.shape), "writes a part that is no slice");
+    if (is_first) {
+      state.hull = box;
+    } else if (box.volume_shared_with(state.hull) > 0) {
+      for (const PartialWrite& part : state.parts)
+        require(box.volume_shared_with(part.box) == 0, kWrittenTwice);
+    }
+    state.hull.extend_to(box);
+    state.parts.push_back({std::move(box), now_});
+  }
+
+  /// Gives a buffer its stretch of the arena, and evicts all that had any of it.
+  void move_in(int buffer) {
+    const size_t begin = plan_.buffers[buffer].offset, end = begin + plan_.buffers[buffer].bytes;
+    require(end <= plan_.arena_bytes, "writes outside the arena");
+    cut_at(begin);
+    cut_at(end);
+    const auto first = tenants_.lower_bound(begin), last = tenants_.lower_bound(end);
+    for (auto stretch = first; stretch != last; ++stretch) {
+      BufferState& evicted = buffers_[stretch->second.buffer];
+      evicted.is_evicted = true;
+      advance(buffers_[buffer].uses_before, evicted.uses);
+    }
+    tenants_.emplace_hint(tenants_.erase(first, last), begin, Tenant{end, buffer});
+  }
+
+  void cut_at(size_t offset) {
+    const auto after = tenants_.lower_bound(offset);
+    if (after == tenants_.begin()) return;
+    Tenant& before = std::prev(after)->second;
+    if (before.end <= offset) return;
+    tenants_.emplace_hint(after, offset, before);
+    before.end = offset;
+  }
+
+  static constexpr std::string_view kUnwritten = "reads bytes that are not yet written";
+  static constexpr std::string_view kWrittenTwice = "writes an element that is written twice";
+
+  const ir::Program& program_;
+  const Plan& plan_;
+  int now_ = 0;
+  std::array<Progress, kMostLanes> lanes_ = {};
+  std::vector<Progress> finished_;  ///< For each step: itself, and what finishes before it starts.
+  std::vector<BufferState> buffers_;
+  std::pmr::monotonic_buffer_resource memory_;
+  std::pmr::map<size_t, Tenant> tenants_;  ///< By where they begin.
+};
 
 }  // namespace
 
-void check_plan(const ir::Program& program, const Plan& plan) {
-  check_in_series(program, plan);
-  if (plan.lanes > 1) check_lanes(program, plan);
-}
+void check_plan(const ir::Program& program, const Plan& plan) { Checker(program, plan).run(); }
 
 }  // namespace headrace::plan

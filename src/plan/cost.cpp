@@ -63,13 +63,19 @@ double bytes_read(const ir::Step& step, const Plan& plan, const PlannedStep& pla
   return bytes;
 }
 
+double bytes_written(const ir::Step& step, const PlannedStep& planned) {
+  double elements = 0;
+  for (const ir::ConcreteLayout& output : planned.outputs) elements += count(output.shape);
+  return elements * static_cast<double>(size_of(step.output_dtype()));
+}
+
 }  // namespace
 
 Cost cost_of(const ir::Program& program, const Plan& plan, const PlannedStep& planned) {
   const ir::Step& step = program.steps[planned.step];
   return {flops_of_core(step, planned) + flops_of(step.prologue, planned.prologue_shape) +
               flops_of(step.epilogue, planned.epilogue_shape),
-          bytes_read(step, plan, planned) + static_cast<double>(plan.buffers[step.output].bytes)};
+          bytes_read(step, plan, planned) + bytes_written(step, planned)};
 }
 
 }  // namespace headrace::plan

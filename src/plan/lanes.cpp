@@ -14,20 +14,25 @@ struct Slot {
   double end = 0;
 };
 
-/// For each step, those whose results it reads.
+/// For each step, the earlier ones that wrote to a buffer which it reads.
 using Sources = std::pmr::vector<std::pmr::vector<int>>;
 
 Sources find_sources(const ir::Program& program, const Plan& plan,
                      std::pmr::memory_resource* memory) {
-  std::vector<int> writer(program.buffers.size(), -1);
+  Sources writers(program.buffers.size(), memory);
   Sources sources(plan.steps.size(), memory);
   for (int i = 0; i < std::ssize(plan.steps); ++i) {
     const ir::Step& step = program.steps[plan.steps[i].step];
     for (const ir::Operand& operand : step.operands) {
-      if (operand.buffer != ir::Operand::kAddresses && writer[operand.buffer] >= 0)
-        sources[i].push_back(writer[operand.buffer]);
+      if (operand.buffer == ir::Operand::kAddresses) continue;
+      // The latest first, since a wait for that one often covers the others.
+      const auto& of_operand = writers[operand.buffer];
+      sources[i].insert(sources[i].end(), of_operand.rbegin(), of_operand.rend());
     }
-    writer[step.output] = i;
+    for (const ir::Output& output : step.outputs) {
+      auto& of_output = writers[output.buffer];
+      if (of_output.empty() || of_output.back() != i) of_output.push_back(i);
+    }
   }
   return sources;
 }
@@ -73,9 +78,8 @@ std::vector<Clock> assign_lanes(const ir::Program& program, Plan& plan, const Co
   const std::vector<Slot> slots = schedule(plan, sources, costs);
 
   std::vector<Clock> clocks;
-  Clock none;
-  none.fill(-1);
-  std::vector<Clock> lane_clocks(lanes, none);
+
+  std::vector<Clock> lane_clocks(lanes, kNoSteps);
   for (int i = 0; i < std::ssize(slots); ++i) {
     PlannedStep& planned = plan.steps[i];
     planned.lane = slots[i].lane;

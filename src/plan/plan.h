@@ -18,6 +18,7 @@ inline constexpr int kMostLanes = 4;
 /// The sizes of one call for all steps of a kind, which differ only in their buffers and numbers.
 struct StepSizes {
   std::vector<ir::ConcreteLayout> operands;  ///< One for each of the step's.
+  std::vector<ir::ConcreteLayout> outputs;   ///< Likewise.
   std::vector<int64_t> core_shape;
   std::vector<int64_t> prologue_shape;
   std::vector<int64_t> epilogue_shape;
@@ -29,6 +30,7 @@ struct PlannedStep {
   int step;  ///< Its index in the Program.
   int kind;
   const std::vector<ir::ConcreteLayout>& operands;
+  const std::vector<ir::ConcreteLayout>& outputs;
   const std::vector<int64_t>& core_shape;
   const std::vector<int64_t>& prologue_shape;
   const std::vector<int64_t>& epilogue_shape;
@@ -46,8 +48,8 @@ struct Placement {
 struct Plan {
   std::vector<int64_t> symbols;
   std::shared_ptr<std::vector<StepSizes>> kinds;  ///< Shared with copies, whose steps refer to it.
-  std::vector<PlannedStep> steps;  ///< In order, without those whose result is empty.
-  std::vector<Placement> buffers;  ///< One for each of the Program's.
+  std::vector<PlannedStep> steps;                 ///< In order, without those that write nothing.
+  std::vector<Placement> buffers;                 ///< One for each of the Program's.
   size_t arena_bytes = 0;
   int lanes = 1;  ///< Running the steps one after another is right whatever their lanes.
 
@@ -57,9 +59,13 @@ struct Plan {
 /// For one Plan. A `Planner` is quicker at many.
 Plan make_plan(const ir::Program& program, SymbolValues symbols, const CostModel& costs = {});
 
-/// Proves that each step reads only within its buffers, and only bytes that hold what it expects:
-/// written by an earlier step and overwritten by none since. Proves that any two steps which
-/// touch the same bytes are ordered, unless both only read. Throws an internal error otherwise.
+/// Throws an internal error unless it can prove all of this:
+///
+/// - A step stays within its buffers, and reads only bytes that hold what it expects: written by an
+///   earlier step, and overwritten by none since.
+/// - Each element of a buffer is written at most once, and each of the Program's outputs wholly.
+/// - A step writes over what it reads only as it has declared, and then element for element.
+/// - Any two steps that touch the same bytes are ordered, unless both only read.
 void check_plan(const ir::Program& program, const Plan& plan);
 
 }  // namespace headrace::plan

@@ -29,18 +29,31 @@ Key key_of_kind(const ir::Step& step) {
     key = key_of(key, shape, strides, offset, operand.dtype(), operand.value.is_constant(),
                  operand.buffer == ir::Operand::kAddresses);
   }
+  for (const ir::Output& output : step.outputs) {
+    const auto& [shape, strides, offset] = output.layout;
+    key = key_of(key, shape, strides, offset);
+  }
   return key;
 }
 
 StepSizes sizes_of(const ir::Step& step, SymbolValues symbols) {
   StepSizes sizes{{},
+                  {},
                   evaluate(step.core.shape(), symbols),
                   evaluate(step.prologue.shape, symbols),
                   evaluate(step.epilogue.shape, symbols)};
   sizes.operands.reserve(step.operands.size());
   for (const ir::Operand& operand : step.operands)
     sizes.operands.push_back(ir::evaluate(operand.layout, symbols));
+  for (const ir::Output& output : step.outputs)
+    sizes.outputs.push_back(ir::evaluate(output.layout, symbols));
   return sizes;
+}
+
+bool writes_nothing(const StepSizes& sizes) {
+  return std::ranges::all_of(sizes.outputs, [](const ir::ConcreteLayout& layout) {
+    return std::ranges::count(layout.shape, 0) > 0;
+  });
 }
 
 }  // namespace
@@ -77,15 +90,15 @@ Plan Planner::plan(SymbolValues symbols, const CostModel& costs) const {
   plan.kinds = std::make_shared<std::vector<StepSizes>>(steps_.first_of.size());
   plan.steps.reserve(program_.steps.size());
   for (int i = 0; i < std::ssize(program_.steps); ++i) {
-    const ir::Step& step = program_.steps[i];
-    if (plan.buffers[step.output].bytes == 0) continue;
     const int kind = steps_.kind_of[i];
+    const bool is_first = i == steps_.first_of[kind];
     StepSizes& sizes = (*plan.kinds)[kind];
-    plan.steps.push_back(
-        {i, kind, sizes.operands, sizes.core_shape, sizes.prologue_shape, sizes.epilogue_shape});
-    if (i != steps_.first_of[kind]) continue;
-    sizes = sizes_of(step, symbols);
-    sizes.microseconds = costs.microseconds(cost_of(program_, plan, plan.steps.back()));
+    if (is_first) sizes = sizes_of(program_.steps[i], symbols);
+    if (writes_nothing(sizes)) continue;
+    plan.steps.push_back({i, kind, sizes.operands, sizes.outputs, sizes.core_shape,
+                          sizes.prologue_shape, sizes.epilogue_shape});
+    if (is_first)
+      sizes.microseconds = costs.microseconds(cost_of(program_, plan, plan.steps.back()));
   }
   place_buffers(program_, assign_lanes(program_, plan, costs), plan);
   return plan;

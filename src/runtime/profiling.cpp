@@ -32,6 +32,10 @@ std::vector<std::string> nodes_of(const ir::Step& step, const ir::Value& result,
   return nodes;
 }
 
+const ir::Value& result_of(const ir::Step& step) {
+  return step.core.is<ir::Concat>() ? step.core : step.outputs.front().value;
+}
+
 std::string primitive_name(const ir::Step& step) {
   return step.core.is<ir::Map>() ? "map" : to_string(step.primitive());
 }
@@ -47,7 +51,7 @@ std::vector<size_t> last_uses(const ir::Program& program, const plan::Plan& plan
   std::vector<size_t> last(program.buffers.size());
   for (size_t i = 0; i < plan.steps.size(); ++i) {
     const ir::Step& step = program.steps[plan.steps[i].step];
-    last[step.output] = i;
+    for (const ir::Output& output : step.outputs) last[output.buffer] = i;
     for (const ir::Operand& operand : step.operands) {
       if (operand.buffer != ir::Operand::kAddresses) last[operand.buffer] = i;
     }
@@ -69,18 +73,25 @@ void record_steps(const ir::Program& program, const plan::Plan& plan,
   const double origin = profile_clock() - length;
   ValueSet stored;
   for (const ir::Buffer& buffer : program.buffers) stored.insert(buffer.value);
+  for (const ir::Step& step : program.steps) {
+    for (const ir::Output& output : step.outputs) stored.insert(output.value);
+  }
+  std::vector<bool> is_begun(program.buffers.size());
   const std::vector<size_t> last_use = last_uses(program, plan);
   const size_t earlier_steps = steps.size();
   for (size_t i = 0; i < times.size(); ++i) {
     const plan::PlannedStep& planned = plan.steps[i];
     const ir::Step& step = program.steps[planned.step];
     const plan::Cost cost = plan::cost_of(program, plan, planned);
-    steps.push_back({describe(step), nodes_of(step, program.buffers[step.output].value, stored),
-                     planned.core_shape, planned.lane, origin + times[i].start, times[i].duration,
-                     cost.flops, cost.bytes, primitive_name(step), product_type(step)});
-    if (program.buffers[step.output].kind != ir::Buffer::Kind::scratch) continue;
-    const plan::Placement& place = plan.buffers[step.output];
-    steps.back().scratch = {place.offset, place.bytes, earlier_steps + last_use[step.output]};
+    steps.push_back({describe(step), nodes_of(step, result_of(step), stored), planned.core_shape,
+                     planned.lane, origin + times[i].start, times[i].duration, cost.flops,
+                     cost.bytes, primitive_name(step), product_type(step)});
+    // A buffer that several steps fill is shown with the first.
+    const int buffer = step.outputs.front().buffer;
+    if (program.buffers[buffer].kind != ir::Buffer::Kind::scratch || is_begun[buffer]) continue;
+    is_begun[buffer] = true;
+    const plan::Placement& place = plan.buffers[buffer];
+    steps.back().scratch = {place.offset, place.bytes, earlier_steps + last_use[buffer]};
   }
 }
 

@@ -27,8 +27,9 @@ void copy_rows(Rows<const uint8_t> source, Rows<uint8_t> target, int64_t rows, i
 }  // namespace
 
 template <class T>
-void Patches<T>::copy(const T* pixels, int64_t group, const Block& block, Rows<T> windows) const {
-  pixels += group * group_channels_;
+void Patches<T>::copy(Rows<const T> pixels, int64_t group, const Block& block,
+                      Rows<T> windows) const {
+  pixels.data += group * group_channels_;
   const int64_t width = image_->output[2];
   const int64_t line_depth = image_->size[2] * group_channels_,
                 depth_end = block.column + block.columns;
@@ -38,8 +39,8 @@ void Patches<T>::copy(const T* pixels, int64_t group, const Block& block, Rows<T
     for (int64_t k = block.column; k < depth_end;) {
       const int64_t depth = std::min(line_depth - k % line_depth, depth_end - k);
       const int64_t source = image_.source_row(output_row, k / line_depth);
-      copy_line(source < 0 ? nullptr : pixels + source * image_->input_channels, stretch,
-                k % line_depth, depth, windows.from(r, k - block.column));
+      copy_line({source < 0 ? nullptr : pixels[source], pixels.stride}, stretch, k % line_depth,
+                depth, windows.from(r, k - block.column));
       k += depth;
     }
     r += stretch.end - stretch.first;
@@ -56,14 +57,14 @@ auto Patches<T>::inside(Stretch stretch, int64_t tap) const -> Stretch {
 }
 
 template <class T>
-void Patches<T>::copy_line(const T* line, Stretch stretch, int64_t start, int64_t depth,
+void Patches<T>::copy_line(Rows<const T> line, Stretch stretch, int64_t start, int64_t depth,
                            Rows<T> target) const {
-  const int64_t channels = image_->input_channels, step = image_->strides[2];
+  const int64_t step = image_->strides[2];
   const auto copy_run = [&](Stretch part, int64_t k, int64_t count) {
     if (part.first >= part.end) return;
     const int64_t x =
         part.first * step + k / group_channels_ * image_->dilations[2] - image_->pads[2];
-    copy_rows(Rows<const T>{line + x * channels + k % group_channels_, step * channels},
+    copy_rows(Rows<const T>{line[x] + k % group_channels_, step * line.stride},
               target.from(part.first - stretch.first, k - start), part.end - part.first, count);
   };
   const auto copy_by_taps = [&](Stretch part) {
@@ -77,14 +78,14 @@ void Patches<T>::copy_line(const T* line, Stretch stretch, int64_t start, int64_
     for (int64_t x = part.first; x < part.end; ++x)
       std::fill_n(target[x - stretch.first], depth, T{});
   };
-  if (line == nullptr) {
+  if (line.data == nullptr) {
     clear(stretch);
     return;
   }
   const Stretch whole = inside(inside(stretch, 0), image_->size[2] - 1);
   clear({stretch.first, whole.first});
   clear({whole.end, stretch.end});
-  if (groups_ > 1 || image_->dilations[2] > 1) {
+  if (line.stride != group_channels_ || image_->dilations[2] > 1) {
     copy_by_taps(stretch);
     return;
   }

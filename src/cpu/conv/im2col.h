@@ -11,10 +11,10 @@ template <class T>
 class Patches {
  public:
   Patches(const Image& image, int64_t groups)
-      : image_(image), groups_(groups), group_channels_(image->input_channels / groups) {}
+      : image_(image), group_channels_(image->input_channels / groups) {}
 
   /// Writes out a block of one group's matrix.
-  void copy(const T* pixels, int64_t group, const Block& block, Rows<T> windows) const;
+  void copy(Rows<const T> pixels, int64_t group, const Block& block, Rows<T> windows) const;
 
  private:
   /// Pixels `first` up to `end` of one row of the output.
@@ -26,13 +26,13 @@ class Patches {
   /// The part of `stretch` for which a tap lies within the input's width.
   Stretch inside(Stretch stretch, int64_t tap) const;
 
-  /// Copies `depth` elements from `start` on of one row of each window. `line` is null in the
+  /// Copies `depth` elements from `start` on of one row of each window. `line` has no data in the
   /// padding.
-  void copy_line(const T* line, Stretch stretch, int64_t start, int64_t depth,
+  void copy_line(Rows<const T> line, Stretch stretch, int64_t start, int64_t depth,
                  Rows<T> target) const;
 
   const Image& image_;
-  int64_t groups_;
+
   int64_t group_channels_;
 };
 

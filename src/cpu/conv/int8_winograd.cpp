@@ -81,7 +81,7 @@ class ByteWinograd final : public Kernel {
  public:
   ByteWinograd(const Setup& setup, int edge)
       : tiles_(setup, edge),
-        pixels_(setup.address(0)),
+
         epilogue_(setup, Epilogue::Mode::plain),
         routines_(routines_for(edge)),
         weights_(byte_winograd_weights(setup.step, setup.weights, edge)),
@@ -108,7 +108,7 @@ class ByteWinograd final : public Kernel {
     const auto products = tiles_.points_in<int32_t>(workspace.partial, count * sums.stride);
     for (int64_t i = 0; i < count; ++i) {
       const auto sources =
-          tiles_.sources(pixels_.in<const uint8_t>(frame), zeros_.data(), first + i);
+          tiles_.sources(tiles_.image().stored_pixels<uint8_t>(frame), zeros_.data(), first + i);
       routines_.input(sources.data(), channels, inputs.from(0, i * depth));
     }
     const Rows<const int16_t> panels{
@@ -131,7 +131,7 @@ class ByteWinograd final : public Kernel {
   }
 
   WinogradTiles tiles_;
-  Address pixels_;
+
   Epilogue epilogue_;
   simd::ByteWinograd routines_;
   Tensor weights_;

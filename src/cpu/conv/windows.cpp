@@ -52,13 +52,13 @@ class ChannelwiseWindow final : public Kernel {
     const int64_t channels = image_->output_channels, width = image_->output[2];
     const int64_t window_rows = image_->size[0] * image_->size[1];
     auto* lines = workspace.left.get<simd::WindowRow::Line>(window_rows);
+    const Rows<const float> pixels = image_.pixels(frame);
     int64_t line_count = 0;
     for (int64_t i = 0; i < window_rows; ++i) {
       const int64_t source = image_.source_row(row, i);
       if (source < 0) continue;
       lines[line_count++] = {
-          image_.pixels(frame) + source * channels,
-          weights == nullptr ? nullptr : weights + i * image_->size[2] * channels};
+          pixels[source], weights == nullptr ? nullptr : weights + i * image_->size[2] * channels};
     }
     const Block block{row * width, width, 0, channels};
     const Rows<float> sums = has_bytes()
@@ -67,10 +67,13 @@ class ChannelwiseWindow final : public Kernel {
     simd::Finish finish = epilogue_.finish(frame, block);
     // A window that is all padding gives the lowest byte, which minus infinity is only if unsigned.
     if (setup_.step.core.dtype() == DType::i8) finish = {.clamps = true, .lowest = -128};
-    routine_({lines, line_count, channels, image_->input[2], width, image_->size[2],
-              image_->strides[2], image_->dilations[2], image_->pads[2], sums.data, finish});
-    has_bytes() ? complete_as_bytes(frame, workspace, block, sums.data)
-                : epilogue_.complete(frame, workspace, block, sums);
+    routine_({lines, line_count, channels, pixels.stride, image_->input[2], width, image_->size[2],
+              image_->strides[2], image_->dilations[2], image_->pads[2], sums, finish});
+    if (has_bytes()) {
+      complete_as_bytes(frame, workspace, block, sums.data);
+    } else {
+      epilogue_.complete(frame, workspace, block, sums);
+    }
   }
 
   void complete_as_bytes(const Frame& frame, Workspace& workspace, const Block& block,
@@ -95,25 +98,33 @@ Image::Image(const Setup& setup, const ir::Window& window)
     : geometry_(window, setup.layout(0).shape, setup.planned.core_shape, setup.symbols),
       address_(setup.address(0)),
       dtype_(setup.step.operands[0].dtype()),
-      element_count_(count_elements(setup.layout(0).shape)) {}
+      pixel_count_(count_rows(setup.layout(0).shape)),
+      pixel_stride_(row_stride(setup.step.operands[0].layout).value().evaluate(setup.symbols)) {}
 
 void Image::widen(const Frame& frame) const {
   if (dtype_ == DType::f32) return;
-  float* wide = frame.shared.left.get(element_count_);
-  const Split tasks = Split::at_most(4 * kElementsPerTask, element_count_, 64);
-  frame.for_each(tasks.parts, [&](int64_t task, Workspace& /*workspace*/) {
-    const int64_t first = tasks.start(task);
-    const void* stored = address_.in(frame) + first * size_of(dtype_);
+  const int64_t channels = geometry_.input_channels;
+  float* wide = frame.shared.left.get(pixel_count_ * channels);
+  const auto widen_run = [&](int64_t pixel, int64_t pixels) {
+    const void* stored = address_.in(frame) + pixel * pixel_stride_ * size_of(dtype_);
     if (is_half(dtype_)) {
-      simd::routines().widen(dtype_, stored, wide + first, tasks.length(task));
+      simd::routines().widen(dtype_, stored, wide + pixel * channels, pixels * channels);
     } else {
-      cast_function(dtype_, DType::f32)(&stored, wide + first, tasks.length(task));
+      cast_function(dtype_, DType::f32)(&stored, wide + pixel * channels, pixels * channels);
     }
+  };
+  const Split tasks = split_rows(pixel_count_, ceil_div(channels, 4));
+  frame.for_each(tasks.parts, [&](int64_t task, Workspace& /*workspace*/) {
+    const int64_t run = pixel_stride_ == channels ? tasks.length(task) : 1;
+    for (int64_t pixel = tasks.start(task); pixel < tasks.start(task + 1); pixel += run)
+      widen_run(pixel, run);
   });
 }
 
-const float* Image::pixels(const Frame& frame) const {
-  return dtype_ != DType::f32 ? frame.shared.left.get(element_count_) : address_.in<float>(frame);
+Rows<const float> Image::pixels(const Frame& frame) const {
+  if (dtype_ == DType::f32) return stored_pixels<float>(frame);
+  const int64_t channels = geometry_.input_channels;
+  return {frame.shared.left.get(pixel_count_ * channels), channels};
 }
 
 int64_t Image::source_row(int64_t output_row, int64_t window_row) const {

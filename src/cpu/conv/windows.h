@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 
+#include "cpu/blocks.h"
 #include "cpu/kernel.h"
 #include "ir/window.h"
 
@@ -18,7 +19,14 @@ class Image {
 
   /// To be called before the tasks start. Windows overlap, so other types become float32 just once.
   void widen(const Frame& frame) const;
-  const float* pixels(const Frame& frame) const;
+  /// A row for each pixel, of float32.
+  Rows<const float> pixels(const Frame& frame) const;
+
+  /// The same, as they are stored.
+  template <class T>
+  Rows<const T> stored_pixels(const Frame& frame) const {
+    return {address_.in<const T>(frame), pixel_stride_};
+  }
 
   /// The first input pixel of the row that a row of the window meets in a row of the output, or
   /// -1 in the padding. Rows are numbered across depth, and those of the output across the batch.
@@ -28,7 +36,8 @@ class Image {
   ir::WindowGeometry geometry_;
   Address address_;
   DType dtype_;
-  int64_t element_count_;
+  int64_t pixel_count_;
+  int64_t pixel_stride_;
 };
 
 /// Weights `[channels, taps]` as float32 `[taps, channels]`, if they are constant.

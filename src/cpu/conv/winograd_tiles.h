@@ -46,17 +46,17 @@ class WinogradTiles {
 
   /// The pixels that a tile is computed from, in row-major order. `zeros` stands for padding.
   template <class T>
-  auto sources(const T* pixels, const T* zeros, int64_t tile) const {
+  auto sources(Rows<const T> pixels, const T* zeros, int64_t tile) const {
     const int64_t row = tile / across_, height = image_->input[1], width = image_->input[2];
     const int64_t top = row % down_ * edge_ - image_->pads[1];
     const int64_t left = tile % across_ * edge_ - image_->pads[2];
-    const int64_t channels = image_->input_channels, first_row = row / down_ * height;
+    const int64_t first_row = row / down_ * height;
     std::array<const T*, kMostPoints> sources{};
     auto* source = sources.data();
     for (int64_t y = top; y < top + edge_ + 2; ++y) {
       for (int64_t x = left; x < left + edge_ + 2; ++x) {
         const bool inside = y >= 0 && y < height && x >= 0 && x < width;
-        *source++ = inside ? pixels + ((first_row + y) * width + x) * channels : zeros;
+        *source++ = inside ? pixels[(first_row + y) * width + x] : zeros;
       }
     }
     return sources;

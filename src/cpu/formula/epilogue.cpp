@@ -30,8 +30,7 @@ Epilogue::Epilogue(const Setup& setup, Mode mode)
     : finished_at_(mode == Mode::finishing ? take_finish(setup) : 0),
       rest_(setup, setup.step.epilogue, setup.planned.epilogue_shape, finished_at_),
       has_rest_(finished_at_ + 1 < std::ssize(setup.step.epilogue.instructions)),
-      output_(setup.output()),
-      dtype_(setup.step.output_dtype()) {}
+      output_(setup) {}
 
 int Epilogue::take_finish(const Setup& setup) {
   const ir::Formula& formula = setup.step.epilogue;
@@ -70,14 +69,11 @@ bool Epilogue::take(const Setup& setup, ir::MapOp op, const ir::Instruction& oth
   return true;
 }
 
-Evaluator::Target Epilogue::output(const Frame& frame, const Block& block) const {
-  const int64_t corner = block.row * rest_.columns() + block.column;
-  return {output_.in(frame) + corner * size_of(dtype_), rest_.columns(), dtype_};
-}
-
 Rows<float> Epilogue::place(const Frame& frame, Workspace& workspace, const Block& block) const {
-  if (dtype_ != DType::f32) return {workspace.sums.get(block.rows * block.columns), block.columns};
-  return {static_cast<float*>(output(frame, block).data), rest_.columns()};
+  if (output_.dtype() != DType::f32 || block.rows > output_.even_rows_from(block.row))
+    return {workspace.sums.get(block.rows * block.columns), block.columns};
+  const Evaluator::Target target = output_.at(frame, block);
+  return {static_cast<float*>(target.data), target.stride};
 }
 
 simd::Finish Epilogue::finish(const Frame& frame, const Block& block) const {
@@ -90,8 +86,8 @@ simd::Finish Epilogue::finish(const Frame& frame, const Block& block) const {
 
 void Epilogue::complete(const Frame& frame, Workspace& workspace, const Block& block,
                         const Matrix& result) const {
-  const Evaluator::Target target = output(frame, block);
-  if (has_rest_ || result.data != target.data) rest_.run(frame, workspace, block, result, target);
+  const bool is_complete = !has_rest_ && result.data == output_.at(frame, block).data;
+  if (!is_complete) output_.write(rest_, frame, workspace, block, result);
 }
 
 }  // namespace headrace::cpu

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "cpu/formula/evaluator.h"
+#include "cpu/formula/output_rows.h"
 
 namespace headrace::cpu {
 
@@ -15,7 +15,8 @@ class Epilogue {
 
   Epilogue(const Setup& setup, Mode mode);
 
-  /// Where to compute a block of float32: in the output itself, if that has the type.
+  /// Where to compute a block of float32: in the output itself, if that has the type and the
+  /// spacing.
   Rows<float> place(const Frame& frame, Workspace& workspace, const Block& block) const;
 
   /// Starts at the block's corner. Has room for one more addend.
@@ -37,15 +38,13 @@ class Epilogue {
   /// Returns the last instruction that `finish` stands for.
   int take_finish(const Setup& setup);
   bool take(const Setup& setup, ir::MapOp op, const ir::Instruction& other);
-  Evaluator::Target output(const Frame& frame, const Block& block) const;
 
   std::vector<Addend> addends_;
   simd::Finish clamp_;
   int finished_at_;
   Evaluator rest_;
   bool has_rest_;
-  Address output_;
-  DType dtype_;
+  OutputRows output_;
 };
 
 }  // namespace headrace::cpu

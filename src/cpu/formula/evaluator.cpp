@@ -256,11 +256,31 @@ int Evaluator::add_cast(int argument, DType from, DType to) {
   return is_half(to) ? add({Kind::map, DType::f32, {argument}, rounding_function(to)}) : argument;
 }
 
+int Evaluator::add_float_map(ir::MapOp op, std::vector<int> arguments) {
+  const int map = add({Kind::map, DType::f32, std::move(arguments), map_function(op, DType::f32)});
+  operations_[map].op = op;
+  return map;
+}
+
+// The last operation has no function of its own, since it always ends up in a chain.
+int Evaluator::add_quantize(DType dtype, int x, int scale, int zero_point) {
+  int steps = literal_at(scale) == 1 ? x : add_float_map(ir::MapOp::divide, {x, scale});
+  const bool is_known = operations_[zero_point].kind == Kind::literal;
+  if (!is_known)
+    steps = add_float_map(ir::MapOp::add, {add_float_map(ir::MapOp::round, {steps}), zero_point});
+  Operation operation{Kind::map, dtype, {steps}};
+  operation.op = ir::MapOp::quantize;
+  operation.zero_point = is_known ? static_cast<int32_t>(literal_at(zero_point)) : 0;
+  return add(std::move(operation));
+}
+
 int Evaluator::translate(const Setup& setup, const ir::Instruction& instruction,
                          std::vector<int> arguments, DType argument_type) {
   if (instruction.kind == Kind::map && instruction.op == ir::MapOp::cast) {
     return add_cast(arguments.front(), argument_type, instruction.dtype);
   }
+  if (instruction.kind == Kind::map && instruction.op == ir::MapOp::quantize)
+    return add_quantize(instruction.dtype, arguments[0], arguments[1], arguments[2]);
   Operation operation{instruction.kind, accumulation_type(instruction.dtype), std::move(arguments)};
   operation.instruction = &instruction;
   if (instruction.kind == Kind::map) {

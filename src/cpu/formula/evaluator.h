@@ -55,6 +55,7 @@ class Evaluator {
     // A map with a source is the end of a chain, whose earlier operations it has absorbed.
     int source = -1;
     Links links = {};
+    int32_t zero_point = 0;  ///< Of `quantize`, whose one argument is already divided.
     bool is_absorbed = false;
     bool leaks = false;          ///< It stands for `select(a < 0, a * b, a)` of its arguments.
     bool is_read_dense = false;  ///< If not, only chains read it, which take rows where they lie.
@@ -64,6 +65,8 @@ class Evaluator {
 
   int add(Operation operation);
   int add_cast(int argument, DType from, DType to);
+  int add_float_map(ir::MapOp op, std::vector<int> arguments);
+  int add_quantize(DType dtype, int x, int scale, int zero_point);
   int translate(const Setup& setup, const ir::Instruction& instruction, std::vector<int> arguments,
                 DType argument_type);
 
@@ -74,7 +77,7 @@ class Evaluator {
   /// What a map does to its first argument, if it can be part of a chain.
   std::optional<Links> links_of(const Operation& map) const;
   std::optional<Links> cast_links(const Operation& cast) const;
-  /// Adds `link`, or merges it with those before it if they quantize.
+  /// Adds `link`, or merges it with a `quantize` before it.
   void append(Links& links, const simd::Link& link) const;
   /// NaN unless the operation is a literal.
   double literal_at(int operation) const;

@@ -1,5 +1,5 @@
 // Joins an Evaluator's cheap operations into chains, each of which is then one pass over a chunk.
-// Quantizing and dequantizing are a dozen such operations, and would cost more than the product.
+// Requantizing is half a dozen such operations, and would cost more than the matmul.
 #include <algorithm>
 #include <cmath>
 #include <initializer_list>
@@ -44,20 +44,15 @@ std::optional<Evaluator::Links> Evaluator::cast_links(const Operation& cast) con
   if (cast.dtype == DType::f32 && (is_byte(source.dtype) || source.dtype == DType::i32)) {
     return Links{{Op::to_float}};
   }
-  // A float becomes a byte here only after a clamp that leaves nothing to wrap.
-  const Links& before = source.links;
-  const double lowest = cast.dtype == DType::u8 ? 0 : -128;
-  const auto bounds = [&](const simd::Link& link, Op op) {
-    return link.op == op && literal_at(link.operand) >= lowest &&
-           literal_at(link.operand) <= lowest + 255;
-  };
-  const bool fits = is_byte(cast.dtype) && before.size() >= 2 &&
-                    bounds(before.end()[-2], Op::at_least) && bounds(before.back(), Op::at_most);
-  return fits ? std::optional(Links{{Op::to_integer}}) : std::nullopt;
+  return std::nullopt;
 }
 
 std::optional<Evaluator::Links> Evaluator::links_of(const Operation& map) const {
   if (map.op == MapOp::cast) return cast_links(map);
+  if (map.op == MapOp::quantize) {
+    const auto lowest = static_cast<float>((map.dtype == DType::u8 ? 0 : -128) - map.zero_point);
+    return Links{{.op = Op::quantize, .quantization = {lowest, lowest + 255, map.zero_point}}};
+  }
   if (map.op == MapOp::bit_xor && map.dtype == DType::u8 && literal_at(map.arguments[1]) == 0x80)
     return Links{{Op::flip_top_bit}};
   const std::optional<Op> op = map.leaks ? Op::leak
@@ -71,36 +66,14 @@ std::optional<Evaluator::Links> Evaluator::links_of(const Operation& map) const 
   return Links{{*op, other, operations_[other].is_uniform}};
 }
 
+// Dequantizing often follows at once, and starts by taking a zero point away.
 void Evaluator::append(Links& links, const simd::Link& link) const {
-  links.push_back(link);
-  const auto ends_with = [&](std::initializer_list<Op> ops) {
-    return links.size() >= ops.size() &&
-           std::ranges::equal(std::span(links).last(ops.size()), ops, {}, &simd::Link::op);
-  };
-  // Counting from the end.
-  const auto small_integer = [&](int place) -> std::optional<int32_t> {
-    const double number = literal_at(links.end()[-place].operand);
-    if (number != std::trunc(number) || std::abs(number) > 256) return std::nullopt;
-    return static_cast<int32_t>(number);
-  };
-  const auto shift_codes = [&](size_t merged, int32_t by) {
-    links.resize(links.size() - merged);
-    links.back().codes.shift += by;
-    links.back().codes.of_nan += by;
-  };
-  const bool shifts = ends_with({Op::round, Op::add, Op::at_least, Op::at_most, Op::to_integer});
-  if (shifts || ends_with({Op::round, Op::at_least, Op::at_most, Op::to_integer})) {
-    const auto lowest = small_integer(3), highest = small_integer(2);
-    const auto shift = shifts ? small_integer(4) : 0;
-    if (!lowest || !highest || !shift) return;
-    links.resize(links.size() - (shifts ? 4 : 3));
-    links.back() = {.op = Op::quantize,
-                    .codes = {static_cast<float>(*lowest - *shift),
-                              static_cast<float>(*highest - *shift), *shift, 0}};
-  } else if (ends_with({Op::quantize, Op::subtract_integer})) {
-    if (const auto zero_point = small_integer(1)) shift_codes(1, -*zero_point);
-  } else if (ends_with({Op::quantize, Op::keep_byte, Op::flip_top_bit})) {
-    shift_codes(2, 0x80);
+  const bool follows_quantize = !links.empty() && links.back().op == Op::quantize;
+  if (follows_quantize && link.op == Op::subtract_integer &&
+      std::abs(literal_at(link.operand)) <= 256) {
+    links.back().quantization.shift -= static_cast<int32_t>(literal_at(link.operand));
+  } else {
+    links.push_back(link);
   }
 }
 

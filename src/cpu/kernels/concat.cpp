@@ -11,7 +11,7 @@ namespace {
 /// The copy of one operand, as matrices: its last two axes, after merging all that can be.
 struct Part {
   Address source;
-  int64_t target_offset = 0;
+  Address target;
   std::vector<int64_t> shape;
   std::vector<int64_t> source_strides;
   std::vector<int64_t> target_strides;
@@ -33,7 +33,7 @@ struct Part {
 };
 
 Part make_part(const ir::ConcreteLayout& layout, const std::vector<int64_t>& target_strides) {
-  Part part{{}, 0, {1}, {0}, {0}};
+  Part part{{}, {}, {1}, {0}, {0}};
   for (size_t axis = 0; axis < layout.shape.size(); ++axis) {
     if (layout.shape[axis] == 1) continue;
     part.add_axis(layout.shape[axis], layout.strides[axis], target_strides[axis]);
@@ -48,21 +48,20 @@ Part make_part(const ir::ConcreteLayout& layout, const std::vector<int64_t>& tar
 
 class Concat final : public Kernel {
  public:
-  explicit Concat(const Setup& setup) : output_(setup.output()), dtype_(setup.step.core.dtype()) {
-    const int axis = setup.step.core.as<ir::Concat>()->axis;
-    const std::vector<int64_t> strides = dense_strides(setup.planned.core_shape);
-    int64_t start = 0;
+  explicit Concat(const Setup& setup) : dtype_(setup.step.core.dtype()) {
+    int64_t elements = 0;
     for (int k = 0; k < std::ssize(setup.step.operands); ++k) {
-      const ir::ConcreteLayout& layout = setup.layout(k);
-      if (layout.shape[axis] == 0) continue;
-      Part& part = parts_.emplace_back(make_part(layout, strides));
+      const int64_t count = count_elements(setup.layout(k).shape);
+      if (count == 0) continue;
+      Part& part =
+          parts_.emplace_back(make_part(setup.layout(k), setup.planned.outputs[k].strides));
       part.source = setup.address(k);
-      part.target_offset = start * strides[axis];
+      part.target = setup.output(k);
       part.first_task = task_count_;
       task_count_ += part.tiling.count();
-      start += layout.shape[axis];
+      elements += count;
     }
-    is_small_ = count_elements(setup.planned.core_shape) <= kElementsPerTask;
+    is_small_ = elements <= kElementsPerTask;
   }
 
   void run(const Frame& frame) const override {
@@ -86,15 +85,14 @@ class Concat final : public Kernel {
     for (int64_t row = block.row, end = row + block.rows; row < end;) {
       const int64_t rows = std::min(end - row, row_shape.back() - row % row_shape.back());
       const int64_t from = offset_of(row, row_shape, part.source_strides.data());
-      const int64_t to = offset_of(row, row_shape, part.target_strides.data()) + part.target_offset;
+      const int64_t to = offset_of(row, row_shape, part.target_strides.data());
       copy_block(source.shifted(from).from(0, block.column),
-                 output_.in(frame) + (to + block.column) * size_of(dtype_),
+                 part.target.in(frame) + (to + block.column) * size_of(dtype_),
                  part.target_strides[row_axis], rows, block.columns);
       row += rows;
     }
   }
 
-  Address output_;
   DType dtype_;
   std::vector<Part> parts_;
   int64_t task_count_ = 0;

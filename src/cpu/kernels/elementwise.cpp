@@ -1,4 +1,4 @@
-#include "cpu/formula/evaluator.h"
+#include "cpu/formula/output_rows.h"
 #include "cpu/kernel.h"
 
 namespace headrace::cpu {
@@ -7,9 +7,7 @@ namespace {
 class Elementwise final : public Kernel {
  public:
   explicit Elementwise(const Setup& setup)
-      : formula_(setup, setup.step.epilogue, setup.planned.epilogue_shape),
-        output_(setup.output()),
-        dtype_(setup.step.output_dtype()) {
+      : formula_(setup, setup.step.epilogue, setup.planned.epilogue_shape), output_(setup) {
     const int64_t widest = formula_.transposes() ? 256 : kElementsPerTask;
     tiling_.columns = Split::at_most(widest, formula_.columns(), 64);
     tiling_.rows = split_rows(formula_.rows(), std::min(widest, formula_.columns()));
@@ -17,17 +15,13 @@ class Elementwise final : public Kernel {
 
   void run(const Frame& frame) const override {
     frame.for_each(tiling_.count(), [&](int64_t task, Workspace& workspace) {
-      const Block block = tiling_[task];
-      const int64_t corner = block.row * formula_.columns() + block.column;
-      formula_.run(frame, workspace, block, kNoMatrix,
-                   {output_.in(frame) + corner * size_of(dtype_), formula_.columns(), dtype_});
+      output_.write(formula_, frame, workspace, tiling_[task], kNoMatrix);
     });
   }
 
  private:
   Evaluator formula_;
-  Address output_;
-  DType dtype_;
+  OutputRows output_;
   Tiling tiling_;
 };
 

@@ -82,7 +82,7 @@ class ByteProduct final : public Kernel {
     if (image_) {
       const Rows<uint8_t> windows = copy();
       Patches<uint8_t>(*image_, shape_.count)
-          .copy(setup_.address(0).in<uint8_t>(frame), index,
+          .copy(image_->stored_pixels<uint8_t>(frame), index,
                 {block.row, block.rows, 0, shape_.depth}, windows);
       return windows;
     }

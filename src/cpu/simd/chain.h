@@ -13,13 +13,13 @@ namespace headrace::cpu::simd::HWY_NAMESPACE {
 HWY_INLINE Words as_words(Vector v) { return hn::BitCast(kWordTag, v); }
 HWY_INLINE Vector from_words(Words v) { return hn::BitCast(kTag, v); }
 
-HWY_INLINE Vector quantized(Vector x, const Link::Codes& codes) {
+HWY_INLINE Vector quantized(Vector x, const Link::Quantization& to) {
   // Adding this rounds to an integer, which is left in the lowest bits.
   constexpr float kRounder = 0x1.8p23F;
-  const Vector bounded = hn::Min(hn::Max(x, splat(codes.lowest)), splat(codes.highest));
-  const Words code = as_words(bounded + splat(kRounder)) +
-                     hn::Set(kWordTag, codes.shift - std::bit_cast<int32_t>(kRounder));
-  return hn::IfThenElse(x == x, from_words(code), from_words(hn::Set(kWordTag, codes.of_nan)));
+  const Vector raised = hn::IfThenElse(x > splat(to.lowest), x, splat(to.lowest));
+  const Vector bounded = hn::Min(raised, splat(to.highest));
+  return from_words(as_words(bounded + splat(kRounder)) +
+                    hn::Set(kWordTag, to.shift - std::bit_cast<int32_t>(kRounder)));
 }
 
 template <class Byte>
@@ -135,11 +135,8 @@ class ChainTile {
       case Link::Op::to_float:
         each([](Vector v) { return hn::ConvertTo(kTag, as_words(v)); });
         break;
-      case Link::Op::quantize: each([&](Vector v) { return quantized(v, link.codes); }); break;
-      case Link::Op::to_integer:
-        each([](Vector v) {
-          return from_words(hn::ConvertTo(kWordTag, hn::IfThenElseZero(v == v, v)));
-        });
+      case Link::Op::quantize:
+        each([&](Vector v) { return quantized(v, link.quantization); });
         break;
     }
   }

@@ -117,13 +117,14 @@ struct WindowRow {
   const Line* lines;
   int64_t line_count;
   int64_t channels;
+  int64_t pixel_stride;  ///< Of the input.
   int64_t input_width;
   int64_t output_width;
   int64_t size;
   int64_t stride;
   int64_t dilation;
   int64_t pad;
-  float* result;
+  Rows<float> result;
   Finish finish;
 };
 
@@ -192,22 +193,20 @@ struct Link {
     flip_top_bit,  ///< Of an unsigned byte.
     round,
     to_float,
-    to_integer,  ///< Of a float that is in range or NaN.
     quantize,
   };
 
-  /// `quantize` clamps, rounds to an integer and adds `shift`.
-  struct Codes {
+  /// `quantize` clamps, which takes NaN to `lowest`; rounds to an integer; and adds `shift`.
+  struct Quantization {
     float lowest;
     float highest;
     int32_t shift;
-    int32_t of_nan;
   };
 
   Op op;
   int operand = 0;          ///< Which of the chain's `values`, if it takes one.
   bool is_uniform = false;  ///< Only the operand's first element is read.
-  Codes codes = {};
+  Quantization quantization = {};
 };
 
 /// Element-wise operations that each take the result of the one before. Bytes become int32 as they

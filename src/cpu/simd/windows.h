@@ -30,8 +30,9 @@ struct Taps {
 template <class Op, int Pixels, int Width>
 HWY_INLINE void slide_tile(const WindowRow& w, int64_t pixel, Taps taps, int64_t channel,
                            int64_t lanes = kLanes) {
-  const int64_t start = (pixel * w.stride - w.pad + taps.first * w.dilation) * w.channels + channel;
-  const int64_t pixel_step = w.stride * w.channels, tap_step = w.dilation * w.channels;
+  const int64_t start =
+      (pixel * w.stride - w.pad + taps.first * w.dilation) * w.pixel_stride + channel;
+  const int64_t pixel_step = w.stride * w.pixel_stride, tap_step = w.dilation * w.pixel_stride;
   Tile<Pixels, Width> tile;
   tile.fill(Op::kIdentity);
   for (const WindowRow::Line* line = w.lines; line != w.lines + w.line_count; ++line) {
@@ -44,13 +45,14 @@ HWY_INLINE void slide_tile(const WindowRow& w, int64_t pixel, Taps taps, int64_t
       });
     }
   }
-  tile.write({w.result, w.channels}, w.finish, pixel, channel, lanes);
+  tile.write(w.result, w.finish, pixel, channel, lanes);
 }
 
 /// As `slide_tile`, for whole windows of `Size` adjacent taps. Neighbours then share their loads.
 template <int Size, int Stride, int Pixels, int Width>
 HWY_INLINE void convolve_tile(const WindowRow& w, int64_t pixel, int64_t channel) {
-  const int64_t channels = w.channels, start = (pixel * Stride - w.pad) * channels + channel;
+  const int64_t channels = w.channels, pixel_stride = w.pixel_stride;
+  const int64_t start = (pixel * Stride - w.pad) * pixel_stride + channel;
   Tile<Pixels, Width> tile;
   tile.fill(0);
   for (const WindowRow::Line* line = w.lines; line != w.lines + w.line_count; ++line) {
@@ -62,7 +64,7 @@ HWY_INLINE void convolve_tile(const WindowRow& w, int64_t pixel, int64_t channel
       });
       const float* place = line->pixels + start + v * kLanes;
       HEADRACE_UNROLL
-      for (int i = 0; i < (Pixels - 1) * Stride + Size; ++i, place += channels) {
+      for (int i = 0; i < (Pixels - 1) * Stride + Size; ++i, place += pixel_stride) {
         asm("" : "+r"(place));  // Or the compiler keeps an offset for each pixel, on the stack.
         const Vector x = load(place);
         HEADRACE_UNROLL
@@ -74,7 +76,7 @@ HWY_INLINE void convolve_tile(const WindowRow& w, int64_t pixel, int64_t channel
       }
     }
   }
-  tile.write({w.result, channels}, w.finish, pixel, channel);
+  tile.write(w.result, w.finish, pixel, channel);
 }
 
 /// The channels from `first` on.

@@ -34,24 +34,16 @@ class ConcatGenerator final : public Generator {
 
   std::vector<Recipe> generate(int /*variant*/, bool wide_index) const override {
     constexpr size_t kPartsPerKernel = 8;
-    const int axis = step_.core.as<ir::Concat>()->axis;
-    const Dim row_bytes = step_.core.dim(-1) * static_cast<int64_t>(size_of(step_.core.dtype()));
-    if (axis == step_.core.rank() - 1 && (row_bytes.is(8) || row_bytes.is(16)) &&
-        has_constant_parts()) {
-      return {interleave(wide_index)};
-    }
-    ir::Layout target = ir::dense_layout(step_.core.shape());
+    if (writes_short_whole_rows()) return {interleave(wide_index)};
     std::vector<Recipe> recipes;
     for (size_t first = 0; first < step_.operands.size(); first += kPartsPerKernel) {
       KernelSource source("concat.cuh", wide_index);
       std::vector<std::string> parts;
       Dim vectors = 0;
       for (size_t i = first; i < std::min(first + kPartsPerKernel, step_.operands.size()); ++i) {
-        target.shape = step_.operands[i].layout.shape;
         Struct part(source, text("Part{}", parts.size()));
-        vectors = vectors + describe_part(part, step_.operands[i], target);
+        vectors = vectors + describe_part(part, i);
         parts.push_back(part.define());
-        target.offset = target.offset + target.shape[axis] * target.strides[axis];
       }
       recipes.push_back(std::move(source).finish(
           "concat", parts, {ceil_div(vectors, kBlockThreads), kBlockThreads}));
@@ -60,10 +52,21 @@ class ConcatGenerator final : public Generator {
   }
 
  private:
-  bool has_constant_parts() const {
-    return std::ranges::all_of(step_.operands, [](const ir::Operand& part) {
-      return part.layout.shape.back().is_constant();
-    });
+  /// Whether the parts together are dense rows of one vector each.
+  bool writes_short_whole_rows() const {
+    const ir::Value& whole = step_.core;
+    const Dim row_bytes = whole.dim(-1) * static_cast<int64_t>(size_of(whole.dtype()));
+    if (whole.as<ir::Concat>()->axis != whole.rank() - 1 || !(row_bytes.is(8) || row_bytes.is(16)))
+      return false;
+    Dim columns = 0;
+    for (const ir::Operand& part : step_.operands) {
+      if (!part.layout.shape.back().is_constant()) return false;
+      columns = columns + part.layout.shape.back();
+    }
+    const ir::Layout& first = step_.outputs.front().layout;
+    const ir::Layout rows{whole.shape(), first.strides, first.offset};
+    return same(columns, whole.dim(-1)) && is_dense(rows) &&
+           is_vectorisable(rows, static_cast<int>(columns.sample()));
   }
 
   Recipe interleave(bool wide_index) const {
@@ -90,9 +93,10 @@ class ConcatGenerator final : public Generator {
   }
 
   /// Returns the number of vectors in the part.
-  Dim describe_part(Struct& part, const ir::Operand& operand, ir::Layout to) const {
+  Dim describe_part(Struct& part, size_t index) const {
+    const ir::Operand& operand = step_.operands[index];
     const DType dtype = step_.core.dtype();
-    ir::Layout from = operand.layout;
+    ir::Layout from = operand.layout, to = step_.outputs[index].layout;
     int width = full_width(dtype);
     while (!is_vectorisable(from, width) || !is_vectorisable(to, width)) width /= 2;
     to.shape.back() = floor_div(to.shape.back(), width);
@@ -102,7 +106,7 @@ class ConcatGenerator final : public Generator {
         .constant("kWidth", width)
         .size("vectors", product(to.shape))
         .pointer("source", memory_of(operand), operand.dtype())
-        .pointer("target", memory_of({step_.output, to, step_.core}), dtype)
+        .pointer("target", output_memory(step_, index), dtype)
         .offset("source_offset", to.shape, from.strides)
         .offset("target_offset", to.shape, to.strides);
     return product(to.shape);

@@ -155,13 +155,15 @@ class ProductGenerator final : public Generator {
   std::string define_windows(KernelSource& source) const {
     const ir::Operand& image = step_.operands[0];
     const int64_t group_channels = step_.operands[1].layout.shape.back().sample();
-    const std::string instance = Struct(source, "Image")
-                                     .flag("kAligned", group_channels % chunk() == 0 &&
-                                                           divides(chunk(), image.layout.offset))
-                                     .constant("kGroupChannels", group_channels)
-                                     .constant("kChannels", group_channels * conv_->groups)
-                                     .pointer("data", memory_of(image), dtype_)
-                                     .define();
+    const Dim stride = pixel_stride(step_);
+    const std::string instance =
+        Struct(source, "Image")
+            .flag("kAligned", group_channels % chunk() == 0 && divides(chunk(), stride) &&
+                                  divides(chunk(), image.layout.offset))
+            .constant("kGroupChannels", group_channels)
+            .size("pixel_stride", stride)
+            .pointer("data", memory_of(image), dtype_)
+            .define();
     return text("WindowSource<Image, Geometry>{{{}, {}}}", instance,
                 define_geometry(source, step_));
   }

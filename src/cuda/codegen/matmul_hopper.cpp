@@ -82,8 +82,10 @@ TensorMapSpec image_map(const ir::Step& step) {
                               (size - 1));
   }
   map.shape.push_back(image.layout.shape[0]);
-  for (size_t axis = 1; axis < map.shape.size(); ++axis) {
-    map.byte_strides.push_back(product(std::span(map.shape).first(axis)) * element_bytes(step));
+  Dim byte_stride = pixel_stride(step) * element_bytes(step);
+  for (const Dim& size : std::span(map.shape).subspan(1)) {
+    map.byte_strides.push_back(byte_stride);
+    byte_stride = byte_stride * size;
   }
   return map;
 }
@@ -99,7 +101,8 @@ bool suits_copy_engine(const ir::Step& step) {
   // A tap takes a whole step, which few channels would mostly waste.
   const int64_t channels = step.operands[1].layout.shape.back().sample();
   if (conv->groups != 1 || conv->window.size.size() > 2 || channels % chunk != 0 ||
-      channels * element_bytes(step) < kStepBytes / 2 || !divides(chunk, layout.offset)) {
+      channels * element_bytes(step) < kStepBytes / 2 || !divides(chunk, layout.offset) ||
+      !divides(chunk, pixel_stride(step))) {
     return false;
   }
   // The limits of the engine's fields.
@@ -117,10 +120,16 @@ bool suits_copy_engine(const ir::Step& step) {
 
 /// Its work for each element, in additions.
 int weight_of(const ir::Formula& epilogue) {
+  constexpr int kSpecialFunctionAdditions = 9, kQuantizeAdditions = 6;
   int weight = 0;
   for (const ir::Instruction& instruction : epilogue.instructions) {
-    if (instruction.kind == ir::Instruction::Kind::map)
-      weight += needs_floats(instruction.op) && instruction.op != ir::MapOp::round ? 9 : 1;
+    if (instruction.kind != ir::Instruction::Kind::map) continue;
+    if (instruction.op == ir::MapOp::quantize) {
+      weight += kQuantizeAdditions;
+    } else {
+      const bool is_special = needs_floats(instruction.op) && instruction.op != ir::MapOp::round;
+      weight += is_special ? kSpecialFunctionAdditions : 1;
+    }
   }
   return weight;
 }

@@ -32,8 +32,9 @@ class ChannelwiseGenerator final : public Generator {
     const ir::Operand& input = step_.operands[0];
     const Dim lines = product(std::span(step_.core.shape()).first(step_.core.rank() - 2)),
               channels = step_.core.dim(-1);
-    const int width =
-        width_dividing(channels, width_dividing(input.layout.offset, full_width(dtype)));
+    int width = full_width(dtype);
+    for (const Dim& size : {channels, pixel_stride(step_), input.layout.offset})
+      width = width_dividing(size, width);
     const auto* pool = step_.core.as<ir::Pool>();
 
     KernelSource source("window.cuh", wide_index);
@@ -43,6 +44,7 @@ class ChannelwiseGenerator final : public Generator {
         .constant("kRun", run)
         .size("lines", lines)
         .size("channels", channels)
+        .size("pixel_stride", pixel_stride(step_))
         .pointer("input", memory_of(input), dtype)
         .reduction(pool != nullptr ? pool->op : ir::ReduceOp::sum, dtype);
     if (pool == nullptr) {
@@ -71,6 +73,8 @@ const ir::Window& window_of(const ir::Step& step) {
   const auto* pool = step.core.as<ir::Pool>();
   return pool != nullptr ? pool->window : step.core.as<ir::Conv>()->window;
 }
+
+Dim pixel_stride(const ir::Step& step) { return row_stride(step.operands[0].layout).value(); }
 
 std::string define_geometry(KernelSource& source, const ir::Step& step) {
   constexpr std::array kUpper{"Z", "Y", "X"}, kLower{"z", "y", "x"};

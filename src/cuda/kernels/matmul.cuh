@@ -38,7 +38,7 @@ struct WindowSource : Image {
   __forceinline__ Index find(const Line& line, Index k) const {
     const Index channel = line.first_channel + peel(k, Image::kGroupChannels);
     const Index pixel = line.origin.source(geometry, k);
-    return pixel < 0 ? kAbsent : pixel * Image::kChannels + channel;
+    return pixel < 0 ? kAbsent : pixel * Image::pixel_stride() + channel;
   }
 };
 

@@ -211,41 +211,52 @@ __forceinline__ T select(bool condition, T a, T b) {
   return condition ? a : b;
 }
 
-/// `cast<To>` of `x`, or of `round(x)`, within the range of that byte type.
-template <class To, bool kRounds>
-__forceinline__ To saturated(f32 x) {
-  u32 code;
-  const f32 steps = kRounds ? rintf(x) : x;
-  if constexpr (kSame<To, u8>) asm("cvt.rzi.u8.f32 %0, %1;" : "=r"(code) : "f"(steps));
-  if constexpr (kSame<To, i8>) asm("cvt.rzi.s8.f32 %0, %1;" : "=r"(code) : "f"(steps));
-  return To(code);
+// The parts of `quantize`.
+
+/// A conversion takes NaN to zero, which is the lowest value only of uint8.
+template <class To>
+__forceinline__ f32 without_nan(f32 x) {
+  return kSame<To, i8> ? fmaxf(x, -128.0F) : x;
 }
 
-/// The same for whole words, whose bytes are then flipped by `kFlips`. The assembler makes one
-/// instruction of two conversions and their packing.
-template <class To, bool kRounds, u32 kFlips, int N>
+/// `x` rounded, within the range of int8 or uint8.
+template <class To>
+__forceinline__ To saturated(f32 x) {
+  u32 value;
+  if constexpr (kSame<To, u8>) asm("cvt.rni.u8.f32 %0, %1;" : "=r"(value) : "f"(x));
+  if constexpr (kSame<To, i8>)
+    asm("cvt.rni.s8.f32 %0, %1;" : "=r"(value) : "f"(without_nan<To>(x)));
+  return To(value);
+}
+
+/// The same for whole words. The assembler makes one instruction of two conversions and their
+/// packing.
+template <class To, int N>
 __forceinline__ auto saturated_words(const Vec<f32, N>& x) {
   const auto shifted_in = [&](u32 word, int i) {
-    const i32 low = kRounds ? __float2int_rn(x[i]) : __float2int_rz(x[i]);
-    const i32 high = kRounds ? __float2int_rn(x[i + 1]) : __float2int_rz(x[i + 1]);
+    const i32 low = __float2int_rn(without_nan<To>(x[i]));
+    const i32 high = __float2int_rn(without_nan<To>(x[i + 1]));
     if constexpr (kSame<To, u8>)
       asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %0;" : "+r"(word) : "r"(high), "r"(low));
     if constexpr (kSame<To, i8>)
       asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, %0;" : "+r"(word) : "r"(high), "r"(low));
     return word;
   };
-  return each_lane<N / 4>(
-      [&](int i) { return shifted_in(shifted_in(0, 4 * i + 2), 4 * i) ^ kFlips; });
+  return each_lane<N / 4>([&](int i) { return shifted_in(shifted_in(0, 4 * i + 2), 4 * i); });
 }
 
-/// `round(x / scale)` without the slow instructions for either. It is exact up
-/// to 2^22, far beyond where a byte saturates. One correction makes the quotient that of a
-/// division.
-__forceinline__ f32 steps_of(f32 x, f32 scale, f32 reciprocal) {
-  constexpr f32 kHasNoFraction = 0x1.8p23F;
+/// `x / scale` without the slow instruction. One correction makes the guess that of a division.
+__forceinline__ f32 quotient(f32 x, f32 scale, f32 reciprocal) {
   const f32 guess = __fmul_rn(x, reciprocal);
-  const f32 quotient = fmaf(fmaf(-guess, scale, x), reciprocal, guess);
-  return __fadd_rn(quotient == quotient ? quotient : guess, kHasNoFraction) - kHasNoFraction;
+  const f32 corrected = fmaf(fmaf(-guess, scale, x), reciprocal, guess);
+  return corrected == corrected ? corrected : guess;
+}
+
+/// `round(x)` without the slow instruction. It is exact up to 2^22, far beyond where int8
+/// saturates.
+__forceinline__ f32 rounded_step(f32 x) {
+  constexpr f32 kHasNoFraction = 0x1.8p23F;
+  return __fadd_rn(x, kHasNoFraction) - kHasNoFraction;
 }
 
 }  // namespace op

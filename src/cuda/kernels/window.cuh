@@ -63,7 +63,8 @@ __forceinline__ void channelwise(Problem problem, Geometry geometry, Epilogue ep
     for (int i = 0; i < kInputs; ++i) {
       const Index source = origin.source(geometry, tap, i / kStep * Geometry::kStrideX + i % kStep);
       inside[i] = source >= 0;
-      if (inside[i]) inputs[i] = load<kWidth>(problem.input() + source * channels + channel);
+      if (inside[i])
+        inputs[i] = load<kWidth>(problem.input() + source * problem.pixel_stride() + channel);
     }
 #pragma unroll
     for (int k = 0; k < kTaps; ++k) {

@@ -19,7 +19,7 @@ Value operand(const Node& node, size_t first) {
 /// has the first input's type.
 Value result(const Node& node, size_t first, const Value& y) {
   const Value zero_point = node.optional_input(first + 1);
-  return quantized(y / as_scalar(node.input(first)),
+  return quantized(y, as_scalar(node.input(first)),
                    zero_point ? as_scalar(zero_point) : like(node.input(0), 0));
 }
 

@@ -54,7 +54,8 @@ Quantized operand_at(const Node& node, size_t first) {
 /// `sums * scale`, quantized by the scale and the zero point that are the inputs from `first` on.
 Value requantized(const Value& sums, const Value& scale, const Node& node, size_t first) {
   const Value ratio = scale / widened(as_scalar(node.input(first)));
-  return quantized(cast(sums, ratio.dtype()) * ratio, as_scalar(node.input(first + 1)));
+  return quantized(cast(sums, ratio.dtype()) * ratio, like(ratio, 1),
+                   as_scalar(node.input(first + 1)));
 }
 
 Value lower_matmul_integer(const Node& node) {
@@ -73,7 +74,7 @@ Value float_quantized_matmul(const Node& node) {
   const Value steps = product / as_scalar(real(6)), zero_point = as_scalar(real(7));
   const DType dtype = node.any_input(7).dtype();
   return is_small(dtype) ? encoded(steps + zero_point, dtype)
-                         : saturating_cast(map(MapOp::round, {steps}) + zero_point, dtype);
+                         : quantized(steps, like(steps, 1), cast(zero_point, dtype));
 }
 
 Value lower_quantized_matmul(const Node& node) {

@@ -32,10 +32,11 @@ Value lower_quantize(const Node& node) {
       given ? node.any_input(2).dtype() : node.any_type_attr("output_dtype", DType::u8);
   const DType precision =
       node.type_attr("precision", is_float(scale.dtype()) ? scale.dtype() : DType::f32);
-  const Value scaled = cast(x, precision) / cast(aligned(node, scale, x), precision);
+  const Value reals = cast(x, precision), step = cast(aligned(node, scale, x), precision);
   if (!is_small(dtype))
-    return quantized(scaled, given ? aligned(node, given, x) : ir::scalar(0, dtype));
+    return quantized(reals, step, given ? aligned(node, given, x) : ir::scalar(0, dtype));
 
+  const Value scaled = reals / step;
   const auto shifted = [&](const Value& steps) {
     return given ? steps + cast(aligned(node, given, x), steps.dtype()) : steps;
   };
@@ -69,11 +70,18 @@ constexpr auto kOperators = std::to_array<Operator>({
 
 }  // namespace
 
-Value quantized(const Value& scaled, const Value& zero_point) {
+Value quantized(const Value& x, const Value& scale, const Value& zero_point) {
   if (!is_integer(zero_point.dtype())) {
     fail(ErrorKind::invalid_model, "cannot quantize to {}", zero_point.dtype());
   }
-  const Value rounded = map(MapOp::round, {widened(scaled)});
+  const bool is_int8 = size_of(zero_point.dtype()) == 1;
+  if (is_int8 && x.dtype() == DType::f32 && scale.dtype() == DType::f32)
+    return ir::quantize(x, scale, zero_point);
+  // The quotient is rounded to its own type first.
+  const Value scaled = widened(x / scale);
+  if (is_int8 && scaled.dtype() == DType::f32)
+    return ir::quantize(scaled, like(scaled, 1), zero_point);
+  const Value rounded = map(MapOp::round, {scaled});
   const Value shift = uniform_number(zero_point) == 0 ? Value() : cast(zero_point, rounded.dtype());
   return saturating_cast(plus_optional(rounded, shift), zero_point.dtype());
 }
@@ -90,8 +98,8 @@ Quantized dynamically_quantized(const Value& x) {
   const Value lowest = minimum(extreme(ReduceOp::minimum), like(x, 0));
   const Value highest = maximum(extreme(ReduceOp::maximum), like(x, 0));
   const Value scale = select(equal(lowest, highest), like(x, 1), (highest - lowest) / 255);
-  const Value zero_point = saturating_cast(map(MapOp::round, {-lowest / scale}), DType::u8);
-  return {quantized(x / scale, zero_point), scale, zero_point};
+  const Value zero_point = quantized(-lowest, scale, ir::scalar(0, DType::u8));
+  return {quantized(x, scale, zero_point), scale, zero_point};
 }
 
 std::span<const Operator> quantization_operators() { return kOperators; }

@@ -5,8 +5,8 @@
 
 namespace headrace::ops {
 
-/// `round(scaled) + zero_point`, saturated to the type of the zero point.
-ir::Value quantized(const ir::Value& scaled, const ir::Value& zero_point);
+/// `round(x / scale) + zero_point`, saturated to the type of the zero point.
+ir::Value quantized(const ir::Value& x, const ir::Value& scale, const ir::Value& zero_point);
 
 /// `(codes - zero_point) * scale` as float32. The zero point may be no value.
 ir::Value dequantized(const ir::Value& codes, const ir::Value& scale, const ir::Value& zero_point);

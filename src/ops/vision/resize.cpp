@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "ops/families.h"
+#include "ops/quantization/quantization.h"
 #include "ops/vision/sampling.h"
 
 namespace headrace::ops {
@@ -207,7 +208,7 @@ Value lower_resize(const Node& node) {
     x = resize_axis(node, x, scaling, mode);
   }
   if (is_float(x.dtype()) && !is_float(input.dtype())) {
-    x = saturating_cast(map(MapOp::round, {x}), input.dtype());
+    x = quantized(x, like(x, 1), like(input, 0));
   }
   x = cast(x, input.dtype());
   return is_image ? channels_first(x) : x;

@@ -32,6 +32,7 @@ std::string named(const std::string& name, DType dtype);
 
 void add_elementwise_cases(Cases& cases);
 void add_movement_cases(Cases& cases);
+void add_concat_cases(Cases& cases);
 void add_row_cases(Cases& cases);
 void add_matmul_cases(Cases& cases);
 void add_window_cases(Cases& cases);

@@ -114,20 +114,23 @@ void add_conversions(Cases& cases, DType dtype) {
        {{3, 230}, {1, 1}, {40, 7}},
        [=](Graph& g) {
          const Shape shape{g.size(0), g.size(1)};
-         const auto quantized = [&](const Value& x, double lowest) {
-           const Value steps = ir::map(ir::MapOp::round, {x / 0.25}) + 3;
-           const Value raised = ir::map(ir::MapOp::maximum, {steps, ir::scalar(lowest, f32)});
-           return cast(ir::map(ir::MapOp::minimum, {raised, ir::scalar(lowest + 255, f32)}), dtype);
+         const Value step = ir::scalar(0.25, f32), half = ir::scalar(0.5, f32);
+         const auto quantized = [&](const Value& x) {
+           return quantize(x, step, ir::integer_scalar(3, dtype));
          };
-         const double lowest = dtype == u8 ? 0 : -128;
-         const Value x = g.input(f32, shape, Fill::special()), half = ir::scalar(0.5, f32);
-         const Value sum = dequantized(quantized(x * 8, lowest), codes(g, dtype, {}), half) +
+         const Value x = g.input(f32, shape, Fill::special());
+         const Value sum = dequantized(quantized(x * 8), codes(g, dtype, {}), half) +
                            dequantized(codes(g, dtype, shape), codes(g, dtype, {g.size(1)}), half);
-         const Value again =
-             dequantized(quantized(x * 4, lowest), ir::integer_scalar(5, dtype), half);
-         const Value other_sign = ir::map(
-             ir::MapOp::bit_xor, {cast(quantized(x * 2, lowest), u8), ir::integer_scalar(128, u8)});
-         return Values{quantized(sum, lowest), quantized(x * 16, -200), again, other_sign};
+         const Value again = dequantized(quantized(x * 4), ir::integer_scalar(5, dtype), half);
+         const Value other_sign =
+             ir::map(ir::MapOp::bit_xor, {cast(quantized(x * 2), u8), ir::integer_scalar(128, u8)});
+         const Value raised = ir::map(ir::MapOp::maximum, {x * 64, ir::scalar(-200, f32)});
+         const Value wrapped =
+             cast(ir::map(ir::MapOp::minimum, {raised, ir::scalar(55, f32)}), dtype);
+         const Value by_column = quantize(x * 32, g.input(f32, {g.size(1)}, Fill::index(1, 4)),
+                                          codes(g, dtype, {g.size(1)}));
+         const Value unscaled = quantize(x * 16, ir::scalar(1, f32), ir::integer_scalar(0, dtype));
+         return Values{quantized(sum), wrapped, again, other_sign, by_column, unscaled};
        }});
 }
 
@@ -146,10 +149,8 @@ void add_chains_after_products(Cases& cases) {
                            dequantized(other, codes(g, i8, {g.size(0), 1}), ir::scalar(0.5, f32));
            const Value leaked = select(ir::map(ir::MapOp::less, {x, ir::scalar(0, f32)}),
                                        x * cast(constant_codes(g, i8, {columns}), f32), x);
-           const Value raised = ir::map(
-               ir::MapOp::maximum, {ir::map(ir::MapOp::round, {leaked}), ir::scalar(-128, f32)});
            const Value signed_codes =
-               cast(ir::map(ir::MapOp::minimum, {raised, ir::scalar(127, f32)}), i8);
+               quantize(leaked, ir::scalar(1, f32), ir::integer_scalar(0, i8));
            return Values{
                ir::map(ir::MapOp::bit_xor, {cast(signed_codes, u8), ir::integer_scalar(128, u8)})};
          }});
@@ -163,16 +164,14 @@ void add_near_ties(Cases& cases) {
          const Value halves = cast(g.input(i32, {g.size(0), 8}, Fill::index(-140, 140)), f32) + 0.5;
          Values results;
          for (const double scale : {0.037, 0.1, 3e-7, 49.0}) {
-           const Value steps = ir::map(ir::MapOp::round, {halves * scale / scale}) + -3;
-           const Value raised = ir::map(ir::MapOp::maximum, {steps, ir::scalar(-128, f32)});
-           results.push_back(cast(ir::map(ir::MapOp::minimum, {raised, ir::scalar(127, f32)}), i8));
+           results.push_back(
+               quantize(halves * scale, ir::scalar(scale, f32), ir::integer_scalar(-3, i8)));
          }
          results.back() =
              ir::map(ir::MapOp::bit_xor, {cast(results.back(), u8), ir::integer_scalar(128, u8)});
-         const Value rounded = ir::map(
-             ir::MapOp::round, {halves * 3 + g.input(f32, halves.shape(), Fill::special()) * 0});
-         const Value raised = ir::map(ir::MapOp::maximum, {rounded, ir::scalar(0, f32)});
-         results.push_back(cast(ir::map(ir::MapOp::minimum, {raised, ir::scalar(255, f32)}), u8));
+         const Value some_nan = halves * 3 + g.input(f32, halves.shape(), Fill::special()) * 0;
+         for (const DType dtype : {u8, i8})
+           results.push_back(quantize(some_nan, ir::scalar(1, f32), ir::integer_scalar(0, dtype)));
          return results;
        }});
 }

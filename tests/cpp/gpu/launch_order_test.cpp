@@ -26,8 +26,9 @@ plan::Plan plan_of(const std::vector<StepSketch>& steps) {
   for (int i = 0; i < std::ssize(steps); ++i) {
     plan::StepSizes& sizes = (*plan.kinds)[i];
     sizes.microseconds = steps[i].microseconds;
-    plan.steps.push_back({i, i, sizes.operands, sizes.core_shape, sizes.prologue_shape,
-                          sizes.epilogue_shape, steps[i].lane, steps[i].waits});
+    plan.steps.push_back({i, i, sizes.operands, sizes.outputs, sizes.core_shape,
+                          sizes.prologue_shape, sizes.epilogue_shape, steps[i].lane,
+                          steps[i].waits});
   }
   return plan;
 }

@@ -37,7 +37,7 @@ TEST_F(Fusion, PatchesBecomeASequenceWithoutBeingTransposed) {
       channels_first_convolution(graph, input({batch, 3, 8, 8}), 16, {.size = 4, .stride = 4});
   const Value sequence = permute(merge_axes(patches, 2, 4), {0, 2, 1});
   EXPECT_THAT(steps({ir::concat({-input({batch, 1, 16}), sequence}, 1)}),
-              ElementsAre("negate", "copy", "matmul+add", "concat"));
+              ElementsAre("negate", "copy", "matmul+add", "copy"));
 }
 
 TEST_F(Fusion, AMaskThatIsCastAndIndexedIsOneStep) {
@@ -110,8 +110,8 @@ TEST_F(Passes, TheIndexOfARowGetsNoStepWhereStepsAreCostly) {
     return select(map(ir::MapOp::less, {place, zero}), input({length, 8}),
                   take_along(input({length, 8}), row, 0));
   };
-  Runner runner(BackendKind::cuda_tf32, graph, {shifted(), shifted()},
-                cpu::make_backend(make_thread_pool(1)));
+  Runner runner(BackendKind::cpu, graph, {shifted(), shifted()},
+                cpu::make_backend(make_thread_pool(1)), cuda::kTarget);
   EXPECT_EQ(runner.program().steps.size(), 2);
   EXPECT_EQ(runner.check({1, 18, 0}, Rounding::none), "");
 }
@@ -119,8 +119,8 @@ TEST_F(Passes, TheIndexOfARowGetsNoStepWhereStepsAreCostly) {
 TEST_F(Passes, AGroupNormIsThreePassesOverAnImageWhereTransposesAreCostly) {
   for (const int64_t groups : {3, 12}) {
     const Value x = input({batch, length, 5, 12}, DType::f16);
-    Runner runner(BackendKind::cuda_tf32, graph, {group_norm(graph, x, groups)},
-                  cpu::make_backend(make_thread_pool(1)));
+    Runner runner(BackendKind::cpu, graph, {group_norm(graph, x, groups)},
+                  cpu::make_backend(make_thread_pool(1)), cuda::kTarget);
     EXPECT_EQ(runner.check({3, 18, 7}, Rounding::summed), "");
     const auto covers_image = [&](const ir::Step& step) {
       return same(product(step.prologue.shape), x.element_count()) ||

@@ -4,6 +4,7 @@
 
 #include "base/elements.h"
 #include "cuda/target.h"
+#include "ir/quantized.h"
 #include "ir/reference.h"
 #include "passes/passes.h"
 #include "support/layers.h"
@@ -60,10 +61,11 @@ TEST(HalfPrecision, AGpuConvertsCachesAndImagesInTheStepsThatReadThem) {
 TEST(HalfPrecision, QuantizingMovesFewValuesAndThoseByOneStep) {
   Graph graph({200});
   const ir::Value x = linear(graph, graph.input(DType::f32, {graph.size(0), 8}), 8);
-  const ir::Value steps = map(ir::MapOp::round, {x / 0.037}) + -3;
+  const ir::Value steps =
+      quantize(x, ir::scalar(0.037, DType::f32), ir::integer_scalar(-3, DType::i8));
   EXPECT_LT(relative_error(graph, steps, {200}), 5e-3);
   EXPECT_THAT(step_names(graph.compile({steps}, cpu::kTarget, {.precision = DType::f16})).back(),
-              testing::EndsWith("multiply+add+round"));
+              testing::EndsWith("multiply+add+quantize"));
 }
 
 TEST(HalfPrecision, BytesAndTheirSumsAreNotNarrowedWhileOutOfRange) {

@@ -1,3 +1,4 @@
+#include "ir/quantized.h"
 #include "passes/steps.h"
 #include "support/layers.h"
 
@@ -75,8 +76,18 @@ TEST_F(Quantized, RequantizingDividesOnlyConstants) {
   const Value x = bytes({length, 64}, ir::scalar(0.25, DType::f32));
   const Value bias = cast(graph.weight(DType::i32, {40}), DType::f32);
   const Value y = matmul(x, weights({64, 40}, ir::scalar(0.125, DType::f32))) + bias;
-  EXPECT_EQ(describe(only_step(ir::map(ir::MapOp::round, {y / 32}))),
-            "matmul+subtract+cast+multiply+add+round");
+  const ir::Step step =
+      only_step(quantize(y, ir::scalar(32, DType::f32), ir::scalar(0, DType::i8)));
+  EXPECT_EQ(describe(step), "matmul+subtract+cast+multiply+add+quantize");
+  const std::vector<ir::Instruction>& instructions = step.epilogue.instructions;
+  EXPECT_EQ(instructions[instructions.back().arguments[1]].real, 1);
+}
+
+TEST_F(Quantized, Int8ThatOnlyAMatmulReadsIsQuantizedToUint8) {
+  const Value scale = ir::scalar(0.25, DType::f32);
+  const Value signed_values = quantize(input({length, 64}), scale, ir::scalar(0, DType::i8));
+  const Value y = matmul(cast(signed_values, DType::f32) * scale, weights({64, 40}, scale));
+  EXPECT_EQ(steps({y}).front(), "quantize");
 }
 
 TEST_F(Quantized, ScalesAlongTheSumKeepFloats) {

@@ -25,7 +25,9 @@ class Products : public testing::Test {
     plan = plan::make_plan(program, Sizes{40});
   }
 
-  plan::Placement& result_of(int step) { return plan.buffers[program.steps[step].output]; }
+  plan::Placement& result_of(int step) {
+    return plan.buffers[program.steps[step].outputs.front().buffer];
+  }
 
   void expect_fault(const std::string& fault) const {
     EXPECT_THAT([&] { check_plan(program, plan); }, ThrowsMessage<Error>(HasSubstr(fault)));
@@ -54,7 +56,7 @@ TEST_F(Products, EmptyStepsAreLeftOut) {
 
 TEST_F(Products, TheCheckerCatchesAResultOverItsOperand) {
   result_of(1).offset = result_of(0).offset;
-  expect_fault("already overwritten");
+  expect_fault("has not declared as an alias");
 }
 
 TEST_F(Products, TheCheckerCatchesStepsOutOfOrder) {

@@ -110,4 +110,14 @@ ir::Value group_norm(Graph& graph, const ir::Value& x, int64_t groups) {
   return permute(reshape(y * all(1) + all(0), image.shape()) * gain, {0, 2, 3, 1});
 }
 
+ir::Value dense_block(Graph& graph, const ir::Value& x, int layers, int64_t growth) {
+  Values features{x};
+  for (int layer = 0; layer < layers; ++layer) {
+    const ir::Value joined = concat(features, 3);
+    const ir::Value shift = graph.weight(x.dtype(), {joined.dim(3).sample()});
+    features.push_back(convolution(graph, relu(joined + shift), growth, {.pad = 1}));
+  }
+  return concat(features, 3);
+}
+
 }  // namespace headrace::test

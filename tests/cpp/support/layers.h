@@ -43,4 +43,7 @@ struct Sliding {
 ir::Value convolution(Graph& graph, const ir::Value& x, int64_t filters, Sliding sliding,
                       int64_t groups = 1);
 
+/// DenseNet's, channels last: each layer reads the input and all earlier layers, joined anew.
+ir::Value dense_block(Graph& graph, const ir::Value& x, int layers, int64_t growth);
+
 }  // namespace headrace::test

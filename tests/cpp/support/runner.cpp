@@ -60,11 +60,11 @@ Runner::Runner(BackendKind kind, Graph& graph, Values outputs, int cpu_threads)
                  : cuda::make_backend(0, {.use_tf32 = kind == BackendKind::cuda_tf32})) {}
 
 Runner::Runner(BackendKind kind, Graph& graph, Values outputs,
-               std::unique_ptr<plan::Backend> backend)
+               std::unique_ptr<plan::Backend> backend, const std::optional<ir::Target>& target)
     : kind_(kind),
       graph_(graph),
       outputs_(std::move(outputs)),
-      program_(graph.compile(outputs_, backend->target())),
+      program_(graph.compile(outputs_, target.value_or(backend->target()))),
       backend_(std::move(backend)),
       executable_(backend_->compile(program_)) {}
 

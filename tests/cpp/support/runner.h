@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -23,8 +24,9 @@ std::string missing_device(BackendKind kind);
 class Runner {
  public:
   Runner(BackendKind kind, Graph& graph, Values outputs, int cpu_threads = 3);
-  /// On a back end of that kind that the caller has configured.
-  Runner(BackendKind kind, Graph& graph, Values outputs, std::unique_ptr<plan::Backend> backend);
+  /// On a back end of that kind that the caller has configured, and perhaps for another's `target`.
+  Runner(BackendKind kind, Graph& graph, Values outputs, std::unique_ptr<plan::Backend> backend,
+         const std::optional<ir::Target>& target = std::nullopt);
 
   /// Sizes that were run before reuse their Plan. Throws if a write strays past an output.
   std::vector<Tensor> run(const Sizes& sizes, const std::vector<Tensor>& inputs);

@@ -23,6 +23,16 @@ std::vector<Key> prefix_keys(const Value& concat) {
   return keys;
 }
 
+// The parts of a Concat whose axes have been split or merged would be no slices of the whole.
+bool regroups_concat(const Value& view) {
+  const auto long_axes = [](Shape shape) {
+    std::erase_if(shape, [](const Dim& size) { return size.is(1); });
+    return shape;
+  };
+  return view.is<ir::Reshape>() && view_base(view).is<ir::Concat>() &&
+         !same(long_axes(view.shape()), long_axes(view.input(0).shape()));
+}
+
 // PyTorch's dense blocks join all earlier layers anew for each layer.
 Values with_longest_prefix(const Value& concat, const std::unordered_map<Key, Value>& concats) {
   const std::vector<Key> keys = prefix_keys(concat);
@@ -77,7 +87,7 @@ void ConcatSlices::place_parts(const Value& concat, const Values& parts) {
 bool ConcatSlices::try_to_place(const Value& part, const Home& slice) {
   if (part.is_view()) {
     const auto layout = source_layout(part, slice.layout);
-    return layout && try_to_place(part.input(0), {slice.whole, *layout});
+    return layout && !regroups_concat(part) && try_to_place(part.input(0), {slice.whole, *layout});
   }
   if (homes_.contains(part) || !can_write_slice(part) ||
       !has_fast_rows(slice.layout, part.dtype(), target_) ||

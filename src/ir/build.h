@@ -84,11 +84,11 @@ Value scan(ReduceOp op, const Value& x, int axis);
 Value normalize(NormKind kind, const Value& x, int axis, double epsilon = 0);
 Value argsort(const Value& x, int axis, const Dim& count, bool descending);
 
-// ---- Products and windows
+// ---- Matmuls, convolutions and pools
 
 /// NumPy's `matmul`.
 Value matmul(const Value& a, const Value& b);
-/// Channels last, as `Conv` describes. `positions` is the spatial shape of the result.
+/// NHWC, as `Conv` describes. `positions` is the spatial shape of the result.
 Value conv(const Value& x, const Value& weights, Window window, int64_t groups,
            const Shape& positions);
 /// As `matmul` and `conv`, of uint8 by int8 and giving int32. ir/quantized.h builds on these.

@@ -74,12 +74,11 @@ enum class MapOp : uint8_t {
   // Of a boolean and two operands.
   select,
   /// Of float32 `x`, `scale` and an integral `zero_point`: `round(x / scale) + zero_point`,
-  /// saturated
-  /// to the result's type, which is int8 or uint8. NaN gives the lowest value, as in ONNX Runtime.
+  /// saturated to the result's int8 or uint8. NaN gives the lowest value, as in ONNX Runtime.
   quantize,
 };
 
-/// `minimum` and `maximum` pass NaN on. Of nothing, they give the type's far end, or infinity.
+/// `minimum` and `maximum` pass NaN on. Over no elements, they give their identity.
 enum class ReduceOp : uint8_t { sum, product, minimum, maximum };
 
 enum class NormKind : uint8_t {
@@ -165,30 +164,31 @@ struct Scatter {
   std::optional<ReduceOp> combine;
 };
 
-/// `[batch..., M, K] x [batch..., K, N]`. It may also multiply bytes: uint8 by int8 gives int32.
+/// `[batch..., M, K] x [batch..., K, N]`. Of one type, or uint8 by int8, which gives int32.
 struct MatMul {};
-/// Floats `x [M, K]` times weights `(code - zero point) * scale`, which stay packed. The other
-/// operands are constant: uint8 codes `[N, blocks * block * bits / 8]`, lowest bits first, then
-/// scales and zero points `[N, blocks]` of one float type. `x` is not float64.
+/// Floats `x [M, K]` times block-quantized weights `(q - zero point) * scale`. The other operands
+/// are constant: the quantized values `q`, packed lowest bits first into uint8
+/// `[N, blocks * block * bits / 8]`, then scales and zero points `[N, blocks]` of one float type.
+/// `x` is not float64.
 struct BlockMatMul {
   int bits;       ///< 4 or 8.
   int64_t block;  ///< Weights along K that share a scale; a multiple of 8.
 };
-/// Channels last: `x [N, spatial..., C]` and `weights [O, window..., C / groups]`, of floats, or of
-/// bytes as for `MatMul`.
+/// NHWC: `x [N, spatial..., C]` and `weights [O, window..., C / groups]`. Of floats, or uint8 by
+/// int8 as for `MatMul`.
 struct Conv {
   Window window;
   int64_t groups;
 };
-/// Channels last. `op` is `sum` or `maximum`.
+/// NHWC. `op` is `sum` or `maximum`.
 struct Pool {
   ReduceOp op;
   Window window;
 };
 /// `softmax(scale * q k^T + bias) v`, giving `[B, S, H, Dv]`. Operands: `q [B, H, S, D]`,
 /// `k [B, H, L, D]`, `v [B, H, L, Dv]` and optionally `bias [B, H, S, L]`, which is a broadcast
-/// view where it is a mask of keys. D and Dv are constants. The type is not float64. `k` and `v`
-/// may have a constant fraction of the heads, each of which then serves adjacent heads of `q`.
+/// view where it is a mask of keys. The head sizes D and Dv are constants. The type is not float64.
+/// With GQA, `k` and `v` have H / G heads, each serving G adjacent query heads. G is a constant.
 struct Attention {
   double scale;
   /// If set, query `i` sees only keys up to `i + causal_offset`. Never negative.
@@ -229,7 +229,7 @@ struct Activation {
 ///
 /// | `[T, B, D, G * H]` | the input's share of the G gates, with their biases |
 /// | `[D, G * H, H]` | the recurrent weights |
-/// | `[D, P, H]` | an LSTM's three peepholes; else a bias on the last gate's recurrent product |
+/// | `[D, P, H]` | an LSTM's three peepholes; else a bias on the last gate's recurrent matmul |
 /// | `[S, D, B, H]` | the initial hidden state, and an LSTM's cell |
 /// | int64 `[B]` | optionally, lengths of 0 to T. Later steps give zeros and keep the state. |
 ///
@@ -238,7 +238,7 @@ struct Recurrent {
   enum class Cell : uint8_t {
     plain,
     gru,              ///< The reset gate scales the state.
-    gru_reset_after,  ///< The reset gate scales the state's product with the weights.
+    gru_reset_after,  ///< The reset gate scales the matmul of state and weights.
     lstm,
     lstm_coupled,  ///< The forget gate is one minus the input gate.
   };

@@ -25,13 +25,13 @@ bool is_zero(const Value& x) {
 
 /// The same integers with codes of `dtype`. The zero point is int32, or no value if it is zero.
 Centred recoded(Centred x, DType dtype) {
-  if (x.codes.dtype() != DType::u8 && x.codes.dtype() != DType::i8) {
-    fail(ErrorKind::invalid_model, "an operand is {}, but must be int8 or uint8", x.codes.dtype());
+  if (x.values.dtype() != DType::u8 && x.values.dtype() != DType::i8) {
+    fail(ErrorKind::invalid_model, "an operand is {}, but must be int8 or uint8", x.values.dtype());
   }
   x.zero_point = x.zero_point ? cast(x.zero_point, DType::i32) : integer_scalar(0, DType::i32);
-  if (x.codes.dtype() != dtype) {
+  if (x.values.dtype() != dtype) {
     const int64_t shift = dtype == DType::u8 ? 128 : -128;
-    x.codes = map(MapOp::bit_xor, {cast(x.codes, dtype), integer_scalar(shift, dtype)});
+    x.values = map(MapOp::bit_xor, {cast(x.values, dtype), integer_scalar(shift, dtype)});
     x.zero_point = x.zero_point + integer_scalar(shift, DType::i32);
   }
   if (is_zero(x.zero_point)) x.zero_point = {};
@@ -39,8 +39,8 @@ Centred recoded(Centred x, DType dtype) {
 }
 
 Value as_integers(const Centred& x) {
-  const Value codes = cast(x.codes, DType::i32);
-  return x.zero_point ? codes - cast(x.zero_point, DType::i32) : codes;
+  const Value values = cast(x.values, DType::i32);
+  return x.zero_point ? values - cast(x.zero_point, DType::i32) : values;
 }
 
 Value ones(const Shape& shape) { return broadcast_to(integer_scalar(1, DType::i8), shape); }
@@ -87,13 +87,13 @@ Value quantize(const Value& x, const Value& scale, const Value& zero_point) {
 
 Value integer_matmul(const Centred& a, const Centred& b) {
   const Centred left = recoded(a, DType::u8), right = recoded(b, DType::i8);
-  Value sums = int8_matmul(left.codes, right.codes);
+  Value sums = int8_matmul(left.values, right.values);
   if (left.zero_point) {
-    const Value totals = reduce(ReduceOp::sum, as_integers(right), {right.codes.rank() - 2});
+    const Value totals = reduce(ReduceOp::sum, as_integers(right), {right.values.rank() - 2});
     sums = sums - left.zero_point * totals;
   }
   if (right.zero_point) {
-    sums = sums - right.zero_point * int8_matmul(left.codes, ones({left.codes.dim(-1), 1}));
+    sums = sums - right.zero_point * int8_matmul(left.values, ones({left.values.dim(-1), 1}));
   }
   return sums;
 }
@@ -101,22 +101,22 @@ Value integer_matmul(const Centred& a, const Centred& b) {
 Value integer_conv(const Centred& x, const Centred& weights, const Conv& conv,
                    const Shape& positions) {
   const Centred image = recoded(x, DType::u8), filters = recoded(weights, DType::i8);
-  Shape shape = filters.codes.shape();
+  Shape shape = filters.values.shape();
   Window window = conv.window;
   // A depthwise convolution has no sum across channels for integer instructions to speed up.
   if (conv.groups > 1 && shape.back().is(1) && count_elements(window.size) <= kMostExactTerms) {
     const auto exact = [](const Centred& y) { return cast(as_integers(y), DType::f32); };
     return cast(ir::conv(exact(x), exact(weights), window, conv.groups, positions), DType::i32);
   }
-  Value pixels = image.codes;
+  Value pixels = image.values;
   if (image.zero_point) {
     const Value fill = reshape(cast(image.zero_point, DType::u8), {});
     pixels = with_padding(pixels, fill, window, positions);
   }
-  Value sums = int8_conv(pixels, filters.codes, window, conv.groups, positions);
+  Value sums = int8_conv(pixels, filters.values, window, conv.groups, positions);
   const auto flat = [](const Value& y) { return merge_axes(y, 0, y.rank()); };
   if (image.zero_point) {
-    const Value lines = merge_axes(as_integers(filters), 1, filters.codes.rank());
+    const Value lines = merge_axes(as_integers(filters), 1, filters.values.rank());
     sums = sums - flat(image.zero_point) * flat(reduce(ReduceOp::sum, lines, {1}));
   }
   if (filters.zero_point) {
@@ -128,13 +128,13 @@ Value integer_conv(const Centred& x, const Centred& weights, const Conv& conv,
 }
 
 Value block_matmul(const Value& x, const BlockWeights& weights) {
-  const auto& [format, codes, scales, zero_points] = weights;
+  const auto& [format, values, scales, zero_points] = weights;
   const Value rows = merge_axes(x, 0, x.rank() - 1);
   const Value zeros = broadcast_to(cast(zero_points, scales.dtype()), scales.shape());
   Shape shape = x.shape();
-  shape.back() = codes.dim(0);
+  shape.back() = values.dim(0);
   return reshape(
-      apply(format, {rows, codes, scales, zeros}, x.dtype(), {rows.dim(0), codes.dim(0)}), shape);
+      apply(format, {rows, values, scales, zeros}, x.dtype(), {rows.dim(0), values.dim(0)}), shape);
 }
 
 Value padded_to_multiple(const Value& x, int axis, int64_t multiple) {

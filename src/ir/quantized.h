@@ -11,14 +11,14 @@ namespace headrace::ir {
 /// `MapOp::quantize` of float32. The zero point is int8 or uint8, and gives the result its type.
 Value quantize(const Value& x, const Value& scale, const Value& zero_point);
 
-/// The integers `codes - zero_point`.
+/// The integers `values - zero_point`.
 struct Centred {
-  Value codes;  ///< int8 or uint8.
-  /// Integers that broadcast to the codes and are the same all along a sum. May be no value.
+  Value values;  ///< int8 or uint8.
+  /// Integers that broadcast to `values` and do not vary along K. May be no value.
   Value zero_point = {};
 };
 
-/// The exact int32 product. Each operand has at least two axes.
+/// The exact int32 matmul. Each operand has at least two axes.
 Value integer_matmul(const Centred& a, const Centred& b);
 
 /// The exact int32 convolution. `x` has one zero point, and the weights one, or one for each
@@ -26,10 +26,11 @@ Value integer_matmul(const Centred& a, const Centred& b);
 Value integer_conv(const Centred& x, const Centred& weights, const Conv& conv,
                    const Shape& positions);
 
-/// Constant weights, as `BlockMatMul` describes them. Zero points broadcast to the scales.
+/// Constant block-quantized weights, as `BlockMatMul` describes them. Zero points broadcast to the
+/// scales.
 struct BlockWeights {
   BlockMatMul format;
-  Value codes;
+  Value values;
   Value scales;
   Value zero_points;
 };

@@ -125,7 +125,7 @@ T quantize_scalar(float x, float scale, float zero_point) {
   return steps > Limits::lowest() ? static_cast<T>(steps) : Limits::lowest();
 }
 
-/// The reduction of nothing.
+/// The result of reducing no elements.
 template <class T>
 constexpr T reduce_identity(ReduceOp op) {
   using Limits = std::numeric_limits<T>;

@@ -18,37 +18,39 @@ class KeyTable {
  public:
   /// The key's payload, until the next call, and whether the key is new.
   std::pair<Payload&, bool> insert(Key key) {
-    if (2 * count_ >= slots_.size()) grow();
-    Slot& slot = slots_[place_of(key)];
-    const bool is_new = std::exchange(slot.key, key) != key;
+    if (2 * count_ >= buckets_.size()) grow();
+    Bucket& bucket = buckets_[place_of(key)];
+    const bool is_new = std::exchange(bucket.key, key) != key;
     count_ += is_new ? 1 : 0;
-    return {slot.payload, is_new};
+    return {bucket.payload, is_new};
   }
 
   /// An empty payload if the key is not there.
-  Payload find(Key key) const { return slots_.empty() ? Payload{} : slots_[place_of(key)].payload; }
+  Payload find(Key key) const {
+    return buckets_.empty() ? Payload{} : buckets_[place_of(key)].payload;
+  }
 
  private:
-  struct Slot {
+  struct Bucket {
     Key key{};
     [[no_unique_address]] Payload payload{};
   };
 
   size_t place_of(Key key) const {
     for (size_t i = key.low;; ++i) {
-      const size_t place = i & (slots_.size() - 1);
-      if (slots_[place].key == key || slots_[place].key == Key{}) return place;
+      const size_t place = i & (buckets_.size() - 1);
+      if (buckets_[place].key == key || buckets_[place].key == Key{}) return place;
     }
   }
 
   void grow() {
-    const size_t size = std::max<size_t>(4 * slots_.size(), 16);
-    for (const Slot& slot : std::exchange(slots_, std::vector<Slot>(size))) {
-      if (slot.key != Key{}) slots_[place_of(slot.key)] = slot;
+    const size_t size = std::max<size_t>(4 * buckets_.size(), 16);
+    for (const Bucket& bucket : std::exchange(buckets_, std::vector<Bucket>(size))) {
+      if (bucket.key != Key{}) buckets_[place_of(bucket.key)] = bucket;
     }
   }
 
-  std::vector<Slot> slots_;
+  std::vector<Bucket> buckets_;
   size_t count_ = 0;
 };
 

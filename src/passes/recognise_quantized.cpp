@@ -19,9 +19,9 @@ namespace {
 /// Longer sums of products of centred bytes could overflow int32.
 constexpr int64_t kDeepestSum = 32768;
 
-/// `(codes - zero_point) * scale`. All three have one shape.
+/// `(quantized - zero_point) * scale`. All three have one shape.
 struct Dequantized {
-  Value codes;
+  Value quantized;
   Value zero_point;
   Value scale;
 };
@@ -41,17 +41,17 @@ std::optional<Dequantized> with_scale(const Value& steps, const Value& scale) {
   if (!steps.is(MapOp::cast)) return std::nullopt;
   const Value& integers = steps.input(0);
   const bool is_centred = integers.is(MapOp::subtract) && integers.dtype() == DType::i32;
-  const Value codes = before_widening(is_centred ? integers.input(0) : steps);
-  if (!is_byte(codes)) return std::nullopt;
-  const Value zero = broadcast_to(ir::integer_scalar(0, DType::i32), codes.shape());
-  return Dequantized{codes, is_centred ? integers.input(1) : zero, scale};
+  const Value quantized = before_widening(is_centred ? integers.input(0) : steps);
+  if (!is_byte(quantized)) return std::nullopt;
+  const Value zero = broadcast_to(ir::integer_scalar(0, DType::i32), quantized.shape());
+  return Dequantized{quantized, is_centred ? integers.input(1) : zero, scale};
 }
 
 std::optional<Dequantized> as_dequantized(const Value& x) {
   if (x.is_view()) {
     const auto inner = as_dequantized(x.input(0));
     if (!inner) return std::nullopt;
-    return Dequantized{view_like(x, inner->codes), view_like(x, inner->zero_point),
+    return Dequantized{view_like(x, inner->quantized), view_like(x, inner->zero_point),
                        view_like(x, inner->scale)};
   }
   if (x.is(MapOp::cast) && x.input(0).dtype() == DType::f32) return as_dequantized(x.input(0));
@@ -75,7 +75,7 @@ bool is_uniform(const Dequantized& x, int first, int last) {
   return true;
 }
 
-ir::Centred centred(const Dequantized& x) { return {x.codes, unbroadcast(x.zero_point)}; }
+ir::Centred centred(const Dequantized& x) { return {x.quantized, unbroadcast(x.zero_point)}; }
 
 bool is_shallow(const Dim& depth) { return depth.is_constant() && depth.sample() <= kDeepestSum; }
 
@@ -84,7 +84,7 @@ Value rescaled(const Value& sums, const Value& scale, DType dtype) {
 }
 
 Value as_integer_product(const Value& value, const Dequantized& a, const Dequantized& b) {
-  const Dim& depth = b.codes.dim(0);
+  const Dim& depth = b.quantized.dim(0);
   if (!is_uniform(a, 1, 2) || !is_uniform(b, 0, 1) || !is_shallow(depth)) return {};
   return rescaled(ir::integer_matmul(centred(a), centred(b)),
                   unbroadcast(a.scale) * unbroadcast(b.scale), value.dtype());
@@ -95,8 +95,8 @@ Value as_integer_conv(const Value& value, const Dequantized& x, const Dequantize
   const ir::Conv& conv = *value.as<ir::Conv>();
   const int rank = value.rank();
   if (!is_uniform(x, 0, rank) || !is_uniform(w, 1, rank) ||
-      !is_shallow(product(std::span(w.codes.shape()).subspan(1))) ||
-      (conv.groups > 1 && w.codes.dim(-1).is(1))) {
+      !is_shallow(product(std::span(w.quantized.shape()).subspan(1))) ||
+      (conv.groups > 1 && w.quantized.dim(-1).is(1))) {
     return {};
   }
   const Shape positions(value.shape().begin() + 1, value.shape().end() - 1);
@@ -138,9 +138,9 @@ struct CodeRange {
   int64_t lowest;
 };
 
-CodeRange range_of(const Value& codes) {
-  const Tensor stored = evaluate(view_base(codes));
-  const bool is_signed = codes.dtype() == DType::i8;
+CodeRange range_of(const Value& quantized) {
+  const Tensor stored = evaluate(view_base(quantized));
+  const bool is_signed = quantized.dtype() == DType::i8;
   const uint8_t shift = is_signed ? 8 : 0;
   const std::span bytes(static_cast<const uint8_t*>(stored.data()), stored.byte_count());
   const auto fits = [&](uint8_t byte) { return static_cast<uint8_t>(byte + shift) < 16; };
@@ -151,23 +151,23 @@ CodeRange range_of(const Value& codes) {
 Value as_block_product(const Value& x, const Dequantized& weights) {
   const auto scales = as_blocks(weights.scale, 0), zeros = as_blocks(weights.zero_point, 0);
   if (!scales || !zeros || (zeros->length != 0 && zeros->length != scales->length)) return {};
-  const int64_t depth = weights.codes.dim(0).sample();
+  const int64_t depth = weights.quantized.dim(0).sample();
   const int64_t block = scales->length != 0 ? scales->length : round_up(depth, 8);
   if (block == 0 || block % 8 != 0) return {};
 
-  const auto [bits, lowest] = range_of(weights.codes);
-  Value codes = cast(permute(weights.codes, {1, 0}), DType::u8);
-  codes = ir::padded_to_multiple(codes + ir::integer_scalar(-lowest, DType::u8), 1, block);
+  const auto [bits, lowest] = range_of(weights.quantized);
+  Value quantized = cast(permute(weights.quantized, {1, 0}), DType::u8);
+  quantized = ir::padded_to_multiple(quantized + ir::integer_scalar(-lowest, DType::u8), 1, block);
   if (bits == 4) {
-    const Dim pairs = floor_div(codes.dim(1), 2);
-    codes = slice(codes, 1, 0, pairs, 2) + slice(codes, 1, 1, pairs, 2) * 16;
+    const Dim pairs = floor_div(quantized.dim(1), 2);
+    quantized = slice(quantized, 1, 0, pairs, 2) + slice(quantized, 1, 1, pairs, 2) * 16;
   }
   const auto by_column = [&](const Blocks& blocks) {
     const int64_t count = blocks.length == 0 ? 1 : ceil_div(depth, block);
     return permute(slice(blocks.values, 0, 0, count), {1, 0});
   };
   return ir::block_matmul(x, {{bits, block},
-                              codes,
+                              quantized,
                               by_column(*scales),
                               cast(by_column(*zeros), DType::f32) - static_cast<double>(lowest)});
 }
@@ -199,10 +199,10 @@ Values share_unsigned_codes(const Values& outputs) {
   if (recoded.empty()) return outputs;
   return replace(outputs, [&](const Value& value) -> Value {
     if (value.dtype() != DType::i32 || !is_cast_of_codes(value)) return {};
-    const Value& codes = view_base(value.input(0));
-    if (!codes.is<ir::Map>() || !recoded.contains(codes.key())) return {};
+    const Value& quantized = view_base(value.input(0));
+    if (!quantized.is<ir::Map>() || !recoded.contains(quantized.key())) return {};
     const Value raised =
-        map(MapOp::bit_xor, {cast(codes, DType::u8), ir::integer_scalar(128, DType::u8)});
+        map(MapOp::bit_xor, {cast(quantized, DType::u8), ir::integer_scalar(128, DType::u8)});
     return cast(same_views_of(value.input(0), raised), DType::i32) -
            ir::integer_scalar(128, DType::i32);
   });

@@ -16,7 +16,7 @@ namespace headrace::plan {
 namespace {
 
 /// The room that each lifetime takes in the arena.
-using Rooms = std::vector<Placement>;
+using Rooms = std::vector<BufferPlacement>;
 
 size_t room_bytes(const Lifetime& life) { return round_up(life.bytes, kArenaAlignment); }
 
@@ -33,10 +33,10 @@ std::vector<int> largest_first(const std::vector<Lifetime>& lifetimes) {
                   [](const Lifetime& life) { return -static_cast<int64_t>(life.bytes); });
 }
 
-Placement lowest_free_room(size_t bytes, std::vector<Placement>& taken) {
-  std::ranges::sort(taken, {}, &Placement::offset);
-  Placement room{0, bytes};
-  for (const Placement& other : taken) {
+BufferPlacement lowest_free_room(size_t bytes, std::vector<BufferPlacement>& taken) {
+  std::ranges::sort(taken, {}, &BufferPlacement::offset);
+  BufferPlacement room{0, bytes};
+  for (const BufferPlacement& other : taken) {
     if (room.offset + room.bytes <= other.offset) break;
     room.offset = std::max(room.offset, other.offset + other.bytes);
   }
@@ -46,9 +46,9 @@ Placement lowest_free_room(size_t bytes, std::vector<Placement>& taken) {
 /// Packs tightest, but at each step looks at every pair of live buffers.
 Rooms place_by_size(const std::vector<Lifetime>& lifetimes, size_t steps) {
   std::pmr::monotonic_buffer_resource memory;
-  std::pmr::vector<std::pmr::vector<Placement>> taken_at_step(steps, &memory);
+  std::pmr::vector<std::pmr::vector<BufferPlacement>> taken_at_step(steps, &memory);
   Rooms rooms(lifetimes.size());
-  std::vector<Placement> taken;
+  std::vector<BufferPlacement> taken;
   for (const int index : largest_first(lifetimes)) {
     const Lifetime& life = lifetimes[index];
     taken.clear();
@@ -78,7 +78,7 @@ bool is_cheap_to_place_by_size(const std::vector<Lifetime>& lifetimes, size_t st
 /// Gives the smallest gap that fits, or else grows the arena.
 class BestFit {
  public:
-  Placement take(size_t bytes) {
+  BufferPlacement take(size_t bytes) {
     const auto fitting = by_size_.lower_bound({bytes, 0});
     if (fitting == by_size_.end()) return {std::exchange(end_, end_ + bytes), bytes};
     const auto [gap_bytes, offset] = *fitting;
@@ -87,7 +87,7 @@ class BestFit {
     return {offset, bytes};
   }
 
-  void give_back(Placement room) {
+  void give_back(BufferPlacement room) {
     if (by_offset_.contains(room.offset + room.bytes))
       room.bytes += remove_gap(room.offset + room.bytes);
     if (const auto after = by_offset_.lower_bound(room.offset); after != by_offset_.begin()) {
@@ -140,7 +140,7 @@ Rooms place_across_lanes(const std::vector<Lifetime>& lifetimes) {
   };
   const std::vector<int> order = largest_first(lifetimes);
   Rooms rooms(lifetimes.size());
-  std::vector<Placement> taken;
+  std::vector<BufferPlacement> taken;
   for (auto next = order.begin(); next != order.end(); ++next) {
     taken.clear();
     for (const int other : std::span(order.begin(), next)) {

@@ -144,10 +144,10 @@ class Checker {
   void require_intact_or_aliased(size_t k) const {
     const ir::Operand& operand = step().operands[k];
     if (!is_stored(k) || !buffers_[operand.buffer].is_evicted) return;
-    const Placement& old_place = plan_.buffers[operand.buffer];
+    const BufferPlacement& old_place = plan_.buffers[operand.buffer];
     for (size_t n = 0; n < step().outputs.size(); ++n) {
       const ir::Output& output = step().outputs[n];
-      const Placement& place = plan_.buffers[output.buffer];
+      const BufferPlacement& place = plan_.buffers[output.buffer];
       const bool overlaps = program_.buffers[output.buffer].kind == Kind::scratch &&
                             place.offset < old_place.offset + old_place.bytes &&
                             old_place.offset < place.offset + place.bytes;

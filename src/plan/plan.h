@@ -15,7 +15,7 @@ inline constexpr size_t kArenaAlignment = 256;
 
 inline constexpr int kMostLanes = 4;
 
-/// The sizes of one call for all steps of a kind, which differ only in their buffers and numbers.
+/// One call's sizes for all steps of a kind, which differ only in buffers and scalar weights.
 struct StepSizes {
   std::vector<ir::ConcreteLayout> operands;  ///< One for each of the step's.
   std::vector<ir::ConcreteLayout> outputs;   ///< Likewise.
@@ -39,7 +39,7 @@ struct PlannedStep {
   std::vector<int> waits = {};
 };
 
-struct Placement {
+struct BufferPlacement {
   size_t offset = 0;  ///< In the arena, for a scratch buffer.
   size_t bytes = 0;
 };
@@ -49,7 +49,7 @@ struct Plan {
   std::vector<int64_t> symbols;
   std::shared_ptr<std::vector<StepSizes>> kinds;  ///< Shared with copies, whose steps refer to it.
   std::vector<PlannedStep> steps;                 ///< In order, without those that write nothing.
-  std::vector<Placement> buffers;                 ///< One for each of the Program's.
+  std::vector<BufferPlacement> buffers;           ///< One for each of the Program's.
   size_t arena_bytes = 0;
   int lanes = 1;  ///< Running the steps one after another is right whatever their lanes.
 

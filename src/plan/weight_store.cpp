@@ -17,7 +17,7 @@ Tensor WeightStore::get(const ir::Value& constant, std::string_view form,
 
 Tensor WeightStore::get(const ir::Value& constant, std::string_view form,
                         const std::function<Tensor()>& make, const Transform& inverse) {
-  Entry& entry = [&]() -> Entry& {
+  StoredForm& entry = [&]() -> StoredForm& {
     const std::scoped_lock lock(mutex_);
     return entries_[key_of(constant, form)];
   }();

@@ -37,13 +37,13 @@ class WeightStore {
   size_t byte_count() const;
 
  private:
-  struct Entry {
+  struct StoredForm {
     std::mutex mutex;
     std::optional<Tensor> tensor;
   };
 
   mutable std::mutex mutex_;
-  std::unordered_map<Key, Entry> entries_;
+  std::unordered_map<Key, StoredForm> entries_;
   size_t byte_count_ = 0;
   std::shared_ptr<void> slab_;  ///< What `allocate` is cutting from.
   size_t slab_bytes_ = 0;

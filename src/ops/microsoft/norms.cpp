@@ -47,8 +47,8 @@ Values lower_embed_layer_norm(const Node& node) {
 
 // The five scales follow the mask, and the five zero points follow those.
 Values lower_quantized_embed_layer_norm(const Node& node) {
-  return embed(node, {}, [&](size_t index, const Value& codes) {
-    return dequantized(codes, as_scalar(node.input(index + 6)), as_scalar(node.input(index + 11)));
+  return embed(node, {}, [&](size_t index, const Value& values) {
+    return dequantized(values, as_scalar(node.input(index + 6)), as_scalar(node.input(index + 11)));
   });
 }
 

@@ -24,10 +24,10 @@ Value aligned(const Value& parameter, const Value& matrix, int summed) {
 }
 
 Value integer_product(const ir::Centred& a, const ir::Centred& b) {
-  require_rank(a.codes, "A", 1);
-  require_rank(b.codes, "B", 1);
-  const Value left = a.codes.rank() == 1 ? unsqueeze(a.codes, 0) : a.codes;
-  const Value right = b.codes.rank() == 1 ? unsqueeze(b.codes, 1) : b.codes;
+  require_rank(a.values, "A", 1);
+  require_rank(b.values, "B", 1);
+  const Value left = a.values.rank() == 1 ? unsqueeze(a.values, 0) : a.values;
+  const Value right = b.values.rank() == 1 ? unsqueeze(b.values, 1) : b.values;
   return ir::integer_matmul({left, aligned(a.zero_point, left, -1)},
                             {right, aligned(b.zero_point, right, -2)});
 }
@@ -39,11 +39,11 @@ Value as_numpy_gives(Value product, const Value& a, const Value& b) {
 }
 
 Value sums_of(const Quantized& a, const Quantized& b) {
-  return integer_product({a.codes, a.zero_point}, {b.codes, b.zero_point});
+  return integer_product({a.values, a.zero_point}, {b.values, b.zero_point});
 }
 
 Value scale_of(const Quantized& a, const Quantized& b) {
-  return widened(aligned(a.scale, a.codes, -1)) * widened(aligned(b.scale, b.codes, -2));
+  return widened(aligned(a.scale, a.values, -1)) * widened(aligned(b.scale, b.values, -2));
 }
 
 /// The operand whose codes, scale and zero point are the inputs from `first` on.
@@ -80,15 +80,15 @@ Value float_quantized_matmul(const Node& node) {
 Value lower_quantized_matmul(const Node& node) {
   if (std::ranges::any_of(node.input_types(), is_small)) return float_quantized_matmul(node);
   const Quantized a = operand_at(node, 0), b = operand_at(node, 3);
-  return as_numpy_gives(requantized(sums_of(a, b), scale_of(a, b), node, 6), a.codes, b.codes);
+  return as_numpy_gives(requantized(sums_of(a, b), scale_of(a, b), node, 6), a.values, b.values);
 }
 
 Value lower_quantized_gemm(const Node& node) {
   Quantized a = operand_at(node, 0), b = operand_at(node, 3);
-  require_rank(a.codes, "A", 2, 2);
-  require_rank(b.codes, "B", 2, 2);
-  if (node.flag_attr("transA")) a.codes = transposed(a.codes);
-  if (node.flag_attr("transB")) b.codes = transposed(b.codes);
+  require_rank(a.values, "A", 2, 2);
+  require_rank(b.values, "B", 2, 2);
+  if (node.flag_attr("transA")) a.values = transposed(a.values);
+  if (node.flag_attr("transB")) b.values = transposed(b.values);
   const Value sums = plus_optional(sums_of(a, b), node.optional_input(6));
   const Value scale = scale_of(a, b) * node.float_attr("alpha", 1);
   return node.has_input(7) ? requantized(sums, scale, node, 7) : cast(sums, DType::f32) * scale;
@@ -114,11 +114,11 @@ Value by_filter(const Value& parameter, const Value& weights) {
 
 /// Only the result has its channels last.
 Value integer_conv(const Node& node, const ir::Centred& x, const ir::Centred& w) {
-  const Placement placed = place_window(node, spatial_shape(x.codes), kernel_size(node, w.codes));
+  const Placement placed = place_window(node, spatial_shape(x.values), kernel_size(node, w.values));
   return ir::integer_conv(
-      {channels_last(x.codes), x.zero_point ? as_scalar(x.zero_point) : Value()},
-      {channels_last(w.codes),
-       w.zero_point ? with_rank(by_filter(w.zero_point, w.codes), w.codes.rank()) : Value()},
+      {channels_last(x.values), x.zero_point ? as_scalar(x.zero_point) : Value()},
+      {channels_last(w.values),
+       w.zero_point ? with_rank(by_filter(w.zero_point, w.values), w.values.rank()) : Value()},
       {placed.window, node.count_attr("group", 1)}, placed.positions);
 }
 
@@ -129,13 +129,13 @@ Value lower_conv_integer(const Node& node) {
 
 Value lower_quantized_conv(const Node& node) {
   const Quantized x = operand_at(node, 0), w = operand_at(node, 3);
-  require_rank(x.codes, "the input", 3);
+  require_rank(x.values, "the input", 3);
   const bool is_channels_last = node.flag_attr("channels_last");
-  const Value image = is_channels_last ? channels_first(x.codes) : x.codes;
+  const Value image = is_channels_last ? channels_first(x.values) : x.values;
   const Value sums = plus_optional(
-      integer_conv(node, {image, x.zero_point}, {w.codes, w.zero_point}), node.optional_input(8));
+      integer_conv(node, {image, x.zero_point}, {w.values, w.zero_point}), node.optional_input(8));
   const Value y = requantized(
-      sums, widened(as_scalar(x.scale)) * widened(by_filter(w.scale, w.codes)), node, 6);
+      sums, widened(as_scalar(x.scale)) * widened(by_filter(w.scale, w.values)), node, 6);
   return is_channels_last ? y : channels_first(y);
 }
 
@@ -154,7 +154,7 @@ constexpr auto kOperators = std::to_array<Operator>({
 }  // namespace
 
 Value quantized_product(const Quantized& a, const Quantized& b) {
-  return as_numpy_gives(cast(sums_of(a, b), DType::f32) * scale_of(a, b), a.codes, b.codes);
+  return as_numpy_gives(cast(sums_of(a, b), DType::f32) * scale_of(a, b), a.values, b.values);
 }
 
 std::span<const Operator> integer_operators() { return kOperators; }

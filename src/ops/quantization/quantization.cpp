@@ -56,8 +56,8 @@ Value lower_dequantize(const Node& node) {
 }
 
 Values lower_dynamic_quantize(const Node& node) {
-  const auto [codes, scale, zero_point] = dynamically_quantized(node.input(0));
-  return {codes, scale, zero_point};
+  const auto [values, scale, zero_point] = dynamically_quantized(node.input(0));
+  return {values, scale, zero_point};
 }
 
 constexpr auto kOperators = std::to_array<Operator>({
@@ -86,10 +86,10 @@ Value quantized(const Value& x, const Value& scale, const Value& zero_point) {
   return saturating_cast(plus_optional(rounded, shift), zero_point.dtype());
 }
 
-Value dequantized(const Value& codes, const Value& scale, const Value& zero_point) {
-  const DType exact = is_float(codes.dtype()) ? codes.dtype() : DType::i32;
+Value dequantized(const Value& values, const Value& scale, const Value& zero_point) {
+  const DType exact = is_float(values.dtype()) ? values.dtype() : DType::i32;
   const Value steps =
-      zero_point ? cast(codes, exact) - cast(zero_point, exact) : cast(codes, exact);
+      zero_point ? cast(values, exact) - cast(zero_point, exact) : cast(values, exact);
   return cast(steps, DType::f32) * cast(scale, DType::f32);
 }
 

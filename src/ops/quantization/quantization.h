@@ -8,11 +8,11 @@ namespace headrace::ops {
 /// `round(x / scale) + zero_point`, saturated to the type of the zero point.
 ir::Value quantized(const ir::Value& x, const ir::Value& scale, const ir::Value& zero_point);
 
-/// `(codes - zero_point) * scale` as float32. The zero point may be no value.
-ir::Value dequantized(const ir::Value& codes, const ir::Value& scale, const ir::Value& zero_point);
+/// `(values - zero_point) * scale` as float32. The zero point may be no value.
+ir::Value dequantized(const ir::Value& values, const ir::Value& scale, const ir::Value& zero_point);
 
 struct Quantized {
-  ir::Value codes;
+  ir::Value values;
   ir::Value scale;
   ir::Value zero_point;
 };

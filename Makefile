@@ -152,7 +152,7 @@ test-neon: ## Cross-compile the CPU back end for Arm, and run its tests under qe
 	cmake --build $(BUILD)/neon
 	$(ON_ARM) -cpu neoverse-n1 $(BUILD)/neon/bin/neon_tests --gtest_brief=1 \
 	  --gtest_filter='-*cuda*:CpuInstructionSets.*:*Forked*' | $(FOLD_SKIPS)
-	$(ON_ARM) -cpu cortex-a72 $(BUILD)/neon/bin/neon_tests --gtest_brief=1 --gtest_filter='*cpu*byte*' | $(FOLD_SKIPS)
+	$(ON_ARM) -cpu cortex-a72 $(BUILD)/neon/bin/neon_tests --gtest_brief=1 --gtest_filter='*cpu*int8_*' | $(FOLD_SKIPS)
 
 test-install: package test-tools ## Install the wheel, and the last commit, into clean environments and use them
 	$(PYTHON) -m pytest --quiet --full tests/python/package/test_install.py

@@ -5,7 +5,7 @@ set_source_files_properties(
   PROPERTIES COMPILE_OPTIONS -ftree-vectorize)
 
 # The inner loops, once for each instruction set that simd/dispatch.cpp may choose. A third
-# argument names the same set with dot products of bytes.
+# argument names the same set with int8 dot products.
 function(add_instruction_set name highway_target)
   add_library(headrace_cpu_${name} OBJECT simd/target.cpp)
   target_link_libraries(headrace_cpu_${name} PRIVATE headrace_ir)

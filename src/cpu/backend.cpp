@@ -3,12 +3,15 @@
 #include <algorithm>
 #include <atomic>
 #include <chrono>
+#include <concepts>
 #include <cstring>
 #include <set>
 #include <utility>
+#include <variant>
 #include <vector>
 
 #include "base/dtype.h"
+#include "base/overloaded.h"
 #include "base/pages.h"
 #include "cpu/contexts.h"
 #include "cpu/kernel.h"
@@ -23,33 +26,52 @@ bool computes_in_float32(const ir::Step& step) {
   return accumulation_type(step.core.dtype()) == DType::f32;
 }
 
-bool pools_bytes(const ir::Value& core) {
-  const auto* pool = core.as<ir::Pool>();
-  return pool != nullptr && pool->op == ir::ReduceOp::maximum && size_of(core.dtype()) == 1;
+using KernelMaker = std::unique_ptr<Kernel> (*)(const Setup&);
+
+template <class T, class... Options>
+concept OneOf = (std::same_as<T, Options> || ...);
+
+/// Leaves need no step, views become strides, and a gather is an instruction of a formula.
+template <class T>
+concept NeverACore = OneOf<T, ir::Input, ir::Constant, ir::Sizes, ir::Iota, ir::Gather, ir::Reshape,
+                           ir::Permute, ir::Slice, ir::Broadcast>;
+
+// There is no default case, so a new primitive does not compile until it has a kernel.
+KernelMaker choose_kernel(const ir::Step& step) {
+  const auto if_float32 = [&](KernelMaker fast, KernelMaker other = make_for_rare_type) {
+    return computes_in_float32(step) ? fast : other;
+  };
+  const Overloaded choose{
+      [](const NeverACore auto&) -> KernelMaker { return nullptr; },
+      [](const ir::Map&) { return make_elementwise; },
+      [](const ir::Concat&) { return make_concat; },
+      [](const ir::Reduce&) { return make_reduce; },
+      [](const ir::Scan&) { return make_scan; },
+      [](const ir::ArgSort&) { return make_argsort; },
+      [](const ir::Scatter&) { return make_scatter; },
+      [&](const ir::MatMul&) {
+        return step.multiplies_int8() ? make_int8_gemm : if_float32(make_matmul, make_plain_matmul);
+      },
+      [&](const ir::Conv&) {
+        return step.multiplies_int8() ? make_int8_gemm : if_float32(make_convolution);
+      },
+      [&](const ir::Pool& pool) {
+        const bool is_8_bit = size_of(step.core.dtype()) == 1;
+        return is_8_bit && pool.op == ir::ReduceOp::maximum ? make_pool : if_float32(make_pool);
+      },
+      [&](const ir::Normalize&) { return if_float32(make_normalize); },
+      [&](const ir::BlockMatMul&) { return if_float32(make_block_matmul); },
+      [&](const ir::Attention&) { return if_float32(make_attention); },
+      [&](const ir::Recurrent&) { return if_float32(make_recurrent); },
+      [&](const ir::LinearAttention&) { return if_float32(make_linear_attention); },
+  };
+  return std::visit(choose, step.primitive());
 }
 
 std::unique_ptr<Kernel> make_kernel(const Setup& setup) {
-  const ir::Value& core = setup.step.core;
-  if (core.is<ir::Map>()) return make_elementwise(setup);
-  if (core.is<ir::Concat>()) return make_concat(setup);
-  if (core.is<ir::Reduce>()) return make_reduce(setup);
-  if (core.is<ir::Scan>()) return make_scan(setup);
-  if (core.is<ir::ArgSort>()) return make_argsort(setup);
-  if (core.is<ir::Scatter>()) return make_scatter(setup);
-  if (setup.step.multiplies_int8()) return make_byte_product(setup);
-  if (pools_bytes(core)) return make_pool(setup);
-  if (!computes_in_float32(setup.step)) {
-    return core.is<ir::MatMul>() ? make_plain_matmul(setup) : make_for_rare_type(setup);
-  }
-  if (core.is<ir::Normalize>()) return make_normalize(setup);
-  if (core.is<ir::MatMul>()) return make_matmul(setup);
-  if (core.is<ir::BlockMatMul>()) return make_block_matmul(setup);
-  if (core.is<ir::Recurrent>()) return make_recurrent(setup);
-  if (core.is<ir::LinearAttention>()) return make_linear_attention(setup);
-  if (core.is<ir::Conv>()) return make_convolution(setup);
-  if (core.is<ir::Pool>()) return make_pool(setup);
-  expect(core.is<ir::Attention>(), "a primitive that a step can have");
-  return make_attention(setup);
+  const KernelMaker make = choose_kernel(setup.step);
+  expect(make != nullptr, "a primitive that a step can have");
+  return make(setup);
 }
 
 /// Whether operand `k` is among the weights that `pack_weights` looks at.
@@ -62,7 +84,7 @@ bool may_pack(const ir::Step& step, size_t k) {
 /// Returns whether the step's kernel keeps its weights in a form of its own.
 bool pack_weights(const ir::Step& step, plan::WeightStore& weights) {
   if (step.core.element_count().is(0)) return false;
-  if (step.multiplies_int8()) return pack_byte_weights(step, weights);
+  if (step.multiplies_int8()) return pack_int8_weights(step, weights);
   if (!computes_in_float32(step)) return false;
   if (step.core.is<ir::BlockMatMul>()) return pack_block_weights(step, weights);
   if (step.core.is<ir::Recurrent>()) return pack_recurrent_weights(step, weights);
@@ -79,7 +101,7 @@ int64_t weight_count(const ir::Step& step) {
 std::vector<char> pack_all_weights(const ir::Program& program, plan::WeightStore& weights,
                                    ThreadPool& pool) {
   std::vector<char> packed(program.steps.size());
-  // The largest go first, while the forms that enlarge their weights do not yet take memory too.
+  // The largest go first, before the forms that enlarge their weights add to peak memory.
   std::vector<std::pair<int64_t, size_t>> order;
   order.reserve(packed.size());
   for (const ir::Step& step : program.steps) order.emplace_back(-weight_count(step), order.size());
@@ -94,8 +116,8 @@ std::vector<char> pack_all_weights(const ir::Program& program, plan::WeightStore
   return packed;
 }
 
-struct Prepared final : plan::Prepared {
-  Prepared(const ir::Program& program, const plan::Plan& plan, std::span<void* const> constants)
+struct CpuPrepared final : plan::Prepared {
+  CpuPrepared(const ir::Program& program, const plan::Plan& plan, std::span<void* const> constants)
       : program(program), plan(plan), constants(constants) {}
 
   const ir::Program& program;
@@ -104,21 +126,21 @@ struct Prepared final : plan::Prepared {
   std::vector<std::unique_ptr<Kernel>> kernels;
 };
 
-class Executable final : public plan::Executable {
+class CpuExecutable final : public plan::Executable {
  public:
-  Executable(const ir::Program& program, plan::WeightStore& weights, ThreadPool& pool)
+  CpuExecutable(const ir::Program& program, plan::WeightStore& weights, ThreadPool& pool)
       : program_(program),
         weights_(weights),
         threads_(pool.threads()),
         constants_(program.buffers.size()) {
-    // What is read as it lies goes first, so that it need not be unpacked from another form.
+    // Constants that kernels read densely go first, or they might have to be unpacked again.
     find_constants(pool, [&](size_t step, size_t k) { return !may_pack(program.steps[step], k); });
     const std::vector<char> packed = pack_all_weights(program, weights, pool);
     find_constants(pool, [&](size_t step, size_t /*k*/) { return packed[step] == 0; });
   }
 
   std::unique_ptr<plan::Prepared> prepare(const plan::Plan& plan) const override {
-    auto prepared = std::make_unique<Prepared>(program_, plan, constants_);
+    auto prepared = std::make_unique<CpuPrepared>(program_, plan, constants_);
     for (const plan::PlannedStep& planned : plan.steps) {
       prepared->kernels.push_back(
           make_kernel({program_.steps[planned.step], planned, plan.symbols, weights_, threads_}));
@@ -155,23 +177,23 @@ class Executable final : public plan::Executable {
   std::vector<void*> constants_;  ///< By buffer, for those that a kernel reads as they are.
 };
 
-class HostQueue final : public plan::WorkQueue {
+class CpuQueue final : public plan::WorkQueue {
  public:
-  HostQueue(Contexts& contexts, ThreadPool& pool, plan::Cancellation cancellation)
+  CpuQueue(CpuContextPool& contexts, ThreadPool& pool, plan::Cancellation cancellation)
       : contexts_(contexts),
         context_(contexts.borrow()),
         pool_(pool),
         cancellation_(cancellation) {}
-  HostQueue(const HostQueue&) = delete;
-  HostQueue& operator=(const HostQueue&) = delete;
-  ~HostQueue() override { contexts_.give_back(std::move(context_)); }
+  CpuQueue(const CpuQueue&) = delete;
+  CpuQueue& operator=(const CpuQueue&) = delete;
+  ~CpuQueue() override { contexts_.give_back(std::move(context_)); }
 
   Tensor allocate(DType dtype, std::vector<int64_t> shape) override {
     return {dtype, std::move(shape)};
   }
 
   void run(const plan::Prepared& prepared, Tensors inputs, Tensors outputs) override {
-    run_steps(static_cast<const Prepared&>(prepared), inputs, outputs, [] {});
+    run_steps(static_cast<const CpuPrepared&>(prepared), inputs, outputs, [] {});
   }
 
   std::vector<plan::StepTime> run_timed(const plan::Prepared& prepared, Tensors inputs,
@@ -180,7 +202,7 @@ class HostQueue final : public plan::WorkQueue {
     std::vector<plan::StepTime> times;
     const Clock::time_point origin = Clock::now();
     double start = 0;
-    run_steps(static_cast<const Prepared&>(prepared), inputs, outputs, [&] {
+    run_steps(static_cast<const CpuPrepared&>(prepared), inputs, outputs, [&] {
       const double end = std::chrono::duration<double, std::micro>(Clock::now() - origin).count();
       times.push_back({start, end - start});
       start = end;
@@ -194,7 +216,7 @@ class HostQueue final : public plan::WorkQueue {
 
  private:
   template <class AfterStep>
-  void run_steps(const Prepared& ready, Tensors inputs, Tensors outputs, AfterStep after_step) {
+  void run_steps(const CpuPrepared& ready, Tensors inputs, Tensors outputs, AfterStep after_step) {
     auto* arena = context_->arena.get<std::byte>(static_cast<int64_t>(ready.plan.arena_bytes));
     std::vector<void*>& buffers = context_->buffers;
     buffers.assign(ready.constants.begin(), ready.constants.end());
@@ -213,21 +235,21 @@ class HostQueue final : public plan::WorkQueue {
     }
   }
 
-  Contexts& contexts_;
-  std::unique_ptr<Context> context_;
+  CpuContextPool& contexts_;
+  std::unique_ptr<CpuContext> context_;
   ThreadPool& pool_;
   plan::Cancellation cancellation_;
 };
 
-class Backend final : public plan::Backend {
+class CpuBackend final : public plan::Backend {
  public:
-  explicit Backend(std::shared_ptr<ThreadPool> pool) : pool_(std::move(pool)) {}
+  explicit CpuBackend(std::shared_ptr<ThreadPool> pool) : pool_(std::move(pool)) {}
 
   std::unique_ptr<plan::Executable> compile(const ir::Program& program) override {
-    return std::make_unique<Executable>(program, weights_, *pool_);
+    return std::make_unique<CpuExecutable>(program, weights_, *pool_);
   }
   std::unique_ptr<plan::WorkQueue> open_queue(const plan::QueueOptions& options) override {
-    return std::make_unique<HostQueue>(contexts_, *pool_, options.cancellation);
+    return std::make_unique<CpuQueue>(contexts_, *pool_, options.cancellation);
   }
   ir::Target target() const override { return kTarget; }
   plan::CostModel costs() const override { return {.lanes = 1}; }
@@ -242,14 +264,14 @@ class Backend final : public plan::Backend {
  private:
   plan::WeightStore weights_;
   std::shared_ptr<ThreadPool> pool_;
-  Contexts contexts_;
+  CpuContextPool contexts_;
 };
 
 }  // namespace
 
 std::unique_ptr<plan::Backend> make_backend(std::shared_ptr<ThreadPool> pool) {
   simd::routines();  // Refuses a bad HEADRACE_CPU_ISA now, and not in the middle of a call.
-  return std::make_unique<Backend>(std::move(pool));
+  return std::make_unique<CpuBackend>(std::move(pool));
 }
 
 std::string instruction_set() { return simd::routines().name; }

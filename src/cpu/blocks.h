@@ -13,7 +13,7 @@ namespace headrace::cpu {
 
 using simd::Rows;
 
-struct Block {
+struct MatrixBlock {
   int64_t row;
   int64_t rows;
   int64_t column;
@@ -35,12 +35,12 @@ struct Split {
 };
 
 /// A matrix cut into tasks. Consecutive tasks lie side by side.
-struct Tiling {
+struct TaskGrid {
   Split rows;
   Split columns;
 
   int64_t count() const { return rows.parts * columns.parts; }
-  Block operator[](int64_t task) const {
+  MatrixBlock operator[](int64_t task) const {
     const int64_t r = task / columns.parts, c = task % columns.parts;
     return {rows.start(r), rows.length(r), columns.start(c), columns.length(c)};
   }

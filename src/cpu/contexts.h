@@ -11,8 +11,8 @@
 namespace headrace::cpu {
 
 /// The scratch memory of one call at a time.
-struct Context {
-  Scratch arena;
+struct CpuContext {
+  ScratchBuffer arena;
   std::vector<void*> buffers;
   std::vector<Workspace> workspaces;
   Workspace shared;
@@ -20,20 +20,20 @@ struct Context {
 };
 
 /// Lends each concurrent call a context of its own, so that no call waits for another.
-class Contexts {
+class CpuContextPool {
  public:
-  std::unique_ptr<Context> borrow() {
+  std::unique_ptr<CpuContext> borrow() {
     const std::scoped_lock lock(mutex_);
     if (idle_.empty()) {
       idle_.reserve(++count_);  // So that giving one back cannot throw.
-      return std::make_unique<Context>();
+      return std::make_unique<CpuContext>();
     }
-    std::unique_ptr<Context> context = std::move(idle_.back());
+    std::unique_ptr<CpuContext> context = std::move(idle_.back());
     idle_.pop_back();
     return context;
   }
 
-  void give_back(std::unique_ptr<Context> context) {
+  void give_back(std::unique_ptr<CpuContext> context) {
     MemoryUsage now{.arenas = context->arena.bytes(), .workspaces = context->shared.bytes()};
     for (const Workspace& workspace : context->workspaces) now.workspaces += workspace.bytes();
     const std::scoped_lock lock(mutex_);
@@ -54,14 +54,14 @@ class Contexts {
   }
 
  private:
-  void recount(Context& context, const MemoryUsage& now) {
+  void recount(CpuContext& context, const MemoryUsage& now) {
     memory_.arenas += now.arenas - context.counted.arenas;
     memory_.workspaces += now.workspaces - context.counted.workspaces;
     context.counted = now;
   }
 
   mutable std::mutex mutex_;
-  std::vector<std::unique_ptr<Context>> idle_;
+  std::vector<std::unique_ptr<CpuContext>> idle_;
   size_t count_ = 0;
   MemoryUsage memory_;
 };

@@ -13,7 +13,7 @@
 namespace headrace::cpu {
 
 /// Memory that grows to the most that is asked of it, so that a warm call allocates nothing.
-class Scratch {
+class ScratchBuffer {
  public:
   /// Uninitialised; what an earlier call returned is lost.
   template <class T = float>
@@ -37,11 +37,11 @@ class Scratch {
 
 /// One thread's scratch memory, by what it usually holds.
 struct Workspace {
-  Scratch left;
-  Scratch right;
-  Scratch partial;
-  Scratch sums;
-  Scratch registers;
+  ScratchBuffer left;
+  ScratchBuffer right;
+  ScratchBuffer partial;
+  ScratchBuffer sums;
+  ScratchBuffer registers;
 
   size_t bytes() const {
     return left.bytes() + right.bytes() + partial.bytes() + sums.bytes() + registers.bytes();

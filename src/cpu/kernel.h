@@ -9,7 +9,7 @@
 namespace headrace::cpu {
 
 /// Where a view begins.
-struct Address {
+struct BufferAddress {
   int buffer = 0;
   int64_t byte_offset = 0;
 
@@ -28,11 +28,11 @@ struct Setup {
   int threads;
 
   const ir::ConcreteLayout& layout(int operand) const { return planned.operands[operand]; }
-  Address address(int operand) const {
+  BufferAddress address(int operand) const {
     const ir::Operand& source = step.operands[operand];
     return {source.buffer, layout(operand).offset * static_cast<int64_t>(size_of(source.dtype()))};
   }
-  Address output(int index = 0) const {
+  BufferAddress output(int index = 0) const {
     const auto element_bytes = static_cast<int64_t>(size_of(step.output_dtype()));
     return {step.outputs[index].buffer, planned.outputs[index].offset * element_bytes};
   }
@@ -62,8 +62,8 @@ std::unique_ptr<Kernel> make_attention(const Setup& setup);
 std::unique_ptr<Kernel> make_recurrent(const Setup& setup);
 std::unique_ptr<Kernel> make_linear_attention(const Setup& setup);
 
-/// A product or a convolution of uint8 by int8.
-std::unique_ptr<Kernel> make_byte_product(const Setup& setup);
+/// A matmul or a convolution of uint8 by int8.
+std::unique_ptr<Kernel> make_int8_gemm(const Setup& setup);
 
 /// For float64 and the other integers.
 std::unique_ptr<Kernel> make_plain_matmul(const Setup& setup);
@@ -75,7 +75,7 @@ std::unique_ptr<Kernel> make_for_rare_type(const Setup& setup);
 // ask for. They return false if the kernel reads operand 1 from its buffer instead.
 bool pack_matmul_weights(const ir::Step& step, plan::WeightStore& weights);
 bool pack_block_weights(const ir::Step& step, plan::WeightStore& weights);
-bool pack_byte_weights(const ir::Step& step, plan::WeightStore& weights);
+bool pack_int8_weights(const ir::Step& step, plan::WeightStore& weights);
 bool pack_recurrent_weights(const ir::Step& step, plan::WeightStore& weights);
 bool pack_convolution_weights(const ir::Step& step, plan::WeightStore& weights);
 

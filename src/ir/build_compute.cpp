@@ -92,7 +92,7 @@ Value matmul_giving(DType dtype, const Value& a, const Value& b) {
   };
   const Shape shape = matrices(a.dim(-2), b.dim(-1));
 
-  // With one matrix on the right, the whole batch is a single product.
+  // With one matrix on the right, the whole batch is a single matmul.
   if (std::all_of(b.shape().begin(), b.shape().end() - 2, [](const Dim& d) { return d.is(1); })) {
     const Value rows = merge_axes(a, 0, a.rank() - 1);
     const Value matrix = reshape(b, {b.dim(-2), b.dim(-1)});

@@ -7,14 +7,14 @@ namespace headrace::ir {
 namespace {
 
 /// A stretch of elements that lie evenly spaced.
-struct Run {
+struct StridedRun {
   Dim count;
   Dim stride;
 };
 
 /// Innermost first.
-std::vector<Run> runs_of(const Layout& layout) {
-  std::vector<Run> runs;
+std::vector<StridedRun> runs_of(const Layout& layout) {
+  std::vector<StridedRun> runs;
   for (size_t axis = layout.shape.size(); axis-- > 0;) {
     if (layout.shape[axis].is(1)) continue;
     if (!runs.empty() && same(layout.strides[axis], runs.back().stride * runs.back().count)) {
@@ -28,10 +28,10 @@ std::vector<Run> runs_of(const Layout& layout) {
 
 // A reshape is a view when each run is split among whole new axes.
 std::optional<Layout> reshape_layout(const Layout& source, const Shape& shape) {
-  const std::vector<Run> runs = runs_of(source);
+  const std::vector<StridedRun> runs = runs_of(source);
   Layout result{shape, Shape(shape.size(), 0), source.offset};
   size_t axis = shape.size();
-  for (const Run& run : runs) {
+  for (const StridedRun& run : runs) {
     // The sizes are known to agree, so the last run takes whatever is left.
     const bool is_last = &run == &runs.back();
     for (Dim taken = 1; is_last ? axis > 0 : !same(taken, run.count); taken = taken * shape[axis]) {
@@ -47,19 +47,19 @@ std::optional<Layout> reshape_layout(const Layout& source, const Shape& shape) {
 Layout dense_layout(const Shape& shape) { return {shape, dense_strides(shape), 0}; }
 
 bool is_dense(const Layout& layout) {
-  const std::vector<Run> runs = runs_of(layout);
+  const std::vector<StridedRun> runs = runs_of(layout);
   return runs.empty() || (runs.size() == 1 && runs.front().stride.is(1));
 }
 
 Dim dense_run(const Layout& layout) {
-  const std::vector<Run> runs = runs_of(layout);
+  const std::vector<StridedRun> runs = runs_of(layout);
   return !runs.empty() && runs.front().stride.is(1) ? runs.front().count : 1;
 }
 
 std::optional<Dim> row_stride(const Layout& layout) {
   const Dim& columns = layout.shape.back();
   if (!columns.is(1) && !layout.strides.back().is(1)) return std::nullopt;
-  const std::vector<Run> rows =
+  const std::vector<StridedRun> rows =
       runs_of(sliced(layout, static_cast<int>(layout.shape.size()) - 1, 0, 1));
   if (rows.size() > 1) return std::nullopt;
   return rows.empty() ? columns : rows.front().stride;

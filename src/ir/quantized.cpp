@@ -1,5 +1,5 @@
 // Kernels multiply uint8 by int8, which is what processors do fastest. The other signs and the zero
-// points are arithmetic around that product, most of which is constant.
+// points are arithmetic around that matmul, most of which is constant.
 #include "ir/quantized.h"
 
 #include <algorithm>
@@ -15,7 +15,7 @@
 namespace headrace::ir {
 namespace {
 
-/// Sums of this many products of centred bytes are exact in float32.
+/// Sums of this many products of centred int8 are exact in float32.
 constexpr int64_t kMostExactTerms = 256;
 
 bool is_zero(const Value& x) {
@@ -23,7 +23,7 @@ bool is_zero(const Value& x) {
          std::ranges::all_of(to_integers(evaluate(x)), [](int64_t n) { return n == 0; });
 }
 
-/// The same integers with codes of `dtype`. The zero point is int32, or no value if it is zero.
+/// The same integers quantized as `dtype`. The zero point is int32, or no value if it is zero.
 Centred recoded(Centred x, DType dtype) {
   if (x.values.dtype() != DType::u8 && x.values.dtype() != DType::i8) {
     fail(ErrorKind::invalid_model, "an operand is {}, but must be int8 or uint8", x.values.dtype());

@@ -76,9 +76,9 @@ ConcreteLayout broadcast_layout(const Tensor& source, const std::vector<int64_t>
 }
 
 /// Evaluates in order, and lets go of each tensor after its last use.
-class Evaluator {
+class GraphEvaluator {
  public:
-  Evaluator(std::span<const Tensor> inputs, SymbolValues symbols)
+  GraphEvaluator(std::span<const Tensor> inputs, SymbolValues symbols)
       : inputs_(inputs), symbols_(symbols) {}
 
   std::vector<Tensor> run(std::span<const Value> outputs) {
@@ -109,7 +109,8 @@ class Evaluator {
     for (size_t k = 0; k < value.inputs().size(); ++k) {
       const Value& source = operand(value, k);
       operands.push_back(tensors_.at(source));
-      if (--uses_.at(source) == 0) tensors_.at(source) = {};
+      --uses_.at(source);
+      if (uses_.at(source) == 0) tensors_.at(source) = {};
     }
     const std::vector<int64_t> shape = headrace::evaluate(value.shape(), symbols_);
     if (!value.is<Gather>()) {
@@ -136,7 +137,7 @@ void require_foldable(const Value& constant) {
   for (const Value& part : parts) {
     if (part.is<Constant>()) stored += part.element_count().sample();
     for (size_t k = 0; k < part.inputs().size(); ++k) {
-      const Value& read = Evaluator::operand(part, k);
+      const Value& read = GraphEvaluator::operand(part, k);
       if (read.element_count().sample() > largest->element_count().sample()) largest = &read;
     }
   }
@@ -184,7 +185,7 @@ Tensor run_primitive(const Primitive& primitive, std::span<const Tensor> inputs,
 
 std::vector<Tensor> evaluate(std::span<const Value> outputs, std::span<const Tensor> inputs,
                              SymbolValues symbols) {
-  return Evaluator(inputs, symbols).run(outputs);
+  return GraphEvaluator(inputs, symbols).run(outputs);
 }
 
 Tensor evaluate(const Value& constant) {

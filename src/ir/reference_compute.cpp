@@ -26,15 +26,15 @@ void normalize_row(const Normalize& norm, std::span<double> row) {
     for (double& x : row) x = (x - mean) / std::sqrt(variance + norm.epsilon);
     return;
   }
-  auto peak = reduce_identity<double>(ReduceOp::maximum);
-  for (const double x : row) peak = map_scalar(MapOp::maximum, peak, x);
-  // Leaving out the peak's own 1 keeps the others from vanishing beside it.
-  const double ties = sum_of([&](double x) { return x - peak == 0 ? 1.0 : 0.0; }) - 1;
+  auto row_max = reduce_identity<double>(ReduceOp::maximum);
+  for (const double x : row) row_max = map_scalar(MapOp::maximum, row_max, x);
+  // Leaving out the row maximum's own 1 keeps the others from vanishing beside it.
+  const double ties = sum_of([&](double x) { return x - row_max == 0 ? 1.0 : 0.0; }) - 1;
   const double others =
-      ties + sum_of([&](double x) { return x - peak == 0 ? 0 : std::exp(x - peak); });
+      ties + sum_of([&](double x) { return x - row_max == 0 ? 0 : std::exp(x - row_max); });
   for (double& x : row) {
-    x = norm.kind == NormKind::softmax ? std::exp(x - peak) / (1 + others)
-                                       : x - peak - std::log1p(others);
+    x = norm.kind == NormKind::softmax ? std::exp(x - row_max) / (1 + others)
+                                       : x - row_max - std::log1p(others);
   }
 }
 
@@ -118,7 +118,7 @@ class Loops {
     }
   }
 
-  void operator()(const MatMul& /*product*/) const {
+  void operator()(const MatMul& /*matmul*/) const {
     const int64_t m = result_.shape().end()[-2], n = columns(), k = inputs_[0].shape().back();
     const auto a = in(0), b = in(1);
     const auto y = out();
@@ -132,36 +132,37 @@ class Loops {
     }
   }
 
-  void operator()(const BlockMatMul& product) const
+  void operator()(const BlockMatMul& format) const
     requires std::is_same_v<T, double>
   {
-    const int64_t depth = inputs_[0].shape().back(), blocks = inputs_[2].shape().back();
-    const auto codes = inputs_[1].elements<const uint8_t>();
+    const int64_t k_size = inputs_[0].shape().back(), blocks = inputs_[2].shape().back();
+    const auto packed = inputs_[1].elements<const uint8_t>();
     const auto x = in(0), scales = in(2), zero_points = in(3);
     const auto y = out();
     for (int64_t i = 0; i < std::ssize(y); ++i) {
       y[i] = 0;
-      for (int64_t k = 0; k < depth; ++k) {
-        const int64_t weight = i % columns() * blocks * product.block + k;
-        const int64_t bit = weight * product.bits, block = weight / product.block;
-        const int code = codes[bit / 8] >> bit % 8 & ((1 << product.bits) - 1);
-        y[i] += x[i / columns() * depth + k] * (code - zero_points[block]) * scales[block];
+      for (int64_t k = 0; k < k_size; ++k) {
+        const int64_t weight = i % columns() * blocks * format.block + k;
+        const int64_t bit = weight * format.bits, block = weight / format.block;
+        const int quantized = packed[bit / 8] >> bit % 8 & ((1 << format.bits) - 1);
+        y[i] += x[i / columns() * k_size + k] * (quantized - zero_points[block]) * scales[block];
       }
     }
   }
 
   void operator()(const Conv& conv) const {
     const WindowGeometry window(conv.window, inputs_[0].shape(), result_.shape(), symbols_);
-    const int64_t depth = window.input_channels / conv.groups, filters = columns();
+    const int64_t group_channels = window.input_channels / conv.groups, filters = columns();
     const auto x = in(0), weights = in(1);
     const auto y = out();
     std::ranges::fill(y, T{});
     for_each_tap(window, [&](int64_t pixel, int64_t tap, int64_t source) {
       for (int64_t filter = 0; filter < filters; ++filter) {
         const int64_t group = filter / (filters / conv.groups);
-        for (int64_t c = 0; c < depth; ++c) {
-          add_product(y[pixel * filters + filter], x[(source * conv.groups + group) * depth + c],
-                      weights[(filter * window.taps() + tap) * depth + c]);
+        for (int64_t c = 0; c < group_channels; ++c) {
+          add_product(y[pixel * filters + filter],
+                      x[(source * conv.groups + group) * group_channels + c],
+                      weights[(filter * window.taps() + tap) * group_channels + c]);
         }
       }
     });
@@ -185,7 +186,7 @@ class Loops {
     requires std::is_same_v<T, double>
   {
     const auto& shape = inputs_[0].shape();
-    const int64_t heads = shape[1], queries = shape[2], depth = shape[3];
+    const int64_t heads = shape[1], queries = shape[2], head_size = shape[3];
     const int64_t keys = inputs_[1].shape()[2];
     const int64_t offset = attention.causal_offset.value_or(keys).evaluate(symbols_);
     const auto q = in(0), k = in(1), v = in(2);
@@ -201,10 +202,10 @@ class Loops {
       }
       std::vector<double> weights(end - first);
       for (int64_t key = first; key < end; ++key) {
-        const double* key_row = &k[(key_head * keys + key) * depth];
+        const double* key_row = &k[(key_head * keys + key) * head_size];
         double& weight = weights[key - first];
-        weight =
-            attention.scale * std::inner_product(key_row, key_row + depth, &q[row * depth], 0.0);
+        weight = attention.scale *
+                 std::inner_product(key_row, key_row + head_size, &q[row * head_size], 0.0);
         if (inputs_.size() > 3) weight += in(3)[row * keys + key];
       }
       normalize_row({NormKind::softmax, 0}, weights);

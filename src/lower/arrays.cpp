@@ -11,13 +11,13 @@
 namespace headrace::lower {
 namespace {
 
-using Sizes = std::vector<int64_t>;
+using Extents = std::vector<int64_t>;
 
 std::byte* address(const Tensor& array, int64_t position) {
   return static_cast<std::byte*>(array.data()) + position * size_of(array.dtype());
 }
 
-Tensor view(const Tensor& array, int64_t position, Sizes shape) {
+Tensor view(const Tensor& array, int64_t position, Extents shape) {
   return {array.dtype(), std::move(shape), address(array, position), array.device(),
           std::make_shared<Tensor>(array)};
 }
@@ -36,20 +36,20 @@ void copy_array(const Tensor& source, const Tensor& target, StepContext& context
                            : copy_run(source, 0, target, 0, source.element_count());
 }
 
-Tensor allocate(DType dtype, Sizes shape, StepContext& context) {
+Tensor allocate(DType dtype, Extents shape, StepContext& context) {
   return is_plain(dtype) ? context.allocate(context.device(), dtype, std::move(shape))
                          : Tensor(dtype, std::move(shape));
 }
 
-int64_t count_before(const Sizes& shape, int axis) {
+int64_t count_before(const Extents& shape, int axis) {
   return count_elements(std::span(shape).first(axis));
 }
 
-int64_t count_from(const Sizes& shape, int axis) {
+int64_t count_from(const Extents& shape, int axis) {
   return count_elements(std::span(shape).subspan(axis));
 }
 
-Sizes with_size(Sizes shape, int axis, int64_t size) {
+Extents with_size(Extents shape, int axis, int64_t size) {
   shape[axis] = size;
   return shape;
 }
@@ -57,7 +57,7 @@ Sizes with_size(Sizes shape, int axis, int64_t size) {
 }  // namespace
 
 Tensor block_of(const Tensor& array, int axis, int64_t start, int64_t count) {
-  const Sizes& shape = array.shape();
+  const Extents& shape = array.shape();
   const int64_t outer = count_before(shape, axis), inner = count_from(shape, axis + 1);
   if (outer == 1) return view(array, start * inner, with_size(shape, axis, count));
   Tensor block(array.dtype(), with_size(shape, axis, count));
@@ -68,13 +68,13 @@ Tensor block_of(const Tensor& array, int axis, int64_t start, int64_t count) {
 }
 
 Tensor row_of(const Tensor& array, int64_t index) {
-  const Sizes& shape = array.shape();
+  const Extents& shape = array.shape();
   return view(array, index * count_from(shape, 1), {shape.begin() + 1, shape.end()});
 }
 
 Tensor joined(std::span<const Tensor> parts, int axis, StepContext& context) {
   const Tensor& first = parts.front();
-  Sizes shape = with_size(first.shape(), axis, 0);
+  Extents shape = with_size(first.shape(), axis, 0);
   for (const Tensor& part : parts) {
     if (part.dtype() != first.dtype() || part.shape().size() != shape.size() ||
         with_size(part.shape(), axis, shape[axis]) != shape) {
@@ -102,7 +102,7 @@ Tensor joined(std::span<const Tensor> parts, int axis, StepContext& context) {
   return whole;
 }
 
-Tensor picked(const Tensor& array, std::span<const int64_t> positions, Sizes shape) {
+Tensor picked(const Tensor& array, std::span<const int64_t> positions, Extents shape) {
   Tensor result(array.dtype(), std::move(shape));
   expect(std::ssize(positions) == result.element_count(), "a position for each element");
   if (is_plain(array.dtype())) std::memset(result.data(), 0, result.byte_count());
@@ -129,7 +129,7 @@ void Stack::push(const Tensor& array, StepContext& context) {
     fail(ErrorKind::invalid_model, "only tensors can be stacked, not a {}", array.dtype());
   }
   if (count_ == 0) {
-    Sizes shape = array.shape();
+    Extents shape = array.shape();
     shape.insert(shape.begin(), std::max<int64_t>(expected_, 1));
     rows_ = allocate(array.dtype(), std::move(shape), context);
   } else if (count_ == rows_.shape()[0]) {

@@ -1,7 +1,7 @@
 // Values of the types that primitives do not compute on. They exist only while lowering, and no
 // Program holds one:
 //
-//   a small float or integer   its codes, a byte each, under a label
+//   a small float or integer   its bits, a byte each, under a label
 //   a sequence of known length its items
 //   an empty optional          nothing
 //   anything else              an `Input` or `Constant`, which only opaque steps read

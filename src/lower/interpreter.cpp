@@ -180,7 +180,7 @@ class Interpreter final : public Oracle {
   }
 
   void run_next_task() {
-    const Task task = tasks_.back();
+    const PendingNode task = tasks_.back();
     const std::string origin = to_string(*task.node);
     try {
       lower(task, origin);
@@ -202,7 +202,7 @@ class Interpreter final : public Oracle {
     questions_ = 0;
   }
 
-  void lower(const Task& task, const std::string& origin) {
+  void lower(const PendingNode& task, const std::string& origin) {
     Values inputs;
     for (const onnx::Name& input : task.node->inputs) {
       inputs.push_back(input.id == onnx::Name::kAbsent ? Value() : values_[input.id]);
@@ -244,7 +244,7 @@ class Interpreter final : public Oracle {
   std::set<int> ids_still_read() const {
     std::set<int> ids;
     for (const auto& output : start_.graph->outputs) ids.insert(output.name.id);
-    for (const Task& task : tasks_) {
+    for (const PendingNode& task : tasks_) {
       if (task.branch != nullptr) {
         for (const auto& output : task.branch->outputs) ids.insert(output.name.id);
         continue;
@@ -314,7 +314,7 @@ class Interpreter final : public Oracle {
     return frontier;
   }
 
-  // Outer constants and sizes stay what they are, so weights are packed and shapes are known.
+  // Outer constants and sizes stay what they are, so weights are prepacked and shapes are known.
   Body body_of(const Subgraph& subgraph, Handover& handover) const {
     Body body{in_these_symbols(start_of(*subgraph.graph)), {}, subgraph.counts};
     for (const onnx::Name& name : tasks_.back().node->captures) {
@@ -343,7 +343,7 @@ class Interpreter final : public Oracle {
   const Frontier& start_;
   std::shared_ptr<Symbols> symbols_;
   Values values_;  ///< By value id.
-  std::vector<Task> tasks_;
+  std::vector<PendingNode> tasks_;
   std::map<int, size_t> answers_;
   std::map<int, Values> results_;
   std::vector<std::pair<Value, Shape>> answered_;

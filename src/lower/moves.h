@@ -7,7 +7,7 @@
 
 namespace headrace::lower {
 
-/// `formula` on stand-ins for the inputs that primitives do not compute on: the codes of a small
+/// `formula` on stand-ins for the inputs that primitives do not compute on: the bits of a small
 /// type, and the positions of strings or complex numbers, which the host then looks up.
 Values move_elements(const Node& node, const std::function<Values(const Node&)>& formula);
 

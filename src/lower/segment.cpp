@@ -37,7 +37,7 @@ Frontier start_of(const onnx::Graph& graph) {
   return start;
 }
 
-void push_nodes(const onnx::Graph& graph, std::vector<Task>& tasks) {
+void push_nodes(const onnx::Graph& graph, std::vector<PendingNode>& tasks) {
   for (const onnx::Node& node : std::views::reverse(graph.nodes)) tasks.push_back({&node});
 }
 

@@ -21,7 +21,7 @@
 namespace headrace::lower {
 
 /// A node still to be lowered; or, with `branch`, the end of an If whose branch has been.
-struct Task {
+struct PendingNode {
   const onnx::Node* node = nullptr;
   const onnx::Graph* branch = nullptr;
 };
@@ -40,7 +40,7 @@ struct Arrival {
 /// Where a segment starts.
 struct Frontier {
   const onnx::Graph* graph = nullptr;  ///< Whose outputs end the last segment.
-  std::vector<Task> tasks;             ///< The next one is last.
+  std::vector<PendingNode> tasks;      ///< The next one is last.
   /// What the tasks still read, by value id: constants, `Sizes`, and the segment's `Input`s.
   std::map<int, ir::Value> live;
   int input_count = 0;
@@ -90,6 +90,6 @@ std::vector<int64_t> as_symbols(const Tensor& tensor);
 
 /// The start of `graph`, with nothing live yet.
 Frontier start_of(const onnx::Graph& graph);
-void push_nodes(const onnx::Graph& graph, std::vector<Task>& tasks);
+void push_nodes(const onnx::Graph& graph, std::vector<PendingNode>& tasks);
 
 }  // namespace headrace::lower

@@ -12,23 +12,23 @@ namespace {
 
 constexpr int kAbsent = -1;
 
-/// A sign, an exponent and a mantissa. The codes given here are those without the sign.
+/// A sign, an exponent and a mantissa. The encodings given here are those without the sign.
 struct FloatFormat {
   int exponent_bits;
   int mantissa_bits;
   int bias;
   int largest;
   int infinity;
-  /// It is the code of minus zero in the formats that have no such number.
+  /// It is the encoding of minus zero in the formats that have no such number.
   int nan;
 
   int sign() const { return 1 << (exponent_bits + mantissa_bits); }
 
-  double number(int code) const {
-    const int magnitude = code & (sign() - 1), one = 1 << mantissa_bits;
-    const double unit = (code & sign()) != 0 ? -1 : 1;
+  double number(int encoding) const {
+    const int magnitude = encoding & (sign() - 1), one = 1 << mantissa_bits;
+    const double unit = (encoding & sign()) != 0 ? -1 : 1;
     if (magnitude == infinity) return unit * kInfinity;
-    if (code == nan || magnitude > largest) return NAN;
+    if (encoding == nan || magnitude > largest) return NAN;
     const int exponent = magnitude / one;
     const int significand = exponent == 0 ? 2 * magnitude : one + magnitude % one;
     return unit * std::ldexp(significand, exponent - bias - mantissa_bits);
@@ -68,7 +68,7 @@ Value confined(const Value& x, double lowest, double highest) {
 
 // The logarithm may put a number next to a power of two on the wrong side of it. Either exponent
 // then rounds to that power.
-Value float_codes(const Value& x, const FloatFormat& format, bool saturate) {
+Value float_encodings(const Value& x, const FloatFormat& format, bool saturate) {
   const int lowest = 1 - format.bias, binades = 1 << format.exponent_bits;
   const Value size = abs(x), is_nan = map(MapOp::is_nan, {x});
   const Value binade = confined(floor(log2(size)) - lowest, 0, binades - 1);
@@ -78,30 +78,31 @@ Value float_codes(const Value& x, const FloatFormat& format, bool saturate) {
   const Value exact = round(size * per_step) + binade * (1 << format.mantissa_bits);
   const int special = format.infinity != kAbsent ? format.infinity : format.nan;
   const int too_large = saturate || special == kAbsent ? format.largest : special;
-  const Value code = select(exact > format.largest, like(x, too_large), exact);
+  const Value encoding = select(exact > format.largest, like(x, too_large), exact);
 
   Value negative = (x < 0) | (1 / x < 0);
-  if (format.nan == format.sign()) negative = negative & (code > 0) & (code < format.nan);
+  if (format.nan == format.sign()) negative = negative & (encoding > 0) & (encoding < format.nan);
   return select(is_nan, like(x, format.nan != kAbsent ? format.nan : format.sign()),
-                select(negative, code + format.sign(), code));
+                select(negative, encoding + format.sign(), encoding));
 }
 
-Value exponent_codes(const Value& x, Rounding rounding) {
+Value exponent_encodings(const Value& x, Rounding rounding) {
   const Value size = abs(cast(x, DType::f64));
-  const auto power = [&](const Value& code) {
-    return looked_up(code, kE8m0Nan + 1, DType::f64,
+  const auto power = [&](const Value& encoding) {
+    return looked_up(encoding, kE8m0Nan + 1, DType::f64,
                      [](int i) { return std::ldexp(1, i - kE8m0Bias); });
   };
   const Value near = confined(round(log2(size)) + kE8m0Bias, 0, kE8m0Nan);
-  Value code = maximum(near - cast(size < power(near), DType::f64), like(size, 0));
-  if (rounding.mode == Rounding::Mode::up) code = code + cast(power(code) < size, DType::f64);
+  Value encoding = maximum(near - cast(size < power(near), DType::f64), like(size, 0));
+  if (rounding.mode == Rounding::Mode::up)
+    encoding = encoding + cast(power(encoding) < size, DType::f64);
   if (rounding.mode == Rounding::Mode::nearest) {
-    code = code + cast(power(code) * 1.5 <= size, DType::f64);
+    encoding = encoding + cast(power(encoding) * 1.5 <= size, DType::f64);
   }
-  code = minimum(code, like(size, rounding.saturate ? kE8m0Nan - 1 : kE8m0Nan));
+  encoding = minimum(encoding, like(size, rounding.saturate ? kE8m0Nan - 1 : kE8m0Nan));
   Value undefined = map(MapOp::is_nan, {size});
   if (!rounding.saturate) undefined = undefined | (size < std::ldexp(1, -kE8m0Bias));
-  return select(undefined, like(size, kE8m0Nan), code);
+  return select(undefined, like(size, kE8m0Nan), encoding);
 }
 
 /// The low bits of bytes, with the sign extended if they are signed.
@@ -114,12 +115,13 @@ Value low_bits(const Value& bytes, DType dtype) {
 
 Value decoded(const Value& x) {
   if (!is_small(x.dtype())) return x;
-  const Value& codes = storage_of(x);
+  const Value& encodings = storage_of(x);
   // Only a caller's bytes can have stray high bits.
-  if (is_small_integer(x.dtype())) return codes.is_constant() ? codes : low_bits(codes, x.dtype());
-  return looked_up(codes, 256, DType::f32, [&](int code) {
-    if (x.dtype() != DType::f8e8m0) return format_of(x.dtype()).number(code);
-    return code == kE8m0Nan ? NAN : std::ldexp(1, code - kE8m0Bias);
+  if (is_small_integer(x.dtype()))
+    return encodings.is_constant() ? encodings : low_bits(encodings, x.dtype());
+  return looked_up(encodings, 256, DType::f32, [&](int encoding) {
+    if (x.dtype() != DType::f8e8m0) return format_of(x.dtype()).number(encoding);
+    return encoding == kE8m0Nan ? NAN : std::ldexp(1, encoding - kE8m0Bias);
   });
 }
 
@@ -130,10 +132,10 @@ Value encoded(const Value& x, DType dtype, Rounding rounding) {
   if (!is_small(dtype)) return cast(x, dtype);
   if (is_small_integer(dtype))
     return labelled(low_bits(cast(x, storage_type(dtype)), dtype), dtype);
-  const Value codes = dtype == DType::f8e8m0
-                          ? exponent_codes(x, rounding)
-                          : float_codes(as_reals(x), format_of(dtype), rounding.saturate);
-  return labelled(cast(codes, DType::u8), dtype);
+  const Value encodings = dtype == DType::f8e8m0
+                              ? exponent_encodings(x, rounding)
+                              : float_encodings(as_reals(x), format_of(dtype), rounding.saturate);
+  return labelled(cast(encodings, DType::u8), dtype);
 }
 
 }  // namespace headrace::lower

@@ -11,7 +11,7 @@ namespace {
 class Census {
  public:
   void count_model(std::string_view bytes) {
-    for (Message message(bytes); message.next();) {
+    for (WireMessage message(bytes); message.next();) {
       switch (message.field()) {
         case 7: count_graph(message.bytes(), 0); break;
         case 25: count_function(message.bytes()); break;
@@ -26,7 +26,7 @@ class Census {
       fail(ErrorKind::invalid_model, "subgraphs are nested more than {} deep",
            limits::kDeepestNesting);
     }
-    for (Message message(bytes); message.next();) {
+    for (WireMessage message(bytes); message.next();) {
       switch (message.field()) {
         case 1: count_node(message.bytes(), depth); break;
         case 5:
@@ -39,7 +39,7 @@ class Census {
   }
 
   void count_function(std::string_view bytes) {
-    for (Message message(bytes); message.next();) {
+    for (WireMessage message(bytes); message.next();) {
       switch (message.field()) {
         case 7: count_node(message.bytes(), 0); break;
         case 11: count_attribute(message.bytes(), 0); break;
@@ -51,21 +51,31 @@ class Census {
   }
 
   void count_node(std::string_view bytes, int depth) {
-    if (++nodes_ > limits::kMostNodes)
+    ++nodes_;
+    if (nodes_ > limits::kMostNodes)
       fail(ErrorKind::unsupported, "the model has more than {} nodes", limits::kMostNodes);
-    for (Message message(bytes); message.next();) {
-      message.field() == 5 ? count_attribute(message.bytes(), depth) : message.skip();
+    for (WireMessage message(bytes); message.next();) {
+      if (message.field() == 5) {
+        count_attribute(message.bytes(), depth);
+      } else {
+        message.skip();
+      }
     }
   }
 
   void count_attribute(std::string_view bytes, int depth) {
-    for (Message message(bytes); message.next();) {
-      message.field() == 6 ? count_graph(message.bytes(), depth + 1) : message.skip();
+    for (WireMessage message(bytes); message.next();) {
+      if (message.field() == 6) {
+        count_graph(message.bytes(), depth + 1);
+      } else {
+        message.skip();
+      }
     }
   }
 
   void count_declaration() {
-    if (++declarations_ <= limits::kMostDeclarations) return;
+    ++declarations_;
+    if (declarations_ <= limits::kMostDeclarations) return;
     fail(ErrorKind::unsupported, "the model has more than {} inputs, outputs and initializers",
          limits::kMostDeclarations);
   }

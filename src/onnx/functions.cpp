@@ -37,7 +37,10 @@ class Forecast {
   /// Leaves out subgraphs that are passed to functions, which may be used any number of times.
   int64_t count(const std::vector<Node>& nodes, int depth) {
     int64_t total = 0;
-    for (const Node& node : nodes) require_node_count(total += count(node, depth));
+    for (const Node& node : nodes) {
+      total += count(node, depth);
+      require_node_count(total);
+    }
     return total;
   }
 

@@ -17,9 +17,9 @@ namespace headrace::onnx {
 namespace {
 
 /// The names of one graph.
-class Scope {
+class NameScope {
  public:
-  Scope(Model& model, Scope* outer, int64_t& capture_count)
+  NameScope(Model& model, NameScope* outer, int64_t& capture_count)
       : model_(model), outer_(outer), capture_count_(capture_count) {}
 
   /// Returns the outer values that the graph reads.
@@ -71,7 +71,8 @@ class Scope {
 
   // From here on the name is found in this scope, and so is captured once.
   void capture(const Name& name) {
-    if (++capture_count_ > limits::kMostCaptures) {
+    ++capture_count_;
+    if (capture_count_ > limits::kMostCaptures) {
       fail(ErrorKind::unsupported, "the model's subgraphs read more than {} outer values",
            limits::kMostCaptures);
     }
@@ -86,7 +87,7 @@ class Scope {
     }
     for (auto& [name, attribute] : node.attributes) {
       if (const auto* body = std::get_if<std::shared_ptr<Graph>>(&attribute)) {
-        std::ranges::move(Scope(model_, this, capture_count_).link(**body),
+        std::ranges::move(NameScope(model_, this, capture_count_).link(**body),
                           std::back_inserter(node.captures));
       }
     }
@@ -119,7 +120,8 @@ class Scope {
       ready.pop();
       sorted.push_back(std::move(nodes[next]));
       for (const size_t consumer : consumers[next]) {
-        if (--waiting_for[consumer] == 0) ready.push(consumer);
+        --waiting_for[consumer];
+        if (waiting_for[consumer] == 0) ready.push(consumer);
       }
     }
     for (size_t i = 0; i < nodes.size(); ++i) {
@@ -130,7 +132,7 @@ class Scope {
   }
 
   Model& model_;
-  Scope* outer_;
+  NameScope* outer_;
   int64_t& capture_count_;  ///< Of the whole model.
   std::pmr::monotonic_buffer_resource memory_;
   /// The keys lie in `captures_`, or in the graph until it is sorted.
@@ -142,7 +144,7 @@ class Scope {
 
 void link(Model& model) {
   int64_t capture_count = 0;
-  Scope(model, nullptr, capture_count).link(model.graph);
+  NameScope(model, nullptr, capture_count).link(model.graph);
 }
 
 }  // namespace headrace::onnx

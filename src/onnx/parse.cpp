@@ -14,7 +14,7 @@
 namespace headrace::onnx {
 namespace {
 
-Graph parse_graph(std::string_view bytes, const Source& source);
+Graph parse_graph(std::string_view bytes, const ModelSource& source);
 
 std::string canonical_domain(std::string_view domain) {
   return std::string(domain == "ai.onnx" ? "" : domain);
@@ -22,7 +22,7 @@ std::string canonical_domain(std::string_view domain) {
 
 Extent parse_extent(std::string_view bytes) {
   Extent extent;
-  for (Message message(bytes); message.next();) {
+  for (WireMessage message(bytes); message.next();) {
     switch (message.field()) {
       case 1: extent.size = message.integer(); break;
       case 2: extent.name = message.bytes(); break;
@@ -35,8 +35,12 @@ Extent parse_extent(std::string_view bytes) {
 
 std::vector<Extent> parse_shape(std::string_view bytes) {
   std::vector<Extent> shape;
-  for (Message message(bytes); message.next();) {
-    message.field() == 1 ? shape.push_back(parse_extent(message.bytes())) : message.skip();
+  for (WireMessage message(bytes); message.next();) {
+    if (message.field() == 1) {
+      shape.push_back(parse_extent(message.bytes()));
+    } else {
+      message.skip();
+    }
     if (std::cmp_greater(shape.size(), limits::kMostAxes))
       fail(ErrorKind::unsupported, "a declared shape has more than {} axes", limits::kMostAxes);
   }
@@ -50,7 +54,7 @@ DType declared_dtype(int64_t code, std::string& problem) {
 }
 
 void parse_tensor_type(std::string_view bytes, TensorInfo& info, std::string& problem) {
-  for (Message message(bytes); message.next();) {
+  for (WireMessage message(bytes); message.next();) {
     switch (message.field()) {
       case 1: info.dtype = declared_dtype(message.integer(), problem); break;
       case 2: info.shape = parse_shape(message.bytes()); break;
@@ -68,7 +72,7 @@ TensorInfo parse_type(std::string_view bytes, std::string& problem, int depth = 
     return parse_type(bytes_field(outer, field), problem, depth + 1);
   };
   TensorInfo info{"", DType::none, std::nullopt};
-  for (Message message(bytes); message.next();) {
+  for (WireMessage message(bytes); message.next();) {
     switch (message.field()) {
       case 1: parse_tensor_type(message.bytes(), info, problem); break;
       case 4: info = {"", DType::sequence, std::nullopt, {inner_type(message.bytes(), 1)}}; break;
@@ -123,11 +127,11 @@ Tensor readable(const Initializer& parsed) {
   fail(ErrorKind::unsupported, "tensor '{}' {}", parsed.name.text, parsed.problem);
 }
 
-void parse_attribute(std::string_view bytes, const Source& source, Attributes& into) {
+void parse_attribute(std::string_view bytes, const ModelSource& source, Attributes& into) {
   std::string name, parameter;
   Attribute value;
   int64_t kind = 0;
-  for (Message message(bytes); message.next();) {
+  for (WireMessage message(bytes); message.next();) {
     switch (message.field()) {
       case 1: name = message.bytes(); break;
       case 2: value = message.real<float>(); break;
@@ -148,9 +152,9 @@ void parse_attribute(std::string_view bytes, const Source& source, Attributes& i
   into[name] = value.index() == 0 ? empty_attribute(kind) : std::move(value);
 }
 
-Node parse_node(std::string_view bytes, const Source& source) {
+Node parse_node(std::string_view bytes, const ModelSource& source) {
   Node node;
-  for (Message message(bytes); message.next();) {
+  for (WireMessage message(bytes); message.next();) {
     switch (message.field()) {
       case 1: node.inputs.push_back({std::string(message.bytes())}); break;
       case 2: node.outputs.push_back({std::string(message.bytes())}); break;
@@ -165,9 +169,9 @@ Node parse_node(std::string_view bytes, const Source& source) {
   return node;
 }
 
-Graph parse_graph(std::string_view bytes, const Source& source) {
+Graph parse_graph(std::string_view bytes, const ModelSource& source) {
   Graph graph;
-  for (Message message(bytes); message.next();) {
+  for (WireMessage message(bytes); message.next();) {
     switch (message.field()) {
       case 1: graph.nodes.push_back(parse_node(message.bytes(), source)); break;
       case 2: graph.name = message.bytes(); break;
@@ -186,7 +190,7 @@ Graph parse_graph(std::string_view bytes, const Source& source) {
 void parse_opset(std::string_view bytes, Opsets& opsets) {
   std::string domain;
   int64_t version = 0;
-  for (Message message(bytes); message.next();) {
+  for (WireMessage message(bytes); message.next();) {
     switch (message.field()) {
       case 1: domain = canonical_domain(message.bytes()); break;
       case 2: version = message.integer(); break;
@@ -200,10 +204,10 @@ void parse_property(std::string_view bytes, Metadata& metadata) {
   metadata.properties[std::string(bytes_field(bytes, 1))] = bytes_field(bytes, 2);
 }
 
-void parse_function(std::string_view bytes, const Source& source, Functions& functions) {
+void parse_function(std::string_view bytes, const ModelSource& source, Functions& functions) {
   Function function;
   std::string domain, name, overload;
-  for (Message message(bytes); message.next();) {
+  for (WireMessage message(bytes); message.next();) {
     switch (message.field()) {
       case 1: name = message.bytes(); break;
       case 4: function.inputs.emplace(message.bytes(), function.input_count++); break;
@@ -219,7 +223,7 @@ void parse_function(std::string_view bytes, const Source& source, Functions& fun
   functions[{domain, name, overload}] = std::move(function);
 }
 
-Model parse(const Source& source, const std::string& subject) {
+Model parse(const ModelSource& source, const std::string& subject) {
   const auto refuse = [&](std::string_view reason) {
     fail(ErrorKind::not_onnx, "{} is not an ONNX model: {}", subject, reason);
   };
@@ -235,7 +239,7 @@ Model parse(const Source& source, const std::string& subject) {
   try {
     take_census(source.bytes);
     std::optional<std::string_view> graph;
-    for (Message message(source.bytes); message.next();) {
+    for (WireMessage message(source.bytes); message.next();) {
       switch (message.field()) {
         case 2: model.metadata.producer_name = message.bytes(); break;
         case 3: model.metadata.producer_version = message.bytes(); break;
@@ -278,14 +282,14 @@ Model load_model(const std::filesystem::path& path, const ExternalData& external
 }
 
 Model parse_model(std::string_view bytes, const ExternalData& external, ThreadPool* pool) {
-  Source source{bytes, nullptr, std::nullopt, external.is_supplied, {}, PendingReads(pool)};
+  ModelSource source{bytes, nullptr, std::nullopt, external.is_supplied, {}, PendingReads(pool)};
   if (external.folder) source.folder.emplace(*external.folder, "");
   return parse(source, "the data");
 }
 
 Tensor load_tensor(const std::filesystem::path& path) {
   const auto file = std::make_shared<os::File>(path);
-  const Source source{file->map(), file, DataFolder(path.parent_path(), path)};
+  const ModelSource source{file->map(), file, DataFolder(path.parent_path(), path)};
   try {
     return readable(parse_tensor(source.bytes, source));
   } catch (const protozero::exception&) {

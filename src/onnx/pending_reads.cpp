@@ -25,13 +25,13 @@ void PendingReads::add(std::shared_ptr<const os::File> file, uint64_t offset, Te
 }
 
 void PendingReads::finish() {
-  struct Piece {
+  struct FileRead {
     const os::File* file;
     uint64_t offset;
     std::span<std::byte> target;
   };
   const std::vector<Read> reads = std::exchange(reads_, {});
-  std::vector<Piece> pieces;
+  std::vector<FileRead> pieces;
   for (const auto& [file, offset, target] : reads) {
     // Pieces end where huge pages do, so that two threads do not clear the same one.
     for (size_t done = 0, size = 0; done < target.byte_count(); done += size) {

@@ -38,7 +38,7 @@ void parse_external_entry(std::string_view bytes, Fields& fields) {
 
 Fields parse_fields(std::string_view bytes) {
   Fields fields;
-  for (Message message(bytes); message.next();) {
+  for (WireMessage message(bytes); message.next();) {
     switch (message.field()) {
       case 1: message.append_to(fields.shape); break;
       case 2: fields.type = message.integer(); break;
@@ -70,7 +70,7 @@ uint64_t external_number(const Fields& fields, std::string_view key, uint64_t fa
   return number;
 }
 
-std::filesystem::path external_path(const Fields& fields, const Source& source) {
+std::filesystem::path external_path(const Fields& fields, const ModelSource& source) {
   if (!source.folder) fields.refuse("has external data, so load the model by its path");
   const auto found = fields.external.find("location");
   if (found == fields.external.end()) fields.refuse("has external data but no location");
@@ -112,7 +112,7 @@ class ElementReader {
         count_(count_of(fields.name, fields.shape)),
         packed_size_(ceil_div<uint64_t>(count_ * bits_of(dtype), 8)) {}
 
-  Tensor read(const Source& source) const {
+  Tensor read(const ModelSource& source) const {
     if (dtype_ == DType::string) {
       require_size(fields_.strings.size(), count_, "strings");
       return from_strings(fields_.shape, fields_.strings);
@@ -140,7 +140,7 @@ class ElementReader {
     return tensor;
   }
 
-  Tensor read_external(const Source& source) const {
+  Tensor read_external(const ModelSource& source) const {
     if (source.is_supplied && source.is_supplied(fields_.name)) return {dtype_, fields_.shape};
     const auto file = source.reads.open(external_path(fields_, source));
     if (constexpr uint64_t kLongestPointer = 1024;
@@ -155,7 +155,7 @@ class ElementReader {
   }
 
   Tensor read_file(const std::shared_ptr<const os::File>& file, uint64_t offset,
-                   const Source& source) const {
+                   const ModelSource& source) const {
     if (bits_of(dtype_) < 8 || dtype_ == DType::boolean)
       return unpacked([&](std::span<std::byte> bytes) { file->read(offset, bytes); });
     Tensor tensor = pages_.cut(dtype_, fields_.shape);
@@ -163,7 +163,7 @@ class ElementReader {
     return tensor;
   }
 
-  Tensor read_raw(std::string_view raw, const Source& source) const {
+  Tensor read_raw(std::string_view raw, const ModelSource& source) const {
     require_size(raw.size(), packed_size_, "bytes");
     if (source.file == nullptr) {
       return unpacked(
@@ -230,13 +230,13 @@ std::vector<int64_t> sparse_positions(const Initializer& values, const Tensor& i
 
 }  // namespace
 
-Initializer parse_tensor(std::string_view bytes, const Source& source) {
+Initializer parse_tensor(std::string_view bytes, const ModelSource& source) {
   Initializer parsed = start_tensor(bytes, source);
   source.reads.finish();
   return parsed;
 }
 
-Initializer start_tensor(std::string_view bytes, const Source& source) {
+Initializer start_tensor(std::string_view bytes, const ModelSource& source) {
   const Fields fields = parse_fields(bytes);
   if (fields.type == 0) fields.refuse("has no element type");
   const auto dtype = dtype_from_onnx(fields.type);
@@ -248,10 +248,14 @@ Initializer start_tensor(std::string_view bytes, const Source& source) {
   return {{fields.name}, tensor};
 }
 
-Initializer parse_sparse_tensor(std::string_view bytes, const Source& source) {
+Initializer parse_sparse_tensor(std::string_view bytes, const ModelSource& source) {
   std::vector<int64_t> shape;
-  for (Message message(bytes); message.next();) {
-    message.field() == 3 ? message.append_to(shape) : message.skip();
+  for (WireMessage message(bytes); message.next();) {
+    if (message.field() == 3) {
+      message.append_to(shape);
+    } else {
+      message.skip();
+    }
   }
   Initializer values = parse_tensor(bytes_field(bytes, 1), source);
   if (values.problem.empty() && !is_plain(values.tensor.dtype())) {

@@ -8,12 +8,12 @@
 namespace headrace::onnx {
 
 /// Parses a TensorProto and reads its elements, from external data if need be.
-Initializer parse_tensor(std::string_view bytes, const Source& source);
+Initializer parse_tensor(std::string_view bytes, const ModelSource& source);
 
 /// The same, but the elements may be left to `source.reads`.
-Initializer start_tensor(std::string_view bytes, const Source& source);
+Initializer start_tensor(std::string_view bytes, const ModelSource& source);
 
 /// Parses a SparseTensorProto, and fills in its zeros.
-Initializer parse_sparse_tensor(std::string_view bytes, const Source& source);
+Initializer parse_sparse_tensor(std::string_view bytes, const ModelSource& source);
 
 }  // namespace headrace::onnx

@@ -18,9 +18,9 @@
 namespace headrace::onnx {
 
 /// One protobuf message. protozero trusts its caller about wire types; this checks them.
-class Message {
+class WireMessage {
  public:
-  explicit Message(std::string_view bytes) : reader_(bytes.data(), bytes.size()) {}
+  explicit WireMessage(std::string_view bytes) : reader_(bytes.data(), bytes.size()) {}
 
   bool next() { return reader_.next(); }
   uint32_t field() const { return reader_.tag(); }
@@ -78,8 +78,12 @@ class Message {
 /// A string or message field that occurs at most once; empty if it is absent.
 inline std::string_view bytes_field(std::string_view bytes, uint32_t field) {
   std::string_view found;
-  for (Message message(bytes); message.next();) {
-    message.field() == field ? void(found = message.bytes()) : message.skip();
+  for (WireMessage message(bytes); message.next();) {
+    if (message.field() == field) {
+      found = message.bytes();
+    } else {
+      message.skip();
+    }
   }
   return found;
 }
@@ -87,14 +91,18 @@ inline std::string_view bytes_field(std::string_view bytes, uint32_t field) {
 /// An integer field that occurs at most once; 0 if it is absent.
 inline int64_t integer_field(std::string_view bytes, uint32_t field) {
   int64_t found = 0;
-  for (Message message(bytes); message.next();) {
-    message.field() == field ? void(found = message.integer()) : message.skip();
+  for (WireMessage message(bytes); message.next();) {
+    if (message.field() == field) {
+      found = message.integer();
+    } else {
+      message.skip();
+    }
   }
   return found;
 }
 
 /// Where the bytes being parsed come from.
-struct Source {
+struct ModelSource {
   std::string_view bytes;
   std::shared_ptr<const os::File> file = nullptr;  ///< The file that `bytes` maps, if any.
   std::optional<DataFolder> folder = std::nullopt;

@@ -74,7 +74,7 @@ ConcatSlices::Home ConcatSlices::home_of(const Value& value) const {
 void ConcatSlices::place_parts(const Value& concat, const Values& parts) {
   const auto [whole, layout] = home_of(concat);
   const int axis = axis_of(concat);
-  std::vector<Part> placed;
+  std::vector<PlacedPart> placed;
   Dim start = 0;
   for (const Value& part : parts) {
     const ir::Layout slice = sliced(layout, axis, start, part.dim(axis));

@@ -21,7 +21,7 @@ class ConcatSlices {
     ir::Layout layout;
   };
 
-  struct Part {
+  struct PlacedPart {
     Value value;
     ir::Layout slice;  ///< Within the buffer of the Concat's home.
     bool is_in_place;  ///< If not, the Concat must copy it there.
@@ -34,7 +34,7 @@ class ConcatSlices {
   Home home_of(const Value& value) const;
 
   /// Its inputs; but where the first few are those of another Concat, that one in their place.
-  const std::vector<Part>& parts_of(const Value& concat) const { return parts_.at(concat); }
+  const std::vector<PlacedPart>& parts_of(const Value& concat) const { return parts_.at(concat); }
 
  private:
   void place_parts(const Value& concat, const Values& parts);
@@ -47,7 +47,7 @@ class ConcatSlices {
   const std::unordered_set<Key>& rematerialised_;
   const ir::Target& target_;
   ir::ValueMap<Home> homes_;  ///< Of the values that lie inside another.
-  ir::ValueMap<std::vector<Part>> parts_;
+  ir::ValueMap<std::vector<PlacedPart>> parts_;
 };
 
 }  // namespace headrace::passes

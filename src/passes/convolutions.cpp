@@ -12,8 +12,8 @@ Value reshaped(const Value& x, const Shape& shape) {
   return apply(ir::Reshape{}, {x}, x.dtype(), shape);
 }
 
-// A 1x1 convolution multiplies the pixels as they lie; a patch embedding, once each patch is a row.
-Value as_product(const Value& value, const ir::Window& window) {
+// Where windows do not overlap, im2col is only a view: 1x1 convolutions and patch embeddings.
+Value as_matmul(const Value& value, const ir::Window& window) {
   const Value &x = value.input(0), &weights = value.input(1);
   Shape split{x.dim(0)};
   ir::Axes outer{0}, inner;
@@ -31,9 +31,9 @@ Value as_product(const Value& value, const ir::Window& window) {
   outer.insert(outer.end(), inner.begin(), inner.end());
 
   const Dim pixels = product(std::span(value.shape()).first(value.rank() - 1));
-  const Dim depth = product(std::span(weights.shape()).subspan(1));
-  const Value rows = reshaped(permute(reshaped(x, split), outer), {pixels, depth});
-  const Value matrix = permute(reshaped(weights, {weights.dim(0), depth}), {1, 0});
+  const Dim k_size = product(std::span(weights.shape()).subspan(1));
+  const Value rows = reshaped(permute(reshaped(x, split), outer), {pixels, k_size});
+  const Value matrix = permute(reshaped(weights, {weights.dim(0), k_size}), {1, 0});
   return reshaped(apply(ir::MatMul{}, {rows, matrix}, value.dtype(), {pixels, value.dim(-1)}),
                   value.shape());
 }
@@ -61,7 +61,7 @@ Values shape_convolutions(const Values& outputs, const ir::Target& target) {
   return rewrite(outputs, [&](const Value& value) -> Value {
     const auto* conv = value.as<ir::Conv>();
     if (conv == nullptr || conv->groups != 1) return {};
-    if (Value product = as_product(value, conv->window)) return product;
+    if (Value lowered = as_matmul(value, conv->window)) return lowered;
     return with_aligned_pixels(value, target.row_alignment);
   });
 }

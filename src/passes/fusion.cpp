@@ -10,6 +10,11 @@ namespace {
 // Bounds a kernel's arguments and registers, and the time that it takes to compile.
 constexpr int kMostFusedValues = 32;
 
+// How many maps to look back through for a core: one whose epilogue would hide a prologue's work,
+// and one whose own bias a later core's epilogue would otherwise take.
+constexpr int kMostEpilogueMaps = 8;
+constexpr int kMostBiasMaps = 3;
+
 bool is_computed(const Value& value) {
   return !value.is_constant() && !value.is_view() && !value.inputs().empty();
 }
@@ -25,14 +30,15 @@ Value core_before(const Value& value, const Uses& uses, int depth) {
   return {};
 }
 
-/// Whether `value`, which `reader` could compute, follows a product and is no larger. The product
-/// hides the work on it. But a masked score, or a square, may overflow a half.
+/// Whether `value` is better as an earlier matmul's epilogue, which hides the work, than as the
+/// prologue of `reader`. It must then be stored, so it may be no wider than the matmul's result. A
+/// half is stored only for a layer or RMS norm: a masked score, or a square, may overflow it.
 bool is_best_stored(const Value& value, const Value& reader, const Uses& uses) {
   const auto* norm = reader.as<ir::Normalize>();
-  const bool is_stream =
+  const bool is_residual_stream =
       norm != nullptr && (norm->kind == ir::NormKind::standard || norm->kind == ir::NormKind::rms);
-  if (is_half(value.dtype()) && !is_stream) return false;
-  const Value core = core_before(value, uses, 8);
+  if (is_half(value.dtype()) && !is_residual_stream) return false;
+  const Value core = core_before(value, uses, kMostEpilogueMaps);
   return core && !has_prologue(core) && size_of(value.dtype()) <= size_of(core.dtype());
 }
 
@@ -85,7 +91,8 @@ std::optional<Fusion::Membership> Fusion::membership_among_users(const Value& va
   const Group& group = groups_.at(membership->root);
   if (!agreed || group.size >= kMostFusedValues) return std::nullopt;
   // A core that is stored anyway keeps its own bias.
-  if (group.core && !membership->in_prologue && core_before(value, uses, 3)) return std::nullopt;
+  if (group.core && !membership->in_prologue && core_before(value, uses, kMostBiasMaps))
+    return std::nullopt;
   if (membership->in_prologue && is_best_stored(value, group.core, uses)) return std::nullopt;
   if (is_elementwise(value)) return membership;
   return has_epilogue(value) && !membership->in_prologue && !group.core ? membership : std::nullopt;

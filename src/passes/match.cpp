@@ -8,7 +8,7 @@
 namespace headrace::passes {
 namespace {
 
-void collect(const Value& value, const Value& whole, int depth, Product& product) {
+void collect(const Value& value, const Value& whole, int depth, ScaledFactors& product) {
   const bool splits = depth > 0 && !(value == whole);
   const auto second = value.inputs().size() == 2 ? uniform_number(value.input(1)) : std::nullopt;
   if (const auto number = uniform_number(value)) {
@@ -27,9 +27,9 @@ void collect(const Value& value, const Value& whole, int depth, Product& product
 
 }  // namespace
 
-Product as_product(const Value& value, const Value& whole) {
+ScaledFactors as_scaled_factors(const Value& value, const Value& whole) {
   constexpr int kDepth = 4;
-  Product product;
+  ScaledFactors product;
   collect(value, whole, kDepth, product);
   return product;
 }

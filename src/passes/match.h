@@ -8,13 +8,13 @@
 namespace headrace::passes {
 
 /// `coefficient` times the product of `factors`.
-struct Product {
+struct ScaledFactors {
   double coefficient = 1;
   Values factors;
 };
 
 /// Splits products, small powers and divisions by a number. `whole` is never split.
-Product as_product(const Value& value, const Value& whole = {});
+ScaledFactors as_scaled_factors(const Value& value, const Value& whole = {});
 
 /// A value and a number that was added to it.
 struct Shifted {

@@ -11,10 +11,10 @@
 namespace headrace::passes {
 namespace {
 
-/// A product with constant weights, and the maps that follow it and are the same for every row:
+/// A matmul with constant weights, and the maps that follow it and are the same for every row:
 /// a bias, or the zero points and scales of a quantized one.
 struct Projection {
-  Value product;
+  Value matmul;
   Values maps = {};  ///< Each reads the one before. The bias is not among them.
   Value bias = {};
   Value result;
@@ -27,15 +27,15 @@ Value other_operand(const Value& map, const Value& x) {
   return map.inputs().size() == 2 ? map.input(map.input(0) == x ? 1 : 0) : Value();
 }
 
-Projection projection_from(const Value& product, const Uses& uses) {
-  Projection projection{.product = product, .result = product};
+Projection projection_from(const Value& matmul, const Uses& uses) {
+  Projection projection{.matmul = matmul, .result = matmul};
   while (!projection.bias && uses.is_private(projection.result)) {
     const Value& next = uses.users(projection.result).front();
     const Value other = other_operand(next, projection.result);
     if (!next.is(MapOp::cast) && !(next.is<ir::Map>() && other && is_row(other))) break;
     if (next.is(MapOp::add) && is_float(next.dtype()) && unbroadcast(other).is_constant()) {
       projection.bias = other;
-    } else if (is_float(product.dtype())) {
+    } else if (is_float(matmul.dtype())) {
       break;
     } else {
       projection.maps.push_back(next);
@@ -47,11 +47,11 @@ Projection projection_from(const Value& product, const Uses& uses) {
 
 /// Projections with equal keys do the same work on different constants.
 Key key_of_work(const Projection& projection) {
-  const Value& product = projection.product;
-  Key key = key_of_primitive(product.primitive());
-  if (product.is<ir::BlockMatMul>())
-    key = key_of(key, product.input(2).dtype(), product.input(2).dim(1), product.input(1).dim(1));
-  const Value* before = &product;
+  const Value& matmul = projection.matmul;
+  Key key = key_of_primitive(matmul.primitive());
+  if (matmul.is<ir::BlockMatMul>())
+    key = key_of(key, matmul.input(2).dtype(), matmul.input(2).dim(1), matmul.input(1).dim(1));
+  const Value* before = &matmul;
   for (const Value& map : projection.maps) {
     key = key_of(key, map.as<ir::Map>()->op, map.dtype(), map.input(0) == *before);
     before = &map;
@@ -87,13 +87,13 @@ Value joined_rows(const Values& parts) {
   return a && b ? a * b : Value();
 }
 
-Value merged_product(const std::vector<Projection>& projections) {
-  const Value& first = projections.front().product;
+Value merged_matmul(const std::vector<Projection>& projections) {
+  const Value& first = projections.front().matmul;
   const int column_axis = first.is<ir::MatMul>() ? 1 : 0;
   Values inputs = first.inputs();
   for (size_t i = 1; i < inputs.size(); ++i) {
     Values parts;
-    for (const Projection& projection : projections) parts.push_back(projection.product.input(i));
+    for (const Projection& projection : projections) parts.push_back(projection.matmul.input(i));
     inputs[i] = concat(parts, column_axis);
     // Kernels gain from knowing that all have one zero point.
     const auto number = ir::uniform_number(parts.front());
@@ -111,14 +111,14 @@ Value merged(const std::vector<Projection>& projections) {
     return joined_rows(parts);
   };
   const Projection& first = projections.front();
-  Value all = merged_product(projections);
+  Value all = merged_matmul(projections);
   for (size_t i = 0; i < first.maps.size(); ++i) {
     const Value& map = first.maps[i];
     if (map.is(MapOp::cast)) {
       all = cast(all, map.dtype());
       continue;
     }
-    const auto before = [&](const Projection& p) { return i == 0 ? p.product : p.maps[i - 1]; };
+    const auto before = [&](const Projection& p) { return i == 0 ? p.matmul : p.maps[i - 1]; };
     const Value row =
         join([&](const Projection& p) { return other_operand(p.maps[i], before(p)); });
     if (!row) return {};
@@ -130,7 +130,7 @@ Value merged(const std::vector<Projection>& projections) {
   // Adding minus zero changes no value.
   return all + join([&](const Projection& p) {
            return p.bias ? p.bias
-                         : broadcast_to(ir::scalar(-0.0, all.dtype()), {1, p.product.dim(1)});
+                         : broadcast_to(ir::scalar(-0.0, all.dtype()), {1, p.matmul.dim(1)});
          });
 }
 
@@ -160,8 +160,8 @@ Values merge_matmuls(const Values& outputs) {
       if (!all) continue;
       Dim start = 0;
       for (const Projection& projection : projections) {
-        parts[projection.result] = slice(all, 1, start, projection.product.dim(1));
-        start = start + projection.product.dim(1);
+        parts[projection.result] = slice(all, 1, start, projection.matmul.dim(1));
+        start = start + projection.matmul.dim(1);
       }
     }
   }

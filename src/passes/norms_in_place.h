@@ -4,7 +4,7 @@
 
 namespace headrace::passes {
 
-/// If `value` is an instance or group norm of a large image that lies channels last: the same as
+/// If `value` is an instance or group norm of a large image in NHWC: the same as
 /// reductions and a map that read it as it lies. Otherwise no value.
 Value normalized_in_place(const Value& value);
 

@@ -11,8 +11,8 @@ namespace headrace::passes {
 /// Exporters cast and then index a mask.
 Values gather_before_casting(const Values& outputs);
 
-/// Finds products and convolutions with dequantized constant weights. If the input is dequantized
-/// too, they multiply the integers; otherwise a product keeps its weights packed.
+/// Finds matmuls and convolutions with dequantized constant weights. If the input is dequantized
+/// too, they multiply the integers; otherwise a matmul keeps its weights block-quantized.
 Values recognise_quantized(const Values& outputs);
 
 /// Finds GELU in its erf and tanh forms, however the products are grouped.
@@ -23,32 +23,32 @@ Values recognise_norms(const Values& outputs);
 
 Values recognise_attention(const Values& outputs);
 
-/// Finds rotary embeddings, which exporters write with a concatenation, and makes each one map.
+/// Finds RoPE, which exporters write with a concatenation, and makes it one map.
 Values recognise_rope(const Values& outputs);
 
-/// Moves float32 products to `half`, and with them the values that follow from their results. Its
+/// Moves float32 matmuls to `half`, and with them the values that follow from their results. Its
 /// outputs are only near the old ones.
 Values narrow_floats(const Values& outputs, DType half);
 
 /// Computes only the real tokens of a padded batch. Its outputs differ at the padded ones.
 Values skip_padding(const Values& outputs, const Padding& padding);
 
-/// Turns convolutions whose windows do not overlap into matrix products, and pads the channels of
+/// Turns convolutions whose windows do not overlap into matmuls, and pads the channels of
 /// the others as the target asks.
 Values shape_convolutions(const Values& outputs, const ir::Target& target);
 
-/// Moves permutes and reshapes past element-wise work. Convolutions are lowered channels-last
+/// Moves permutes and reshapes past element-wise work. Convolutions are lowered as NHWC
 /// between two permutes, which then meet and cancel; and maps end up beside what they can fuse
 /// with.
 Values sink_views(const Values& outputs, const ir::Target& target);
 
-/// Where sums of bytes are scaled and then quantized, divides the constants and not every sum.
-Values fold_scales(const Values& outputs);
+/// Where int8 matmuls' sums are scaled and then quantized, divides the constants and not every sum.
+Values fold_requantization_scales(const Values& outputs);
 
 /// Quantizes straight to uint8, where int8 would only be turned into that for a matmul.
 Values fold_sign_flips(const Values& outputs);
 
-/// Makes one product of those that share their input, as the Q, K and V projections do.
+/// Makes one matmul of those that share their input, as the Q, K and V projections do.
 Values merge_matmuls(const Values& outputs);
 
 /// Lets a gather of rows that is broadcast, as position embeddings are over a batch, be repeated

@@ -12,9 +12,11 @@
 namespace headrace::passes {
 namespace {
 
-constexpr double kLargestHalf = 65504, kSmallestNormalHalf = 6.2e-5;
+constexpr double kLargestHalf = 65504;
+constexpr double kSmallestNormalHalf = 6.2e-5;  // Rounded up.
+constexpr double kLargestBfloat16 = 3.38e38;    // Rounded down.
 
-bool is_product(const Value& value) {
+bool has_matmul(const Value& value) {
   return value.is<ir::MatMul>() || value.is<ir::BlockMatMul>() || value.is<ir::Conv>() ||
          value.is<ir::Attention>();
 }
@@ -26,10 +28,10 @@ bool follows_its_inputs(const Value& value) {
 }
 
 /// The integers that `x` is, but for views, casts and zero points.
-const Value& codes_behind(const Value& x) {
+const Value& integers_behind(const Value& x) {
   const bool passes_on = x.is_view() || x.is(MapOp::cast) || x.is(MapOp::subtract);
-  const bool is_byte = size_of(x.dtype()) == 1;
-  return passes_on && !is_byte && is_integer(x.input(0).dtype()) ? codes_behind(x.input(0)) : x;
+  const bool is_8_bit = size_of(x.dtype()) == 1;
+  return passes_on && !is_8_bit && is_integer(x.input(0).dtype()) ? integers_behind(x.input(0)) : x;
 }
 
 bool is_scaling(const Value& value) {
@@ -37,20 +39,20 @@ bool is_scaling(const Value& value) {
          value.input(1).is<ir::Broadcast>();
 }
 
-/// Whether `value` is the sums of a product of bytes, times one scale or more.
-bool is_scaled_product(const Value& value) {
+/// Whether `value` is the sums of an int8 matmul, times one scale or more.
+bool is_scaled_int8_matmul(const Value& value) {
   if (!is_scaling(value)) return false;
   const Value& source = view_base(value.input(0));
-  const Value& sums = codes_behind(source);
-  return (is_product(sums) && sums.input(0).dtype() == DType::u8) || is_scaled_product(source);
+  const Value& sums = integers_behind(source);
+  return (has_matmul(sums) && sums.input(0).dtype() == DType::u8) || is_scaled_int8_matmul(source);
 }
 
-/// Whether `value` is bytes times a number that leaves them within a half's range.
-bool is_scaled_bytes(const Value& value) {
+/// Whether `value` is int8 or uint8 times a number that leaves it within a half's range.
+bool is_scaled_int8(const Value& value) {
   if (!is_scaling(value)) return false;
-  const DType codes = codes_behind(view_base(value.input(0))).dtype();
+  const DType quantized = integers_behind(view_base(value.input(0))).dtype();
   const double step = std::abs(ir::uniform_number(value.input(1)).value_or(0));
-  return (codes == DType::u8 || codes == DType::i8) && step >= kSmallestNormalHalf &&
+  return (quantized == DType::u8 || quantized == DType::i8) && step >= kSmallestNormalHalf &&
          255 * step <= kLargestHalf;
 }
 
@@ -88,7 +90,7 @@ class Narrower {
   // Finite numbers stay so, or a mask of -3e38 would make a wholly masked row NaN.
   Value saturated(const Value& x) const {
     if (x.dtype() != DType::f32) return x;
-    const double largest = half_ == DType::f16 ? kLargestHalf : 3.38e38;
+    const double largest = half_ == DType::f16 ? kLargestHalf : kLargestBfloat16;
     const Value size = map(MapOp::abs, {x}), most = ir::scalar(largest, DType::f32);
     const Value infinity = ir::scalar(std::numeric_limits<double>::infinity(), DType::f32);
     const Value overflows =
@@ -112,12 +114,12 @@ class Narrower {
     });
   }
 
-  /// Whether the result is as fit for a half as a product's, though its operands are wider.
+  /// Whether the result is as fit for a half as a matmul's, though its operands are wider.
   bool has_modest_result(const Value& value) const {
     if (const auto* norm = value.as<ir::Normalize>();
         norm != nullptr && value.dtype() == DType::f32)
       return norm->kind == ir::NormKind::standard || norm->kind == ir::NormKind::rms;
-    return (is_scaled_product(value) || is_scaled_bytes(value)) && !is_scaled_further(value);
+    return (is_scaled_int8_matmul(value) || is_scaled_int8(value)) && !is_scaled_further(value);
   }
 
   /// A half is too coarse for the steps of a value that is being quantized.
@@ -138,7 +140,7 @@ class Narrower {
     return ir::quantize(steps, ir::scalar(1, DType::f32), ir::scalar(0, value.dtype()));
   }
 
-  /// A cache that the caller holds in float32 is extended as it is.
+  /// A KV cache that the caller holds in float32 is extended as it is.
   bool extends_input(const Value& value) const {
     return value.is<ir::Concat>() && uses_.is_output(value) &&
            std::ranges::any_of(value.inputs(), &Value::is<ir::Input>);
@@ -153,7 +155,7 @@ class Narrower {
                   DType::f32);
     const bool narrows =
         value.dtype() == DType::f32 && !is_rounded_quotient(value) && !extends_input(value) &&
-        (is_product(value) ||
+        (has_matmul(value) ||
          (follows_its_inputs(value) && std::ranges::any_of(value.inputs(), is_narrow)));
     const bool computes_wide =
         !narrows ||
@@ -161,10 +163,10 @@ class Narrower {
          std::ranges::any_of(value.inputs(), [this](const Value& x) { return needs_float32(x); }));
     Values inputs;
     for (const Value& input : value.inputs()) {
-      const bool is_multiplied = is_product(value) && inputs.size() < 3;
-      const bool is_packed_weight = value.is<ir::BlockMatMul>() && !inputs.empty();
-      inputs.push_back(computes_wide || is_packed_weight ? as_it_was(input)
-                                                         : narrowed(input, !is_multiplied));
+      const bool is_multiplied = has_matmul(value) && inputs.size() < 3;
+      const bool is_block_quantized = value.is<ir::BlockMatMul>() && !inputs.empty();
+      inputs.push_back(computes_wide || is_block_quantized ? as_it_was(input)
+                                                           : narrowed(input, !is_multiplied));
     }
     const Value result = in_place_of(
         value,

@@ -1,4 +1,4 @@
-// Finds `softmax(q k^T * scale + bias) v`, walking up from the second product. Every value on the
+// Finds `softmax(q k^T * scale + bias) v`, walking up from the second matmul. Every value on the
 // way must have no other reader, or it would have to be computed anyway.
 #include <algorithm>
 #include <cmath>
@@ -15,13 +15,19 @@
 namespace headrace::passes {
 namespace {
 
+constexpr double kLowestHalf = -65504;
+/// A bias this low hides a key, whatever its score.
+constexpr double kHidingBias = -1e30;
+/// The mildest fill that hides a key when it replaces the score.
+constexpr double kLeastHidingFill = -1e9;
+
 constexpr int64_t kWidestHead = 256;
 
 /// `value` as a number times another value, looking through views.
 Value without_scale(const Value& value, double& scale) {
   if (value.is_view()) return view_like(value, without_scale(value.input(0), scale));
   if (!value.is(MapOp::multiply) && !value.is(MapOp::divide)) return value;
-  const Product product = as_product(value);
+  const ScaledFactors product = as_scaled_factors(value);
   if (product.factors.size() != 1 || !std::isnormal(product.coefficient)) return value;
   scale *= product.coefficient;
   return product.factors.front();
@@ -45,7 +51,7 @@ bool counts_only(const ir::Layout& layout, int axis) {
 std::optional<Dim> causal_offset(const Value& bias) {
   const Value& choice = view_base(bias);
   if (!choice.is(MapOp::select) || uniform_number(choice.input(1)) != 0) return std::nullopt;
-  const double lowest = choice.dtype() == DType::f16 ? -65504 : -1e30;
+  const double lowest = choice.dtype() == DType::f16 ? kLowestHalf : kHidingBias;
   if (!(uniform_number(choice.input(2)).value_or(0) <= lowest)) return std::nullopt;
   const Value visible = operand_through(bias, 0);
   if (!view_base(visible).is(MapOp::less_equal)) return std::nullopt;
@@ -95,17 +101,17 @@ class Matcher {
  public:
   explicit Matcher(const Uses& uses) : uses_(uses) {}
 
-  Value match(const Value& product) {
-    if (!product.is<ir::MatMul>() || product.rank() < 3 || !is_float(product.dtype()) ||
-        product.dtype() == DType::f64) {
+  Value match(const Value& attended) {
+    if (!attended.is<ir::MatMul>() || attended.rank() < 3 || !is_float(attended.dtype()) ||
+        attended.dtype() == DType::f64) {
       return {};
     }
-    const Value softmax = softmax_behind(product.input(0));
+    const Value softmax = softmax_behind(attended.input(0));
     if (!softmax) return {};
     Values biases;
-    const Value scores = product_behind(softmax.input(0), biases);
-    if (!scores || reorders_biases_ || scores.dtype() != product.dtype()) return {};
-    return build(scores, product, biases);
+    const Value scores = scores_behind(softmax.input(0), biases);
+    if (!scores || reorders_biases_ || scores.dtype() != attended.dtype()) return {};
+    return build(scores, attended, biases);
   }
 
  private:
@@ -133,13 +139,13 @@ class Matcher {
   }
 
   // Biases are scaled by whatever is applied after them.
-  Value product_behind(const Value& logits, Values& biases) {
+  Value scores_behind(const Value& logits, Values& biases) {
     Value value = private_source(logits);
     if (!value || value.is<ir::MatMul>()) return value;
     if (value.is(MapOp::add)) {
       for (const size_t side : {0, 1}) {
         const double scale = attention_.scale;
-        if (Value scores = product_behind(value.input(side), biases)) {
+        if (Value scores = scores_behind(value.input(side), biases)) {
           // Two huge biases overflow when summed first, but not when scaled first.
           reorders_biases_ = reorders_biases_ || (scale != 1 && !biases.empty());
           const Value& bias = value.input(1 - side);
@@ -150,19 +156,20 @@ class Matcher {
       }
       return {};
     }
-    if (value.is(MapOp::select)) return product_under_mask(value, biases);
+    if (value.is(MapOp::select)) return scores_under_mask(value, biases);
     if (!value.is<ir::Map>()) return {};
     const Value unscaled = without_scale(value, attention_.scale);
-    return unscaled == value ? Value() : product_behind(unscaled, biases);
+    return unscaled == value ? Value() : scores_behind(unscaled, biases);
   }
 
   // Replacing a score with a vast negative number is adding one that absorbs it. Float16 has none
   // such but infinity, which will do if every query sees a key.
-  Value product_under_mask(const Value& choice, Values& biases) {
+  Value scores_under_mask(const Value& choice, Values& biases) {
     const size_t side = uniform_number(choice.input(1)) ? 2 : 1;
     const double fill = uniform_number(choice.input(3 - side)).value_or(0);
     const DType dtype = choice.dtype();
-    if (attention_.scale != 1 || !(fill <= (dtype == DType::f16 ? -65504 : -1e9))) return {};
+    if (attention_.scale != 1 || !(fill <= (dtype == DType::f16 ? kLowestHalf : kLeastHidingFill)))
+      return {};
     const auto masked = [&](const Value& visible, double hidden) {
       Values inputs = choice.inputs();
       inputs[side] = broadcast_to(visible, choice.shape());
@@ -173,17 +180,17 @@ class Matcher {
     if (dtype == DType::f16 && std::isfinite(fill) && !causal_offset(masked(inner, fill)))
       return {};
     Values terms;
-    Value scores = product_behind(choice.input(side), terms);
+    Value scores = scores_behind(choice.input(side), terms);
     if (!scores || terms.size() > 1) return {};
     if (!terms.empty()) inner = cast(reshaped(terms.front(), choice.shape()), dtype);
-    biases.push_back(masked(inner, dtype == DType::f16 ? fill : std::min(fill, -1e30)));
+    biases.push_back(masked(inner, dtype == DType::f16 ? fill : std::min(fill, kHidingBias)));
     return scores;
   }
 
-  Value build(const Value& scores, const Value& product, const Values& biases) {
+  Value build(const Value& scores, const Value& attended, const Values& biases) {
     const int rank = scores.rank();
-    const Dim &depth = scores.input(0).dim(-1), &value_depth = product.dim(-1);
-    for (const Dim* width : {&depth, &value_depth}) {
+    const Dim &head_size = scores.input(0).dim(-1), &value_head_size = attended.dim(-1);
+    for (const Dim* width : {&head_size, &value_head_size}) {
       if (!width->is_constant() || width->sample() < 1 || width->sample() > kWidestHead) return {};
     }
     const Value q = without_scale(scores.input(0), attention_.scale);
@@ -192,7 +199,7 @@ class Matcher {
     const auto by_head = [&](const Value& x) {
       return reshaped(x, {outer[0], outer[1], x.dim(-2), x.dim(-1)});
     };
-    Values inputs{by_head(q), by_head(k), by_head(product.input(1))};
+    Values inputs{by_head(q), by_head(k), by_head(attended.input(1))};
     const Value keys = shared_heads(inputs[1]), values = shared_heads(inputs[2]);
     if (keys && values && same(keys.dim(1), values.dim(1))) inputs = {inputs[0], keys, values};
 
@@ -204,9 +211,9 @@ class Matcher {
     }
     if (bias) inputs.push_back(bias);
 
-    const Shape shape{inputs[0].dim(0), inputs[0].dim(2), inputs[0].dim(1), value_depth};
+    const Shape shape{inputs[0].dim(0), inputs[0].dim(2), inputs[0].dim(1), value_head_size};
     const Value result = permute(apply(attention_, inputs, q.dtype(), shape), {0, 2, 1, 3});
-    return reshaped(result, product.shape());
+    return reshaped(result, attended.shape());
   }
 
   const Uses& uses_;

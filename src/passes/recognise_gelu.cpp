@@ -23,7 +23,7 @@ std::optional<Cubic> as_cubic(const Value& value, const Value& x, int depth = 4)
     std::ranges::transform(*sum, *other, sum->begin(), std::plus<>());
     return sum;
   }
-  const Product product = as_product(value, x);
+  const ScaledFactors product = as_scaled_factors(value, x);
   Cubic result{product.coefficient, 0, 0, 0};
   for (const Value& factor : product.factors) {
     const auto term = factor == value ? std::nullopt : as_cubic(factor, x, depth - 1);
@@ -58,7 +58,7 @@ Value gelu_with_gate(const Value& x, const Value& gate) {
 
 Value recognise(const Value& value) {
   if (!value.is<ir::Map>() || !is_float(value.dtype())) return {};
-  const Product product = as_product(value);
+  const ScaledFactors product = as_scaled_factors(value);
   if (product.coefficient != 0.5 || product.factors.size() != 2) return {};
   const Value first = gelu_with_gate(product.factors[0], product.factors[1]);
   return first ? first : gelu_with_gate(product.factors[1], product.factors[0]);

@@ -92,9 +92,9 @@ Value as_exponential_norm(ir::NormKind kind, const Value& shifted, const Value& 
       !shifted.is(MapOp::subtract)) {
     return {};
   }
-  const auto peak = as_reduction(shifted.input(1), ir::ReduceOp::maximum);
-  if (!peak || peak->axis != sum->axis || !(peak->operand == shifted.input(0))) return {};
-  return normalize(kind, peak->operand, peak->axis);
+  const auto row_max = as_reduction(shifted.input(1), ir::ReduceOp::maximum);
+  if (!row_max || row_max->axis != sum->axis || !(row_max->operand == shifted.input(0))) return {};
+  return normalize(kind, row_max->operand, row_max->axis);
 }
 
 Value recognise(const Value& value) {

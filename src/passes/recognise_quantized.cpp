@@ -16,8 +16,8 @@
 namespace headrace::passes {
 namespace {
 
-/// Longer sums of products of centred bytes could overflow int32.
-constexpr int64_t kDeepestSum = 32768;
+/// Longer sums of products of centred int8 could overflow int32.
+constexpr int64_t kMostExactK = 32768;
 
 /// `(quantized - zero_point) * scale`. All three have one shape.
 struct Dequantized {
@@ -26,13 +26,14 @@ struct Dequantized {
   Value scale;
 };
 
-bool is_byte(const Value& x) { return x.dtype() == DType::u8 || x.dtype() == DType::i8; }
+bool is_8_bit(const Value& x) { return x.dtype() == DType::u8 || x.dtype() == DType::i8; }
 
-/// `x` before casts that lose nothing: of bytes to a wider type, and of halves to float32.
+/// `x` before casts that lose nothing: of int8 or uint8 to a wider type, and of halves to float32.
 Value before_widening(const Value& x) {
   if (!x.is(MapOp::cast) || (x.dtype() != DType::i32 && x.dtype() != DType::f32)) return x;
   const Value source = before_widening(x.input(0));
-  return is_byte(source) || (is_half(source.dtype()) && x.input(0) == source && is_float(x.dtype()))
+  return is_8_bit(source) ||
+                 (is_half(source.dtype()) && x.input(0) == source && is_float(x.dtype()))
              ? source
              : x;
 }
@@ -42,7 +43,7 @@ std::optional<Dequantized> with_scale(const Value& steps, const Value& scale) {
   const Value& integers = steps.input(0);
   const bool is_centred = integers.is(MapOp::subtract) && integers.dtype() == DType::i32;
   const Value quantized = before_widening(is_centred ? integers.input(0) : steps);
-  if (!is_byte(quantized)) return std::nullopt;
+  if (!is_8_bit(quantized)) return std::nullopt;
   const Value zero = broadcast_to(ir::integer_scalar(0, DType::i32), quantized.shape());
   return Dequantized{quantized, is_centred ? integers.input(1) : zero, scale};
 }
@@ -77,15 +78,17 @@ bool is_uniform(const Dequantized& x, int first, int last) {
 
 ir::Centred centred(const Dequantized& x) { return {x.quantized, unbroadcast(x.zero_point)}; }
 
-bool is_shallow(const Dim& depth) { return depth.is_constant() && depth.sample() <= kDeepestSum; }
+bool fits_int32(const Dim& k_size) {
+  return k_size.is_constant() && k_size.sample() <= kMostExactK;
+}
 
 Value rescaled(const Value& sums, const Value& scale, DType dtype) {
   return cast(cast(sums, DType::f32) * scale, dtype);
 }
 
-Value as_integer_product(const Value& value, const Dequantized& a, const Dequantized& b) {
-  const Dim& depth = b.quantized.dim(0);
-  if (!is_uniform(a, 1, 2) || !is_uniform(b, 0, 1) || !is_shallow(depth)) return {};
+Value as_integer_matmul(const Value& value, const Dequantized& a, const Dequantized& b) {
+  const Dim& k_size = b.quantized.dim(0);
+  if (!is_uniform(a, 1, 2) || !is_uniform(b, 0, 1) || !fits_int32(k_size)) return {};
   return rescaled(ir::integer_matmul(centred(a), centred(b)),
                   unbroadcast(a.scale) * unbroadcast(b.scale), value.dtype());
 }
@@ -95,7 +98,7 @@ Value as_integer_conv(const Value& value, const Dequantized& x, const Dequantize
   const ir::Conv& conv = *value.as<ir::Conv>();
   const int rank = value.rank();
   if (!is_uniform(x, 0, rank) || !is_uniform(w, 1, rank) ||
-      !is_shallow(product(std::span(w.quantized.shape()).subspan(1))) ||
+      !fits_int32(product(std::span(w.quantized.shape()).subspan(1))) ||
       (conv.groups > 1 && w.quantized.dim(-1).is(1))) {
     return {};
   }
@@ -104,17 +107,17 @@ Value as_integer_conv(const Value& value, const Dequantized& x, const Dequantize
                   unbroadcast(x.scale) * merge_axes(unbroadcast(w.scale), 0, rank), value.dtype());
 }
 
-// ---- Floats by packed weights
+// ---- Floats by block-quantized weights
 
 /// A matrix that is the same throughout each block of `length` along one axis.
-struct Blocks {
+struct BlockwiseValues {
   Value values;    ///< One for each block.
   int64_t length;  ///< 0 if the whole axis is one block.
 };
 
-std::optional<Blocks> as_blocks(const Value& given, int axis) {
+std::optional<BlockwiseValues> as_blocks(const Value& given, int axis) {
   const Value x = before_widening(given);
-  if (unbroadcast(x).dim(axis).is(1)) return Blocks{slice(x, axis, 0, 1), 0};
+  if (unbroadcast(x).dim(axis).is(1)) return BlockwiseValues{slice(x, axis, 0, 1), 0};
   if (x.is<ir::Permute>()) {
     auto blocks = as_blocks(x.input(0), 1 - axis);
     if (blocks) blocks->values = permute(blocks->values, {1, 0});
@@ -130,15 +133,16 @@ std::optional<Blocks> as_blocks(const Value& given, int axis) {
       !same(split.dim(axis) * split.dim(axis + 1), x.dim(axis))) {
     return std::nullopt;
   }
-  return Blocks{squeeze(slice(split, axis + 1, 0, 1), axis + 1), split.dim(axis + 1).sample()};
+  return BlockwiseValues{squeeze(slice(split, axis + 1, 0, 1), axis + 1),
+                         split.dim(axis + 1).sample()};
 }
 
-struct CodeRange {
+struct QuantizedRange {
   int bits;
   int64_t lowest;
 };
 
-CodeRange range_of(const Value& quantized) {
+QuantizedRange range_of(const Value& quantized) {
   const Tensor stored = evaluate(view_base(quantized));
   const bool is_signed = quantized.dtype() == DType::i8;
   const uint8_t shift = is_signed ? 8 : 0;
@@ -148,11 +152,11 @@ CodeRange range_of(const Value& quantized) {
   return {8, is_signed ? -128 : 0};
 }
 
-Value as_block_product(const Value& x, const Dequantized& weights) {
+Value as_block_matmul(const Value& x, const Dequantized& weights) {
   const auto scales = as_blocks(weights.scale, 0), zeros = as_blocks(weights.zero_point, 0);
   if (!scales || !zeros || (zeros->length != 0 && zeros->length != scales->length)) return {};
-  const int64_t depth = weights.quantized.dim(0).sample();
-  const int64_t block = scales->length != 0 ? scales->length : round_up(depth, 8);
+  const int64_t k_size = weights.quantized.dim(0).sample();
+  const int64_t block = scales->length != 0 ? scales->length : round_up(k_size, 8);
   if (block == 0 || block % 8 != 0) return {};
 
   const auto [bits, lowest] = range_of(weights.quantized);
@@ -162,8 +166,8 @@ Value as_block_product(const Value& x, const Dequantized& weights) {
     const Dim pairs = floor_div(quantized.dim(1), 2);
     quantized = slice(quantized, 1, 0, pairs, 2) + slice(quantized, 1, 1, pairs, 2) * 16;
   }
-  const auto by_column = [&](const Blocks& blocks) {
-    const int64_t count = blocks.length == 0 ? 1 : ceil_div(depth, block);
+  const auto by_column = [&](const BlockwiseValues& blocks) {
+    const int64_t count = blocks.length == 0 ? 1 : ceil_div(k_size, block);
     return permute(slice(blocks.values, 0, 0, count), {1, 0});
   };
   return ir::block_matmul(x, {{bits, block},
@@ -173,34 +177,34 @@ Value as_block_product(const Value& x, const Dequantized& weights) {
 }
 
 Value recognise(const Value& value) {
-  const bool is_product = value.is<ir::MatMul>() && value.rank() == 2;
-  if ((!is_product && !value.is<ir::Conv>()) || accumulation_type(value.dtype()) != DType::f32 ||
+  const bool is_matmul = value.is<ir::MatMul>() && value.rank() == 2;
+  if ((!is_matmul && !value.is<ir::Conv>()) || accumulation_type(value.dtype()) != DType::f32 ||
       !value.input(1).is_constant()) {
     return {};
   }
   const auto weights = as_dequantized(value.input(1));
   if (!weights) return {};
   const auto x = as_dequantized(value.input(0));
-  if (!is_product) return x ? as_integer_conv(value, *x, *weights) : Value();
-  const Value exact = x ? as_integer_product(value, *x, *weights) : Value();
-  return exact ? exact : as_block_product(value.input(0), *weights);
+  if (!is_matmul) return x ? as_integer_conv(value, *x, *weights) : Value();
+  const Value exact = x ? as_integer_matmul(value, *x, *weights) : Value();
+  return exact ? exact : as_block_matmul(value.input(0), *weights);
 }
 
-// Products read signed codes as unsigned ones. If all else does too, only those are stored.
-Values share_unsigned_codes(const Values& outputs) {
-  const auto is_cast_of_codes = [](const Value& x) {
+// Matmuls read int8 activations as uint8. If all other readers do too, only the uint8 is stored.
+Values share_uint8(const Values& outputs) {
+  const auto is_cast_of_int8 = [](const Value& x) {
     return x.is(MapOp::cast) && !x.is_constant() && x.input(0).dtype() == DType::i8;
   };
-  std::unordered_set<Key> recoded;
+  std::unordered_set<Key> read_as_uint8;
   for (const Value& value : topological_order(outputs)) {
-    if (value.is(MapOp::bit_xor) && is_cast_of_codes(value.input(0)))
-      recoded.insert(view_base(value.input(0).input(0)).key());
+    if (value.is(MapOp::bit_xor) && is_cast_of_int8(value.input(0)))
+      read_as_uint8.insert(view_base(value.input(0).input(0)).key());
   }
-  if (recoded.empty()) return outputs;
+  if (read_as_uint8.empty()) return outputs;
   return replace(outputs, [&](const Value& value) -> Value {
-    if (value.dtype() != DType::i32 || !is_cast_of_codes(value)) return {};
+    if (value.dtype() != DType::i32 || !is_cast_of_int8(value)) return {};
     const Value& quantized = view_base(value.input(0));
-    if (!quantized.is<ir::Map>() || !recoded.contains(quantized.key())) return {};
+    if (!quantized.is<ir::Map>() || !read_as_uint8.contains(quantized.key())) return {};
     const Value raised =
         map(MapOp::bit_xor, {cast(quantized, DType::u8), ir::integer_scalar(128, DType::u8)});
     return cast(same_views_of(value.input(0), raised), DType::i32) -
@@ -211,7 +215,7 @@ Values share_unsigned_codes(const Values& outputs) {
 }  // namespace
 
 Values recognise_quantized(const Values& outputs) {
-  return share_unsigned_codes(rewrite(outputs, recognise));
+  return share_uint8(rewrite(outputs, recognise));
 }
 
 }  // namespace headrace::passes

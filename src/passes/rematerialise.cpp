@@ -14,7 +14,7 @@ namespace {
 constexpr int kMostForEachElement = 3;
 constexpr int kMostForEachRow = 8;
 
-/// Such as the place in a cache that a row comes from. A reader works it out once for a row.
+/// Such as the index of a row in a KV cache. A reader computes it once for each row.
 bool is_row_arithmetic(const Value& value) {
   const bool is_slow =
       value.is(MapOp::divide) || value.is(MapOp::remainder) || value.is(MapOp::power);

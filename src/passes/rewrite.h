@@ -26,13 +26,13 @@ class Uses {
   const Values& order() const { return order_; }
 
  private:
-  struct Entry {
+  struct Readers {
     Values users;
     bool is_output = false;
   };
 
   Values order_;
-  ir::ValueMap<Entry> entries_;
+  ir::ValueMap<Readers> entries_;
 };
 
 /// Far cheaper than `Uses`, for a pass that may have nothing to do.

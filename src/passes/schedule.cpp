@@ -21,7 +21,7 @@ namespace {
 using ir::Buffer;
 using ir::Instruction;
 using ir::Operand;
-using Part = ConcatSlices::Part;
+using PlacedPart = ConcatSlices::PlacedPart;
 
 bool same_place(const ir::Layout& a, const ir::Layout& b) {
   return same(a.offset, b.offset) && same(a.shape, b.shape) && same(a.strides, b.strides);
@@ -49,9 +49,9 @@ Value map_core(const Value& root) {
   return core;
 }
 
-class Scheduler {
+class StepBuilder {
  public:
-  Scheduler(const Values& outputs, const ir::Target& target)
+  StepBuilder(const Values& outputs, const ir::Target& target)
       : outputs_(outputs),
         target_(target),
         uses_(outputs),
@@ -178,7 +178,7 @@ class Scheduler {
       const Value typed(ir::Map{MapOp::cast}, {list}, value.dtype(), list.shape());
       const ir::Output whole = output_for(list);
       if (stored_.insert(list.key()).second) {
-        std::vector<Part> parts;
+        std::vector<PlacedPart> parts;
         for (const Value& size : sizes)
           parts.push_back({size, sliced(whole.layout, 0, std::ssize(parts), 1), false});
         copy_parts(list, parts, whole.buffer);
@@ -254,8 +254,8 @@ class Scheduler {
   }
 
   void add_concat(const Value& concat) {
-    std::vector<Part> missing;
-    for (const Part& part : slices_.parts_of(concat)) {
+    std::vector<PlacedPart> missing;
+    for (const PlacedPart& part : slices_.parts_of(concat)) {
       // One that stands for the first few inputs may come later in the graph's order.
       if (part.value.is<ir::Concat>() && fusion_.is_root(part.value)) store(part.value);
       if (!part.is_in_place) missing.push_back(part);
@@ -263,7 +263,7 @@ class Scheduler {
     if (!missing.empty()) copy_parts(concat, missing, output_for(concat).buffer);
   }
 
-  void copy_parts(const Value& concat, const std::vector<Part>& parts, int buffer) {
+  void copy_parts(const Value& concat, const std::vector<PlacedPart>& parts, int buffer) {
     // A lone part is an ordinary copy, which can also transpose or fill.
     if (parts.size() == 1 && has_fast_rows(parts.front().slice, concat.dtype(), target_)) {
       const Value& part = parts.front().value;
@@ -277,7 +277,7 @@ class Scheduler {
     }
     const Instruction identity{.kind = Instruction::Kind::result, .dtype = concat.dtype()};
     ir::Step step{concat, {}, {}, {concat.shape(), {identity}}};
-    for (const Part& part : parts) {
+    for (const PlacedPart& part : parts) {
       step.operands.push_back(core_operand(concat, step.operands.size(), part.value));
       step.outputs.push_back({buffer, part.slice, part.value});
     }
@@ -334,7 +334,7 @@ class Scheduler {
 }  // namespace
 
 ir::Program schedule(const Values& outputs, const ir::Target& target) {
-  return Scheduler(outputs, target).run();
+  return StepBuilder(outputs, target).run();
 }
 
 }  // namespace headrace::passes

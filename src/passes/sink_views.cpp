@@ -66,7 +66,7 @@ Value as_uniform(const Value& x) {
   return broadcast_to(slice(merge_axes(x.input(0), 0, x.rank()), 0, 0, 1), x.shape());
 }
 
-/// `x` in another shape, if it only widens bytes and scales them. Its reader can then do that,
+/// `x` in another shape, if it only widens int8 and scales it. Its reader can then do that,
 /// which is cheaper than reading a stored result.
 Value dequantized_as(const Value& x, const Shape& shape) {
   const auto is_single = [](const Value& y) { return unbroadcast(y).element_count().is(1); };

@@ -1,5 +1,5 @@
 // A value that has an element or more for each token may be computed *packed*: as
-// `[real tokens, its other axes...]`. Products are, and so is whatever follows from them token by
+// `[real tokens, its other axes...]`. Matmuls are, and so is whatever follows from them token by
 // token. Both forms of each value are built here, and the graph keeps those that are read.
 #include <algorithm>
 #include <utility>

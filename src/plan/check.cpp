@@ -17,9 +17,9 @@ namespace {
 using Kind = ir::Buffer::Kind;
 
 /// A set of steps, by the last on each lane: its index in the Plan plus one, or 0 if there is none.
-using Progress = std::array<int, kMostLanes>;
+using LaneProgress = std::array<int, kMostLanes>;
 
-void advance(Progress& progress, const Progress& other) {
+void advance(LaneProgress& progress, const LaneProgress& other) {
   std::ranges::transform(progress, other, progress.begin(), std::ranges::max);
 }
 
@@ -35,11 +35,11 @@ struct PartialWrite {
 };
 
 struct BufferState {
-  int64_t written = 0;        ///< Elements.
-  int whole_writer = -1;      ///< The step that wrote all of it, if one did.
-  bool is_evicted = false;    ///< Whether another buffer has since taken some of its bytes.
-  Progress uses = {};         ///< Its reads and writes.
-  Progress uses_before = {};  ///< Those of the buffers that had its bytes before.
+  int64_t written = 0;            ///< Elements.
+  int whole_writer = -1;          ///< The step that wrote all of it, if one did.
+  bool is_evicted = false;        ///< Whether another buffer has since taken some of its bytes.
+  LaneProgress uses = {};         ///< Its reads and writes.
+  LaneProgress uses_before = {};  ///< Those of the buffers that had its bytes before.
 
   // Only if it is written in parts.
   std::vector<int64_t> shape = {};
@@ -93,7 +93,7 @@ class Checker {
   // ---- Order
 
   void follow_waits() {
-    Progress& of_lane = lanes_.at(planned().lane);
+    LaneProgress& of_lane = lanes_.at(planned().lane);
     for (const int earlier : planned().waits) {
       require(earlier >= 0 && earlier < now_, "waits for a step that is not earlier");
       advance(of_lane, finished_[earlier]);
@@ -236,8 +236,9 @@ class Checker {
   const ir::Program& program_;
   const Plan& plan_;
   int now_ = 0;
-  std::array<Progress, kMostLanes> lanes_ = {};
-  std::vector<Progress> finished_;  ///< For each step: itself, and what finishes before it starts.
+  std::array<LaneProgress, kMostLanes> lanes_ = {};
+  std::vector<LaneProgress>
+      finished_;  ///< For each step: itself, and what finishes before it starts.
   std::vector<BufferState> buffers_;
   std::pmr::monotonic_buffer_resource memory_;
   std::pmr::map<size_t, Tenant> tenants_;  ///< By where they begin.

@@ -18,7 +18,8 @@ Extremes extremes(const ir::ConcreteLayout& view, int64_t start, const Counts& c
   for (size_t axis = 0; axis < view.shape.size(); ++axis) {
     if (!counts(view.strides[axis])) continue;
     const int64_t reach = (view.shape[axis] - 1) * view.strides[axis];
-    (reach < 0 ? found.lowest : found.highest) += reach;
+    found.lowest += std::min<int64_t>(reach, 0);
+    found.highest += std::max<int64_t>(reach, 0);
   }
   return found;
 }

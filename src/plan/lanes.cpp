@@ -6,10 +6,10 @@
 namespace headrace::plan {
 namespace {
 
-constexpr double kLeastGain = 0.1;
+constexpr double kLeastGain = 0.1;   // As a share of the time on one lane.
 constexpr size_t kMostSteps = 2000;  // Placing buffers across lanes takes quadratic time.
 
-struct Slot {
+struct LaneTime {
   int lane = 0;
   double end = 0;
 };
@@ -38,16 +38,16 @@ Sources find_sources(const ir::Program& program, const Plan& plan,
 }
 
 /// Each step in turn goes where it can start soonest. Empty unless that gains enough.
-std::vector<Slot> schedule(const Plan& plan, const Sources& sources, const CostModel& costs) {
+std::vector<LaneTime> schedule(const Plan& plan, const Sources& sources, const CostModel& costs) {
   const int lanes = costs.lanes;
-  std::vector<Slot> slots;
+  std::vector<LaneTime> slots;
   std::vector<double> free_at(lanes);
   double in_series = 0;
   for (int i = 0; i < std::ssize(plan.steps); ++i) {
     const auto start_on = [&](int lane) {
       double start = free_at[lane];
       for (const int source : sources[i]) {
-        const Slot& slot = slots[source];
+        const LaneTime& slot = slots[source];
         start = std::max(start, slot.end + (slot.lane == lane ? 0 : costs.crossing_microseconds));
       }
       return start;
@@ -75,7 +75,7 @@ std::vector<Clock> assign_lanes(const ir::Program& program, Plan& plan, const Co
   if (lanes == 1 || plan.steps.size() > kMostSteps) return {};
   std::pmr::monotonic_buffer_resource memory;
   const Sources sources = find_sources(program, plan, &memory);
-  const std::vector<Slot> slots = schedule(plan, sources, costs);
+  const std::vector<LaneTime> slots = schedule(plan, sources, costs);
 
   std::vector<Clock> clocks;
 

@@ -83,9 +83,9 @@ void seed_random_nodes(onnx::Graph& graph) {
 }
 
 /// A model that can show the values of its main graph.
-class Probe {
+class ProbedModel {
  public:
-  Probe(const std::filesystem::path& path, SessionOptions options)
+  ProbedModel(const std::filesystem::path& path, SessionOptions options)
       : model_(runtime::read_model(path, options)), options_(std::move(options)) {
     options_.compile_ahead = false;
     seed_random_nodes(model_.graph);
@@ -165,10 +165,10 @@ CheckReport check(const std::filesystem::path& model, const NamedTensors& inputs
     fail(ErrorKind::invalid_argument, "the tolerance is {}, but must be 0 or more",
          options.tolerance.value_or(0));
   }
-  Probe tested(model, options.session);
-  Probe reference(options.original.empty() ? model : options.original,
-                  for_reference(options.session));
-  const std::vector<Probe::Value>& values = tested.values();
+  ProbedModel tested(model, options.session);
+  ProbedModel reference(options.original.empty() ? model : options.original,
+                        for_reference(options.session));
+  const std::vector<ProbedModel::Value>& values = tested.values();
   const NamedTensors as_usual = tested.run(inputs, 0), all = tested.run(inputs, values.size());
   const NamedTensors want =
       reference.run(inputs_for(reference.graph(), inputs), reference.values().size());
@@ -182,8 +182,8 @@ CheckReport check(const std::filesystem::path& model, const NamedTensors& inputs
       fail(ErrorKind::invalid_argument, "the original has no value '{}'", name);
     Gap gap;
     gap.add(got.at(name), want.at(name));
-    const auto source =
-        std::ranges::find(values, name, [](const Probe::Value& value) { return value.name.text; });
+    const auto source = std::ranges::find(
+        values, name, [](const ProbedModel::Value& value) { return value.name.text; });
     return Difference{name, source == values.end() ? "" : source->node, gap.absolute,
                       gap.absolute == 0 ? 0 : gap.absolute / gap.scale};
   };
@@ -198,7 +198,7 @@ CheckReport check(const std::filesystem::path& model, const NamedTensors& inputs
   if (!outputs_part(as_usual)) return report;
 
   if (outputs_part(all) || values.empty()) {
-    for (const Probe::Value& value : values) {
+    for (const ProbedModel::Value& value : values) {
       if (!want.contains(value.name.text)) continue;
       report.first = difference(all, value.name.text);
       if (parts(*report.first)) return report;

@@ -76,10 +76,10 @@ CustomNode describe(const onnx::Node& node, std::span<const DType> input_types, 
   return described;
 }
 
-class Context final : public KernelContext {
+class CustomKernelContext final : public KernelContext {
  public:
-  Context(const CustomKernel& kernel, std::span<const Tensor> inputs, size_t output_count,
-          lower::StepContext& step)
+  CustomKernelContext(const CustomKernel& kernel, std::span<const Tensor> inputs,
+                      size_t output_count, lower::StepContext& step)
       : kernel_(kernel), inputs_(inputs), step_(step), outputs_(output_count, Tensor::none()) {}
 
   lower::Tensors run() && {
@@ -135,7 +135,7 @@ lower::Opaque as_step(const CustomKernel& kernel, std::vector<std::string> outpu
     fail(ErrorKind::invalid_argument, "a custom kernel needs `run`, `inputs` and `outputs`");
   lower::Opaque opaque{[kernel, names = std::move(output_names)](std::span<const Tensor> inputs,
                                                                  lower::StepContext& step) {
-    lower::Tensors outputs = Context(kernel, inputs, names.size(), step).run();
+    lower::Tensors outputs = CustomKernelContext(kernel, inputs, names.size(), step).run();
     for (size_t i = 0; i < names.size(); ++i) {
       if (outputs[i].dtype() == DType::none && !names[i].empty())
         fail(ErrorKind::invalid_argument, "the kernel did not make output '{}'", names[i]);

@@ -11,7 +11,7 @@
 namespace headrace::runtime {
 namespace {
 
-using Symbols = std::vector<int64_t>;
+using SymbolSizes = std::vector<int64_t>;
 
 /// One of a segment's results, from its slots.
 Tensor assemble(const ir::Value& result, const Tensors& slots, SymbolValues symbols) {
@@ -27,16 +27,16 @@ Tensor assemble(const ir::Value& result, const Tensors& slots, SymbolValues symb
                                            : reinterpreted(parts.front(), result.dtype());
 }
 
-/// Programs see only the codes of a small type.
+/// Programs see only the bits of a small type.
 Tensor as_stored(Tensor tensor) {
   if (!lower::is_small(tensor.dtype())) return tensor;
   return reinterpreted(tensor, lower::storage_type(tensor.dtype()));
 }
 
 /// The inputs of a segment that is about to run, and their symbols.
-struct Position {
+struct SegmentInputs {
   Tensors slots;
-  Symbols symbols;
+  SymbolSizes symbols;
 
   /// Adds the tensors, and returns the Programs that take them.
   std::shared_ptr<ProgramCache> arrive(Junction& junction, Tensors tensors,
@@ -54,8 +54,8 @@ struct Position {
     return junction.programs_for(std::move(arrivals));
   }
 
-  Position with_only(const std::vector<int>& kept) const {
-    Position position{{}, symbols};
+  SegmentInputs with_only(const std::vector<int>& kept) const {
+    SegmentInputs position{{}, symbols};
     position.slots.reserve(2 * kept.size() + 8);
     for (const int slot : kept) position.slots.push_back(slots[slot]);
     return position;
@@ -67,7 +67,7 @@ class Executor {
   explicit Executor(Call& call) : call_(call) {}
 
   /// Runs a graph from `segment` to its end, and returns its outputs.
-  Tensors run(std::shared_ptr<CompiledSegment> segment, Position position, bool is_main) {
+  Tensors run(std::shared_ptr<CompiledSegment> segment, SegmentInputs position, bool is_main) {
     while (true) {
       call_.check_cancelled();
       const lower::Segment& lowered = segment->lowered();
@@ -86,7 +86,7 @@ class Executor {
       if (lowered.step) {
         arrivals = run_step(*segment, std::move(results), position);
       } else {
-        const Symbols read = lower::as_symbols(on_host(results.front(), lowered.origin));
+        const SymbolSizes read = lower::as_symbols(on_host(results.front(), lowered.origin));
         position.symbols.insert(position.symbols.end(), read.begin(), read.end());
       }
       position = position.with_only(lowered.kept);
@@ -99,7 +99,7 @@ class Executor {
   class Context;
 
   /// Fills the slots after the inputs.
-  void compute(CompiledSegment& segment, Position& position, bool gives_outputs) {
+  void compute(CompiledSegment& segment, SegmentInputs& position, bool gives_outputs) {
     const lower::Segment& lowered = segment.lowered();
     Tensors& slots = position.slots;
     if (lowered.computed.empty()) return;
@@ -160,7 +160,7 @@ class Executor {
     return call_.to_host(tensor, reader);
   }
 
-  Tensors run_step(CompiledSegment& segment, Tensors operands, const Position& position);
+  Tensors run_step(CompiledSegment& segment, Tensors operands, const SegmentInputs& position);
 
   Call& call_;
   bool has_waited_ = false;
@@ -168,7 +168,7 @@ class Executor {
 
 class Executor::Context final : public lower::StepContext {
  public:
-  Context(Executor& executor, CompiledSegment& segment, const Position& position)
+  Context(Executor& executor, CompiledSegment& segment, const SegmentInputs& position)
       : executor_(executor), call_(executor.call_), segment_(segment) {
     if (!segment.lowered().body) return;
     // What a body reads is uploaded once, and not in each iteration. A condition the host may read.
@@ -231,10 +231,10 @@ class Executor::Context final : public lower::StepContext {
  private:
   // A counter is data, so that all iterations share a Plan. But if the body would have to read it
   // back, as for the start of a Slice, then it is a size instead, which the host already knows.
-  std::pair<std::shared_ptr<CompiledSegment>, Position> enter_body(const Tensors& inputs) {
+  std::pair<std::shared_ptr<CompiledSegment>, SegmentInputs> enter_body(const Tensors& inputs) {
     const lower::Body& body = segment_.lowered().body.value();
     const bool by_size = segment_.counts_by_size();
-    Position position = captured_;
+    SegmentInputs position = captured_;
     const auto programs = position.arrive(*segment_.body(), inputs, by_size);
     auto first = programs->find_or_compile(position.symbols);
     if (body.counts && !by_size && first->lowered().reads_counter) {
@@ -247,10 +247,11 @@ class Executor::Context final : public lower::StepContext {
   Executor& executor_;
   Call& call_;
   CompiledSegment& segment_;
-  Position captured_;
+  SegmentInputs captured_;
 };
 
-Tensors Executor::run_step(CompiledSegment& segment, Tensors operands, const Position& position) {
+Tensors Executor::run_step(CompiledSegment& segment, Tensors operands,
+                           const SegmentInputs& position) {
   const lower::Segment& lowered = segment.lowered();
   const lower::Opaque& step = lowered.step.value();
   // Work on the host cannot be captured, even if it reads nothing. A loop only enqueues.
@@ -277,7 +278,7 @@ Tensors Executor::run_step(CompiledSegment& segment, Tensors operands, const Pos
 
 }  // namespace
 
-Tensors execute(ProgramCache& entry, Tensors inputs, Symbols symbols, Call& call) {
+Tensors execute(ProgramCache& entry, Tensors inputs, SymbolSizes symbols, Call& call) {
   for (Tensor& input : inputs) input = as_stored(std::move(input));
   auto first = entry.find_or_compile(symbols);
   return Executor(call).run(std::move(first), {std::move(inputs), std::move(symbols)},

@@ -18,13 +18,14 @@ Tensor HostBlocks::allocate(DType dtype, std::vector<int64_t> shape) {
   if (needed < kSmallestKept || needed > kMostIdleBytes) return {dtype, std::move(shape)};
   // Eight sizes to each doubling, so that a growing output finds the last call's block.
   const size_t bytes = round_up(needed, std::bit_floor(needed) / 8);
-  Block block = take(bytes);
+  HostBlock block = take(bytes);
   void* data = block.get();
   // An output may outlive its session, and is then simply freed.
-  const Block lease(data,
-                    [bytes, block = std::move(block), home = weak_from_this()](void*) mutable {
-                      if (const auto blocks = home.lock()) blocks->keep(bytes, std::move(block));
-                    });
+  const HostBlock lease(data,
+                        [bytes, block = std::move(block), home = weak_from_this()](void*) mutable {
+                          if (const auto blocks = home.lock())
+                            blocks->keep(bytes, std::move(block));
+                        });
   return {dtype, std::move(shape), data, Device::cpu(), lease};
 }
 
@@ -34,7 +35,7 @@ void HostBlocks::release_idle() {
   idle_bytes_ = 0;
 }
 
-HostBlocks::Block HostBlocks::take(size_t bytes) {
+HostBlocks::HostBlock HostBlocks::take(size_t bytes) {
   if (const std::scoped_lock lock(mutex_); auto idle = idle_.extract(bytes)) {
     idle_bytes_ -= bytes;
     return std::move(idle.mapped());
@@ -42,7 +43,7 @@ HostBlocks::Block HostBlocks::take(size_t bytes) {
   return allocate_host(bytes);
 }
 
-void HostBlocks::keep(size_t bytes, Block block) {
+void HostBlocks::keep(size_t bytes, HostBlock block) {
   const std::scoped_lock lock(mutex_);
   while (idle_bytes_ + bytes > kMostIdleBytes) idle_bytes_ -= idle_.extract(idle_.begin()).key();
   idle_.emplace(bytes, std::move(block));

@@ -18,13 +18,13 @@ class HostBlocks : public std::enable_shared_from_this<HostBlocks> {
   void release_idle();
 
  private:
-  using Block = std::shared_ptr<void>;
+  using HostBlock = std::shared_ptr<void>;
 
-  Block take(size_t bytes);
-  void keep(size_t bytes, Block block);
+  HostBlock take(size_t bytes);
+  void keep(size_t bytes, HostBlock block);
 
   std::mutex mutex_;
-  std::multimap<size_t, Block> idle_;
+  std::multimap<size_t, HostBlock> idle_;
   size_t idle_bytes_ = 0;
 };
 

@@ -40,7 +40,7 @@ std::string primitive_name(const ir::Step& step) {
   return step.core.is<ir::Map>() ? "map" : to_string(step.primitive());
 }
 
-std::optional<DType> product_type(const ir::Step& step) {
+std::optional<DType> matmul_type(const ir::Step& step) {
   const bool multiplies = step.core.is<ir::MatMul>() || step.core.is<ir::BlockMatMul>() ||
                           step.core.is<ir::Conv>() || step.core.is<ir::Attention>();
   return multiplies ? std::optional(step.operands.front().dtype()) : std::nullopt;
@@ -85,7 +85,7 @@ void record_steps(const ir::Program& program, const plan::Plan& plan,
     const plan::Cost cost = plan::cost_of(program, plan, planned);
     steps.push_back({describe(step), nodes_of(step, result_of(step), stored), planned.core_shape,
                      planned.lane, origin + times[i].start, times[i].duration, cost.flops,
-                     cost.bytes, primitive_name(step), product_type(step)});
+                     cost.bytes, primitive_name(step), matmul_type(step)});
     // A buffer that several steps fill is shown with the first.
     const int buffer = step.outputs.front().buffer;
     if (program.buffers[buffer].kind != ir::Buffer::Kind::scratch || is_begun[buffer]) continue;

@@ -26,7 +26,8 @@ std::string declared_shape(const std::vector<Extent>& shape) {
 Signature::Signature(const lower::Lowering& model, Device device) : device_(device) {
   for (const onnx::Declaration& input : model.graph().inputs) {
     inputs_.push_back({input.info, model.has_default(input)});
-    (model.has_default(input) ? defaulted_ : required_).push_back(input.info);
+    auto& list = model.has_default(input) ? defaulted_ : required_;
+    list.push_back(input.info);
   }
   for (const onnx::Declaration& output : model.graph().outputs) outputs_.push_back(output.info);
 }

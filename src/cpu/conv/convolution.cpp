@@ -13,16 +13,19 @@ bool is_depthwise(const ir::Step& step) {
   return filters.dim(-1).is(1) && filters.dim(0).is(step.core.as<ir::Conv>()->groups);
 }
 
-/// A product for each group, whose rows are the pixels of the result.
-ProductKernel::Shape shape_of(const ir::Step& step, int64_t pixels) {
+/// A GEMM for each group, whose rows are the pixels of the result.
+GemmShape shape_of(const ir::Step& step, int64_t pixels) {
   const Shape& filters = step.core.input(1).shape();
   const int64_t groups = step.core.as<ir::Conv>()->groups;
-  return {groups, pixels, filters.front().sample() / groups,
-          product(std::span(filters).subspan(1)).sample()};
+  return {.count = groups,
+          .rows = pixels,
+          .columns = filters.front().sample() / groups,
+          .k_size = product(std::span(filters).subspan(1)).sample()};
 }
 
-Matrices filters_of(const ProductKernel::Shape& shape) {
-  return {shape.count, shape.depth, shape.columns, true};
+Matrices filters_of(const GemmShape& shape) {
+  return {
+      .count = shape.count, .k_size = shape.k_size, .columns = shape.columns, .by_column = true};
 }
 
 std::optional<Tensor> packed_filters(const ir::Step& step, plan::WeightStore& weights) {
@@ -31,41 +34,41 @@ std::optional<Tensor> packed_filters(const ir::Step& step, plan::WeightStore& we
   return constant_panels(filters, filters_of(shape_of(step, 0)), weights);
 }
 
-/// A product whose left matrix, of each pixel's window, is written out a block at a time.
-class Convolution final : public ProductKernel {
+/// A GEMM whose left matrix is made by im2col, a block at a time.
+class Im2colConvKernel final : public GemmKernel {
  public:
-  explicit Convolution(const Setup& setup)
-      : ProductKernel(setup, shape_of(setup.step, count_rows(setup.planned.core_shape)),
-                      packed_filters(setup.step, setup.weights)),
+  explicit Im2colConvKernel(const Setup& setup)
+      : GemmKernel(setup, shape_of(setup.step, count_rows(setup.planned.core_shape)),
+                   packed_filters(setup.step, setup.weights)),
         image_(setup, setup.step.core.as<ir::Conv>()->window),
         filters_(setup.address(1)),
         dtype_(setup.step.core.dtype()) {}
 
   void run(const Frame& frame) const override {
     image_.widen(frame);
-    ProductKernel::run(frame);
+    GemmKernel::run(frame);
   }
 
  private:
-  simd::Left left(const Frame& frame, int64_t group, const Block& block,
-                  Scratch& scratch) const override {
-    const int64_t stride = block.columns + 16;
+  simd::Left left(const Frame& frame, int64_t group, const MatrixBlock& block,
+                  ScratchBuffer& scratch) const override {
+    const int64_t stride = block.columns + kRowPadding;
     const Rows<float> windows{scratch.get(block.rows * stride), stride};
-    Patches<float>(image_, shape().count).copy(image_.pixels(frame), group, block, windows);
+    Im2col<float>(image_, shape().count).copy(image_.pixels(frame), group, block, windows);
     return {windows.data, stride};
   }
 
-  simd::Panels right(const Frame& frame, int64_t group, const Block& block,
-                     Scratch& scratch) const override {
+  simd::Panels right(const Frame& frame, int64_t group, const MatrixBlock& block,
+                     ScratchBuffer& scratch) const override {
     return right_of(filters_of(shape()).at(filters_.in(frame), dtype_, group), block, scratch);
   }
 
-  Block in_result(int64_t group, const Block& block) const override {
+  MatrixBlock in_result(int64_t group, const MatrixBlock& block) const override {
     return {block.row, block.rows, group * shape().columns + block.column, block.columns};
   }
 
   Image image_;
-  Address filters_;
+  BufferAddress filters_;
   DType dtype_;
 };
 
@@ -73,15 +76,15 @@ class Convolution final : public ProductKernel {
 
 std::unique_ptr<Kernel> make_convolution(const Setup& setup) {
   if (is_depthwise(setup.step)) return make_depthwise(setup);
-  const int edge = winograd_edge(setup.step, setup.planned.core_shape);
-  return edge != 0 ? make_winograd(setup, edge) : std::make_unique<Convolution>(setup);
+  const auto variant = choose_winograd(setup.step, setup.planned.core_shape);
+  return variant ? make_winograd(setup, *variant) : std::make_unique<Im2colConvKernel>(setup);
 }
 
 bool pack_convolution_weights(const ir::Step& step, plan::WeightStore& weights) {
   if (is_depthwise(step)) return depthwise_weights(step, weights).has_value();
-  const int edge = winograd_edge(step, likely_shape(step));
-  if (edge == 0) return packed_filters(step, weights).has_value();
-  if (has_fixed_image(step)) winograd_weights(step, weights, edge);
+  const auto variant = choose_winograd(step, likely_shape(step));
+  if (!variant) return packed_filters(step, weights).has_value();
+  if (has_fixed_image(step)) winograd_weights(step, weights, *variant);
   return true;
 }
 

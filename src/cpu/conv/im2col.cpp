@@ -27,28 +27,28 @@ void copy_rows(Rows<const uint8_t> source, Rows<uint8_t> target, int64_t rows, i
 }  // namespace
 
 template <class T>
-void Patches<T>::copy(Rows<const T> pixels, int64_t group, const Block& block,
-                      Rows<T> windows) const {
+void Im2col<T>::copy(Rows<const T> pixels, int64_t group, const MatrixBlock& block,
+                     Rows<T> windows) const {
   pixels.data += group * group_channels_;
   const int64_t width = image_->output[2];
-  const int64_t line_depth = image_->size[2] * group_channels_,
-                depth_end = block.column + block.columns;
+  const int64_t line_length = image_->size[2] * group_channels_,
+                k_end = block.column + block.columns;
   for (int64_t r = 0; r < block.rows;) {
     const int64_t output_row = (block.row + r) / width, first = (block.row + r) % width;
     const Stretch stretch{first, std::min(width, first + block.rows - r)};
-    for (int64_t k = block.column; k < depth_end;) {
-      const int64_t depth = std::min(line_depth - k % line_depth, depth_end - k);
-      const int64_t source = image_.source_row(output_row, k / line_depth);
-      copy_line({source < 0 ? nullptr : pixels[source], pixels.stride}, stretch, k % line_depth,
-                depth, windows.from(r, k - block.column));
-      k += depth;
+    for (int64_t k = block.column; k < k_end;) {
+      const int64_t length = std::min(line_length - k % line_length, k_end - k);
+      const int64_t source = image_.source_row(output_row, k / line_length);
+      copy_line({source < 0 ? nullptr : pixels[source], pixels.stride}, stretch, k % line_length,
+                length, windows.from(r, k - block.column));
+      k += length;
     }
     r += stretch.end - stretch.first;
   }
 }
 
 template <class T>
-auto Patches<T>::inside(Stretch stretch, int64_t tap) const -> Stretch {
+auto Im2col<T>::inside(Stretch stretch, int64_t tap) const -> Stretch {
   const int64_t shift = tap * image_->dilations[2] - image_->pads[2], step = image_->strides[2];
   const auto reaching = [&](int64_t x) {
     return std::clamp(ceil_div(std::max<int64_t>(x - shift, 0), step), stretch.first, stretch.end);
@@ -57,8 +57,8 @@ auto Patches<T>::inside(Stretch stretch, int64_t tap) const -> Stretch {
 }
 
 template <class T>
-void Patches<T>::copy_line(Rows<const T> line, Stretch stretch, int64_t start, int64_t depth,
-                           Rows<T> target) const {
+void Im2col<T>::copy_line(Rows<const T> line, Stretch stretch, int64_t start, int64_t length,
+                          Rows<T> target) const {
   const int64_t step = image_->strides[2];
   const auto copy_run = [&](Stretch part, int64_t k, int64_t count) {
     if (part.first >= part.end) return;
@@ -68,15 +68,15 @@ void Patches<T>::copy_line(Rows<const T> line, Stretch stretch, int64_t start, i
               target.from(part.first - stretch.first, k - start), part.end - part.first, count);
   };
   const auto copy_by_taps = [&](Stretch part) {
-    for (int64_t k = start; part.first < part.end && k < start + depth;) {
-      const int64_t count = std::min(group_channels_ - k % group_channels_, start + depth - k);
+    for (int64_t k = start; part.first < part.end && k < start + length;) {
+      const int64_t count = std::min(group_channels_ - k % group_channels_, start + length - k);
       copy_run(inside(part, k / group_channels_), k, count);
       k += count;
     }
   };
   const auto clear = [&](Stretch part) {
     for (int64_t x = part.first; x < part.end; ++x)
-      std::fill_n(target[x - stretch.first], depth, T{});
+      std::fill_n(target[x - stretch.first], length, T{});
   };
   if (line.data == nullptr) {
     clear(stretch);
@@ -91,11 +91,11 @@ void Patches<T>::copy_line(Rows<const T> line, Stretch stretch, int64_t start, i
   }
   // Where the taps are adjacent and none is in the padding, they are one run of memory.
   copy_by_taps({stretch.first, whole.first});
-  copy_run(whole, start, depth);
+  copy_run(whole, start, length);
   copy_by_taps({whole.end, stretch.end});
 }
 
-template class Patches<float>;
-template class Patches<uint8_t>;
+template class Im2col<float>;
+template class Im2col<uint8_t>;
 
 }  // namespace headrace::cpu

@@ -5,16 +5,16 @@
 
 namespace headrace::cpu {
 
-/// The left matrix of a convolution: a row for each pixel of the result, which holds its window.
+/// The left matrix of a convolution's GEMM: a row for each pixel of the result, holding its window.
 /// `T` is `float` or `uint8_t`.
 template <class T>
-class Patches {
+class Im2col {
  public:
-  Patches(const Image& image, int64_t groups)
+  Im2col(const Image& image, int64_t groups)
       : image_(image), group_channels_(image->input_channels / groups) {}
 
   /// Writes out a block of one group's matrix.
-  void copy(Rows<const T> pixels, int64_t group, const Block& block, Rows<T> windows) const;
+  void copy(Rows<const T> pixels, int64_t group, const MatrixBlock& block, Rows<T> windows) const;
 
  private:
   /// Pixels `first` up to `end` of one row of the output.
@@ -26,13 +26,12 @@ class Patches {
   /// The part of `stretch` for which a tap lies within the input's width.
   Stretch inside(Stretch stretch, int64_t tap) const;
 
-  /// Copies `depth` elements from `start` on of one row of each window. `line` has no data in the
+  /// Copies `length` elements from `start` on of one row of each window. `line` has no data in the
   /// padding.
-  void copy_line(Rows<const T> line, Stretch stretch, int64_t start, int64_t depth,
+  void copy_line(Rows<const T> line, Stretch stretch, int64_t start, int64_t length,
                  Rows<T> target) const;
 
   const Image& image_;
-
   int64_t group_channels_;
 };
 

@@ -13,14 +13,14 @@ void transpose_weights(const void* weights, const ir::Value& like, float* target
 }
 
 /// A depthwise convolution or a pool, a row of the output at a time.
-class ChannelwiseWindow final : public Kernel {
+class ChannelwiseWindowKernel final : public Kernel {
  public:
   using Routine = void (*)(const simd::WindowRow&);
 
-  ChannelwiseWindow(const Setup& setup, const ir::Window& window, Routine routine)
+  ChannelwiseWindowKernel(const Setup& setup, const ir::Window& window, Routine routine)
       : setup_(setup),
         image_(setup, window),
-        epilogue_(setup, has_bytes() ? Epilogue::Mode::plain : Epilogue::Mode::finishing),
+        epilogue_(setup, is_8_bit() ? Epilogue::Mode::plain : Epilogue::Mode::finishing),
         routine_(routine),
         tasks_(split_rows(image_->output_pixels() / image_->output[2],
                           image_->output[2] * image_->output_channels)) {
@@ -38,7 +38,7 @@ class ChannelwiseWindow final : public Kernel {
   }
 
  private:
-  bool has_bytes() const { return is_integer(setup_.step.core.dtype()); }
+  bool is_8_bit() const { return is_integer(setup_.step.core.dtype()); }
 
   const float* weights_for(const Frame& frame) const {
     if (packed_) return static_cast<const float*>(packed_->data());
@@ -60,27 +60,28 @@ class ChannelwiseWindow final : public Kernel {
       lines[line_count++] = {
           pixels[source], weights == nullptr ? nullptr : weights + i * image_->size[2] * channels};
     }
-    const Block block{row * width, width, 0, channels};
-    const Rows<float> sums = has_bytes()
+    const MatrixBlock block{row * width, width, 0, channels};
+    const Rows<float> sums = is_8_bit()
                                  ? Rows<float>{workspace.sums.get(width * channels), channels}
                                  : epilogue_.place(frame, workspace, block);
     simd::Finish finish = epilogue_.finish(frame, block);
-    // A window that is all padding gives the lowest byte, which minus infinity is only if unsigned.
+    // A window that is all padding must give the lowest value, as minus infinity does only for
+    // uint8.
     if (setup_.step.core.dtype() == DType::i8) finish = {.clamps = true, .lowest = -128};
     routine_({lines, line_count, channels, pixels.stride, image_->input[2], width, image_->size[2],
               image_->strides[2], image_->dilations[2], image_->pads[2], sums, finish});
-    if (has_bytes()) {
-      complete_as_bytes(frame, workspace, block, sums.data);
+    if (is_8_bit()) {
+      complete_as_8_bit(frame, workspace, block, sums.data);
     } else {
       epilogue_.complete(frame, workspace, block, sums);
     }
   }
 
-  void complete_as_bytes(const Frame& frame, Workspace& workspace, const Block& block,
-                         const void* peaks) const {
+  void complete_as_8_bit(const Frame& frame, Workspace& workspace, const MatrixBlock& block,
+                         const void* maxima) const {
     const DType dtype = setup_.step.core.dtype();
     auto* bytes = workspace.partial.get<uint8_t>(block.rows * block.columns);
-    cast_function(DType::f32, dtype)(&peaks, bytes, block.rows * block.columns);
+    cast_function(DType::f32, dtype)(&maxima, bytes, block.rows * block.columns);
     epilogue_.complete(frame, workspace, block, as_matrix(bytes, dtype, block.columns));
   }
 
@@ -149,14 +150,14 @@ std::optional<Tensor> depthwise_weights(const ir::Step& step, plan::WeightStore&
 }
 
 std::unique_ptr<Kernel> make_depthwise(const Setup& setup) {
-  return std::make_unique<ChannelwiseWindow>(setup, setup.step.core.as<ir::Conv>()->window,
-                                             simd::routines().depthwise);
+  return std::make_unique<ChannelwiseWindowKernel>(setup, setup.step.core.as<ir::Conv>()->window,
+                                                   simd::routines().depthwise);
 }
 
 std::unique_ptr<Kernel> make_pool(const Setup& setup) {
   const ir::Pool& pool = *setup.step.core.as<ir::Pool>();
   const simd::Routines& routines = simd::routines();
-  return std::make_unique<ChannelwiseWindow>(
+  return std::make_unique<ChannelwiseWindowKernel>(
       setup, pool.window, pool.op == ir::ReduceOp::sum ? routines.pool_sum : routines.pool_maximum);
 }
 

@@ -29,12 +29,12 @@ class Image {
   }
 
   /// The first input pixel of the row that a row of the window meets in a row of the output, or
-  /// -1 in the padding. Rows are numbered across depth, and those of the output across the batch.
+  /// -1 in the padding. Rows are numbered across planes, and those of the output across the batch.
   int64_t source_row(int64_t output_row, int64_t window_row) const;
 
  private:
   ir::WindowGeometry geometry_;
-  Address address_;
+  BufferAddress address_;
   DType dtype_;
   int64_t pixel_count_;
   int64_t pixel_stride_;
@@ -43,14 +43,5 @@ class Image {
 /// Weights `[channels, taps]` as float32 `[taps, channels]`, if they are constant.
 std::optional<Tensor> depthwise_weights(const ir::Step& step, plan::WeightStore& weights);
 std::unique_ptr<Kernel> make_depthwise(const Setup& setup);
-
-Tensor winograd_weights(const ir::Step& step, plan::WeightStore& weights, int edge);
-std::unique_ptr<Kernel> make_winograd(const Setup& setup, int edge);
-
-/// As `winograd_edge`, for any product of bytes. Tiles are smaller where a result could overflow.
-int byte_winograd_edge(const ir::Step& step, std::span<const int64_t> shape,
-                       plan::WeightStore& weights);
-Tensor byte_winograd_weights(const ir::Step& step, plan::WeightStore& weights, int edge);
-std::unique_ptr<Kernel> make_byte_winograd(const Setup& setup, int edge);
 
 }  // namespace headrace::cpu

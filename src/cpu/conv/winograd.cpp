@@ -11,10 +11,11 @@ namespace headrace::cpu {
 namespace {
 
 /// For each point along an axis, what it weighs the three taps by: Lagrange's interpolation.
-std::vector<std::array<double, 3>> filter_transform(int edge) {
+std::vector<std::array<double, 3>> filter_transform(WinogradVariant variant) {
   std::vector<double> points{0};
-  for (const float point : edge == 2 ? std::span<const float>(simd::kWinogradPointsOf2)
-                                     : std::span<const float>(simd::kWinogradPointsOf4)) {
+  for (const float point : variant == WinogradVariant::f2x2
+                               ? std::span<const float>(simd::kWinogradPointsOf2)
+                               : std::span<const float>(simd::kWinogradPointsOf4)) {
     points.insert(points.end(), {point, -point});
   }
   std::vector<std::array<double, 3>> rows;
@@ -27,17 +28,18 @@ std::vector<std::array<double, 3>> filter_transform(int edge) {
   return rows;
 }
 
-Tensor transform_filters(const Tensor& elements, int edge, plan::WeightStore& store) {
+Tensor transform_filters(const Tensor& elements, WinogradVariant variant,
+                         plan::WeightStore& store) {
   const int64_t filters = elements.shape().front(), channels = elements.shape().back();
   const int64_t width = simd::routines().panel_width, size = packed_size(channels, filters);
-  const auto transform = filter_transform(edge);
-  const Matrix by_depth = as_matrix(elements.data(), elements.dtype(), 9 * channels).transposed();
-  Tensor packed = store.allocate(DType::f32, {count_points(edge), size});
+  const auto transform = filter_transform(variant);
+  const Matrix by_column = as_matrix(elements.data(), elements.dtype(), 9 * channels).transposed();
+  Tensor packed = store.allocate(DType::f32, {count_points(edge_of(variant)), size});
   const int64_t tap_size = channels * width;
   std::vector<float> taps(9 * tap_size);
   std::vector<double> line(3 * tap_size);
   for (int64_t filter = 0; filter < filters; filter += width) {
-    pack_panels(by_depth.from(0, filter), 9 * channels, std::min(width, filters - filter),
+    pack_panels(by_column.from(0, filter), 9 * channels, std::min(width, filters - filter),
                 taps.data());
     float* target = packed.elements<float>().data() + filter * channels;
     for (const auto [top, middle, bottom] : transform) {
@@ -56,19 +58,20 @@ Tensor transform_filters(const Tensor& elements, int edge, plan::WeightStore& st
   return packed;
 }
 
-class Winograd final : public Kernel {
+class WinogradKernel final : public Kernel {
  public:
-  Winograd(const Setup& setup, int edge)
-      : tiles_(setup, edge),
+  WinogradKernel(const Setup& setup, WinogradVariant variant)
+      : tiles_(setup, variant),
         epilogue_(setup, Epilogue::Mode::finishing),
-        transforms_(edge == 2 ? simd::routines().winograd_of_2 : simd::routines().winograd_of_4),
-        weights_(winograd_weights(setup.step, setup.weights, edge)),
+        transforms_(variant == WinogradVariant::f2x2 ? simd::routines().winograd_of_2
+                                                     : simd::routines().winograd_of_4),
+        weights_(winograd_weights(setup.step, setup.weights, variant)),
         zeros_(tiles_.image()->input_channels) {}
 
   void run(const Frame& frame) const override {
     tiles_.image().widen(frame);
     frame.for_each(tiles_.tasks(), [&](int64_t task, Workspace& workspace) {
-      const Block block = tiles_.block(task);
+      const MatrixBlock block = tiles_.block(task);
       const Rows<float> sums = epilogue_.place(frame, workspace, block);
       tiles_.for_each_run(task, [&](int64_t first, int64_t count) {
         run_tiles(frame, workspace, first, count, block, sums);
@@ -79,7 +82,7 @@ class Winograd final : public Kernel {
 
  private:
   void run_tiles(const Frame& frame, Workspace& workspace, int64_t first, int64_t count,
-                 const Block& block, Rows<float> sums) const {
+                 const MatrixBlock& block, Rows<float> sums) const {
     const simd::Routines& routines = simd::routines();
     const int64_t channels = tiles_.image()->input_channels, width = routines.panel_width;
     const auto inputs = tiles_.points_in<float>(workspace.left, count * channels);
@@ -92,14 +95,13 @@ class Winograd final : public Kernel {
         static_cast<const float*>(weights_.data()) + block.column * channels,
         weights_.shape().back()};
     for (int64_t point = 0; point < tiles_.points(); ++point) {
-      routines.multiply({count,
-                         block.columns,
-                         channels,
-                         {inputs[point], channels},
-                         {panels[point], width, width * channels},
-                         {products[point], block.columns},
-                         {},
-                         panels[(point + 1) % tiles_.points()]});
+      routines.multiply({.rows = count,
+                         .columns = block.columns,
+                         .k_size = channels,
+                         .a = {inputs[point], channels},
+                         .b = {panels[point], width, width * channels},
+                         .c = {products[point], block.columns},
+                         .upcoming = panels[(point + 1) % tiles_.points()]});
     }
     const simd::Finish finish = epilogue_.finish(frame, block);
     for (int64_t i = 0; i < count; ++i) {
@@ -117,14 +119,14 @@ class Winograd final : public Kernel {
 
 }  // namespace
 
-Tensor winograd_weights(const ir::Step& step, plan::WeightStore& weights, int edge) {
+Tensor winograd_weights(const ir::Step& step, plan::WeightStore& weights, WinogradVariant variant) {
   return weights.get(
-      step.operands[1].value, "winograd " + std::to_string(edge),
-      [&](const Tensor& elements) { return transform_filters(elements, edge, weights); });
+      step.operands[1].value, "winograd " + std::to_string(edge_of(variant)),
+      [&](const Tensor& elements) { return transform_filters(elements, variant, weights); });
 }
 
-std::unique_ptr<Kernel> make_winograd(const Setup& setup, int edge) {
-  return std::make_unique<Winograd>(setup, edge);
+std::unique_ptr<Kernel> make_winograd(const Setup& setup, WinogradVariant variant) {
+  return std::make_unique<WinogradKernel>(setup, variant);
 }
 
 }  // namespace headrace::cpu

@@ -10,6 +10,15 @@
 namespace headrace::cpu {
 namespace {
 
+/// With fewer channels in or out, the transforms cost more than the GEMMs save.
+constexpr int64_t kLeastChannels = 16;
+/// Fetching a weight takes as long as this many multiplications, and larger tiles have more
+/// weights.
+constexpr int64_t kWeightFetchMultiplications = 10;
+// Large filters on a tiny image gain little, and would take three times the memory for it.
+constexpr int64_t kTinyImageTiles = 16;  ///< Of 2x2.
+constexpr int64_t kMostWeightsOnTinyImage = 1 << 20;
+
 bool is_turned_off() {
   // Read once, so that a model's weights and its kernels agree.
   static const bool off = [] {
@@ -24,28 +33,35 @@ bool is_turned_off() {
 
 }  // namespace
 
-int winograd_edge(const ir::Step& step, std::span<const int64_t> shape) {
+std::optional<WinogradVariant> choose_winograd(const ir::Step& step,
+                                               std::span<const int64_t> shape) {
   const ir::Conv& conv = *step.core.as<ir::Conv>();
   const ir::Value& filters = step.operands[1].value;
   const std::vector<int64_t> threes{3, 3}, ones{1, 1};
   if (conv.groups != 1 || conv.window.size != threes || conv.window.strides != ones ||
       conv.window.dilations != ones || !filters.is_constant() || is_turned_off()) {
-    return 0;
+    return std::nullopt;
   }
-  // With few channels, the transforms cost more than the products save.
-  if (std::min(filters.dim(0).sample(), filters.dim(-1).sample()) < 16) return 0;
-  // Larger tiles take more weights, and fetching one costs as much as several multiplications.
+  if (std::min(filters.dim(0).sample(), filters.dim(-1).sample()) < kLeastChannels)
+    return std::nullopt;
+
   const auto tiles = [&](int64_t edge) {
     return shape[0] * ceil_div(shape[1], edge) * ceil_div(shape[2], edge);
   };
+  // In multiplications, for each pair of an input and an output channel.
   const auto cost = [&](int64_t edge) {
-    return count_points(edge) * std::max<int64_t>(tiles(edge), 10);
+    return count_points(edge) * std::max(tiles(edge), kWeightFetchMultiplications);
   };
-  // The plain product costs what tiles of one pixel would.
-  if (cost(1) <= std::min(cost(2), cost(4))) return 0;
-  // Large filters on a tiny image gain little, and would take three times the memory for it.
-  if (tiles(2) <= 16 && filters.element_count().sample() > 1 << 20) return 0;
-  return cost(2) < cost(4) ? 2 : 4;
+  const int64_t small_edge = edge_of(WinogradVariant::f2x2);
+  const int64_t im2col_cost = cost(1);  // It multiplies as often as tiles of one pixel would.
+  const int64_t f2x2_cost = cost(small_edge);
+  const int64_t f4x4_cost = cost(edge_of(WinogradVariant::f4x4));
+  if (im2col_cost <= std::min(f2x2_cost, f4x4_cost)) return std::nullopt;
+
+  const bool is_tiny_image = tiles(small_edge) <= kTinyImageTiles;
+  if (is_tiny_image && filters.element_count().sample() > kMostWeightsOnTinyImage)
+    return std::nullopt;
+  return f2x2_cost < f4x4_cost ? WinogradVariant::f2x2 : WinogradVariant::f4x4;
 }
 
 std::vector<int64_t> likely_shape(const ir::Step& step) {
@@ -58,9 +74,9 @@ bool has_fixed_image(const ir::Step& step) {
   return is_constant(Shape(step.core.shape().begin() + 1, step.core.shape().end()));
 }
 
-WinogradTiles::WinogradTiles(const Setup& setup, int edge)
+WinogradTiles::WinogradTiles(const Setup& setup, WinogradVariant variant)
     : image_(setup, setup.step.core.as<ir::Conv>()->window),
-      edge_(edge),
+      edge_(edge_of(variant)),
       down_(ceil_div(image_->output[1], edge_)),
       across_(ceil_div(image_->output[2], edge_)),
       tiling_{Split::at_most(kMostTiles / across_, image_->batch * down_),
@@ -72,13 +88,13 @@ int64_t WinogradTiles::first_pixel(int64_t row) const {
   return (row / down_ * image_->output[1] + row % down_ * edge_) * image_->output[2];
 }
 
-Block WinogradTiles::block(int64_t task) const {
-  const Block part = tiling_[task];
+MatrixBlock WinogradTiles::block(int64_t task) const {
+  const MatrixBlock part = tiling_[task];
   const int64_t first = first_pixel(part.row);
   return {first, first_pixel(part.row + part.rows) - first, part.column, part.columns};
 }
 
-simd::WinogradTile WinogradTiles::results(int64_t tile, const Block& block) const {
+simd::WinogradTile WinogradTiles::results(int64_t tile, const MatrixBlock& block) const {
   const int64_t row = tile / across_, x = tile % across_ * edge_;
   return {first_pixel(row) + x - block.row, image_->output[2],
           std::min(edge_, image_->output[1] - row % down_ * edge_),

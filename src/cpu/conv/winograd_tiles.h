@@ -1,8 +1,10 @@
-// 3x3 convolutions by Winograd's method: a tile of results takes one product at each point. This
-// is what the kernels for floats and for bytes share.
+// 3x3 convolutions by Winograd's method: a tile of results takes one GEMM at each point. This is
+// what the float and int8 kernels share.
 #pragma once
 
 #include <array>
+#include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -11,11 +13,28 @@
 
 namespace headrace::cpu {
 
+/// F(2x2, 3x3) or F(4x4, 3x3), by the size of a tile of results.
+enum class WinogradVariant : uint8_t { f2x2, f4x4 };
+
+constexpr int64_t edge_of(WinogradVariant variant) {
+  return variant == WinogradVariant::f2x2 ? 2 : 4;
+}
+
 inline int64_t count_points(int64_t edge) { return (edge + 2) * (edge + 2); }
 
-/// The edge of the tiles that the method is fastest with, for a result of `shape`; 0 if it does
-/// not apply or does not pay.
-int winograd_edge(const ir::Step& step, std::span<const int64_t> shape);
+/// The fastest variant for a result of `shape`; none if the method does not apply or does not pay.
+std::optional<WinogradVariant> choose_winograd(const ir::Step& step,
+                                               std::span<const int64_t> shape);
+Tensor winograd_weights(const ir::Step& step, plan::WeightStore& weights, WinogradVariant variant);
+std::unique_ptr<Kernel> make_winograd(const Setup& setup, WinogradVariant variant);
+
+/// The same for any step that multiplies int8. Tiles are smaller where a result could overflow.
+std::optional<WinogradVariant> choose_int8_winograd(const ir::Step& step,
+                                                    std::span<const int64_t> shape,
+                                                    plan::WeightStore& weights);
+Tensor int8_winograd_weights(const ir::Step& step, plan::WeightStore& weights,
+                             WinogradVariant variant);
+std::unique_ptr<Kernel> make_int8_winograd(const Setup& setup, WinogradVariant variant);
 
 /// The shape of a result before any Plan, when the batch is unknown.
 std::vector<int64_t> likely_shape(const ir::Step& step);
@@ -26,19 +45,19 @@ bool has_fixed_image(const ir::Step& step);
 /// The tiles of a result, numbered across the batch. A task is some rows of them by some filters.
 class WinogradTiles {
  public:
-  WinogradTiles(const Setup& setup, int edge);
+  WinogradTiles(const Setup& setup, WinogradVariant variant);
 
   const Image& image() const { return image_; }
   int64_t points() const { return count_points(edge_); }
   int64_t tasks() const { return tiling_.count(); }
 
   /// A task's part of the result.
-  Block block(int64_t task) const;
+  MatrixBlock block(int64_t task) const;
 
   /// Calls `visit(first, count)` for each run of a task's tiles that are multiplied together.
   template <class Visit>
   void for_each_run(int64_t task, const Visit& visit) const {
-    const Block part = tiling_[task];
+    const MatrixBlock part = tiling_[task];
     const Split runs = Split::at_most(kMostTiles, part.rows * across_);
     for (int64_t i = 0; i < runs.parts; ++i)
       visit(part.row * across_ + runs.start(i), runs.length(i));
@@ -63,11 +82,11 @@ class WinogradTiles {
   }
 
   /// Where a tile's results lie among the rows of `block`.
-  simd::WinogradTile results(int64_t tile, const Block& block) const;
+  simd::WinogradTile results(int64_t tile, const MatrixBlock& block) const;
 
   /// A row for each point. The spare line keeps them out of each other's cache sets.
   template <class T>
-  Rows<T> points_in(Scratch& scratch, int64_t length) const {
+  Rows<T> points_in(ScratchBuffer& scratch, int64_t length) const {
     constexpr int64_t kLine = 64 / sizeof(T);
     const int64_t stride = round_up(length, 2 * kLine) + kLine;
     return {scratch.get<T>(points() * stride), stride};
@@ -75,7 +94,7 @@ class WinogradTiles {
 
  private:
   static constexpr int kMostPoints = 36;
-  // Enough tiles to hide the fetching of the weights, and few enough to keep their points near.
+  // Enough tiles to hide the fetching of the weights, yet few enough to keep their points cached.
   static constexpr int64_t kMostTiles = 30;
   static constexpr int64_t kMostFilters = 256;
 
@@ -85,7 +104,7 @@ class WinogradTiles {
   int64_t edge_;
   int64_t down_;
   int64_t across_;
-  Tiling tiling_;
+  TaskGrid tiling_;
 };
 
 }  // namespace headrace::cpu

@@ -48,7 +48,11 @@ bool Epilogue::take(const Setup& setup, ir::MapOp op, const ir::Instruction& oth
   if (other.kind == Kind::literal && (op == ir::MapOp::maximum || op == ir::MapOp::minimum)) {
     const auto bound = static_cast<float>(other.real);
     if (std::isnan(bound) || bound < clamp_.lowest || bound > clamp_.highest) return false;
-    (op == ir::MapOp::maximum ? clamp_.lowest : clamp_.highest) = bound;
+    if (op == ir::MapOp::maximum) {
+      clamp_.lowest = bound;
+    } else {
+      clamp_.highest = bound;
+    }
     clamp_.clamps = true;
     return true;
   }
@@ -69,14 +73,15 @@ bool Epilogue::take(const Setup& setup, ir::MapOp op, const ir::Instruction& oth
   return true;
 }
 
-Rows<float> Epilogue::place(const Frame& frame, Workspace& workspace, const Block& block) const {
+Rows<float> Epilogue::place(const Frame& frame, Workspace& workspace,
+                            const MatrixBlock& block) const {
   if (output_.dtype() != DType::f32 || block.rows > output_.even_rows_from(block.row))
     return {workspace.sums.get(block.rows * block.columns), block.columns};
-  const Evaluator::Target target = output_.at(frame, block);
+  const FormulaEvaluator::Destination target = output_.at(frame, block);
   return {static_cast<float*>(target.data), target.stride};
 }
 
-simd::Finish Epilogue::finish(const Frame& frame, const Block& block) const {
+simd::Finish Epilogue::finish(const Frame& frame, const MatrixBlock& block) const {
   simd::Finish finish = clamp_;
   for (const auto& [address, stride] : addends_) {
     finish.add(Rows<const float>{address.in<float>(frame), stride}.from(block.row, block.column));
@@ -84,7 +89,7 @@ simd::Finish Epilogue::finish(const Frame& frame, const Block& block) const {
   return finish;
 }
 
-void Epilogue::complete(const Frame& frame, Workspace& workspace, const Block& block,
+void Epilogue::complete(const Frame& frame, Workspace& workspace, const MatrixBlock& block,
                         const Matrix& result) const {
   const bool is_complete = !has_rest_ && result.data == output_.at(frame, block).data;
   if (!is_complete) output_.write(rest_, frame, workspace, block, result);

@@ -17,21 +17,21 @@ class Epilogue {
 
   /// Where to compute a block of float32: in the output itself, if that has the type and the
   /// spacing.
-  Rows<float> place(const Frame& frame, Workspace& workspace, const Block& block) const;
+  Rows<float> place(const Frame& frame, Workspace& workspace, const MatrixBlock& block) const;
 
   /// Starts at the block's corner. Has room for one more addend.
-  simd::Finish finish(const Frame& frame, const Block& block) const;
+  simd::Finish finish(const Frame& frame, const MatrixBlock& block) const;
 
-  void complete(const Frame& frame, Workspace& workspace, const Block& block,
+  void complete(const Frame& frame, Workspace& workspace, const MatrixBlock& block,
                 const Matrix& result) const;
-  void complete(const Frame& frame, Workspace& workspace, const Block& block,
+  void complete(const Frame& frame, Workspace& workspace, const MatrixBlock& block,
                 Rows<float> sums) const {
     complete(frame, workspace, block, as_matrix(sums.data, DType::f32, sums.stride));
   }
 
  private:
   struct Addend {
-    Address address;
+    BufferAddress address;
     int64_t stride;
   };
 
@@ -42,7 +42,7 @@ class Epilogue {
   std::vector<Addend> addends_;
   simd::Finish clamp_;
   int finished_at_;
-  Evaluator rest_;
+  FormulaEvaluator rest_;
   bool has_rest_;
   OutputRows output_;
 };

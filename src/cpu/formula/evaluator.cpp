@@ -45,17 +45,18 @@ std::vector<bool> needed_instructions(const ir::Formula& formula, int result_at)
 
 /// Computes the operations on a few rows that differ only along their last axis. Each value is in
 /// its register, or wherever it already lies in a form that its readers take.
-class Evaluator::Chunk {
+class FormulaEvaluator::Chunk {
  public:
-  using Values = Rows<const void>;
+  using ValueRows = Rows<const void>;
 
-  Chunk(const Evaluator& evaluator, const Frame& frame, Workspace& workspace, int64_t largest)
+  Chunk(const FormulaEvaluator& evaluator, const Frame& frame, Workspace& workspace,
+        int64_t largest)
       : operations_(evaluator.operations_),
         row_shape_(evaluator.shape_.first(evaluator.shape_.size() - 1)),
         frame_(frame) {
     const int64_t count = std::ssize(operations_);
-    registers_ = workspace.registers.get<std::byte>(count * (kRegisterBytes + sizeof(Values)));
-    values_ = reinterpret_cast<Values*>(register_of(count));
+    registers_ = workspace.registers.get<std::byte>(count * (kRegisterBytes + sizeof(ValueRows)));
+    values_ = reinterpret_cast<ValueRows*>(register_of(count));
     for (int64_t i = 0; i < count; ++i) {
       const Operation& operation = operations_[i];
       if (!operation.is_uniform) continue;
@@ -70,7 +71,7 @@ class Evaluator::Chunk {
 
   /// The value of operation `last`: in `place` if that is not null and it suits, and otherwise
   /// dense. Only a chain can write rows that are not.
-  const void* evaluate(const Block& block, const Matrix& result, int last, Rows<void> place) {
+  const void* evaluate(const MatrixBlock& block, const Matrix& result, int last, Rows<void> place) {
     block_ = block;
     for (int i = 0; i <= last; ++i) {
       const Operation& operation = operations_[i];
@@ -93,7 +94,7 @@ class Evaluator::Chunk {
 
   bool chains_take_rows() const { return block_.columns >= kShortestChainRow; }
 
-  Values read(const Operation& operation, const Matrix& source, void* target) const {
+  ValueRows read(const Operation& operation, const Matrix& source, void* target) const {
     const bool rows_suit = source.row_stride == block_.columns || block_.rows == 1 ||
                            (chains_take_rows() && !operation.is_read_dense);
     if (rows_suit && (source.column_stride == 1 || block_.columns == 1) && !is_half(source.dtype))
@@ -118,7 +119,7 @@ class Evaluator::Chunk {
             rank == 0 ? 0 : strides[rank - 1], strides[rank]};
   }
 
-  Values load(const Operation& operation, void* target) const {
+  ValueRows load(const Operation& operation, void* target) const {
     const Offsets offsets = offsets_in(operation);
     if (operation.address.buffer != ir::Operand::kAddresses) {
       return read(operation, view(operation, offsets), target);
@@ -184,12 +185,12 @@ class Evaluator::Chunk {
   void map(const Operation& operation, Rows<void> target) const {
     const int64_t count = block_.rows * block_.columns;
     if (operation.source >= 0) {
-      const simd::Chain chain{values_[operation.source],
-                              operations_[operation.source].dtype,
-                              operation.links,
-                              values_,
-                              target,
-                              operation.dtype};
+      const simd::MapChain chain{values_[operation.source],
+                                 operations_[operation.source].dtype,
+                                 operation.links,
+                                 values_,
+                                 target,
+                                 operation.dtype};
       const int64_t rows = chains_take_rows() ? block_.rows : 1;
       simd::routines().run_chain(chain, rows, chains_take_rows() ? block_.columns : count);
       return;
@@ -204,12 +205,12 @@ class Evaluator::Chunk {
   std::span<const int64_t> row_shape_;
   const Frame& frame_;
   std::byte* registers_;
-  Values* values_;
-  Block block_{};
+  ValueRows* values_;
+  MatrixBlock block_{};
 };
 
-Evaluator::Evaluator(const Setup& setup, const ir::Formula& formula, std::span<const int64_t> shape,
-                     int result_at)
+FormulaEvaluator::FormulaEvaluator(const Setup& setup, const ir::Formula& formula,
+                                   std::span<const int64_t> shape, int result_at)
     : shape_(shape) {
   const std::vector<bool> needed = needed_instructions(formula, result_at);
   std::vector<int> translated(needed.size());
@@ -234,7 +235,7 @@ Evaluator::Evaluator(const Setup& setup, const ir::Formula& formula, std::span<c
   note_how_values_are_read();
 }
 
-int Evaluator::add(Operation operation) {
+int FormulaEvaluator::add(Operation operation) {
   if (operation.kind == Kind::map) {
     operation.same_along_rows = std::ranges::all_of(
         operation.arguments, [&](int argument) { return operations_[argument].same_along_rows; });
@@ -244,7 +245,7 @@ int Evaluator::add(Operation operation) {
 }
 
 // Half values are held unrounded, so a cast from one rounds as a cast to one does.
-int Evaluator::add_cast(int argument, DType from, DType to) {
+int FormulaEvaluator::add_cast(int argument, DType from, DType to) {
   const Kind source = operations_[argument].kind;
   if (is_half(from) && (source == Kind::map || source == Kind::result)) {
     argument = add({Kind::map, DType::f32, {argument}, rounding_function(from)});
@@ -256,14 +257,14 @@ int Evaluator::add_cast(int argument, DType from, DType to) {
   return is_half(to) ? add({Kind::map, DType::f32, {argument}, rounding_function(to)}) : argument;
 }
 
-int Evaluator::add_float_map(ir::MapOp op, std::vector<int> arguments) {
+int FormulaEvaluator::add_float_map(ir::MapOp op, std::vector<int> arguments) {
   const int map = add({Kind::map, DType::f32, std::move(arguments), map_function(op, DType::f32)});
   operations_[map].op = op;
   return map;
 }
 
 // The last operation has no function of its own, since it always ends up in a chain.
-int Evaluator::add_quantize(DType dtype, int x, int scale, int zero_point) {
+int FormulaEvaluator::add_quantize(DType dtype, int x, int scale, int zero_point) {
   int steps = literal_at(scale) == 1 ? x : add_float_map(ir::MapOp::divide, {x, scale});
   const bool is_known = operations_[zero_point].kind == Kind::literal;
   if (!is_known)
@@ -274,8 +275,8 @@ int Evaluator::add_quantize(DType dtype, int x, int scale, int zero_point) {
   return add(std::move(operation));
 }
 
-int Evaluator::translate(const Setup& setup, const ir::Instruction& instruction,
-                         std::vector<int> arguments, DType argument_type) {
+int FormulaEvaluator::translate(const Setup& setup, const ir::Instruction& instruction,
+                                std::vector<int> arguments, DType argument_type) {
   if (instruction.kind == Kind::map && instruction.op == ir::MapOp::cast) {
     return add_cast(arguments.front(), argument_type, instruction.dtype);
   }
@@ -293,7 +294,7 @@ int Evaluator::translate(const Setup& setup, const ir::Instruction& instruction,
     operation.layout = &setup.layout(instruction.operand);
     const bool stored = setup.step.operands[instruction.operand].buffer != ir::Operand::kAddresses;
     operation.address =
-        stored ? setup.address(instruction.operand) : Address{ir::Operand::kAddresses};
+        stored ? setup.address(instruction.operand) : BufferAddress{ir::Operand::kAddresses};
     const int64_t column_stride = operation.layout->strides[shape_.size() - 1];
     operation.same_along_rows = instruction.kind == Kind::load && column_stride == 0;
     operation.is_uniform = operation.same_along_rows && stored &&
@@ -305,8 +306,8 @@ int Evaluator::translate(const Setup& setup, const ir::Instruction& instruction,
   return add(std::move(operation));
 }
 
-void Evaluator::run(const Frame& frame, Workspace& workspace, const Block& block,
-                    const Matrix& result, const Target& target) const {
+void FormulaEvaluator::run(const Frame& frame, Workspace& workspace, const MatrixBlock& block,
+                           const Matrix& result, const Destination& target) const {
   if (block.columns == 0) return;
   // No value of a chain is wider than half a register's element.
   const int64_t most = has_only_chains_ ? 2 * kChunkElements : kChunkElements;

@@ -12,18 +12,18 @@
 namespace headrace::cpu {
 
 /// Interprets a Formula, each instruction on a chunk of positions that fits the first-level cache.
-class Evaluator {
+class FormulaEvaluator {
  public:
   /// Where a block's values go.
-  struct Target {
+  struct Destination {
     void* data;
     int64_t stride;
     DType dtype;  ///< The formula's, or the type that this is computed in.
   };
 
   /// The primitive's result stands for the instruction `result_at`, if that is not negative.
-  Evaluator(const Setup& setup, const ir::Formula& formula, std::span<const int64_t> shape,
-            int result_at = -1);
+  FormulaEvaluator(const Setup& setup, const ir::Formula& formula, std::span<const int64_t> shape,
+                   int result_at = -1);
 
   int64_t rows() const { return count_rows(shape_); }
   int64_t columns() const { return shape_.back(); }
@@ -32,12 +32,12 @@ class Evaluator {
   bool transposes() const { return transposes_; }
 
   /// `result` and `target` start at the block's corner. They may be the same memory.
-  void run(const Frame& frame, Workspace& workspace, const Block& block, const Matrix& result,
-           const Target& target) const;
+  void run(const Frame& frame, Workspace& workspace, const MatrixBlock& block, const Matrix& result,
+           const Destination& target) const;
 
  private:
   using Kind = ir::Instruction::Kind;
-  using Links = std::vector<simd::Link>;
+  using Links = std::vector<simd::ChainLink>;
 
   struct Operation {
     Kind kind;
@@ -46,7 +46,7 @@ class Evaluator {
     MapFunction function = nullptr;
     const ir::Instruction* instruction = nullptr;
     const ir::ConcreteLayout* layout = nullptr;
-    Address address = {};
+    BufferAddress address = {};
     uint64_t literal = 0;
     bool same_along_rows = false;      ///< Whether each row repeats one value.
     bool is_uniform = false;           ///< Whether it is a literal or a load of one element.
@@ -78,7 +78,7 @@ class Evaluator {
   std::optional<Links> links_of(const Operation& map) const;
   std::optional<Links> cast_links(const Operation& cast) const;
   /// Adds `link`, or merges it with a `quantize` before it.
-  void append(Links& links, const simd::Link& link) const;
+  void append(Links& links, const simd::ChainLink& link) const;
   /// NaN unless the operation is a literal.
   double literal_at(int operation) const;
 

@@ -10,9 +10,9 @@ namespace headrace::cpu {
 namespace {
 
 using ir::MapOp;
-using Op = simd::Link::Op;
+using Op = simd::ChainLink::Op;
 
-bool is_byte(DType dtype) { return dtype == DType::u8 || dtype == DType::i8; }
+bool is_8_bit(DType dtype) { return dtype == DType::u8 || dtype == DType::i8; }
 
 std::optional<Op> link_for(MapOp op, DType dtype) {
   if (dtype == DType::i32 && op == MapOp::add) return Op::add_integer;
@@ -32,22 +32,22 @@ std::optional<Op> link_for(MapOp op, DType dtype) {
 
 }  // namespace
 
-double Evaluator::literal_at(int operation) const {
+double FormulaEvaluator::literal_at(int operation) const {
   return operations_[operation].kind == Kind::literal ? operations_[operation].instruction->real
                                                       : NAN;
 }
 
-std::optional<Evaluator::Links> Evaluator::cast_links(const Operation& cast) const {
+std::optional<FormulaEvaluator::Links> FormulaEvaluator::cast_links(const Operation& cast) const {
   const Operation& source = operations_[cast.arguments[0]];
-  if (cast.dtype == DType::i32 && is_byte(source.dtype)) return Links{};
+  if (cast.dtype == DType::i32 && is_8_bit(source.dtype)) return Links{};
   if (cast.dtype == DType::u8 && source.dtype == DType::i8) return Links{{Op::keep_byte}};
-  if (cast.dtype == DType::f32 && (is_byte(source.dtype) || source.dtype == DType::i32)) {
+  if (cast.dtype == DType::f32 && (is_8_bit(source.dtype) || source.dtype == DType::i32)) {
     return Links{{Op::to_float}};
   }
   return std::nullopt;
 }
 
-std::optional<Evaluator::Links> Evaluator::links_of(const Operation& map) const {
+std::optional<FormulaEvaluator::Links> FormulaEvaluator::links_of(const Operation& map) const {
   if (map.op == MapOp::cast) return cast_links(map);
   if (map.op == MapOp::quantize) {
     const auto lowest = static_cast<float>((map.dtype == DType::u8 ? 0 : -128) - map.zero_point);
@@ -67,7 +67,7 @@ std::optional<Evaluator::Links> Evaluator::links_of(const Operation& map) const 
 }
 
 // Dequantizing often follows at once, and starts by taking a zero point away.
-void Evaluator::append(Links& links, const simd::Link& link) const {
+void FormulaEvaluator::append(Links& links, const simd::ChainLink& link) const {
   const bool follows_quantize = !links.empty() && links.back().op == Op::quantize;
   if (follows_quantize && link.op == Op::subtract_integer &&
       std::abs(literal_at(link.operand)) <= 256) {
@@ -77,7 +77,7 @@ void Evaluator::append(Links& links, const simd::Link& link) const {
   }
 }
 
-std::vector<int> Evaluator::count_readers() const {
+std::vector<int> FormulaEvaluator::count_readers() const {
   std::vector<int> readers(operations_.size());
   for (const Operation& operation : operations_) {
     if (operation.is_absorbed) continue;
@@ -87,7 +87,7 @@ std::vector<int> Evaluator::count_readers() const {
   return readers;
 }
 
-void Evaluator::find_leaks() {
+void FormulaEvaluator::find_leaks() {
   const std::vector<int> readers = count_readers();
   for (Operation& choice : operations_) {
     if (choice.op != MapOp::select || choice.dtype != DType::f32) continue;
@@ -104,7 +104,7 @@ void Evaluator::find_leaks() {
   }
 }
 
-void Evaluator::join_chains() {
+void FormulaEvaluator::join_chains() {
   const std::vector<int> readers = count_readers();
   const auto is_open = [&](int i) { return operations_[i].source >= 0 && readers[i] == 1; };
   for (Operation& operation : operations_) {
@@ -124,11 +124,11 @@ void Evaluator::join_chains() {
       operation.links = std::move(before.links);
       before.is_absorbed = true;
     }
-    for (const simd::Link& link : *links) append(operation.links, link);
+    for (const simd::ChainLink& link : *links) append(operation.links, link);
   }
 }
 
-void Evaluator::note_how_values_are_read() {
+void FormulaEvaluator::note_how_values_are_read() {
   has_only_chains_ = operations_[value_].source >= 0;
   for (const Operation& operation : operations_) {
     if (operation.is_absorbed) continue;

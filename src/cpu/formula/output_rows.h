@@ -34,7 +34,7 @@ class OutputRows {
   }
 
   /// Starts at the block's corner, and holds for the evenly spaced rows.
-  Evaluator::Target at(const Frame& frame, const Block& block) const {
+  FormulaEvaluator::Destination at(const Frame& frame, const MatrixBlock& block) const {
     int64_t corner = block.row * stride_;
     if (!band_shape_.empty()) {
       corner = offset_of(block.row / band_rows_, band_shape_, band_strides_) +
@@ -44,18 +44,18 @@ class OutputRows {
   }
 
   /// Writes `formula` of a block of the primitive's `result`.
-  void write(const Evaluator& formula, const Frame& frame, Workspace& workspace, const Block& block,
-             const Matrix& result) const {
+  void write(const FormulaEvaluator& formula, const Frame& frame, Workspace& workspace,
+             const MatrixBlock& block, const Matrix& result) const {
     for (int64_t done = 0; done < block.rows;) {
       const int64_t rows = std::min(block.rows - done, even_rows_from(block.row + done));
-      const Block band{block.row + done, rows, block.column, block.columns};
+      const MatrixBlock band{block.row + done, rows, block.column, block.columns};
       formula.run(frame, workspace, band, result.from(done, 0), at(frame, band));
       done += rows;
     }
   }
 
  private:
-  Address address_;
+  BufferAddress address_;
   DType dtype_;
   // The rows come in bands, within each of which they are `stride_` apart.
   int64_t stride_;

@@ -1,5 +1,5 @@
 // Scores are computed transposed, as keys by one panel of queries. The keys are then the left of a
-// product and need no packing, and the softmax runs down the lanes of vectors.
+// GEMM and need no packing, and the softmax runs down the lanes of vectors.
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -9,21 +9,21 @@
 namespace headrace::cpu {
 namespace {
 
-class Attention final : public Kernel {
+class AttentionKernel final : public Kernel {
  public:
-  explicit Attention(const Setup& setup)
+  explicit AttentionKernel(const Setup& setup)
       : setup_(setup),
         attention_(*setup.step.core.as<ir::Attention>()),
         dtype_(setup.step.core.dtype()),
         heads_(setup.layout(0).shape[1]),
         keys_(longest(1)),
-        depth_(setup.layout(0).shape[3]),
-        value_depth_(setup.layout(2).shape[3]),
+        head_size_(setup.layout(0).shape[3]),
+        value_head_size_(setup.layout(2).shape[3]),
         causal_offset_(attention_.causal_offset.value_or(keys_).evaluate(setup.symbols)),
         all_heads_((is_packed() ? setup.layout(4).shape[0] - 1 : setup.layout(0).shape[0]) *
                    heads_),
         tiling_{{longest(0), simd::routines().panel_width}, {1}} {
-    spread(tiling_, all_heads_, keys_ * (depth_ + value_depth_), setup.threads);
+    spread(tiling_, all_heads_, keys_ * (head_size_ + value_head_size_), setup.threads);
   }
 
   void run(const Frame& frame) const override {
@@ -65,9 +65,9 @@ class Attention final : public Kernel {
 
   Matrix operand(const Frame& frame, int k, const Head& head) const {
     const std::vector<int64_t>& strides = setup_.layout(k).strides;
-    const int64_t sharers = heads_ / setup_.layout(k).shape[1];
+    const int64_t gqa_group = heads_ / setup_.layout(k).shape[1];
     return Matrix{setup_.address(k).in(frame), dtype_, strides[2], strides[3]}
-        .shifted(head.batch * strides[0] + head.index / sharers * strides[1])
+        .shifted(head.batch * strides[0] + head.index / gqa_group * strides[1])
         .from(head.start, k == 3 ? head.start : 0);
   }
 
@@ -77,7 +77,7 @@ class Attention final : public Kernel {
 
   /// Rows of float32 in whole vectors. Those that many panels will read are also made compact.
   Rows<const float> staged(const Matrix& source, int64_t rows, int64_t columns,
-                           Scratch& scratch) const {
+                           ScratchBuffer& scratch) const {
     const simd::Routines& routines = simd::routines();
     const int64_t stride = round_up(columns, routines.lanes);
     const bool read_often = tiling_.rows.size > 2 * routines.panel_width;
@@ -92,8 +92,8 @@ class Attention final : public Kernel {
 
   void load_head(const Frame& frame, Workspace& workspace, Head& head, int64_t query_end) const {
     const int64_t keys = keys_seen_before(head, query_end);
-    head.keys = staged(operand(frame, 1, head), keys, depth_, workspace.left);
-    head.values = staged(operand(frame, 2, head), keys, value_depth_, workspace.right);
+    head.keys = staged(operand(frame, 1, head), keys, head_size_, workspace.left);
+    head.values = staged(operand(frame, 2, head), keys, value_head_size_, workspace.right);
   }
 
   /// Some queries of one head, with room for what is made of them.
@@ -112,12 +112,12 @@ class Attention final : public Kernel {
   simd::Left weigh_panel(const Frame& frame, const Head& head, const Panel& p) const {
     const simd::Routines& routines = simd::routines();
     const int64_t width = routines.panel_width;
-    const Matrix by_depth = operand(frame, 0, head).from(p.query, 0).transposed();
+    const Matrix by_column = operand(frame, 0, head).from(p.query, 0).transposed();
     routines.multiply({p.keys,
                        round_up(p.count, routines.lanes),
-                       depth_,
+                       head_size_,
                        {head.keys.data, head.keys.stride},
-                       pack_panels(by_depth, depth_, p.count, p.queries),
+                       pack_panels(by_column, head_size_, p.count, p.queries),
                        {p.scores, width}});
     simd::ScorePanel scores{p.scores,
                             p.keys,
@@ -140,12 +140,13 @@ class Attention final : public Kernel {
     return {p.scores, 1, width};
   }
 
-  // A decoder's lone query would fill one lane, so here the lanes run along the depth and the keys.
+  // A decoder's lone query would fill one lane, so here the lanes run along the head size and the
+  // keys.
   simd::Left weigh_one(const Frame& frame, const Head& head, const Panel& p) const {
     const simd::Routines& routines = simd::routines();
-    load_block(operand(frame, 0, head).from(p.query, 0), p.queries, 0, 1, depth_);
-    routines.dot_rows(head.keys, p.keys, p.queries, depth_, static_cast<float>(attention_.scale),
-                      p.scores);
+    load_block(operand(frame, 0, head).from(p.query, 0), p.queries, 0, 1, head_size_);
+    routines.dot_rows(head.keys, p.keys, p.queries, head_size_,
+                      static_cast<float>(attention_.scale), p.scores);
     if (has_bias()) {
       load_block(operand(frame, 3, head).from(p.query, 0), p.bias, 0, 1, p.keys);
       const std::array<const void*, 2> terms{p.scores, p.bias};
@@ -159,28 +160,29 @@ class Attention final : public Kernel {
   void mix_values(const Head& head, const Panel& p, simd::Left weights, Rows<float> results) const {
     const simd::Routines& routines = simd::routines();
     routines.multiply({p.count,
-                       value_depth_,
+                       value_head_size_,
                        p.keys,
                        weights,
                        {head.values.data, head.values.stride, routines.panel_width},
                        results});
-    routines.divide_rows(results, p.count, value_depth_, p.totals);
+    routines.divide_rows(results, p.count, value_head_size_, p.totals);
   }
 
   void run_panel(const Frame& frame, Workspace& workspace, const Head& head, int64_t query,
                  int64_t count) const {
     const int64_t width = simd::routines().panel_width,
                   keys = keys_seen_before(head, query + count);
-    const Rows<float> room{workspace.partial.get(width * (2 * keys_ + depth_ + 1)), width};
+    const Rows<float> room{workspace.partial.get(width * (2 * keys_ + head_size_ + 1)), width};
     const Panel panel{
-        query, count, keys, room[0], room[keys_], room[2 * keys_], room[2 * keys_ + depth_]};
+        query, count, keys, room[0], room[keys_], room[2 * keys_], room[2 * keys_ + head_size_]};
 
-    const int64_t stride = heads_ * value_depth_;
+    const int64_t stride = heads_ * value_head_size_;
     const int64_t row = head.batch * tiling_.rows.size + head.start + query;
-    void* output =
-        setup_.output().in(frame) + (row * stride + head.index * value_depth_) * size_of(dtype_);
+    void* output = setup_.output().in(frame) +
+                   (row * stride + head.index * value_head_size_) * size_of(dtype_);
     Rows<float> results{static_cast<float*>(output), stride};
-    if (dtype_ != DType::f32) results = {workspace.sums.get(count * value_depth_), value_depth_};
+    if (dtype_ != DType::f32)
+      results = {workspace.sums.get(count * value_head_size_), value_head_size_};
     if (keys > 0) {
       mix_values(head, panel,
                  count == 1 ? weigh_one(frame, head, panel) : weigh_panel(frame, head, panel),
@@ -188,11 +190,11 @@ class Attention final : public Kernel {
     }
     for (int64_t i = 0; i < count; ++i) {
       if (keys <= 0 || (attention_.zero_undefined_rows && std::isnan(panel.totals[i])))
-        std::fill_n(results[i], value_depth_, 0.0F);
+        std::fill_n(results[i], value_head_size_, 0.0F);
     }
     if (dtype_ != DType::f32) {
-      store_block(as_matrix(results.data, DType::f32, value_depth_), dtype_, output, stride, count,
-                  value_depth_);
+      store_block(as_matrix(results.data, DType::f32, value_head_size_), dtype_, output, stride,
+                  count, value_head_size_);
     }
   }
 
@@ -201,17 +203,17 @@ class Attention final : public Kernel {
   DType dtype_;
   int64_t heads_;
   int64_t keys_;
-  int64_t depth_;
-  int64_t value_depth_;
+  int64_t head_size_;
+  int64_t value_head_size_;
   int64_t causal_offset_;
   int64_t all_heads_;
-  Tiling tiling_;  ///< Its rows are the queries of one head.
+  TaskGrid tiling_;  ///< Its rows are the queries of one head.
 };
 
 }  // namespace
 
 std::unique_ptr<Kernel> make_attention(const Setup& setup) {
-  return std::make_unique<Attention>(setup);
+  return std::make_unique<AttentionKernel>(setup);
 }
 
 }  // namespace headrace::cpu

@@ -9,14 +9,14 @@ namespace headrace::cpu {
 namespace {
 
 /// The copy of one operand, as matrices: its last two axes, after merging all that can be.
-struct Part {
-  Address source;
-  Address target;
+struct OperandCopy {
+  BufferAddress source;
+  BufferAddress target;
   std::vector<int64_t> shape;
   std::vector<int64_t> source_strides;
   std::vector<int64_t> target_strides;
   int64_t first_task = 0;
-  Tiling tiling = {};
+  TaskGrid tiling = {};
 
   void add_axis(int64_t size, int64_t source_stride, int64_t target_stride) {
     if (!shape.empty() && source_strides.back() == source_stride * size &&
@@ -32,8 +32,9 @@ struct Part {
   }
 };
 
-Part make_part(const ir::ConcreteLayout& layout, const std::vector<int64_t>& target_strides) {
-  Part part{{}, {}, {1}, {0}, {0}};
+OperandCopy make_part(const ir::ConcreteLayout& layout,
+                      const std::vector<int64_t>& target_strides) {
+  OperandCopy part{{}, {}, {1}, {0}, {0}};
   for (size_t axis = 0; axis < layout.shape.size(); ++axis) {
     if (layout.shape[axis] == 1) continue;
     part.add_axis(layout.shape[axis], layout.strides[axis], target_strides[axis]);
@@ -46,14 +47,14 @@ Part make_part(const ir::ConcreteLayout& layout, const std::vector<int64_t>& tar
   return part;
 }
 
-class Concat final : public Kernel {
+class ConcatKernel final : public Kernel {
  public:
-  explicit Concat(const Setup& setup) : dtype_(setup.step.core.dtype()) {
+  explicit ConcatKernel(const Setup& setup) : dtype_(setup.step.core.dtype()) {
     int64_t elements = 0;
     for (int k = 0; k < std::ssize(setup.step.operands); ++k) {
       const int64_t count = count_elements(setup.layout(k).shape);
       if (count == 0) continue;
-      Part& part =
+      OperandCopy& part =
           parts_.emplace_back(make_part(setup.layout(k), setup.planned.outputs[k].strides));
       part.source = setup.address(k);
       part.target = setup.output(k);
@@ -66,7 +67,8 @@ class Concat final : public Kernel {
 
   void run(const Frame& frame) const override {
     const auto copy_task = [&](int64_t task) {
-      const Part& part = std::ranges::upper_bound(parts_, task, {}, &Part::first_task)[-1];
+      const OperandCopy& part =
+          std::ranges::upper_bound(parts_, task, {}, &OperandCopy::first_task)[-1];
       copy(frame, part, part.tiling[task - part.first_task]);
     };
     if (is_small_) {
@@ -77,7 +79,7 @@ class Concat final : public Kernel {
   }
 
  private:
-  void copy(const Frame& frame, const Part& part, const Block& block) const {
+  void copy(const Frame& frame, const OperandCopy& part, const MatrixBlock& block) const {
     const auto row_shape = std::span(part.shape).first(part.shape.size() - 1);
     const size_t row_axis = row_shape.size() - 1;
     const Matrix source{part.source.in(frame), dtype_, part.source_strides[row_axis],
@@ -94,13 +96,15 @@ class Concat final : public Kernel {
   }
 
   DType dtype_;
-  std::vector<Part> parts_;
+  std::vector<OperandCopy> parts_;
   int64_t task_count_ = 0;
   bool is_small_ = false;
 };
 
 }  // namespace
 
-std::unique_ptr<Kernel> make_concat(const Setup& setup) { return std::make_unique<Concat>(setup); }
+std::unique_ptr<Kernel> make_concat(const Setup& setup) {
+  return std::make_unique<ConcatKernel>(setup);
+}
 
 }  // namespace headrace::cpu

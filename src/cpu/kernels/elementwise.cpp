@@ -4,9 +4,9 @@
 namespace headrace::cpu {
 namespace {
 
-class Elementwise final : public Kernel {
+class ElementwiseKernel final : public Kernel {
  public:
-  explicit Elementwise(const Setup& setup)
+  explicit ElementwiseKernel(const Setup& setup)
       : formula_(setup, setup.step.epilogue, setup.planned.epilogue_shape), output_(setup) {
     const int64_t widest = formula_.transposes() ? 256 : kElementsPerTask;
     tiling_.columns = Split::at_most(widest, formula_.columns(), 64);
@@ -20,15 +20,15 @@ class Elementwise final : public Kernel {
   }
 
  private:
-  Evaluator formula_;
+  FormulaEvaluator formula_;
   OutputRows output_;
-  Tiling tiling_;
+  TaskGrid tiling_;
 };
 
 }  // namespace
 
 std::unique_ptr<Kernel> make_elementwise(const Setup& setup) {
-  return std::make_unique<Elementwise>(setup);
+  return std::make_unique<ElementwiseKernel>(setup);
 }
 
 }  // namespace headrace::cpu

@@ -6,13 +6,13 @@ namespace headrace::cpu {
 namespace {
 
 /// A task takes a head, and keeps its state where the result has the final one.
-class LinearAttention final : public Kernel {
+class LinearAttentionKernel final : public Kernel {
  public:
-  explicit LinearAttention(const Setup& setup)
+  explicit LinearAttentionKernel(const Setup& setup)
       : setup_(setup),
         tokens_(setup.layout(0).shape[2]),
         group_(setup.layout(0).shape[3]),
-        depth_(setup.layout(0).shape[4]),
+        key_size_(setup.layout(0).shape[4]),
         width_(setup.planned.core_shape[3]) {}
 
   void run(const Frame& frame) const override {
@@ -28,7 +28,7 @@ class LinearAttention final : public Kernel {
   void read_state(const float* state, const float* vector, float* y) const {
     const int64_t width = width_;
     std::fill_n(y, width, 0.0F);
-    for (int64_t i = 0; i < depth_; ++i) {
+    for (int64_t i = 0; i < key_size_; ++i) {
       const float factor = vector[i];
       for (int64_t c = 0; c < width; ++c) y[c] += factor * state[i * width + c];
     }
@@ -36,13 +36,13 @@ class LinearAttention final : public Kernel {
 
   void run_head(const Frame& frame, int64_t head, float* output, float* update) const {
     const auto operand = [&](int k) { return setup_.address(k).in<const float>(frame); };
-    const int64_t width = width_, state_size = depth_ * width;
+    const int64_t width = width_, state_size = key_size_ * width;
     float* state = output + tokens_ * group_ * width;
     std::copy_n(operand(4) + head * state_size, state_size, state);
     for (int64_t t = 0, token = head * tokens_; t < tokens_; ++t, ++token) {
-      const float *key = operand(1) + token * depth_, *value = operand(3) + token * width;
-      for (int64_t i = 0; i < depth_; ++i) {
-        const float decay = operand(2)[token * depth_ + i];
+      const float *key = operand(1) + token * key_size_, *value = operand(3) + token * width;
+      for (int64_t i = 0; i < key_size_; ++i) {
+        const float decay = operand(2)[token * key_size_ + i];
         for (int64_t c = 0; c < width; ++c) state[i * width + c] *= decay;
       }
       if (setup_.step.operands.size() > 5) {
@@ -51,12 +51,12 @@ class LinearAttention final : public Kernel {
         for (int64_t c = 0; c < width; ++c) update[c] = rate * (value[c] - update[c]);
         value = update;
       }
-      for (int64_t i = 0; i < depth_; ++i) {
+      for (int64_t i = 0; i < key_size_; ++i) {
         const float factor = key[i];
         for (int64_t c = 0; c < width; ++c) state[i * width + c] += factor * value[c];
       }
       for (int64_t g = 0; g < group_; ++g) {
-        read_state(state, operand(0) + (token * group_ + g) * depth_,
+        read_state(state, operand(0) + (token * group_ + g) * key_size_,
                    output + (t * group_ + g) * width);
       }
       if (setup_.step.core.as<ir::LinearAttention>()->keeps_states) {
@@ -68,14 +68,14 @@ class LinearAttention final : public Kernel {
   Setup setup_;
   int64_t tokens_;
   int64_t group_;
-  int64_t depth_;
+  int64_t key_size_;
   int64_t width_;
 };
 
 }  // namespace
 
 std::unique_ptr<Kernel> make_linear_attention(const Setup& setup) {
-  return std::make_unique<LinearAttention>(setup);
+  return std::make_unique<LinearAttentionKernel>(setup);
 }
 
 }  // namespace headrace::cpu

@@ -14,27 +14,30 @@ namespace {
 
 /// Floats are combined in float64, since a running total would otherwise drift.
 template <class T>
-using Wide = std::conditional_t<std::is_integral_v<T>, T, double>;
+using Accumulator = std::conditional_t<std::is_integral_v<T>, T, double>;
 
 template <class T>
-Wide<T> combine(ir::MapOp op, Wide<T> total, T next) {
-  return ir::map_scalar<Wide<T>>(op, total, convert<Wide<T>>(next));
+Accumulator<T> combine(ir::MapOp op, Accumulator<T> total, T next) {
+  return ir::map_scalar<Accumulator<T>>(op, total, convert<Accumulator<T>>(next));
 }
 
 template <class T>
 void scan_row(const ir::Scan& scan, const T* x, T* y, int64_t count) {
   const ir::MapOp op = as_map(scan.op);
-  auto total = convert<Wide<T>>(x[0]);
+  auto total = convert<Accumulator<T>>(x[0]);
   y[0] = x[0];
   for (int64_t i = 1; i < count; ++i) y[i] = convert<T>(total = combine(op, total, x[i]));
 }
 
 /// Puts the positions of the first `wanted` of `keys` at the start of `order`.
-template <class Key>
-void sort_positions(std::span<const Key> keys, bool descending, int64_t wanted, int64_t* order) {
-  const auto below = [](Key a, Key b) { return a < b || (std::isnan(b) && !std::isnan(a)); };
+template <class SortKey>
+void sort_positions(std::span<const SortKey> keys, bool descending, int64_t wanted,
+                    int64_t* order) {
+  const auto below = [](SortKey a, SortKey b) {
+    return a < b || (std::isnan(b) && !std::isnan(a));
+  };
   const auto before = [&](int64_t i, int64_t j) {
-    const Key a = keys[descending ? j : i], b = keys[descending ? i : j];
+    const SortKey a = keys[descending ? j : i], b = keys[descending ? i : j];
     return below(a, b) || (i < j && !below(b, a));
   };
   std::iota(order, order + keys.size(), 0);
@@ -42,9 +45,9 @@ void sort_positions(std::span<const Key> keys, bool descending, int64_t wanted, 
 }
 
 /// Scan and ArgSort: each row of the operand gives a row of the result.
-class RowByRow final : public Kernel {
+class RowByRowKernel final : public Kernel {
  public:
-  explicit RowByRow(const Setup& setup)
+  explicit RowByRowKernel(const Setup& setup)
       : core_(setup.step.core),
         input_(setup.address(0)),
         output_(setup.output()),
@@ -71,27 +74,27 @@ class RowByRow final : public Kernel {
   template <class T>
   void sort_row(const T* x, int64_t* result, Workspace& workspace) const {
     using Integer = std::conditional_t<std::is_same_v<T, uint64_t>, uint64_t, int64_t>;
-    using Key = std::conditional_t<std::is_integral_v<T>, Integer, double>;
-    Key* keys = workspace.left.get<Key>(columns_);
-    std::transform(x, x + columns_, keys, convert<Key, T>);
+    using SortKey = std::conditional_t<std::is_integral_v<T>, Integer, double>;
+    SortKey* keys = workspace.left.get<SortKey>(columns_);
+    std::transform(x, x + columns_, keys, convert<SortKey, T>);
     auto* order = workspace.right.get<int64_t>(columns_);
-    sort_positions<Key>({keys, keys + columns_}, core_.as<ir::ArgSort>()->descending,
-                        result_columns_, order);
+    sort_positions<SortKey>({keys, keys + columns_}, core_.as<ir::ArgSort>()->descending,
+                            result_columns_, order);
     std::copy_n(order, result_columns_, result);
   }
 
   ir::Value core_;
-  Address input_;
-  Address output_;
+  BufferAddress input_;
+  BufferAddress output_;
   int64_t columns_;
   int64_t result_columns_;
   Split tasks_;
 };
 
 // Threads take columns, so that each applies the updates in their order.
-class Scatter final : public Kernel {
+class ScatterKernel final : public Kernel {
  public:
-  explicit Scatter(const Setup& setup)
+  explicit ScatterKernel(const Setup& setup)
       : combine_(setup.step.core.as<ir::Scatter>()->combine),
         dtype_(setup.step.core.dtype()),
         data_(setup.address(0)),
@@ -126,16 +129,16 @@ class Scatter final : public Kernel {
       }
       const ir::MapOp op = as_map(*combine_);
       for (int64_t c = 0; c < columns; ++c)
-        to[c] = convert<T>(combine(op, convert<Wide<T>>(to[c]), from[c]));
+        to[c] = convert<T>(combine(op, convert<Accumulator<T>>(to[c]), from[c]));
     }
   }
 
   std::optional<ir::ReduceOp> combine_;
   DType dtype_;
-  Address data_;
-  Address rows_;
-  Address updates_;
-  Address output_;
+  BufferAddress data_;
+  BufferAddress rows_;
+  BufferAddress updates_;
+  BufferAddress output_;
   int64_t row_count_;
   int64_t update_count_;
   Split columns_;
@@ -143,14 +146,16 @@ class Scatter final : public Kernel {
 
 }  // namespace
 
-std::unique_ptr<Kernel> make_scan(const Setup& setup) { return std::make_unique<RowByRow>(setup); }
+std::unique_ptr<Kernel> make_scan(const Setup& setup) {
+  return std::make_unique<RowByRowKernel>(setup);
+}
 
 std::unique_ptr<Kernel> make_argsort(const Setup& setup) {
-  return std::make_unique<RowByRow>(setup);
+  return std::make_unique<RowByRowKernel>(setup);
 }
 
 std::unique_ptr<Kernel> make_scatter(const Setup& setup) {
-  return std::make_unique<Scatter>(setup);
+  return std::make_unique<ScatterKernel>(setup);
 }
 
 }  // namespace headrace::cpu

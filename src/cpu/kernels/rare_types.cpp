@@ -8,9 +8,9 @@
 namespace headrace::cpu {
 namespace {
 
-class ReferenceLoop final : public Kernel {
+class ReferenceLoopKernel final : public Kernel {
  public:
-  explicit ReferenceLoop(const Setup& setup)
+  explicit ReferenceLoopKernel(const Setup& setup)
       : setup_(setup), epilogue_(setup, Epilogue::Mode::plain) {
     if (!setup.step.prologue.instructions.empty()) {
       prologue_.emplace(setup, setup.step.prologue, setup.planned.prologue_shape);
@@ -23,7 +23,8 @@ class ReferenceLoop final : public Kernel {
     const Tensor result =
         ir::run_primitive(core.primitive(), dense_operands(frame), core.dtype(),
                           prologue_ ? planned.prologue_shape : planned.core_shape, setup_.symbols);
-    const Block whole{0, count_rows(planned.epilogue_shape), 0, planned.epilogue_shape.back()};
+    const MatrixBlock whole{0, count_rows(planned.epilogue_shape), 0,
+                            planned.epilogue_shape.back()};
     epilogue_.complete(frame, frame.shared, whole,
                        as_matrix(result.data(), result.dtype(), whole.columns));
   }
@@ -48,14 +49,14 @@ class ReferenceLoop final : public Kernel {
   }
 
   Setup setup_;
-  std::optional<Evaluator> prologue_;
+  std::optional<FormulaEvaluator> prologue_;
   Epilogue epilogue_;
 };
 
 }  // namespace
 
 std::unique_ptr<Kernel> make_for_rare_type(const Setup& setup) {
-  return std::make_unique<ReferenceLoop>(setup);
+  return std::make_unique<ReferenceLoopKernel>(setup);
 }
 
 }  // namespace headrace::cpu

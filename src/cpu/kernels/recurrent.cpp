@@ -29,10 +29,10 @@ void pack_directions(const ir::Step& step, const void* weights, float* target) {
   const int64_t size = step.core.dim(3).sample(), leading = leading_gates(cell) * size;
   const int64_t width = cell.gates() * size;
   for (int64_t d = 0; d < step.core.dim(1).sample(); ++d, target += direction_size(cell, size)) {
-    const Matrix by_depth =
+    const Matrix by_column =
         as_matrix(weights, step.core.dtype(), size).from(d * width, 0).transposed();
-    pack_panels(by_depth, size, leading, target);
-    pack_panels(by_depth.from(0, leading), size, width - leading,
+    pack_panels(by_column, size, leading, target);
+    pack_panels(by_column.from(0, leading), size, width - leading,
                 target + packed_size(size, leading));
   }
 }
@@ -64,7 +64,7 @@ class Gates {
         tanh_(map_function(ir::MapOp::tanh, DType::f32)) {}
 
   /// One sequence's. `x` has the input's share of the gates and `sums` the state's; both are spent.
-  struct Row {
+  struct GateRow {
     float* x;
     float* sums;
     float* hidden;
@@ -73,14 +73,14 @@ class Gates {
   };
 
   /// Leaves a GRU's update and reset gates in `x`.
-  void reset(const Row& row) const {
+  void reset(const GateRow& row) const {
     const int64_t n = size_;
     for (int64_t j = 0; j < 2 * n; ++j) row.x[j] += row.sums[j];
     clip_and_activate(0, row.x, 2 * n);
     for (int64_t j = 0; j < n; ++j) row.memory[j] = row.x[n + j] * row.hidden[j];
   }
 
-  void advance(const Row& row) const {
+  void advance(const GateRow& row) const {
     const auto [x, sums, hidden, memory, bias] = row;
     const int64_t n = size_;
     if (cell_.is_lstm()) {
@@ -101,7 +101,7 @@ class Gates {
   }
 
  private:
-  void advance_lstm(const Row& row) const {
+  void advance_lstm(const GateRow& row) const {
     const auto [x, sums, hidden, memory, peepholes] = row;
     const int64_t n = size_;
     const auto gate = [&, x = x, memory = memory, peepholes = peepholes](int64_t g) {
@@ -147,9 +147,9 @@ class Gates {
   MapFunction tanh_;
 };
 
-class Recurrent final : public Kernel {
+class RecurrentKernel final : public Kernel {
  public:
-  explicit Recurrent(const Setup& setup)
+  explicit RecurrentKernel(const Setup& setup)
       : setup_(setup),
         cell_(*setup.step.core.as<ir::Recurrent>()),
         dtype_(setup.step.core.dtype()),
@@ -179,7 +179,7 @@ class Recurrent final : public Kernel {
  private:
   static constexpr int64_t kMostRows = 48;
 
-  struct Task {
+  struct DirectionTask {
     int64_t direction;
     int64_t first;
     int64_t rows;
@@ -193,7 +193,7 @@ class Recurrent final : public Kernel {
   }
 
   /// Where a sequence's vector lies in a slab of the initial state or the result.
-  int64_t offset_in(int64_t slab, const Task& task, int64_t row) const {
+  int64_t offset_in(int64_t slab, const DirectionTask& task, int64_t row) const {
     return ((slab * directions_ + task.direction) * batch_ + task.first + row) * size_;
   }
 
@@ -214,7 +214,7 @@ class Recurrent final : public Kernel {
         {rows, columns, size_, {state.data, state.stride}, {panels, width, width * size_}, sums});
   }
 
-  void run_task(const Frame& frame, Workspace& workspace, const Task& task) const {
+  void run_task(const Frame& frame, Workspace& workspace, const DirectionTask& task) const {
     const int64_t rows = task.rows, leading = leading_gates(cell_) * size_;
     const int64_t vector_count = setup_.layout(2).shape[1] * size_, stride = 2 * (width_ + size_);
     float* vectors = workspace.partial.get(vector_count + size_);
@@ -234,11 +234,11 @@ class Recurrent final : public Kernel {
           const int64_t length = length_of(frame, task.first + r);
           if (step >= length) continue;
           visit(r, cell_.backward || task.direction > 0 ? length - 1 - step : step,
-                Gates::Row{x[r], sums[r], hidden[r], memory[r], vectors});
+                Gates::GateRow{x[r], sums[r], hidden[r], memory[r], vectors});
         }
       };
       multiply(hidden, rows, task.weights, leading, sums);
-      each_running([&](int64_t r, int64_t t, const Gates::Row& row) {
+      each_running([&](int64_t r, int64_t t, const Gates::GateRow& row) {
         read(frame, 0, ((t * batch_ + task.first + r) * directions_ + task.direction) * width_,
              row.x, width_);
         if (cell_.gates() == 3) gates_.reset(row);
@@ -247,7 +247,7 @@ class Recurrent final : public Kernel {
         multiply(memory, rows, task.weights + packed_size(size_, leading), size_,
                  sums.from(0, leading));
       }
-      each_running([&](int64_t r, int64_t t, const Gates::Row& row) {
+      each_running([&](int64_t r, int64_t t, const Gates::GateRow& row) {
         gates_.advance(row);
         write(frame, offset_in(t, task, r), row.hidden);
       });
@@ -277,7 +277,7 @@ class Recurrent final : public Kernel {
 }  // namespace
 
 std::unique_ptr<Kernel> make_recurrent(const Setup& setup) {
-  return std::make_unique<Recurrent>(setup);
+  return std::make_unique<RecurrentKernel>(setup);
 }
 
 bool pack_recurrent_weights(const ir::Step& step, plan::WeightStore& weights) {

@@ -22,16 +22,16 @@ class RowKernel : public Kernel {
   }
 
  protected:
-  Evaluator prologue_;
+  FormulaEvaluator prologue_;
   Epilogue epilogue_;
   Split tasks_;
 };
 
 /// `T` is the type that the elements are computed in.
 template <class T>
-class Reduce final : public RowKernel {
+class ReduceKernel final : public RowKernel {
  public:
-  explicit Reduce(const Setup& setup)
+  explicit ReduceKernel(const Setup& setup)
       : RowKernel(setup),
         op_(setup.step.core.as<ir::Reduce>()->op),
         dtype_(accumulation_type(setup.step.core.dtype())) {}
@@ -70,9 +70,9 @@ class Reduce final : public RowKernel {
   DType dtype_;
 };
 
-class Normalize final : public RowKernel {
+class NormalizeKernel final : public RowKernel {
  public:
-  explicit Normalize(const Setup& setup)
+  explicit NormalizeKernel(const Setup& setup)
       : RowKernel(setup), norm_(*setup.step.core.as<ir::Normalize>()) {}
 
   void run(const Frame& frame) const override {
@@ -82,7 +82,7 @@ class Normalize final : public RowKernel {
       const int64_t end = tasks_.start(task + 1);
       const int64_t height = prologue_.transposes() ? end : ceil_div(kBlockElements, columns);
       for (int64_t row = tasks_.start(task); row < end; row += height) {
-        const Block block{row, std::min(height, end - row), 0, columns};
+        const MatrixBlock block{row, std::min(height, end - row), 0, columns};
         const Rows<float> rows = epilogue_.place(frame, workspace, block);
         prologue_.run(frame, workspace, block, kNoMatrix, {rows.data, rows.stride, DType::f32});
         for (int64_t r = 0; r < block.rows; ++r) normalize(norm_, rows[r], rows[r], columns);
@@ -99,12 +99,12 @@ class Normalize final : public RowKernel {
 
 std::unique_ptr<Kernel> make_reduce(const Setup& setup) {
   return with_computed_type(setup.step.core.dtype(), [&]<class T>() -> std::unique_ptr<Kernel> {
-    return std::make_unique<Reduce<T>>(setup);
+    return std::make_unique<ReduceKernel<T>>(setup);
   });
 }
 
 std::unique_ptr<Kernel> make_normalize(const Setup& setup) {
-  return std::make_unique<Normalize>(setup);
+  return std::make_unique<NormalizeKernel>(setup);
 }
 
 }  // namespace headrace::cpu

@@ -1,4 +1,4 @@
-// What matrix products and convolutions share: blocking and the loop over blocks.
+// The GEMM that matmuls and convolutions share: blocking and the loop over blocks.
 #pragma once
 
 #include <optional>
@@ -10,53 +10,58 @@ namespace headrace::cpu {
 
 /// Cuts `tiling` further, until `threads` can share `repeats` of it evenly. `cost` is that of each
 /// element, in multiplications.
-void spread(Tiling& tiling, int64_t repeats, int64_t cost, int threads);
+void spread(TaskGrid& tiling, int64_t repeats, int64_t cost, int threads);
 
 /// The `index`-th matrix of operand `k` of a `MatMul`.
 Matrix matrix_operand(const Setup& setup, const Frame& frame, int k, int64_t index);
 
-/// `count` products of one shape.
-class ProductKernel : public Kernel {
- public:
-  struct Shape {
-    int64_t count;
-    int64_t rows;
-    int64_t columns;
-    int64_t depth;
-  };
+/// Floats added to each row of a copied block, so that its rows fall in different cache sets.
+inline constexpr int64_t kRowPadding = 16;
 
+/// A batch of `count` GEMMs, each `[rows, k_size] x [k_size, columns]`.
+struct GemmShape {
+  int64_t count;
+  int64_t rows;
+  int64_t columns;
+  int64_t k_size;
+};
+
+class GemmKernel : public Kernel {
+ public:
   void run(const Frame& frame) const override;
 
  protected:
   /// `packed` holds the panels of each right matrix in turn, if those are constant.
-  ProductKernel(const Setup& setup, const Shape& shape, std::optional<Tensor> packed);
+  GemmKernel(const Setup& setup, const GemmShape& shape, std::optional<Tensor> packed);
 
-  /// A block of a left matrix, whose columns are depths. It may be put in `scratch`.
-  virtual simd::Left left(const Frame& frame, int64_t index, const Block& block,
-                          Scratch& scratch) const = 0;
+  /// A block of a left matrix, whose columns run along K. It may be put in `scratch`.
+  virtual simd::Left left(const Frame& frame, int64_t index, const MatrixBlock& block,
+                          ScratchBuffer& scratch) const = 0;
 
-  /// A block of a right matrix that was not packed, whose rows are depths.
-  virtual simd::Panels right(const Frame& frame, int64_t index, const Block& block,
-                             Scratch& scratch) const = 0;
+  /// A block of a right matrix that was not packed, whose rows run along K.
+  virtual simd::Panels right(const Frame& frame, int64_t index, const MatrixBlock& block,
+                             ScratchBuffer& scratch) const = 0;
 
-  /// Where a block of one product lies in the step's result.
-  virtual Block in_result(int64_t index, const Block& block) const = 0;
+  /// Where a block of one GEMM lies in the step's result.
+  virtual MatrixBlock in_result(int64_t index, const MatrixBlock& block) const = 0;
 
-  // For those, from a whole matrix in memory.
-  simd::Left left_of(const Matrix& matrix, const Block& block, Scratch& scratch) const;
-  simd::Panels right_of(const Matrix& matrix, const Block& block, Scratch& scratch) const;
+  // `left` and `right` of a whole matrix in memory.
+  simd::Left left_of(const Matrix& matrix, const MatrixBlock& block, ScratchBuffer& scratch) const;
+  simd::Panels right_of(const Matrix& matrix, const MatrixBlock& block,
+                        ScratchBuffer& scratch) const;
 
-  const Shape& shape() const { return shape_; }
+  const GemmShape& shape() const { return shape_; }
 
  private:
-  void run_block(const Frame& frame, Workspace& workspace, int64_t index, const Block& block) const;
+  void run_block(const Frame& frame, Workspace& workspace, int64_t index,
+                 const MatrixBlock& block) const;
 
-  Shape shape_;
+  GemmShape shape_;
   std::optional<Tensor> packed_;
   bool by_rows_;
   Epilogue epilogue_;
-  Tiling tiling_;
-  Split depths_;
+  TaskGrid tiling_;
+  Split k_blocks_;
 };
 
 }  // namespace headrace::cpu

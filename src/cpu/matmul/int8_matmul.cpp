@@ -1,4 +1,4 @@
-// Products and convolutions of uint8 by int8.
+// Matmuls and convolutions of uint8 by int8.
 #include <algorithm>
 #include <optional>
 
@@ -9,12 +9,13 @@
 namespace headrace::cpu {
 namespace {
 
-using simd::kByteGroup;
+using simd::kInt8Group;
 
 constexpr int64_t kMostRows = 144;
 constexpr int64_t kMostColumns = 512;
+constexpr int64_t kCacheLineBytes = 64;
 
-/// A convolution is a product for each group.
+/// A convolution is a GEMM for each group.
 int64_t groups_of(const ir::Step& step) {
   const auto* conv = step.core.as<ir::Conv>();
   return conv != nullptr ? conv->groups : 1;
@@ -25,24 +26,28 @@ std::optional<Tensor> packed_weights(const ir::Step& step, plan::WeightStore& st
   const bool by_column = step.core.is<ir::Conv>();
   if (!weights.is_constant() || (!by_column && weights.rank() != 2)) return std::nullopt;
   const int64_t groups = groups_of(step), columns = step.core.dim(-1).sample() / groups;
-  const int64_t depth = weights.element_count().sample() / (groups * columns);
-  return constant_byte_panels(weights, {groups, depth, columns, by_column}, store);
+  const int64_t k_size = weights.element_count().sample() / (groups * columns);
+  return constant_int8_panels(weights, {groups, k_size, columns, by_column}, store);
 }
 
-ProductKernel::Shape shape_of(const Setup& setup) {
+GemmShape shape_of(const Setup& setup) {
   const std::span<const int64_t> result = setup.planned.core_shape;
   if (setup.step.core.is<ir::MatMul>()) {
-    return {count_elements(result.first(result.size() - 2)), result[result.size() - 2],
-            result.back(), setup.layout(0).shape.back()};
+    return {.count = count_elements(result.first(result.size() - 2)),
+            .rows = result[result.size() - 2],
+            .columns = result.back(),
+            .k_size = setup.layout(0).shape.back()};
   }
   const int64_t groups = groups_of(setup.step);
-  return {groups, count_rows(result), result.back() / groups,
-          count_elements(std::span(setup.layout(1).shape).subspan(1))};
+  return {.count = groups,
+          .rows = count_rows(result),
+          .columns = result.back() / groups,
+          .k_size = count_elements(std::span(setup.layout(1).shape).subspan(1))};
 }
 
-class ByteProduct final : public Kernel {
+class Int8GemmKernel final : public Kernel {
  public:
-  explicit ByteProduct(const Setup& setup)
+  explicit Int8GemmKernel(const Setup& setup)
       : setup_(setup),
         shape_(shape_of(setup)),
         packed_(packed_weights(setup.step, setup.weights)),
@@ -50,7 +55,7 @@ class ByteProduct final : public Kernel {
         tiling_{Split::at_most(kMostRows, shape_.rows, simd::kTileRows),
                 Split::at_most(kMostColumns, shape_.columns, simd::routines().panel_width)} {
     if (const auto* conv = setup.step.core.as<ir::Conv>()) image_.emplace(setup, conv->window);
-    spread(tiling_, shape_.count, shape_.depth, setup.threads);
+    spread(tiling_, shape_.count, shape_.k_size, setup.threads);
   }
 
   void run(const Frame& frame) const override {
@@ -60,75 +65,84 @@ class ByteProduct final : public Kernel {
   }
 
  private:
-  void run_block(const Frame& frame, Workspace& workspace, int64_t index, Block block) const {
+  void run_block(const Frame& frame, Workspace& workspace, int64_t index, MatrixBlock block) const {
     const simd::Routines& routines = simd::routines();
-    const int64_t groups = ceil_div(shape_.depth, kByteGroup);
+    const int64_t groups = ceil_div(shape_.k_size, kInt8Group);
     const int64_t stride = round_up(block.columns, routines.panel_width);
     const Rows<int32_t> sums{workspace.sums.get<int32_t>(block.rows * stride), stride};
-    routines.multiply_bytes({block.rows, block.columns, groups,
-                             left(frame, index, block, workspace.left),
-                             right(frame, index, block, workspace.right), sums,
-                             workspace.partial.get<int32_t>(block.rows * groups * kByteGroup)});
-    (image_ ? block.column : block.row) += index * (image_ ? shape_.columns : shape_.rows);
+    routines.multiply_int8(
+        {.rows = block.rows,
+         .columns = block.columns,
+         .groups = groups,
+         .a = left(frame, index, block, workspace.left),
+         .b = right(frame, index, block, workspace.right),
+         .c = sums,
+         .spare = workspace.partial.get<int32_t>(block.rows * groups * kInt8Group)});
+    // A convolution's groups lie side by side, and a matmul's batch one below another.
+    if (image_) {
+      block.column += index * shape_.columns;
+    } else {
+      block.row += index * shape_.rows;
+    }
     epilogue_.complete(frame, workspace, block, as_matrix(sums.data, DType::i32, stride));
   }
 
-  // What a copy has beyond the depth meets weights of zero.
-  Rows<const uint8_t> left(const Frame& frame, int64_t index, const Block& block,
-                           Scratch& scratch) const {
-    const auto copy = [&, stride = round_up(shape_.depth, 64) + 64] {
+  // What a copy has beyond K meets weights of zero.
+  Rows<const uint8_t> left(const Frame& frame, int64_t index, const MatrixBlock& block,
+                           ScratchBuffer& scratch) const {
+    const auto copy = [&, stride = round_up(shape_.k_size, kCacheLineBytes) + kCacheLineBytes] {
       return Rows<uint8_t>{scratch.get<uint8_t>(block.rows * stride), stride};
     };
     if (image_) {
       const Rows<uint8_t> windows = copy();
-      Patches<uint8_t>(*image_, shape_.count)
+      Im2col<uint8_t>(*image_, shape_.count)
           .copy(image_->stored_pixels<uint8_t>(frame), index,
-                {block.row, block.rows, 0, shape_.depth}, windows);
+                {block.row, block.rows, 0, shape_.k_size}, windows);
       return windows;
     }
     const Matrix a = matrix_operand(setup_, frame, 0, index).from(block.row, 0);
-    if (a.column_stride == 1 && shape_.depth % kByteGroup == 0) {
+    if (a.column_stride == 1 && shape_.k_size % kInt8Group == 0) {
       return {reinterpret_cast<const uint8_t*>(a.data), a.row_stride};
     }
     const Rows<uint8_t> rows = copy();
-    copy_block(a, rows.data, rows.stride, block.rows, shape_.depth);
+    copy_block(a, rows.data, rows.stride, block.rows, shape_.k_size);
     return rows;
   }
 
-  const int8_t* right(const Frame& frame, int64_t index, const Block& block,
-                      Scratch& scratch) const {
+  const int8_t* right(const Frame& frame, int64_t index, const MatrixBlock& block,
+                      ScratchBuffer& scratch) const {
     if (packed_) {
       return static_cast<const int8_t*>(packed_->data()) +
-             index * packed_bytes(shape_.depth, shape_.columns) +
-             packed_bytes(shape_.depth, block.column);
+             index * packed_int8_size(shape_.k_size, shape_.columns) +
+             packed_int8_size(shape_.k_size, block.column);
     }
-    const Matrix b = image_ ? as_matrix(setup_.address(1).in(frame), DType::i8, shape_.depth)
+    const Matrix b = image_ ? as_matrix(setup_.address(1).in(frame), DType::i8, shape_.k_size)
                                   .from(index * shape_.columns, 0)
                                   .transposed()
                             : matrix_operand(setup_, frame, 1, index);
-    return pack_bytes(b.from(0, block.column), shape_.depth, block.columns,
-                      scratch.get<int8_t>(packed_bytes(shape_.depth, block.columns)));
+    return pack_int8_panels(b.from(0, block.column), shape_.k_size, block.columns,
+                            scratch.get<int8_t>(packed_int8_size(shape_.k_size, block.columns)));
   }
 
   Setup setup_;
-  ProductKernel::Shape shape_;
+  GemmShape shape_;
   std::optional<Tensor> packed_;
   std::optional<Image> image_;
   Epilogue epilogue_;
-  Tiling tiling_;
+  TaskGrid tiling_;
 };
 
 }  // namespace
 
-std::unique_ptr<Kernel> make_byte_product(const Setup& setup) {
-  const int edge = byte_winograd_edge(setup.step, setup.planned.core_shape, setup.weights);
-  return edge != 0 ? make_byte_winograd(setup, edge) : std::make_unique<ByteProduct>(setup);
+std::unique_ptr<Kernel> make_int8_gemm(const Setup& setup) {
+  const auto variant = choose_int8_winograd(setup.step, setup.planned.core_shape, setup.weights);
+  return variant ? make_int8_winograd(setup, *variant) : std::make_unique<Int8GemmKernel>(setup);
 }
 
-bool pack_byte_weights(const ir::Step& step, plan::WeightStore& weights) {
-  const int edge = byte_winograd_edge(step, likely_shape(step), weights);
-  if (edge == 0) return packed_weights(step, weights).has_value();
-  if (has_fixed_image(step)) byte_winograd_weights(step, weights, edge);
+bool pack_int8_weights(const ir::Step& step, plan::WeightStore& weights) {
+  const auto variant = choose_int8_winograd(step, likely_shape(step), weights);
+  if (!variant) return packed_weights(step, weights).has_value();
+  if (has_fixed_image(step)) int8_winograd_weights(step, weights, *variant);
   return true;
 }
 

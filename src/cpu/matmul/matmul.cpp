@@ -12,30 +12,32 @@ std::optional<Tensor> packed_weights(const ir::Step& step, plan::WeightStore& we
                          {1, matrix.dim(0).sample(), matrix.dim(1).sample(), transposed}, weights);
 }
 
-ProductKernel::Shape shape_of(const Setup& setup) {
+GemmShape shape_of(const Setup& setup) {
   const std::span<const int64_t> result = setup.planned.core_shape;
-  return {count_elements(result.first(result.size() - 2)), result[result.size() - 2], result.back(),
-          setup.layout(0).shape.back()};
+  return {.count = count_elements(result.first(result.size() - 2)),
+          .rows = result[result.size() - 2],
+          .columns = result.back(),
+          .k_size = setup.layout(0).shape.back()};
 }
 
-class MatMul final : public ProductKernel {
+class MatMulKernel final : public GemmKernel {
  public:
-  explicit MatMul(const Setup& setup)
-      : ProductKernel(setup, shape_of(setup), packed_weights(setup.step, setup.weights)),
+  explicit MatMulKernel(const Setup& setup)
+      : GemmKernel(setup, shape_of(setup), packed_weights(setup.step, setup.weights)),
         setup_(setup) {}
 
  private:
-  simd::Left left(const Frame& frame, int64_t index, const Block& block,
-                  Scratch& scratch) const override {
+  simd::Left left(const Frame& frame, int64_t index, const MatrixBlock& block,
+                  ScratchBuffer& scratch) const override {
     return left_of(matrix_operand(setup_, frame, 0, index), block, scratch);
   }
 
-  simd::Panels right(const Frame& frame, int64_t index, const Block& block,
-                     Scratch& scratch) const override {
+  simd::Panels right(const Frame& frame, int64_t index, const MatrixBlock& block,
+                     ScratchBuffer& scratch) const override {
     return right_of(matrix_operand(setup_, frame, 1, index), block, scratch);
   }
 
-  Block in_result(int64_t index, const Block& block) const override {
+  MatrixBlock in_result(int64_t index, const MatrixBlock& block) const override {
     return {index * shape().rows + block.row, block.rows, block.column, block.columns};
   }
 
@@ -53,7 +55,9 @@ Matrix matrix_operand(const Setup& setup, const Frame& frame, int k, int64_t ind
       offset_of(index, std::span(layout.shape).first(batch_rank), layout.strides.data()));
 }
 
-std::unique_ptr<Kernel> make_matmul(const Setup& setup) { return std::make_unique<MatMul>(setup); }
+std::unique_ptr<Kernel> make_matmul(const Setup& setup) {
+  return std::make_unique<MatMulKernel>(setup);
+}
 
 bool pack_matmul_weights(const ir::Step& step, plan::WeightStore& weights) {
   return packed_weights(step, weights).has_value();

@@ -11,23 +11,23 @@
 namespace headrace::cpu {
 namespace {
 
-using simd::kByteGroup;
+using simd::kInt8Group;
 
 std::string name_of(std::string_view form, const Matrices& m) {
-  return text("{} of {} x {} by {}", form, m.depth, m.columns, m.by_column ? "column" : "row");
+  return text("{} of {} x {} by {}", form, m.k_size, m.columns, m.by_column ? "column" : "row");
 }
 
-/// Calls `visit(offset in the matrix, offset in its panels)` for each element of a matrix of bytes.
+/// Calls `visit(offset in the matrix, offset in its panels)` for each element of an int8 matrix.
 template <class Visit>
-void for_each_byte(const Matrix& matrix, int64_t depth, int64_t columns, const Visit& visit) {
-  const int64_t width = simd::routines().panel_width, padded = round_up(depth, kByteGroup);
+void for_each_int8(const Matrix& matrix, int64_t k_size, int64_t columns, const Visit& visit) {
+  const int64_t width = simd::routines().panel_width, padded = round_up(k_size, kInt8Group);
   const int64_t row_stride = matrix.row_stride, step = matrix.column_stride;
   for (int64_t first = 0; first < columns; first += width) {
     const int64_t count = std::min(width, columns - first);
-    for (int64_t k = 0; k < depth; ++k) {
-      const int64_t row = first * padded + (k - k % kByteGroup) * width + k % kByteGroup;
+    for (int64_t k = 0; k < k_size; ++k) {
+      const int64_t row = first * padded + (k - k % kInt8Group) * width + k % kInt8Group;
       for (int64_t c = 0; c < count; ++c)
-        visit(k * row_stride + (first + c) * step, row + c * kByteGroup);
+        visit(k * row_stride + (first + c) * step, row + c * kInt8Group);
     }
   }
 }
@@ -46,28 +46,31 @@ std::vector<ir::Value> runs_of_panels(const ir::Value& constant, const Matrices&
   return {constant.inputs().begin(), constant.inputs().end()};
 }
 
-void pack_weights(const Matrix& matrix, int64_t depth, int64_t columns, float* target) {
+void pack_weights(const Matrix& matrix, int64_t k_size, int64_t columns, float* target) {
   const int64_t width = simd::routines().panel_width;
   int64_t done = 0;
   if (matrix.dtype == DType::f32 && matrix.column_stride == 1) {
-    simd::routines().pack_far({matrix.floats(), matrix.row_stride}, depth, columns / width, target);
+    simd::routines().pack_far({matrix.floats(), matrix.row_stride}, k_size, columns / width,
+                              target);
     done = columns / width * width;
   }
-  pack_panels(matrix.from(0, done), depth, columns - done, target + done * depth);
+  pack_panels(matrix.from(0, done), k_size, columns - done, target + done * k_size);
 }
 
 Tensor unpack_panels(const Tensor& packed, const Matrices& m, DType dtype) {
   const int64_t width = simd::routines().panel_width;
-  Tensor elements(DType::f32, {m.count, m.depth * m.columns});
+  Tensor elements(DType::f32, {m.count, m.k_size * m.columns});
   const auto* panel = static_cast<const float*>(packed.data());
   for (int64_t i = 0; i < m.count; ++i) {
-    float* matrix = elements.elements<float>().data() + i * m.depth * m.columns;
-    for (int64_t column = 0; column < m.columns; column += width, panel += width * m.depth) {
+    float* matrix = elements.elements<float>().data() + i * m.k_size * m.columns;
+    for (int64_t column = 0; column < m.columns; column += width, panel += width * m.k_size) {
       const Matrix source = as_matrix(panel, DType::f32, width);
       const int64_t count = std::min(width, m.columns - column);
-      m.by_column
-          ? copy_block(source.transposed(), matrix + column * m.depth, m.depth, count, m.depth)
-          : copy_block(source, matrix + column, m.columns, m.depth, count);
+      if (m.by_column) {
+        copy_block(source.transposed(), matrix + column * m.k_size, m.k_size, count, m.k_size);
+      } else {
+        copy_block(source, matrix + column, m.columns, m.k_size, count);
+      }
     }
   }
   if (dtype == DType::f32) return elements;
@@ -79,24 +82,24 @@ Tensor unpack_panels(const Tensor& packed, const Matrices& m, DType dtype) {
 
 }  // namespace
 
-int64_t packed_size(int64_t depth, int64_t columns) {
-  return depth * round_up(columns, simd::routines().panel_width);
+int64_t packed_size(int64_t k_size, int64_t columns) {
+  return k_size * round_up(columns, simd::routines().panel_width);
 }
 
-simd::Panels pack_panels(const Matrix& matrix, int64_t depth, int64_t columns, float* target) {
+simd::Panels pack_panels(const Matrix& matrix, int64_t k_size, int64_t columns, float* target) {
   // A stretch of rows at a time, and no more of them than the processor's prefetcher follows.
   constexpr int64_t kStretch = 16;
   const int64_t width = simd::routines().panel_width;
   if (columns % width != 0)
-    std::fill_n(target + columns / width * width * depth, width * depth, 0.0F);
-  const int64_t stretch = matrix.column_stride == 1 ? kStretch : depth;
-  for (int64_t k = 0; k < depth; k += stretch) {
+    std::fill_n(target + columns / width * width * k_size, width * k_size, 0.0F);
+  const int64_t stretch = matrix.column_stride == 1 ? kStretch : k_size;
+  for (int64_t k = 0; k < k_size; k += stretch) {
     for (int64_t column = 0; column < columns; column += width) {
-      load_block(matrix.from(k, column), target + column * depth + k * width, width,
-                 std::min(stretch, depth - k), std::min(width, columns - column));
+      load_block(matrix.from(k, column), target + column * k_size + k * width, width,
+                 std::min(stretch, k_size - k), std::min(width, columns - column));
     }
   }
-  return {target, width, width * depth};
+  return {target, width, width * k_size};
 }
 
 Tensor constant_panels(const ir::Value& constant, const Matrices& m, plan::WeightStore& store) {
@@ -104,13 +107,13 @@ Tensor constant_panels(const ir::Value& constant, const Matrices& m, plan::Weigh
   const auto pack = [&] {
     std::vector<Tensor> parts;
     for (const ir::Value& part : runs_of_panels(constant, m)) parts.push_back(ir::evaluate(part));
-    Tensor packed = store.allocate(DType::f32, {m.count, packed_size(m.depth, m.columns)});
+    Tensor packed = store.allocate(DType::f32, {m.count, packed_size(m.k_size, m.columns)});
     float* target = packed.elements<float>().data();
     for (const Tensor& part : parts) {
       Matrices own = m;
       if (parts.size() > 1) own.columns = part.shape()[m.by_column ? 0 : 1];
-      for (int64_t i = 0; i < m.count; ++i, target += packed_size(own.depth, own.columns))
-        pack_weights(own.at(part.data(), dtype, i), own.depth, own.columns, target);
+      for (int64_t i = 0; i < m.count; ++i, target += packed_size(own.k_size, own.columns))
+        pack_weights(own.at(part.data(), dtype, i), own.k_size, own.columns, target);
     }
     return packed;
   };
@@ -118,40 +121,41 @@ Tensor constant_panels(const ir::Value& constant, const Matrices& m, plan::Weigh
                    [=](const Tensor& packed) { return unpack_panels(packed, m, dtype); });
 }
 
-int64_t packed_bytes(int64_t depth, int64_t columns) {
-  return packed_size(round_up(depth, kByteGroup), columns);
+int64_t packed_int8_size(int64_t k_size, int64_t columns) {
+  return packed_size(round_up(k_size, kInt8Group), columns);
 }
 
-const int8_t* pack_bytes(const Matrix& matrix, int64_t depth, int64_t columns, int8_t* target) {
-  std::fill_n(target, packed_bytes(depth, columns), 0);
+const int8_t* pack_int8_panels(const Matrix& matrix, int64_t k_size, int64_t columns,
+                               int8_t* target) {
+  std::fill_n(target, packed_int8_size(k_size, columns), 0);
   const auto* source = reinterpret_cast<const int8_t*>(matrix.data);
-  for_each_byte(matrix, depth, columns,
+  for_each_int8(matrix, k_size, columns,
                 [=](int64_t from, int64_t to) { target[to] = source[from]; });
   return target;
 }
 
-Tensor constant_byte_panels(const ir::Value& constant, const Matrices& m,
+Tensor constant_int8_panels(const ir::Value& constant, const Matrices& m,
                             plan::WeightStore& store) {
-  const int64_t size = packed_bytes(m.depth, m.columns);
+  const int64_t size = packed_int8_size(m.k_size, m.columns);
   const auto pack = [&](const Tensor& elements) {
     Tensor packed = store.allocate(DType::i8, {m.count, size});
     for (int64_t i = 0; i < m.count; ++i) {
-      pack_bytes(m.at(elements.data(), DType::i8, i), m.depth, m.columns,
-                 packed.elements<int8_t>().data() + i * size);
+      pack_int8_panels(m.at(elements.data(), DType::i8, i), m.k_size, m.columns,
+                       packed.elements<int8_t>().data() + i * size);
     }
     return packed;
   };
   const auto unpack = [m, size](const Tensor& packed) {
-    Tensor elements(DType::i8, {m.count, m.depth * m.columns});
+    Tensor elements(DType::i8, {m.count, m.k_size * m.columns});
     for (int64_t i = 0; i < m.count; ++i) {
       const int8_t* panels = packed.elements<int8_t>().data() + i * size;
-      int8_t* matrix = elements.elements<int8_t>().data() + i * m.depth * m.columns;
-      for_each_byte(m.at(matrix, DType::i8, 0), m.depth, m.columns,
+      int8_t* matrix = elements.elements<int8_t>().data() + i * m.k_size * m.columns;
+      for_each_int8(m.at(matrix, DType::i8, 0), m.k_size, m.columns,
                     [=](int64_t to, int64_t from) { matrix[to] = panels[from]; });
     }
     return elements;
   };
-  return store.get(constant, name_of("byte panels", m), pack, unpack);
+  return store.get(constant, name_of("int8 panels", m), pack, unpack);
 }
 
 }  // namespace headrace::cpu

@@ -1,4 +1,4 @@
-// The form in which products read their right matrix.
+// The form in which GEMMs read their right matrix.
 #pragma once
 
 #include <cstdint>
@@ -9,22 +9,22 @@
 namespace headrace::cpu {
 
 /// The floats that a matrix takes as panels.
-int64_t packed_size(int64_t depth, int64_t columns);
+int64_t packed_size(int64_t k_size, int64_t columns);
 
 /// Writes a matrix as dense panels, the last filled up with zeros.
-simd::Panels pack_panels(const Matrix& matrix, int64_t depth, int64_t columns, float* target);
+simd::Panels pack_panels(const Matrix& matrix, int64_t k_size, int64_t columns, float* target);
 
-/// How a dense tensor holds the right matrices of `count` products, one after another.
+/// How a dense tensor holds the right matrices of `count` GEMMs, one after another.
 struct Matrices {
   int64_t count;
-  int64_t depth;
+  int64_t k_size;
   int64_t columns;
   bool by_column;
 
   Matrix at(const void* elements, DType dtype, int64_t index) const {
-    const Matrix first = by_column ? as_matrix(elements, dtype, depth).transposed()
+    const Matrix first = by_column ? as_matrix(elements, dtype, k_size).transposed()
                                    : as_matrix(elements, dtype, columns);
-    return first.shifted(index * depth * columns);
+    return first.shifted(index * k_size * columns);
   }
 };
 
@@ -32,10 +32,11 @@ struct Matrices {
 Tensor constant_panels(const ir::Value& constant, const Matrices& matrices,
                        plan::WeightStore& store);
 
-/// The bytes that a matrix of int8 takes as `simd::ByteProduct` reads it.
-int64_t packed_bytes(int64_t depth, int64_t columns);
-const int8_t* pack_bytes(const Matrix& matrix, int64_t depth, int64_t columns, int8_t* target);
-Tensor constant_byte_panels(const ir::Value& constant, const Matrices& matrices,
+/// The bytes that an int8 matrix takes as `simd::Int8Gemm` reads it.
+int64_t packed_int8_size(int64_t k_size, int64_t columns);
+const int8_t* pack_int8_panels(const Matrix& matrix, int64_t k_size, int64_t columns,
+                               int8_t* target);
+Tensor constant_int8_panels(const ir::Value& constant, const Matrices& matrices,
                             plan::WeightStore& store);
 
 }  // namespace headrace::cpu

@@ -23,7 +23,7 @@ inline HWY_FLATTEN Vector finish_scores(const ScorePanel& panel, int64_t first) 
   const ScorePanel p = panel;  // A copy, which stores cannot be thought to change.
   const Rows<float> scores{p.scores + first, kPanelWidth};
   const Vector queries = hn::Iota(kTag, static_cast<float>(first));
-  Vector peak = splat(-kInfinity);
+  Vector row_max = splat(-kInfinity);
   const auto finish = [&](int64_t key, auto& some) {
     const auto change = [&](const auto& changed) {
       some.for_each([&](Vector& v, int, int64_t c) { v = changed(v, key + c / kLanes); });
@@ -42,20 +42,20 @@ inline HWY_FLATTEN Vector finish_scores(const ScorePanel& panel, int64_t first) 
     // A NaN reaches the total in any case.
     Vector largest = splat(-kInfinity);
     some.for_each([&](Vector& v, int, int64_t c) { largest = c == 0 ? v : hn::Max(largest, v); });
-    peak = hn::Max(peak, largest);
+    row_max = hn::Max(row_max, largest);
   };
   for_keys<1>(scores, for_keys<kAbreast>(scores, 0, p.keys, finish), p.keys, finish);
-  return peak;
+  return row_max;
 }
 
 inline HWY_FLATTEN void attention_weights(const ScorePanel& p) {
   for (int64_t first = 0; first < p.queries; first += kLanes) {
     const Rows<float> scores{p.scores + first, kPanelWidth};
     const int64_t keys = p.keys;
-    const Vector peak = finish_scores(p, first);
+    const Vector row_max = finish_scores(p, first);
     Vector total = splat(0);
     const auto weigh = [&](int64_t, auto& some) {
-      some = decay(each([&](Vector score) { return score - peak; }, some));
+      some = decay(each([&](Vector score) { return score - row_max; }, some));
       some.for_each([&](Vector& weight, int, int64_t) { total += weight; });
     };
     for_keys<1>(scores, for_keys<kAbreast>(scores, 0, keys, weigh), keys, weigh);

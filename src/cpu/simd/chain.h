@@ -13,7 +13,7 @@ namespace headrace::cpu::simd::HWY_NAMESPACE {
 HWY_INLINE Words as_words(Vector v) { return hn::BitCast(kWordTag, v); }
 HWY_INLINE Vector from_words(Words v) { return hn::BitCast(kTag, v); }
 
-HWY_INLINE Vector quantized(Vector x, const Link::Quantization& to) {
+HWY_INLINE Vector quantized(Vector x, const ChainLink::Quantization& to) {
   // Adding this rounds to an integer, which is left in the lowest bits.
   constexpr float kRounder = 0x1.8p23F;
   const Vector raised = hn::IfThenElse(x > splat(to.lowest), x, splat(to.lowest));
@@ -52,12 +52,12 @@ HWY_INLINE void store(Vector v, Byte* bytes, int64_t lanes) {
 template <int Height, int Width>
 class ChainTile {
  public:
-  static HWY_NOINLINE HWY_FLATTEN void run(const Chain& chain, int64_t row, int64_t first,
+  static HWY_NOINLINE HWY_FLATTEN void run(const MapChain& chain, int64_t row, int64_t first,
                                            int64_t end) {
     for (int64_t column = first; column < end; column += Width * kLanes) {
       ChainTile tile(row, column, end - column);
       tile.read(chain.source, chain.source_type);
-      for (const Link& link : chain.links) tile.apply(link, chain.values);
+      for (const ChainLink& link : chain.links) tile.apply(link, chain.values);
       tile.write(chain.target, chain.target_type);
     }
   }
@@ -97,7 +97,8 @@ class ChainTile {
   }
 
   template <class Combine>
-  HWY_INLINE void combine(const Link& link, const Rows<const void>* values, const Combine& of) {
+  HWY_INLINE void combine(const ChainLink& link, const Rows<const void>* values,
+                          const Combine& of) {
     if (link.is_uniform) {
       const Vector same = splat(*static_cast<const float*>(values[link.operand].data));
       each([&](Vector v) { return of(v, same); });
@@ -107,48 +108,48 @@ class ChainTile {
     }
   }
 
-  HWY_INLINE void apply(const Link& link, const Rows<const void>* values) {
+  HWY_INLINE void apply(const ChainLink& link, const Rows<const void>* values) {
     const auto with = [&](const auto& of) { combine(link, values, of); };
     switch (link.op) {
-      case Link::Op::add: with([](Vector a, Vector b) { return a + b; }); break;
-      case Link::Op::subtract: with([](Vector a, Vector b) { return a - b; }); break;
-      case Link::Op::multiply: with([](Vector a, Vector b) { return a * b; }); break;
-      case Link::Op::divide: with([](Vector a, Vector b) { return a / b; }); break;
-      case Link::Op::at_least: with([](Vector a, Vector b) { return at_least(a, b); }); break;
-      case Link::Op::at_most: with([](Vector a, Vector b) { return at_most(a, b); }); break;
-      case Link::Op::leak:
+      case ChainLink::Op::add: with([](Vector a, Vector b) { return a + b; }); break;
+      case ChainLink::Op::subtract: with([](Vector a, Vector b) { return a - b; }); break;
+      case ChainLink::Op::multiply: with([](Vector a, Vector b) { return a * b; }); break;
+      case ChainLink::Op::divide: with([](Vector a, Vector b) { return a / b; }); break;
+      case ChainLink::Op::at_least: with([](Vector a, Vector b) { return at_least(a, b); }); break;
+      case ChainLink::Op::at_most: with([](Vector a, Vector b) { return at_most(a, b); }); break;
+      case ChainLink::Op::leak:
         with([](Vector a, Vector b) { return hn::IfThenElse(a < splat(0), a * b, a); });
         break;
-      case Link::Op::add_integer:
+      case ChainLink::Op::add_integer:
         with([](Vector a, Vector b) { return from_words(as_words(a) + as_words(b)); });
         break;
-      case Link::Op::subtract_integer:
+      case ChainLink::Op::subtract_integer:
         with([](Vector a, Vector b) { return from_words(as_words(a) - as_words(b)); });
         break;
-      case Link::Op::keep_byte:
+      case ChainLink::Op::keep_byte:
         each([](Vector v) { return from_words(as_words(v) & hn::Set(kWordTag, 0xff)); });
         break;
-      case Link::Op::flip_top_bit:
+      case ChainLink::Op::flip_top_bit:
         each([](Vector v) { return from_words(as_words(v) ^ hn::Set(kWordTag, 0x80)); });
         break;
-      case Link::Op::round: each([](Vector v) { return hn::Round(v); }); break;
-      case Link::Op::to_float:
+      case ChainLink::Op::round: each([](Vector v) { return hn::Round(v); }); break;
+      case ChainLink::Op::to_float:
         each([](Vector v) { return hn::ConvertTo(kTag, as_words(v)); });
         break;
-      case Link::Op::quantize:
+      case ChainLink::Op::quantize:
         each([&](Vector v) { return quantized(v, link.quantization); });
         break;
     }
   }
 
-  Tile<Height, Width> tile_;
+  RegisterTile<Height, Width> tile_;
   int64_t row_;
   int64_t column_;
   int64_t lanes_;
 };
 
 // Choosing an operation costs as much as doing it on several vectors, so tiles are large.
-inline void run_chain(const Chain& chain, int64_t rows, int64_t columns) {
+inline void run_chain(const MapChain& chain, int64_t rows, int64_t columns) {
   constexpr int kHeight = kPanelVectors;
   const int64_t in_fours = columns - columns % (4 * kLanes);
   int64_t row = 0;

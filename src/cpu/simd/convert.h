@@ -69,15 +69,15 @@ void copy(Rows<const float> source, Rows<float> target, int64_t rows, int64_t co
 }
 
 // Stores that pass the caches by spare the reading of what they overwrite.
-inline void pack_far(Rows<const float> source, int64_t depth, int64_t panels, float* target) {
+inline void pack_far(Rows<const float> source, int64_t k_size, int64_t panels, float* target) {
   constexpr int64_t kStretch = 8;
-  for (int64_t first = 0; first < depth; first += kStretch) {
+  for (int64_t first = 0; first < k_size; first += kStretch) {
     for (int64_t panel = 0; panel < panels; ++panel) {
-      for (int64_t k = first; k < std::min(first + kStretch, depth); ++k) {
+      for (int64_t k = first; k < std::min(first + kStretch, k_size); ++k) {
         HEADRACE_UNROLL
         for (int64_t c = 0; c < kPanelWidth; c += kLanes) {
           hn::Stream(load(source[k] + panel * kPanelWidth + c), kTag,
-                     target + (panel * depth + k) * kPanelWidth + c);
+                     target + (panel * k_size + k) * kPanelWidth + c);
         }
       }
     }

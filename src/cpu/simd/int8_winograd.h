@@ -18,7 +18,7 @@ inline constexpr hn::Repartition<int16_t, Tag> kHalfTag;
 using Halves = hn::Vec<decltype(kHalfTag)>;
 
 /// A group is two int16.
-struct Pairs : WholeGroups {
+struct Int16Pairs : WholeGroups {
   static HWY_INLINE Words add_products(Words sum, Words a, Words b) {
     return Widening::add_products(sum, a, b);
   }
@@ -26,7 +26,7 @@ struct Pairs : WholeGroups {
 
 template <class V, int Count>
 struct Along {
-  V at[Count];  // NOLINT(modernize-avoid-c-arrays): as in `Tile`.
+  V at[Count];  // NOLINT(modernize-avoid-c-arrays): as in `RegisterTile`.
 
   template <class Get>
   static HWY_INLINE Along of(const Get& get) {
@@ -96,14 +96,14 @@ HWY_INLINE Words undo_multiple(Words multiple) {
 }
 
 template <int Edge>
-HWY_FLATTEN void byte_winograd_input(const uint8_t* const* pixels, int64_t channels,
+HWY_FLATTEN void int8_winograd_input(const uint8_t* const* pixels, int64_t channels,
                                      Rows<int16_t> points) {
   constexpr int kSpan = Edge + 2;
   using Line = Along<Halves, kSpan>;
   const hn::Rebind<uint8_t, decltype(kHalfTag)> bytes;
   for (int64_t next = 0; next < channels; next += 2 * kLanes) {
     const int64_t c = std::min(next, channels - 2 * kLanes);  // The last overlaps the one before.
-    Line columns[kSpan];  // NOLINT(modernize-avoid-c-arrays): as in `Tile`.
+    Line columns[kSpan];  // NOLINT(modernize-avoid-c-arrays): as in `RegisterTile`.
     for (int x = 0; x < kSpan; ++x) {
       columns[x] = to_points(Line::of([&](int y) {
         return hn::PromoteTo(kHalfTag, hn::LoadU(bytes, pixels[y * kSpan + x] + c));
@@ -118,13 +118,13 @@ HWY_FLATTEN void byte_winograd_input(const uint8_t* const* pixels, int64_t chann
 }
 
 template <int Edge>
-HWY_FLATTEN void byte_winograd_output(Rows<const int32_t> points, int64_t channels,
+HWY_FLATTEN void int8_winograd_output(Rows<const int32_t> points, int64_t channels,
                                       const WinogradTile& where, Rows<int32_t> result) {
   constexpr int kSpan = Edge + 2;
   using Line = Along<Words, kSpan>;
   const WinogradTile tile = where;  // A copy, which stores cannot be thought to change.
   for (int64_t c = 0; c < channels; c += kLanes) {
-    Along<Words, Edge> columns[kSpan];  // NOLINT(modernize-avoid-c-arrays): as in `Tile`.
+    Along<Words, Edge> columns[kSpan];  // NOLINT(modernize-avoid-c-arrays): as in `RegisterTile`.
     for (int x = 0; x < kSpan; ++x) {
       columns[x] = from_points(
           Line::of([&](int y) { return hn::LoadU(kWordTag, points[y * kSpan + x] + c); }));
@@ -139,14 +139,14 @@ HWY_FLATTEN void byte_winograd_output(Rows<const int32_t> points, int64_t channe
 }
 
 template <int Edge>
-inline constexpr ByteWinograd kByteWinograd{byte_winograd_input<Edge>, multiply_bytes<Pairs>,
-                                            byte_winograd_output<Edge>,
-                                            INT32_MAX >> kLostBits<Edge>};
+inline constexpr Int8WinogradRoutines kInt8Winograd{
+    int8_winograd_input<Edge>, multiply_int8<Int16Pairs>, int8_winograd_output<Edge>,
+    INT32_MAX >> kLostBits<Edge>};
 
 #else
 
 template <int Edge>
-inline constexpr ByteWinograd kByteWinograd{};
+inline constexpr Int8WinogradRoutines kInt8Winograd{};
 
 #endif
 

@@ -1,4 +1,4 @@
-// The integer arithmetic and the casts around quantized products. The compiler vectorises them.
+// The integer arithmetic and the casts around quantized matmuls. The compiler vectorises them.
 #pragma once
 
 #include <cmath>

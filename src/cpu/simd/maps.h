@@ -12,7 +12,7 @@ HWY_FLATTEN void unary(const void* const* arguments, void* result, int64_t count
   auto* y = static_cast<float*>(result);
   constexpr int kUnrolled = 4;
   for (; count >= kUnrolled * kLanes; count -= kUnrolled * kLanes) {
-    Tile<1, kUnrolled> tile;
+    RegisterTile<1, kUnrolled> tile;
     tile.for_each([&](Vector& v, int, int64_t i) { v = Function(load(x + i)); });
     tile.for_each([&](Vector& v, int, int64_t i) { store(v, y + i); });
     x += kUnrolled * kLanes;

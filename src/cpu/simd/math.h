@@ -13,7 +13,7 @@ namespace headrace::cpu::simd::HWY_NAMESPACE {
 /// Vectors that go through a long chain of operations side by side. Written one after the other,
 /// their chains would not fit in the processor's window, and so would not overlap.
 template <int Count>
-using Abreast = Tile<1, Count>;
+using Abreast = RegisterTile<1, Count>;
 
 inline constexpr int kAbreast = 8;
 
@@ -41,7 +41,7 @@ HWY_INLINE Abreast<Count> polynomial(const Abreast<Count>& x, float first, Rest.
 
 HWY_INLINE Vector keeping_nan(Vector x, Vector y) { return hn::IfThenElse(hn::IsNaN(x), x, y); }
 
-/// 2^x for x up to 128, good to 2e-7. Gives zero for subnormals, which would slow products down.
+/// 2^x for x up to 128, good to 2e-7. Gives zero for subnormals, which would slow a GEMM down.
 template <int Count>
 HWY_INLINE Abreast<Count> power_of_two(Abreast<Count> x) {
   // Adding this rounds to an integer, and leaves the biased exponent in the lowest bits.

@@ -1,4 +1,4 @@
-// Matrix products.
+// The float32 GEMM and GEMV microkernels.
 #pragma once
 
 #include "cpu/simd/row_tiles.h"
@@ -7,17 +7,17 @@ HWY_BEFORE_NAMESPACE();
 namespace headrace::cpu::simd::HWY_NAMESPACE {
 
 /// Sums the products of `Height` rows by `Width` vectors, which may span several panels.
-/// `each_step()` is called at each depth.
+/// `each_step()` is called at each step along K.
 template <int Height, int Width, class EachStep>
-HWY_INLINE void accumulate(Tile<Height, Width>& tile, const Product& p, int64_t row, const float* b,
-                           const EachStep& each_step) {
+HWY_INLINE void accumulate(RegisterTile<Height, Width>& tile, const Gemm& p, int64_t row,
+                           const float* b, const EachStep& each_step) {
   const Left left = p.a;
   const Panels right = p.b;
   const float* a = left.data + row * left.row_stride;
   tile.fill(0);
   // Unrolled, this loop is slower: compilers then run out of registers.
-  for (int64_t k = p.depth; k > 0; --k, a += left.depth_stride, b += right.depth_stride) {
-    Tile<1, Width> weights;
+  for (int64_t k = p.k_size; k > 0; --k, a += left.k_stride, b += right.k_stride) {
+    RegisterTile<1, Width> weights;
     weights.for_each([&](Vector& v, int, int64_t c) {
       v = load(b + c / kPanelWidth * right.panel_stride + c % kPanelWidth);
     });
@@ -29,20 +29,20 @@ HWY_INLINE void accumulate(Tile<Height, Width>& tile, const Product& p, int64_t 
 }
 
 // Out of line, since it is rare and would triple the size of each tile's code.
-inline HWY_NOINLINE void write_ragged(const Product& p, const float* sums, int64_t row, int height,
+inline HWY_NOINLINE void write_ragged(const Gemm& p, const float* sums, int64_t row, int height,
                                       int64_t column) {
   for (int r = 0; r < height; ++r) {
     for (int64_t c = 0; column + c < p.columns; c += kLanes) {
-      Tile<1, 1> one{{{load(sums + r * kPanelWidth + c)}}};
+      RegisterTile<1, 1> one{{{load(sums + r * kPanelWidth + c)}}};
       one.write(p.c, p.finish, row + r, column + c, p.columns - column - c);
     }
   }
 }
 
 template <int Height, int Width, class EachStep>
-HWY_INLINE void compute_tile(const Product& p, int64_t row, int64_t column, const float* b,
+HWY_INLINE void compute_tile(const Gemm& p, int64_t row, int64_t column, const float* b,
                              const EachStep& each_step) {
-  Tile<Height, Width> tile;
+  RegisterTile<Height, Width> tile;
   accumulate(tile, p, row, b, each_step);
   if (column + Width * kLanes <= p.columns) {
     tile.write(p.c, p.finish, row, column);
@@ -64,8 +64,8 @@ HWY_INLINE void fetch_tile(Rows<const float> tile) {
   }
 }
 
-/// The residual of a product, or its result if it has none.
-HWY_INLINE Rows<const float> residual_of(const Product& p) {
+/// The residual of a GEMM, or its result if it has none.
+HWY_INLINE Rows<const float> residual_of(const Gemm& p) {
   Rows<const float> residual = p.c;
   for (int i = 0; i < p.finish.addend_count; ++i) {
     if (p.finish.addends[i].stride != 0) residual = p.finish.addends[i];
@@ -75,8 +75,8 @@ HWY_INLINE Rows<const float> residual_of(const Product& p) {
 
 // Several tiles to a call, since leaving vector code costs as much as ten steps of a tile.
 template <int Height, int Width>
-HWY_NOINLINE HWY_FLATTEN void multiply_tiles(const Product& p, int64_t row, int64_t end,
-                                             int64_t column, const float* b, Prefetch prefetch) {
+HWY_NOINLINE HWY_FLATTEN void microkernel(const Gemm& p, int64_t row, int64_t end, int64_t column,
+                                          const float* b, Prefetch prefetch) {
   const Rows<const float> residual = residual_of(p);
   for (; row < end; row += Height) {
     if (p.upcoming != nullptr) {
@@ -87,48 +87,47 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tiles(const Product& p, int64_t row, int6
   }
 }
 
-/// For so few rows that memory sets the pace, which is quickest when several panels stream in at
-/// once. Starts at `column`, and returns the first that it has not done.
+/// A GEMV is bound by memory, which is quickest when several panels stream in at once. Starts at
+/// `column`, and returns the first that it has not done.
 template <int Height, int Panels>
-HWY_NOINLINE HWY_FLATTEN int64_t stream_panels(const Product& p, int64_t column = 0) {
+HWY_NOINLINE HWY_FLATTEN int64_t gemv(const Gemm& p, int64_t column = 0) {
   for (; column + Panels * kPanelWidth <= p.columns; column += Panels * kPanelWidth) {
-    Tile<Height, Panels * kPanelVectors> tile;
+    RegisterTile<Height, Panels * kPanelVectors> tile;
     accumulate(tile, p, 0, p.b.data + column / kPanelWidth * p.b.panel_stride, [] {});
     tile.write(p.c, p.finish, 0, column);
   }
-  if constexpr (Panels > 2) return stream_panels<Height, (Panels + 1) / 2>(p, column);
+  if constexpr (Panels > 2) return gemv<Height, (Panels + 1) / 2>(p, column);
   return column;
 }
 
-using TileFunction = void (*)(const Product&, int64_t, int64_t, int64_t, const float*, Prefetch);
+using Microkernel = void (*)(const Gemm&, int64_t, int64_t, int64_t, const float*, Prefetch);
 
 template <int Width = kPanelVectors>
-TileFunction tile_function(int64_t height, int64_t columns) {
+Microkernel choose_microkernel(int64_t height, int64_t columns) {
   if constexpr (Width > 1) {
-    if (columns <= (Width - 1) * kLanes) return tile_function<Width - 1>(height, columns);
+    if (columns <= (Width - 1) * kLanes) return choose_microkernel<Width - 1>(height, columns);
   }
-  static constexpr std::array<TileFunction, kTileRows> kByHeight{
-      multiply_tiles<1, Width>, multiply_tiles<2, Width>, multiply_tiles<3, Width>,
-      multiply_tiles<4, Width>, multiply_tiles<5, Width>, multiply_tiles<6, Width>};
+  static constexpr std::array<Microkernel, kTileRows> kByHeight{
+      microkernel<1, Width>, microkernel<2, Width>, microkernel<3, Width>,
+      microkernel<4, Width>, microkernel<5, Width>, microkernel<6, Width>};
   return kByHeight[height - 1];
 }
 
-// A panel stays in cache while the tiles of rows pass over it, and they fetch the next between
-// them.
-inline void multiply(const Product& p) {
+// A panel stays in cache while the tiles of rows pass over it. Each prefetches a share of the next.
+inline void multiply(const Gemm& p) {
   int64_t column = 0;
   // As many panels as there are registers for their sums.
-  if (p.rows == 1) column = stream_panels<1, std::max(6 / kPanelRowLines, 2)>(p);
-  if (p.rows == 2) column = stream_panels<2, std::max(3 / kPanelRowLines, 2)>(p);
-  if (p.rows == 3) column = stream_panels<3, 2>(p);
+  if (p.rows == 1) column = gemv<1, std::max(6 / kPanelRowLines, 2)>(p);
+  if (p.rows == 2) column = gemv<2, std::max(3 / kPanelRowLines, 2)>(p);
+  if (p.rows == 3) column = gemv<3, 2>(p);
   const RowTiles tiles(p.rows);
   for (; column < p.columns; column += kPanelWidth) {
     const float* b = p.b.data + column / kPanelWidth * p.b.panel_stride;
     const float* next = p.columns - column > kPanelWidth ? b + p.b.panel_stride : p.upcoming;
     for (int64_t tile = 0; tile < tiles.count(); tile = tiles.end_of_alike(tile)) {
-      tile_function(tiles.height(tile), p.columns - column)(
+      choose_microkernel(tiles.height(tile), p.columns - column)(
           p, tiles.start(tile), tiles.start(tiles.end_of_alike(tile)), column, b,
-          p.upcoming == nullptr ? Prefetch::idle(b) : Prefetch(next, p.depth, tiles, tile));
+          p.upcoming == nullptr ? Prefetch::idle(b) : Prefetch(next, p.k_size, tiles, tile));
     }
   }
 }
@@ -136,9 +135,9 @@ inline void multiply(const Product& p) {
 /// Rows that follow one another in memory, and are fetched a tile ahead, a little at each step.
 /// Asked for all at once, most of their lines would not come.
 struct RowStream {
-  HWY_INLINE RowStream(Rows<const float> rows, const Product& p) : rows(rows) {
+  HWY_INLINE RowStream(Rows<const float> rows, const Gemm& p) : rows(rows) {
     const int64_t steps =
-        std::max<int64_t>(p.depth * ((p.columns + kPanelWidth - 1) / kPanelWidth), 1);
+        std::max<int64_t>(p.k_size * ((p.columns + kPanelWidth - 1) / kPanelWidth), 1);
     const int64_t bytes = kTileRows * rows.stride * int64_t{sizeof(float)};
     stride = std::clamp<int64_t>((bytes + steps - 1) / steps, 0, kCacheLine);
   }
@@ -153,7 +152,7 @@ struct RowStream {
 
 /// The tile of `panel`, which may be the last and narrower.
 template <int Width = kPanelVectors, class EachStep>
-HWY_INLINE void compute_panel_tile(const Product& p, int64_t row, int64_t panel,
+HWY_INLINE void compute_panel_tile(const Gemm& p, int64_t row, int64_t panel,
                                    const EachStep& each_step) {
   const int64_t column = panel * kPanelWidth;
   if constexpr (Width > 1) {
@@ -163,7 +162,7 @@ HWY_INLINE void compute_panel_tile(const Product& p, int64_t row, int64_t panel,
   compute_tile<kTileRows, Width>(p, row, column, p.b.data + panel * p.b.panel_stride, each_step);
 }
 
-inline HWY_FLATTEN void multiply_by_rows(const Product& p) {
+inline HWY_FLATTEN void multiply_by_rows(const Gemm& p) {
   // Waiting to read a residual costs more than waiting to write.
   Rows<const float> ends = residual_of(p);
   const bool has_residual = ends.data != p.c.data;
@@ -176,14 +175,17 @@ inline HWY_FLATTEN void multiply_by_rows(const Product& p) {
       if (has_residual)
         fetch_tile<kTileRows, kPanelVectors>(p.c.from(row + kTileRows, panel * kPanelWidth));
       compute_panel_tile(p, row, panel, [&] {
-        __builtin_prefetch(a += left_stream.stride, 0, 2);
-        __builtin_prefetch(c += end_stream.stride, 0, 2);
+        a += left_stream.stride;
+        __builtin_prefetch(a, 0, 2);
+        c += end_stream.stride;
+        __builtin_prefetch(c, 0, 2);
       });
     }
   }
   for (int64_t column = 0; row < p.rows && column < p.columns; column += kPanelWidth) {
     const float* b = p.b.data + column / kPanelWidth * p.b.panel_stride;
-    tile_function(p.rows - row, p.columns - column)(p, row, p.rows, column, b, Prefetch::idle(b));
+    choose_microkernel(p.rows - row, p.columns - column)(p, row, p.rows, column, b,
+                                                         Prefetch::idle(b));
   }
 }
 

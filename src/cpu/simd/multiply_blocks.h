@@ -1,4 +1,4 @@
-// Products with weights that stay packed in 4 or 8 bits.
+// GEMV with block-quantized weights of 4 or 8 bits, and their dequantization for GEMM.
 #pragma once
 
 #include "cpu/simd/vector.h"
@@ -6,10 +6,10 @@
 HWY_BEFORE_NAMESPACE();
 namespace headrace::cpu::simd::HWY_NAMESPACE {
 
-/// Codes are masked where they lie in their word, which spares a shift and makes them too large by
-/// a power of two. Only the last is moved, since it would take the sign bit.
+/// Quantized values are masked in place in their word, which spares a shift but enlarges each by a
+/// power of two. Only the last is shifted, since it would take the sign bit.
 template <int Bits>
-struct Codes {
+struct QuantizedWord {
   static constexpr int kPerWord = 32 / Bits;
   static constexpr int32_t kMask = (1 << Bits) - 1;
 
@@ -25,18 +25,18 @@ struct Codes {
   }
 };
 
-HWY_INLINE Words load_codes(const uint32_t* codes) {
-  return hn::LoadU(kWordTag, reinterpret_cast<const int32_t*>(codes));
+HWY_INLINE Words load_quantized(const uint32_t* quantized) {
+  return hn::LoadU(kWordTag, reinterpret_cast<const int32_t*>(quantized));
 }
 
 HWY_INLINE Vector zero_points_at(const BlockPanels& b, int64_t offset) {
   return b.zero_points == nullptr ? splat(b.zero_point) : load(b.zero_points + offset);
 }
 
-// Notes each block's sum, for the zero points, and shrinks each element as its code is enlarged.
+// Notes each block's sum, for the zero points, and shrinks each element as its weight is enlarged.
 template <int Bits>
 void prepare_row_for(const BlockPanels& b, float* row) {
-  constexpr int kPerWord = Codes<Bits>::kPerWord;
+  constexpr int kPerWord = QuantizedWord<Bits>::kPerWord;
   float* sums = row + b.words * kPerWord;
   for (int64_t block = 0; block < b.words / b.words_per_block; ++block) {
     std::array<float, kPerWord> partial{};
@@ -44,7 +44,7 @@ void prepare_row_for(const BlockPanels& b, float* row) {
       HEADRACE_UNROLL
       for (int i = 0; i < kPerWord; ++i) {
         partial[i] += row[i];
-        row[i] *= Codes<Bits>::shrinkage(i);
+        row[i] *= QuantizedWord<Bits>::shrinkage(i);
       }
     }
     sums[block] = 0;
@@ -53,38 +53,42 @@ void prepare_row_for(const BlockPanels& b, float* row) {
 }
 
 inline void prepare_block_row(const BlockPanels& b, float* row) {
-  b.bits == 4 ? prepare_row_for<4>(b, row) : prepare_row_for<8>(b, row);
+  if (b.bits == 4) {
+    prepare_row_for<4>(b, row);
+  } else {
+    prepare_row_for<8>(b, row);
+  }
 }
 
 template <int Bits, int Height>
-HWY_NOINLINE HWY_FLATTEN void multiply_block_tile(const BlockProduct& p, int64_t row,
-                                                  int64_t column) {
-  constexpr int kPerWord = Codes<Bits>::kPerWord;
+HWY_NOINLINE HWY_FLATTEN void block_gemv_microkernel(const BlockGemv& p, int64_t row,
+                                                     int64_t column) {
+  constexpr int kPerWord = QuantizedWord<Bits>::kPerWord;
   // Sums that a lone row keeps apart, so that enough multiplications are under way.
   constexpr int kChains = Height == 1 ? 2 : 1;
   constexpr int64_t kAhead = 2048 / sizeof(uint32_t);
   const BlockPanels& b = p.b;
   const int64_t blocks = b.words / b.words_per_block;
-  const uint32_t* codes = b.codes + column * b.words;
+  const uint32_t* quantized = b.quantized + column * b.words;
   Rows<const float> x = p.a.from(row, 0);
   const Rows<const float> block_sums = x.from(0, b.words * kPerWord);
-  Tile<Height, kPanelVectors> total;
+  RegisterTile<Height, kPanelVectors> total;
   total.fill(0);
   for (int64_t block = 0; block < blocks; ++block) {
-    Tile<Height * kChains, kPanelVectors> part;
+    RegisterTile<Height * kChains, kPanelVectors> part;
     part.fill(0);
     for (int64_t word = 0; word < b.words_per_block; ++word) {
       HEADRACE_UNROLL
-      for (int64_t i = 0; i < kPanelWidth; i += 16) __builtin_prefetch(codes + kAhead + i);
+      for (int64_t i = 0; i < kPanelWidth; i += 16) __builtin_prefetch(quantized + kAhead + i);
       HEADRACE_UNROLL
       for (int i = 0; i < kPerWord; ++i) {
         part.for_each([&](Vector& sum, int r, int64_t c) {
           if (r / Height != i % kChains) return;
-          sum = hn::MulAdd(splat(x[r % Height][i]), Codes<Bits>::enlarged(load_codes(codes + c), i),
-                           sum);
+          sum = hn::MulAdd(splat(x[r % Height][i]),
+                           QuantizedWord<Bits>::enlarged(load_quantized(quantized + c), i), sum);
         });
       }
-      codes += kPanelWidth;
+      quantized += kPanelWidth;
       x.data += kPerWord;
     }
     const int64_t offset = column * blocks + block * kPanelWidth;
@@ -98,38 +102,39 @@ HWY_NOINLINE HWY_FLATTEN void multiply_block_tile(const BlockProduct& p, int64_t
   }
   total.for_each([&](Vector& sum, int r, int64_t c) {
     if (column + c >= p.columns) return;
-    Tile<1, 1>{{{sum}}}.write(p.c, p.finish, row + r, column + c, p.columns - column - c);
+    RegisterTile<1, 1>{{{sum}}}.write(p.c, p.finish, row + r, column + c, p.columns - column - c);
   });
 }
 
 template <int Bits>
-void multiply_blocks_of(const BlockProduct& p) {
+void multiply_blocks_of(const BlockGemv& p) {
   for (int64_t column = 0; column < p.columns; column += kPanelWidth) {
     int64_t row = 0;
-    for (; row + 2 <= p.rows; row += 2) multiply_block_tile<Bits, 2>(p, row, column);
-    if (row < p.rows) multiply_block_tile<Bits, 1>(p, row, column);
+    for (; row + 2 <= p.rows; row += 2) block_gemv_microkernel<Bits, 2>(p, row, column);
+    if (row < p.rows) block_gemv_microkernel<Bits, 1>(p, row, column);
   }
 }
 
-inline void multiply_blocks(const BlockProduct& p) {
+inline void multiply_blocks(const BlockGemv& p) {
   p.b.bits == 4 ? multiply_blocks_of<4>(p) : multiply_blocks_of<8>(p);
 }
 
 template <int Bits>
 HWY_FLATTEN void decode_blocks_of(const BlockPanels& b, int64_t panels, int64_t first,
                                   int64_t words, float* target) {
-  constexpr int kPerWord = Codes<Bits>::kPerWord;
+  constexpr int kPerWord = QuantizedWord<Bits>::kPerWord;
   const int64_t blocks = b.words / b.words_per_block;
   for (int64_t panel = 0; panel < panels; ++panel) {
     for (int64_t word = first; word < first + words; ++word, target += kPerWord * kPanelWidth) {
       const int64_t offset = (panel * blocks + word / b.words_per_block) * kPanelWidth;
       for (int64_t c = 0; c < kPanelWidth; c += kLanes) {
-        const Words codes = load_codes(b.codes + (panel * b.words + word) * kPanelWidth + c);
+        const Words quantized =
+            load_quantized(b.quantized + (panel * b.words + word) * kPanelWidth + c);
         const Vector scale = load(b.scales + offset + c), zero = zero_points_at(b, offset + c);
         HEADRACE_UNROLL
         for (int i = 0; i < kPerWord; ++i) {
-          const Vector steps =
-              hn::MulSub(Codes<Bits>::enlarged(codes, i), splat(Codes<Bits>::shrinkage(i)), zero);
+          const Vector steps = hn::MulSub(QuantizedWord<Bits>::enlarged(quantized, i),
+                                          splat(QuantizedWord<Bits>::shrinkage(i)), zero);
           store(steps * scale, target + i * kPanelWidth + c);
         }
       }
@@ -139,7 +144,8 @@ HWY_FLATTEN void decode_blocks_of(const BlockPanels& b, int64_t panels, int64_t 
 
 inline void decode_blocks(const BlockPanels& b, int64_t panels, int64_t first, int64_t words,
                           float* target) {
-  (b.bits == 4 ? decode_blocks_of<4> : decode_blocks_of<8>)(b, panels, first, words, target);
+  const auto decode = b.bits == 4 ? decode_blocks_of<4> : decode_blocks_of<8>;
+  decode(b, panels, first, words, target);
 }
 
 }  // namespace headrace::cpu::simd::HWY_NAMESPACE

@@ -1,4 +1,5 @@
-// Products of uint8 by int8. A lane holds four depths of one column, and no sum ever saturates.
+// GEMM microkernels for uint8 by int8. A lane holds four elements along K of one column, and no sum
+// ever saturates.
 #pragma once
 
 #include <cstring>
@@ -11,16 +12,17 @@
 HWY_BEFORE_NAMESPACE();
 namespace headrace::cpu::simd::HWY_NAMESPACE {
 
-// Each way of multiplying takes a group of four bytes in `kParts` parts.
+// Each way of multiplying takes a group of four int8 in `kParts` parts.
 
 struct WholeGroups {
   static constexpr int kParts = 1;
   static HWY_INLINE Words right(Words group, int /*part*/) { return group; }
 };
 
-// All four at once. In assembly, since only some processors of a target have the instruction.
+// All four at once, by VNNI or Arm's `udot`. In assembly, since only some processors of a Highway
+// target have the instruction.
 #if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
-struct Dot : WholeGroups {
+struct Int8Dot : WholeGroups {
   static HWY_INLINE Words add_products(Words sum, Words a, Words b) {
 #if HWY_TARGET == HWY_AVX3
     asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
@@ -31,8 +33,8 @@ struct Dot : WholeGroups {
   }
 };
 #elif HWY_TARGET == HWY_NEON
-/// Arm's instruction takes bytes of one kind, so each weight is raised by 128.
-struct Dot : WholeGroups {
+/// `udot` takes uint8 on both sides, so each weight is raised by 128.
+struct Int8Dot : WholeGroups {
   static constexpr uint32_t kRaisedBy = 128;
   static HWY_INLINE Words right(Words group, int /*part*/) {
     return group ^ hn::BitCast(kWordTag, hn::Set(hn::Repartition<uint8_t, Tag>(), kRaisedBy));
@@ -47,7 +49,7 @@ struct Dot : WholeGroups {
 #endif
 
 #if HWY_ARCH_X86 && HWY_TARGET != HWY_SCALAR
-/// The even bytes and the odd ones, as int16.
+/// The even elements and the odd ones, as int16.
 struct Widening {
   static constexpr int kParts = 2;
   static constexpr hn::Repartition<int16_t, Tag> kHalves{};
@@ -66,7 +68,7 @@ struct Widening {
   }
 };
 #else
-/// One byte at a time, as int32.
+/// One element at a time, as int32.
 struct Widening {
   static constexpr int kParts = 4;
   static HWY_INLINE uint32_t left(uint32_t group, int part) { return group >> 8 * part & 0xff; }
@@ -78,9 +80,9 @@ struct Widening {
 #endif
 
 #if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
-/// x86's older instruction, which adds pairs of products in int16 and may saturate. It takes the
-/// groups whose weights are too small for that, as nearly all trained ones are.
-struct Pairwise : WholeGroups {
+/// `vpmaddubsw` adds pairs of products in int16, and may saturate. It gets only the groups whose
+/// weights are too small to saturate it, as nearly all trained ones are.
+struct Maddubs : WholeGroups {
   static HWY_INLINE Words add_products(Words sum, Words a, Words b) {
     // The ones stay in memory, since the tile leaves no register for them.
     static constexpr auto kOnes = [] {
@@ -112,9 +114,9 @@ struct Pairwise : WholeGroups {
     return sums;
   }
 };
-using WithoutDot = Pairwise;
+using Int8DotFallback = Maddubs;
 #else
-using WithoutDot = Widening;
+using Int8DotFallback = Widening;
 #endif
 
 template <class Unit>
@@ -127,7 +129,7 @@ HWY_INLINE uint32_t word_at(const uint8_t* bytes) {
 }
 
 /// The rows of `p.a`, with a word for each of `Widening`'s parts.
-inline Rows<const uint8_t> widen_rows(const ByteProduct& p, int32_t* room) {
+inline Rows<const uint8_t> widen_rows(const Int8Gemm& p, int32_t* room) {
   constexpr int kParts = Widening::kParts;
   const int64_t groups = p.groups;
   for (int64_t r = 0; r < p.rows; ++r) {
@@ -137,25 +139,26 @@ inline Rows<const uint8_t> widen_rows(const ByteProduct& p, int32_t* room) {
       HEADRACE_UNROLL
       for (int part = 0; part < kParts; ++part) {
         parts[g * kParts + part] =
-            static_cast<int32_t>(Widening::left(word_at(row + g * kByteGroup), part));
+            static_cast<int32_t>(Widening::left(word_at(row + g * kInt8Group), part));
       }
     }
   }
-  return {reinterpret_cast<const uint8_t*>(room), groups * kParts * kByteGroup};
+  return {reinterpret_cast<const uint8_t*>(room), groups * kParts * kInt8Group};
 }
 
-/// What meets one panel.
-struct ByteRows {
+/// The rows that are multiplied by one panel.
+struct Int8Rows {
   Rows<const uint8_t> a;
   Rows<const uint8_t> wide;  ///< The same for `Widening`, if it takes some groups.
   Rows<int32_t> c;
 };
 
-struct BytePanel {
+struct Int8Panel {
   const int32_t* weights;
   int64_t groups;
   /// For a way that can saturate: the numbers of the groups on which it cannot, and of the rest.
-  std::span<const int32_t> safe = {}, unsafe = {};
+  std::span<const int32_t> safe = {};
+  std::span<const int32_t> unsafe = {};
 
   template <class Unit>
   HWY_INLINE void sort_groups(int32_t* room) {
@@ -172,9 +175,9 @@ struct BytePanel {
 };
 
 template <int Height, int Width>
-class ByteTile {
+class Int8Tile {
  public:
-  HWY_INLINE ByteTile() {
+  HWY_INLINE Int8Tile() {
     HEADRACE_UNROLL
     for (int i = 0; i < Height * Width; ++i) sums_[i / Width][i % Width] = hn::Zero(kWordTag);
   }
@@ -193,7 +196,7 @@ class ByteTile {
       prefetch.advance();
       HEADRACE_UNROLL
       for (int part = 0; part < Unit::kParts; ++part) {
-        Words weights[Width];  // NOLINT(modernize-avoid-c-arrays): as in `Tile`.
+        Words weights[Width];  // NOLINT(modernize-avoid-c-arrays): as in `RegisterTile`.
         HEADRACE_UNROLL
         for (int v = 0; v < Width; ++v) {
           weights[v] =
@@ -201,7 +204,7 @@ class ByteTile {
         }
         HEADRACE_UNROLL
         for (int r = 0; r < Height; ++r) {
-          const uint32_t word = word_at(rows[r] + (group * Unit::kParts + part) * kByteGroup);
+          const uint32_t word = word_at(rows[r] + (group * Unit::kParts + part) * kInt8Group);
           const Words x = hn::Set(kWordTag, static_cast<int32_t>(word));
           HEADRACE_UNROLL
           for (int v = 0; v < Width; ++v)
@@ -220,14 +223,14 @@ class ByteTile {
   }
 
  private:
-  Words sums_[Height][Width];  // NOLINT(modernize-avoid-c-arrays): as in `Tile`.
+  Words sums_[Height][Width];  // NOLINT(modernize-avoid-c-arrays): as in `RegisterTile`.
 };
 
 template <class Unit, int Height, int Width>
-HWY_NOINLINE HWY_FLATTEN void multiply_byte_tiles(const ByteRows& rows, int64_t row, int64_t end,
-                                                  const BytePanel& b, Prefetch prefetch) {
+HWY_NOINLINE HWY_FLATTEN void int8_microkernel(const Int8Rows& rows, int64_t row, int64_t end,
+                                               const Int8Panel& b, Prefetch prefetch) {
   for (; row < end; row += Height) {
-    ByteTile<Height, Width> tile;
+    Int8Tile<Height, Width> tile;
     const Rows<const uint8_t> a = rows.a.from(row, 0);
     if constexpr (kSaturates<Unit>) {
       tile.template add<Unit>(a, b.weights, b.safe, prefetch);
@@ -240,37 +243,38 @@ HWY_NOINLINE HWY_FLATTEN void multiply_byte_tiles(const ByteRows& rows, int64_t 
 }
 
 template <class Unit, int Width = kPanelVectors>
-auto byte_tile_function(int64_t height, int64_t columns)
-    -> void (*)(const ByteRows&, int64_t, int64_t, const BytePanel&, Prefetch) {
+auto choose_int8_microkernel(int64_t height, int64_t columns)
+    -> void (*)(const Int8Rows&, int64_t, int64_t, const Int8Panel&, Prefetch) {
   if constexpr (Width > 1) {
-    if (columns <= Width / 2 * kLanes) return byte_tile_function<Unit, Width / 2>(height, columns);
+    if (columns <= Width / 2 * kLanes)
+      return choose_int8_microkernel<Unit, Width / 2>(height, columns);
   }
   static constexpr std::array kByHeight{
-      multiply_byte_tiles<Unit, 1, Width>, multiply_byte_tiles<Unit, 2, Width>,
-      multiply_byte_tiles<Unit, 3, Width>, multiply_byte_tiles<Unit, 4, Width>,
-      multiply_byte_tiles<Unit, 5, Width>, multiply_byte_tiles<Unit, 6, Width>};
+      int8_microkernel<Unit, 1, Width>, int8_microkernel<Unit, 2, Width>,
+      int8_microkernel<Unit, 3, Width>, int8_microkernel<Unit, 4, Width>,
+      int8_microkernel<Unit, 5, Width>, int8_microkernel<Unit, 6, Width>};
   return kByHeight[height - 1];
 }
 
 template <class Unit>
-void multiply_bytes(const ByteProduct& p) {
+void multiply_int8(const Int8Gemm& p) {
   if constexpr (kSaturates<Unit>) {
-    // So few rows would not repay the look at the weights.
-    if (p.rows <= kTileRows) return multiply_bytes<Widening>(p);
+    // A GEMV would not repay the cost of sorting the groups.
+    if (p.rows <= kTileRows) return multiply_int8<Widening>(p);
   }
   const Rows<const uint8_t> a = Unit::kParts > 1 ? widen_rows(p, p.spare) : p.a;
   Rows<const uint8_t> wide{};
   const RowTiles tiles(p.rows);
   const auto* weights = reinterpret_cast<const int32_t*>(p.b);
   for (int64_t column = 0; column < p.columns; column += kPanelWidth) {
-    BytePanel panel{weights, p.groups};
+    Int8Panel panel{weights, p.groups};
     weights += p.groups * kPanelWidth;
     if constexpr (kSaturates<Unit>) {
       panel.sort_groups<Unit>(p.spare);
       if (!panel.unsafe.empty() && !wide.data) wide = widen_rows(p, p.spare + p.groups);
     }
     for (int64_t tile = 0; tile < tiles.count(); tile = tiles.end_of_alike(tile)) {
-      byte_tile_function<Unit>(tiles.height(tile), p.columns - column)(
+      choose_int8_microkernel<Unit>(tiles.height(tile), p.columns - column)(
           {a, wide, p.c.from(0, column)}, tiles.start(tile), tiles.start(tiles.end_of_alike(tile)),
           panel, Prefetch(weights, p.groups, tiles, tile));
     }
@@ -278,7 +282,7 @@ void multiply_bytes(const ByteProduct& p) {
   if constexpr (requires { Unit::kRaisedBy; }) {
     for (int64_t r = 0; r < p.rows; ++r) {
       const uint32_t excess =
-          Unit::kRaisedBy * std::accumulate(a[r], a[r] + p.groups * kByteGroup, 0U);
+          Unit::kRaisedBy * std::accumulate(a[r], a[r] + p.groups * kInt8Group, 0U);
       auto* sums = reinterpret_cast<uint32_t*>(p.c[r]);
       for (int64_t c = 0; c < p.columns; ++c) sums[c] -= excess;
     }

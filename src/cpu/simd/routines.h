@@ -11,7 +11,7 @@
 
 namespace headrace::cpu::simd {
 
-/// The most rows of a product that are computed at once.
+/// The most rows that a GEMM microkernel computes at once.
 inline constexpr int64_t kTileRows = 6;
 
 /// Rows that are dense.
@@ -43,61 +43,61 @@ struct Finish {
   }
 };
 
-/// The left of a product, with any strides.
+/// The left matrix of a GEMM, with any strides.
 struct Left {
   const float* data;
   int64_t row_stride;
-  int64_t depth_stride = 1;
+  int64_t k_stride = 1;
 };
 
-/// The right of a product, as panels of `Routines::panel_width` columns. Each row of the last
+/// The right matrix of a GEMM, as panels of `Routines::panel_width` columns. Each row of the last
 /// panel is readable up to a whole vector.
 struct Panels {
   const float* data;
-  int64_t depth_stride;
+  int64_t k_stride;
   int64_t panel_stride;
 };
 
 /// `c = finish(a b)`.
-struct Product {
+struct Gemm {
   int64_t rows;
   int64_t columns;
-  int64_t depth;
+  int64_t k_size;
   Left a;
   Panels b;
   Rows<float> c;
   Finish finish = {};
-  /// If set, `b` comes from far memory, and this is the panel that will be needed after its last.
+  /// If set, `b` is not in cache, and this is the panel that will be needed after its last.
   const float* upcoming = nullptr;
 };
 
-/// Bytes are multiplied this many deep at once.
-inline constexpr int64_t kByteGroup = 4;
+/// An int8 dot product, such as `vpdpbusd`, takes this many elements of K at once.
+inline constexpr int64_t kInt8Group = 4;
 
 /// `c = a b`, exactly.
-struct ByteProduct {
+struct Int8Gemm {
   int64_t rows;
   int64_t columns;
-  int64_t groups;  ///< Of `kByteGroup` along the depth.
+  int64_t groups;  ///< Of `kInt8Group` along K.
   Rows<const uint8_t> a;
-  const int8_t* b;  ///< `[panel][group][Routines::panel_width][kByteGroup]`
+  const int8_t* b;  ///< `[panel][group][Routines::panel_width][kInt8Group]`
   Rows<int32_t> c;  ///< With room for whole panels.
-  int32_t* spare;   ///< Room for `rows * groups * kByteGroup`.
+  int32_t* spare;   ///< Room for `rows * groups * kInt8Group`.
 };
 
-/// A `BlockMatMul`'s constants, from some panel on. A word holds `32 / bits` codes of one column.
+/// A `BlockMatMul`'s constants, from some panel on. A word holds `32 / bits` weights of a column.
 struct BlockPanels {
   int bits;
   int64_t words;  ///< Of each column.
   int64_t words_per_block;
-  const uint32_t* codes;     ///< `[panel][word][Routines::panel_width]`
-  const float* scales;       ///< `[panel][block][Routines::panel_width]`
-  const float* zero_points;  ///< Likewise; or null, and all are `zero_point`.
+  const uint32_t* quantized;  ///< `[panel][word][Routines::panel_width]`
+  const float* scales;        ///< `[panel][block][Routines::panel_width]`
+  const float* zero_points;   ///< Likewise; or null, and all are `zero_point`.
   float zero_point;
 };
 
-/// `c = finish(a b)` for a few rows, straight from the codes.
-struct BlockProduct {
+/// `c = finish(a b)` as a GEMV, straight from the quantized values.
+struct BlockGemv {
   int64_t rows;
   int64_t columns;
   Rows<const float> a;  ///< Each row as `Routines::prepare_block_row` leaves it.
@@ -106,7 +106,7 @@ struct BlockProduct {
   Finish finish;
 };
 
-/// One row of a depthwise convolution's or a pool's result, channels last.
+/// One row of a depthwise convolution's or a pool's result, in NHWC.
 struct WindowRow {
   /// A row of the input that the window covers, and the weights `[size, channels]` that meet it.
   struct Line {
@@ -145,12 +145,12 @@ struct WinogradTransforms {
                  Rows<float> result, const Finish& finish);
 };
 
-/// The same for uint8 by int8, exactly. Null where bytes are multiplied faster than int16.
-struct ByteWinograd {
+/// The same for uint8 by int8, exactly. Null where int8 is multiplied faster than int16.
+struct Int8WinogradRoutines {
   /// For at least `2 * Routines::lanes` channels.
   void (*input)(const uint8_t* const* pixels, int64_t channels, Rows<int16_t> points);
   /// A group is two int16, on both sides.
-  void (*multiply)(const ByteProduct& product);
+  void (*multiply)(const Int8Gemm& gemm);
   /// Reads and writes whole vectors.
   void (*output)(Rows<const int32_t> points, int64_t channels, const WinogradTile& tile,
                  Rows<int32_t> result);
@@ -177,8 +177,8 @@ struct ScorePanel {
 /// `count` results of an element-wise operation. A result may take the place of its argument.
 using MapFunction = void (*)(const void* const* arguments, void* result, int64_t count);
 
-/// One operation on the running value of a `Chain`, which is float32 or int32.
-struct Link {
+/// One operation on the running value of a `MapChain`, which is float32 or int32.
+struct ChainLink {
   enum class Op : uint8_t {
     add,
     subtract,
@@ -190,7 +190,7 @@ struct Link {
     add_integer,
     subtract_integer,
     keep_byte,
-    flip_top_bit,  ///< Of an unsigned byte.
+    flip_top_bit,  ///< Of a uint8.
     round,
     to_float,
     quantize,
@@ -209,12 +209,12 @@ struct Link {
   Quantization quantization = {};
 };
 
-/// Element-wise operations that each take the result of the one before. Bytes become int32 as they
-/// are read, and must be in range to be written.
-struct Chain {
+/// Element-wise operations that each take the result of the one before. int8 and uint8 become int32
+/// as they are read, and must be in range to be written.
+struct MapChain {
   Rows<const void> source;
   DType source_type;
-  std::span<const Link> links;
+  std::span<const ChainLink> links;
   const Rows<const void>* values;
   Rows<void> target;
   DType target_type;
@@ -225,14 +225,14 @@ struct Routines {
   int64_t lanes;
   int64_t panel_width;
 
-  void (*multiply)(const Product& product);
-  /// For a `b` that stays in cache, and many rows that may come from far memory.
-  void (*multiply_by_rows)(const Product& product);
-  void (*multiply_bytes)(const ByteProduct& product);
+  void (*multiply)(const Gemm& gemm);
+  /// For a `b` that stays in cache, and many rows that may not be.
+  void (*multiply_by_rows)(const Gemm& gemm);
+  void (*multiply_int8)(const Int8Gemm& gemm);
 
-  /// `row` has an element for each code of a column, and then room for one for each block.
+  /// `row` has an element for each weight of a column, and then room for one for each block.
   void (*prepare_block_row)(const BlockPanels& b, float* row);
-  void (*multiply_blocks)(const BlockProduct& product);
+  void (*multiply_blocks)(const BlockGemv& gemm);
   /// Writes the weights of `words` words from `first` on as dense panels.
   void (*decode_blocks)(const BlockPanels& b, int64_t panels, int64_t first, int64_t words,
                         float* target);
@@ -242,15 +242,15 @@ struct Routines {
   void (*pool_maximum)(const WindowRow& row);
   WinogradTransforms winograd_of_2;
   WinogradTransforms winograd_of_4;
-  ByteWinograd byte_winograd_of_2;
-  ByteWinograd byte_winograd_of_4;
+  Int8WinogradRoutines int8_winograd_of_2;
+  Int8WinogradRoutines int8_winograd_of_4;
 
   /// For float32 operands; null for an operation that has no vector form.
   MapFunction (*find_map)(ir::MapOp op);
   /// The same for int32 operands, and for casts.
   MapFunction (*find_integer_map)(ir::MapOp op);
   MapFunction (*find_cast)(DType from, DType to);
-  void (*run_chain)(const Chain& chain, int64_t rows, int64_t columns);
+  void (*run_chain)(const MapChain& chain, int64_t rows, int64_t columns);
 
   float (*reduce)(ir::ReduceOp op, const float* x, int64_t count);
   void (*normalize)(const ir::Normalize& norm, const float* x, float* y, int64_t count);
@@ -264,7 +264,7 @@ struct Routines {
   void (*narrow)(DType half, const float* source, void* target, int64_t count);
   void (*copy)(Rows<const float> source, Rows<float> target, int64_t rows, int64_t columns);
   /// Writes whole panels that will not be read soon. `target` is aligned to a vector.
-  void (*pack_far)(Rows<const float> source, int64_t depth, int64_t panels, float* target);
+  void (*pack_far)(Rows<const float> source, int64_t k_size, int64_t panels, float* target);
   /// `target[r][c] = source[c][r]`. Keeps every bit, so it serves any type of four bytes.
   void (*transpose)(Rows<const float> source, Rows<float> target, int64_t rows, int64_t columns);
 };

@@ -1,4 +1,4 @@
-// How the tiles of a product share its rows, and the fetching of its weights.
+// How the tiles of a GEMM share its rows, and the fetching of its weights.
 #pragma once
 
 #include "cpu/simd/vector.h"
@@ -7,7 +7,7 @@ HWY_BEFORE_NAMESPACE();
 namespace headrace::cpu::simd::HWY_NAMESPACE {
 
 inline constexpr int64_t kCacheLine = 64;
-/// What a tile reads of a panel at each step, of floats or of groups of bytes.
+/// What a tile reads of a panel at each step, of floats or of groups of int8.
 inline constexpr int64_t kPanelRowBytes = kPanelWidth * sizeof(float);
 inline constexpr int kPanelRowLines = std::max<int>(1, kPanelRowBytes / kCacheLine);
 

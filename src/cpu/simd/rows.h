@@ -12,7 +12,7 @@ namespace headrace::cpu::simd::HWY_NAMESPACE {
 template <class Op, class Term>
 HWY_INLINE float fold(int64_t count, const Term& term) {
   constexpr int kPartials = 4;
-  Tile<1, kPartials> partial;
+  RegisterTile<1, kPartials> partial;
   partial.fill(Op::kIdentity);
   int64_t i = 0;
   for (; i + kPartials * kLanes <= count; i += kPartials * kLanes) {

@@ -1,5 +1,5 @@
 // Compiled once for each instruction set, which HEADRACE_ISA names. HEADRACE_DOT_ISA names the same
-// with dot products of bytes, if some processors add those.
+// with int8 dot products, if some processors add those.
 //
 // No compiler flag enables the instructions: Highway's pragmas do, for our functions alone. So an
 // inline function from a shared header never comes out with instructions that a CPU may lack.
@@ -26,7 +26,7 @@ extern constexpr Routines HEADRACE_ISA{
     .panel_width = kPanelWidth,
     .multiply = multiply,
     .multiply_by_rows = multiply_by_rows,
-    .multiply_bytes = multiply_bytes<WithoutDot>,
+    .multiply_int8 = multiply_int8<Int8DotFallback>,
     .prepare_block_row = prepare_block_row,
     .multiply_blocks = multiply_blocks,
     .decode_blocks = decode_blocks,
@@ -35,8 +35,8 @@ extern constexpr Routines HEADRACE_ISA{
     .pool_maximum = slide<Pooled<Maximum>>,
     .winograd_of_2 = {winograd_input<2>, winograd_output<2>},
     .winograd_of_4 = {winograd_input<4>, winograd_output<4>},
-    .byte_winograd_of_2 = kByteWinograd<2>,
-    .byte_winograd_of_4 = kByteWinograd<4>,
+    .int8_winograd_of_2 = kInt8Winograd<2>,
+    .int8_winograd_of_4 = kInt8Winograd<4>,
     .find_map = find_map,
     .find_integer_map = find_integer_map,
     .find_cast = find_cast,
@@ -57,8 +57,8 @@ extern constexpr Routines HEADRACE_ISA{
 extern constexpr Routines HEADRACE_DOT_ISA = [] {
   Routines routines = HEADRACE_ISA;
   routines.name = HWY_STR(HEADRACE_DOT_ISA);
-  routines.multiply_bytes = multiply_bytes<Dot>;
-  routines.byte_winograd_of_2 = routines.byte_winograd_of_4 = {};
+  routines.multiply_int8 = multiply_int8<Int8Dot>;
+  routines.int8_winograd_of_2 = routines.int8_winograd_of_4 = {};
   return routines;
 }();
 #endif

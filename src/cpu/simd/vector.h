@@ -110,7 +110,7 @@ struct Maximum {
 
 /// Sums that are held in registers.
 template <int Height, int Width>
-struct Tile {
+struct RegisterTile {
   Vector sums[Height][Width];  // NOLINT(modernize-avoid-c-arrays): std::array would be compiled
                                // for the baseline, which has no such vectors.
 

@@ -22,18 +22,18 @@ struct Pooled {
 };
 
 /// The taps of a line that lie within the input.
-struct Taps {
+struct TapRange {
   int64_t first;
   int64_t end;
 };
 
 template <class Op, int Pixels, int Width>
-HWY_INLINE void slide_tile(const WindowRow& w, int64_t pixel, Taps taps, int64_t channel,
+HWY_INLINE void slide_tile(const WindowRow& w, int64_t pixel, TapRange taps, int64_t channel,
                            int64_t lanes = kLanes) {
   const int64_t start =
       (pixel * w.stride - w.pad + taps.first * w.dilation) * w.pixel_stride + channel;
   const int64_t pixel_step = w.stride * w.pixel_stride, tap_step = w.dilation * w.pixel_stride;
-  Tile<Pixels, Width> tile;
+  RegisterTile<Pixels, Width> tile;
   tile.fill(Op::kIdentity);
   for (const WindowRow::Line* line = w.lines; line != w.lines + w.line_count; ++line) {
     int64_t at = start, weight_at = taps.first * w.channels + channel;
@@ -53,12 +53,12 @@ template <int Size, int Stride, int Pixels, int Width>
 HWY_INLINE void convolve_tile(const WindowRow& w, int64_t pixel, int64_t channel) {
   const int64_t channels = w.channels, pixel_stride = w.pixel_stride;
   const int64_t start = (pixel * Stride - w.pad) * pixel_stride + channel;
-  Tile<Pixels, Width> tile;
+  RegisterTile<Pixels, Width> tile;
   tile.fill(0);
   for (const WindowRow::Line* line = w.lines; line != w.lines + w.line_count; ++line) {
     HEADRACE_UNROLL
     for (int v = 0; v < Width; ++v) {
-      Tile<Size, 1> weights;
+      RegisterTile<Size, 1> weights;
       weights.for_each([&](Vector& weight, int tap, int64_t) {
         weight = load(line->weights + tap * channels + channel + v * kLanes);
       });
@@ -81,7 +81,8 @@ HWY_INLINE void convolve_tile(const WindowRow& w, int64_t pixel, int64_t channel
 
 /// The channels from `first` on.
 template <class Op, int Pixels, int Width>
-HWY_INLINE void slide_channels(const WindowRow& w, int64_t pixel, Taps taps, int64_t first = 0) {
+HWY_INLINE void slide_channels(const WindowRow& w, int64_t pixel, TapRange taps,
+                               int64_t first = 0) {
   int64_t c = first;
   for (; Width > 1 && c + Width * kLanes <= w.channels; c += Width * kLanes) {
     slide_tile<Op, Pixels, Width>(w, pixel, taps, c);
@@ -118,7 +119,7 @@ template <class Op>
 HWY_NOINLINE HWY_FLATTEN void slide_singly(const WindowRow& w, int64_t pixel, int64_t end) {
   for (; pixel < end; ++pixel) {
     const int64_t left = pixel * w.stride - w.pad;
-    Taps taps{0, w.size};
+    TapRange taps{0, w.size};
     while (taps.first < taps.end && left + taps.first * w.dilation < 0) ++taps.first;
     while (taps.first < taps.end && left + (taps.end - 1) * w.dilation >= w.input_width) --taps.end;
     slide_channels<Op, 1, 4>(w, pixel, taps);

@@ -7,7 +7,7 @@ HWY_BEFORE_NAMESPACE();
 namespace headrace::cpu::simd::HWY_NAMESPACE {
 
 template <int Count>
-using Line = Tile<Count, 1>;
+using Line = RegisterTile<Count, 1>;
 
 // Each point's row holds the coefficients of the polynomial that vanishes at all the others.
 HWY_INLINE Line<4> to_points(const Line<4>& line) {
@@ -51,7 +51,7 @@ template <int Edge>
 HWY_FLATTEN void winograd_input(const float* const* pixels, int64_t channels, Rows<float> points) {
   constexpr int kSpan = Edge + 2;
   for_each_vector(channels, [&](int64_t c, int64_t lanes) {
-    Tile<kSpan, kSpan> half;
+    RegisterTile<kSpan, kSpan> half;
     Line<kSpan> line;
     for (int x = 0; x < kSpan; ++x) {
       line.for_each([&](Vector& v, int y, int64_t) { v = load(pixels[y * kSpan + x] + c, lanes); });
@@ -71,7 +71,7 @@ HWY_FLATTEN void winograd_output(Rows<const float> points, int64_t channels,
                                  const Finish& finish) {
   constexpr int kSpan = Edge + 2;
   for_each_vector(channels, [&](int64_t c, int64_t lanes) {
-    Tile<Edge, kSpan> half;
+    RegisterTile<Edge, kSpan> half;
     Line<kSpan> line;
     for (int x = 0; x < kSpan; ++x) {
       line.for_each([&](Vector& v, int y, int64_t) { v = load(points[y * kSpan + x] + c, lanes); });

@@ -1,4 +1,4 @@
-// Einsum, as a chain of matrix products.
+// Einsum, as a chain of matmuls.
 #include <algorithm>
 #include <array>
 #include <string>
@@ -13,7 +13,7 @@ namespace {
 using Labels = std::u16string;
 constexpr char16_t kFirstHidden = 128;
 
-struct Operand {
+struct EinsumTerm {
   Value value;
   Labels labels;
 };
@@ -42,11 +42,11 @@ Labels parse_term(std::string_view term, int hidden) {
   return labels;
 }
 
-std::vector<Operand> parse_operands(std::string_view terms, const Values& inputs) {
+std::vector<EinsumTerm> parse_operands(std::string_view terms, const Values& inputs) {
   if (std::ranges::count(terms, ',') + 1 != std::ssize(inputs)) {
     fail(ErrorKind::invalid_model, "'{}' does not describe {} inputs", terms, inputs.size());
   }
-  std::vector<Operand> operands;
+  std::vector<EinsumTerm> operands;
   for (const Value& input : inputs) {
     const std::string_view term = terms.substr(0, terms.find(','));
     terms.remove_prefix(std::min(term.size() + 1, terms.size()));
@@ -76,14 +76,14 @@ Labels result_labels(const std::optional<std::string>& term, Labels used) {
   return labels;
 }
 
-Value arranged(const Operand& x, const Labels& order) {
+Value arranged(const EinsumTerm& x, const Labels& order) {
   Axes axes;
   for (const char16_t label : order) axes.push_back(static_cast<int>(x.labels.find(label)));
   return permute(x.value, axes);
 }
 
 // A repeated label takes a diagonal, which is every (n + 1)th element of the two axes merged.
-Operand without_repeats(Operand x) {
+EinsumTerm without_repeats(EinsumTerm x) {
   for (int axis = x.value.rank(); axis-- > 0;) {
     const auto first = static_cast<int>(x.labels.find(x.labels[axis]));
     if (first == axis) continue;
@@ -99,31 +99,31 @@ Operand without_repeats(Operand x) {
   return x;
 }
 
-Operand summed_except(const Operand& x, const Labels& needed) {
+EinsumTerm summed_except(const EinsumTerm& x, const Labels& needed) {
   Axes axes = axis_range(0, x.value.rank());
   std::erase_if(axes, [&](int axis) { return has(needed, x.labels[axis]); });
   return {squeeze_all(sum(x.value, axes), axes),
           labels_where(x.labels, [&](char16_t label) { return has(needed, label); })};
 }
 
-Operand contract(const Operand& a, const Operand& b, const Labels& needed) {
+EinsumTerm contract(const EinsumTerm& a, const EinsumTerm& b, const Labels& needed) {
   const Labels batch =
       labels_where(a.labels, [&](auto l) { return has(b.labels, l) && has(needed, l); });
   const Labels inner =
       labels_where(a.labels, [&](auto l) { return has(b.labels, l) && !has(needed, l); });
   const Labels rows = labels_where(a.labels, [&](auto l) { return !has(b.labels, l); });
   const Labels columns = labels_where(b.labels, [&](auto l) { return !has(a.labels, l); });
-  const auto sizes_of = [](const Operand& x, const Labels& labels) {
+  const auto sizes_of = [](const EinsumTerm& x, const Labels& labels) {
     Shape shape;
     for (const char16_t label : labels) shape.push_back(x.value.shape()[x.labels.find(label)]);
     return shape;
   };
-  const Shape depth = ir::broadcast_shapes(sizes_of(a, inner), sizes_of(b, inner));
+  const Shape summed_shape = ir::broadcast_shapes(sizes_of(a, inner), sizes_of(b, inner));
   const auto first = static_cast<int>(batch.size());
-  const auto matrices = [&](const Operand& x, const Labels& outer) {
+  const auto matrices = [&](const EinsumTerm& x, const Labels& outer) {
     Shape shape = sizes_of(x, batch + outer);
     const auto split = static_cast<int>(shape.size());
-    shape.insert(shape.end(), depth.begin(), depth.end());
+    shape.insert(shape.end(), summed_shape.begin(), summed_shape.end());
     const Value full = broadcast_to(arranged(x, batch + outer + inner), shape);
     return merge_axes(merge_axes(full, split, full.rank()), first, split);
   };
@@ -138,7 +138,7 @@ Value lower_einsum(const Node& node) {
   auto equation = node.attr<std::string>("equation");
   std::erase(equation, ' ');
   const size_t arrow = equation.find("->");
-  const std::vector<Operand> operands = parse_operands(equation.substr(0, arrow), node.inputs());
+  const std::vector<EinsumTerm> operands = parse_operands(equation.substr(0, arrow), node.inputs());
   const auto labels_from = [&](size_t first) {
     Labels labels;
     for (size_t i = first; i < operands.size(); ++i) labels += operands[i].labels;
@@ -148,10 +148,10 @@ Value lower_einsum(const Node& node) {
       arrow == std::string::npos ? std::nullopt : std::optional(equation.substr(arrow + 2)),
       labels_from(0));
 
-  Operand total;
+  EinsumTerm total;
   for (size_t i = 0; i < operands.size(); ++i) {
     const Labels needed = result + labels_from(i + 1);
-    const Operand next = summed_except(without_repeats(operands[i]), needed + total.labels);
+    const EinsumTerm next = summed_except(without_repeats(operands[i]), needed + total.labels);
     total = i == 0 ? next : contract(total, next, needed);
   }
   return arranged(total, result);

@@ -1,4 +1,4 @@
-// Matrix products.
+// Matmuls.
 #include <array>
 #include <cmath>
 

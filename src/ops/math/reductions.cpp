@@ -35,8 +35,8 @@ Value average(const Value& x, const Axes& axes) {
 }
 
 Value log_sum_exp(const Value& input, const Axes& axes) {
-  const Value x = as_reals(input), peak = largest(x, axes);
-  const Value shift = select(abs(peak) < kInfinity, peak, like(x, 0));
+  const Value x = as_reals(input), highest = largest(x, axes);
+  const Value shift = select(abs(highest) < kInfinity, highest, like(x, 0));
   return log(sum(exp(x - shift), axes)) + shift;
 }
 

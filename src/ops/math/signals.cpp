@@ -1,4 +1,4 @@
-// Windows and Fourier transforms. A transform is a product with a matrix of angles.
+// Windows and Fourier transforms. A transform is a matmul with a matrix of angles.
 #include <array>
 #include <numbers>
 
@@ -26,14 +26,14 @@ Value lower_hamming_window(const Node& node) {
   return cosine_window(node, node.float_attr("alpha", 0.54), node.float_attr("beta", 0.46), 0);
 }
 
-struct Transform {
+struct FourierTransform {
   Dim length;
   Dim outputs;
   bool inverse = false;
 };
 
 /// Transforms `[..., samples, 1 or 2]` to `[..., outputs, 2]`. Samples past the length are dropped.
-Value fourier(const Value& signal, const Transform& transform) {
+Value fourier(const Value& signal, const FourierTransform& transform) {
   if (transform.length < 1 || (signal.dim(-1) != 1 && signal.dim(-1) != 2)) {
     fail(ErrorKind::invalid_argument, "cannot transform shape {} at length {}", signal.shape(),
          transform.length);

@@ -8,7 +8,7 @@
 namespace headrace::ops {
 namespace {
 
-/// `[batch, heads, length, depth]` each.
+/// `[batch, heads, length, head_size]` each.
 struct Heads {
   Value q, k, v;
 };
@@ -68,9 +68,9 @@ Value projected(const Node& node) {
   return plus_optional(matmul(node.input(0), node.input(1)), node.optional_input(2));
 }
 
-/// For the operators whose cache is one tensor of keys and then values.
-Values attend_with_cache(const Node& node, const Value& projections, const Value& mask,
-                         const Value& past, const Value& bias) {
+/// For the operators whose KV cache is one tensor of keys and then values.
+Values attend_with_kv_cache(const Node& node, const Value& projections, const Value& mask,
+                            const Value& past, const Value& bias) {
   for (const char* name : {"do_rotary", "past_present_share_buffer"}) {
     if (node.flag_attr(name)) fail(ErrorKind::unsupported, "{} is not supported", name);
   }
@@ -84,22 +84,22 @@ Values attend_with_cache(const Node& node, const Value& projections, const Value
 }
 
 Values lower_attention(const Node& node) {
-  return attend_with_cache(node, projected(node), node.optional_input(3), node.optional_input(4),
-                           node.optional_input(5));
+  return attend_with_kv_cache(node, projected(node), node.optional_input(3), node.optional_input(4),
+                              node.optional_input(5));
 }
 
 Values lower_quantized_attention(const Node& node) {
   require_rank(node.input(1), "the weights", 2, 2);
-  const Value product = quantized_product({node.input(0), node.input(3), node.optional_input(6)},
-                                          {node.input(1), node.input(4), node.optional_input(7)});
+  const Value projected = quantized_matmul({node.input(0), node.input(3), node.optional_input(6)},
+                                           {node.input(1), node.input(4), node.optional_input(7)});
   const Value& bias = node.input(2);
-  return attend_with_cache(node, plus_optional(cast(product, bias.dtype()), bias),
-                           node.optional_input(5), node.optional_input(8), {});
+  return attend_with_kv_cache(node, plus_optional(cast(projected, bias.dtype()), bias),
+                              node.optional_input(5), node.optional_input(8), {});
 }
 
 /// The query, key and value of the multi-head operators, with the bias that is input 3. Each is
 /// `[batch, length, width]`, or already split into heads, or packed with others into
-/// `[batch, length, heads, parts, depth]`.
+/// `[batch, length, heads, parts, head_size]`.
 Heads separate_heads(const Node& node, Values given) {
   for (size_t i = 0; i < 2; ++i) {
     const Value packed = given[i];
@@ -140,9 +140,9 @@ Values lower_multi_head_attention(const Node& node) {
 // ---- Tokens without their padding
 
 /// Where `count` packed tokens lie in a padded batch. The offsets list their places first.
-class Packing {
+class TokenPacking {
  public:
-  Packing(const Value& offsets, const Dim& count) : shape_(offsets.shape()) {
+  TokenPacking(const Value& offsets, const Dim& count) : shape_(offsets.shape()) {
     require_rank(offsets, "token_offset", 2, 2);
     const Dim all = product(shape_);
     if (count > all) {
@@ -187,20 +187,20 @@ Values lower_remove_padding(const Node& node) {
 
 Value lower_restore_padding(const Node& node) {
   require_rank(node.input(0), "the input", 2, 2);
-  return Packing(node.input(1), node.input(0).dim(0)).padded(node.input(0));
+  return TokenPacking(node.input(1), node.input(0).dim(0)).padded(node.input(0));
 }
 
-// The products see only real tokens; attention itself runs on the padded batch.
+// The matmuls see only real tokens; attention itself runs on the padded batch.
 Value lower_packed_attention(const Node& node) {
   require_rank(node.input(0), "the input", 2, 2);
-  const Packing packing(node.input(3), node.input(0).dim(0));
+  const TokenPacking packing(node.input(3), node.input(0).dim(0));
   const Heads heads = split_projections(node, packing.padded(projected(node)));
   return packing.packed(attend(node, heads, packing.mask(), node.optional_input(5)));
 }
 
 Value lower_packed_multi_head_attention(const Node& node) {
   require_rank(node.input(0), "the query", 2, 4);
-  const Packing packing(node.input(4), node.input(0).dim(0));
+  const TokenPacking packing(node.input(4), node.input(0).dim(0));
   Values given(3);
   for (size_t i = 0; i < given.size(); ++i) {
     if (node.has_input(i)) given[i] = packing.padded(node.input(i));

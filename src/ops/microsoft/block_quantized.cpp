@@ -18,13 +18,13 @@ int bits_attr(const Node& node) {
   return static_cast<int>(bits);
 }
 
-/// The first `count` codes that the last axis of `bytes` holds, lowest bits first.
+/// The first `count` quantized values that the last axis of `bytes` holds, lowest bits first.
 Value unpacked(const Value& bytes, int bits, const Dim& count) {
   const int last = bytes.rank() - 1;
   const Value shifts = cast(ir::iota(8 / bits) * bits, DType::u8);
-  const Value codes =
+  const Value quantized =
       map(MapOp::shift_right, {unsqueeze(bytes, last + 1), shifts}) & like(bytes, (1 << bits) - 1);
-  return slice(bits == 8 ? bytes : merge_axes(codes, last, last + 2), last, 0, count);
+  return slice(bits == 8 ? bytes : merge_axes(quantized, last, last + 2), last, 0, count);
 }
 
 /// One of `parameters` for each of `count` positions along `axis`.
@@ -41,26 +41,26 @@ Value reshaped_input(const Node& node, size_t index, std::string_view name, cons
   return reshape(x, shape);
 }
 
-void require_depth(const Value& a, int64_t depth) {
+void require_k(const Value& a, int64_t k_size) {
   require_rank(a, "A", 1);
   if (!is_float(a.dtype())) fail(ErrorKind::invalid_model, "A is {}, not a float", a.dtype());
-  if (a.dim(-1) != depth) {
-    fail(ErrorKind::invalid_argument, "A has shape {}, but K is {}", a.shape(), depth);
+  if (a.dim(-1) != k_size) {
+    fail(ErrorKind::invalid_argument, "A has shape {}, but K is {}", a.shape(), k_size);
   }
 }
 
 // `accuracy_level` is the least precision that a model allows its input; ours stays a float.
 Value lower_matmul_nbits(const Node& node) {
-  const int64_t depth = node.count_attr("K"), columns = node.count_attr("N");
-  const int64_t block = node.count_attr("block_size"), blocks = ceil_div(depth, block);
+  const int64_t k_size = node.count_attr("K"), columns = node.count_attr("N");
+  const int64_t block = node.count_attr("block_size"), blocks = ceil_div(k_size, block);
   const int bits = bits_attr(node);
   const Value& a = node.input(0);
-  require_depth(a, depth);
+  require_k(a, k_size);
   if (block % 8 != 0 || node.int_attr("weight_prepacked", 0) != 0) {
     fail(ErrorKind::unsupported, "the weights must be in plain blocks of a multiple of 8");
   }
   node.input(1, DType::u8);
-  const Value codes = reshaped_input(node, 1, "B", {columns, blocks * block * bits / 8});
+  const Value quantized = reshaped_input(node, 1, "B", {columns, blocks * block * bits / 8});
   const Value scales = reshaped_input(node, 2, "scales", {columns, blocks});
   Value zeros = ir::integer_scalar(1 << (bits - 1), DType::u8);
   if (node.has_input(3) && node.input(3).dtype() == DType::u8) {
@@ -70,18 +70,18 @@ Value lower_matmul_nbits(const Node& node) {
     zeros = reshaped_input(node, 3, "zero_points", scales.shape());
   }
   const Value groups = node.optional_input(4), bias = node.optional_input(5);
-  if (codes.is_constant() && scales.is_constant() && zeros.is_constant() && !groups && bits != 2 &&
-      a.dtype() != DType::f64 && scales.dtype() == a.dtype()) {
-    return plus_optional(ir::block_matmul(a, {{bits, block}, codes, scales, zeros}), bias);
+  if (quantized.is_constant() && scales.is_constant() && zeros.is_constant() && !groups &&
+      bits != 2 && a.dtype() != DType::f64 && scales.dtype() == a.dtype()) {
+    return plus_optional(ir::block_matmul(a, {{bits, block}, quantized, scales, zeros}), bias);
   }
 
-  if (groups && groups.element_count() < depth) require_shape(groups, "g_idx", {depth});
+  if (groups && groups.element_count() < k_size) require_shape(groups, "g_idx", {k_size});
   const auto spread = [&](const Value& by_block) {
     if (by_block.rank() == 0) return by_block;
-    return groups ? take(by_block, slice(flattened(groups), 0, 0, depth), 1)
-                  : for_each_position(by_block, 1, block, depth);
+    return groups ? take(by_block, slice(flattened(groups), 0, 0, k_size), 1)
+                  : for_each_position(by_block, 1, block, k_size);
   };
-  const Value steps = unpacked(codes, bits, depth);
+  const Value steps = unpacked(quantized, bits, k_size);
   const Value weights =
       is_float(zeros.dtype())
           ? (cast(steps, DType::f32) - widened(spread(zeros))) * widened(spread(scales))
@@ -127,7 +127,7 @@ Value lower_gather_block_quantized(const Node& node) {
               scales.dtype());
 }
 
-// What the sixteen codes of bitsandbytes stand for.
+// What the sixteen 4-bit values of bitsandbytes stand for.
 constexpr std::array kFloat4{0.0,  1.0 / 192,  2.0 / 3,  1.0,  1.0 / 3,  0.5,  1.0 / 6,  0.25,
                              -0.0, -1.0 / 192, -2.0 / 3, -1.0, -1.0 / 3, -0.5, -1.0 / 6, -0.25};
 constexpr std::array kNormalFloat4{
@@ -136,19 +136,19 @@ constexpr std::array kNormalFloat4{
 
 // Blocks run on across the rows here, so the weights are decoded as they load.
 Value lower_matmul_bnb4(const Node& node) {
-  const int64_t depth = node.count_attr("K"), columns = node.count_attr("N");
-  const int64_t block = node.count_attr("block_size"), count = depth * columns;
+  const int64_t k_size = node.count_attr("K"), columns = node.count_attr("N");
+  const int64_t block = node.count_attr("block_size"), count = k_size * columns;
   const bool transposes = node.flag_attr("transB", true);
   const Value& a = node.input(0);
-  require_depth(a, transposes ? depth : columns);
+  require_k(a, transposes ? k_size : columns);
   node.input(1, DType::u8);
   const Value bytes = reshaped_input(node, 1, "B", {ceil_div(count, 2), 1});
-  const Value codes = slice(flattened(reverse(unpacked(bytes, 4, 2), 1)), 0, 0, count);
+  const Value quantized = slice(flattened(reverse(unpacked(bytes, 4, 2), 1)), 0, 0, count);
   const Value table = ir::constant(
       from_reals(a.dtype(), {16}, node.flag_attr("quant_type") ? kNormalFloat4 : kFloat4));
-  const Value peaks = reshaped_input(node, 2, "absmax", {ceil_div(count, block)});
-  const Value weights =
-      reshape(take(table, codes, 0) * for_each_position(peaks, 0, block, count), {columns, depth});
+  const Value absmax = reshaped_input(node, 2, "absmax", {ceil_div(count, block)});
+  const Value weights = reshape(
+      take(table, quantized, 0) * for_each_position(absmax, 0, block, count), {columns, k_size});
   return matmul(a, transposes ? transposed(weights) : weights);
 }
 

@@ -1,4 +1,4 @@
-// The products, convolutions and biases that ONNX Runtime's optimiser fuses with an activation.
+// The matmuls, convolutions and biases that ONNX Runtime's optimiser fuses with an activation.
 #include <array>
 
 #include "ops/families.h"
@@ -89,7 +89,7 @@ Value lower_gemm_fast_gelu(const Node& node) {
              {plus_optional(matmul(node.input(0), node.input(1)), node.optional_input(2))});
 }
 
-Value lower_channels_last_conv(const Node& node) {
+Value lower_nhwc_conv(const Node& node) {
   const Value &x = node.input(0), &weights = node.input(1);
   require_rank(x, "the input", 3);
   require_rank(weights, "the weight", 3);
@@ -98,7 +98,7 @@ Value lower_channels_last_conv(const Node& node) {
       node.with_inputs({channels_first(x), channels_first(weights), node.optional_input(2)})));
 }
 
-Value lower_channels_last_max_pool(const Node& node) {
+Value lower_nhwc_max_pool(const Node& node) {
   require_rank(node.input(0), "the input", 3);
   return channels_last(lower_as("MaxPool", node.with_inputs({channels_first(node.input(0))})));
 }
@@ -117,9 +117,9 @@ constexpr auto kOperators = std::to_array<Operator>({
      "alpha transA transB transBatchA transBatchB"},
     {"com.microsoft.Gelu", lower_bias_gelu<MapOp::gelu>},
     {"com.microsoft.GemmFastGelu", lower_gemm_fast_gelu, 3},
-    {"com.microsoft.NhwcConv", lower_channels_last_conv, 3,
+    {"com.microsoft.NhwcConv", lower_nhwc_conv, 3,
      "auto_pad dilations group kernel_shape pads strides"},
-    {"com.microsoft.NhwcMaxPool", lower_channels_last_max_pool, 1,
+    {"com.microsoft.NhwcMaxPool", lower_nhwc_max_pool, 1,
      "auto_pad ceil_mode dilations kernel_shape pads strides"},
     {"com.microsoft.QuickGelu", lower_quick_gelu, 1, "alpha"},
 });

@@ -1,5 +1,5 @@
 // The attention of ONNX Runtime's language models, where each sequence has its own length in a
-// cache that may be longer than any.
+// KV cache that may be longer than any.
 #include <array>
 
 #include "ops/families.h"
@@ -8,8 +8,8 @@
 namespace headrace::ops {
 namespace {
 
-/// `x [B, H, S, D]`, turned by the rows of the caches that `positions [B or 1, S]` pick.
-Value rotated(const Value& x, const Value& positions, const Value& cos, const Value& sin,
+/// RoPE of `x [B, H, S, D]`, by the rows of the tables that `positions [B or 1, S]` pick.
+Value rope_at(const Value& x, const Value& positions, const Value& cos, const Value& sin,
               bool interleaved) {
   require_rank(cos, "cos_cache", 2, 2);
   require_shape(sin, "sin_cache", cos.shape());
@@ -18,7 +18,7 @@ Value rotated(const Value& x, const Value& positions, const Value& cos, const Va
          cos.shape(), x.dim(3));
   }
   const auto rows = [&](const Value& cache) { return unsqueeze(take(cache, positions, 0), 1); };
-  return rotate(x, rows(cos), rows(sin), interleaved);
+  return apply_rope(x, rows(cos), rows(sin), interleaved);
 }
 
 // A lone position is that of the first token.
@@ -35,35 +35,35 @@ Value lower_rotary_embedding(const Node& node) {
   }
   const Value positions = given.rank() < 2 ? as_scalar(given) + iota_along(1, 2, x.dim(2)) : given;
   if (given.rank() >= 2) require_shape(given, "position_ids", {x.dim(0), x.dim(2)});
-  const int64_t turned = node.int_attr("rotary_embedding_dim", 0);
-  if (turned < 0 || turned % 2 != 0 || turned > cos.dim(1) * 2) {
+  const int64_t rotary_size = node.int_attr("rotary_embedding_dim", 0);
+  if (rotary_size < 0 || rotary_size % 2 != 0 || rotary_size > cos.dim(1) * 2) {
     fail(ErrorKind::invalid_argument, "a cache of shape {} does not rotate {} elements",
-         cos.shape(), turned);
+         cos.shape(), rotary_size);
   }
   require_shape(node.input(3), "sin_cache", cos.shape());
   const auto used = [&](const Value& cache) {
-    return turned == 0 ? cache : slice(cache, 1, 0, turned / 2);
+    return rotary_size == 0 ? cache : slice(cache, 1, 0, rotary_size / 2);
   };
   const Value y =
-      rotated(x, positions, used(cos), used(node.input(3)), node.flag_attr("interleaved"));
+      rope_at(x, positions, used(cos), used(node.input(3)), node.flag_attr("interleaved"));
   return input.rank() == 3 ? join_heads(y) : y;
 }
 
 /// The query, key and value by head, from three inputs or from one that holds them side by side.
 std::array<Value, 3> projections(const Node& node) {
-  const int64_t heads = node.count_attr("num_heads"), shared = node.count_attr("kv_num_heads");
+  const int64_t heads = node.count_attr("num_heads"), kv_heads = node.count_attr("kv_num_heads");
   const auto by_head = [&](size_t index, int64_t count) {
     require_rank(node.input(index), "an input", 3, 3);
     return split_heads(node.input(index), count);
   };
-  if (node.has_input(1)) return {by_head(0, heads), by_head(1, shared), by_head(2, shared)};
-  const Value all = by_head(0, heads + 2 * shared);
-  return {slice(all, 1, 0, heads), slice(all, 1, heads, shared),
-          slice(all, 1, heads + shared, shared)};
+  if (node.has_input(1)) return {by_head(0, heads), by_head(1, kv_heads), by_head(2, kv_heads)};
+  const Value all = by_head(0, heads + 2 * kv_heads);
+  return {slice(all, 1, 0, heads), slice(all, 1, heads, kv_heads),
+          slice(all, 1, heads + kv_heads, kv_heads)};
 }
 
-/// A cache of `length`: each sequence's first `seen [B, 1, 1, 1]` entries of `past`, then those of
-/// `fresh`, then zeros.
+/// A KV cache of `length`: each sequence's first `seen [B, 1, 1, 1]` entries of `past`, then those
+/// of `fresh`, then zeros.
 Value appended(const Value& past, const Value& fresh, const Value& seen, const Dim& length) {
   const auto entries = [](const Value& x, const Value& at) {
     const Value within = clamp(at, like(at, 0), ir::size_scalar(x.dim(2) - 1));
@@ -131,7 +131,7 @@ Values lower_group_query_attention(const Node& node) {
     const Value positions = node.has_input(9) ? node.input(9) : reshape(query, {batch, fresh});
     require_shape(positions, "position_ids", {batch, fresh});
     for (Value* x : {&q, &k}) {
-      *x = rotated(*x, positions, node.input(7), node.input(8),
+      *x = rope_at(*x, positions, node.input(7), node.input(8),
                    node.flag_attr("rotary_interleaved"));
     }
   }

@@ -1,4 +1,4 @@
-// The operators that ONNX Runtime's quantizer writes between products: each is a float formula
+// The operators that ONNX Runtime's quantizer writes between matmuls: each is a float formula
 // between dequantizing and quantizing.
 #include <array>
 
@@ -8,7 +8,7 @@
 namespace headrace::ops {
 namespace {
 
-/// The floats that the codes, scale and zero point from input `first` on stand for.
+/// The floats that the values, scale and zero point from input `first` on stand for.
 Value operand(const Node& node, size_t first) {
   const Value zero_point = node.optional_input(first + 2);
   return dequantized(node.input(first), as_scalar(node.input(first + 1)),

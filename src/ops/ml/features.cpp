@@ -100,9 +100,9 @@ Value lower_one_hot_encoder(const Node& node) {
 }
 
 /// Keys with their values, and a value for any other key.
-class Table {
+class LookupTable {
  public:
-  Table(const Tensor& keys, const Tensor& values, const Tensor& fallback)
+  LookupTable(const Tensor& keys, const Tensor& values, const Tensor& fallback)
       : keys_(keys), count_(keys.element_count()) {
     if (values.element_count() != count_) {
       fail(ErrorKind::invalid_model, "there are {} keys but {} values", count_,
@@ -154,10 +154,10 @@ Value looked_up(const Node& node, Make make_table) {
 }
 
 /// From strings to integers or back, whichever the input calls for.
-Table two_way_table(const Node& node, const Tensor& strings, const Tensor& integers) {
+LookupTable two_way_table(const Node& node, const Tensor& strings, const Tensor& integers) {
   return node.any_input(0).dtype() == DType::string
-             ? Table(strings, integers, default_of(node, DType::i64))
-             : Table(integers, strings, default_of(node, DType::string));
+             ? LookupTable(strings, integers, default_of(node, DType::i64))
+             : LookupTable(integers, strings, default_of(node, DType::string));
 }
 
 Value lower_category_mapper(const Node& node) {
@@ -176,8 +176,9 @@ Value lower_label_encoder(const Node& node) {
     }
     const Tensor values =
         required_list(node, {"values_tensor", "values_strings", "values_int64s", "values_floats"});
-    return Table(required_list(node, {"keys_tensor", "keys_strings", "keys_int64s", "keys_floats"}),
-                 values, default_of(node, values.dtype()));
+    return LookupTable(
+        required_list(node, {"keys_tensor", "keys_strings", "keys_int64s", "keys_floats"}), values,
+        default_of(node, values.dtype()));
   });
 }
 

@@ -28,7 +28,7 @@ void require_in_range(int64_t index, size_t count, const char* what) {
 std::vector<int64_t> branch_order(const Trees& trees) {
   std::vector<int> parents(trees.branches.size());
   const auto for_each_child = [&](int64_t index, auto visit) {
-    for (const Trees::Link& link :
+    for (const Trees::Child& link :
          {trees.branches[index].if_false, trees.branches[index].if_true}) {
       require_in_range(link.index, link.is_leaf ? trees.leaves.size() : parents.size(),
                        link.is_leaf ? "leaf" : "node");
@@ -45,7 +45,8 @@ std::vector<int64_t> branch_order(const Trees& trees) {
     order.push_back(ready.back());
     ready.pop_back();
     for_each_child(order.back(), [&](int64_t child) {
-      if (--parents[child] == 0) ready.push_back(child);
+      --parents[child];
+      if (parents[child] == 0) ready.push_back(child);
     });
   }
   if (order.size() != parents.size()) fail(ErrorKind::invalid_model, "a tree has a cycle");
@@ -73,7 +74,7 @@ class Forest {
     const std::vector<int64_t> order = branch_order(trees);
     std::vector<uint32_t> places(order.size());
     for (uint32_t i = 0; i < order.size(); ++i) places[order[i]] = i;
-    const auto place_of = [&](Trees::Link link) {
+    const auto place_of = [&](Trees::Child link) {
       return link.is_leaf ? static_cast<uint32_t>(first_leaf_ + link.index) : places[link.index];
     };
     for (const int64_t index : order) {
@@ -81,7 +82,7 @@ class Forest {
       add_branch(branch, {place_of(branch.if_true), place_of(branch.if_false)});
     }
     for (const std::vector<Trees::Vote>& votes : trees.leaves) add_leaf(votes);
-    for (const Trees::Link& root : trees.roots) {
+    for (const Trees::Child& root : trees.roots) {
       require_in_range(root.index, root.is_leaf ? trees.leaves.size() : places.size(), "root");
       roots_.push_back(place_of(root));
     }

@@ -14,7 +14,7 @@ struct Trees {
   enum class Test : uint8_t { at_most, less, at_least, greater, equal, unequal, member };
   enum class Aggregate : uint8_t { average, sum, minimum, maximum };
 
-  struct Link {
+  struct Child {
     bool is_leaf = false;
     int64_t index = 0;  ///< Among the branches, or the leaves.
   };
@@ -23,8 +23,8 @@ struct Trees {
     int64_t feature;
     double threshold;
     bool nan_is_true;
-    Link if_true = {};
-    Link if_false = {};
+    Child if_true = {};
+    Child if_false = {};
     std::vector<double> members = {};
   };
   struct Vote {
@@ -32,7 +32,7 @@ struct Trees {
     double weight;
   };
 
-  std::vector<Link> roots;
+  std::vector<Child> roots;
   std::vector<Branch> branches;
   std::vector<std::vector<Vote>> leaves;
   int64_t target_count = 1;

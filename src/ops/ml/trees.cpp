@@ -91,11 +91,11 @@ Trees read_named(const Node& node, const std::string& votes) {
   const auto thresholds = real_column(node, "nodes_values", count);
 
   Trees trees;
-  std::map<int64_t, std::map<int64_t, Trees::Link>> links;
+  std::map<int64_t, std::map<int64_t, Trees::Child>> links;
   for (size_t i = 0; i < count; ++i) {
     const bool is_leaf = tests[i] == "LEAF";
-    const Trees::Link link{is_leaf,
-                           is_leaf ? std::ssize(trees.leaves) : std::ssize(trees.branches)};
+    const Trees::Child link{is_leaf,
+                            is_leaf ? std::ssize(trees.leaves) : std::ssize(trees.branches)};
     if (!links.contains(tree_ids[i])) trees.roots.push_back(link);
     if (!links[tree_ids[i]].emplace(ids[i], link).second) {
       fail(ErrorKind::invalid_model, "tree {} has node {} twice", tree_ids[i], ids[i]);
@@ -125,7 +125,7 @@ Trees read_named(const Node& node, const std::string& votes) {
   const Integers vote_nodes = column(node, votes + "_nodeids", targets.size());
   const auto weights = real_column(node, votes + "_weights", targets.size());
   for (size_t i = 0; i < targets.size(); ++i) {
-    const Trees::Link leaf = link_to(vote_trees[i], vote_nodes[i]);
+    const Trees::Child leaf = link_to(vote_trees[i], vote_nodes[i]);
     if (leaf.is_leaf) trees.leaves[leaf.index].push_back({targets[i], weights[i]});
   }
   trees.base_values = reals_of(node, {"base_values", "base_values_as_tensor"});

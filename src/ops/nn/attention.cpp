@@ -1,4 +1,4 @@
-// Attention, spelled as the products and softmax that the passes fuse, and rotary embeddings.
+// Attention, spelled as the matmuls and softmax that the passes fuse, and RoPE.
 #include "ops/nn/attention.h"
 
 #include <array>
@@ -86,16 +86,16 @@ Values lower_attention(const Node& node) {
 Value lower_rotary_embedding(const Node& node) {
   const Value x = by_head(node, 0, "num_heads"), positions = node.optional_input(3);
   const int64_t stated = node.int_attr("rotary_embedding_dim", 0);
-  const Dim rotated = stated != 0 ? stated : x.dim(3);
+  const Dim rotary_size = stated != 0 ? stated : x.dim(3);
   const auto table = [&](size_t index) {
     const Value rows = positions ? take(node.input(index), positions, 0) : node.input(index);
-    if (rows.rank() != 3 || rows.dim(2) * 2 != rotated || rotated > x.dim(3)) {
+    if (rows.rank() != 3 || rows.dim(2) * 2 != rotary_size || rotary_size > x.dim(3)) {
       fail(ErrorKind::invalid_argument, "a cache of shape {} does not rotate {} elements",
-           node.input(index).shape(), rotated);
+           node.input(index).shape(), rotary_size);
     }
     return unsqueeze(rows, 1);
   };
-  const Value y = rotate(x, table(1), table(2), node.flag_attr("interleaved"));
+  const Value y = apply_rope(x, table(1), table(2), node.flag_attr("interleaved"));
   return node.input(0).rank() == 3 ? join_heads(y) : y;
 }
 
@@ -109,15 +109,15 @@ constexpr auto kOperators = std::to_array<Operator>({
 }  // namespace
 
 Value split_heads(const Value& x, const Dim& heads) {
-  const Dim depth = divide_evenly(x.dim(2), heads, "the hidden size");
-  return move_axis(split_axis(x, 2, {heads, depth}), 2, 1);
+  const Dim head_size = divide_evenly(x.dim(2), heads, "the hidden size");
+  return move_axis(split_axis(x, 2, {heads, head_size}), 2, 1);
 }
 
 Value join_heads(const Value& x) { return merge_axes(move_axis(x, 1, 2), 2, 4); }
 
 Value attention_scores(const Value& q, const Value& k, std::optional<double> scale) {
-  const Value products = matmul(q, transposed(with_heads(k, q.dim(1))));
-  return products * scale.value_or(1 / std::sqrt(q.dim(3).specialize()));
+  const Value scores = matmul(q, transposed(with_heads(k, q.dim(1))));
+  return scores * scale.value_or(1 / std::sqrt(q.dim(3).specialize()));
 }
 
 Value weighted_values(const Value& weights, const Value& v) {
@@ -129,8 +129,8 @@ std::optional<double> stated_scale(const Node& node) {
   return scale != 0 ? std::optional(scale) : std::nullopt;
 }
 
-// With the two of each pair on an axis of their own, a rotation is one map of views.
-Value rotate(const Value& x, const Value& cos, const Value& sin, bool interleaved) {
+// With the two of each pair on an axis of their own, RoPE is one map of views.
+Value apply_rope(const Value& x, const Value& cos, const Value& sin, bool interleaved) {
   const Dim& pairs = cos.dim(3);
   const int axis = interleaved ? 4 : 3;
   const Value paired =

@@ -7,11 +7,11 @@
 
 namespace headrace::ops {
 
-/// `[batch, length, heads * depth]` as `[batch, heads, length, depth]`, and back.
+/// `[batch, length, heads * head_size]` as `[batch, heads, length, head_size]`, and back.
 ir::Value split_heads(const ir::Value& x, const Dim& heads);
 ir::Value join_heads(const ir::Value& x);
 
-/// `q k^T * scale`, by default over the root of the depth. Heads of `k` may be shared.
+/// `q k^T * scale`, by default over the root of the head size. `k` may have fewer heads (GQA).
 ir::Value attention_scores(const ir::Value& q, const ir::Value& k, std::optional<double> scale);
 
 /// `weights v`. Heads of `v` may be shared.
@@ -21,6 +21,7 @@ ir::Value weighted_values(const ir::Value& weights, const ir::Value& v);
 std::optional<double> stated_scale(const Node& node);
 
 /// Turns pairs of the first elements of each head, one pair for each angle. All have four axes.
-ir::Value rotate(const ir::Value& x, const ir::Value& cos, const ir::Value& sin, bool interleaved);
+ir::Value apply_rope(const ir::Value& x, const ir::Value& cos, const ir::Value& sin,
+                     bool interleaved);
 
 }  // namespace headrace::ops

@@ -22,14 +22,14 @@ Value absorb_padding(const Value& x, ir::Window& window) {
   return absorb_padding(x.input(before ? 1 : 0), window);
 }
 
-/// The result in ONNX's order of axes, from one with its channels last.
+/// The result in ONNX's order of axes, from one in NHWC.
 Value with_bias(const Value& y, const Value& bias) {
   return channels_first(bias ? y + flattened(per_channel(bias, channels_first(y))) : y);
 }
 
 Value lower_conv(const Node& node) {
   const Value &x = node.input(0), &weights = node.input(1);
-  Placement placed = place_window(node, spatial_shape(x), kernel_size(node, weights));
+  PlacedWindow placed = place_window(node, spatial_shape(x), kernel_size(node, weights));
   const Value inner = channels_last(absorb_padding(x, placed.window));
   return with_bias(conv(inner, channels_last(weights), placed.window, node.count_attr("group", 1),
                         placed.positions),

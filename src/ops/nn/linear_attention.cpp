@@ -9,7 +9,7 @@
 namespace headrace::ops {
 namespace {
 
-/// Input `index` as float32 `[B, heads, T, depth]`, with the query's batch and length.
+/// Input `index` as float32 `[B, heads, T, head_size]`, with the query's batch and length.
 Value by_head(const Node& node, size_t index, std::string_view name, const Dim& heads) {
   const Value &x = node.input(index), &query = node.input(0);
   require_rank(x, name, 3, 3);
@@ -39,12 +39,13 @@ Values lower_linear_attention(const Node& node) {
 
   const Value q = repeat(by_head(node, 0, "query", query_heads), 1, copies);
   const Value v = by_head(node, 2, "value", heads), past = node.optional_input(3);
-  const Dim &batch = q.dim(0), &tokens = q.dim(2), &width = v.dim(3), depth = q.dim(3).specialize();
-  const Shape by_key{batch, heads, tokens, depth}, state{batch, heads, depth, width};
+  const Dim &batch = q.dim(0), &tokens = q.dim(2), &width = v.dim(3),
+            head_size = q.dim(3).specialize();
+  const Shape by_key{batch, heads, tokens, head_size}, state{batch, heads, head_size, width};
   const Value k = repeat(by_head(node, 1, "key", key_heads), 1, copies);
   require_shape(k, "key, split into heads,", by_key);
   if (past) require_shape(past, "past_state", state);
-  if (depth < 1) fail(ErrorKind::invalid_argument, "the keys have no elements");
+  if (head_size < 1) fail(ErrorKind::invalid_argument, "the keys have no elements");
 
   const Value decay = node.has_input(4) ? exp(by_head(node, 4, "decay", heads)) : like(q, 1);
   Values inputs{move_axis(split_axis(q, 1, {heads, group}), 2, 3), k, broadcast_to(decay, by_key),
@@ -56,15 +57,16 @@ Values lower_linear_attention(const Node& node) {
   const bool keeps_states = node.wants_output(2);
   const Dim outputs = tokens * group, kept = keeps_states ? tokens : 0;
   const Value all = ir::apply(ir::LinearAttention{keeps_states}, inputs, DType::f32,
-                              {batch, heads, outputs + (kept + 1) * depth, width});
+                              {batch, heads, outputs + (kept + 1) * head_size, width});
 
   const double stated = node.float_attr("scale", 0);
   const Value y = split_axis(slice(all, 2, 0, outputs), 2, {tokens, group}) *
-                  (stated != 0 ? stated : 1 / std::sqrt(depth.sample()));
-  const Value states = split_axis(slice(all, 2, outputs + depth, kept * depth), 2, {kept, depth});
+                  (stated != 0 ? stated : 1 / std::sqrt(head_size.sample()));
+  const Value states =
+      split_axis(slice(all, 2, outputs + head_size, kept * head_size), 2, {kept, head_size});
   const DType dtype = node.input(0).dtype(), state_type = past ? past.dtype() : dtype;
   return {cast(merge_axes(move_axis(y, 2, 1), 2, 5), dtype),
-          cast(slice(all, 2, outputs, depth), state_type),
+          cast(slice(all, 2, outputs, head_size), state_type),
           cast(move_axis(states, 2, 1), state_type)};
 }
 

@@ -27,9 +27,9 @@ Value log_softmax(const Value& x, int axis) { return normalize(NormKind::log_sof
 
 Value hardmax(const Value& x, int axis) {
   const Value position = iota_along(axis, x.rank(), x.dim(axis));
-  const Value is_peak = equal(x, reduce(ReduceOp::maximum, x, {axis})) | map(MapOp::is_nan, {x});
+  const Value is_maximum = equal(x, reduce(ReduceOp::maximum, x, {axis})) | map(MapOp::is_nan, {x});
   const Value first =
-      reduce(ReduceOp::minimum, select(is_peak, position, ir::size_scalar(x.dim(axis))), {axis});
+      reduce(ReduceOp::minimum, select(is_maximum, position, ir::size_scalar(x.dim(axis))), {axis});
   return cast(equal(position, first), x.dtype());
 }
 

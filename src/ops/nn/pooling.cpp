@@ -7,35 +7,35 @@
 namespace headrace::ops {
 namespace {
 
-Placement place_pool(const Node& node) {
+PlacedWindow place_pool(const Node& node) {
   return place_window(node, spatial_shape(node.input(0)), node.attr<Integers>("kernel_shape"));
 }
 
-Value pooled(ReduceOp op, const Value& x, const Placement& placed) {
+Value pooled(ReduceOp op, const Value& x, const PlacedWindow& placed) {
   return channels_first(pool(op, channels_last(x), placed.window, placed.positions));
 }
 
-/// The first place in `x`, counted through the whole tensor, where each window has its peak.
-Value peak_indices(const Node& node, const Placement& placed, const Value& peaks) {
+/// The first place in `x`, counted through the whole tensor, where each window has its maximum.
+Value maximum_indices(const Node& node, const PlacedWindow& placed, const Value& maxima) {
   const Value& x = node.input(0);
   const Shape input = spatial_shape(x);
   const Value pixels = tap_pixels(placed, input), area = ir::size_scalar(product(input));
   const Value seen = take(as_matrix(x, 2), minimum(pixels, area - 1), 1);
-  Value is_peak = equal(seen, unsqueeze(as_matrix(peaks, 2), 2));
-  if (is_float(x.dtype())) is_peak = is_peak | map(MapOp::is_nan, {seen});
-  Value pixel = minimum(reduce(ReduceOp::minimum, select(is_peak, pixels, area), {2}), area - 1);
+  Value is_maximum = equal(seen, unsqueeze(as_matrix(maxima, 2), 2));
+  if (is_float(x.dtype())) is_maximum = is_maximum | map(MapOp::is_nan, {seen});
+  Value pixel = minimum(reduce(ReduceOp::minimum, select(is_maximum, pixels, area), {2}), area - 1);
   if (node.flag_attr("storage_order")) {
     const Axes axes = axis_range(0, x.rank() - 2);
     const Value by_column = reshape(ir::iota(product(input)), {input.rbegin(), input.rend()});
     pixel = take(flattened(permute(by_column, {axes.rbegin(), axes.rend()})), pixel, 0);
   }
-  return reshape(iota_along(0, 3, pixel.dim(0)) * area + pixel, peaks.shape());
+  return reshape(iota_along(0, 3, pixel.dim(0)) * area + pixel, maxima.shape());
 }
 
 Values lower_max_pool(const Node& node) {
-  const Placement placed = place_pool(node);
-  const Value peaks = pooled(ReduceOp::maximum, node.input(0), placed);
-  return {peaks, node.wants_output(1) ? peak_indices(node, placed, peaks) : Value()};
+  const PlacedWindow placed = place_pool(node);
+  const Value maxima = pooled(ReduceOp::maximum, node.input(0), placed);
+  return {maxima, node.wants_output(1) ? maximum_indices(node, placed, maxima) : Value()};
 }
 
 Shape unpooled_shape(const Node& node) {
@@ -60,7 +60,7 @@ Value lower_max_unpool(const Node& node) {
 }
 
 /// How many taps of each window along `axis` read a position from `first` up to `last`.
-Value taps_between(const Placement& placed, size_t axis, const Dim& first, const Dim& last) {
+Value taps_between(const PlacedWindow& placed, size_t axis, const Dim& first, const Dim& last) {
   const ir::Window& window = placed.window;
   const Dim reach = (placed.positions[axis] - 1) * window.strides[axis] + span_of(window, axis);
   if (provably_at_most(first, -window.pads[axis]) &&
@@ -74,7 +74,7 @@ Value taps_between(const Placement& placed, size_t axis, const Dim& first, const
 
 Value lower_average_pool(const Node& node) {
   const Value& x = node.input(0);
-  const Placement placed = place_pool(node);
+  const PlacedWindow placed = place_pool(node);
   const Shape input = spatial_shape(x);
   Value count = ir::integer_scalar(1);
   for (size_t axis = 0; axis < input.size(); ++axis) {

@@ -1,4 +1,4 @@
-// RNN, GRU and LSTM. The input's share of the gates is one product over all steps.
+// RNN, GRU and LSTM. The input's share of the gates is one matmul over all steps.
 #include <algorithm>
 #include <array>
 #include <cctype>

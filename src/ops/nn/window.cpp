@@ -61,13 +61,13 @@ Integers explicit_pads(const Node& node, size_t rank) {
   return auto_pad(node) == "VALID" ? Integers(2 * rank) : window_attr(node, "pads", 2 * rank, 0);
 }
 
-Placement place_window(const Node& node, const Shape& input, const Integers& size) {
+PlacedWindow place_window(const Node& node, const Shape& input, const Integers& size) {
   const size_t rank = input.size();
   if (size.size() != rank) {
     fail(ErrorKind::invalid_argument, "a kernel of shape {} does not fit the spatial shape {}",
          size, input);
   }
-  Placement placed{read_window(node, size), {}, {}};
+  PlacedWindow placed{read_window(node, size), {}, {}};
   const std::string_view mode = auto_pad(node);
   const Integers pads = explicit_pads(node, rank);
   for (size_t axis = 0; axis < rank; ++axis) {
@@ -95,14 +95,14 @@ Placement place_window(const Node& node, const Shape& input, const Integers& siz
   return placed;
 }
 
-Value tap_positions(const Placement& placed, size_t axis) {
+Value tap_positions(const PlacedWindow& placed, size_t axis) {
   const ir::Window& window = placed.window;
   return iota_along(0, 2, placed.positions[axis]) * ir::integer_scalar(window.strides[axis]) +
          ir::iota(window.size[axis]) * ir::integer_scalar(window.dilations[axis]) -
          ir::size_scalar(window.pads[axis]);
 }
 
-Value tap_coordinates(const Placement& placed, int axis) {
+Value tap_coordinates(const PlacedWindow& placed, int axis) {
   const auto rank = static_cast<int>(placed.positions.size());
   Shape all = placed.positions;
   all.insert(all.end(), placed.window.size.begin(), placed.window.size.end());
@@ -112,7 +112,7 @@ Value tap_coordinates(const Placement& placed, int axis) {
   return as_matrix(broadcast_to(reshape(tap_positions(placed, axis), varying), all), rank);
 }
 
-Value tap_pixels(const Placement& placed, const Shape& input) {
+Value tap_pixels(const PlacedWindow& placed, const Shape& input) {
   Value pixel = ir::integer_scalar(0), is_inside = ir::scalar(1, DType::boolean);
   for (int axis = 0; axis < std::ssize(input); ++axis) {
     const Value position = tap_coordinates(placed, axis), size = ir::size_scalar(input[axis]);

@@ -8,7 +8,7 @@
 namespace headrace::ops {
 
 /// A window laid over an input.
-struct Placement {
+struct PlacedWindow {
   ir::Window window;
   Shape pads_after;
   Shape positions;  ///< How many there are along each spatial axis.
@@ -34,16 +34,16 @@ std::string_view auto_pad(const Node& node);
 Integers explicit_pads(const Node& node, size_t rank);
 
 /// Lays the node's window over `input`, a spatial shape.
-Placement place_window(const Node& node, const Shape& input, const Integers& size);
+PlacedWindow place_window(const Node& node, const Shape& input, const Integers& size);
 
 /// The input position that each tap of each window reads along one axis: `[positions, taps]`.
-Value tap_positions(const Placement& placed, size_t axis);
+Value tap_positions(const PlacedWindow& placed, size_t axis);
 
 /// The same for every window and tap, over all axes: `[positions, taps]`.
-Value tap_coordinates(const Placement& placed, int axis);
+Value tap_coordinates(const PlacedWindow& placed, int axis);
 
 /// The pixel of `input` that each tap of each window reads, numbered in row-major order:
 /// `[positions, taps]`. A tap in the padding gets the number of pixels.
-Value tap_pixels(const Placement& placed, const Shape& input);
+Value tap_pixels(const PlacedWindow& placed, const Shape& input);
 
 }  // namespace headrace::ops

@@ -1,4 +1,4 @@
-// Products and convolutions of quantized tensors. Their integer sums are exact.
+// Matmuls and convolutions of quantized tensors. Their integer sums are exact.
 #include <algorithm>
 #include <array>
 
@@ -11,8 +11,8 @@
 namespace headrace::ops {
 namespace {
 
-/// A scale or a zero point of `matrix`, made to broadcast with it and so with a product. `summed`
-/// is the axis that the product sums over, counted from the end; a vector runs along the other.
+/// A scale or a zero point of `matrix`, made to broadcast with it and so with a matmul. `summed`
+/// is the axis that the matmul sums over, counted from the end; a vector runs along the other.
 Value aligned(const Value& parameter, const Value& matrix, int summed) {
   if (!parameter) return {};
   if (parameter.element_count() == 1) return as_scalar(parameter);
@@ -23,7 +23,7 @@ Value aligned(const Value& parameter, const Value& matrix, int summed) {
   return result;
 }
 
-Value integer_product(const ir::Centred& a, const ir::Centred& b) {
+Value integer_sums(const ir::Centred& a, const ir::Centred& b) {
   require_rank(a.values, "A", 1);
   require_rank(b.values, "B", 1);
   const Value left = a.values.rank() == 1 ? unsqueeze(a.values, 0) : a.values;
@@ -39,14 +39,14 @@ Value as_numpy_gives(Value product, const Value& a, const Value& b) {
 }
 
 Value sums_of(const Quantized& a, const Quantized& b) {
-  return integer_product({a.values, a.zero_point}, {b.values, b.zero_point});
+  return integer_sums({a.values, a.zero_point}, {b.values, b.zero_point});
 }
 
 Value scale_of(const Quantized& a, const Quantized& b) {
   return widened(aligned(a.scale, a.values, -1)) * widened(aligned(b.scale, b.values, -2));
 }
 
-/// The operand whose codes, scale and zero point are the inputs from `first` on.
+/// The operand whose values, scale and zero point are the inputs from `first` on.
 Quantized operand_at(const Node& node, size_t first) {
   return {node.input(first), node.input(first + 1), node.optional_input(first + 2)};
 }
@@ -60,8 +60,8 @@ Value requantized(const Value& sums, const Value& scale, const Node& node, size_
 
 Value lower_matmul_integer(const Node& node) {
   const Value &a = node.input(0), &b = node.input(1);
-  return as_numpy_gives(integer_product({a, node.optional_input(2)}, {b, node.optional_input(3)}),
-                        a, b);
+  return as_numpy_gives(integer_sums({a, node.optional_input(2)}, {b, node.optional_input(3)}), a,
+                        b);
 }
 
 // Where any operand is an 8-bit float, there are no exact integer sums to keep.
@@ -95,13 +95,13 @@ Value lower_quantized_gemm(const Node& node) {
 }
 
 Value lower_dynamic_quantize_matmul(const Node& node) {
-  return plus_optional(quantized_product(dynamically_quantized(node.input(0)), operand_at(node, 1)),
+  return plus_optional(quantized_matmul(dynamically_quantized(node.input(0)), operand_at(node, 1)),
                        node.optional_input(4));
 }
 
 Value lower_matmul_integer_to_float(const Node& node) {
-  const Value y = quantized_product({node.input(0), node.input(2), node.optional_input(4)},
-                                    {node.input(1), node.input(3), node.optional_input(5)});
+  const Value y = quantized_matmul({node.input(0), node.input(2), node.optional_input(4)},
+                                   {node.input(1), node.input(3), node.optional_input(5)});
   return plus_optional(cast(y, node.input(2).dtype()), node.optional_input(6));
 }
 
@@ -112,9 +112,10 @@ Value by_filter(const Value& parameter, const Value& weights) {
   return parameter;
 }
 
-/// Only the result has its channels last.
+/// Only the result is NHWC.
 Value integer_conv(const Node& node, const ir::Centred& x, const ir::Centred& w) {
-  const Placement placed = place_window(node, spatial_shape(x.values), kernel_size(node, w.values));
+  const PlacedWindow placed =
+      place_window(node, spatial_shape(x.values), kernel_size(node, w.values));
   return ir::integer_conv(
       {channels_last(x.values), x.zero_point ? as_scalar(x.zero_point) : Value()},
       {channels_last(w.values),
@@ -153,7 +154,7 @@ constexpr auto kOperators = std::to_array<Operator>({
 
 }  // namespace
 
-Value quantized_product(const Quantized& a, const Quantized& b) {
+Value quantized_matmul(const Quantized& a, const Quantized& b) {
   return as_numpy_gives(cast(sums_of(a, b), DType::f32) * scale_of(a, b), a.values, b.values);
 }
 

@@ -1,4 +1,4 @@
-// Codes of a few bits, packed into words; and the block formats of GGUF.
+// Quantized values of a few bits, packed into words; and the block formats of GGUF.
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -20,12 +20,12 @@ Value integers(const Integers& values, DType dtype = DType::i64) {
 }
 
 /// Groups of digits, each of which makes a number of `width` bits.
-struct Packing {
+struct DigitPacking {
   int64_t radix;
   Integers powers;  ///< Of the radix, one for each digit.
   int width = 0;
 
-  explicit Packing(const Node& node) : radix(node.int_attr("radix", 0)) {
+  explicit DigitPacking(const Node& node) : radix(node.int_attr("radix", 0)) {
     const int64_t digits = node.count_attr("group_size", 1);
     const bool by_bits = node.has_attr("bits");
     if (by_bits) radix = int64_t{1} << std::min<int64_t>(node.count_attr("bits"), 9);
@@ -74,7 +74,7 @@ int word_bits(DType dtype) {
 }
 
 Value lower_pack(const Node& node) {
-  const Packing packing(node);
+  const DigitPacking packing(node);
   const Value& x = node.input(0, DType::u8);
   const DType dtype = node.type_attr("output_type", DType::u8);
   const int axis = node.axis_attr("axis", x.rank(), -1), last = x.rank() - 1,
@@ -88,7 +88,7 @@ Value lower_pack(const Node& node) {
 }
 
 Value lower_unpack(const Node& node) {
-  const Packing packing(node);
+  const DigitPacking packing(node);
   const Value& x = node.input(0);
   const int axis = node.axis_attr("axis", x.rank(), -1), last = x.rank() - 1,
             bits = word_bits(x.dtype());
@@ -106,15 +106,15 @@ Value lower_unpack(const Node& node) {
 }
 
 /// Rows of bytes, one for each block of a GGUF format. Every field is a matrix with as many rows.
-class Blocks {
+class GgufBlocks {
  public:
-  explicit Blocks(const Value& bytes) : bytes_(cast(bytes, DType::i32)) {}
+  explicit GgufBlocks(const Value& bytes) : bytes_(cast(bytes, DType::i32)) {}
 
   Value bytes(int first, int count) const { return slice(bytes_, 1, first, count); }
   Value signed_bytes(int first, int count) const { return cast(bytes(first, count), DType::i8); }
 
-  /// `count` bytes of `bits`-bit codes. Each `group` of bytes gives its lowest bits first.
-  Value codes(int first, int count, int bits, int group) const {
+  /// `count` bytes of `bits`-bit values. Each `group` of bytes gives its lowest bits first.
+  Value quants(int first, int count, int bits, int group) const {
     const Value groups = split_axis(bytes(first, count), 1, {count / group, 1, group});
     const Value offsets = cast(iota_along(2, 4, 8 / bits), DType::i32) * bits;
     return as_matrix(shifted_down(groups, offsets) & like(groups, (1 << bits) - 1), 1);
@@ -127,12 +127,12 @@ class Blocks {
                 DType::f32);
   }
 
-  Value q4(int first) const { return codes(first, 16, 4, 16); }
-  Value q5(int first) const { return q4(first + 4) + codes(first, 4, 1, 1) * 16; }
+  Value q4(int first) const { return quants(first, 16, 4, 16); }
+  Value q5(int first) const { return q4(first + 4) + quants(first, 4, 1, 1) * 16; }
 
   /// Q4_K's and Q5_K's eight 6-bit scales, if `first` is 4, or minimums, if it is 8.
   Value k_scales(int first) const {
-    const Value low = slice(codes(12, 4, 4, 4), 1, first - 4, 4);
+    const Value low = slice(quants(12, 4, 4, 4), 1, first - 4, 4);
     return ir::concat({bytes(first, 4) & like(low, 63), low + bytes(first, 4) / 64 * 16}, 1);
   }
 
@@ -142,83 +142,89 @@ class Blocks {
 
 Value real(const Value& x) { return cast(x, DType::f32); }
 
-/// Each of a block's `scales` times its share of the `codes`.
-Value scaled(const Value& scales, const Value& codes) {
-  return repeat(scales, 1, floor_div(codes.dim(1), scales.dim(1))) * real(codes);
+/// Each of a block's `scales` times its share of the `quants`.
+Value scaled(const Value& scales, const Value& quants) {
+  return repeat(scales, 1, floor_div(quants.dim(1), scales.dim(1))) * real(quants);
 }
 
-Value nonlinear(const Value& codes) {
+Value nonlinear(const Value& quants) {
   return take(integers({-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113}),
-              codes, 0);
+              quants, 0);
 }
 
-Value k_affine(const Blocks& b, const Value& codes) {
-  return scaled(b.half(0) * real(b.k_scales(4)), codes) -
+Value k_affine(const GgufBlocks& b, const Value& quants) {
+  return scaled(b.half(0) * real(b.k_scales(4)), quants) -
          repeat(b.half(2) * real(b.k_scales(8)), 1, 32);
 }
 
-struct Format {
+struct GgufFormat {
   std::string_view name;
   int elements;
   int bytes;
-  Value (*decode)(const Blocks&);
+  Value (*decode)(const GgufBlocks&);
 };
 
-constexpr auto kFormats = std::to_array<Format>({
-    {"gguf:q4_0", 32, 18, [](const Blocks& b) { return b.half(0) * real(b.q4(2) - 8); }},
-    {"gguf:q4_1", 32, 20, [](const Blocks& b) { return b.half(0) * real(b.q4(4)) + b.half(2); }},
-    {"gguf:q5_0", 32, 22, [](const Blocks& b) { return b.half(0) * real(b.q5(2) - 16); }},
-    {"gguf:q5_1", 32, 24, [](const Blocks& b) { return b.half(0) * real(b.q5(4)) + b.half(2); }},
-    {"gguf:q8_0", 32, 34, [](const Blocks& b) { return b.half(0) * real(b.signed_bytes(2, 32)); }},
-    {"gguf:q8_1", 32, 36, [](const Blocks& b) { return b.half(0) * real(b.signed_bytes(4, 32)); }},
+constexpr auto kFormats = std::to_array<GgufFormat>({
+    {"gguf:q4_0", 32, 18, [](const GgufBlocks& b) { return b.half(0) * real(b.q4(2) - 8); }},
+    {"gguf:q4_1", 32, 20,
+     [](const GgufBlocks& b) { return b.half(0) * real(b.q4(4)) + b.half(2); }},
+    {"gguf:q5_0", 32, 22, [](const GgufBlocks& b) { return b.half(0) * real(b.q5(2) - 16); }},
+    {"gguf:q5_1", 32, 24,
+     [](const GgufBlocks& b) { return b.half(0) * real(b.q5(4)) + b.half(2); }},
+    {"gguf:q8_0", 32, 34,
+     [](const GgufBlocks& b) { return b.half(0) * real(b.signed_bytes(2, 32)); }},
+    {"gguf:q8_1", 32, 36,
+     [](const GgufBlocks& b) { return b.half(0) * real(b.signed_bytes(4, 32)); }},
     {"gguf:q2_k", 256, 84,
-     [](const Blocks& b) {
-       const Value halves = real(b.codes(0, 16, 4, 16));
-       return scaled(b.half(80) * slice(halves, 1, 0, 16), b.codes(16, 64, 2, 32)) -
+     [](const GgufBlocks& b) {
+       const Value halves = real(b.quants(0, 16, 4, 16));
+       return scaled(b.half(80) * slice(halves, 1, 0, 16), b.quants(16, 64, 2, 32)) -
               repeat(b.half(82) * slice(halves, 1, 16, 16), 1, 16);
      }},
     {"gguf:q3_k", 256, 110,
-     [](const Blocks& b) {
-       return scaled(b.half(108) * real(b.codes(96, 8, 4, 8) + b.codes(104, 4, 2, 4) * 16 - 32),
-                     b.codes(32, 64, 2, 32) + b.codes(0, 32, 1, 32) * 4 - 4);
+     [](const GgufBlocks& b) {
+       return scaled(b.half(108) * real(b.quants(96, 8, 4, 8) + b.quants(104, 4, 2, 4) * 16 - 32),
+                     b.quants(32, 64, 2, 32) + b.quants(0, 32, 1, 32) * 4 - 4);
      }},
-    {"gguf:q4_k", 256, 144, [](const Blocks& b) { return k_affine(b, b.codes(16, 128, 4, 32)); }},
+    {"gguf:q4_k", 256, 144,
+     [](const GgufBlocks& b) { return k_affine(b, b.quants(16, 128, 4, 32)); }},
     {"gguf:q5_k", 256, 176,
-     [](const Blocks& b) {
-       return k_affine(b, b.codes(48, 128, 4, 32) + b.codes(16, 32, 1, 32) * 16);
+     [](const GgufBlocks& b) {
+       return k_affine(b, b.quants(48, 128, 4, 32) + b.quants(16, 32, 1, 32) * 16);
      }},
     {"gguf:q6_k", 256, 210,
-     [](const Blocks& b) {
+     [](const GgufBlocks& b) {
        return scaled(b.half(208) * real(b.signed_bytes(192, 16)),
-                     b.codes(0, 128, 4, 64) + b.codes(128, 64, 2, 32) * 16 - 32);
+                     b.quants(0, 128, 4, 64) + b.quants(128, 64, 2, 32) * 16 - 32);
      }},
-    {"gguf:iq4_nl", 32, 18, [](const Blocks& b) { return b.half(0) * real(nonlinear(b.q4(2))); }},
+    {"gguf:iq4_nl", 32, 18,
+     [](const GgufBlocks& b) { return b.half(0) * real(nonlinear(b.q4(2))); }},
     {"gguf:iq4_xs", 256, 136,
-     [](const Blocks& b) {
-       return scaled(b.half(0) * real(b.codes(4, 4, 4, 1) + b.codes(2, 2, 2, 1) * 16 - 32),
-                     nonlinear(b.codes(8, 128, 4, 16)));
+     [](const GgufBlocks& b) {
+       return scaled(b.half(0) * real(b.quants(4, 4, 4, 1) + b.quants(2, 2, 2, 1) * 16 - 32),
+                     nonlinear(b.quants(8, 128, 4, 16)));
      }},
     {"gguf:mxfp4", 32, 17,
-     [](const Blocks& b) {
-       const auto numbers = [](const Value& codes, DType dtype) {
-         return decoded(labelled(cast(codes, DType::u8), dtype));
+     [](const GgufBlocks& b) {
+       const auto numbers = [](const Value& quants, DType dtype) {
+         return decoded(labelled(cast(quants, DType::u8), dtype));
        };
        return numbers(b.bytes(0, 1), DType::f8e8m0) * numbers(b.q4(1), DType::f4e2m1);
      }},
     {"gguf:tq2_0", 256, 66,
-     [](const Blocks& b) { return b.half(64) * real(b.codes(0, 64, 2, 32) - 1); }},
+     [](const GgufBlocks& b) { return b.half(64) * real(b.quants(0, 64, 2, 32) - 1); }},
     {"gguf:q1_0", 128, 18,
-     [](const Blocks& b) { return b.half(0) * real(b.codes(2, 16, 1, 1) * 2 - 1); }},
+     [](const GgufBlocks& b) { return b.half(0) * real(b.quants(2, 16, 1, 1) * 2 - 1); }},
     {"gguf:q2_0", 64, 18,
-     [](const Blocks& b) { return b.half(0) * real(b.codes(2, 16, 2, 1) - 1); }},
+     [](const GgufBlocks& b) { return b.half(0) * real(b.quants(2, 16, 2, 1) - 1); }},
 });
 
 Value lower_dequantize_packed(const Node& node) {
   const auto name = node.attr<std::string>("format");
-  const auto* format = std::ranges::find(kFormats, name, &Format::name);
+  const auto* format = std::ranges::find(kFormats, name, &GgufFormat::name);
   if (format == kFormats.end()) {
     fail(ErrorKind::unsupported, "the format '{}' is not supported; it may be {}", name,
-         join(kFormats, ", ", [](const Format& known) { return known.name; }));
+         join(kFormats, ", ", [](const GgufFormat& known) { return known.name; }));
   }
   const Value& x = node.input(0, DType::u8);
   const Shape shape = checked_shape(to_dims(node.attr<Integers>("shape")));
@@ -227,7 +233,7 @@ Value lower_dequantize_packed(const Node& node) {
     fail(ErrorKind::invalid_argument, "shape {} takes {} bytes, not {}", shape,
          count * format->bytes, x.element_count());
   }
-  const Value numbers = format->decode(Blocks(reshape(x, {count, format->bytes})));
+  const Value numbers = format->decode(GgufBlocks(reshape(x, {count, format->bytes})));
   return cast(reshape(numbers, shape), node.type_attr("output_dtype", DType::f32));
 }
 

@@ -20,8 +20,8 @@ struct Quantized {
 /// `x` as uint8, over its own range.
 Quantized dynamically_quantized(const ir::Value& x);
 
-/// The float32 product. The parameters of `a` are for all of it or each row, those of `b` for all
+/// The float32 matmul. The parameters of `a` are for all of it or each row, those of `b` for all
 /// or each column.
-ir::Value quantized_product(const Quantized& a, const Quantized& b);
+ir::Value quantized_matmul(const Quantized& a, const Quantized& b);
 
 }  // namespace headrace::ops

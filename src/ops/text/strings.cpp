@@ -16,7 +16,7 @@
 namespace headrace::ops {
 namespace {
 
-using Words = std::vector<std::string>;
+using Strings = std::vector<std::string>;
 
 std::span<std::string> strings_of(const Tensor& tensor) { return tensor.elements<std::string>(); }
 
@@ -58,13 +58,13 @@ Value lower_full_match(const Node& node) {
 }
 
 /// The rows along a new last axis after `shape`, each made as long as the longest with `padding`.
-Tensor padded_rows(Integers shape, std::vector<Words> rows, const std::string& padding) {
+Tensor padded_rows(Integers shape, std::vector<Strings> rows, const std::string& padding) {
   size_t width = 0;
-  for (const Words& row : rows) width = std::max(width, row.size());
+  for (const Strings& row : rows) width = std::max(width, row.size());
   shape.push_back(static_cast<int64_t>(width));
   Tensor table(DType::string, std::move(shape));
   auto next = strings_of(table).begin();
-  for (Words& row : rows) {
+  for (Strings& row : rows) {
     row.resize(width, padding);
     next = std::ranges::move(row, next).out;
   }
@@ -72,9 +72,9 @@ Tensor padded_rows(Integers shape, std::vector<Words> rows, const std::string& p
 }
 
 /// As Python's `str.split`, with an empty delimiter for its None.
-Words split(std::string_view rest, const std::string& delimiter, int64_t most_splits) {
+Strings split(std::string_view rest, const std::string& delimiter, int64_t most_splits) {
   constexpr std::string_view kSpaces = " \t\n\v\f\r";
-  Words words;
+  Strings words;
   while (true) {
     if (delimiter.empty()) {
       rest.remove_prefix(std::min(rest.find_first_not_of(kSpaces), rest.size()));
@@ -92,7 +92,7 @@ Values lower_split(const Node& node) {
   const auto step = [delimiter = node.find_attr<std::string>("delimiter").value_or(""),
                      most = node.int_attr("maxsplit", -1)](std::span<const Tensor> inputs,
                                                            StepContext& /*context*/) {
-    std::vector<Words> rows;
+    std::vector<Strings> rows;
     Integers counts;
     for (const std::string& line : strings_of(inputs[0])) {
       counts.push_back(std::ssize(rows.emplace_back(split(line, delimiter, most))));
@@ -136,7 +136,7 @@ Value lower_normalizer(const Node& node) {
   });
   const auto action = node.choice_attr("case_change_action", {"NONE", "LOWER", "UPPER"});
   const auto step = [=](std::span<const Tensor> inputs, StepContext& /*context*/) {
-    Words kept;
+    Strings kept;
     for (const std::string& word : strings_of(inputs[0])) {
       if (!stop_words->empty() && stop_words->contains(exact ? word : with_case(word, false)))
         continue;
@@ -155,21 +155,21 @@ class Tokenizer {
  public:
   explicit Tokenizer(const Node& node) : shortest_(node.count_attr("mincharnum")) {
     const auto token = node.find_attr<std::string>("tokenexp");
-    const Words separators = node.list_attr<std::string>("separators");
+    const Strings separators = node.list_attr<std::string>("separators");
     if (token.has_value() != separators.empty()) {
       fail(ErrorKind::invalid_model, "exactly one of 'tokenexp' and 'separators' must be given");
     }
-    if (token || separators == Words{""}) {
+    if (token || separators == Strings{""}) {
       token_ = Regex(token.value_or("(?s)."));
       return;
     }
     for (const std::string& pattern : separators) separators_.emplace_back(pattern);
   }
 
-  Words operator()(std::string_view line) const {
+  Strings operator()(std::string_view line) const {
     Pieces pieces = token_ ? token_->matches_in(line) : Pieces{line};
     for (const Regex& separator : separators_) pieces = cut(pieces, separator);
-    Words tokens;
+    Strings tokens;
     for (const std::string_view piece : pieces) {
       if (std::cmp_greater_equal(count_characters(piece), shortest_)) tokens.emplace_back(piece);
     }
@@ -200,9 +200,9 @@ Value lower_tokenizer(const Node& node) {
   const auto step = [tokenize = node.prepared([&] { return Tokenizer(node); }),
                      marks = node.flag_attr("mark"), padding = node.attr<std::string>("pad_value")](
                         std::span<const Tensor> inputs, StepContext& /*context*/) {
-    std::vector<Words> rows;
+    std::vector<Strings> rows;
     for (const std::string& line : strings_of(inputs[0])) {
-      Words& row = rows.emplace_back((*tokenize)(line));
+      Strings& row = rows.emplace_back((*tokenize)(line));
       if (!marks) continue;
       row.emplace(row.begin(), "\x02");  // ASCII's start and end of text.
       row.emplace_back("\x03");
@@ -229,7 +229,7 @@ Value equal_strings(const Node& node) {
 }
 
 Tensors rank_strings(std::span<const Tensor> inputs, StepContext& /*context*/) {
-  Words words(strings_of(inputs[0]).begin(), strings_of(inputs[0]).end());
+  Strings words(strings_of(inputs[0]).begin(), strings_of(inputs[0]).end());
   std::ranges::sort(words);
   words.erase(std::ranges::unique(words).begin(), words.end());
   const Tensor distinct = from_strings({std::ssize(words)}, words);

@@ -10,13 +10,13 @@
 namespace headrace::ops {
 namespace {
 
-struct Box {
+struct BoundingBox {
   std::array<float, 2> low;
   std::array<float, 2> high;
 
   /// From two opposite corners, or from a centre and a size.
-  static Box from(std::span<const float> numbers, bool centred) {
-    Box box{};
+  static BoundingBox from(std::span<const float> numbers, bool centred) {
+    BoundingBox box{};
     for (size_t axis = 0; axis < 2; ++axis) {
       const float a = numbers[axis], b = numbers[axis + 2];
       box.low[axis] = centred ? a - b / 2 : std::min(a, b);
@@ -27,7 +27,7 @@ struct Box {
 
   float area() const { return (high[0] - low[0]) * (high[1] - low[1]); }
 
-  float intersection_over_union(const Box& other) const {
+  float intersection_over_union(const BoundingBox& other) const {
     float shared = 1;
     for (size_t axis = 0; axis < 2; ++axis) {
       shared *= std::max(
@@ -54,11 +54,11 @@ struct Suppression {
       return scores[a] < scores[b] || (scores[a] == scores[b] && a > b);
     };
     std::ranges::make_heap(candidates, is_worse);
-    std::vector<Box> kept;
+    std::vector<BoundingBox> kept;
     for (; !candidates.empty() && std::ssize(kept) < most_kept; candidates.pop_back()) {
       std::ranges::pop_heap(candidates, is_worse);
-      const Box box = Box::from(boxes.subspan(4 * candidates.back(), 4), centred);
-      const auto covers = [&](const Box& better) {
+      const BoundingBox box = BoundingBox::from(boxes.subspan(4 * candidates.back(), 4), centred);
+      const auto covers = [&](const BoundingBox& better) {
         return better.intersection_over_union(box) > most_overlap;
       };
       if (std::ranges::any_of(kept, covers)) continue;
@@ -143,9 +143,9 @@ Value lower_max_roi_pool(const Node& node) {
   // Replaces the last axis by its bins, and swaps it with the one before. An empty bin gives 0.
   const auto pooled = [&](const Value& planes, const Value& members) {
     const Value mask = unsqueeze(unsqueeze(members, 2), 1);
-    const Value peaks =
+    const Value maxima =
         reduce(ReduceOp::maximum, select(mask, unsqueeze(planes, 2), like(x, -kInfinity)), {4});
-    return squeeze(select(reduce(ReduceOp::maximum, mask, {4}), peaks, like(x, 0)), 4);
+    return squeeze(select(reduce(ReduceOp::maximum, mask, {4}), maxima, like(x, 0)), 4);
   };
   const Value images = take(x, cast(flattened(slice(regions, 1, 0, 1)), DType::i64), 0);
   return pooled(pooled(images, bin_members(corner(1), corner(3), bins[1], x.dim(3))),

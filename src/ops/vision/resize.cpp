@@ -197,7 +197,7 @@ Value lower_resize(const Node& node) {
     return !scaling.crop_start && scaling.to == scaling.from &&
            scaling.size == input.dim(scaling.axis);
   });
-  // Images mostly lie between convolutions, which have their channels last.
+  // Images mostly lie between convolutions, which are NHWC.
   const bool is_image =
       input.rank() >= 4 &&
       std::ranges::none_of(scalings, [](const Scaling& scaling) { return scaling.axis < 2; });

@@ -202,14 +202,14 @@ Value lower_roi_align(const Node& node) {
     return as_output(sum_of_samples(rows, columns, sample) / (rows.count * columns.count));
   }
   // ONNX takes the largest weighted corner, not the largest interpolated sample.
-  Value peak;
+  Value highest;
   for (const Tap& row : rows.taps) {
     for (const Tap& column : columns.taps)
-      peak = peak ? maximum(peak, sample(row, column)) : sample(row, column);
+      highest = highest ? maximum(highest, sample(row, column)) : sample(row, column);
   }
-  peak = select(rows.is_used & columns.is_used, peak, like(peak, -kInfinity));
-  peak = reduce(ReduceOp::maximum, peak, {3, 4});
-  return as_output(select(equal(peak, like(peak, -kInfinity)), like(peak, 0), peak));
+  highest = select(rows.is_used & columns.is_used, highest, like(highest, -kInfinity));
+  highest = reduce(ReduceOp::maximum, highest, {3, 4});
+  return as_output(select(equal(highest, like(highest, -kInfinity)), like(highest, 0), highest));
 }
 
 /// Linear taps at `x`, along an axis of `size` with zeros around it.
@@ -229,7 +229,7 @@ Value lower_deform_conv(const Node& node) {
   const Value &x = node.input(0), &weights = node.input(1);
   require_rank(x, "the input", 3, 5);
   const Shape input = spatial_shape(x);
-  const Placement placed = place_window(node, input, kernel_size(node, weights));
+  const PlacedWindow placed = place_window(node, input, kernel_size(node, weights));
   const int64_t parts = node.count_attr("offset_group", 1), groups = node.count_attr("group", 1);
   const auto rank = static_cast<int>(input.size());
   const Shape window = to_dims(placed.window.size);

@@ -37,8 +37,8 @@ Value bias_of(Graph& g, Bias bias, DType dtype, const Shape& scores) {
 }
 
 // The symbols are the batch, the queries, and how many more keys than queries there are.
-Case attention_case(const std::string& name, DType dtype, int64_t depth, int64_t value_depth,
-                    Bias bias) {
+Case attention_case(const std::string& name, DType dtype, int64_t head_size,
+                    int64_t value_head_size, Bias bias) {
   return {
       named("attention_" + name, dtype),
       Rounding::products,
@@ -46,9 +46,9 @@ Case attention_case(const std::string& name, DType dtype, int64_t depth, int64_t
       [=](Graph& g) {
         constexpr int64_t kHeads = 2;
         const Dim batch = g.size(0), queries = g.size(1), keys = queries + g.size(2);
-        const Value q = permute(g.input(dtype, {batch, queries, kHeads, depth}), {0, 2, 1, 3});
-        const Value k = g.input(dtype, {batch, kHeads, keys, depth});
-        const Value v = g.input(dtype, {batch, kHeads, keys, value_depth});
+        const Value q = permute(g.input(dtype, {batch, queries, kHeads, head_size}), {0, 2, 1, 3});
+        const Value k = g.input(dtype, {batch, kHeads, keys, head_size});
+        const Value v = g.input(dtype, {batch, kHeads, keys, value_head_size});
         const Value added = bias_of(g, bias, dtype, {batch, kHeads, queries, keys});
         return Values{permute(attention(q, k, v, added, bias == Bias::hidden_rows), {0, 2, 1, 3})};
       }};
@@ -70,25 +70,26 @@ Case decoder_case(DType dtype) {
           }};
 }
 
-// The cache is of another type than the model, as `precision` leaves it.
-Case converted_cache_case(DType dtype, DType cached, int64_t depth) {
+// The KV cache is of another type than the model, as `precision` leaves it.
+Case converted_kv_cache_case(DType dtype, DType cached, int64_t head_size) {
   return {named("decoder_with_" + to_string(cached) + "_cache", dtype),
           Rounding::products,
           {{5, 0}, {1, 5}, {1, 300}, {70, 30}},
           [=](Graph& g) {
             const Dim fresh = g.size(0), past = g.size(1);
             const auto heads = [&] {
-              return permute(g.input(dtype, {1, fresh, 2, depth}), {0, 2, 1, 3});
+              return permute(g.input(dtype, {1, fresh, 2, head_size}), {0, 2, 1, 3});
             };
             const auto extended = [&] {
-              return ir::concat({g.input(cached, {1, 2, past, depth}), cast(heads(), cached)}, 2);
+              return ir::concat({g.input(cached, {1, 2, past, head_size}), cast(heads(), cached)},
+                                2);
             };
             const Value q = heads(), k = extended(), v = extended();
             return Values{attention(q, cast(k, dtype), cast(v, dtype), {}), k, v};
           }};
 }
 
-Case shared_heads_case(DType dtype) {
+Case gqa_case(DType dtype) {
   return {named("attention_with_shared_heads", dtype),
           Rounding::products,
           {{2, 19, 4}, {2, 1, 70}, {1, 70, 0}},
@@ -133,7 +134,7 @@ void add_attention_cases(Cases& cases) {
     cases.push_back(attention_case("odd_heads", dtype, 13, 7, Bias::causal));
     cases.push_back(attention_case("widest_heads", dtype, 256, 256, Bias::none));
     cases.push_back(decoder_case(dtype));
-    cases.push_back(shared_heads_case(dtype));
+    cases.push_back(gqa_case(dtype));
     cases.push_back(packed_case(dtype));
     cases.push_back({named("encoder_layer", dtype),
                      Rounding::products,
@@ -145,8 +146,8 @@ void add_attention_cases(Cases& cases) {
                        return Values{encoder_layer(g, x, mask, 2)};
                      }});
   }
-  cases.push_back(converted_cache_case(f16, f32, 64));
-  cases.push_back(converted_cache_case(bf16, f16, 13));
+  cases.push_back(converted_kv_cache_case(f16, f32, 64));
+  cases.push_back(converted_kv_cache_case(bf16, f16, 13));
   cases.push_back(attention_case("causal", bf16, 64, 64, Bias::causal));
   cases.push_back(attention_case("undefined_rows", f32, 8, 8, Bias::undefined_rows));
   cases.push_back(attention_case("lowest_rows", f32, 32, 32, Bias::lowest_rows));

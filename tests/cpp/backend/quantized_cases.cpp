@@ -12,32 +12,32 @@ using ir::Value;
 using enum DType;
 
 /// Every code, so that a sum which saturates would show.
-Fill all_codes(DType dtype) { return dtype == u8 ? Fill::index(0, 256) : Fill::index(-128, 128); }
+Fill full_range(DType dtype) { return dtype == u8 ? Fill::index(0, 256) : Fill::index(-128, 128); }
 
-Value codes(Graph& g, DType dtype, Shape shape) {
-  return g.input(dtype, std::move(shape), all_codes(dtype));
+Value quantized_input(Graph& g, DType dtype, Shape shape) {
+  return g.input(dtype, std::move(shape), full_range(dtype));
 }
 
-Value constant_codes(Graph& g, DType dtype, Sizes shape) {
-  return g.weight(dtype, std::move(shape), all_codes(dtype));
+Value quantized_weight(Graph& g, DType dtype, Sizes shape) {
+  return g.weight(dtype, std::move(shape), full_range(dtype));
 }
 
-Value dequantized(const Value& codes, const Value& zero_point, const Value& scale) {
-  return cast(cast(codes, i32) - cast(zero_point, i32), f32) * scale;
+Value dequantized(const Value& values, const Value& zero_point, const Value& scale) {
+  return cast(cast(values, i32) - cast(zero_point, i32), f32) * scale;
 }
 
-void add_byte_products(Cases& cases) {
-  const auto add_linear = [&](const char* name, int64_t depth, int64_t columns,
+void add_int8_matmuls(Cases& cases) {
+  const auto add_linear = [&](const char* name, int64_t k_size, int64_t columns,
                               std::vector<Sizes> calls) {
     cases.push_back({name, Rounding::none, std::move(calls), [=](Graph& g) {
-                       const Value sums = int8_matmul(codes(g, u8, {g.size(0), depth}),
-                                                      constant_codes(g, i8, {depth, columns}));
+                       const Value sums = int8_matmul(quantized_input(g, u8, {g.size(0), k_size}),
+                                                      quantized_weight(g, i8, {k_size, columns}));
                        return Values{sums + g.weight(i32, {columns})};
                      }});
   };
-  add_linear("byte_linear", 400, 200, {{33}, {1}, {2}, {7}, {128}, {257}, {0}});
-  add_linear("byte_linear_of_odd_sizes", 77, 131, {{13}, {1}, {150}});
-  add_linear("deep_byte_linear", 4112, 40, {{20}, {3}});
+  add_linear("int8_linear", 400, 200, {{33}, {1}, {2}, {7}, {128}, {257}, {0}});
+  add_linear("int8_linear_of_odd_sizes", 77, 131, {{13}, {1}, {150}});
+  add_linear("deep_int8_linear", 4112, 40, {{20}, {3}});
   // On x86 without VNNI, two neighbours whose sum passes 128 send their group another way.
   const auto add_near_saturation = [&](const char* name, const Fill& input, int64_t largest) {
     cases.push_back({name, Rounding::none, {{20}, {7}}, [=](Graph& g) {
@@ -46,50 +46,51 @@ void add_byte_products(Cases& cases) {
                                                  g.weight(i8, {4112, 100}, weights))};
                      }});
   };
-  add_near_saturation("byte_linear_that_barely_saturates", Fill::index(255, 256), 65);
-  add_near_saturation("byte_linear_that_saturates_in_places", all_codes(u8), 72);
-  cases.push_back({"byte_linear_to_bytes", Rounding::none, {{70}, {3}}, [](Graph& g) {
-                     const Value sums = int8_matmul(codes(g, u8, {g.size(0), 64}),
-                                                    constant_codes(g, i8, {64, 96}));
+  add_near_saturation("int8_linear_that_barely_saturates", Fill::index(255, 256), 65);
+  add_near_saturation("int8_linear_that_saturates_in_places", full_range(u8), 72);
+  cases.push_back({"int8_linear_to_8_bits", Rounding::none, {{70}, {3}}, [](Graph& g) {
+                     const Value sums = int8_matmul(quantized_input(g, u8, {g.size(0), 64}),
+                                                    quantized_weight(g, i8, {64, 96}));
                      return Values{cast(sums / 512, u8)};
                    }});
-  cases.push_back(
-      {"byte_matmul_of_variables",
-       Rounding::none,
-       {{17, 35, 29}, {1, 1, 1}, {70, 130, 144}, {4, 5, 0}},
-       [](Graph& g) {
-         const Value a = codes(g, u8, {2, g.size(2), g.size(0)});
-         return Values{int8_matmul(permute(a, {0, 2, 1}), codes(g, i8, {2, g.size(2), g.size(1)}))};
-       }});
+  cases.push_back({"int8_matmul_of_variables",
+                   Rounding::none,
+                   {{17, 35, 29}, {1, 1, 1}, {70, 130, 144}, {4, 5, 0}},
+                   [](Graph& g) {
+                     const Value a = quantized_input(g, u8, {2, g.size(2), g.size(0)});
+                     return Values{int8_matmul(permute(a, {0, 2, 1}),
+                                               quantized_input(g, i8, {2, g.size(2), g.size(1)}))};
+                   }});
 }
 
-void add_byte_convolutions(Cases& cases) {
+void add_int8_convolutions(Cases& cases) {
   const auto add = [&](const char* name, int64_t channels, int64_t filters, int64_t groups,
                        Sliding sliding, bool constant = true) {
     cases.push_back(
         {name, Rounding::none, {{2, 9, 11}, {1, 20, 17}}, [=](Graph& g) {
-           const Value x = codes(g, u8, {g.size(0), g.size(1), g.size(2), channels});
+           const Value x = quantized_input(g, u8, {g.size(0), g.size(1), g.size(2), channels});
            const Sizes shape{filters, sliding.size, sliding.size, channels / groups};
-           const Value w = constant ? constant_codes(g, i8, shape) : codes(g, i8, to_dims(shape));
+           const Value w =
+               constant ? quantized_weight(g, i8, shape) : quantized_input(g, i8, to_dims(shape));
            return Values{int8_conv(x, w, sliding.window(x), groups, sliding.positions(x))};
          }});
   };
   add("int8_conv", 64, 72, 1, {.pad = 1});
-  add("byte_conv_of_few_channels", 3, 20, 1, {.size = 5, .stride = 2, .pad = 2});
-  add("byte_conv_pointwise", 48, 33, 1, {.size = 1});
-  add("byte_conv_in_groups", 18, 30, 3, {.pad = 2, .dilation = 2});
-  add("byte_conv_of_variables", 10, 6, 2, {.stride = 2}, false);
+  add("int8_conv_of_few_channels", 3, 20, 1, {.size = 5, .stride = 2, .pad = 2});
+  add("int8_conv_pointwise", 48, 33, 1, {.size = 1});
+  add("int8_conv_in_groups", 18, 30, 3, {.pad = 2, .dilation = 2});
+  add("int8_conv_of_variables", 10, 6, 2, {.stride = 2}, false);
 }
 
 // The reference multiplies these as floats, so they test the pass and the zero points' algebra.
 void add_dequantized(Cases& cases, DType input_type, DType weight_type) {
   const auto input = [=](Graph& g, Shape shape) {
-    return dequantized(codes(g, input_type, std::move(shape)), codes(g, input_type, {}),
-                       ir::scalar(0.01, f32));
+    return dequantized(quantized_input(g, input_type, std::move(shape)),
+                       quantized_input(g, input_type, {}), ir::scalar(0.01, f32));
   };
   const auto weights = [=](Graph& g, Sizes shape, const Sizes& each) {
-    return dequantized(constant_codes(g, weight_type, std::move(shape)),
-                       constant_codes(g, weight_type, each),
+    return dequantized(quantized_weight(g, weight_type, std::move(shape)),
+                       quantized_weight(g, weight_type, each),
                        g.weight(f32, each, Fill::normal(0.001)));
   };
   const std::string types = text("{}_by_{}", input_type, weight_type);
@@ -119,8 +120,9 @@ void add_conversions(Cases& cases, DType dtype) {
            return quantize(x, step, ir::integer_scalar(3, dtype));
          };
          const Value x = g.input(f32, shape, Fill::special());
-         const Value sum = dequantized(quantized(x * 8), codes(g, dtype, {}), half) +
-                           dequantized(codes(g, dtype, shape), codes(g, dtype, {g.size(1)}), half);
+         const Value sum = dequantized(quantized(x * 8), quantized_input(g, dtype, {}), half) +
+                           dequantized(quantized_input(g, dtype, shape),
+                                       quantized_input(g, dtype, {g.size(1)}), half);
          const Value again = dequantized(quantized(x * 4), ir::integer_scalar(5, dtype), half);
          const Value other_sign =
              ir::map(ir::MapOp::bit_xor, {cast(quantized(x * 2), u8), ir::integer_scalar(128, u8)});
@@ -128,31 +130,33 @@ void add_conversions(Cases& cases, DType dtype) {
          const Value wrapped =
              cast(ir::map(ir::MapOp::minimum, {raised, ir::scalar(55, f32)}), dtype);
          const Value by_column = quantize(x * 32, g.input(f32, {g.size(1)}, Fill::index(1, 4)),
-                                          codes(g, dtype, {g.size(1)}));
+                                          quantized_input(g, dtype, {g.size(1)}));
          const Value unscaled = quantize(x * 16, ir::scalar(1, f32), ir::integer_scalar(0, dtype));
          return Values{quantized(sum), wrapped, again, other_sign, by_column, unscaled};
        }});
 }
 
 // Rows of every width are taken by tiles of each shape, and read where they lie or through a copy.
-void add_chains_after_products(Cases& cases) {
+void add_chains_after_matmuls(Cases& cases) {
   for (const int64_t columns : {24, 40, 600}) {
     cases.push_back(
-        {text("byte_linear_requantized_to_{}", columns),
+        {text("int8_linear_requantized_to_{}", columns),
          Rounding::none,
          {{13}, {1}, {90}},
          [=](Graph& g) {
-           const Value sums =
-               int8_matmul(codes(g, u8, {g.size(0), 8}), constant_codes(g, i8, {8, columns}));
-           const Value other = slice(codes(g, i8, {g.size(0), columns + 3}), 1, 2, columns);
-           const Value x = cast(sums, f32) / 256 +
-                           dequantized(other, codes(g, i8, {g.size(0), 1}), ir::scalar(0.5, f32));
+           const Value sums = int8_matmul(quantized_input(g, u8, {g.size(0), 8}),
+                                          quantized_weight(g, i8, {8, columns}));
+           const Value other =
+               slice(quantized_input(g, i8, {g.size(0), columns + 3}), 1, 2, columns);
+           const Value x =
+               cast(sums, f32) / 256 +
+               dequantized(other, quantized_input(g, i8, {g.size(0), 1}), ir::scalar(0.5, f32));
            const Value leaked = select(ir::map(ir::MapOp::less, {x, ir::scalar(0, f32)}),
-                                       x * cast(constant_codes(g, i8, {columns}), f32), x);
-           const Value signed_codes =
+                                       x * cast(quantized_weight(g, i8, {columns}), f32), x);
+           const Value signed_values =
                quantize(leaked, ir::scalar(1, f32), ir::integer_scalar(0, i8));
            return Values{
-               ir::map(ir::MapOp::bit_xor, {cast(signed_codes, u8), ir::integer_scalar(128, u8)})};
+               ir::map(ir::MapOp::bit_xor, {cast(signed_values, u8), ir::integer_scalar(128, u8)})};
          }});
   }
 }
@@ -176,40 +180,42 @@ void add_near_ties(Cases& cases) {
        }});
 }
 
-void add_byte_pool(Cases& cases, DType dtype) {
-  cases.push_back(
-      {named("peaks_with_empty_windows", dtype), Rounding::none, {{9, 11}, {1, 40}}, [=](Graph& g) {
-         const Sliding sliding{.size = 2, .stride = 2, .pad = 2};
-         const Value x = codes(g, dtype, {2, g.size(0), g.size(1), 21});
-         const Value peaks =
-             pool(ir::ReduceOp::maximum, x, sliding.window(x), sliding.positions(x));
-         return Values{cast(peaks, f32) + 1};
-       }});
+void add_int8_pool(Cases& cases, DType dtype) {
+  cases.push_back({named("maxima_with_empty_windows", dtype),
+                   Rounding::none,
+                   {{9, 11}, {1, 40}},
+                   [=](Graph& g) {
+                     const Sliding sliding{.size = 2, .stride = 2, .pad = 2};
+                     const Value x = quantized_input(g, dtype, {2, g.size(0), g.size(1), 21});
+                     const Value maxima =
+                         pool(ir::ReduceOp::maximum, x, sliding.window(x), sliding.positions(x));
+                     return Values{cast(maxima, f32) + 1};
+                   }});
 }
 
 struct BlockCase {
   const char* name;
   ir::BlockMatMul format;
-  int64_t depth;
+  int64_t k_size;
   int64_t columns;
   bool has_zero_points;
 };
 
-void add_block_product(Cases& cases, DType dtype, const BlockCase& c) {
+void add_block_matmul(Cases& cases, DType dtype, const BlockCase& c) {
   cases.push_back(
       {named(c.name, dtype),
        Rounding::products,
        {{33}, {1}, {2}, {3}, {7}, {130}, {0}},
        [=](Graph& g) {
          const auto [bits, block] = c.format;
-         const int64_t blocks = (c.depth + block - 1) / block, levels = int64_t{1} << bits;
-         const double spread = 3 / std::sqrt(c.depth) / static_cast<double>(levels);
+         const int64_t blocks = (c.k_size + block - 1) / block, levels = int64_t{1} << bits;
+         const double spread = 3 / std::sqrt(c.k_size) / static_cast<double>(levels);
          const ir::BlockWeights weights{
-             c.format, constant_codes(g, u8, {c.columns, blocks * block * bits / 8}),
+             c.format, quantized_weight(g, u8, {c.columns, blocks * block * bits / 8}),
              g.weight(dtype, {c.columns, blocks}, Fill::normal(spread)),
              c.has_zero_points ? g.weight(u8, {c.columns, blocks}, Fill::index(0, levels))
                                : ir::integer_scalar(levels / 2)};
-         return Values{block_matmul(g.input(dtype, {g.size(0), c.depth}), weights) +
+         return Values{block_matmul(g.input(dtype, {g.size(0), c.k_size}), weights) +
                        g.weight(dtype, {c.columns})};
        }});
 }
@@ -217,23 +223,23 @@ void add_block_product(Cases& cases, DType dtype, const BlockCase& c) {
 }  // namespace
 
 void add_quantized_cases(Cases& cases) {
-  add_byte_products(cases);
-  add_chains_after_products(cases);
-  add_byte_convolutions(cases);
+  add_int8_matmuls(cases);
+  add_chains_after_matmuls(cases);
+  add_int8_convolutions(cases);
   for (const DType dtype : {u8, i8}) {
     add_conversions(cases, dtype);
-    add_byte_pool(cases, dtype);
+    add_int8_pool(cases, dtype);
   }
   add_near_ties(cases);
   add_dequantized(cases, u8, u8);
   add_dequantized(cases, i8, i8);
   for (const DType dtype : {f32, f16}) {
-    add_block_product(cases, dtype, {"four_bit_linear", {4, 32}, 320, 136, false});
-    add_block_product(cases, dtype, {"deep_four_bit_linear", {4, 128}, 17000, 6, true});
-    add_block_product(cases, dtype, {"four_bit_linear_of_odd_sizes", {4, 16}, 77, 67, true});
-    add_block_product(cases, dtype, {"eight_bit_linear", {8, 24}, 200, 70, true});
+    add_block_matmul(cases, dtype, {"four_bit_linear", {4, 32}, 320, 136, false});
+    add_block_matmul(cases, dtype, {"deep_four_bit_linear", {4, 128}, 17000, 6, true});
+    add_block_matmul(cases, dtype, {"four_bit_linear_of_odd_sizes", {4, 16}, 77, 67, true});
+    add_block_matmul(cases, dtype, {"eight_bit_linear", {8, 24}, 200, 70, true});
   }
-  add_block_product(cases, bf16, {"eight_bit_linear", {8, 64}, 128, 64, false});
+  add_block_matmul(cases, bf16, {"eight_bit_linear", {8, 64}, 128, 64, false});
 }
 
 }  // namespace headrace::test

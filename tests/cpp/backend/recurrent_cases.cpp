@@ -44,17 +44,17 @@ void add_network(Cases& cases, const std::string& name, DType dtype, const Netwo
        }});
 }
 
-void add_linear_attention(Cases& cases, const char* name, int64_t depth, bool corrects) {
+void add_linear_attention(Cases& cases, const char* name, int64_t head_size, bool corrects) {
   cases.push_back(
       {name, Rounding::summed, {{2, 6}, {1, 1}, {3, 0}}, [=](Graph& g) {
          const Dim batch = g.size(0), tokens = g.size(1);
-         const Fill unit = Fill::normal(1 / std::sqrt(depth));
-         Values inputs{g.input(f32, {batch, 3, tokens, 2, depth}, unit),
-                       g.input(f32, {batch, 3, tokens, depth}, unit),
-                       g.input(f32, {batch, 3, tokens, depth}, Fill::normal(0.1, 0.8)),
-                       g.input(f32, {batch, 3, tokens, 9}), g.input(f32, {batch, 3, depth, 9})};
+         const Fill unit = Fill::normal(1 / std::sqrt(head_size));
+         Values inputs{g.input(f32, {batch, 3, tokens, 2, head_size}, unit),
+                       g.input(f32, {batch, 3, tokens, head_size}, unit),
+                       g.input(f32, {batch, 3, tokens, head_size}, Fill::normal(0.1, 0.8)),
+                       g.input(f32, {batch, 3, tokens, 9}), g.input(f32, {batch, 3, head_size, 9})};
          if (corrects) inputs.push_back(g.input(f32, {batch, 3, tokens}));
-         const Dim rows = tokens * (corrects ? 2 + depth : 2) + depth;
+         const Dim rows = tokens * (corrects ? 2 + head_size : 2) + head_size;
          return Values{ir::apply(ir::LinearAttention{corrects}, inputs, f32, {batch, 3, rows, 9})};
        }});
 }

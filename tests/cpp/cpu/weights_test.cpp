@@ -24,8 +24,8 @@ class CpuWeights : public testing::Test {
     return value;
   }
 
-  Value rows(DType dtype, int64_t depth, const Fill& fill = {}) {
-    return graph.input(dtype, {graph.size(0), depth}, fill);
+  Value rows(DType dtype, int64_t k_size, const Fill& fill = {}) {
+    return graph.input(dtype, {graph.size(0), k_size}, fill);
   }
 
   /// Each weight must be gone, and yet come back as it was, even after its back end.
@@ -99,14 +99,14 @@ TEST_F(CpuWeights, FiltersOnAFewPixelsAreNotEnlarged) {
   expect_replaced_by({int8_conv(x, filters, sliding.window(x), 1, sliding.positions(x))});
 }
 
-TEST_F(CpuWeights, PanelsReplaceBytesOfEitherSign) {
-  const Fill codes = Fill::index(0, 256);
-  const ir::Centred x{rows(u8, 37, codes), ir::integer_scalar(3, u8)};
+TEST_F(CpuWeights, PanelsReplaceInt8AndUint8) {
+  const Fill quantized = Fill::index(0, 256);
+  const ir::Centred x{rows(u8, 37, quantized), ir::integer_scalar(3, u8)};
   const Value blocks = ir::block_matmul(
       rows(f32, 64),
-      {{4, 32}, weight(u8, {70, 32}, codes), graph.weight(f32, {70, 2}), ir::scalar(8, f32)});
+      {{4, 32}, weight(u8, {70, 32}, quantized), graph.weight(f32, {70, 2}), ir::scalar(8, f32)});
   expect_replaced_by({ir::integer_matmul(x, {weight(i8, {37, 70}, Fill::index(-128, 128)), {}}),
-                      ir::integer_matmul(x, {weight(u8, {37, 71}, codes), {}}), blocks});
+                      ir::integer_matmul(x, {weight(u8, {37, 71}, quantized), {}}), blocks});
 }
 
 TEST_F(CpuWeights, ALaterProgramGetsAnyFormOfThem) {

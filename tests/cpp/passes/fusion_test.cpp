@@ -76,7 +76,7 @@ TEST_F(Fusion, AnOutputIsStoredThoughAnotherStepReadsIt) {
   EXPECT_THAT(steps({sum, relu(sum)}), ElementsAre("matmul+add", "maximum"));
 }
 
-TEST_F(Fusion, ProductsWithEpiloguesOfTheirOwnStayApart) {
+TEST_F(Fusion, MatmulsWithEpiloguesOfTheirOwnStayApart) {
   const Value x = input({length, 4});
   EXPECT_THAT(steps({relu(linear(graph, x, 6)), -linear(graph, x, 6)}),
               ElementsAre("matmul+add+maximum", "matmul+add+negate"));

@@ -40,7 +40,7 @@ TEST(HalfPrecision, AnEncoderStoresHalvesInAsManyStepsAsAFloat16One) {
     EXPECT_EQ(step.output_dtype(), &step == &program.steps.back() ? DType::f32 : DType::f16);
 }
 
-TEST(HalfPrecision, AGpuConvertsCachesAndImagesInTheStepsThatReadThem) {
+TEST(HalfPrecision, AGpuConvertsKvCachesAndImagesInTheStepsThatReadThem) {
   const auto steps = [](DType dtype) {
     Graph graph({1, 7});
     const Dim fresh = graph.size(0), past = graph.size(1);
@@ -68,12 +68,13 @@ TEST(HalfPrecision, QuantizingMovesFewValuesAndThoseByOneStep) {
               testing::EndsWith("multiply+add+quantize"));
 }
 
-TEST(HalfPrecision, BytesAndTheirSumsAreNotNarrowedWhileOutOfRange) {
+TEST(HalfPrecision, Int8AndItsSumsAreNotNarrowedWhileOutOfRange) {
   Graph graph({5});
-  const ir::Value codes = graph.input(DType::u8, {graph.size(0), 256}, Fill::index(90, 110));
-  const ir::Value sums = int8_matmul(codes, graph.weight(DType::i8, {256, 8}, Fill::index(40, 60)));
-  const ir::Value floats = cast(codes, DType::f32),
-                  large = graph.input(DType::f32, codes.shape(), Fill::normal(1e6));
+  const ir::Value values = graph.input(DType::u8, {graph.size(0), 256}, Fill::index(90, 110));
+  const ir::Value sums =
+      int8_matmul(values, graph.weight(DType::i8, {256, 8}, Fill::index(40, 60)));
+  const ir::Value floats = cast(values, DType::f32),
+                  large = graph.input(DType::f32, values.shape(), Fill::normal(1e6));
   for (const ir::Value& y :
        {cast(sums, DType::f32) * 0.1 * 0.001, floats * 1000, floats * large, floats * 1e-9})
     EXPECT_LT(relative_error(graph, y, {5}), 1e-3);

@@ -9,15 +9,15 @@ using ir::Value;
 
 class Quantized : public Passes {
  protected:
-  static Value dequantized(const Value& codes, const Value& zero_point, const Value& scale) {
-    return cast(cast(codes, DType::i32) - cast(zero_point, DType::i32), DType::f32) * scale;
+  static Value dequantized(const Value& values, const Value& zero_point, const Value& scale) {
+    return cast(cast(values, DType::i32) - cast(zero_point, DType::i32), DType::f32) * scale;
   }
 
   Value scales(Sizes shape) {
     return graph.weight(DType::f32, std::move(shape), Fill::normal(0.01));
   }
 
-  Value bytes(Shape shape, const Value& scale) {
+  Value activations(Shape shape, const Value& scale) {
     return dequantized(input(std::move(shape), DType::u8, Fill::index(0, 256)),
                        ir::integer_scalar(7), scale);
   }
@@ -34,20 +34,21 @@ class Quantized : public Passes {
   }
 };
 
-TEST_F(Quantized, ProductMultipliesBytes) {
-  const Value x = bytes({batch, length, 64}, scales({}));
+TEST_F(Quantized, AMatmulMultipliesInt8) {
+  const Value x = activations({batch, length, 64}, scales({}));
   EXPECT_TRUE(only_step(relu(matmul(x, weights({64, 40}, scales({40}))))).multiplies_int8());
 }
 
-TEST_F(Quantized, ProductsOfOneInputMerge) {
+TEST_F(Quantized, MatmulsOfOneInputMerge) {
   const Value floats = input({length, 64});
-  const Value fixed = bytes({length, 64}, scales({})), measured = bytes({length, 64}, input({}));
+  const Value fixed = activations({length, 64}, scales({})),
+              measured = activations({length, 64}, input({}));
   for (const Value& x : {floats, fixed, measured}) {
-    const auto product = [&](int64_t columns) {
+    const auto projection = [&](int64_t columns) {
       return matmul(x, weights({64, columns}, scales({columns})));
     };
-    const Value biased = product(40) + graph.weight(DType::f32, {40});
-    steps({ir::concat({biased, product(20), product(24)}, 1)});
+    const Value biased = projection(40) + graph.weight(DType::f32, {40});
+    steps({ir::concat({biased, projection(20), projection(24)}, 1)});
     const auto multiplies = [](const ir::Step& step) {
       return step.core.is<ir::MatMul>() || step.core.is<ir::BlockMatMul>();
     };
@@ -55,17 +56,17 @@ TEST_F(Quantized, ProductsOfOneInputMerge) {
   }
 }
 
-TEST_F(Quantized, HalfPrecisionStoresHalvesBetweenProducts) {
-  const Value x = matmul(bytes({length, 64}, scales({})), weights({64, 40}, scales({40})));
+TEST_F(Quantized, HalfPrecisionStoresHalvesBetweenMatmuls) {
+  const Value x = matmul(activations({length, 64}, scales({})), weights({64, 40}, scales({40})));
   program = graph.compile({spelled_out_layer_norm(x + graph.weight(DType::f32, {40}))},
                           cpu::kTarget, {.precision = DType::f16});
   ASSERT_TRUE(program.steps.front().multiplies_int8());
   EXPECT_EQ(program.steps.front().output_dtype(), DType::f16);
 }
 
-TEST_F(Quantized, ConvolutionMultipliesBytes) {
+TEST_F(Quantized, AConvolutionMultipliesInt8) {
   const Sliding sliding;
-  const Value x = bytes({batch, length + 2, 5, 16}, scales({}));
+  const Value x = activations({batch, length + 2, 5, 16}, scales({}));
   const Value y = conv(x, weights({10, 3, 3, 16}, scales({10, 1, 1, 1})), sliding.window(x), 1,
                        sliding.positions(x));
   EXPECT_TRUE(only_step(y).multiplies_int8());
@@ -73,7 +74,7 @@ TEST_F(Quantized, ConvolutionMultipliesBytes) {
 
 TEST_F(Quantized, RequantizingDividesOnlyConstants) {
   // Powers of two, so that the reference rounds every element the same way.
-  const Value x = bytes({length, 64}, ir::scalar(0.25, DType::f32));
+  const Value x = activations({length, 64}, ir::scalar(0.25, DType::f32));
   const Value bias = cast(graph.weight(DType::i32, {40}), DType::f32);
   const Value y = matmul(x, weights({64, 40}, ir::scalar(0.125, DType::f32))) + bias;
   const ir::Step step =
@@ -91,12 +92,12 @@ TEST_F(Quantized, Int8ThatOnlyAMatmulReadsIsQuantizedToUint8) {
 }
 
 TEST_F(Quantized, ScalesAlongTheSumKeepFloats) {
-  steps({matmul(bytes({length, 64}, scales({64})), weights({64, 40}, scales({}))),
-         matmul(bytes({length, 64}, scales({})), weights({64, 40}, scales({64, 1})))});
+  steps({matmul(activations({length, 64}, scales({64})), weights({64, 40}, scales({}))),
+         matmul(activations({length, 64}, scales({})), weights({64, 40}, scales({64, 1})))});
   EXPECT_TRUE(std::ranges::none_of(program.steps, &ir::Step::multiplies_int8));
 }
 
-TEST_F(Quantized, BlocksOfSmallCodesStayPackedInFourBits) {
+TEST_F(Quantized, SmallWeightsStayBlockQuantizedInFourBits) {
   const Value by_block = merge_axes(broadcast_to(scales({40, 3, 1}), {40, 3, 32}), 1, 3);
   const Value matrix = permute(weights({40, 90}, slice(by_block, 1, 0, 90), 8), {1, 0});
   const auto* format = only_step(matmul(input({length, 90}), matrix)).core.as<ir::BlockMatMul>();
@@ -105,7 +106,7 @@ TEST_F(Quantized, BlocksOfSmallCodesStayPackedInFourBits) {
   EXPECT_EQ(format->block, 32);
 }
 
-TEST_F(Quantized, ColumnsOfBytesStayPackedUnderFloatInputs) {
+TEST_F(Quantized, Int8ColumnsStayQuantizedUnderFloatInputs) {
   const Value y = matmul(input({length, 70}), weights({70, 33}, scales({33})));
   const auto* format = only_step(y).core.as<ir::BlockMatMul>();
   ASSERT_NE(format, nullptr);

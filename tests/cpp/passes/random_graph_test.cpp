@@ -101,7 +101,7 @@ class Grower {
     shape[axis] = any_size();
     const bool fixed_width = x.dim(-1).is_constant();
     const int choice = below(10);
-    // Nothing has no mean, peak, element to pick or window.
+    // An empty tensor has no mean, maximum, element to pick or window.
     const bool needs_elements = choice != 2 && choice != 3 && choice < 7;
     if (needs_elements && !provably_at_most(1, x.element_count())) {
       if (choice == 6) return matmul(x, leaf({x.dim(-1), any_size()}, 0.25));

@@ -127,7 +127,7 @@ TEST_F(Attention, IsFoundWithBatchAndHeadsMergedAroundItsMask) {
   EXPECT_EQ(program.steps.size(), 1);
 }
 
-TEST_F(Attention, ReadsSharedHeadsWithoutRepeatingThem) {
+TEST_F(Attention, ReadsGqaHeadsWithoutRepeatingThem) {
   const auto repeated = [&](const Value& x) {
     return merge_axes(broadcast_to(unsqueeze(x, 2), {batch, 2, 3, keys, 8}), 1, 3);
   };
@@ -135,7 +135,7 @@ TEST_F(Attention, ReadsSharedHeadsWithoutRepeatingThem) {
   EXPECT_EQ(program.steps.size(), 1);
 }
 
-TEST_F(Attention, RotaryEmbeddingIsOneStepAfterTwoSharedTables) {
+TEST_F(Attention, RopeIsOneStepAfterTwoSharedTables) {
   const Value cosine = input({length, 8}), sine = input({length, 8});
   const auto rotated = [&](const Value& x) {
     return x * cosine + ir::concat({-slice(x, 3, 4, 4), slice(x, 3, 0, 4)}, 3) * sine;

@@ -15,10 +15,10 @@ namespace {
 using testing::HasSubstr;
 using testing::ThrowsMessage;
 
-/// Five products in a chain, each with a result of `rows` by 16.
-class Products : public testing::Test {
+/// Five matmuls in a chain, each with a result of `rows` by 16.
+class MatmulChain : public testing::Test {
  protected:
-  Products() {
+  MatmulChain() {
     ir::Value x = graph.input(DType::f32, {graph.size(0), 16});
     for (int i = 0; i < 5; ++i) x = linear(graph, x, 16);
     program = graph.compile({x});
@@ -38,28 +38,28 @@ class Products : public testing::Test {
   plan::Plan plan;
 };
 
-TEST_F(Products, TwoBuffersServeAllItsSteps) {
+TEST_F(MatmulChain, TwoBuffersServeAllItsSteps) {
   EXPECT_NO_THROW(check_plan(program, plan));
   EXPECT_EQ(plan.arena_bytes, sizeof(float) * 2 * 40 * 16);
 }
 
-TEST_F(Products, BuffersOfOddSizesAreAligned) {
+TEST_F(MatmulChain, BuffersOfOddSizesAreAligned) {
   plan = plan::make_plan(program, Sizes{3});
   for (int step = 0; step < 4; ++step) EXPECT_EQ(result_of(step).offset % plan::kArenaAlignment, 0);
 }
 
-TEST_F(Products, EmptyStepsAreLeftOut) {
+TEST_F(MatmulChain, EmptyStepsAreLeftOut) {
   plan = plan::make_plan(program, Sizes{0});
   EXPECT_TRUE(plan.steps.empty());
   EXPECT_EQ(plan.arena_bytes, 0);
 }
 
-TEST_F(Products, TheCheckerCatchesAResultOverItsOperand) {
+TEST_F(MatmulChain, TheCheckerCatchesAResultOverItsOperand) {
   result_of(1).offset = result_of(0).offset;
   expect_fault("has not declared as an alias");
 }
 
-TEST_F(Products, TheCheckerCatchesStepsOutOfOrder) {
+TEST_F(MatmulChain, TheCheckerCatchesStepsOutOfOrder) {
   std::vector<plan::PlannedStep> swapped;
   for (int i = 0; i < std::ssize(plan.steps); ++i)
     swapped.push_back(plan.steps[i == 1 || i == 2 ? 3 - i : i]);
@@ -67,17 +67,17 @@ TEST_F(Products, TheCheckerCatchesStepsOutOfOrder) {
   expect_fault("not yet written");
 }
 
-TEST_F(Products, TheCheckerCatchesAShortArena) {
+TEST_F(MatmulChain, TheCheckerCatchesAShortArena) {
   --plan.arena_bytes;
   expect_fault("outside the arena");
 }
 
-TEST_F(Products, TheCheckerCatchesAReadPastABuffer) {
+TEST_F(MatmulChain, TheCheckerCatchesAReadPastABuffer) {
   ++plan.kinds->at(plan.steps[2].kind).operands[0].offset;
   expect_fault("outside its buffer");
 }
 
-/// Three chains of products that share nothing but their input, and are then added.
+/// Three chains of matmuls that share nothing but their input, and are then added.
 class Towers : public testing::Test {
  protected:
   Towers() {
@@ -126,7 +126,7 @@ TEST_F(Towers, TheCheckerCatchesMemoryReusedAcrossLanes) {
               ThrowsMessage<Error>(HasSubstr("does not wait for it")));
 }
 
-TEST_F(Products, StayOnOneLane) {
+TEST_F(MatmulChain, StaysOnOneLane) {
   EXPECT_EQ(plan::make_plan(program, Sizes{40}, cuda::kCostModel).lanes, 1);
 }
 

@@ -24,8 +24,8 @@ Value scaled_norm(Graph& graph, const Value& x) {
 }  // namespace
 
 Value linear(Graph& graph, const Value& x, int64_t columns) {
-  const int64_t depth = x.dim(-1).sample();
-  const Value product = matmul(x, graph.weight(x.dtype(), {depth, columns}, fan_in(depth)));
+  const int64_t k_size = x.dim(-1).sample();
+  const Value product = matmul(x, graph.weight(x.dtype(), {k_size, columns}, fan_in(k_size)));
   return product + graph.weight(x.dtype(), {columns}, Fill::normal(0.3));
 }
 

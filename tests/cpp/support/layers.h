@@ -25,7 +25,7 @@ ir::Value attention(const ir::Value& q, const ir::Value& k, const ir::Value& v,
 /// A BERT layer on `x [B, S, hidden]`, with an additive `mask [B, S]`.
 ir::Value encoder_layer(Graph& graph, const ir::Value& x, const ir::Value& mask, int64_t heads);
 
-/// Of a channels-last image, with the ones and zeros that PyTorch exports.
+/// Of an NHWC image, with the ones and zeros that PyTorch exports.
 ir::Value group_norm(Graph& graph, const ir::Value& x, int64_t groups);
 
 /// A window that is the same along each axis, and padded alike on both sides.
@@ -39,11 +39,11 @@ struct Sliding {
   Shape positions(const ir::Value& x) const;
 };
 
-/// Channels last, with a bias.
+/// NHWC, with a bias.
 ir::Value convolution(Graph& graph, const ir::Value& x, int64_t filters, Sliding sliding,
                       int64_t groups = 1);
 
-/// DenseNet's, channels last: each layer reads the input and all earlier layers, joined anew.
+/// DenseNet's, in NHWC: each layer reads the input and all earlier layers, joined anew.
 ir::Value dense_block(Graph& graph, const ir::Value& x, int layers, int64_t growth);
 
 }  // namespace headrace::test

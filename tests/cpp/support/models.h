@@ -36,7 +36,7 @@ class ModelWriter {
   Names domains_;
 };
 
-/// `y = x [n, width]` after `depth` products, on each of `towers` branches that are then summed.
+/// `y = x [n, width]` after `depth` matmuls, on each of `towers` branches that are then summed.
 /// All values are small integers, so that the results are exact at any precision.
 struct Chain {
   int64_t width = 64;

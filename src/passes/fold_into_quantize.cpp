@@ -1,3 +1,4 @@
+// Folds what surrounds a quantize into its operands: scales before it, and a sign flip after it.
 #include <algorithm>
 #include <cmath>
 
@@ -8,8 +9,8 @@
 namespace headrace::passes {
 namespace {
 
-/// Whether `x` is the sums of a product of bytes as floats, less what the zero points gave.
-bool is_summed_bytes(const Value& x) {
+/// Whether `x` is an int8 matmul's sums as floats, less the zero points' terms.
+bool is_int8_sum(const Value& x) {
   if (!x.is(MapOp::cast)) return false;
   const Value* sums = &x.input(0);
   while (sums->is(MapOp::subtract)) sums = &sums->input(0);
@@ -26,7 +27,7 @@ Value fold(const Value& value) {
   const bool has_bias = is_with_constant(real, MapOp::add);
   const Value& scaled = has_bias ? real.input(0) : real;
   if (!std::isnormal(static_cast<float>(uniform_number(step).value_or(0))) ||
-      !is_with_constant(scaled, MapOp::multiply) || !is_summed_bytes(scaled.input(0))) {
+      !is_with_constant(scaled, MapOp::multiply) || !is_int8_sum(scaled.input(0))) {
     return {};
   }
   const Value steps = scaled.input(0) * (scaled.input(1) / step);
@@ -45,7 +46,7 @@ bool flips_quantized_sign(const Value& value) {
 
 }  // namespace
 
-Values fold_scales(const Values& outputs) { return rewrite(outputs, fold); }
+Values fold_requantization_scales(const Values& outputs) { return rewrite(outputs, fold); }
 
 Values fold_sign_flips(const Values& outputs) {
   if (std::ranges::none_of(topological_order(outputs), flips_quantized_sign)) return outputs;

@@ -92,7 +92,8 @@ Value decide_map(MapOp op, std::span<const Value> operands) {
   const bool holds_sizes = first.dtype() == DType::i64 || first.dtype() == DType::i32;
   const bool divides = holds_sizes && (op == MapOp::divide || op == MapOp::remainder);
   if (!(compares || divides) || !could_be_a_shape(first)) return {};
-  const auto a = known_sizes(first), b = known_sizes(operands.back());
+  const auto a = known_sizes(first);
+  const auto b = known_sizes(operands.back());
   if (!a || !b) return {};
   std::vector<Dim> results;
   for (size_t i = 0; i < a->size(); ++i) {

@@ -86,7 +86,8 @@ Value quantize(const Value& x, const Value& scale, const Value& zero_point) {
 }
 
 Value integer_matmul(const Centred& a, const Centred& b) {
-  const Centred left = recoded(a, DType::u8), right = recoded(b, DType::i8);
+  const Centred left = recoded(a, DType::u8);
+  const Centred right = recoded(b, DType::i8);
   Value sums = int8_matmul(left.values, right.values);
   if (left.zero_point) {
     const Value totals = reduce(ReduceOp::sum, as_integers(right), {right.values.rank() - 2});
@@ -100,7 +101,8 @@ Value integer_matmul(const Centred& a, const Centred& b) {
 
 Value integer_conv(const Centred& x, const Centred& weights, const Conv& conv,
                    const Shape& positions) {
-  const Centred image = recoded(x, DType::u8), filters = recoded(weights, DType::i8);
+  const Centred image = recoded(x, DType::u8);
+  const Centred filters = recoded(weights, DType::i8);
   Shape shape = filters.values.shape();
   Window window = conv.window;
   // A depthwise convolution has no sum across channels for integer instructions to speed up.

@@ -40,8 +40,9 @@ void normalize_row(const Normalize& norm, std::span<double> row) {
 
 template <class T>
 Tensor quantize_elements(std::span<const Tensor> inputs, DType dtype) {
-  const auto x = inputs[0].elements<float>(), scale = inputs[1].elements<float>(),
-             zero_point = inputs[2].elements<float>();
+  const auto x = inputs[0].elements<float>();
+  const auto scale = inputs[1].elements<float>();
+  const auto zero_point = inputs[2].elements<float>();
   Tensor result(dtype, inputs[0].shape());
   const std::span<T> y = result.elements<T>();
   for (size_t i = 0; i < y.size(); ++i) y[i] = quantize_scalar<T>(x[i], scale[i], zero_point[i]);
@@ -56,7 +57,8 @@ class Loops {
       : inputs_(inputs), result_(result), symbols_(symbols) {}
 
   void operator()(const Map& map) const {
-    const auto a = in(0), b = in(inputs_.size() - 1);
+    const auto a = in(0);
+    const auto b = in(inputs_.size() - 1);
     const auto y = out();
     for (size_t i = 0; i < y.size(); ++i) y[i] = map_scalar<T>(map.op, a[i], b[i]);
   }
@@ -119,7 +121,9 @@ class Loops {
   }
 
   void operator()(const MatMul& /*matmul*/) const {
-    const int64_t m = result_.shape().end()[-2], n = columns(), k = inputs_[0].shape().back();
+    const int64_t m = result_.shape().end()[-2];
+    const int64_t n = columns();
+    const int64_t k = inputs_[0].shape().back();
     const auto a = in(0), b = in(1);
     const auto y = out();
     std::ranges::fill(y, T{});
@@ -137,13 +141,16 @@ class Loops {
   {
     const int64_t k_size = inputs_[0].shape().back(), blocks = inputs_[2].shape().back();
     const auto packed = inputs_[1].elements<const uint8_t>();
-    const auto x = in(0), scales = in(2), zero_points = in(3);
+    const auto x = in(0);
+    const auto scales = in(2);
+    const auto zero_points = in(3);
     const auto y = out();
     for (int64_t i = 0; i < std::ssize(y); ++i) {
       y[i] = 0;
       for (int64_t k = 0; k < k_size; ++k) {
         const int64_t weight = i % columns() * blocks * format.block + k;
-        const int64_t bit = weight * format.bits, block = weight / format.block;
+        const int64_t bit = weight * format.bits;
+        const int64_t block = weight / format.block;
         const int quantized = packed[bit / 8] >> bit % 8 & ((1 << format.bits) - 1);
         y[i] += x[i / columns() * k_size + k] * (quantized - zero_points[block]) * scales[block];
       }
@@ -152,7 +159,8 @@ class Loops {
 
   void operator()(const Conv& conv) const {
     const WindowGeometry window(conv.window, inputs_[0].shape(), result_.shape(), symbols_);
-    const int64_t group_channels = window.input_channels / conv.groups, filters = columns();
+    const int64_t group_channels = window.input_channels / conv.groups;
+    const int64_t filters = columns();
     const auto x = in(0), weights = in(1);
     const auto y = out();
     std::ranges::fill(y, T{});
@@ -186,14 +194,19 @@ class Loops {
     requires std::is_same_v<T, double>
   {
     const auto& shape = inputs_[0].shape();
-    const int64_t heads = shape[1], queries = shape[2], head_size = shape[3];
+    const int64_t heads = shape[1];
+    const int64_t queries = shape[2];
+    const int64_t head_size = shape[3];
     const int64_t keys = inputs_[1].shape()[2];
     const int64_t offset = attention.causal_offset.value_or(keys).evaluate(symbols_);
-    const auto q = in(0), k = in(1), v = in(2);
+    const auto q = in(0);
+    const auto k = in(1);
+    const auto v = in(2);
     for (int64_t row = 0; row < shape[0] * heads * queries; ++row) {
       const int64_t head = row / queries, query = row % queries;
       const int64_t key_head = head / (heads / inputs_[1].shape()[1]);
-      int64_t first = 0, end = std::min(keys, query + offset + 1);
+      int64_t first = 0;
+      int64_t end = std::min(keys, query + offset + 1);
       if (attention.longest_sequence) {
         const std::span starts = inputs_[4].elements<const int64_t>();
         const auto next = std::ranges::upper_bound(starts, query);

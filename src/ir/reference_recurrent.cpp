@@ -70,7 +70,9 @@ const double* reals(const Tensor& tensor) { return tensor.elements<const double>
 void run_recurrent(const Recurrent& recurrent, std::span<const Tensor> inputs,
                    const Tensor& result) {
   const int64_t steps = inputs[0].shape()[0], width = inputs[0].shape()[3];
-  const int64_t directions = result.shape()[1], batch = result.shape()[2], size = result.shape()[3];
+  const int64_t directions = result.shape()[1];
+  const int64_t batch = result.shape()[2];
+  const int64_t size = result.shape()[3];
   const auto y = result.elements<double>();
   std::ranges::fill(y, 0);
   for (int64_t d = 0; d < directions; ++d) {
@@ -97,7 +99,9 @@ void run_recurrent(const Recurrent& recurrent, std::span<const Tensor> inputs,
 void run_linear_attention(const LinearAttention& attention, std::span<const Tensor> inputs,
                           const Tensor& result) {
   const auto& shape = inputs[0].shape();
-  const int64_t tokens = shape[2], group = shape[3], key_size = shape[4];
+  const int64_t tokens = shape[2];
+  const int64_t group = shape[3];
+  const int64_t key_size = shape[4];
   const int64_t rows = result.shape()[2], width = result.shape()[3];
   for (int64_t head = 0; head < shape[0] * shape[1]; ++head) {
     for (int64_t column = 0; column < width; ++column) {

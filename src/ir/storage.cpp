@@ -15,7 +15,8 @@ constexpr int kDeepestUndone = 16;
 
 bool is_lossless_cast(const Value& value) {
   if (!value.is(MapOp::cast)) return false;
-  const DType from = value.input(0).dtype(), to = value.dtype();
+  const DType from = value.input(0).dtype();
+  const DType to = value.dtype();
   return (is_half(from) && to == DType::f32) ||
          (is_integer(from) && is_integer(to) && size_of(from) <= size_of(to));
 }

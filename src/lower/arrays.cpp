@@ -58,7 +58,8 @@ Extents with_size(Extents shape, int axis, int64_t size) {
 
 Tensor block_of(const Tensor& array, int axis, int64_t start, int64_t count) {
   const Extents& shape = array.shape();
-  const int64_t outer = count_before(shape, axis), inner = count_from(shape, axis + 1);
+  const int64_t outer = count_before(shape, axis);
+  const int64_t inner = count_from(shape, axis + 1);
   if (outer == 1) return view(array, start * inner, with_size(shape, axis, count));
   Tensor block(array.dtype(), with_size(shape, axis, count));
   for (int64_t i = 0; i < outer && count * inner > 0; ++i) {

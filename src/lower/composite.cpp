@@ -31,7 +31,8 @@ Value any_input(int index, DType dtype, Shape shape) {
 }
 
 Value any_weight(const Tensor& tensor, int64_t ordinal) {
-  const DType dtype = tensor.dtype(), storage = storage_type(dtype);
+  const DType dtype = tensor.dtype();
+  const DType storage = storage_type(dtype);
   if (is_computable(storage)) {
     return labelled(ir::weight(reinterpreted(tensor, storage), ordinal), dtype);
   }

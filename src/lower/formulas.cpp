@@ -26,7 +26,8 @@ Value as_reals(const Value& x) { return is_float(x.dtype()) ? widened(x) : cast(
 
 Value saturating_cast(const Value& x, DType dtype) {
   if (size_of(dtype) == sizeof(int64_t)) return cast(x, dtype);  // These saturate by themselves.
-  const double count = std::exp2(8 * size_of(dtype)), lowest = is_unsigned(dtype) ? 0 : -count / 2;
+  const double count = std::exp2(8 * size_of(dtype));
+  const double lowest = is_unsigned(dtype) ? 0 : -count / 2;
   return cast(clamp(x, like(x, lowest), like(x, lowest + count - 1)), dtype);
 }
 

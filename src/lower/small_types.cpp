@@ -25,7 +25,8 @@ struct FloatFormat {
   int sign() const { return 1 << (exponent_bits + mantissa_bits); }
 
   double number(int encoding) const {
-    const int magnitude = encoding & (sign() - 1), one = 1 << mantissa_bits;
+    const int magnitude = encoding & (sign() - 1);
+    const int one = 1 << mantissa_bits;
     const double unit = (encoding & sign()) != 0 ? -1 : 1;
     if (magnitude == infinity) return unit * kInfinity;
     if (encoding == nan || magnitude > largest) return NAN;
@@ -69,8 +70,10 @@ Value confined(const Value& x, double lowest, double highest) {
 // The logarithm may put a number next to a power of two on the wrong side of it. Either exponent
 // then rounds to that power.
 Value float_encodings(const Value& x, const FloatFormat& format, bool saturate) {
-  const int lowest = 1 - format.bias, binades = 1 << format.exponent_bits;
-  const Value size = abs(x), is_nan = map(MapOp::is_nan, {x});
+  const int lowest = 1 - format.bias;
+  const int binades = 1 << format.exponent_bits;
+  const Value size = abs(x);
+  const Value is_nan = map(MapOp::is_nan, {x});
   const Value binade = confined(floor(log2(size)) - lowest, 0, binades - 1);
   const Value per_step = looked_up(binade, binades, x.dtype(), [&](int i) {
     return std::ldexp(1, format.mantissa_bits - lowest - i);

@@ -95,7 +95,8 @@ void unpack_in_place(const Tensor& tensor) {
   const bool is_signed = tensor.dtype() == DType::i4 || tensor.dtype() == DType::i2;
   const unsigned sign = is_signed ? 1U << (bits - 1) : 0;
   for (size_t i = bytes.size(); i-- > 0;) {
-    const size_t first = i * bits / 8, last = (i * bits + bits - 1) / 8;
+    const size_t first = i * bits / 8;
+    const size_t last = (i * bits + bits - 1) / 8;
     const unsigned code = (bytes[first] | bytes[last] << 8) >> (i * bits % 8) & ((1U << bits) - 1);
     bytes[i] = static_cast<uint8_t>((code ^ sign) - sign);
   }

@@ -24,7 +24,9 @@ Value normalized_in_place(const Value& value) {
   const Value& image = value.input(0).is<ir::Reshape>() ? value.input(0).input(0) : value.input(0);
   if (!moves_channels_first(image)) return {};
   const Value& x = image.input(0);
-  const Dim &batch = x.dim(0), &channels = x.dim(-1), &groups = value.dim(1);
+  const Dim& batch = x.dim(0);
+  const Dim& channels = x.dim(-1);
+  const Dim& groups = value.dim(1);
   const Dim pixels = product(std::span(image.shape()).subspan(2));
   if (!same(batch, value.dim(0)) || !channels.is_constant() || !groups.is_constant() ||
       groups.is(0) || channels.sample() % groups.sample() != 0 ||

@@ -91,7 +91,8 @@ class Narrower {
   Value saturated(const Value& x) const {
     if (x.dtype() != DType::f32) return x;
     const double largest = half_ == DType::f16 ? kLargestHalf : kLargestBfloat16;
-    const Value size = map(MapOp::abs, {x}), most = ir::scalar(largest, DType::f32);
+    const Value size = map(MapOp::abs, {x});
+    const Value most = ir::scalar(largest, DType::f32);
     const Value infinity = ir::scalar(std::numeric_limits<double>::infinity(), DType::f32);
     const Value overflows =
         map(MapOp::bit_and, {map(MapOp::less, {most, size}), map(MapOp::less, {size, infinity})});

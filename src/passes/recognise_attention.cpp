@@ -189,7 +189,8 @@ class Matcher {
 
   Value build(const Value& scores, const Value& attended, const Values& biases) {
     const int rank = scores.rank();
-    const Dim &head_size = scores.input(0).dim(-1), &value_head_size = attended.dim(-1);
+    const Dim& head_size = scores.input(0).dim(-1);
+    const Dim& value_head_size = attended.dim(-1);
     for (const Dim* width : {&head_size, &value_head_size}) {
       if (!width->is_constant() || width->sample() < 1 || width->sample() > kWidestHead) return {};
     }

@@ -56,7 +56,8 @@ Value recognise(const Value& value) {
     return {};
   }
   for (const size_t term : {0, 1}) {
-    const Values &turned = value.input(term).inputs(), &straight = value.input(1 - term).inputs();
+    const Values& turned = value.input(term).inputs();
+    const Values& straight = value.input(1 - term).inputs();
     for (const size_t side : {0, 1}) {
       const Value x = before_quarter_turn(turned[side]);
       if (!x || !x.dim(-1).is_constant() || std::ranges::count(straight, x) == 0) continue;

@@ -208,7 +208,8 @@ class Checker {
 
   /// Gives a buffer its stretch of the arena, and evicts all that had any of it.
   void move_in(int buffer) {
-    const size_t begin = plan_.buffers[buffer].offset, end = begin + plan_.buffers[buffer].bytes;
+    const size_t begin = plan_.buffers[buffer].offset;
+    const size_t end = begin + plan_.buffers[buffer].bytes;
     require(end <= plan_.arena_bytes, "writes outside the arena");
     cut_at(begin);
     cut_at(end);

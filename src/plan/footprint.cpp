@@ -68,7 +68,8 @@ int64_t Box::volume() const { return volume_shared_with(*this); }
 int64_t Box::volume_shared_with(const Box& other) const {
   int64_t volume = 1;
   for (size_t axis = 0; axis < ranges_.size(); ++axis) {
-    const Range a = ranges_[axis], b = other.ranges_[axis];
+    const Range a = ranges_[axis];
+    const Range b = other.ranges_[axis];
     volume *= std::max<int64_t>(std::min(a.end, b.end) - std::max(a.begin, b.begin), 0);
   }
   return volume;

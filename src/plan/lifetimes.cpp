@@ -60,7 +60,8 @@ class LifetimeFinder {
     const ir::Value& whole = program_.buffers[output.buffer].value;
     if (output.may_overwrite.empty() || !(whole == output.value)) return std::nullopt;
     for (const int k : output.may_overwrite) {
-      const int buffer = operands[k].buffer, index = found_.of_buffer[buffer];
+      const int buffer = operands[k].buffer;
+      const int index = found_.of_buffer[buffer];
       if (index < 0 || last_use_[buffer] != i) continue;
       const auto is_this = [&](int other) { return operands[other].buffer == buffer; };
       const bool is_only_read_so = std::ranges::count(operands, buffer, &ir::Operand::buffer) ==

@@ -38,7 +38,8 @@ Tensor WeightStore::get(const ir::Value& constant, std::string_view form,
 }
 
 Tensor WeightStore::allocate(DType dtype, std::vector<int64_t> shape) {
-  constexpr size_t kCacheLine = 64, kSlabBytes = 32 * kHugePage;
+  constexpr size_t kCacheLine = 64;
+  constexpr size_t kSlabBytes = 32 * kHugePage;
   const size_t bytes = round_up(count_elements(shape) * size_of(dtype), kCacheLine);
   if (const std::shared_ptr<void> spare = SparePages::take(bytes))
     return {dtype, std::move(shape), spare.get(), Device::cpu(), spare};

@@ -169,7 +169,8 @@ CheckReport check(const std::filesystem::path& model, const NamedTensors& inputs
   ProbedModel reference(options.original.empty() ? model : options.original,
                         for_reference(options.session));
   const std::vector<ProbedModel::Value>& values = tested.values();
-  const NamedTensors as_usual = tested.run(inputs, 0), all = tested.run(inputs, values.size());
+  const NamedTensors as_usual = tested.run(inputs, 0);
+  const NamedTensors all = tested.run(inputs, values.size());
   const NamedTensors want =
       reference.run(inputs_for(reference.graph(), inputs), reference.values().size());
 

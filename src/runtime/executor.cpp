@@ -112,8 +112,8 @@ class Executor {
     const auto ready = segment.plan_for(position.symbols);
     const size_t input_count = slots.size();
     slots.resize(input_count + lowered.computed.size());
-    const std::span inputs = std::span(slots).first(input_count),
-                    outputs = std::span(slots).subspan(input_count);
+    const std::span inputs = std::span(slots).first(input_count);
+    const std::span outputs = std::span(slots).subspan(input_count);
     for (size_t i = 0; i < outputs.size(); ++i) {
       const DType dtype = lowered.computed[i].dtype();
       const int output = gives_outputs ? segment.output_in_slot(input_count + i) : -1;

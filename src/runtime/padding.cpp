@@ -65,8 +65,9 @@ void PaddingMask::add_tables(const Tensor& mask, std::vector<Tensor>& inputs,
 
   const std::array tables{Tensor(DType::i64, {2, count}), Tensor(DType::i64, {batch, length}),
                           Tensor(DType::i64, {batch + 1})};
-  const auto tokens = tables[0].elements<int64_t>(), rows = tables[1].elements<int64_t>(),
-             starts = tables[2].elements<int64_t>();
+  const auto tokens = tables[0].elements<int64_t>();
+  const auto rows = tables[1].elements<int64_t>();
+  const auto starts = tables[2].elements<int64_t>();
   int64_t row = 0;
   for (int64_t sequence = 0; sequence < batch; ++sequence) {
     starts[sequence] = row;
@@ -87,7 +88,8 @@ std::vector<int64_t> PaddingMask::symbols_without_padding(const CallShapes& shap
   size_t first = 0;
   for (const int rank : std::span(shapes.ranks).first(index_)) first += std::max(rank, 0);
   std::vector<int64_t> symbols = shapes.symbols;
-  const int64_t batch = symbols[first], length = symbols[first + 1];
+  const int64_t batch = symbols[first];
+  const int64_t length = symbols[first + 1];
   std::ranges::copy(table_sizes(batch, length, count_elements(std::array{batch, length})),
                     std::back_inserter(symbols));
   return symbols;

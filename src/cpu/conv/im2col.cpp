@@ -31,8 +31,8 @@ void Im2col<T>::copy(Rows<const T> pixels, int64_t group, const MatrixBlock& blo
                      Rows<T> windows) const {
   pixels.data += group * group_channels_;
   const int64_t width = image_->output[2];
-  const int64_t line_length = image_->size[2] * group_channels_,
-                k_end = block.column + block.columns;
+  const int64_t line_length = image_->size[2] * group_channels_;
+  const int64_t k_end = block.column + block.columns;
   for (int64_t r = 0; r < block.rows;) {
     const int64_t output_row = (block.row + r) / width, first = (block.row + r) % width;
     const Stretch stretch{first, std::min(width, first + block.rows - r)};
@@ -49,7 +49,8 @@ void Im2col<T>::copy(Rows<const T> pixels, int64_t group, const MatrixBlock& blo
 
 template <class T>
 auto Im2col<T>::inside(Stretch stretch, int64_t tap) const -> Stretch {
-  const int64_t shift = tap * image_->dilations[2] - image_->pads[2], step = image_->strides[2];
+  const int64_t shift = tap * image_->dilations[2] - image_->pads[2];
+  const int64_t step = image_->strides[2];
   const auto reaching = [&](int64_t x) {
     return std::clamp(ceil_div(std::max<int64_t>(x - shift, 0), step), stretch.first, stretch.end);
   };

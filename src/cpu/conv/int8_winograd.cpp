@@ -24,8 +24,10 @@ std::vector<TapFactors> filter_transform(WinogradVariant variant) {
 Tensor transform_filters(const Tensor& elements, WinogradVariant variant,
                          plan::WeightStore& store) {
   const int64_t filters = elements.shape().front(), channels = elements.shape().back();
-  const int64_t width = simd::routines().panel_width, even_channels = round_up(channels, 2);
-  const int64_t size = packed_size(even_channels, filters), tap_size = even_channels * width;
+  const int64_t width = simd::routines().panel_width;
+  const int64_t even_channels = round_up(channels, 2);
+  const int64_t size = packed_size(even_channels, filters);
+  const int64_t tap_size = even_channels * width;
   const auto transform = filter_transform(variant);
   Tensor packed = store.allocate(DType::i16, {count_points(edge_of(variant)), size});
   std::vector<int16_t> taps(9 * tap_size), line(3 * tap_size);
@@ -60,7 +62,8 @@ Tensor transform_filters(const Tensor& elements, WinogradVariant variant,
 /// The furthest from zero that any image could take a result.
 int64_t largest_result(const ir::Value& filters, plan::WeightStore& store) {
   const auto find = [](const Tensor& elements) {
-    const int64_t count = elements.shape().front(), size = elements.element_count() / count;
+    const int64_t count = elements.shape().front();
+    const int64_t size = elements.element_count() / count;
     int64_t largest = 0;
     for (int64_t filter = 0; filter < count; ++filter) {
       int64_t above = 0, below = 0;
@@ -105,7 +108,8 @@ class Int8WinogradKernel final : public Kernel {
   // With an odd number of channels, what lies after the last meets weights of zero.
   void run_tiles(const Frame& frame, Workspace& workspace, int64_t first, int64_t count,
                  const MatrixBlock& block, Rows<int32_t> sums) const {
-    const int64_t channels = tiles_.image()->input_channels, even_channels = round_up(channels, 2);
+    const int64_t channels = tiles_.image()->input_channels;
+    const int64_t even_channels = round_up(channels, 2);
     const auto inputs = tiles_.points_in<int16_t>(workspace.left, count * even_channels);
     const auto products = tiles_.points_in<int32_t>(workspace.partial, count * sums.stride);
     for (int64_t i = 0; i < count; ++i) {

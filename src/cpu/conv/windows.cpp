@@ -8,7 +8,8 @@ namespace headrace::cpu {
 namespace {
 
 void transpose_weights(const void* weights, const ir::Value& like, float* target) {
-  const int64_t channels = like.dim(0).sample(), taps = like.element_count().sample() / channels;
+  const int64_t channels = like.dim(0).sample();
+  const int64_t taps = like.element_count().sample() / channels;
   load_block(as_matrix(weights, like.dtype(), taps).transposed(), target, channels, taps, channels);
 }
 
@@ -49,7 +50,8 @@ class ChannelwiseWindowKernel final : public Kernel {
   }
 
   void run_row(const Frame& frame, Workspace& workspace, int64_t row, const float* weights) const {
-    const int64_t channels = image_->output_channels, width = image_->output[2];
+    const int64_t channels = image_->output_channels;
+    const int64_t width = image_->output[2];
     const int64_t window_rows = image_->size[0] * image_->size[1];
     auto* lines = workspace.left.get<simd::WindowRow::Line>(window_rows);
     const Rows<const float> pixels = image_.pixels(frame);

@@ -31,7 +31,8 @@ std::vector<std::array<double, 3>> filter_transform(WinogradVariant variant) {
 Tensor transform_filters(const Tensor& elements, WinogradVariant variant,
                          plan::WeightStore& store) {
   const int64_t filters = elements.shape().front(), channels = elements.shape().back();
-  const int64_t width = simd::routines().panel_width, size = packed_size(channels, filters);
+  const int64_t width = simd::routines().panel_width;
+  const int64_t size = packed_size(channels, filters);
   const auto transform = filter_transform(variant);
   const Matrix by_column = as_matrix(elements.data(), elements.dtype(), 9 * channels).transposed();
   Tensor packed = store.allocate(DType::f32, {count_points(edge_of(variant)), size});
@@ -84,7 +85,8 @@ class WinogradKernel final : public Kernel {
   void run_tiles(const Frame& frame, Workspace& workspace, int64_t first, int64_t count,
                  const MatrixBlock& block, Rows<float> sums) const {
     const simd::Routines& routines = simd::routines();
-    const int64_t channels = tiles_.image()->input_channels, width = routines.panel_width;
+    const int64_t channels = tiles_.image()->input_channels;
+    const int64_t width = routines.panel_width;
     const auto inputs = tiles_.points_in<float>(workspace.left, count * channels);
     const auto products = tiles_.points_in<float>(workspace.partial, count * block.columns);
     for (int64_t i = 0; i < count; ++i) {

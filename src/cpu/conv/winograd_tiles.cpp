@@ -95,7 +95,8 @@ MatrixBlock WinogradTiles::block(int64_t task) const {
 }
 
 simd::WinogradTile WinogradTiles::results(int64_t tile, const MatrixBlock& block) const {
-  const int64_t row = tile / across_, x = tile % across_ * edge_;
+  const int64_t row = tile / across_;
+  const int64_t x = tile % across_ * edge_;
   return {first_pixel(row) + x - block.row, image_->output[2],
           std::min(edge_, image_->output[1] - row % down_ * edge_),
           std::min(edge_, image_->output[2] - x)};

@@ -66,7 +66,9 @@ class WinogradTiles {
   /// The pixels that a tile is computed from, in row-major order. `zeros` stands for padding.
   template <class T>
   auto sources(Rows<const T> pixels, const T* zeros, int64_t tile) const {
-    const int64_t row = tile / across_, height = image_->input[1], width = image_->input[2];
+    const int64_t row = tile / across_;
+    const int64_t height = image_->input[1];
+    const int64_t width = image_->input[2];
     const int64_t top = row % down_ * edge_ - image_->pads[1];
     const int64_t left = tile % across_ * edge_ - image_->pads[2];
     const int64_t first_row = row / down_ * height;

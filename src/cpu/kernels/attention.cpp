@@ -31,8 +31,8 @@ class AttentionKernel final : public Kernel {
     const int64_t width = simd::routines().panel_width;
     frame.for_each(all_heads_ * queries.parts, [&](int64_t task, Workspace& workspace) {
       Head head = find_head(frame, task / queries.parts);
-      const int64_t part = task % queries.parts,
-                    end = std::min(queries.start(part + 1), head.query_count);
+      const int64_t part = task % queries.parts;
+      const int64_t end = std::min(queries.start(part + 1), head.query_count);
       if (queries.start(part) < end) load_head(frame, workspace, head, end);
       for (int64_t query = queries.start(part); query < end; query += width) {
         run_panel(frame, workspace, head, query, std::min(width, end - query));
@@ -170,8 +170,8 @@ class AttentionKernel final : public Kernel {
 
   void run_panel(const Frame& frame, Workspace& workspace, const Head& head, int64_t query,
                  int64_t count) const {
-    const int64_t width = simd::routines().panel_width,
-                  keys = keys_seen_before(head, query + count);
+    const int64_t width = simd::routines().panel_width;
+    const int64_t keys = keys_seen_before(head, query + count);
     const Rows<float> room{workspace.partial.get(width * (2 * keys_ + head_size_ + 1)), width};
     const Panel panel{
         query, count, keys, room[0], room[keys_], room[2 * keys_], room[2 * keys_ + head_size_]};

@@ -36,11 +36,13 @@ class LinearAttentionKernel final : public Kernel {
 
   void run_head(const Frame& frame, int64_t head, float* output, float* update) const {
     const auto operand = [&](int k) { return setup_.address(k).in<const float>(frame); };
-    const int64_t width = width_, state_size = key_size_ * width;
+    const int64_t width = width_;
+    const int64_t state_size = key_size_ * width;
     float* state = output + tokens_ * group_ * width;
     std::copy_n(operand(4) + head * state_size, state_size, state);
     for (int64_t t = 0, token = head * tokens_; t < tokens_; ++t, ++token) {
-      const float *key = operand(1) + token * key_size_, *value = operand(3) + token * width;
+      const float* key = operand(1) + token * key_size_;
+      const float* value = operand(3) + token * width;
       for (int64_t i = 0; i < key_size_; ++i) {
         const float decay = operand(2)[token * key_size_ + i];
         for (int64_t c = 0; c < width; ++c) state[i * width + c] *= decay;

@@ -37,7 +37,8 @@ void sort_positions(std::span<const SortKey> keys, bool descending, int64_t want
     return a < b || (std::isnan(b) && !std::isnan(a));
   };
   const auto before = [&](int64_t i, int64_t j) {
-    const SortKey a = keys[descending ? j : i], b = keys[descending ? i : j];
+    const SortKey a = keys[descending ? j : i];
+    const SortKey b = keys[descending ? i : j];
     return below(a, b) || (i < j && !below(b, a));
   };
   std::iota(order, order + keys.size(), 0);

@@ -26,7 +26,8 @@ int64_t direction_size(const ir::Recurrent& cell, int64_t size) {
 /// For each direction, the panels of the leading gates and then those of the rest.
 void pack_directions(const ir::Step& step, const void* weights, float* target) {
   const ir::Recurrent& cell = *step.core.as<ir::Recurrent>();
-  const int64_t size = step.core.dim(3).sample(), leading = leading_gates(cell) * size;
+  const int64_t size = step.core.dim(3).sample();
+  const int64_t leading = leading_gates(cell) * size;
   const int64_t width = cell.gates() * size;
   for (int64_t d = 0; d < step.core.dim(1).sample(); ++d, target += direction_size(cell, size)) {
     const Matrix by_column =
@@ -111,7 +112,8 @@ class Gates {
       return y;
     };
     for (int64_t j = 0; j < 4 * n; ++j) x[j] += sums[j];
-    const float *admit = gate(0), *candidate = x + 3 * n;
+    const float* admit = gate(0);
+    const float* candidate = x + 3 * n;
     float* keep = gate(2);
     if (cell_.cell == CellKind::lstm_coupled) {
       for (int64_t j = 0; j < n; ++j) keep[j] = 1 - admit[j];
@@ -215,8 +217,10 @@ class RecurrentKernel final : public Kernel {
   }
 
   void run_task(const Frame& frame, Workspace& workspace, const DirectionTask& task) const {
-    const int64_t rows = task.rows, leading = leading_gates(cell_) * size_;
-    const int64_t vector_count = setup_.layout(2).shape[1] * size_, stride = 2 * (width_ + size_);
+    const int64_t rows = task.rows;
+    const int64_t leading = leading_gates(cell_) * size_;
+    const int64_t vector_count = setup_.layout(2).shape[1] * size_;
+    const int64_t stride = 2 * (width_ + size_);
     float* vectors = workspace.partial.get(vector_count + size_);
     float* zeros = vectors + vector_count;
     std::fill_n(zeros, size_, 0.0F);

@@ -80,7 +80,8 @@ class BlockGemvKernel final : public Kernel {
 
   void run(const Frame& frame) const override {
     const simd::Routines& routines = simd::routines();
-    const int64_t rows = tiling_.rows.size, stride = weights_.padded_k() + weights_.blocks();
+    const int64_t rows = tiling_.rows.size;
+    const int64_t stride = weights_.padded_k() + weights_.blocks();
     const Rows<float> x{frame.shared.left.get(rows * stride), stride};
     std::fill_n(x.data, rows * stride, 0.0F);
     load_block(matrix_operand(setup_, frame, 0, 0), x.data, stride, rows,
@@ -126,7 +127,8 @@ class BlockGemmKernel final : public GemmKernel {
 
   simd::Panels right(const Frame& /*frame*/, int64_t /*index*/, const MatrixBlock& block,
                      ScratchBuffer& scratch) const override {
-    const int64_t width = simd::routines().panel_width, per_word = weights_.per_word();
+    const int64_t width = simd::routines().panel_width;
+    const int64_t per_word = weights_.per_word();
     const int64_t k_size = round_up(block.rows, per_word);
     float* panels = scratch.get(packed_size(k_size, block.columns));
     simd::routines().decode_blocks(weights_.from(block.column), ceil_div(block.columns, width),

@@ -53,8 +53,8 @@ void spread(TaskGrid& tiling, int64_t repeats, int64_t cost, int threads) {
   while (true) {
     const int64_t tasks = repeats * tiling.count();
     if (tasks >= most || tasks % threads == 0 || tasks > kMostTasksPerThread * threads) break;
-    const bool rows_divide = rows.parts < rows.units(),
-               columns_divide = columns.parts < columns.units();
+    const bool rows_divide = rows.parts < rows.units();
+    const bool columns_divide = columns.parts < columns.units();
     if (!rows_divide && !columns_divide) break;
     const bool taller = rows.size / rows.parts > columns.size / columns.parts;
     Split& longer = rows_divide && (taller || !columns_divide) ? rows : columns;

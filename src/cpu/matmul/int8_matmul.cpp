@@ -25,7 +25,8 @@ std::optional<Tensor> packed_weights(const ir::Step& step, plan::WeightStore& st
   const ir::Value& weights = step.operands[1].value;
   const bool by_column = step.core.is<ir::Conv>();
   if (!weights.is_constant() || (!by_column && weights.rank() != 2)) return std::nullopt;
-  const int64_t groups = groups_of(step), columns = step.core.dim(-1).sample() / groups;
+  const int64_t groups = groups_of(step);
+  const int64_t columns = step.core.dim(-1).sample() / groups;
   const int64_t k_size = weights.element_count().sample() / (groups * columns);
   return constant_int8_panels(weights, {groups, k_size, columns, by_column}, store);
 }

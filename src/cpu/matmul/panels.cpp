@@ -20,7 +20,8 @@ std::string name_of(std::string_view form, const Matrices& m) {
 /// Calls `visit(offset in the matrix, offset in its panels)` for each element of an int8 matrix.
 template <class Visit>
 void for_each_int8(const Matrix& matrix, int64_t k_size, int64_t columns, const Visit& visit) {
-  const int64_t width = simd::routines().panel_width, padded = round_up(k_size, kInt8Group);
+  const int64_t width = simd::routines().panel_width;
+  const int64_t padded = round_up(k_size, kInt8Group);
   const int64_t row_stride = matrix.row_stride, step = matrix.column_stride;
   for (int64_t first = 0; first < columns; first += width) {
     const int64_t count = std::min(width, columns - first);

@@ -99,12 +99,13 @@ inline void transpose(Rows<const float> source, Rows<float> target, int64_t rows
   for (; c + 4 <= columns; c += 4) {
     int64_t r = 0;
     for (; r + 4 <= rows; r += 4) {
-      const auto v0 = hn::LoadU(quad, source[c] + r), v1 = hn::LoadU(quad, source[c + 1] + r);
+      const auto v0 = hn::LoadU(quad, source[c] + r);
+      const auto v1 = hn::LoadU(quad, source[c + 1] + r);
       const auto v2 = hn::LoadU(quad, source[c + 2] + r), v3 = hn::LoadU(quad, source[c + 3] + r);
-      const auto low02 = hn::InterleaveLower(quad, v0, v2),
-                 high02 = hn::InterleaveUpper(quad, v0, v2);
-      const auto low13 = hn::InterleaveLower(quad, v1, v3),
-                 high13 = hn::InterleaveUpper(quad, v1, v3);
+      const auto low02 = hn::InterleaveLower(quad, v0, v2);
+      const auto high02 = hn::InterleaveUpper(quad, v0, v2);
+      const auto low13 = hn::InterleaveLower(quad, v1, v3);
+      const auto high13 = hn::InterleaveUpper(quad, v1, v3);
       hn::StoreU(hn::InterleaveLower(quad, low02, low13), quad, target[r] + c);
       hn::StoreU(hn::InterleaveUpper(quad, low02, low13), quad, target[r + 1] + c);
       hn::StoreU(hn::InterleaveLower(quad, high02, high13), quad, target[r + 2] + c);

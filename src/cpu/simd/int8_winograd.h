@@ -62,8 +62,10 @@ HWY_INLINE Along<Halves, 4> to_points(const Along<Halves, 4>& line) {
 
 HWY_INLINE Along<Halves, 6> to_points(const Along<Halves, 6>& line) {
   const auto& d = line.at;
-  const Halves even_1 = d[4] - times<4>(d[2]), odd_1 = d[3] - times<4>(d[1]);
-  const Halves even_2 = d[4] - d[2], odd_2 = times<2>(d[3] - d[1]);
+  const Halves even_1 = d[4] - times<4>(d[2]);
+  const Halves odd_1 = d[3] - times<4>(d[1]);
+  const Halves even_2 = d[4] - d[2];
+  const Halves odd_2 = times<2>(d[3] - d[1]);
   return {{even_1 - d[2] + times<4>(d[0]), even_1 + odd_1, even_1 - odd_1, even_2 + odd_2,
            even_2 - odd_2, d[5] - times<4>(d[3]) - odd_1}};
 }

@@ -130,7 +130,8 @@ HWY_FLATTEN void decode_blocks_of(const BlockPanels& b, int64_t panels, int64_t 
       for (int64_t c = 0; c < kPanelWidth; c += kLanes) {
         const Words quantized =
             load_quantized(b.quantized + (panel * b.words + word) * kPanelWidth + c);
-        const Vector scale = load(b.scales + offset + c), zero = zero_points_at(b, offset + c);
+        const Vector scale = load(b.scales + offset + c);
+        const Vector zero = zero_points_at(b, offset + c);
         HEADRACE_UNROLL
         for (int i = 0; i < kPerWord; ++i) {
           const Vector steps = hn::MulSub(QuantizedWord<Bits>::enlarged(quantized, i),

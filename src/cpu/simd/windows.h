@@ -36,7 +36,8 @@ HWY_INLINE void slide_tile(const WindowRow& w, int64_t pixel, TapRange taps, int
   RegisterTile<Pixels, Width> tile;
   tile.fill(Op::kIdentity);
   for (const WindowRow::Line* line = w.lines; line != w.lines + w.line_count; ++line) {
-    int64_t at = start, weight_at = taps.first * w.channels + channel;
+    int64_t at = start;
+    int64_t weight_at = taps.first * w.channels + channel;
     for (int64_t tap = taps.first; tap < taps.end; ++tap, at += tap_step, weight_at += w.channels) {
       const float* x = line->pixels + at;
       tile.for_each([&](Vector& sum, int r, int64_t c) {
@@ -105,7 +106,8 @@ HWY_NOINLINE HWY_FLATTEN int64_t slide_whole(const WindowRow& w, int64_t pixel, 
 
 template <int Size, int Stride>
 HWY_NOINLINE HWY_FLATTEN int64_t convolve_whole(const WindowRow& w, int64_t pixel, int64_t end) {
-  constexpr int kPixels = Size <= 3 ? 6 : 4, kWidth = 2;
+  constexpr int kPixels = Size <= 3 ? 6 : 4;
+  constexpr int kWidth = 2;
   for (; pixel + kPixels <= end; pixel += kPixels) {
     int64_t c = 0;
     for (; c + kWidth * kLanes <= w.channels; c += kWidth * kLanes)

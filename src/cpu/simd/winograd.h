@@ -21,8 +21,10 @@ HWY_INLINE Line<6> to_points(const Line<6>& line) {
   const auto plus = [](Vector x, float factor, Vector y) {
     return hn::MulAdd(splat(factor), y, x);
   };
-  const Vector even_a = plus(d(4), -kB * kB, d(2)), odd_a = plus(d(3), -kB * kB, d(1));
-  const Vector even_b = plus(d(4), -kA * kA, d(2)), odd_b = plus(d(3), -kA * kA, d(1));
+  const Vector even_a = plus(d(4), -kB * kB, d(2));
+  const Vector odd_a = plus(d(3), -kB * kB, d(1));
+  const Vector even_b = plus(d(4), -kA * kA, d(2));
+  const Vector odd_b = plus(d(3), -kA * kA, d(1));
   return {{{plus(even_a, -kA * kA, plus(d(2), -kB * kB, d(0)))},
            {plus(even_a, kA, odd_a)},
            {plus(even_a, -kA, odd_a)},
@@ -40,7 +42,10 @@ HWY_INLINE Line<2> from_points(const Line<4>& line) {
 HWY_INLINE Line<4> from_points(const Line<6>& line) {
   constexpr float kA = kWinogradPointsOf4[0], kB = kWinogradPointsOf4[1];
   const auto m = [&](int i) { return line.sums[i][0]; };
-  const Vector even_a = m(1) + m(2), odd_a = m(1) - m(2), even_b = m(3) + m(4), odd_b = m(3) - m(4);
+  const Vector even_a = m(1) + m(2);
+  const Vector odd_a = m(1) - m(2);
+  const Vector even_b = m(3) + m(4);
+  const Vector odd_b = m(3) - m(4);
   return {{{m(0) + even_a + even_b},
            {hn::MulAdd(splat(kA), odd_a, splat(kB) * odd_b)},
            {hn::MulAdd(splat(kA * kA), even_a, splat(kB * kB) * even_b)},

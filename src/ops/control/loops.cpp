@@ -211,7 +211,8 @@ Values lower_scan(const Node& node) {
     fail(ErrorKind::invalid_model, "{} inputs and {} outputs do not fit {} scan inputs",
          inputs.size(), node.output_count(), count);
   }
-  const size_t states = inputs.size() - count, stacked = node.output_count() - states;
+  const size_t states = inputs.size() - count;
+  const size_t stacked = node.output_count() - states;
   const Subgraph body{&node.graph_attr("body")};
   require_arity(*body.graph, inputs.size(), node.output_count());
   const Scanner scanner{

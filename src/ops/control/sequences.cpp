@@ -65,7 +65,8 @@ Value lower_length(const Node& node) {
 }
 
 Value lower_at(const Node& node) {
-  const Value &sequence = node.any_input(0), &position = node.input(1);
+  const Value& sequence = node.any_input(0);
+  const Value& position = node.input(1);
   if (is_known(node, 1)) {
     return sequence.input(resolve_position(known_position(node, 1, 0), sequence.inputs().size()));
   }

@@ -21,7 +21,8 @@ Value lower_det(const Node& node) {
   Value product = filled({rest.dim(0), 1, 1}, 1, DType::f64);
   for (int64_t n = x.dim(-1).specialize(); n > 0; --n) {
     const Value best = argsort(abs(slice(rest, 2, 0, 1)), 1, 1, /*descending=*/true);
-    const Value pivot_row = take_along(rest, best, 1), pivot = slice(pivot_row, 2, 0, 1);
+    const Value pivot_row = take_along(rest, best, 1);
+    const Value pivot = slice(pivot_row, 2, 0, 1);
     product = product * select(best > 0, -pivot, pivot);
     // The first row takes the place of the pivot's.
     const Value others = select(equal(iota_along(1, 3, n - 1) + 1, best), slice(rest, 1, 0, 1),

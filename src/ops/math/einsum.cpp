@@ -127,7 +127,8 @@ EinsumTerm contract(const EinsumTerm& a, const EinsumTerm& b, const Labels& need
     const Value full = broadcast_to(arranged(x, batch + outer + inner), shape);
     return merge_axes(merge_axes(full, split, full.rank()), first, split);
   };
-  const Value left = matrices(a, rows), right = transposed(matrices(b, columns));
+  const Value left = matrices(a, rows);
+  const Value right = transposed(matrices(b, columns));
   const Value product = inner.empty() ? left * right : matmul(left, right);
   return {
       split_axis(split_axis(product, first + 1, sizes_of(b, columns)), first, sizes_of(a, rows)),

@@ -60,7 +60,8 @@ DType power_type(const Value& base, const Value& exponent) {
 }
 
 Value lower_pow(const Node& node) {
-  const Value &base = node.input(0), exponent = second_operand(node);
+  const Value& base = node.input(0);
+  const Value exponent = second_operand(node);
   const DType common = power_type(base, exponent);
   return cast(map(MapOp::power, {cast(base, common), cast(exponent, common)}), base.dtype());
 }

@@ -29,7 +29,9 @@ Value lower_gemm(const Node& node) {
 
 // Multiplies by every group and keeps the chosen results, which needs no copy of any weight.
 Value lower_grouped_matmul(const Node& node) {
-  const Value &x = node.input(0), &weights = node.input(1), &groups = node.input(2);
+  const Value& x = node.input(0);
+  const Value& weights = node.input(1);
+  const Value& groups = node.input(2);
   require_rank(x, "the input", 2, 2);
   require_rank(weights, "the weights", 3, 3);
   require_rank(groups, "group_indices", 2, 2);

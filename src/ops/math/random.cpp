@@ -81,7 +81,8 @@ std::pair<Shape, DType> form_of(const Node& node) {
 
 Value lower_uniform(const Node& node) {
   const auto [shape, dtype] = form_of(node);
-  const double low = node.float_attr("low", 0), high = node.float_attr("high", 1);
+  const double low = node.float_attr("low", 0);
+  const double high = node.float_attr("high", 1);
   // Rounding to a half type would otherwise reach `high`, which is excluded.
   const Value unit =
       is_half(dtype) ? fraction(random_bits(node, shape), dtype == DType::f16 ? 11 : 8, DType::f32)

@@ -8,7 +8,8 @@ namespace {
 
 template <Value (*kFormula)(const Value&, const Axes&)>
 Value lower_reduction(const Node& node) {
-  const Value &x = node.input(0), given = node.attr_or_input("axes", 1);
+  const Value& x = node.input(0);
+  const Value given = node.attr_or_input("axes", 1);
   Axes axes = given ? node.axes(given, x.rank()) : Axes{};
   if (axes.empty() && !node.flag_attr("noop_with_empty_axes")) axes = axis_range(0, x.rank());
   const Value result = cast(kFormula(x, axes), x.dtype());
@@ -35,7 +36,8 @@ Value average(const Value& x, const Axes& axes) {
 }
 
 Value log_sum_exp(const Value& input, const Axes& axes) {
-  const Value x = as_reals(input), highest = largest(x, axes);
+  const Value x = as_reals(input);
+  const Value highest = largest(x, axes);
   const Value shift = select(abs(highest) < kInfinity, highest, like(x, 0));
   return log(sum(exp(x - shift), axes)) + shift;
 }

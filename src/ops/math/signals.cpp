@@ -55,14 +55,16 @@ Value fourier(const Value& signal, const FourierTransform& transform) {
 
 // The half of a real signal's spectrum that is left out mirrors the rest, which so counts twice.
 Value real_signal(const Value& spectrum, const Dim& length) {
-  const Value twice = iota_along(0, 2, spectrum.dim(-2)) * 2, end = ir::size_scalar(length);
+  const Value twice = iota_along(0, 2, spectrum.dim(-2)) * 2;
+  const Value end = ir::size_scalar(length);
   const Value copies =
       cast(twice <= end, spectrum.dtype()) + cast((twice > 0) & (twice < end), spectrum.dtype());
   return slice(fourier(spectrum * copies, {length, length, true}), spectrum.rank() - 1, 0, 1);
 }
 
 Value lower_dft(const Node& node) {
-  const Value &input = node.input(0), given_length = node.optional_input(1);
+  const Value& input = node.input(0);
+  const Value given_length = node.optional_input(1);
   require_rank(input, "the input", 2);
   const Value given_axis = node.optional_input(2);
   const int last = input.rank() - 2;
@@ -83,7 +85,8 @@ Value lower_stft(const Node& node) {
   const Value signal = with_rank(node.input(0), 3);
   const Value window = node.optional_input(2), given_length = node.optional_input(3);
   require_rank(signal, "the signal", 3, 3);
-  const Dim step = node.size(node.input(1)), natural = window ? window.dim(0) : signal.dim(1);
+  const Dim step = node.size(node.input(1));
+  const Dim natural = window ? window.dim(0) : signal.dim(1);
   const Dim length = given_length ? node.size(given_length) : natural;
   if (step < 1 || length < 1 || length > signal.dim(1)) {
     fail(ErrorKind::invalid_argument, "frames of {}, {} apart, do not fit a signal of shape {}",
@@ -103,13 +106,16 @@ Value lower_mel_weights(const Node& node) {
   const Dim length = checked_size(node.size(node.input(1)));
   const auto real = [&](size_t index) { return cast(as_scalar(node.input(index)), DType::f64); };
   const auto mel = [](const Value& hertz) { return map(MapOp::log1p, {hertz / 700}); };
-  const Value lowest = mel(real(3)), step = (mel(real(4)) - lowest) / size_like(lowest, count + 2);
+  const Value lowest = mel(real(3));
+  const Value step = (mel(real(4)) - lowest) / size_like(lowest, count + 2);
   const auto corner = [&](int offset) {
     const Value hertz =
         map(MapOp::expm1, {cast(ir::iota(count) + offset, DType::f64) * step + lowest}) * 700;
     return floor(size_like(hertz, length + 1) * hertz / real(2));
   };
-  const Value left = corner(0), peak = corner(1), right = corner(2);
+  const Value left = corner(0);
+  const Value peak = corner(1);
+  const Value right = corner(2);
   const Value bin = cast(iota_along(0, 2, floor_div(length, 2) + 1), DType::f64);
   const Value slope =
       select(bin < peak, (bin - left) / (peak - left), (right - bin) / (right - peak));

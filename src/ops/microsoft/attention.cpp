@@ -174,7 +174,8 @@ Values lower_remove_padding(const Node& node) {
   const Value& x = node.input(0);
   require_rank(x, "the input", 3, 3);
   require_shape(node.input(1), "sequence_token_count", {x.dim(0)});
-  const Value counts = cast(node.input(1), DType::i64), zero = like(counts, 0);
+  const Value counts = cast(node.input(1), DType::i64);
+  const Value zero = like(counts, 0);
   const Value lengths = clamp(counts, zero, ir::size_scalar(x.dim(1)));
   const Value is_padding = unsqueeze(lengths, 1) <= ir::iota(x.dim(1));
   const Value order = argsort(flattened(is_padding), 0, is_padding.element_count(), false);

@@ -52,7 +52,8 @@ void require_k(const Value& a, int64_t k_size) {
 // `accuracy_level` is the least precision that a model allows its input; ours stays a float.
 Value lower_matmul_nbits(const Node& node) {
   const int64_t k_size = node.count_attr("K"), columns = node.count_attr("N");
-  const int64_t block = node.count_attr("block_size"), blocks = ceil_div(k_size, block);
+  const int64_t block = node.count_attr("block_size");
+  const int64_t blocks = ceil_div(k_size, block);
   const int bits = bits_attr(node);
   const Value& a = node.input(0);
   require_k(a, k_size);
@@ -92,8 +93,11 @@ Value lower_matmul_nbits(const Node& node) {
 // Only what is picked is unpacked, so an embedding table stays small.
 Value lower_gather_block_quantized(const Node& node) {
   const bool is_packed = node.any_input(0).dtype() == DType::u8;
-  const Value data = node.numbers(0), &indices = node.input(1), &scales = node.input(2);
-  const int bits = bits_attr(node), last = data.rank() - 1;
+  const Value data = node.numbers(0);
+  const Value& indices = node.input(1);
+  const Value& scales = node.input(2);
+  const int bits = bits_attr(node);
+  const int last = data.rank() - 1;
   const int picked = node.axis_attr("gather_axis", data.rank(), 0);
   const int blocked = node.axis_attr("quantize_axis", data.rank(), 1);
   const int64_t block = node.count_attr("block_size", 128);
@@ -137,7 +141,8 @@ constexpr std::array kNormalFloat4{
 // Blocks run on across the rows here, so the weights are decoded as they load.
 Value lower_matmul_bnb4(const Node& node) {
   const int64_t k_size = node.count_attr("K"), columns = node.count_attr("N");
-  const int64_t block = node.count_attr("block_size"), count = k_size * columns;
+  const int64_t block = node.count_attr("block_size");
+  const int64_t count = k_size * columns;
   const bool transposes = node.flag_attr("transB", true);
   const Value& a = node.input(0);
   require_k(a, transposes ? k_size : columns);

@@ -23,7 +23,9 @@ Value rope_at(const Value& x, const Value& positions, const Value& cos, const Va
 
 // A lone position is that of the first token.
 Value lower_rotary_embedding(const Node& node) {
-  const Value &input = node.input(0), &given = node.input(1), &cos = node.input(2);
+  const Value& input = node.input(0);
+  const Value& given = node.input(1);
+  const Value& cos = node.input(2);
   require_rank(input, "the input", 3, 4);
   require_rank(cos, "cos_cache", 2, 2);
   if (node.float_attr("scale", 1) != 1) fail(ErrorKind::unsupported, "scale must be 1");
@@ -69,7 +71,8 @@ Value appended(const Value& past, const Value& fresh, const Value& seen, const D
     const Value within = clamp(at, like(at, 0), ir::size_scalar(x.dim(2) - 1));
     return x.dim(2) == 0 ? like(x, 0) : take_along(x, within, 2);
   };
-  const Value position = iota_along(2, 4, length), place = position - seen;
+  const Value position = iota_along(2, 4, length);
+  const Value place = position - seen;
   Value cache =
       select(place < ir::size_scalar(fresh.dim(2)), entries(fresh, place), like(fresh, 0));
   if (past) {
@@ -111,8 +114,11 @@ Values lower_group_query_attention(const Node& node) {
   auto [q, k, v] = projections(node);
   q = with_head_norm(node, q, 14);
   k = with_head_norm(node, k, 15);
-  const Dim batch = q.dim(0), fresh = q.dim(2), total = node.size(node.input(6));
-  const Value past_keys = node.optional_input(3), last = flattened(node.input(5));
+  const Dim batch = q.dim(0);
+  const Dim fresh = q.dim(2);
+  const Dim total = node.size(node.input(6));
+  const Value past_keys = node.optional_input(3);
+  const Value last = flattened(node.input(5));
   require_shape(last, "seqlens_k", {batch});
   require_shape(k, "the key, split into heads,", {batch, k.dim(1), fresh, q.dim(3)});
   if (past_keys) require_rank(past_keys, "past_key", 4, 4);
@@ -126,7 +132,8 @@ Values lower_group_query_attention(const Node& node) {
   // reports a length beyond the total.
   const Value lengths = take(ir::iota(total), cast(last, DType::i64), 0) + 1;
   const Value seen = with_rank(maximum(lengths - ir::size_scalar(fresh), like(lengths, 0)), 4);
-  const Value query = seen + iota_along(2, 4, fresh), key = ir::iota(total);
+  const Value query = seen + iota_along(2, 4, fresh);
+  const Value key = ir::iota(total);
   if (node.flag_attr("do_rotary")) {
     const Value positions = node.has_input(9) ? node.input(9) : reshape(query, {batch, fresh});
     require_shape(positions, "position_ids", {batch, fresh});

@@ -27,7 +27,8 @@ Values lower_skip_rms_norm(const Node& node) {
 /// `as_floats(index, elements)` reads elements of the table or the parameter that is that input.
 template <class AsFloats>
 Values embed(const Node& node, const Value& positions, AsFloats as_floats) {
-  const Value &ids = node.input(0), segments = node.optional_input(1);
+  const Value& ids = node.input(0);
+  const Value segments = node.optional_input(1);
   const Value mask = node.optional_input(7);
   require_rank(ids, "input_ids", 2, 2);
   const auto look_up = [&](size_t table, const Value& rows) {

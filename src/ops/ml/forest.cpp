@@ -89,7 +89,9 @@ class Forest {
   }
 
   Tensor score(const Tensor& features, StepContext& context) const {
-    constexpr int64_t kBlock = 256, kLeastWalks = 100, kMostGroups = 8;
+    constexpr int64_t kBlock = 256;
+    constexpr int64_t kLeastWalks = 100;
+    constexpr int64_t kMostGroups = 8;
     const int64_t rows = features.shape()[0], width = features.shape()[1];
     if (width < width_) {
       fail(ErrorKind::invalid_argument, "the input has {} features, but the trees read {}", width,
@@ -100,8 +102,8 @@ class Forest {
       std::vector<double> totals(groups * count * targets_, adds() ? 0 : NAN);
       context.parallel_for(groups, [&](int64_t group) {
         context.check_cancelled();
-        const size_t start = roots_.size() * group / groups,
-                     end = roots_.size() * (group + 1) / groups;
+        const size_t start = roots_.size() * group / groups;
+        const size_t end = roots_.size() * (group + 1) / groups;
         walk_any(std::span(roots_).subspan(start, end - start),
                  features.elements<const T>().data() + first * width, count, width,
                  totals.data() + group * count * targets_);

@@ -39,7 +39,8 @@ Tensor as_vector(const onnx::Attribute& attribute, std::string_view name) {
 // Winitzki's approximation of the inverse of erf, which is what ONNX Runtime and the reference use.
 Value probit(const Value& p) {
   constexpr double kA = 0.147;
-  const Value x = p * 2 - 1, logarithm = log((1 - x) * (x + 1));
+  const Value x = p * 2 - 1;
+  const Value logarithm = log((1 - x) * (x + 1));
   const Value v = logarithm / 2 + 2 / (std::numbers::pi * kA);
   return map(MapOp::sign, {x}) * sqrt(sqrt(v * v - logarithm / kA) - v) * std::numbers::sqrt2;
 }
@@ -117,7 +118,8 @@ Value best_of(const Value& scores) {
   if (count < 2 || count > kMostChained)
     return squeeze(argsort(scores, 1, 1, /*descending=*/true), 1);
   const auto column = [&](int64_t index) { return squeeze(slice(scores, 1, index, 1), 1); };
-  Value peak = column(0), best = ir::integer_scalar(0);
+  Value peak = column(0);
+  Value best = ir::integer_scalar(0);
   for (int64_t i = 1; i < count; ++i) {
     best = select(peak < column(i), ir::integer_scalar(i), best);
     peak = maximum(peak, column(i));

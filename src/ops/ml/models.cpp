@@ -49,7 +49,9 @@ Value kernel_matrix(const Node& node, const Value& vectors) {
   const auto kind = node.choice_attr("kernel_type", {"LINEAR", "POLY", "RBF", "SIGMOID"});
   std::vector<double> parameters = reals_of(node, {"kernel_params"});
   parameters.resize(3);
-  const double gamma = parameters[0], offset = parameters[1], degree = parameters[2];
+  const double gamma = parameters[0];
+  const double offset = parameters[1];
+  const double degree = parameters[2];
   if (kind == "RBF") {
     // As |x|^2 + |v|^2 - 2xv this would be a product, but would cancel where it matters most.
     const Value gaps = unsqueeze(x, 1) - vectors;
@@ -84,7 +86,8 @@ void for_each_pair(int64_t classes, Visit visit) {
 
 /// Each pair of classes has a score, to which only the vectors of those two contribute.
 Value pair_scores(const Node& node, const Integers& counts) {
-  const int64_t classes = std::ssize(counts), pairs = classes * (classes - 1) / 2;
+  const int64_t classes = std::ssize(counts);
+  const int64_t pairs = classes * (classes - 1) / 2;
   const std::vector<double> coefficients = reals_of(node, {"coefficients"});
   Integers starts{0};
   for (const int64_t count : counts) {
@@ -130,7 +133,8 @@ void couple(std::span<const float> first_wins, std::span<float> result) {
   const double tolerance = 0.005 / static_cast<double>(n);
   std::vector<double> q(n * n), p(n, 1 / static_cast<double>(n)), gradient(n);
   for_each_pair(n, [&](int64_t pair, int64_t i, int64_t j) {
-    const double wins = std::clamp<double>(first_wins[pair], 1e-7, 1 - 1e-7), loses = 1 - wins;
+    const double wins = std::clamp<double>(first_wins[pair], 1e-7, 1 - 1e-7);
+    const double loses = 1 - wins;
     q[i * n + i] += loses * loses;
     q[j * n + j] += wins * wins;
     q[i * n + j] = q[j * n + i] = -wins * loses;
@@ -145,7 +149,8 @@ void couple(std::span<const float> first_wins, std::span<float> result) {
     if (std::ranges::all_of(gradient, [&](double g) { return std::abs(g - level) < tolerance; }))
       break;
     for (int64_t i = 0; i < n; ++i) {
-      const double current = objective(), step = (current - gradient[i]) / q[i * n + i];
+      const double current = objective();
+      const double step = (current - gradient[i]) / q[i * n + i];
       p[i] += step;
       for (double& share : p) share /= 1 + step;
     }

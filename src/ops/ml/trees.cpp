@@ -42,13 +42,13 @@ Enum numbered(int64_t number, Enum last, std::string_view name) {
 Trees read_positional(const Node& node) {
   const Integers features = node.list_attr<int64_t>("nodes_featureids");
   const size_t count = features.size();
-  const auto tests = real_column(node, "nodes_modes", count),
-             splits = real_column(node, "nodes_splits", count);
+  const auto tests = real_column(node, "nodes_modes", count);
+  const auto splits = real_column(node, "nodes_splits", count);
   const Integers nans = nan_column(node, count);
-  const Integers trues = column(node, "nodes_truenodeids", count),
-                 true_leaves = column(node, "nodes_trueleafs", count);
-  const Integers falses = column(node, "nodes_falsenodeids", count),
-                 false_leaves = column(node, "nodes_falseleafs", count);
+  const Integers trues = column(node, "nodes_truenodeids", count);
+  const Integers true_leaves = column(node, "nodes_trueleafs", count);
+  const Integers falses = column(node, "nodes_falsenodeids", count);
+  const Integers false_leaves = column(node, "nodes_falseleafs", count);
   const std::vector<double> members = reals_of(node, {"membership_values"});
   auto member = members.begin();
 
@@ -83,11 +83,12 @@ Trees read_named(const Node& node, const std::string& votes) {
                                                    "BRANCH_GT",  "BRANCH_EQ", "BRANCH_NEQ"};
   const auto tests = node.attr<std::vector<std::string>>("nodes_modes");
   const size_t count = tests.size();
-  const Integers tree_ids = column(node, "nodes_treeids", count),
-                 ids = column(node, "nodes_nodeids", count);
-  const Integers features = column(node, "nodes_featureids", count), nans = nan_column(node, count);
-  const Integers trues = column(node, "nodes_truenodeids", count),
-                 falses = column(node, "nodes_falsenodeids", count);
+  const Integers tree_ids = column(node, "nodes_treeids", count);
+  const Integers ids = column(node, "nodes_nodeids", count);
+  const Integers features = column(node, "nodes_featureids", count);
+  const Integers nans = nan_column(node, count);
+  const Integers trues = column(node, "nodes_truenodeids", count);
+  const Integers falses = column(node, "nodes_falsenodeids", count);
   const auto thresholds = real_column(node, "nodes_values", count);
 
   Trees trees;

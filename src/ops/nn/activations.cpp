@@ -74,7 +74,8 @@ Value softsign(const Node& /*node*/, const Value& x) { return x / (abs(x) + 1); 
 
 Value shrink(const Node& node, const Value& input) {
   const Value x = as_reals(input);
-  const double bias = node.float_attr("bias", 0), limit = node.float_attr("lambd", 0.5);
+  const double bias = node.float_attr("bias", 0);
+  const double limit = node.float_attr("lambd", 0.5);
   return select(x < -limit, x + bias, select(x > limit, x - bias, like(x, 0)));
 }
 

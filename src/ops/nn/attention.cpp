@@ -25,7 +25,8 @@ Value visible_keys(const Node& node, const Value& scores) {
   const Value lengths = given_lengths ? with_rank(flattened(given_lengths), 4) : Value();
   const Value offset = lengths && !past ? lengths - ir::size_scalar(scores.dim(2))
                                         : ir::size_scalar(past ? past.dim(2) : 0);
-  const Value query = iota_along(2, 4, scores.dim(2)) + offset, key = ir::iota(scores.dim(3));
+  const Value query = iota_along(2, 4, scores.dim(2)) + offset;
+  const Value key = ir::iota(scores.dim(3));
   Value visible;
   const auto require = [&](const Value& also) { visible = visible ? visible & also : also; };
   const auto window = [&](std::string_view name) {
@@ -84,7 +85,8 @@ Values lower_attention(const Node& node) {
 }
 
 Value lower_rotary_embedding(const Node& node) {
-  const Value x = by_head(node, 0, "num_heads"), positions = node.optional_input(3);
+  const Value x = by_head(node, 0, "num_heads");
+  const Value positions = node.optional_input(3);
   const int64_t stated = node.int_attr("rotary_embedding_dim", 0);
   const Dim rotary_size = stated != 0 ? stated : x.dim(3);
   const auto table = [&](size_t index) {

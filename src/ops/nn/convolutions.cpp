@@ -68,7 +68,8 @@ Value weights_by_phase(Value weights, const ir::Window& window, int64_t groups) 
   const Value zero = like(weights, 0);
   for (int i = rank; i-- > 0;) {
     const int axis = 2 + i;
-    const int64_t span = span_of(window, i), stride = window.strides[i];
+    const int64_t span = span_of(window, i);
+    const int64_t stride = window.strides[i];
     const Value spaced =
         pad(unsqueeze(weights, axis + 1), axis + 1, 0, window.dilations[i] - 1, zero);
     const Dim taps = ceil_div(span, stride);
@@ -115,7 +116,9 @@ Value lower_conv_transpose(const Node& node) {
 }
 
 Values lower_causal_conv(const Node& node) {
-  const Value &x = node.input(0), &weights = node.input(1), state = node.optional_input(3);
+  const Value& x = node.input(0);
+  const Value& weights = node.input(1);
+  const Value state = node.optional_input(3);
   require_rank(x, "the input", 3, 3);
   require_rank(weights, "the weight", 3, 3);
   ir::Window window = read_window(node, kernel_size(node, weights));

@@ -38,9 +38,12 @@ Values lower_linear_attention(const Node& node) {
   }
 
   const Value q = repeat(by_head(node, 0, "query", query_heads), 1, copies);
-  const Value v = by_head(node, 2, "value", heads), past = node.optional_input(3);
-  const Dim &batch = q.dim(0), &tokens = q.dim(2), &width = v.dim(3),
-            head_size = q.dim(3).specialize();
+  const Value v = by_head(node, 2, "value", heads);
+  const Value past = node.optional_input(3);
+  const Dim& batch = q.dim(0);
+  const Dim& tokens = q.dim(2);
+  const Dim& width = v.dim(3);
+  const Dim head_size = q.dim(3).specialize();
   const Shape by_key{batch, heads, tokens, head_size}, state{batch, heads, head_size, width};
   const Value k = repeat(by_head(node, 1, "key", key_heads), 1, copies);
   require_shape(k, "key, split into heads,", by_key);
@@ -55,7 +58,8 @@ Values lower_linear_attention(const Node& node) {
     inputs.push_back(broadcast_to(squeeze(rates, 3), {batch, heads, tokens}));
   }
   const bool keeps_states = node.wants_output(2);
-  const Dim outputs = tokens * group, kept = keeps_states ? tokens : 0;
+  const Dim outputs = tokens * group;
+  const Dim kept = keeps_states ? tokens : 0;
   const Value all = ir::apply(ir::LinearAttention{keeps_states}, inputs, DType::f32,
                               {batch, heads, outputs + (kept + 1) * head_size, width});
 
@@ -64,7 +68,8 @@ Values lower_linear_attention(const Node& node) {
                   (stated != 0 ? stated : 1 / std::sqrt(head_size.sample()));
   const Value states =
       split_axis(slice(all, 2, outputs + head_size, kept * head_size), 2, {kept, head_size});
-  const DType dtype = node.input(0).dtype(), state_type = past ? past.dtype() : dtype;
+  const DType dtype = node.input(0).dtype();
+  const DType state_type = past ? past.dtype() : dtype;
   return {cast(merge_axes(move_axis(y, 2, 1), 2, 5), dtype),
           cast(slice(all, 2, outputs, head_size), state_type),
           cast(move_axis(states, 2, 1), state_type)};

@@ -8,7 +8,8 @@ namespace {
 
 /// `log_probabilities` is `[batch, classes, ...]`.
 Value negative_log_likelihood(const Node& node, const Value& log_probabilities) {
-  const Value labels = cast(node.input(1), DType::i64), class_weights = node.optional_input(2);
+  const Value labels = cast(node.input(1), DType::i64);
+  const Value class_weights = node.optional_input(2);
   Shape expected = log_probabilities.shape();
   expected.erase(expected.begin() + resolve_axis(1, log_probabilities.rank()));
   if (labels.shape() != expected) {

@@ -39,7 +39,8 @@ Value variance(const Value& x, const Axes& axes) {
 }
 
 Values lower_layer_norm(const Node& node) {
-  const Value &x = node.input(0), bias = node.optional_input(2);
+  const Value& x = node.input(0);
+  const Value bias = node.optional_input(2);
   const int axis = node.axis_attr("axis", x.rank(), -1);
   Value y = normalize_tail(NormKind::standard, x, axis, epsilon_of(node));
   // PyTorch's tracing exporter gives a float32 input float16 parameters.
@@ -108,7 +109,8 @@ Values lower_batch_norm(const Node& node) {
 }
 
 Value lower_mean_variance_norm(const Node& node) {
-  const Value x = widened(node.input(0)), given = node.vector_attr("axes");
+  const Value x = widened(node.input(0));
+  const Value given = node.vector_attr("axes");
   Axes axes = node.axes(given ? given : ir::size_vector({0, 2, 3}), x.rank());
   if (axes.empty()) axes = axis_range(0, x.rank());
   const Value y =

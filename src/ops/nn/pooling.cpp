@@ -19,7 +19,8 @@ Value pooled(ReduceOp op, const Value& x, const PlacedWindow& placed) {
 Value maximum_indices(const Node& node, const PlacedWindow& placed, const Value& maxima) {
   const Value& x = node.input(0);
   const Shape input = spatial_shape(x);
-  const Value pixels = tap_pixels(placed, input), area = ir::size_scalar(product(input));
+  const Value pixels = tap_pixels(placed, input);
+  const Value area = ir::size_scalar(product(input));
   const Value seen = take(as_matrix(x, 2), minimum(pixels, area - 1), 1);
   Value is_maximum = equal(seen, unsqueeze(as_matrix(maxima, 2), 2));
   if (is_float(x.dtype())) is_maximum = is_maximum | map(MapOp::is_nan, {seen});

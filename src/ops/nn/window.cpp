@@ -71,8 +71,10 @@ PlacedWindow place_window(const Node& node, const Shape& input, const Integers& 
   const std::string_view mode = auto_pad(node);
   const Integers pads = explicit_pads(node, rank);
   for (size_t axis = 0; axis < rank; ++axis) {
-    const int64_t stride = placed.window.strides[axis], span = span_of(placed.window, axis);
-    Dim before = pads[axis], after = pads[rank + axis], count;
+    const int64_t stride = placed.window.strides[axis];
+    const int64_t span = span_of(placed.window, axis);
+    Dim before = pads[axis];
+    Dim after = pads[rank + axis], count;
     if (mode.starts_with("SAME")) {
       count = ceil_div(input[axis], stride);
       const Dim total = max((count - 1) * stride + span - input[axis], 0);
@@ -113,9 +115,11 @@ Value tap_coordinates(const PlacedWindow& placed, int axis) {
 }
 
 Value tap_pixels(const PlacedWindow& placed, const Shape& input) {
-  Value pixel = ir::integer_scalar(0), is_inside = ir::scalar(1, DType::boolean);
+  Value pixel = ir::integer_scalar(0);
+  Value is_inside = ir::scalar(1, DType::boolean);
   for (int axis = 0; axis < std::ssize(input); ++axis) {
-    const Value position = tap_coordinates(placed, axis), size = ir::size_scalar(input[axis]);
+    const Value position = tap_coordinates(placed, axis);
+    const Value size = ir::size_scalar(input[axis]);
     pixel = pixel * size + position;
     is_inside = is_inside & ~(position < 0) & (position < size);
   }

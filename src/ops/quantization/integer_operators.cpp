@@ -71,7 +71,8 @@ Value float_quantized_matmul(const Node& node) {
     return real(index).rank() == 1 ? unsqueeze(real(index), 1) : real(index);
   };
   const Value product = matmul((real(0) - by_row(2)) * by_row(1), (real(3) - real(5)) * real(4));
-  const Value steps = product / as_scalar(real(6)), zero_point = as_scalar(real(7));
+  const Value steps = product / as_scalar(real(6));
+  const Value zero_point = as_scalar(real(7));
   const DType dtype = node.any_input(7).dtype();
   return is_small(dtype) ? encoded(steps + zero_point, dtype)
                          : quantized(steps, like(steps, 1), cast(zero_point, dtype));

@@ -77,8 +77,9 @@ Value lower_pack(const Node& node) {
   const DigitPacking packing(node);
   const Value& x = node.input(0, DType::u8);
   const DType dtype = node.type_attr("output_type", DType::u8);
-  const int axis = node.axis_attr("axis", x.rank(), -1), last = x.rank() - 1,
-            bits = word_bits(dtype);
+  const int axis = node.axis_attr("axis", x.rank(), -1);
+  const int last = x.rank() - 1;
+  const int bits = word_bits(dtype);
   const Dim groups = ceil_div(x.dim(axis), packing.digits());
   const Value digits =
       in_runs(cast(move_axis(x, axis, last), DType::i64), groups, packing.digits());
@@ -90,10 +91,11 @@ Value lower_pack(const Node& node) {
 Value lower_unpack(const Node& node) {
   const DigitPacking packing(node);
   const Value& x = node.input(0);
-  const int axis = node.axis_attr("axis", x.rank(), -1), last = x.rank() - 1,
-            bits = word_bits(x.dtype());
-  const Dim count = checked_size(node.size(node.input(1))),
-            groups = ceil_div(count, packing.digits());
+  const int axis = node.axis_attr("axis", x.rank(), -1);
+  const int last = x.rank() - 1;
+  const int bits = word_bits(x.dtype());
+  const Dim count = checked_size(node.size(node.input(1)));
+  const Dim groups = ceil_div(count, packing.digits());
   if (x.dim(axis) != ceil_div(groups * packing.width, bits)) {
     fail(ErrorKind::invalid_argument, "{} codes take {} words, not {}", count,
          ceil_div(groups * packing.width, bits), x.dim(axis));

@@ -26,13 +26,15 @@ Value aligned(const Node& node, const Value& parameter, const Value& x) {
 }
 
 Value lower_quantize(const Node& node) {
-  const Value &x = node.input(0), scale = node.numbers(1);
+  const Value& x = node.input(0);
+  const Value scale = node.numbers(1);
   const Value given = node.has_input(2) ? node.numbers(2) : Value();
   const DType dtype =
       given ? node.any_input(2).dtype() : node.any_type_attr("output_dtype", DType::u8);
   const DType precision =
       node.type_attr("precision", is_float(scale.dtype()) ? scale.dtype() : DType::f32);
-  const Value reals = cast(x, precision), step = cast(aligned(node, scale, x), precision);
+  const Value reals = cast(x, precision);
+  const Value step = cast(aligned(node, scale, x), precision);
   if (!is_small(dtype))
     return quantized(reals, step, given ? aligned(node, given, x) : ir::scalar(0, dtype));
 
@@ -44,7 +46,8 @@ Value lower_quantize(const Node& node) {
     return encoded(shifted(widened(scaled)), dtype, {node.flag_attr("saturate", true)});
   }
   const Value steps = shifted(map(MapOp::round, {widened(scaled)}));
-  const int count = 1 << bits_of(dtype), lowest = is_unsigned(storage_type(dtype)) ? 0 : -count / 2;
+  const int count = 1 << bits_of(dtype);
+  const int lowest = is_unsigned(storage_type(dtype)) ? 0 : -count / 2;
   return encoded(clamp(steps, like(steps, lowest), like(steps, lowest + count - 1)), dtype);
 }
 

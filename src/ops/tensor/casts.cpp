@@ -84,7 +84,8 @@ Value lower_cast_like(const Node& node) {
 // is involved the value is stored, and its memory is given the other type.
 Value lower_bit_cast(const Node& node) {
   const Value& x = node.any_input(0);
-  const DType dtype = node.any_type_attr("to"), storage = storage_type(dtype);
+  const DType dtype = node.any_type_attr("to");
+  const DType storage = storage_type(dtype);
   if (!is_plain(x.dtype()) || !is_plain(dtype) || bits_of(x.dtype()) != bits_of(dtype)) {
     fail(ErrorKind::invalid_model, "the bits of {} cannot be read as {}", x.dtype(), dtype);
   }

@@ -66,7 +66,8 @@ Value gather_tuples(const Value& data, const Value& indices, int64_t batch_dims)
     fail(ErrorKind::invalid_argument, "indices of shape {} with {} batch axes do not fit shape {}",
          indices.shape(), batch_dims, data.shape());
   }
-  const int batch = static_cast<int>(batch_dims), last = indices.rank() - 1;
+  const int batch = static_cast<int>(batch_dims);
+  const int last = indices.rank() - 1;
   Value table = data;
   Values coordinates;
   for (int k = 0; k < length; ++k) {

@@ -70,7 +70,8 @@ Value lower_eye_like(const Node& node) {
 }
 
 Value lower_trilu(const Node& node) {
-  const Value &x = node.input(0), k = node.optional_input(1);
+  const Value& x = node.input(0);
+  const Value k = node.optional_input(1);
   require_rank(x, "the input", 2);
   const Value offset = iota_along(1, 2, x.dim(-1)) - iota_along(0, 2, x.dim(-2));
   const Value diagonal = k ? as_scalar(k) : ir::integer_scalar(0);
@@ -79,13 +80,15 @@ Value lower_trilu(const Node& node) {
 }
 
 Value lower_one_hot(const Node& node) {
-  const Value indices = cast(node.input(0), DType::i64), values = flattened(node.input(2));
+  const Value indices = cast(node.input(0), DType::i64);
+  const Value values = flattened(node.input(2));
   const Dim depth = node.size(cast(node.input(1), DType::i64));
   if (depth < 1 || values.dim(0) != 2) {
     fail(ErrorKind::invalid_argument, "needs a positive depth and 2 values, not {} and {}", depth,
          values.dim(0));
   }
-  const int rank = indices.rank() + 1, axis = node.axis_attr("axis", rank, -1);
+  const int rank = indices.rank() + 1;
+  const int axis = node.axis_attr("axis", rank, -1);
   const Value hot = select(indices < 0, indices + ir::size_scalar(depth), indices);
   return select(equal(unsqueeze(hot, axis), iota_along(axis, rank, depth)), slice(values, 0, 1, 1),
                 slice(values, 0, 0, 1));

@@ -29,7 +29,8 @@ Value scatter_slices(const Node& node, const Value& data, int axis, const Value&
     fail(ErrorKind::invalid_argument, "the updates have shape {}, but the indices call for {}",
          updates.shape(), expected);
   }
-  const Value table = as_matrix(data, axis), slices = as_matrix(updates, rows.rank());
+  const Value table = as_matrix(data, axis);
+  const Value slices = as_matrix(updates, rows.rank());
   const auto reduction =
       node.choice_attr("reduction", {"none", "add", "mul", "max", "min", "mean"});
   if (reduction == "mean")
@@ -59,7 +60,9 @@ Value lower_scatter_nd(const Node& node) {
 }
 
 Value lower_tensor_scatter(const Node& node) {
-  const Value &cache = node.input(0), &update = node.input(1), starts = node.optional_input(2);
+  const Value& cache = node.input(0);
+  const Value& update = node.input(1);
+  const Value starts = node.optional_input(2);
   const int axis = node.axis_attr("axis", cache.rank(), -2);
   Value positions = iota_along(axis, axis + 1, update.dim(axis));
   if (starts) positions = positions + with_rank(flattened(starts), axis + 1);

@@ -76,11 +76,13 @@ Value starts_a_run(const Value& rows) {
 
 Values unique_numbers(const Node& node) {
   const auto [x, axis] = input_and_axis(node);
-  const Value rows = as_matrix(move_axis(x, axis, 0), 1), order = row_order(rows);
+  const Value rows = as_matrix(move_axis(x, axis, 0), 1);
+  const Value order = row_order(rows);
   const Value is_start = starts_a_run(take(rows, order, 0));
   const Value starts = true_positions(node, is_start);
   const Value ends = slice(pad(starts, 0, 0, 1, ir::size_scalar(rows.dim(0))), 0, 1, starts.dim(0));
-  Value first = take(order, starts, 0), counts = ends - starts;
+  Value first = take(order, starts, 0);
+  Value counts = ends - starts;
   Value inverse =
       take(scan(ReduceOp::sum, cast(is_start, DType::i64), 0) - 1, sorted_order(order), 0);
   if (!node.flag_attr("sorted", true)) {

@@ -44,7 +44,8 @@ Shape fitted(Shape shape, const Value& x) {
 // A size computed from the input's own sizes means itself even when it is 0, which keeps an empty
 // batch an ordinary one. Any other 0 copies the input's size.
 Value lower_reshape(const Node& node) {
-  const Value &x = node.input(0), given = node.attr_or_input("shape", 1);
+  const Value& x = node.input(0);
+  const Value given = node.attr_or_input("shape", 1);
   Shape shape = node.sizes(given ? given : node.input(1));
   const auto copy_sizes_where = [&](auto is_zero) {
     for (int axis = 0; axis < std::ssize(shape) && !node.flag_attr("allowzero"); ++axis) {
@@ -67,7 +68,8 @@ Value lower_flatten(const Node& node) {
 }
 
 Value lower_squeeze(const Node& node) {
-  const Value &x = node.input(0), given = node.attr_or_input("axes", 1);
+  const Value& x = node.input(0);
+  const Value given = node.attr_or_input("axes", 1);
   Axes axes = given ? node.axes(given, x.rank()) : Axes{};
   if (axes.empty()) {
     axes = axis_range(0, x.rank());
@@ -77,7 +79,8 @@ Value lower_squeeze(const Node& node) {
 }
 
 Value lower_unsqueeze(const Node& node) {
-  const Value listed = node.attr_or_input("axes", 1), given = listed ? listed : node.input(1);
+  const Value listed = node.attr_or_input("axes", 1);
+  const Value given = listed ? listed : node.input(1);
   Value x = node.input(0);
   Axes axes = node.axes(given, x.rank() + static_cast<int>(given.element_count().specialize()));
   std::ranges::sort(axes);

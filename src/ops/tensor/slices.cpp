@@ -53,8 +53,10 @@ Value lower_slice(const Node& node) {
   const auto ends_named = [&](std::string_view name, size_t index) {
     return node.opset() < 10 ? to_dims(node.attr<Integers>(name)) : node.sizes(node.input(index));
   };
-  const Shape starts = ends_named("starts", 1), ends = ends_named("ends", 2);
-  const Value given_axes = node.attr_or_input("axes", 3), given_steps = node.optional_input(4);
+  const Shape starts = ends_named("starts", 1);
+  const Shape ends = ends_named("ends", 2);
+  const Value given_axes = node.attr_or_input("axes", 3);
+  const Value given_steps = node.optional_input(4);
   const Axes axes = node.axes(given_axes ? given_axes : ir::iota(std::ssize(starts)), x.rank());
   const Integers steps = given_steps ? node.integers(given_steps) : Integers(axes.size(), 1);
   if (starts.size() != axes.size() || ends.size() != axes.size() || steps.size() != axes.size()) {
@@ -119,9 +121,11 @@ Value source_positions(std::string_view mode, const Value& positions, const Dim&
 // Negative pads crop: after a constant is added, but before the other modes copy from what is left.
 Value pad_axis(const Value& x, int axis, const Dim& before, const Dim& after, std::string_view mode,
                const Value& fill) {
-  const Dim front = before < 0 ? 0 : before, back = after < 0 ? 0 : after;
+  const Dim front = before < 0 ? 0 : before;
+  const Dim back = after < 0 ? 0 : after;
   const auto cropped = [&](const Value& whole) {
-    const Dim start = front - before, rest = whole.dim(axis) - start;
+    const Dim start = front - before;
+    const Dim rest = whole.dim(axis) - start;
     if (start < 0 || rest < 0 || rest + (after - back) < 0) {
       fail(ErrorKind::invalid_argument,
            "pads of {} and {} remove more than axis {} of shape {} has", before, after, axis,
@@ -168,7 +172,8 @@ Value lower_center_crop_pad(const Node& node) {
     fail(ErrorKind::invalid_argument, "the sizes {} are not for {} axes", sizes, axes.size());
   }
   for (size_t i = 0; i < axes.size(); ++i) {
-    const Dim kept = min(x.dim(axes[i]), sizes[i]), missing = sizes[i] - kept;
+    const Dim kept = min(x.dim(axes[i]), sizes[i]);
+    const Dim missing = sizes[i] - kept;
     x = slice(x, axes[i], floor_div(x.dim(axes[i]) - kept, 2), kept);
     x = pad(x, axes[i], floor_div(missing, 2), ceil_div(missing, 2), like(x, 0));
   }

@@ -18,7 +18,8 @@ struct BoundingBox {
   static BoundingBox from(std::span<const float> numbers, bool centred) {
     BoundingBox box{};
     for (size_t axis = 0; axis < 2; ++axis) {
-      const float a = numbers[axis], b = numbers[axis + 2];
+      const float a = numbers[axis];
+      const float b = numbers[axis + 2];
       box.low[axis] = centred ? a - b / 2 : std::min(a, b);
       box.high[axis] = centred ? a + b / 2 : std::max(a, b);
     }
@@ -126,7 +127,8 @@ Value bin_members(const Value& first, const Value& last, int64_t bins, const Dim
 }
 
 Value lower_max_roi_pool(const Node& node) {
-  const Value &x = node.input(0), regions = cast(node.input(1), DType::f32);
+  const Value& x = node.input(0);
+  const Value regions = cast(node.input(1), DType::f32);
   const Integers bins = node.attr<Integers>("pooled_shape");
   require_rank(x, "the input", 4, 4);
   require_rank(regions, "the regions", 2, 2);

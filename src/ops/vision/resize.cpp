@@ -113,8 +113,10 @@ std::vector<Scaling> read_scalings(const Node& node) {
 /// Where each position of the result lies along the input's axis of `length`.
 Value source_coordinates(const Node& node, const Scaling& scaling, const Dim& length) {
   const std::string_view mode = transformation(node);
-  const Value y = cast(ir::iota(scaling.size), DType::f32), last = real(length - 1);
-  const Value intervals = real(max(scaling.size - 1, 1)), is_single = real(scaling.size) < 2;
+  const Value y = cast(ir::iota(scaling.size), DType::f32);
+  const Value last = real(length - 1);
+  const Value intervals = real(max(scaling.size - 1, 1));
+  const Value is_single = real(scaling.size) < 2;
   const auto unscaled = [&](const Value& position) { return position * scaling.from / scaling.to; };
   if (mode == "asymmetric") return unscaled(y);
   if (mode == "align_corners") return y * last / intervals;

@@ -36,12 +36,14 @@ Value interpolate(const Value& image, const std::vector<Taps>& axes, Values chos
 
 Tap padded_tap(const Node& node, const Value& coordinate, const Value& weight, const Dim& size) {
   const auto padding = node.choice_attr("padding_mode", {"zeros", "border", "reflection"});
-  const Value position = cast(coordinate, DType::i64), last = ir::size_scalar(size - 1);
+  const Value position = cast(coordinate, DType::i64);
+  const Value last = ir::size_scalar(size - 1);
   const Value always = ir::scalar(1, DType::boolean);
   if (padding == "reflection") {
     // The mirrors stand on the outer pixels' centres, or on their edges.
     const bool on_centres = node.flag_attr("align_corners");
-    const Value period = on_centres ? last * 2 : last * 2 + 2, phase = floor_mod(position, period);
+    const Value period = on_centres ? last * 2 : last * 2 + 2;
+    const Value phase = floor_mod(position, period);
     return {minimum(phase, period - phase - (on_centres ? 0 : 1)), weight, always};
   }
   const Value nearest = clamp(position, like(last, 0), last);
@@ -65,7 +67,8 @@ Taps grid_taps(const Node& node, const Value& grid, const Dim& size) {
 }
 
 Value lower_grid_sample(const Node& node) {
-  const Value &x = node.input(0), grid = widened(node.input(1));
+  const Value& x = node.input(0);
+  const Value grid = widened(node.input(1));
   require_rank(x, "the input", 3, 5);
   const int rank = x.rank() - 2;
   if (grid.rank() != x.rank() || grid.dim(-1) != rank || grid.dim(0) != x.dim(0)) {
@@ -126,7 +129,8 @@ RegionAxis region_axis(const Node& node, int axis) {
     return with_rank(slice(rois, 1, column, 1), kRank) * node.float_attr("spatial_scale", 1) -
            (half_pixel ? 0.5 : 0);
   };
-  const Value start = edge(1 - axis), extent = edge(3 - axis) - start;
+  const Value start = edge(1 - axis);
+  const Value extent = edge(3 - axis) - start;
   const int64_t bins = node.count_attr(axis == 0 ? "output_height" : "output_width", 1);
   const Value bin = (half_pixel ? extent : maximum(extent, like(rois, 1))) / size_like(rois, bins);
   const bool adaptive = node.int_attr("sampling_ratio", 0) == 0;
@@ -140,9 +144,11 @@ RegionAxis region_axis(const Node& node, int axis) {
       start +
       (cast(iota_along(1 + axis, kRank, bins), rois.dtype()) + (sample + 0.5) / count) * bin;
   const Dim& size = node.input(0).dim(2 + axis);
-  const Value is_used = sample < count, last = size_like(x, size - 1);
+  const Value is_used = sample < count;
+  const Value last = size_like(x, size - 1);
   const Value is_inside = is_used & ~(x < -1) & (x <= size_like(x, size));
-  const Value at = select(is_inside, clamp(x, like(x, 0), last), like(x, 0)), below = floor(at);
+  const Value at = select(is_inside, clamp(x, like(x, 0), last), like(x, 0));
+  const Value below = floor(at);
   return {{{cast(below, DType::i64), 1 - (at - below), is_inside},
            {cast(minimum(below + 1, last), DType::i64), at - below, is_inside}},
           is_used,
@@ -154,7 +160,8 @@ RegionAxis region_axis(const Node& node, int axis) {
 template <class Sample>
 Value sum_of_samples(const RegionAxis& rows, const RegionAxis& columns, const Sample& sample) {
   constexpr int64_t kMostUnrolled = 4;
-  const Dim &high = rows.is_used.dim(3), &wide = columns.is_used.dim(4);
+  const Dim& high = rows.is_used.dim(3);
+  const Dim& wide = columns.is_used.dim(4);
   const bool unrolls = (high * wide).is_constant() && high * wide <= kMostUnrolled;
   const auto one_by_one = [&](const Taps& taps, int axis, const Dim& count) {
     if (!unrolls) return taps;
@@ -177,7 +184,9 @@ Value sum_of_samples(const RegionAxis& rows, const RegionAxis& columns, const Sa
 
 // Channels come last, so that each sample reads a run of memory at one index.
 Value lower_roi_align(const Node& node) {
-  const Value &x = node.input(0), &rois = node.input(1), &images = node.input(2);
+  const Value& x = node.input(0);
+  const Value& rois = node.input(1);
+  const Value& images = node.input(2);
   require_rank(x, "the input", 4, 4);
   if (images.rank() != 1 || rois.shape() != Shape{images.dim(0), 4}) {
     fail(ErrorKind::invalid_argument, "rois of shape {} do not fit batch indices of shape {}",
@@ -233,7 +242,8 @@ Value lower_deform_conv(const Node& node) {
   const int64_t parts = node.count_attr("offset_group", 1), groups = node.count_attr("group", 1);
   const auto rank = static_cast<int>(input.size());
   const Shape window = to_dims(placed.window.size);
-  const Dim taps = product(window), positions = product(placed.positions);
+  const Dim taps = product(window);
+  const Dim positions = product(placed.positions);
   const auto by_tap = [&](const Value& given, const Dim& depth) {
     Shape expected{x.dim(0), parts * taps * depth};
     expected.insert(expected.end(), placed.positions.begin(), placed.positions.end());

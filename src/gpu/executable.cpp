@@ -81,7 +81,7 @@ std::unique_ptr<plan::Prepared> GpuExecutable::prepare(const plan::Plan& plan) c
   sequence->sizes = evaluate_sizes(plan.symbols);
   add_launches(plan, variants, *sequence);
   sequence->offsets.resize(plan.buffers.size());
-  std::ranges::transform(plan.buffers, sequence->offsets.begin(), &plan::Placement::offset);
+  std::ranges::transform(plan.buffers, sequence->offsets.begin(), &plan::BufferPlacement::offset);
   for (const ir::Buffer& buffer : program_.buffers) {
     if (buffer.kind == ir::Buffer::Kind::input) sequence->inputs_read.push_back(buffer.slot);
   }

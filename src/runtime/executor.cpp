@@ -55,10 +55,10 @@ struct SegmentInputs {
   }
 
   SegmentInputs with_only(const std::vector<int>& kept) const {
-    SegmentInputs position{{}, symbols};
-    position.slots.reserve(2 * kept.size() + 8);
-    for (const int slot : kept) position.slots.push_back(slots[slot]);
-    return position;
+    SegmentInputs segment_inputs{{}, symbols};
+    segment_inputs.slots.reserve(2 * kept.size() + 8);
+    for (const int slot : kept) segment_inputs.slots.push_back(slots[slot]);
+    return segment_inputs;
   }
 };
 
@@ -67,31 +67,32 @@ class Executor {
   explicit Executor(Call& call) : call_(call) {}
 
   /// Runs a graph from `segment` to its end, and returns its outputs.
-  Tensors run(std::shared_ptr<CompiledSegment> segment, SegmentInputs position, bool is_main) {
+  Tensors run(std::shared_ptr<CompiledSegment> segment, SegmentInputs segment_inputs,
+              bool is_main) {
     while (true) {
       call_.check_cancelled();
       const lower::Segment& lowered = segment->lowered();
       const bool gives_outputs = is_main && segment->next() == nullptr;
-      const size_t input_count = position.slots.size();
-      compute(*segment, position, gives_outputs);
+      const size_t input_count = segment_inputs.slots.size();
+      compute(*segment, segment_inputs, gives_outputs);
       Tensors results;
       results.reserve(lowered.results.size());
       for (const ir::Value& result : lowered.results) {
-        results.push_back(assemble(result, position.slots, position.symbols));
+        results.push_back(assemble(result, segment_inputs.slots, segment_inputs.symbols));
       }
       if (gives_outputs) detach_outputs(lowered, input_count, results);
       if (segment->next() == nullptr) return results;
 
       Tensors arrivals;
       if (lowered.step) {
-        arrivals = run_step(*segment, std::move(results), position);
+        arrivals = run_step(*segment, std::move(results), segment_inputs);
       } else {
         const SymbolSizes read = lower::as_symbols(on_host(results.front(), lowered.origin));
-        position.symbols.insert(position.symbols.end(), read.begin(), read.end());
+        segment_inputs.symbols.insert(segment_inputs.symbols.end(), read.begin(), read.end());
       }
-      position = position.with_only(lowered.kept);
-      const auto programs = position.arrive(*segment->next(), std::move(arrivals));
-      segment = programs->find_or_compile(position.symbols);
+      segment_inputs = segment_inputs.with_only(lowered.kept);
+      const auto programs = segment_inputs.arrive(*segment->next(), std::move(arrivals));
+      segment = programs->find_or_compile(segment_inputs.symbols);
     }
   }
 
@@ -99,17 +100,17 @@ class Executor {
   class Context;
 
   /// Fills the slots after the inputs.
-  void compute(CompiledSegment& segment, SegmentInputs& position, bool gives_outputs) {
+  void compute(CompiledSegment& segment, SegmentInputs& segment_inputs, bool gives_outputs) {
     const lower::Segment& lowered = segment.lowered();
-    Tensors& slots = position.slots;
+    Tensors& slots = segment_inputs.slots;
     if (lowered.computed.empty()) return;
     if (segment.is_reference()) {
-      for (const Tensor& result : ir::evaluate(lowered.computed, slots, position.symbols)) {
+      for (const Tensor& result : ir::evaluate(lowered.computed, slots, segment_inputs.symbols)) {
         slots.push_back(cloned(result));
       }
       return;
     }
-    const auto ready = segment.plan_for(position.symbols);
+    const auto ready = segment.plan_for(segment_inputs.symbols);
     const size_t input_count = slots.size();
     slots.resize(input_count + lowered.computed.size());
     const std::span inputs = std::span(slots).first(input_count);
@@ -121,10 +122,10 @@ class Executor {
                        ? call_.allocate_output(output, dtype, ready->output_shapes[i], inputs)
                        : call_.allocate(call_.device(), dtype, ready->output_shapes[i]);
     }
-    call_.run(segment, position.symbols, *ready, inputs, outputs);
+    call_.run(segment, segment_inputs.symbols, *ready, inputs, outputs);
     segment.keep(ready);
     if (call_.device() != Device::cpu() && !call_.is_captured())
-      segment.plan_ahead(position.symbols);
+      segment.plan_ahead(segment_inputs.symbols);
   }
 
   /// Copies each of the model's outputs that was not computed for the purpose.
@@ -160,7 +161,7 @@ class Executor {
     return call_.to_host(tensor, reader);
   }
 
-  Tensors run_step(CompiledSegment& segment, Tensors operands, const SegmentInputs& position);
+  Tensors run_step(CompiledSegment& segment, Tensors operands, const SegmentInputs& segment_inputs);
 
   Call& call_;
   bool has_waited_ = false;
@@ -168,11 +169,11 @@ class Executor {
 
 class Executor::Context final : public lower::StepContext {
  public:
-  Context(Executor& executor, CompiledSegment& segment, const SegmentInputs& position)
+  Context(Executor& executor, CompiledSegment& segment, const SegmentInputs& segment_inputs)
       : executor_(executor), call_(executor.call_), segment_(segment) {
     if (!segment.lowered().body) return;
     // What a body reads is uploaded once, and not in each iteration. A condition the host may read.
-    captured_ = position.with_only(segment.lowered().body->captured);
+    captured_ = segment_inputs.with_only(segment.lowered().body->captured);
     for (Tensor& tensor : captured_.slots) {
       const bool is_condition = tensor.dtype() == DType::boolean && tensor.element_count() == 1;
       if (!is_condition) tensor = call_.to_device(tensor);
@@ -204,8 +205,8 @@ class Executor::Context final : public lower::StepContext {
   }
 
   Tensors run_body(const Tensors& inputs) override {
-    auto [first, position] = enter_body(inputs);
-    return executor_.run(std::move(first), std::move(position), /*is_main=*/false);
+    auto [first, segment_inputs] = enter_body(inputs);
+    return executor_.run(std::move(first), std::move(segment_inputs), /*is_main=*/false);
   }
 
   std::vector<TensorInfo> describe_body(const Tensors& inputs) override {
@@ -213,11 +214,11 @@ class Executor::Context final : public lower::StepContext {
     for (const onnx::Declaration& output : segment_.body()->graph().outputs)
       outputs.push_back(output.info);
     try {
-      const auto [first, position] = enter_body(inputs);
+      const auto [first, segment_inputs] = enter_body(inputs);
       for (size_t i = 0; i < outputs.size() && first->next() == nullptr; ++i) {
         const ir::Value& result = first->lowered().results[i];
         std::vector<Extent> shape;
-        for (const int64_t size : evaluate(result.shape(), position.symbols))
+        for (const int64_t size : evaluate(result.shape(), segment_inputs.symbols))
           shape.push_back({size, ""});
         outputs[i] = {outputs[i].name, result.dtype(), shape};
       }
@@ -234,14 +235,14 @@ class Executor::Context final : public lower::StepContext {
   std::pair<std::shared_ptr<CompiledSegment>, SegmentInputs> enter_body(const Tensors& inputs) {
     const lower::Body& body = segment_.lowered().body.value();
     const bool by_size = segment_.counts_by_size();
-    SegmentInputs position = captured_;
-    const auto programs = position.arrive(*segment_.body(), inputs, by_size);
-    auto first = programs->find_or_compile(position.symbols);
+    SegmentInputs segment_inputs = captured_;
+    const auto programs = segment_inputs.arrive(*segment_.body(), inputs, by_size);
+    auto first = programs->find_or_compile(segment_inputs.symbols);
     if (body.counts && !by_size && first->lowered().reads_counter) {
       segment_.count_by_size();
       return enter_body(inputs);
     }
-    return {std::move(first), std::move(position)};
+    return {std::move(first), std::move(segment_inputs)};
   }
 
   Executor& executor_;
@@ -251,7 +252,7 @@ class Executor::Context final : public lower::StepContext {
 };
 
 Tensors Executor::run_step(CompiledSegment& segment, Tensors operands,
-                           const SegmentInputs& position) {
+                           const SegmentInputs& segment_inputs) {
   const lower::Segment& lowered = segment.lowered();
   const lower::Opaque& step = lowered.step.value();
   // Work on the host cannot be captured, even if it reads nothing. A loop only enqueues.
@@ -266,7 +267,7 @@ Tensors Executor::run_step(CompiledSegment& segment, Tensors operands,
     }
     if (step.side_of(i) == lower::Side::device) operands[i] = call_.to_device(operands[i]);
   }
-  Context context(*this, segment, position);
+  Context context(*this, segment, segment_inputs);
   try {
     return step.run(operands, context);
   } catch (const ShapeError& error) {

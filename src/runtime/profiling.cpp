@@ -90,7 +90,7 @@ void record_steps(const ir::Program& program, const plan::Plan& plan,
     const int buffer = step.outputs.front().buffer;
     if (program.buffers[buffer].kind != ir::Buffer::Kind::scratch || is_begun[buffer]) continue;
     is_begun[buffer] = true;
-    const plan::Placement& place = plan.buffers[buffer];
+    const plan::BufferPlacement& place = plan.buffers[buffer];
     steps.back().scratch = {place.offset, place.bytes, earlier_steps + last_use[buffer]};
   }
 }

@@ -67,8 +67,8 @@ class ChannelwiseWindowKernel final : public Kernel {
                                  ? Rows<float>{workspace.sums.get(width * channels), channels}
                                  : epilogue_.place(frame, workspace, block);
     simd::Finish finish = epilogue_.finish(frame, block);
-    // A window that is all padding must give the lowest value, as minus infinity does only for
-    // uint8.
+    // A window that is all padding must give the lowest value. Minus infinity converts to
+    // that only for uint8.
     if (setup_.step.core.dtype() == DType::i8) finish = {.clamps = true, .lowest = -128};
     routine_({lines, line_count, channels, pixels.stride, image_->input[2], width, image_->size[2],
               image_->strides[2], image_->dilations[2], image_->pads[2], sums, finish});

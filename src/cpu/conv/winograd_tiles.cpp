@@ -12,8 +12,7 @@ namespace {
 
 /// With fewer channels in or out, the transforms cost more than the GEMMs save.
 constexpr int64_t kLeastChannels = 16;
-/// Fetching a weight takes as long as this many multiplications, and larger tiles have more
-/// weights.
+/// Fetching a weight takes as long as this many multiplications. Larger tiles have more weights.
 constexpr int64_t kWeightFetchMultiplications = 10;
 // Large filters on a tiny image gain little, and would take three times the memory for it.
 constexpr int64_t kTinyImageTiles = 16;  ///< Of 2x2.

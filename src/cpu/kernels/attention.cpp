@@ -140,8 +140,7 @@ class AttentionKernel final : public Kernel {
     return {p.scores, 1, width};
   }
 
-  // A decoder's lone query would fill one lane, so here the lanes run along the head size and the
-  // keys.
+  // A decoder's lone query would fill one lane, so here lanes run along the head and the keys.
   simd::Left weigh_one(const Frame& frame, const Head& head, const Panel& p) const {
     const simd::Routines& routines = simd::routines();
     load_block(operand(frame, 0, head).from(p.query, 0), p.queries, 0, 1, head_size_);

@@ -29,7 +29,7 @@ class Planned : public testing::Test {
   }
 
   ir::Output& output_of(int step) { return program.steps[step].outputs.front(); }
-  plan::Placement& result_of(int step) { return plan.buffers[output_of(step).buffer]; }
+  plan::BufferPlacement& result_of(int step) { return plan.buffers[output_of(step).buffer]; }
   plan::StepSizes& sizes_of(int step) { return plan.kinds->at(plan.steps[step].kind); }
 
   void expect_fault(const std::string& fault) const {

@@ -25,7 +25,7 @@ class MatmulChain : public testing::Test {
     plan = plan::make_plan(program, Sizes{40});
   }
 
-  plan::Placement& result_of(int step) {
+  plan::BufferPlacement& result_of(int step) {
     return plan.buffers[program.steps[step].outputs.front().buffer];
   }
 

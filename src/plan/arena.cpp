@@ -160,7 +160,7 @@ Rooms place(const std::vector<Lifetime>& lifetimes, const Plan& plan) {
 
 }  // namespace
 
-void place_buffers(const ir::Program& program, const std::vector<Clock>& clocks, Plan& plan) {
+void place_buffers(const ir::Program& program, const std::vector<VectorClock>& clocks, Plan& plan) {
   const Lifetimes lifetimes = find_lifetimes(program, plan, clocks);
   const Rooms rooms = place(lifetimes.all, plan);
   for (size_t buffer = 0; buffer < plan.buffers.size(); ++buffer) {

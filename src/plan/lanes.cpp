@@ -70,21 +70,22 @@ std::vector<LaneTime> schedule(const Plan& plan, const Sources& sources, const C
 
 }  // namespace
 
-std::vector<Clock> assign_lanes(const ir::Program& program, Plan& plan, const CostModel& costs) {
+std::vector<VectorClock> assign_lanes(const ir::Program& program, Plan& plan,
+                                      const CostModel& costs) {
   const int lanes = costs.lanes;
   if (lanes == 1 || plan.steps.size() > kMostSteps) return {};
   std::pmr::monotonic_buffer_resource memory;
   const Sources sources = find_sources(program, plan, &memory);
   const std::vector<LaneTime> slots = schedule(plan, sources, costs);
 
-  std::vector<Clock> clocks;
+  std::vector<VectorClock> clocks;
 
-  std::vector<Clock> lane_clocks(lanes, kNoSteps);
+  std::vector<VectorClock> lane_clocks(lanes, kNoSteps);
   for (int i = 0; i < std::ssize(slots); ++i) {
     PlannedStep& planned = plan.steps[i];
     planned.lane = slots[i].lane;
     plan.lanes = std::max(plan.lanes, planned.lane + 1);
-    Clock& clock = lane_clocks[planned.lane];
+    VectorClock& clock = lane_clocks[planned.lane];
     for (const int source : sources[i]) {
       if (clock[slots[source].lane] >= source) continue;
       planned.waits.push_back(source);

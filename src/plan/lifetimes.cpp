@@ -9,7 +9,8 @@ namespace {
 
 class LifetimeFinder {
  public:
-  LifetimeFinder(const ir::Program& program, const Plan& plan, const std::vector<Clock>& clocks)
+  LifetimeFinder(const ir::Program& program, const Plan& plan,
+                 const std::vector<VectorClock>& clocks)
       : program_(program), plan_(plan), clocks_(clocks), last_use_(program.buffers.size(), -1) {
     found_.of_buffer.assign(program.buffers.size(), -1);
     for (int i = 0; i < std::ssize(plan.steps); ++i)
@@ -30,7 +31,7 @@ class LifetimeFinder {
 
  private:
   const ir::Step& step_at(int i) const { return program_.steps[plan_.steps[i].step]; }
-  Clock clock_at(int i) const { return clocks_.empty() ? Clock{i - 1} : clocks_[i]; }
+  VectorClock clock_at(int i) const { return clocks_.empty() ? VectorClock{i - 1} : clocks_[i]; }
 
   template <class Visit>
   void for_each_buffer(int i, const Visit& visit) const {
@@ -44,7 +45,7 @@ class LifetimeFinder {
     if (program_.buffers[output.buffer].kind != ir::Buffer::Kind::scratch) return;
     int& index = found_.of_buffer[output.buffer];
     if (index >= 0) {
-      Clock& before = found_.all[index].before_writes;
+      VectorClock& before = found_.all[index].before_writes;
       std::ranges::transform(before, clock_at(i), before.begin(), std::ranges::min);
     } else if (const std::optional<int> dead = overwritable_buffer(i, output)) {
       index = found_.of_buffer[*dead];
@@ -77,7 +78,7 @@ class LifetimeFinder {
 
   const ir::Program& program_;
   const Plan& plan_;
-  const std::vector<Clock>& clocks_;
+  const std::vector<VectorClock>& clocks_;
   std::vector<int> last_use_;  ///< By buffer.
   Lifetimes found_;
 };
@@ -85,7 +86,7 @@ class LifetimeFinder {
 }  // namespace
 
 Lifetimes find_lifetimes(const ir::Program& program, const Plan& plan,
-                         const std::vector<Clock>& clocks) {
+                         const std::vector<VectorClock>& clocks) {
   return LifetimeFinder(program, plan, clocks).run();
 }
 

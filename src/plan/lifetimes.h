@@ -12,8 +12,9 @@ struct Lifetime {
   size_t bytes = 0;
   int first = 0;
   int last = 0;
-  Clock before_writes = {};  ///< What has finished when any of its first buffer's writers starts.
-  Clock last_on_lane = {};
+  VectorClock before_writes =
+      {};  ///< What has finished when any of its first buffer's writers starts.
+  VectorClock last_on_lane = {};
 };
 
 struct Lifetimes {
@@ -23,6 +24,6 @@ struct Lifetimes {
 
 /// `clocks` are from `assign_lanes`.
 Lifetimes find_lifetimes(const ir::Program& program, const Plan& plan,
-                         const std::vector<Clock>& clocks);
+                         const std::vector<VectorClock>& clocks);
 
 }  // namespace headrace::plan

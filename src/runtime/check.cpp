@@ -147,14 +147,18 @@ SessionOptions for_reference(SessionOptions options) {
   return options;
 }
 
+constexpr double kFloat32Tolerance = 1e-4;
+constexpr double kFloat16Tolerance = 1e-2;  // TF32 has the same mantissa.
+constexpr double kBfloat16Tolerance = 5e-2;
+
 double default_tolerance(const NamedTensors& values, DType precision, bool rounds_to_tf32) {
   const auto uses = [&](DType dtype) {
     return dtype == precision ||
            std::ranges::any_of(values | std::views::values,
                                [&](const Tensor& x) { return x.dtype() == dtype; });
   };
-  if (uses(DType::bf16)) return 5e-2;
-  return uses(DType::f16) || rounds_to_tf32 ? 1e-2 : 1e-4;
+  if (uses(DType::bf16)) return kBfloat16Tolerance;
+  return uses(DType::f16) || rounds_to_tf32 ? kFloat16Tolerance : kFloat32Tolerance;
 }
 
 }  // namespace

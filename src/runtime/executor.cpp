@@ -62,9 +62,9 @@ struct SegmentInputs {
   }
 };
 
-class Executor {
+class SegmentExecutor {
  public:
-  explicit Executor(Call& call) : call_(call) {}
+  explicit SegmentExecutor(Call& call) : call_(call) {}
 
   /// Runs a graph from `segment` to its end, and returns its outputs.
   Tensors run(std::shared_ptr<CompiledSegment> segment, SegmentInputs segment_inputs,
@@ -97,7 +97,7 @@ class Executor {
   }
 
  private:
-  class Context;
+  class OpaqueStepContext;
 
   /// Fills the slots after the inputs.
   void compute(CompiledSegment& segment, SegmentInputs& segment_inputs, bool gives_outputs) {
@@ -167,9 +167,10 @@ class Executor {
   bool has_waited_ = false;
 };
 
-class Executor::Context final : public lower::StepContext {
+class SegmentExecutor::OpaqueStepContext final : public lower::StepContext {
  public:
-  Context(Executor& executor, CompiledSegment& segment, const SegmentInputs& segment_inputs)
+  OpaqueStepContext(SegmentExecutor& executor, CompiledSegment& segment,
+                    const SegmentInputs& segment_inputs)
       : executor_(executor), call_(executor.call_), segment_(segment) {
     if (!segment.lowered().body) return;
     // What a body reads is uploaded once, and not in each iteration. A condition the host may read.
@@ -245,14 +246,14 @@ class Executor::Context final : public lower::StepContext {
     return {std::move(first), std::move(segment_inputs)};
   }
 
-  Executor& executor_;
+  SegmentExecutor& executor_;
   Call& call_;
   CompiledSegment& segment_;
   SegmentInputs captured_;
 };
 
-Tensors Executor::run_step(CompiledSegment& segment, Tensors operands,
-                           const SegmentInputs& segment_inputs) {
+Tensors SegmentExecutor::run_step(CompiledSegment& segment, Tensors operands,
+                                  const SegmentInputs& segment_inputs) {
   const lower::Segment& lowered = segment.lowered();
   const lower::Opaque& step = lowered.step.value();
   // Work on the host cannot be captured, even if it reads nothing. A loop only enqueues.
@@ -267,7 +268,7 @@ Tensors Executor::run_step(CompiledSegment& segment, Tensors operands,
     }
     if (step.side_of(i) == lower::Side::device) operands[i] = call_.to_device(operands[i]);
   }
-  Context context(*this, segment, segment_inputs);
+  OpaqueStepContext context(*this, segment, segment_inputs);
   try {
     return step.run(operands, context);
   } catch (const ShapeError& error) {
@@ -282,8 +283,8 @@ Tensors Executor::run_step(CompiledSegment& segment, Tensors operands,
 Tensors execute(ProgramCache& entry, Tensors inputs, SymbolSizes symbols, Call& call) {
   for (Tensor& input : inputs) input = as_stored(std::move(input));
   auto first = entry.find_or_compile(symbols);
-  return Executor(call).run(std::move(first), {std::move(inputs), std::move(symbols)},
-                            /*is_main=*/true);
+  return SegmentExecutor(call).run(std::move(first), {std::move(inputs), std::move(symbols)},
+                                   /*is_main=*/true);
 }
 
 }  // namespace headrace::runtime

@@ -70,8 +70,18 @@ class ChannelwiseWindowKernel final : public Kernel {
     // A window that is all padding must give the lowest value. Minus infinity converts to
     // that only for uint8.
     if (setup_.step.core.dtype() == DType::i8) finish = {.clamps = true, .lowest = -128};
-    routine_({lines, line_count, channels, pixels.stride, image_->input[2], width, image_->size[2],
-              image_->strides[2], image_->dilations[2], image_->pads[2], sums, finish});
+    routine_({.lines = lines,
+              .line_count = line_count,
+              .channels = channels,
+              .pixel_stride = pixels.stride,
+              .input_width = image_->input[2],
+              .output_width = width,
+              .size = image_->size[2],
+              .stride = image_->strides[2],
+              .dilation = image_->dilations[2],
+              .pad = image_->pads[2],
+              .result = sums,
+              .finish = finish});
     if (is_8_bit()) {
       complete_as_8_bit(frame, workspace, block, sums.data);
     } else {

@@ -68,9 +68,10 @@ std::optional<FormulaEvaluator::Links> FormulaEvaluator::links_of(const Operatio
 
 // Dequantizing often follows at once, and starts by taking a zero point away.
 void FormulaEvaluator::append(Links& links, const simd::ChainLink& link) const {
+  constexpr int kLargestZeroPoint = 256;
   const bool follows_quantize = !links.empty() && links.back().op == Op::quantize;
   if (follows_quantize && link.op == Op::subtract_integer &&
-      std::abs(literal_at(link.operand)) <= 256) {
+      std::abs(literal_at(link.operand)) <= kLargestZeroPoint) {
     links.back().quantization.shift -= static_cast<int32_t>(literal_at(link.operand));
   } else {
     links.push_back(link);

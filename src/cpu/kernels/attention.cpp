@@ -113,20 +113,20 @@ class AttentionKernel final : public Kernel {
     const simd::Routines& routines = simd::routines();
     const int64_t width = routines.panel_width;
     const Matrix by_column = operand(frame, 0, head).from(p.query, 0).transposed();
-    routines.multiply({p.keys,
-                       round_up(p.count, routines.lanes),
-                       head_size_,
-                       {head.keys.data, head.keys.stride},
-                       pack_panels(by_column, head_size_, p.count, p.queries),
-                       {p.scores, width}});
-    simd::ScorePanel scores{p.scores,
-                            p.keys,
-                            p.count,
-                            static_cast<float>(attention_.scale),
-                            nullptr,
-                            nullptr,
-                            keys_seen_before(head, p.query + 1),
-                            p.totals};
+    routines.multiply({.rows = p.keys,
+                       .columns = round_up(p.count, routines.lanes),
+                       .k_size = head_size_,
+                       .a = {head.keys.data, head.keys.stride},
+                       .b = pack_panels(by_column, head_size_, p.count, p.queries),
+                       .c = {p.scores, width}});
+    simd::ScorePanel scores{.scores = p.scores,
+                            .keys = p.keys,
+                            .queries = p.count,
+                            .scale = static_cast<float>(attention_.scale),
+                            .key_bias = nullptr,
+                            .score_bias = nullptr,
+                            .visible = keys_seen_before(head, p.query + 1),
+                            .totals = p.totals};
     if (has_bias()) {
       const Matrix bias = operand(frame, 3, head).from(p.query, 0);
       if (bias.row_stride == 0) {
@@ -158,12 +158,12 @@ class AttentionKernel final : public Kernel {
 
   void mix_values(const Head& head, const Panel& p, simd::Left weights, Rows<float> results) const {
     const simd::Routines& routines = simd::routines();
-    routines.multiply({p.count,
-                       value_head_size_,
-                       p.keys,
-                       weights,
-                       {head.values.data, head.values.stride, routines.panel_width},
-                       results});
+    routines.multiply({.rows = p.count,
+                       .columns = value_head_size_,
+                       .k_size = p.keys,
+                       .a = weights,
+                       .b = {head.values.data, head.values.stride, routines.panel_width},
+                       .c = results});
     routines.divide_rows(results, p.count, value_head_size_, p.totals);
   }
 
@@ -172,8 +172,13 @@ class AttentionKernel final : public Kernel {
     const int64_t width = simd::routines().panel_width;
     const int64_t keys = keys_seen_before(head, query + count);
     const Rows<float> room{workspace.partial.get(width * (2 * keys_ + head_size_ + 1)), width};
-    const Panel panel{
-        query, count, keys, room[0], room[keys_], room[2 * keys_], room[2 * keys_ + head_size_]};
+    const Panel panel{.query = query,
+                      .count = count,
+                      .keys = keys,
+                      .scores = room[0],
+                      .bias = room[keys_],
+                      .queries = room[2 * keys_],
+                      .totals = room[2 * keys_ + head_size_]};
 
     const int64_t stride = heads_ * value_head_size_;
     const int64_t row = head.batch * tiling_.rows.size + head.start + query;

@@ -42,8 +42,10 @@ OperandCopy make_part(const ir::ConcreteLayout& layout,
   // The target's rows must be dense.
   if (part.target_strides.back() != 1) part.add_axis(1, 1, 1);
   const int64_t columns = part.shape.back();
+  constexpr int64_t kMostColumns = 4 * kElementsPerTask;
+  constexpr int64_t kColumnAlignment = 64;  // A whole number of cache lines, in any type.
   part.tiling = {split_rows(count_rows(part.shape), columns),
-                 Split::at_most(4 * kElementsPerTask, columns, 64)};
+                 Split::at_most(kMostColumns, columns, kColumnAlignment)};
   return part;
 }
 

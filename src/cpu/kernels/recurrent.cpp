@@ -212,8 +212,12 @@ class RecurrentKernel final : public Kernel {
   void multiply(Rows<float> state, int64_t rows, const float* panels, int64_t columns,
                 Rows<float> sums) const {
     const int64_t width = simd::routines().panel_width;
-    simd::routines().multiply(
-        {rows, columns, size_, {state.data, state.stride}, {panels, width, width * size_}, sums});
+    simd::routines().multiply({.rows = rows,
+                               .columns = columns,
+                               .k_size = size_,
+                               .a = {state.data, state.stride},
+                               .b = {panels, width, width * size_},
+                               .c = sums});
   }
 
   void run_task(const Frame& frame, Workspace& workspace, const DirectionTask& task) const {

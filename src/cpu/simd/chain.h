@@ -10,8 +10,8 @@ HWY_BEFORE_NAMESPACE();
 namespace headrace::cpu::simd::HWY_NAMESPACE {
 
 // Integers travel as the bits of a float.
-HWY_INLINE Words as_words(Vector v) { return hn::BitCast(kWordTag, v); }
-HWY_INLINE Vector from_words(Words v) { return hn::BitCast(kTag, v); }
+HWY_INLINE WordVector as_words(Vector v) { return hn::BitCast(kWordTag, v); }
+HWY_INLINE Vector from_words(WordVector v) { return hn::BitCast(kTag, v); }
 
 HWY_INLINE Vector quantized(Vector x, const ChainLink::Quantization& to) {
   // Adding this rounds to an integer, which is left in the lowest bits.

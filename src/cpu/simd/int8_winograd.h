@@ -19,7 +19,7 @@ using Halves = hn::Vec<decltype(kHalfTag)>;
 
 /// A group is two int16.
 struct Int16Pairs : WholeGroups {
-  static HWY_INLINE Words add_products(Words sum, Words a, Words b) {
+  static HWY_INLINE WordVector add_products(WordVector sum, WordVector a, WordVector b) {
     return Widening::add_products(sum, a, b);
   }
 };
@@ -71,16 +71,16 @@ HWY_INLINE Along<Halves, 6> to_points(const Along<Halves, 6>& line) {
 }
 
 /// Twice the results.
-HWY_INLINE Along<Words, 2> from_points(const Along<Words, 4>& line) {
+HWY_INLINE Along<WordVector, 2> from_points(const Along<WordVector, 4>& line) {
   const auto& m = line.at;
   return {{m[1] + m[2] - times<2>(m[0]), m[1] - m[2] + times<2>(m[3])}};
 }
 
 /// 24 times the results.
-HWY_INLINE Along<Words, 4> from_points(const Along<Words, 6>& line) {
+HWY_INLINE Along<WordVector, 4> from_points(const Along<WordVector, 6>& line) {
   const auto& m = line.at;
-  const Words even_1 = times<4>(m[1] + m[2]), odd_1 = times<4>(m[1] - m[2]);
-  const Words even_2 = m[3] + m[4], odd_2 = m[3] - m[4];
+  const WordVector even_1 = times<4>(m[1] + m[2]), odd_1 = times<4>(m[1] - m[2]);
+  const WordVector even_2 = m[3] + m[4], odd_2 = m[3] - m[4];
   return {{times<6>(m[0]) + even_2 - even_1, times<2>(odd_2) - odd_1, times<4>(even_2) - even_1,
            times<8>(odd_2) - odd_1 + times<24>(m[5])}};
 }
@@ -90,7 +90,7 @@ template <int Edge>
 inline constexpr int kLostBits = Edge == 2 ? 2 : 6;
 
 template <int Edge>
-HWY_INLINE Words undo_multiple(Words multiple) {
+HWY_INLINE WordVector undo_multiple(WordVector multiple) {
   constexpr uint32_t kNinth = 0x38e38e39;
   static_assert(kNinth * 9 == 1);
   if constexpr (Edge == 4) multiple *= hn::Set(kWordTag, kNinth);
@@ -123,17 +123,20 @@ template <int Edge>
 HWY_FLATTEN void int8_winograd_output(Rows<const int32_t> points, int64_t channels,
                                       const WinogradTile& where, Rows<int32_t> result) {
   constexpr int kSpan = Edge + 2;
-  using Line = Along<Words, kSpan>;
+  using Line = Along<WordVector, kSpan>;
   const WinogradTile tile = where;  // A copy, which stores cannot be thought to change.
   for (int64_t c = 0; c < channels; c += kLanes) {
-    Along<Words, Edge> columns[kSpan];  // NOLINT(modernize-avoid-c-arrays): as in `RegisterTile`.
+    Along<WordVector, Edge>
+        columns[kSpan];  // NOLINT(modernize-avoid-c-arrays): as in `RegisterTile`.
     for (int x = 0; x < kSpan; ++x) {
       columns[x] = from_points(
           Line::of([&](int y) { return hn::LoadU(kWordTag, points[y * kSpan + x] + c); }));
     }
     for (int y = 0; y < tile.height; ++y) {
       const auto row = result.from(tile.first_pixel + y * tile.image_width, c);
-      from_points(Line::of([&](int x) { return columns[x].at[y]; })).for_each([&](Words v, int x) {
+      from_points(Line::of([&](int x) {
+        return columns[x].at[y];
+      })).for_each([&](WordVector v, int x) {
         if (x < tile.width) hn::StoreU(undo_multiple<Edge>(v), kWordTag, row[x]);
       });
     }

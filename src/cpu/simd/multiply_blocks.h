@@ -13,7 +13,7 @@ struct QuantizedWord {
   static constexpr int kPerWord = 32 / Bits;
   static constexpr int32_t kMask = (1 << Bits) - 1;
 
-  static HWY_INLINE Vector enlarged(Words words, int i) {
+  static HWY_INLINE Vector enlarged(WordVector words, int i) {
     if (i + 1 < kPerWord) return hn::ConvertTo(kTag, words & hn::Set(kWordTag, kMask << Bits * i));
     const auto bits = hn::BitCast(hn::RebindToUnsigned<Tag>(), words);
     return hn::ConvertTo(kTag, hn::BitCast(kWordTag, hn::ShiftRight<32 - Bits>(bits)));
@@ -25,7 +25,7 @@ struct QuantizedWord {
   }
 };
 
-HWY_INLINE Words load_quantized(const uint32_t* quantized) {
+HWY_INLINE WordVector load_quantized(const uint32_t* quantized) {
   return hn::LoadU(kWordTag, reinterpret_cast<const int32_t*>(quantized));
 }
 
@@ -128,7 +128,7 @@ HWY_FLATTEN void decode_blocks_of(const BlockPanels& b, int64_t panels, int64_t 
     for (int64_t word = first; word < first + words; ++word, target += kPerWord * kPanelWidth) {
       const int64_t offset = (panel * blocks + word / b.words_per_block) * kPanelWidth;
       for (int64_t c = 0; c < kPanelWidth; c += kLanes) {
-        const Words quantized =
+        const WordVector quantized =
             load_quantized(b.quantized + (panel * b.words + word) * kPanelWidth + c);
         const Vector scale = load(b.scales + offset + c);
         const Vector zero = zero_points_at(b, offset + c);

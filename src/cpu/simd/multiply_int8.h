@@ -16,14 +16,14 @@ namespace headrace::cpu::simd::HWY_NAMESPACE {
 
 struct WholeGroups {
   static constexpr int kParts = 1;
-  static HWY_INLINE Words right(Words group, int /*part*/) { return group; }
+  static HWY_INLINE WordVector right(WordVector group, int /*part*/) { return group; }
 };
 
 // All four at once, by VNNI or Arm's `udot`. In assembly, since only some processors of a Highway
 // target have the instruction.
 #if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
 struct Int8Dot : WholeGroups {
-  static HWY_INLINE Words add_products(Words sum, Words a, Words b) {
+  static HWY_INLINE WordVector add_products(WordVector sum, WordVector a, WordVector b) {
 #if HWY_TARGET == HWY_AVX3
     asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
 #else
@@ -36,10 +36,10 @@ struct Int8Dot : WholeGroups {
 /// `udot` takes uint8 on both sides, so each weight is raised by 128.
 struct Int8Dot : WholeGroups {
   static constexpr uint32_t kRaisedBy = 128;
-  static HWY_INLINE Words right(Words group, int /*part*/) {
+  static HWY_INLINE WordVector right(WordVector group, int /*part*/) {
     return group ^ hn::BitCast(kWordTag, hn::Set(hn::Repartition<uint8_t, Tag>(), kRaisedBy));
   }
-  static HWY_INLINE Words add_products(Words sum, Words a, Words b) {
+  static HWY_INLINE WordVector add_products(WordVector sum, WordVector a, WordVector b) {
     asm(".arch armv8.2-a+dotprod\n udot %0.4s, %1.16b, %2.16b"
         : "+w"(sum.raw)
         : "w"(a.raw), "w"(b.raw));
@@ -55,12 +55,12 @@ struct Widening {
   static constexpr hn::Repartition<int16_t, Tag> kHalves{};
 
   static HWY_INLINE uint32_t left(uint32_t group, int part) { return group >> 8 * part & 0xff00ff; }
-  static HWY_INLINE Words right(Words group, int part) {
+  static HWY_INLINE WordVector right(WordVector group, int part) {
     const auto halves = hn::BitCast(kHalves, group);
     return hn::BitCast(kWordTag, hn::ShiftRight<8>(part == 0 ? hn::ShiftLeft<8>(halves) : halves));
   }
-  static HWY_INLINE Words add_products(Words sum, Words a, Words b) {
-    Words unused = sum;  // On x86, one sum takes both products.
+  static HWY_INLINE WordVector add_products(WordVector sum, WordVector a, WordVector b) {
+    WordVector unused = sum;  // On x86, one sum takes both products.
     sum = hn::ReorderWidenMulAccumulate(kWordTag, hn::BitCast(kHalves, a), hn::BitCast(kHalves, b),
                                         sum, unused);
     asm("" : "+v"(sum.raw));  // Left to regroup the additions, the compiler runs out of registers.
@@ -72,10 +72,12 @@ struct Widening {
 struct Widening {
   static constexpr int kParts = 4;
   static HWY_INLINE uint32_t left(uint32_t group, int part) { return group >> 8 * part & 0xff; }
-  static HWY_INLINE Words right(Words group, int part) {
+  static HWY_INLINE WordVector right(WordVector group, int part) {
     return hn::ShiftRight<24>(hn::ShiftLeftSame(group, 24 - 8 * part));
   }
-  static HWY_INLINE Words add_products(Words sum, Words a, Words b) { return sum + a * b; }
+  static HWY_INLINE WordVector add_products(WordVector sum, WordVector a, WordVector b) {
+    return sum + a * b;
+  }
 };
 #endif
 
@@ -83,14 +85,14 @@ struct Widening {
 /// `vpmaddubsw` adds pairs of products in int16, and may saturate. It gets only the groups whose
 /// weights are too small to saturate it, as nearly all trained ones are.
 struct Maddubs : WholeGroups {
-  static HWY_INLINE Words add_products(Words sum, Words a, Words b) {
+  static HWY_INLINE WordVector add_products(WordVector sum, WordVector a, WordVector b) {
     // The ones stay in memory, since the tile leaves no register for them.
     static constexpr auto kOnes = [] {
       std::array<int16_t, 2 * kLanes> ones{};
       ones.fill(1);
       return ones;
     }();
-    Words products = pair_sums(a, b);
+    WordVector products = pair_sums(a, b);
     asm("vpmaddwd %2, %1, %1\n vpaddd %1, %0, %0" : "+v"(sum.raw), "+v"(products.raw) : "m"(kOnes));
     return sum;
   }
@@ -100,7 +102,7 @@ struct Maddubs : WholeGroups {
     auto largest = hn::Zero(kHalves);
     HEADRACE_UNROLL
     for (int v = 0; v < kPanelVectors; ++v) {
-      const Words pairs =
+      const WordVector pairs =
           pair_sums(hn::Set(kWordTag, 0x01010101), hn::LoadU(kWordTag, weights + v * kLanes));
       largest = hn::Max(largest, hn::Abs(hn::BitCast(kHalves, pairs)));
     }
@@ -108,8 +110,8 @@ struct Maddubs : WholeGroups {
   }
 
  private:
-  static HWY_INLINE Words pair_sums(Words a, Words b) {
-    Words sums;
+  static HWY_INLINE WordVector pair_sums(WordVector a, WordVector b) {
+    WordVector sums;
     asm("vpmaddubsw %2, %1, %0" : "=v"(sums.raw) : "v"(a.raw), "v"(b.raw));
     return sums;
   }
@@ -196,7 +198,7 @@ class Int8Tile {
       prefetch.advance();
       HEADRACE_UNROLL
       for (int part = 0; part < Unit::kParts; ++part) {
-        Words weights[Width];  // NOLINT(modernize-avoid-c-arrays): as in `RegisterTile`.
+        WordVector weights[Width];  // NOLINT(modernize-avoid-c-arrays): as in `RegisterTile`.
         HEADRACE_UNROLL
         for (int v = 0; v < Width; ++v) {
           weights[v] =
@@ -205,7 +207,7 @@ class Int8Tile {
         HEADRACE_UNROLL
         for (int r = 0; r < Height; ++r) {
           const uint32_t word = word_at(rows[r] + (group * Unit::kParts + part) * kInt8Group);
-          const Words x = hn::Set(kWordTag, static_cast<int32_t>(word));
+          const WordVector x = hn::Set(kWordTag, static_cast<int32_t>(word));
           HEADRACE_UNROLL
           for (int v = 0; v < Width; ++v)
             sums_[r][v] = Unit::add_products(sums_[r][v], x, weights[v]);
@@ -223,7 +225,7 @@ class Int8Tile {
   }
 
  private:
-  Words sums_[Height][Width];  // NOLINT(modernize-avoid-c-arrays): as in `RegisterTile`.
+  WordVector sums_[Height][Width];  // NOLINT(modernize-avoid-c-arrays): as in `RegisterTile`.
 };
 
 template <class Unit, int Height, int Width>

@@ -20,7 +20,7 @@ namespace hn = hwy::HWY_NAMESPACE;
 using Tag = hn::ScalableTag<float>;
 using Vector = hn::Vec<Tag>;
 using WordTag = hn::RebindToSigned<Tag>;
-using Words = hn::Vec<WordTag>;
+using WordVector = hn::Vec<WordTag>;
 
 inline constexpr Tag kTag;
 inline constexpr WordTag kWordTag;

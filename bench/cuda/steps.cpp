@@ -49,17 +49,17 @@ Tensor make_input(const TensorInfo& info, const Sizes& sizes) {
 }
 
 /// Steps that do the same work.
-struct Kind {
-  std::vector<int> steps;
-  std::vector<int> candidates;
-  int chosen = 0;
+struct StepKind {
+  gpu::Variant chosen;
+  std::vector<gpu::Variant> candidates;
+  std::vector<int> steps = {};
 };
 
 struct Trial {
   std::unique_ptr<plan::Prepared> prepared;
   std::map<int, std::vector<double>> times;  ///< By step.
 
-  double mean_time(const Kind& kind) {
+  double mean_time(const StepKind& kind) {
     double sum = 0;
     for (const int step : kind.steps) {
       std::ranges::sort(times.at(step));
@@ -87,10 +87,10 @@ class StepTimer {
       outputs_.push_back(
           allocate(Device::cuda(), output.dtype(), evaluate(output.shape(), symbols)));
     }
-    backend_ = cuda::make_backend({.choose_variant = [this](auto& generator, auto& planned) {
+    const auto override_variant = [this](auto& generator, auto& planned) {
       return choose(generator, planned);
-    }});
-
+    };
+    backend_ = cuda::make_backend({.overrides = {.variant = override_variant}});
     executable_ = backend_->compile(program_);
   }
 
@@ -108,9 +108,10 @@ class StepTimer {
     for (const auto& [name, kind] : kinds_) {
       const double usual = trials.front().mean_time(kind);
       total += usual * static_cast<double>(kind.steps.size());
-      std::cout << text("{:2} x {:<58} *{}:{:.2f}", kind.steps.size(), name, kind.chosen, usual);
+      std::cout << text("{:2} x {:<58} *{}:{:.2f}", kind.steps.size(), name, kind.chosen.name(),
+                        usual);
       for (size_t i = 0; kind.candidates.size() > 1 && i < kind.candidates.size(); ++i) {
-        std::cout << text(" {}:{:.2f}", kind.candidates[i], trials[i + 1].mean_time(kind));
+        std::cout << text(" {}:{:.2f}", kind.candidates[i].name(), trials[i + 1].mean_time(kind));
       }
       std::cout << '\n';
     }
@@ -118,13 +119,13 @@ class StepTimer {
   }
 
  private:
-  int choose(const gpu::Generator& generator, const plan::PlannedStep& planned) {
+  gpu::Variant choose(const gpu::Generator& generator, const plan::PlannedStep& planned) {
     const ir::Step& step = program_.steps[planned.step];
     const bool has_weights = step.core.is<ir::MatMul>() || step.core.is<ir::Conv>();
-    Kind& kind = kinds_[text("{} {} {}", describe(step), planned.core_shape,
-                             has_weights ? to_string(planned.operands[1].shape) : "")];
-    if (kind.steps.empty())
-      kind = {{}, generator.candidates(planned), generator.choose_variant(planned)};
+    const std::string name = text("{} {} {}", describe(step), planned.core_shape,
+                                  has_weights ? to_string(planned.operands[1].shape) : "");
+    const StepKind if_new{generator.choose_variant(planned), generator.candidates(planned)};
+    StepKind& kind = kinds_.try_emplace(name, if_new).first->second;
     if (std::ranges::count(kind.steps, planned.step) == 0) kind.steps.push_back(planned.step);
     return forced_.contains(planned.step) ? forced_.at(planned.step) : kind.chosen;
   }
@@ -137,7 +138,7 @@ class StepTimer {
       forced_.clear();
       for (const auto& [name, kind] : kinds_) {
         if (turn >= kind.candidates.size()) continue;
-        for (const int step : kind.steps) forced_[step] = kind.candidates[turn];
+        for (const int step : kind.steps) forced_.emplace(step, kind.candidates[turn]);
       }
     }
     return trials;
@@ -149,8 +150,8 @@ class StepTimer {
   lower::Segment segment_;
   ir::Program program_;
   plan::Plan plan_;
-  std::map<std::string, Kind> kinds_;
-  std::map<int, int> forced_;
+  std::map<std::string, StepKind> kinds_;
+  std::map<int, gpu::Variant> forced_;  ///< By step.
   std::unique_ptr<plan::Backend> backend_;
   std::unique_ptr<plan::Executable> executable_;
 };

@@ -35,7 +35,6 @@ class NvrtcToolchain final : public gpu::Toolchain {
 
   /// The loosest that its kernels are compiled for.
   Dependency dependency() const {
-    constexpr int kHopper = 90;
     return target_.compute_capability >= kHopper ? Dependency::programmatic : Dependency::full;
   }
 
@@ -57,7 +56,7 @@ class CudaBackend final : public plan::Backend {
 
   std::unique_ptr<plan::Executable> compile(const ir::Program& program) override {
     return std::make_unique<gpu::GpuExecutable>(program, model_, toolchain_, kCostModel,
-                                                options_.choose_variant);
+                                                options_.overrides);
   }
 
   std::unique_ptr<plan::WorkQueue> open_queue(const plan::QueueOptions& options) override {

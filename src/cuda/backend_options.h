@@ -19,7 +19,7 @@ struct BackendOptions {
   std::optional<std::filesystem::path> cache_folder = std::nullopt;
   /// Runs the kernels of an older GPU, so that one machine can test them all. 0: the GPU's own.
   int as_compute_capability = 0;
-  gpu::VariantOverride choose_variant = nullptr;
+  gpu::ChoiceOverrides overrides = {};
 };
 
 std::unique_ptr<plan::Backend> make_backend(const BackendOptions& options);

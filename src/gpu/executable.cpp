@@ -58,16 +58,18 @@ Key new_identity() {
 
 GpuExecutable::GpuExecutable(const ir::Program& program, const ModelResources& model,
                              const Toolchain& toolchain, const plan::CostModel& costs,
-                             VariantOverride override_variant)
+                             ChoiceOverrides overrides)
     : program_(program),
       model_(model),
       toolchain_(toolchain),
       costs_(costs),
-      override_variant_(std::move(override_variant)),
+      overrides_(std::move(overrides)),
       loaded_(program.steps.size()) {
   for (const ir::Step& step : program.steps) generators_.push_back(toolchain.generator_for(step));
   for_each_in_parallel(generators_.size(), [&](size_t step) {
-    for (const Recipe& recipe : generators_[step]->generate(0, /*wide_index=*/false)) {
+    const Generator& generator = *generators_[step];
+    for (const Recipe& recipe :
+         generator.generate(generator.default_variant(), /*wide_index=*/false)) {
       for (const TensorMapSpec& map : recipe.maps) upload(map.place);
       for (const MemoryRef& place : recipe.pointers) upload(place);
     }
@@ -141,7 +143,8 @@ std::vector<GpuExecutable::Choice> GpuExecutable::choose(const plan::Plan& plan)
     std::optional<Choice>& usual = by_kind[planned.kind];
     if (!usual) usual = {generator.choose_variant(planned), needs_wide_index(planned)};
     choices.push_back(*usual);
-    if (override_variant_) choices.back().variant = override_variant_(generator, planned);
+    if (overrides_.variant) choices.back().variant = overrides_.variant(generator, planned);
+    if (overrides_.wide_index) choices.back().wide_index = true;
   }
   return choices;
 }
@@ -174,7 +177,7 @@ std::vector<const GpuExecutable::LoadedVariant*> GpuExecutable::variants_for(
   return found;
 }
 
-const GpuExecutable::LoadedVariant* GpuExecutable::find(int step, Choice choice) const {
+const GpuExecutable::LoadedVariant* GpuExecutable::find(int step, const Choice& choice) const {
   const auto found =
       std::ranges::find(loaded_[step], choice, &std::pair<Choice, LoadedVariant>::first);
   return found == loaded_[step].end() ? nullptr : &found->second;

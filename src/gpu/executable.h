@@ -25,8 +25,11 @@ class Toolchain : public plan::Interface {
   virtual CodeHandle load(const Recipe& recipe) const = 0;
 };
 
-/// Overrides the choice of each step's variant, for tests and tuning.
-using VariantOverride = std::function<int(const Generator&, const plan::PlannedStep&)>;
+/// Overrides what the sizes would choose for each step, for tests and tuning.
+struct ChoiceOverrides {
+  std::function<Variant(const Generator&, const plan::PlannedStep&)> variant = nullptr;
+  bool wide_index = false;  ///< Index with 64 bits, however small the tensors.
+};
 
 /// The kernels of one Program. Weights are uploaded at once; each variant is compiled when a Plan
 /// first needs it.
@@ -34,7 +37,7 @@ class GpuExecutable final : public plan::Executable {
  public:
   /// `program`, `model` and `toolchain` outlive it.
   GpuExecutable(const ir::Program& program, const ModelResources& model, const Toolchain& toolchain,
-                const plan::CostModel& costs, VariantOverride override_variant = nullptr);
+                const plan::CostModel& costs, ChoiceOverrides overrides = {});
 
   /// Returns a `Sequence`.
   std::unique_ptr<plan::Prepared> prepare(const plan::Plan& plan) const override;
@@ -53,7 +56,7 @@ class GpuExecutable final : public plan::Executable {
   };
   using LoadedVariant = std::vector<LoadedRecipe>;
   struct Choice {
-    int variant;
+    Variant variant;
     bool wide_index;
 
     friend bool operator==(const Choice&, const Choice&) = default;
@@ -61,7 +64,7 @@ class GpuExecutable final : public plan::Executable {
 
   std::vector<Choice> choose(const plan::Plan& plan) const;
   std::vector<const LoadedVariant*> variants_for(const plan::Plan& plan) const;
-  const LoadedVariant* find(int step, Choice choice) const;
+  const LoadedVariant* find(int step, const Choice& choice) const;
   void add_launches(const plan::Plan& plan, const std::vector<const LoadedVariant*>& variants,
                     Sequence& sequence) const;
   LoadedRecipe load(const Recipe& recipe) const;
@@ -74,7 +77,7 @@ class GpuExecutable final : public plan::Executable {
   const ModelResources& model_;
   const Toolchain& toolchain_;
   const plan::CostModel costs_;
-  const VariantOverride override_variant_;
+  const ChoiceOverrides overrides_;
   std::vector<std::unique_ptr<Generator>> generators_;  ///< By step.
   mutable std::mutex mutex_;
   mutable std::vector<std::list<std::pair<Choice, LoadedVariant>>> loaded_;  ///< By step.

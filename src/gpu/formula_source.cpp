@@ -18,9 +18,9 @@ std::string function_of(const Instruction& map) {
 }
 
 bool is_quantized(const ir::Step& step) {
-  const auto is_byte = [](DType dtype) { return dtype == DType::u8 || dtype == DType::i8; };
-  return is_byte(step.output_dtype()) ||
-         std::ranges::any_of(step.operands, is_byte, &ir::Operand::dtype);
+  const auto is_int8 = [](DType dtype) { return dtype == DType::u8 || dtype == DType::i8; };
+  return is_int8(step.output_dtype()) ||
+         std::ranges::any_of(step.operands, is_int8, &ir::Operand::dtype);
 }
 
 /// Whether the compiler may do better for knowing a number, as a divisor, an exponent or a bound.
@@ -121,7 +121,7 @@ class FormulaWriter {
   }
 
   // Each layer of a quantized model has its own scales and zero points, and each version of any
-  // model its own learnt numbers. In the source, each would cost a kernel that stays loaded.
+  // model its own scalar weights. In the source, each would cost a kernel that stays loaded.
   std::string number(const Instruction& given) const {
     const bool varies =
         (is_quantized_ && (given.dtype == DType::f32 || given.dtype == DType::i32)) ||

@@ -33,7 +33,7 @@ struct MemoryRef {
   Dim byte_offset = 0;
 };
 
-/// A tensor as Hopper's copy engine sees it. Axes are innermost first. Boxes are 128 bytes wide
+/// A tensor as Hopper's TMA sees it. Axes are innermost first. Boxes are 128 bytes wide
 /// and swizzled, and read zeros beyond the tensor.
 struct TensorMapSpec {
   MemoryRef place;
@@ -41,8 +41,9 @@ struct TensorMapSpec {
   Shape shape;
   Shape byte_strides;  ///< Of all axes but the first.
   int box_lines = 0;
-  /// For an image whose boxes are one tap of consecutive windows; otherwise empty. For width and
-  /// height: the step between windows, and where the first and last start, from the image's edges.
+  /// For im2col, whose boxes are one tap of consecutive windows of an NHWC image; otherwise empty.
+  /// For width and height: the step between windows, and where the first and last start, from the
+  /// image's edges.
   std::vector<int64_t> window_strides = {};
   Shape first_window = {};
   Shape last_window = {};

@@ -105,7 +105,7 @@ std::string KernelSource::offset(std::span<const Dim> strides) {
 }
 
 Recipe KernelSource::finish(std::string_view function, const std::vector<std::string>& arguments,
-                            const Launch& launch) && {
+                            const LaunchShape& launch) && {
   const std::string times = pointer({.kind = MemoryRef::Kind::times}, "u64");
   std::string fields;
   if (!recipe_.maps.empty()) fields += text("  TensorMap maps[{}];\n", recipe_.maps.size());

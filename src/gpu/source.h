@@ -26,6 +26,14 @@ bool is_vectorisable(const ir::Layout& layout, int width);
 MemoryRef memory_of(const ir::Operand& operand);
 MemoryRef output_memory(const ir::Step& step, size_t index = 0);
 
+struct LaunchShape {
+  Dim blocks;
+  int threads;
+  int shared_bytes = 0;
+  int blocks_per_multiprocessor = 1;  ///< At least this many must fit in the registers.
+  int cluster_blocks = 1;
+};
+
 class KernelSource {
  public:
   /// `header` is the file in kernels/ that has the template.
@@ -51,17 +59,9 @@ class KernelSource {
 
   void add(std::string_view definition) { definitions_ += definition; }
 
-  struct Launch {
-    Dim blocks;
-    int threads;
-    int shared_bytes = 0;
-    int blocks_per_multiprocessor = 1;  ///< At least this many must fit in the registers.
-    int cluster_blocks = 1;
-  };
-
   /// Ends with a kernel that calls `function` on `arguments`.
   Recipe finish(std::string_view function, const std::vector<std::string>& arguments,
-                const Launch& launch) &&;
+                const LaunchShape& launch) &&;
 
  private:
   std::string header_;

@@ -11,20 +11,53 @@
 namespace headrace::cuda {
 namespace {
 
-enum Variant : uint8_t {
-  kPlain,
-  kTall,  ///< Twice the queries for each warp, and so for each read of the keys.
-  kFewQueries,
-  kWarpgroup,
-  kSharedKeys,  ///< As `kFewQueries`, with a cluster of blocks for each.
+/// Flash attention: a block holds a tile of queries, and the keys stream past it.
+struct QueryTile {
+  int queries;
+  bool uses_wgmma = false;
+
+  std::string name() const { return text("{}/queries{}", uses_wgmma ? "wgmma" : "mma", queries); }
+  bool operator==(const QueryTile&) const = default;
 };
 
-constexpr int kCluster = 8;
+/// For a decoder's few queries: each has a cluster of blocks, which split the KV cache.
+struct DecodeSplit {
+  int blocks;
 
-struct Tiling {
-  bool by_warpgroups;
-  int queries;
-  int keys;
+  std::string name() const { return text("decode/splitkv{}", blocks); }
+  bool operator==(const DecodeSplit&) const = default;
+};
+
+constexpr QueryTile kMmaTile{.queries = 64};
+/// Twice the queries for each warp, and so for each read of the keys.
+constexpr QueryTile kTallMmaTile{.queries = 128};
+constexpr QueryTile kWgmmaTile{.queries = 64, .uses_wgmma = true};
+constexpr DecodeSplit kDecodeByBlock{.blocks = 1};
+constexpr DecodeSplit kDecodeByCluster{.blocks = 8};
+
+// Float32 stays with the decoding kernel for longer, as it is not rounded there.
+constexpr int kMostDecodeQueriesOfHalves = 2;
+constexpr int kMostDecodeQueriesOfFloats = 8;
+
+/// A cluster costs the time in which one multiprocessor reads about this much.
+constexpr int64_t kClusterCostBytes = 100'000;
+/// For each multiprocessor.
+constexpr int64_t kBlocksThatFillTheGpu = 2;
+/// A tall tile may add one part in this many to the padded queries.
+constexpr int64_t kTallPaddingParts = 8;
+
+/// Of a key and its value. Up to here, there are registers for twice the queries.
+constexpr int64_t kSmallHeadBytes = 256;
+constexpr int kWgmmaBlocksWithSmallHeads = 4;  ///< For each multiprocessor.
+constexpr int kSharedBytesBudget = 100 << 10;
+
+/// Head sizes are padded to whole `mma` instructions, and for wgmma to swizzled panels.
+constexpr int64_t kMmaElements = 16;
+constexpr int64_t kPanelElements = 64;
+
+/// How keys and values pass through shared memory.
+struct KeyPipeline {
+  int keys;  ///< In each stage.
   int stages;
 };
 
@@ -34,40 +67,43 @@ class AttentionGenerator final : public Generator {
       : step_(step),
         options_(options),
         dtype_(step.core.dtype()),
-        depth_(step.operands[0].layout.shape[3].sample()),
-        value_depth_(step.core.dim(3).sample()),
-        suits_few_queries_(suits_few_queries()) {}
+        head_size_(step.operands[0].layout.shape[3].sample()),
+        value_head_size_(step.core.dim(3).sample()),
+        suits_decode_(suits_decode()) {}
 
-  int choose_variant(const plan::PlannedStep& planned) const override {
+  Variant default_variant() const override { return kMmaTile; }
+
+  Variant choose_variant(const plan::PlannedStep& planned) const override {
     const auto& shape = planned.operands[0].shape;
     const int64_t sequences = is_packed() ? planned.operands[4].shape[0] - 1 : shape[0];
     const int64_t queries = ceil_div(shape[0] * shape[2], std::max<int64_t>(sequences, 1));
-    const int64_t heads = sequences * shape[1];
-    // Float32 stays with few queries for longer, as it is not rounded there.
-    if (suits_few_queries_ && queries <= (is_half(dtype_) ? 2 : 8))
-      return repays_cluster(planned) ? kSharedKeys : kFewQueries;
-    const bool fills_gpu =
-        heads * ceil_div(queries, 128) >= int64_t{2} * options_.architecture.multiprocessors;
-    const bool wastes_little = round_up(queries, 128) * 8 <= round_up(queries, 64) * 9;
-    if (!fills_gpu) return kPlain;
-    if (suits_warpgroups()) return kWarpgroup;
-    return wastes_little && has_small_heads() ? kTall : kPlain;
+    const int most_decode_queries =
+        is_half(dtype_) ? kMostDecodeQueriesOfHalves : kMostDecodeQueriesOfFloats;
+    if (suits_decode_ && queries <= most_decode_queries)
+      return repays_cluster(planned) ? kDecodeByCluster : kDecodeByBlock;
+
+    const int64_t tall_tiles = sequences * shape[1] * ceil_div(queries, kTallMmaTile.queries);
+    if (tall_tiles < blocks_to_fill_gpu()) return kMmaTile;
+    if (suits_wgmma()) return kWgmmaTile;
+
+    const int64_t padded_queries = round_up(queries, kMmaTile.queries);
+    const int64_t added_padding = round_up(queries, kTallMmaTile.queries) - padded_queries;
+    const bool wastes_little = added_padding * kTallPaddingParts <= padded_queries;
+    return wastes_little && has_small_heads() ? kTallMmaTile : kMmaTile;
   }
 
-  std::vector<int> candidates(const plan::PlannedStep& /*planned*/) const override {
-    std::vector<int> variants{kPlain};
-    if (has_small_heads()) variants.push_back(kTall);
-    if (suits_few_queries_) variants.push_back(kFewQueries);
-    if (suits_few_queries_ && has_clusters()) variants.push_back(kSharedKeys);
-    if (suits_warpgroups()) variants.push_back(kWarpgroup);
-
+  std::vector<Variant> candidates(const plan::PlannedStep& /*planned*/) const override {
+    std::vector<Variant> variants{kMmaTile};
+    if (has_small_heads()) variants.emplace_back(kTallMmaTile);
+    if (suits_decode_) variants.emplace_back(kDecodeByBlock);
+    if (suits_decode_ && is_hopper()) variants.emplace_back(kDecodeByCluster);
+    if (suits_wgmma()) variants.emplace_back(kWgmmaTile);
     return variants;
   }
 
-  std::vector<Recipe> generate(int variant, bool wide_index) const override {
-    if (variant == kFewQueries) return {few_queries(1, wide_index)};
-    if (variant == kSharedKeys) return {few_queries(kCluster, wide_index)};
-    return {tiled(tiling_of(variant), wide_index)};
+  std::vector<Recipe> generate(const Variant& variant, bool wide_index) const override {
+    if (const auto split = variant.as<DecodeSplit>()) return {decode(*split, wide_index)};
+    return {flash(variant.get<QueryTile>(), wide_index)};
   }
 
  private:
@@ -78,101 +114,120 @@ class AttentionGenerator final : public Generator {
   bool is_packed() const { return attention().longest_sequence.has_value(); }
   Dim longest() const { return attention().longest_sequence.value_or(query_shape()[2]); }
 
-  bool has_clusters() const { return options_.architecture.compute_capability == 90; }
+  bool is_hopper() const { return options_.architecture.compute_capability == kHopper; }
+  int64_t blocks_to_fill_gpu() const {
+    return kBlocksThatFillTheGpu * options_.architecture.multiprocessors;
+  }
+
   /// The elements that a lane reads of each key.
   int key_chunk() const { return full_width(step_.operands[1].dtype()); }
 
   int64_t line_bytes() const {
-    return (round_up(depth_, 16) + round_up(value_depth_, 16)) *
+    return (round_up(head_size_, kMmaElements) + round_up(value_head_size_, kMmaElements)) *
            static_cast<int64_t>(size_of(dtype_));
   }
 
-  /// Whether there are registers for twice the queries.
   bool has_small_heads() const {
-    return line_bytes() <= 256 && uses_tensor_cores(dtype_, options_);
+    return line_bytes() <= kSmallHeadBytes && uses_tensor_cores(dtype_, options_);
   }
 
-  bool suits_few_queries() const {
+  bool suits_decode() const {
     const auto is_aligned = [&](const ir::Operand& operand) {
       return is_vectorisable(operand.layout, key_chunk());
     };
-    return !is_packed() && std::max(depth_, value_depth_) <= int64_t{32} * key_chunk() &&
+    return !is_packed() &&
+           std::max(head_size_, value_head_size_) <= int64_t{kWarpThreads} * key_chunk() &&
            std::ranges::all_of(std::span(step_.operands).first(3), is_aligned);
   }
 
-  // A cluster costs the time in which one multiprocessor reads about 100 kB.
   bool repays_cluster(const plan::PlannedStep& planned) const {
-    const int64_t queries = count_elements(planned.core_shape) / value_depth_;
-    const int64_t bytes = planned.operands[1].shape[2] * (depth_ + value_depth_) * 16 / key_chunk();
-    return has_clusters() && bytes >= 100'000 &&
-           queries * kCluster <= int64_t{2} * options_.architecture.multiprocessors;
+    const int64_t queries = count_elements(planned.core_shape) / value_head_size_;
+    const int64_t keys = planned.operands[1].shape[2];
+    const int64_t bytes_per_query =
+        keys * (head_size_ + value_head_size_) * kChunkBytes / key_chunk();
+    return is_hopper() && bytes_per_query >= kClusterCostBytes &&
+           queries * kDecodeByCluster.blocks <= blocks_to_fill_gpu();
   }
 
-  bool suits_warpgroups() const {
-    return options_.architecture.compute_capability == 90 && is_half(dtype_) && depth_ <= 128 &&
-           (value_depth_ <= 64 || round_up(value_depth_, 16) == 128);
+  // Keys take up to two panels. Values take part of one, or two whole ones.
+  bool suits_wgmma() const {
+    const bool values_fit = value_head_size_ <= kPanelElements ||
+                            round_up(value_head_size_, kMmaElements) == 2 * kPanelElements;
+    return is_hopper() && is_half(dtype_) && head_size_ <= 2 * kPanelElements && values_fit;
   }
 
-  int shared_bytes(const Tiling& tiling) const {
-    constexpr int kPadding = 2 * 16, kMask = 4, kAlignment = 1024;
-    const int64_t keys = int64_t{tiling.stages} * tiling.keys;
-    if (!tiling.by_warpgroups) return static_cast<int>(keys * (line_bytes() + kPadding + kMask));
-    const int64_t key_bytes = 2 * round_up(depth_, 64),
-                  value_bytes = 2 * round_up(value_depth_, 64);
-    return static_cast<int>(keys * (key_bytes + value_bytes + kMask) + tiling.queries * key_bytes +
-                            kAlignment);
+  int shared_bytes(const QueryTile& tile, const KeyPipeline& pipeline) const {
+    constexpr int kMaskBytes = sizeof(float);
+    const int64_t keys = int64_t{pipeline.stages} * pipeline.keys;
+    if (!tile.uses_wgmma) {
+      constexpr int kSpareBytes =
+          2 * kChunkBytes;  // After a key and its value, against bank conflicts.
+      return static_cast<int>(keys * (line_bytes() + kSpareBytes + kMaskBytes));
+    }
+    const int64_t key_bytes = ceil_div(head_size_, kPanelElements) * kStepBytes;
+    const int64_t value_bytes = ceil_div(value_head_size_, kPanelElements) * kStepBytes;
+    const int64_t query_tile_bytes = tile.queries * key_bytes;
+    return static_cast<int>(keys * (key_bytes + value_bytes + kMaskBytes) + query_tile_bytes +
+                            kSwizzleAlignmentBytes);
   }
 
-  Tiling tiling_of(int variant) const {
-    const int budget = std::min(options_.architecture.shared_bytes_per_block, 100 << 10);
-    Tiling tiling{.by_warpgroups = variant == kWarpgroup,
-                  .queries = variant == kTall ? 128 : 64,
-                  .keys = uses_tensor_cores(dtype_, options_) ? 64 : 16,
-                  .stages = 2};
-    while (shared_bytes(tiling) > budget && tiling.keys > 16) tiling.keys /= 2;
-    if (shared_bytes(tiling) > budget) tiling.stages = 1;
-    return tiling;
+  KeyPipeline pipeline_for(const QueryTile& tile) const {
+    constexpr int kMostKeys = 64;
+    constexpr int kFewestKeys = 16;
+    const int budget = std::min(options_.architecture.shared_bytes_per_block, kSharedBytesBudget);
+    KeyPipeline pipeline{.keys = uses_tensor_cores(dtype_, options_) ? kMostKeys : kFewestKeys,
+                         .stages = 2};
+    while (shared_bytes(tile, pipeline) > budget && pipeline.keys > kFewestKeys) pipeline.keys /= 2;
+    if (shared_bytes(tile, pipeline) > budget) pipeline.stages = 1;
+    return pipeline;
   }
 
-  Recipe few_queries(int split, bool wide_index) const {
-    const int threads = split == 1 ? 512 : 128;
-    const auto chunks = static_cast<uint64_t>(std::max(depth_, value_depth_) / key_chunk());
+  Recipe decode(const DecodeSplit& split, bool wide_index) const {
+    constexpr int kThreadsAlone = 512;
+    constexpr int kThreadsInCluster = 128;
+    const int threads = split.blocks == 1 ? kThreadsAlone : kThreadsInCluster;
+    const auto chunks = static_cast<uint64_t>(std::max(head_size_, value_head_size_) / key_chunk());
     KernelSource source("attention_decode.cuh", wide_index);
     Struct problem(source, "Problem");
     problem.constant("kThreads", threads)
-        .constant("kSplit", split)
+        .constant("kSplitKv", split.blocks)
         .constant("kChunk", key_chunk())
         .constant("kTeam", static_cast<int64_t>(std::bit_ceil(chunks)));
     const std::vector<std::string> arguments = define_arguments(source, problem);
-    const Dim blocks = product(std::span(query_shape()).first(3)) * split;
+    const Dim blocks = product(std::span(query_shape()).first(3)) * split.blocks;
     return std::move(source).finish(
-        "few_queries_attention", arguments,
-        {.blocks = blocks, .threads = threads, .cluster_blocks = split});
+        "decode_attention", arguments,
+        {.blocks = blocks, .threads = threads, .cluster_blocks = split.blocks});
   }
 
-  Recipe tiled(const Tiling& tiling, bool wide_index) const {
-    KernelSource source(tiling.by_warpgroups ? "attention_hopper.cuh" : "attention.cuh",
-                        wide_index);
+  Recipe flash(const QueryTile& tile, bool wide_index) const {
+    const KeyPipeline pipeline = pipeline_for(tile);
+    KernelSource source(tile.uses_wgmma ? "attention_hopper.cuh" : "attention.cuh", wide_index);
     Struct problem(source, "Problem");
-    problem
-        .type("Products",
-              tiling.by_warpgroups ? "WarpgroupProducts<Problem>" : "WarpProducts<Problem>")
-        .type("Unit", product_unit(dtype_, options_))
-        .constant("kTileQueries", tiling.queries)
-        .constant("kTileKeys", tiling.keys)
-        .constant("kStages", tiling.stages);
-    if (tiling.by_warpgroups) {
-      const int64_t panel = std::min<int64_t>(round_up(value_depth_, 16), 64);
-      problem.member(warpgroup_method("score", {dtype_, tiling.keys}))
-          .member(warpgroup_method("weigh", {dtype_, panel, true, true}));
+    problem.type("Matmuls", tile.uses_wgmma ? "WgmmaMatmuls<Problem>" : "MmaMatmuls<Problem>")
+        .type("Unit", mma_unit(dtype_, options_))
+        .constant("kTileQueries", tile.queries)
+        .constant("kTileKeys", pipeline.keys)
+        .constant("kStages", pipeline.stages);
+    if (tile.uses_wgmma) {
+      const Wgmma score{.dtype = dtype_, .columns = pipeline.keys};
+      const Wgmma weigh{
+          .dtype = dtype_,
+          .columns = std::min(round_up(value_head_size_, kMmaElements), kPanelElements),
+          .a_in_registers = true,
+          .b_is_transposed = true};
+      problem.member(wgmma_method("score", score)).member(wgmma_method("weigh", weigh));
     }
     const std::vector<std::string> arguments = define_arguments(source, problem);
     const Shape& shape = query_shape();
     const Dim sequences = is_packed() ? step_.operands[4].layout.shape[0] - 1 : shape[0];
-    const Dim blocks = sequences * shape[1] * ceil_div(longest(), tiling.queries);
-    const int resident = tiling.by_warpgroups && has_small_heads() ? 4 : 1;
-    return std::move(source).finish("attention", arguments,
-                                    {blocks, 128, shared_bytes(tiling), resident});
+    const int resident = tile.uses_wgmma && has_small_heads() ? kWgmmaBlocksWithSmallHeads : 1;
+    return std::move(source).finish(
+        "flash_attention", arguments,
+        {.blocks = sequences * shape[1] * ceil_div(longest(), tile.queries),
+         .threads = kWarpgroupThreads,
+         .shared_bytes = shared_bytes(tile, pipeline),
+         .blocks_per_multiprocessor = resident});
   }
 
   std::vector<std::string> define_arguments(KernelSource& source, Struct& problem) const {
@@ -180,8 +235,8 @@ class AttentionGenerator final : public Generator {
     if (is_packed()) problem.pointer("starts", memory_of(step_.operands[4]), DType::i64);
     const bool has_bias = step_.core.inputs().size() > 3;
     problem.type("T", type_name(dtype_))
-        .constant("kDepth", depth_)
-        .constant("kValueDepth", value_depth_)
+        .constant("kHeadSize", head_size_)
+        .constant("kValueHeadSize", value_head_size_)
         .flag("kPacked", is_packed())
         .flag("kCausal", attention.causal_offset.has_value())
         .flag("kZeroUndefinedRows", attention.zero_undefined_rows)
@@ -209,7 +264,7 @@ class AttentionGenerator final : public Generator {
     const Shape& strides = operand.layout.strides;
     const int64_t heads = operand.layout.shape[1].sample();
     return Struct(source, name)
-        .constant("kSharers", heads > 0 ? query_shape()[1].sample() / heads : 1)
+        .constant("kGqaGroup", heads > 0 ? query_shape()[1].sample() / heads : 1)
         .flag("kAligned", is_vectorisable(operand.layout, chunk()))
         .flag("kConverted", operand.dtype() != dtype_)
         .pointer("data", memory_of(operand), operand.dtype())
@@ -223,9 +278,9 @@ class AttentionGenerator final : public Generator {
   const ir::Step& step_;
   GeneratorOptions options_;
   DType dtype_;
-  int64_t depth_;
-  int64_t value_depth_;
-  bool suits_few_queries_;
+  int64_t head_size_;
+  int64_t value_head_size_;
+  bool suits_decode_;
 };
 
 }  // namespace

@@ -13,9 +13,10 @@ class MapGenerator final : public Generator {
  public:
   explicit MapGenerator(const ir::Step& step) : step_(step) {}
 
-  std::vector<Recipe> generate(int /*variant*/, bool wide_index) const override {
+  std::vector<Recipe> generate(const Variant& /*variant*/, bool wide_index) const override {
     KernelSource source("map.cuh", wide_index);
-    const Dim rows = row_count(step_.epilogue), columns = step_.epilogue.shape.back();
+    const Dim rows = row_count(step_.epilogue);
+    const Dim columns = step_.epilogue.shape.back();
     const int width = width_dividing(columns, full_width(step_.output_dtype()));
     const std::string problem =
         Struct(source, "Problem").size("rows", rows).size("columns", columns).define();
@@ -32,7 +33,7 @@ class ConcatGenerator final : public Generator {
  public:
   explicit ConcatGenerator(const ir::Step& step) : step_(step) {}
 
-  std::vector<Recipe> generate(int /*variant*/, bool wide_index) const override {
+  std::vector<Recipe> generate(const Variant& /*variant*/, bool wide_index) const override {
     constexpr size_t kPartsPerKernel = 8;
     if (writes_short_whole_rows()) return {interleave(wide_index)};
     std::vector<Recipe> recipes;
@@ -56,8 +57,8 @@ class ConcatGenerator final : public Generator {
   bool writes_short_whole_rows() const {
     const ir::Value& whole = step_.core;
     const Dim row_bytes = whole.dim(-1) * static_cast<int64_t>(size_of(whole.dtype()));
-    if (whole.as<ir::Concat>()->axis != whole.rank() - 1 || !(row_bytes.is(8) || row_bytes.is(16)))
-      return false;
+    const bool is_one_vector = row_bytes.is(kChunkBytes) || row_bytes.is(kChunkBytes / 2);
+    if (whole.as<ir::Concat>()->axis != whole.rank() - 1 || !is_one_vector) return false;
     Dim columns = 0;
     for (const ir::Operand& part : step_.operands) {
       if (!part.layout.shape.back().is_constant()) return false;

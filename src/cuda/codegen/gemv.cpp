@@ -1,39 +1,45 @@
-#include <algorithm>
-#include <bit>
+#include "cuda/codegen/gemv.h"
+
 #include <utility>
 
-#include "base/memory.h"
-#include "cuda/codegen/gemv.h"
 #include "gpu/formula_source.h"
 
 namespace headrace::cuda {
 namespace {
 
-class FewDenseRows final : public FewRowsGenerator {
+/// Beyond this, tiles are faster.
+constexpr int kMostRowsAheadOfTiles = 4;
+
+/// A thread loads this many chunks of weights while the previous kernel still runs.
+constexpr int kChunksPerThread = 6;
+constexpr int kLargestTeam = 256;
+constexpr int kBlockThreadsForWarpTeams = 128;
+
+class DenseGemvGenerator final : public GemvGenerator {
  public:
   // Float32 stays here beyond the rows at which tiles get faster, as it is not rounded here.
-  FewDenseRows(const ir::Step& step, WeightLines weights, std::unique_ptr<Generator> tiled)
-      : FewRowsGenerator(step.core.dtype() == DType::f32 ? kMostRows : 4, std::move(tiled)),
+  DenseGemvGenerator(const ir::Step& step, WeightLines weights, std::unique_ptr<Generator> tiled)
+      : GemvGenerator(step.core.dtype() == DType::f32 ? kMostRows : kMostRowsAheadOfTiles,
+                      std::move(tiled)),
         step_(step),
         weights_(std::move(weights)) {}
 
  private:
-  Recipe generate_for(int rows, bool wide_index) const override {
+  Recipe generate_gemv(Gemv gemv, bool wide_index) const override {
     const ir::Operand& a = step_.operands[0];
-    const int64_t depth = step_.operands[1].layout.shape.front().sample();
-    const auto chunks = static_cast<uint64_t>(depth / chunk_elements(a.dtype()));
-    const auto team =
-        static_cast<int>(std::clamp<uint64_t>(std::bit_ceil(ceil_div(chunks, 6)), 32, 256));
-    const int threads = team == 32 ? 128 : team;
+    const int64_t size_k = step_.operands[1].layout.shape.front().sample();
+    const int64_t chunks = size_k / chunk_elements(a.dtype());
+    const int team = threads_sharing(chunks, kChunksPerThread, kWarpThreads, kLargestTeam);
+    const int threads = team == kWarpThreads ? kBlockThreadsForWarpTeams : team;
 
     KernelSource source("gemv.cuh", wide_index);
     const std::vector arguments{
         Struct(source, "Problem")
             .type("T", type_name(a.dtype()))
             .constant("kTeam", team)
-            .constant("kRows", rows)
+            .constant("kRows", gemv.rows)
             .constant("kColumns", step_.core.dim(1).sample())
-            .constant("kDepth", depth)
+            .constant("kSizeK", size_k)
             .constant("kPitch", weights_.lines.dim(1).sample())
             .flag("kInFeedingOrder", weights_.in_feeding_order)
             .size("rows", step_.core.dim(0))
@@ -44,7 +50,7 @@ class FewDenseRows final : public FewRowsGenerator {
             .define(),
         define_epilogue(source, step_, 1)};
     const Dim blocks = ceil_div(weights_.lines.dim(0), threads / team);
-    return std::move(source).finish("few_rows_product", arguments, {blocks, threads});
+    return std::move(source).finish("gemv", arguments, {blocks, threads});
   }
 
   const ir::Step& step_;
@@ -53,14 +59,14 @@ class FewDenseRows final : public FewRowsGenerator {
 
 }  // namespace
 
-std::unique_ptr<Generator> with_few_rows(const ir::Step& step, WeightLines weights,
-                                         std::unique_ptr<Generator> tiled) {
+std::unique_ptr<Generator> with_gemv(const ir::Step& step, WeightLines weights,
+                                     std::unique_ptr<Generator> tiled) {
   const DType dtype = step.operands[0].dtype();
-  const bool suits = step.core.is<ir::MatMul>() && is_tiled_product(step) &&
+  const bool suits = step.core.is<ir::MatMul>() && is_tiled_matmul(step) &&
                      !weights.lines.element_count().is(0) &&
                      is_vectorisable(step.operands[0].layout, chunk_elements(dtype));
   if (!suits) return tiled;
-  return std::make_unique<FewDenseRows>(step, std::move(weights), std::move(tiled));
+  return std::make_unique<DenseGemvGenerator>(step, std::move(weights), std::move(tiled));
 }
 
 }  // namespace headrace::cuda

@@ -1,52 +1,69 @@
 #pragma once
 
+#include <algorithm>
 #include <bit>
 #include <memory>
+#include <string>
 #include <utility>
 #include <vector>
 
+#include "base/memory.h"
+#include "base/text.h"
 #include "cuda/codegen/generator.h"
 
 namespace headrace::cuda {
 
-/// A tiled product's variants, and one more for each power of two of rows up to `kMostRows`.
-class FewRowsGenerator : public Generator {
+/// A matmul of so few rows that reading the weights is all the work. It is right only up to `rows`.
+struct Gemv {
+  int rows;
+
+  std::string name() const { return text("gemv{}", rows); }
+  bool operator==(const Gemv&) const = default;
+};
+
+/// A tiled matmul's variants, and a GEMV for each power of two of rows up to `kMostRows`.
+class GemvGenerator : public Generator {
  public:
   static constexpr int kMostRows = 8;
 
-  /// Tiles are chosen beyond `most_chosen` rows.
-  FewRowsGenerator(int most_chosen, std::unique_ptr<Generator> tiled)
-      : most_chosen_(most_chosen), tiled_(std::move(tiled)) {}
+  /// Tiles are chosen beyond `most_chosen_rows` rows.
+  GemvGenerator(int most_chosen_rows, std::unique_ptr<Generator> tiled)
+      : most_chosen_rows_(most_chosen_rows), tiled_(std::move(tiled)) {}
 
-  int choose_variant(const plan::PlannedStep& planned) const final {
+  Variant default_variant() const final { return tiled_->default_variant(); }
+
+  Variant choose_variant(const plan::PlannedStep& planned) const final {
     const int64_t rows = planned.core_shape.front();
-    return rows <= most_chosen_ ? variant_for(rows) : tiled_->choose_variant(planned);
+    return rows <= most_chosen_rows_ ? gemv_for(rows) : tiled_->choose_variant(planned);
   }
 
-  std::vector<int> candidates(const plan::PlannedStep& planned) const final {
+  std::vector<Variant> candidates(const plan::PlannedStep& planned) const final {
     const int64_t rows = planned.core_shape.front();
-    std::vector<int> variants = tiled_->candidates(planned);
-    if (rows <= kMostRows) variants.push_back(variant_for(rows));
+    std::vector<Variant> variants = tiled_->candidates(planned);
+    if (rows <= kMostRows) variants.push_back(gemv_for(rows));
     return variants;
   }
 
-  std::vector<Recipe> generate(int variant, bool wide_index) const final {
-    if (variant < kFirstVariant) return tiled_->generate(variant, wide_index);
-    return {generate_for(variant - kFirstVariant, wide_index)};
+  std::vector<Recipe> generate(const Variant& variant, bool wide_index) const final {
+    if (const auto gemv = variant.as<Gemv>()) return {generate_gemv(*gemv, wide_index)};
+    return tiled_->generate(variant, wide_index);
   }
 
  private:
-  static constexpr int kFirstVariant = 100;  ///< Above those of the tiled kernels.
-
-  static int variant_for(int64_t rows) {
-    return kFirstVariant + static_cast<int>(std::bit_ceil(static_cast<uint64_t>(rows)));
+  static Variant gemv_for(int64_t rows) {
+    return Gemv{.rows = static_cast<int>(std::bit_ceil(static_cast<uint64_t>(rows)))};
   }
 
-  /// The kernel for up to `rows` rows.
-  virtual Recipe generate_for(int rows, bool wide_index) const = 0;
+  virtual Recipe generate_gemv(Gemv gemv, bool wide_index) const = 0;
 
-  int most_chosen_;
+  int most_chosen_rows_;
   std::unique_ptr<Generator> tiled_;
 };
+
+/// The power of two of threads, within bounds, that share `loads` with at most `loads_each` each.
+inline int threads_sharing(int64_t loads, int loads_each, int fewest, int most) {
+  const uint64_t threads = std::bit_ceil(static_cast<uint64_t>(ceil_div(loads, loads_each)));
+  return static_cast<int>(std::clamp<uint64_t>(threads, fewest, most));
+}
 
 }  // namespace headrace::cuda

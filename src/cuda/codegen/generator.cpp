@@ -1,55 +1,79 @@
 #include "cuda/codegen/generator.h"
 
+#include <concepts>
+#include <variant>
+
 #include "base/dtype.h"
 #include "base/fail.h"
+#include "base/overloaded.h"
 #include "gpu/source.h"
 
 namespace headrace::cuda {
 namespace {
 
-bool is_depthwise(const ir::Step& step) {
-  const auto* conv = step.core.as<ir::Conv>();
-  if (conv == nullptr || step.multiplies_int8()) return false;
+template <class T, class... Types>
+concept OneOf = (std::same_as<T, Types> || ...);
+
+/// What the passes turn into operands and formulas, so that it is never the core of a step.
+template <class P>
+concept NeverAStep = OneOf<P, ir::Input, ir::Constant, ir::Sizes, ir::Iota, ir::Gather, ir::Reshape,
+                           ir::Permute, ir::Slice, ir::Broadcast>;
+
+bool is_depthwise(const ir::Step& step, const ir::Conv& conv) {
   const ir::Value& weights = step.operands[1].value;
-  return weights.is_constant() && weights.dim(-1).is(1) && weights.dim(0).is(conv->groups);
+  return !step.multiplies_int8() && weights.is_constant() && weights.dim(-1).is(1) &&
+         weights.dim(0).is(conv.groups);
+}
+
+std::unique_ptr<Generator> matmul_generator(const ir::Step& step, const GeneratorOptions& options) {
+  if (auto hopper = hopper_matmul_generator(step, options)) return hopper;
+  return mma_matmul_generator(step, options);
 }
 
 }  // namespace
 
+// No case catches all, so a new primitive does not compile until it has a kernel.
 std::unique_ptr<Generator> make_generator(const ir::Step& step, const GeneratorOptions& options) {
-  const ir::Value& core = step.core;
-  if (core.is<ir::Map>()) return map_generator(step);
-  if (core.is<ir::Concat>()) return concat_generator(step);
-  if (core.is<ir::Reduce>()) return reduce_generator(step);
-  if (core.is<ir::Normalize>()) return normalize_generator(step);
-  if (core.is<ir::Pool>() || is_depthwise(step)) return channelwise_generator(step);
-  if (core.is<ir::Scan>()) return scan_generator(step);
-  if (core.is<ir::ArgSort>()) return argsort_generator(step);
-  if (core.is<ir::Scatter>()) return scatter_generator(step, options);
-  if (core.is<ir::Attention>()) return attention_generator(step, options);
-  if (core.is<ir::Recurrent>()) return recurrent_generator(step, options);
-  if (core.is<ir::LinearAttention>()) return linear_attention_generator(step);
-  expect(core.is<ir::MatMul>() || core.is<ir::BlockMatMul>() || core.is<ir::Conv>(),
-         "a kernel for each primitive");
-  if (auto hopper = hopper_product_generator(step, options)) return hopper;
-  return product_generator(step, options);
+  const Overloaded generator_of{
+      [&](const ir::Map&) { return map_generator(step); },
+      [&](const ir::Concat&) { return concat_generator(step); },
+      [&](const ir::Reduce&) { return reduce_generator(step); },
+      [&](const ir::Normalize&) { return normalize_generator(step); },
+      [&](const ir::Scan&) { return scan_generator(step); },
+      [&](const ir::ArgSort&) { return argsort_generator(step); },
+      [&](const ir::Scatter&) { return scatter_generator(step, options); },
+      [&](const ir::MatMul&) { return matmul_generator(step, options); },
+      [&](const ir::BlockMatMul&) { return matmul_generator(step, options); },
+      [&](const ir::Conv& conv) {
+        return is_depthwise(step, conv) ? channelwise_generator(step)
+                                        : matmul_generator(step, options);
+      },
+      [&](const ir::Pool&) { return channelwise_generator(step); },
+      [&](const ir::Attention&) { return attention_generator(step, options); },
+      [&](const ir::Recurrent&) { return recurrent_generator(step, options); },
+      [&](const ir::LinearAttention&) { return linear_attention_generator(step); },
+      [](const NeverAStep auto&) { return std::unique_ptr<Generator>(); },
+  };
+  std::unique_ptr<Generator> generator = std::visit(generator_of, step.primitive());
+  expect(generator != nullptr, "a step whose primitive computes something");
+  return generator;
 }
 
-bool is_tiled_product(const ir::Step& step) {
+bool is_tiled_matmul(const ir::Step& step) {
   return accumulation_type(step.core.dtype()) == DType::f32 || step.multiplies_int8();
 }
 
 bool uses_tensor_cores(DType dtype, const GeneratorOptions& options) {
   if (dtype == DType::f16) return true;
-  return options.architecture.compute_capability >= 80 &&
+  return options.architecture.compute_capability >= kAmpere &&
          (dtype == DType::bf16 || (dtype == DType::f32 && options.use_tf32));
 }
 
-bool uses_tensor_cores(const ir::Step& product, const GeneratorOptions& options) {
-  return product.multiplies_int8() || uses_tensor_cores(product.core.dtype(), options);
+bool uses_tensor_cores(const ir::Step& matmul, const GeneratorOptions& options) {
+  return matmul.multiplies_int8() || uses_tensor_cores(matmul.core.dtype(), options);
 }
 
-std::string product_unit(DType dtype, const GeneratorOptions& options) {
+std::string mma_unit(DType dtype, const GeneratorOptions& options) {
   return text("{}<{}>", uses_tensor_cores(dtype, options) ? "TensorCores" : "FloatUnits",
               type_name(dtype));
 }

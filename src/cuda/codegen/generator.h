@@ -27,10 +27,11 @@ std::unique_ptr<Generator> attention_generator(const ir::Step& step,
 std::unique_ptr<Generator> recurrent_generator(const ir::Step& step,
                                                const GeneratorOptions& options);
 std::unique_ptr<Generator> linear_attention_generator(const ir::Step& step);
-std::unique_ptr<Generator> product_generator(const ir::Step& step, const GeneratorOptions& options);
+std::unique_ptr<Generator> mma_matmul_generator(const ir::Step& step,
+                                                const GeneratorOptions& options);
 /// Null unless the GPU is a Hopper and the step suits its TMA.
-std::unique_ptr<Generator> hopper_product_generator(const ir::Step& step,
-                                                    const GeneratorOptions& options);
+std::unique_ptr<Generator> hopper_matmul_generator(const ir::Step& step,
+                                                   const GeneratorOptions& options);
 
 /// Constant weights as `[N][K]`, perhaps padded.
 struct WeightLines {
@@ -39,22 +40,36 @@ struct WeightLines {
 };
 
 /// `tiled`, with GEMV variants added if the step suits them. They share its weights.
-std::unique_ptr<Generator> with_few_rows(const ir::Step& step, WeightLines weights,
-                                         std::unique_ptr<Generator> tiled);
+std::unique_ptr<Generator> with_gemv(const ir::Step& step, WeightLines weights,
+                                     std::unique_ptr<Generator> tiled);
+
+// Compute capabilities.
+inline constexpr int kAmpere = 80;
+inline constexpr int kHopper = 90;
+
+inline constexpr int kWarpThreads = 32;
+inline constexpr int kWarpgroupThreads = 4 * kWarpThreads;
 
 /// Threads in a block of the kernels that give each thread its own elements.
 inline constexpr int kBlockThreads = 256;
 
-/// How many elements fill the 16 bytes that matmuls copy at once.
-inline int chunk_elements(DType dtype) { return static_cast<int>(16 / size_of(dtype)); }
+/// What a thread of a matmul copies at once.
+inline constexpr int kChunkBytes = 16;
+inline int chunk_elements(DType dtype) { return static_cast<int>(kChunkBytes / size_of(dtype)); }
+
+/// How much of K a tile in shared memory holds. One step of a matmul's main loop consumes it.
+inline constexpr int kStepBytes = 128;
+
+/// Tiles that TMA writes or wgmma reads are aligned to their swizzle pattern.
+inline constexpr int kSwizzleAlignmentBytes = 1024;
 
 /// Whether a matmul or a convolution sums in float32 or multiplies int8, as the fast kernels do.
-bool is_tiled_product(const ir::Step& step);
+bool is_tiled_matmul(const ir::Step& step);
 
 bool uses_tensor_cores(DType dtype, const GeneratorOptions& options);
-bool uses_tensor_cores(const ir::Step& product, const GeneratorOptions& options);
+bool uses_tensor_cores(const ir::Step& matmul, const GeneratorOptions& options);
 
 /// The kernels' name for what multiplies fragments of `dtype`.
-std::string product_unit(DType dtype, const GeneratorOptions& options);
+std::string mma_unit(DType dtype, const GeneratorOptions& options);
 
 }  // namespace headrace::cuda

@@ -5,62 +5,122 @@
 #include <cmath>
 
 #include "base/memory.h"
+#include "base/text.h"
+#include "cuda/codegen/generator.h"
 
 namespace headrace::cuda {
 namespace {
 
 // Small tiles leave half of a multiprocessor free, for the next kernel to start loading weights in.
 constexpr auto kTiles = std::to_array<HopperTile>({
-    {.rows = 128, .columns = 128, .stages = 6, .takers = 2},
-    {.rows = 128, .columns = 64, .stages = 8, .takers = 2},
+    {.rows = 128, .columns = 128, .stages = 6, .ping_pong = 2},
+    {.rows = 128, .columns = 64, .stages = 8, .ping_pong = 2},
     {.rows = 64, .columns = 128, .stages = 4, .blocks_per_multiprocessor = 2},
     {.rows = 64, .columns = 64, .stages = 6, .blocks_per_multiprocessor = 2},
     {.rows = 64, .columns = 64, .stages = 3, .blocks_per_multiprocessor = 4},
     {.rows = 64, .columns = 32, .stages = 8, .blocks_per_multiprocessor = 2},
 
-    {.rows = 64, .columns = 64, .stages = 5, .blocks_per_multiprocessor = 2, .split = 2},
-    {.rows = 64, .columns = 64, .stages = 5, .blocks_per_multiprocessor = 2, .split = 4},
-    {.rows = 64, .columns = 32, .stages = 8, .blocks_per_multiprocessor = 2, .split = 2},
-    {.rows = 64, .columns = 32, .stages = 8, .blocks_per_multiprocessor = 2, .split = 4},
-    {.rows = 128, .columns = 128, .stages = 6, .takers = 2, .pair = 2},
-    {.rows = 64, .columns = 192, .stages = 6, .takers = 2, .pair = 2},
+    {.rows = 64, .columns = 64, .stages = 5, .blocks_per_multiprocessor = 2, .split_k = 2},
+    {.rows = 64, .columns = 64, .stages = 5, .blocks_per_multiprocessor = 2, .split_k = 4},
+    {.rows = 64, .columns = 32, .stages = 8, .blocks_per_multiprocessor = 2, .split_k = 2},
+    {.rows = 64, .columns = 32, .stages = 8, .blocks_per_multiprocessor = 2, .split_k = 4},
+    {.rows = 128, .columns = 128, .stages = 6, .ping_pong = 2, .multicast = 2},
+    {.rows = 64, .columns = 192, .stages = 6, .ping_pong = 2, .multicast = 2},
 
-    {.rows = 128, .columns = 192, .stages = 5, .sharers = 2, .pair = 2},
-    {.rows = 128, .columns = 96, .stages = 7, .takers = 2},
-    {.rows = 64, .columns = 128, .stages = 8, .takers = 2, .pair = 2},
-    {.rows = 128, .columns = 64, .stages = 8, .sharers = 2},
+    {.rows = 128, .columns = 192, .stages = 5, .cooperative = 2, .multicast = 2},
+    {.rows = 128, .columns = 96, .stages = 7, .ping_pong = 2},
+    {.rows = 64, .columns = 128, .stages = 8, .ping_pong = 2, .multicast = 2},
+    {.rows = 128, .columns = 64, .stages = 8, .cooperative = 2},
 });
+
+// The rest is fitted to what bench/cuda/steps.cpp measures on an H200. Times are in microseconds.
+
+// One step of the main loop. A line is `kStepBytes` of one row or column.
+constexpr double kWgmmaTimePerElement = 9.2e-6;
+constexpr int kWgmmaOverheadColumns = 32;
+constexpr double kLoadTimePerLine = 2.5e-5;
+constexpr double kL2TimePerLineWhenAllLoad = 8.4e-4;
+constexpr double kLoadLatency = 0.894;
+
+constexpr double kEpilogueLatency = 0.05;
+constexpr double kStoreTimePerElement = 4.83e-5;
+constexpr double kTimePerAddition = 6.3e-6;
+
+constexpr double kMulticastTime = 0.95;
+constexpr double kSplitKTime = 0.47;
+constexpr double kSplitKFreeLoad = 0.75;  ///< In tiles for each multiprocessor.
+constexpr double kSplitKTimePerExcessLoad = 0.99;
+
+/// `load` is the mean number of tiles for each multiprocessor, and `waves` the largest.
+double step_time(const HopperTile& tile, const MatMulSize& size, double load, double waves) {
+  const double wgmma_bound =
+      kWgmmaTimePerElement * tile.rows * (tile.columns + kWgmmaOverheadColumns);
+
+  const int64_t lines = std::min<int64_t>(tile.rows, size.rows) + tile.columns / tile.multicast;
+  const double time_per_line = kLoadTimePerLine + kL2TimePerLineWhenAllLoad * load / waves;
+  const double bandwidth_bound = static_cast<double>(lines) * time_per_line;
+
+  const double resident_blocks = std::min<double>(waves, tile.blocks_per_multiprocessor);
+  const double latency_bound = kLoadLatency / tile.stages / resident_blocks;
+
+  return std::max({wgmma_bound, bandwidth_bound, latency_bound});
+}
+
+double epilogue_time(const HopperTile& tile, const MatMulSize& size) {
+  const double time_per_element = kStoreTimePerElement + kTimePerAddition * size.epilogue_additions;
+  return kEpilogueLatency + time_per_element * tile.rows * tile.columns / tile.cooperative;
+}
+
+double cluster_time(const HopperTile& tile, double load) {
+  if (tile.split_k > 1)
+    return kSplitKTime + kSplitKTimePerExcessLoad * std::max(load - kSplitKFreeLoad, 0.0);
+  return tile.multicast > 1 ? kMulticastTime : 0;
+}
 
 }  // namespace
 
+// Beside two consumers the producer is a whole warpgroup, so that it can give them its registers.
+int HopperTile::threads() const {
+  const int consumers = cooperative * ping_pong;
+  const int producer_threads = consumers == 2 ? kWarpgroupThreads : kWarpThreads;
+  return consumers * kWarpgroupThreads + producer_threads;
+}
+
 int HopperTile::shared_bytes() const {
-  constexpr int kAlignment = 1024, kBarrierBytes = 16;
-  const int exchange = split > 1 ? rows * columns * 4 : 0;
-  return kAlignment + stages * ((rows + columns) * 128 + kBarrierBytes) + exchange;
+  constexpr int kBarrierBytesPerStage = 16;
+  constexpr int kSumBytes = 4;
+  const int stage_bytes = (rows + columns) * kStepBytes + kBarrierBytesPerStage;
+  const int exchange_bytes = split_k > 1 ? rows * columns * kSumBytes : 0;
+  return kSwizzleAlignmentBytes + stages * stage_bytes + exchange_bytes;
+}
+
+std::string HopperTile::name() const {
+  std::string name = text("wgmma{}x{}/stages{}", rows, columns, stages);
+  if (cooperative > 1) name += "/cooperative";
+  if (ping_pong > 1) name += "/pingpong";
+  if (split_k > 1) name += text("/splitk{}", split_k);
+  if (multicast > 1) name += "/multicast";
+  return name;
 }
 
 std::span<const HopperTile> hopper_tiles() { return kTiles; }
 
-// The constants are fitted to what bench/gpu_steps measures on an H200.
-double estimate_time(const HopperTile& tile, const ProductSize& size, int multiprocessors) {
-  const int64_t blocks = round_up(ceil_div(size.rows, tile.rows), tile.pair) *
-                         ceil_div(size.columns, tile.columns) * tile.split;
-  const double load = static_cast<double>(blocks) / multiprocessors, turns = std::ceil(load);
-  const int64_t lines_loaded = std::min<int64_t>(tile.rows, size.rows) + tile.columns / tile.pair;
-  const auto lines = static_cast<double>(lines_loaded);
+double estimate_microseconds(const HopperTile& tile, const MatMulSize& size, int multiprocessors) {
+  const int64_t row_tiles = round_up(ceil_div(size.rows, tile.rows), tile.multicast);
+  const int64_t tiles = row_tiles * ceil_div(size.columns, tile.columns) * tile.split_k;
+  const double load = static_cast<double>(tiles) / multiprocessors;
+  const double waves = std::ceil(load);
 
-  // A step is bound by the tensor cores, by L2's bandwidth, or by its latency.
-  const double step =
-      std::max({9.2e-6 * tile.rows * (tile.columns + 32), lines * (2.5e-5 + 8.4e-4 * load / turns),
-                0.894 / tile.stages / std::min<double>(turns, tile.blocks_per_multiprocessor)});
-  const double mainloop = static_cast<double>(ceil_div(size.steps, tile.split)) * step;
-  const double epilogue =
-      0.05 + (4.83e-5 + 6.3e-6 * size.epilogue_weight) * tile.rows * tile.columns / tile.sharers;
-  const double rounds = std::ceil(turns / (tile.takers * tile.blocks_per_multiprocessor));
+  const auto steps = static_cast<double>(ceil_div(size.steps, tile.split_k));
+  const double main_loop = steps * step_time(tile, size, load, waves);
+  const double epilogue = epilogue_time(tile, size);
 
-  double clusters = tile.pair > 1 ? 0.95 : 0;
-  if (tile.split > 1) clusters = 0.47 + 0.99 * std::max(load - 0.75, 0.0);
-  return std::max(turns * mainloop + epilogue, rounds * (mainloop + epilogue)) + clusters;
+  // A multiprocessor runs one main loop at a time, and each of its warpgroups one tile at a time.
+  const double tiles_per_warpgroup =
+      std::ceil(waves / (tile.ping_pong * tile.blocks_per_multiprocessor));
+  const double multiprocessor_bound = waves * main_loop + epilogue;
+  const double warpgroup_bound = tiles_per_warpgroup * (main_loop + epilogue);
+  return std::max(multiprocessor_bound, warpgroup_bound) + cluster_time(tile, load);
 }
 
 }  // namespace headrace::cuda

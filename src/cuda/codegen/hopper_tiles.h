@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <span>
+#include <string>
 
 namespace headrace::cuda {
 
@@ -11,25 +12,29 @@ struct HopperTile {
   int columns;
   int stages;
   int blocks_per_multiprocessor = 1;
-  int sharers = 1;  ///< Warpgroups that share the rows of each tile.
-  int takers = 1;   ///< Warpgroups that take turns at tiles.
-  int split = 1;    ///< Blocks of a cluster that share a tile's depth.
-  int pair = 1;     ///< Blocks of a cluster that share their weights.
+  int cooperative = 1;  ///< Warpgroups that share the rows of each tile.
+  int ping_pong = 1;    ///< Warpgroups that take turns at tiles.
+  int split_k = 1;      ///< Blocks of a cluster that share a tile's K.
+  int multicast = 1;    ///< Blocks of a cluster that share each load of the weights.
 
-  int threads() const { return sharers * takers == 2 ? 384 : 160; }
+  int threads() const;
   int shared_bytes() const;
+
+  /// Such as "wgmma128x128/stages6/pingpong/multicast".
+  std::string name() const;
+  bool operator==(const HopperTile&) const = default;
 };
 
 std::span<const HopperTile> hopper_tiles();
 
-struct ProductSize {
+struct MatMulSize {
   int64_t rows;
   int64_t columns;
-  int64_t steps;  ///< Of 128 bytes along the depth.
-  int epilogue_weight;
+  int64_t steps;           ///< Of `kStepBytes` along K.
+  int epilogue_additions;  ///< The epilogue's work for each element.
 };
 
-/// The time that a product should take, in microseconds. Only the order of estimates matters.
-double estimate_time(const HopperTile& tile, const ProductSize& size, int multiprocessors);
+/// The time that a matmul should take. Only the order of estimates matters.
+double estimate_microseconds(const HopperTile& tile, const MatMulSize& size, int multiprocessors);
 
 }  // namespace headrace::cuda

@@ -1,10 +1,10 @@
-// Matrix products and convolutions, on the portable kernels.
+// Matmuls and convolutions on `mma.sync`, which every GPU from Turing on has.
 #include <array>
 #include <utility>
 
 #include "base/dtype.h"
 #include "base/memory.h"
-#include "cuda/codegen/block_weights.h"
+#include "cuda/codegen/block_quantized.h"
 #include "cuda/codegen/generator.h"
 #include "cuda/codegen/window_source.h"
 #include "gpu/formula_source.h"
@@ -13,26 +13,38 @@
 namespace headrace::cuda {
 namespace {
 
-struct Tile {
+struct MmaTile {
   int rows;
   int columns;
+
+  std::string name() const { return text("mma{}x{}", rows, columns); }
+  bool operator==(const MmaTile&) const = default;
 };
 
-constexpr auto kTiles = std::to_array<Tile>({{64, 32}, {64, 64}, {128, 32}, {128, 64}, {128, 128}});
+/// Smallest first. The last is only for tensor cores.
+constexpr auto kTiles =
+    std::to_array<MmaTile>({{64, 32}, {64, 64}, {128, 32}, {128, 64}, {128, 128}});
 
-/// Lines along the depth: `[batch..., line, depth]`.
-struct Lines {
+constexpr int kTileThreads = 4 * kWarpThreads;
+constexpr int kStagesWithAsyncCopies = 3;
+constexpr int kStagesWithoutAsyncCopies = 2;
+
+/// A convolution of no more input channels than this is taken for a network's first.
+constexpr int kMostImageChannels = 4;
+
+/// Lines along K: `[batch..., line, K]`.
+struct MatrixLines {
   MemoryRef place;
   ir::Layout layout;
 };
 
-Lines dense_constant(const ir::Value& value) {
+MatrixLines dense_constant(const ir::Value& value) {
   return {{.kind = MemoryRef::Kind::constant, .constant = value}, ir::dense_layout(value.shape())};
 }
 
-class ProductGenerator final : public Generator {
+class MmaMatMulGenerator final : public Generator {
  public:
-  ProductGenerator(const ir::Step& step, const GeneratorOptions& options)
+  MmaMatMulGenerator(const ir::Step& step, const GeneratorOptions& options)
       : step_(step),
         options_(options),
         dtype_(step.operands[0].dtype()),
@@ -42,44 +54,46 @@ class ProductGenerator final : public Generator {
     batches_ = product(std::span(shape).first(shape.size() - 2));
     rows_ = conv_ != nullptr ? row_count(step.epilogue) : step.core.dim(-2);
     columns_ = shape.end()[-2];
-    depth_ = shape.back();
+    size_k_ = shape.back();
   }
 
+  Variant default_variant() const override { return kTiles.front(); }
+
   // The largest tile that wastes little and still gives every multiprocessor work.
-  int choose_variant(const plan::PlannedStep& planned) const override {
-    const int64_t groups = conv_ != nullptr ? conv_->groups : 1,
-                  columns = planned.core_shape.back() / groups;
+  Variant choose_variant(const plan::PlannedStep& planned) const override {
+    const int64_t groups = conv_ != nullptr ? conv_->groups : 1;
+    const int64_t columns = planned.core_shape.back() / groups;
     const int64_t all_rows = count_elements(planned.core_shape) / columns;
     const int64_t rows = conv_ != nullptr ? all_rows / groups : planned.core_shape.end()[-2];
-    int chosen = 0;
-    for (const int variant : candidates(planned)) {
-      const Tile tile = kTiles.at(variant);
-      const int64_t blocks =
-          all_rows / rows * ceil_div(rows, tile.rows) * ceil_div(columns, tile.columns);
-      const bool fits = rows > tile.rows / 2 && columns > tile.columns / 2;
-      if (fits && blocks >= options_.architecture.multiprocessors) chosen = variant;
+    const int64_t batches = all_rows / rows;
+    MmaTile chosen = kTiles.front();
+    for (const MmaTile& tile : tiles()) {
+      const int64_t blocks = batches * ceil_div(rows, tile.rows) * ceil_div(columns, tile.columns);
+      const bool wastes_little = rows > tile.rows / 2 && columns > tile.columns / 2;
+      if (wastes_little && blocks >= options_.architecture.multiprocessors) chosen = tile;
     }
     return chosen;
   }
 
-  std::vector<int> candidates(const plan::PlannedStep& /*planned*/) const override {
-    if (!is_tiled()) return {0};
-    return uses_tensor_cores(step_, options_) ? std::vector{0, 1, 2, 3, 4}
-                                              : std::vector{0, 1, 2, 3};
+  std::vector<Variant> candidates(const plan::PlannedStep& /*planned*/) const override {
+    const std::span<const MmaTile> all = tiles();
+    return {all.begin(), all.end()};
   }
 
-  std::vector<Recipe> generate(int variant, bool wide_index) const override {
-    const Tile tile = kTiles.at(variant);
-    const int stage_bytes = (tile.rows + tile.columns) * 128;
-    const int stages = options_.architecture.compute_capability >= 80 ? 3 : 2;
-    KernelSource source(has_blocks() ? "matmul_blocks.cuh" : "matmul.cuh", wide_index);
+  std::vector<Recipe> generate(const Variant& variant, bool wide_index) const override {
+    const auto tile = variant.get<MmaTile>();
+    const int stage_bytes = (tile.rows + tile.columns) * kStepBytes;
+    const bool has_async_copies = options_.architecture.compute_capability >= kAmpere;
+    const int stages = has_async_copies ? kStagesWithAsyncCopies : kStagesWithoutAsyncCopies;
+    KernelSource source(is_block_quantized() ? "matmul_block_quantized.cuh" : "matmul.cuh",
+                        wide_index);
     Struct problem(source, "Problem");
     problem.type("T", type_name(dtype_))
         .flag("kGrouped", conv_ != nullptr)
         .size("batches", batches_)
         .size("rows", rows_)
         .size("columns", columns_)
-        .size("depth", depth_);
+        .size("size_k", size_k_);
     if (is_tiled()) {
       problem.type("Unit", unit())
           .constant("kTileRows", tile.rows)
@@ -89,37 +103,46 @@ class ProductGenerator final : public Generator {
     const ir::Operand& a = step_.operands[0];
     const std::vector arguments{
         problem.define(),
-        conv_ != nullptr ? define_windows(source)
+        conv_ != nullptr ? define_im2col(source)
                          : define_matrix(source, "A", {memory_of(a), a.layout}),
-        has_blocks() ? define_block_weights(source, step_) : define_matrix(source, "B", b_),
+        is_block_quantized() ? define_block_quantized_weights(source, step_)
+                             : define_matrix(source, "B", b_),
         define_epilogue(source, step_,
                         is_tiled() ? width_dividing(columns_, full_width(dtype_)) : 1)};
     if (!is_tiled()) {
       const Dim blocks = ceil_div(batches_ * rows_ * columns_, kBlockThreads);
-      return {std::move(source).finish("plain_product", arguments, {blocks, kBlockThreads})};
+      return {std::move(source).finish("scalar_matmul", arguments, {blocks, kBlockThreads})};
     }
     const Dim blocks = batches_ * ceil_div(rows_, tile.rows) * ceil_div(columns_, tile.columns);
-    return {std::move(source).finish("product", arguments, {blocks, 128, stages * stage_bytes})};
+    return {std::move(source).finish("mma_matmul", arguments,
+                                     {blocks, kTileThreads, stages * stage_bytes})};
   }
 
  private:
-  bool is_tiled() const { return is_tiled_product(step_); }
-  bool has_blocks() const { return step_.core.is<ir::BlockMatMul>(); }
+  bool is_tiled() const { return is_tiled_matmul(step_); }
+  bool is_block_quantized() const { return step_.core.is<ir::BlockMatMul>(); }
   int chunk() const { return chunk_elements(dtype_); }
 
-  // A convolution of so few channels is a network's first. It is a small part of the work, and
-  // every later layer amplifies its rounding, so it is spared TF32's.
-  std::string unit() const {
-    if (step_.multiplies_int8()) return "TensorCores<u8>";
-    const bool is_first_layer = conv_ != nullptr && conv_->groups == 1 &&
-                                provably_at_most(step_.operands[1].layout.shape.back(), 4);
-    const bool splits =
-        is_first_layer && dtype_ == DType::f32 && uses_tensor_cores(dtype_, options_);
-    return splits ? "SplitTensorCores<f32>" : product_unit(dtype_, options_);
+  std::span<const MmaTile> tiles() const {
+    if (!is_tiled()) return std::span(kTiles).first(1);
+    if (!uses_tensor_cores(step_, options_)) return std::span(kTiles).first(kTiles.size() - 1);
+    return kTiles;
   }
 
-  Lines columns_of_b() const {
-    if (has_blocks())
+  // A network's first convolution is a small part of the work, and every later layer amplifies its
+  // rounding, so it is spared TF32's.
+  std::string unit() const {
+    if (step_.multiplies_int8()) return "TensorCores<u8>";
+    const bool is_first_layer =
+        conv_ != nullptr && conv_->groups == 1 &&
+        provably_at_most(step_.operands[1].layout.shape.back(), kMostImageChannels);
+    const bool uses_3xtf32 =
+        is_first_layer && dtype_ == DType::f32 && uses_tensor_cores(dtype_, options_);
+    return uses_3xtf32 ? "TensorCores3xTf32<f32>" : mma_unit(dtype_, options_);
+  }
+
+  MatrixLines columns_of_b() const {
+    if (is_block_quantized())
       return {{}, ir::dense_layout({step_.core.dim(1), step_.core.input(0).dim(1)})};
     const ir::Operand& b = step_.operands[1];
     const int rank = b.value.rank();
@@ -127,18 +150,19 @@ class ProductGenerator final : public Generator {
       const Shape& shape = b.layout.shape;
       const Shape grouped{conv_->groups, floor_div(shape[0], conv_->groups),
                           product(std::span(shape).subspan(1))};
-      return {b.value.is_constant() ? dense_constant(b.value).place : memory_of(b),
-              {grouped, ir::dense_layout(grouped).strides,
-               b.value.is_constant() ? 0 : b.layout.offset}};
+      const Shape strides = ir::dense_layout(grouped).strides;
+      if (b.value.is_constant()) return {dense_constant(b.value).place, {grouped, strides, 0}};
+      return {memory_of(b), {grouped, strides, b.layout.offset}};
     }
     if (b.value.is_constant() && rank == 2) return dense_constant(permute(b.value, {1, 0}));
-    Lines lines{memory_of(b), b.layout};
+    MatrixLines lines{memory_of(b), b.layout};
     std::swap(lines.layout.shape[rank - 2], lines.layout.shape[rank - 1]);
     std::swap(lines.layout.strides[rank - 2], lines.layout.strides[rank - 1]);
     return lines;
   }
 
-  std::string define_matrix(KernelSource& source, const char* name, const Lines& lines) const {
+  std::string define_matrix(KernelSource& source, const char* name,
+                            const MatrixLines& lines) const {
     const auto& [shape, strides, offset] = lines.layout;
     const size_t batch_axes = shape.size() - 2;
     const std::string instance = Struct(source, name)
@@ -147,12 +171,12 @@ class ProductGenerator final : public Generator {
                                      .offset("batch_offset", std::span(shape).first(batch_axes),
                                              std::span(strides).first(batch_axes))
                                      .size("line_stride", strides[batch_axes])
-                                     .size("depth_stride", strides.back())
+                                     .size("k_stride", strides.back())
                                      .define();
     return text("MatrixSource<{}>{{{}}}", name, instance);
   }
 
-  std::string define_windows(KernelSource& source) const {
+  std::string define_im2col(KernelSource& source) const {
     const ir::Operand& image = step_.operands[0];
     const int64_t group_channels = step_.operands[1].layout.shape.back().sample();
     const Dim stride = pixel_stride(step_);
@@ -164,7 +188,7 @@ class ProductGenerator final : public Generator {
             .size("pixel_stride", stride)
             .pointer("data", memory_of(image), dtype_)
             .define();
-    return text("WindowSource<Image, Geometry>{{{}, {}}}", instance,
+    return text("Im2colSource<Image, Geometry>{{{}, {}}}", instance,
                 define_geometry(source, step_));
   }
 
@@ -172,19 +196,19 @@ class ProductGenerator final : public Generator {
   GeneratorOptions options_;
   DType dtype_;
   const ir::Conv* conv_;
-  Lines b_;
-  Dim batches_, rows_, columns_, depth_;
+  MatrixLines b_;
+  Dim batches_, rows_, columns_, size_k_;
 };
 
 }  // namespace
 
-std::unique_ptr<Generator> product_generator(const ir::Step& step,
-                                             const GeneratorOptions& options) {
-  auto tiled = std::make_unique<ProductGenerator>(step, options);
-  if (step.core.is<ir::BlockMatMul>()) return with_few_rows_of_blocks(step, std::move(tiled));
+std::unique_ptr<Generator> mma_matmul_generator(const ir::Step& step,
+                                                const GeneratorOptions& options) {
+  auto tiled = std::make_unique<MmaMatMulGenerator>(step, options);
+  if (step.core.is<ir::BlockMatMul>()) return with_block_quantized_gemv(step, std::move(tiled));
   const ir::Value& weights = step.operands[1].value;
   if (!weights.is_constant() || weights.rank() != 2) return tiled;
-  return with_few_rows(step, {permute(weights, {1, 0}), false}, std::move(tiled));
+  return with_gemv(step, {permute(weights, {1, 0}), false}, std::move(tiled));
 }
 
 }  // namespace headrace::cuda

@@ -18,7 +18,7 @@ MemoryRef workspace(const Dim& word) {
   return {.kind = MemoryRef::Kind::workspace, .byte_offset = word * kWordBytes};
 }
 
-KernelSource::Launch one_thread_each(const Dim& count) {
+LaunchShape one_thread_each(const Dim& count) {
   return {ceil_div(count, kBlockThreads), kBlockThreads};
 }
 
@@ -36,48 +36,61 @@ class ScanGenerator final : public Generator {
  public:
   explicit ScanGenerator(const ir::Step& step) : step_(step) {}
 
-  std::vector<Recipe> generate(int /*variant*/, bool wide_index) const override {
+  std::vector<Recipe> generate(const Variant& /*variant*/, bool wide_index) const override {
     KernelSource source("ordering.cuh", wide_index);
     const std::string problem = problem_of(source, step_)
                                     .pointer("output", output_memory(step_), step_.core.dtype())
                                     .reduction(step_.core.as<ir::Scan>()->op, step_.core.dtype())
                                     .define();
-    return {std::move(source).finish("scan", {problem}, one_thread_each(rows_of(step_) * 32))};
+    return {std::move(source).finish("scan", {problem},
+                                     one_thread_each(rows_of(step_) * kWarpThreads))};
   }
 
  private:
   const ir::Step& step_;
 };
 
+/// Of a merge sort. They suit only rows up to a length.
+struct MergePasses {
+  int count;
+
+  std::string name() const { return text("passes{}", count); }
+  bool operator==(const MergePasses&) const = default;
+};
+
 class ArgSortGenerator final : public Generator {
  public:
   explicit ArgSortGenerator(const ir::Step& step) : step_(step) {}
 
-  // The variant is the number of passes, which suits only rows up to a length.
-  int choose_variant(const plan::PlannedStep& planned) const override {
+  Variant default_variant() const override { return MergePasses{1}; }
+
+  Variant choose_variant(const plan::PlannedStep& planned) const override {
     int passes = 1;
     for (int64_t sorted = kWays; sorted < planned.operands[0].shape.back(); sorted *= kWays)
       ++passes;
-    return passes;
+    return MergePasses{passes};
   }
 
-  std::vector<Recipe> generate(int passes, bool wide_index) const override {
-    const Dim columns = step_.operands[0].layout.shape.back(), count = rows_of(step_) * columns;
+  std::vector<Recipe> generate(const Variant& variant, bool wide_index) const override {
+    const int passes = variant.get<MergePasses>().count;
+    const Dim columns = step_.operands[0].layout.shape.back();
+    const Dim count = rows_of(step_) * columns;
     std::vector<Recipe> recipes;
     int64_t run = 1;
     for (int pass = 0; pass < passes; ++pass, run *= kWays) {
       const bool is_last = pass == passes - 1;
+      // The two halves of the workspace take turns.
+      const MemoryRef previous_order = workspace(count * ((pass + 1) % 2));
+      const MemoryRef next_order = is_last ? output_memory(step_) : workspace(count * (pass % 2));
       KernelSource source("ordering.cuh", wide_index);
-      const std::string problem =
-          problem_of(source, step_)
-              .constant("kWays", kWays)
-              .flag("kDescending", step_.core.as<ir::ArgSort>()->descending)
-              .size("run", run)
-              .size("kept", is_last ? step_.core.dim(-1) : columns)
-              .pointer("order", workspace(count * ((pass + 1) % 2)), DType::i64)
-              .pointer("output", is_last ? output_memory(step_) : workspace(count * (pass % 2)),
-                       DType::i64)
-              .define();
+      const std::string problem = problem_of(source, step_)
+                                      .constant("kWays", kWays)
+                                      .flag("kDescending", step_.core.as<ir::ArgSort>()->descending)
+                                      .size("run", run)
+                                      .size("kept", is_last ? step_.core.dim(-1) : columns)
+                                      .pointer("order", previous_order, DType::i64)
+                                      .pointer("output", next_order, DType::i64)
+                                      .define();
       recipes.push_back(std::move(source).finish("merge_runs", {problem}, one_thread_each(count)));
       recipes.back().workspace_bytes = count * 2 * kWordBytes;
     }
@@ -97,7 +110,7 @@ class ScatterGenerator final : public Generator {
         sorts_lists_(deterministic && is_float(step.core.dtype()) &&
                      step.core.as<ir::Scatter>()->combine) {}
 
-  std::vector<Recipe> generate(int /*variant*/, bool wide_index) const override {
+  std::vector<Recipe> generate(const Variant& /*variant*/, bool wide_index) const override {
     std::vector<Recipe> recipes{kernel("clear_lists", rows_of(step_), wide_index),
                                 kernel("link_updates", update_count(), wide_index)};
     if (sorts_lists_) recipes.push_back(kernel("sort_lists", rows_of(step_), wide_index));

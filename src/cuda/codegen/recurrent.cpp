@@ -24,33 +24,58 @@ std::string as_source(const ir::Activation& activation) {
               literal(DType::f32, activation.alpha, 0), literal(DType::f32, activation.beta, 0));
 }
 
+/// The sequences that a cluster of blocks takes, which share its reads of the weights.
+struct SequenceGroup {
+  int sequences;
+
+  std::string name() const { return text("sequences{}", sequences); }
+  bool operator==(const SequenceGroup&) const = default;
+};
+
+constexpr SequenceGroup kOneSequence{1};
+constexpr SequenceGroup kFourSequences{4};
+
+/// A warp takes one hidden unit at a time.
+constexpr int64_t kMostWarpsPerBlock = 32;
+
+/// More hidden units than one block has warps are shared among a cluster, where there are clusters.
+int cluster_blocks_for(int64_t hidden_size, const Architecture& architecture) {
+  constexpr int kClusterBlocks = 8;
+  const bool has_clusters = architecture.compute_capability >= kHopper;
+  return has_clusters && hidden_size > kMostWarpsPerBlock ? kClusterBlocks : 1;
+}
+
 class RecurrentGenerator final : public Generator {
  public:
   RecurrentGenerator(const ir::Step& step, const Architecture& architecture)
       : step_(step),
         architecture_(architecture),
-        size_(step.core.dim(3).sample()),
-        cluster_(architecture.compute_capability >= 90 && size_ > 32 ? 8 : 1) {}
+        hidden_size_(step.core.dim(3).sample()),
+        cluster_blocks_(cluster_blocks_for(hidden_size_, architecture)) {}
+
+  Variant default_variant() const override { return kOneSequence; }
 
   // Sequences share their reads of the weights only once the GPU is full without that.
-  int choose_variant(const plan::PlannedStep& planned) const override {
-    const int64_t blocks = planned.core_shape[1] * planned.core_shape[2] * cluster_;
-    return blocks > architecture_.multiprocessors ? 1 : 0;
+  Variant choose_variant(const plan::PlannedStep& planned) const override {
+    const int64_t blocks = planned.core_shape[1] * planned.core_shape[2] * cluster_blocks_;
+    return blocks > architecture_.multiprocessors ? kFourSequences : kOneSequence;
   }
 
-  std::vector<int> candidates(const plan::PlannedStep& /*planned*/) const override {
-    return {0, 1};
+  std::vector<Variant> candidates(const plan::PlannedStep& /*planned*/) const override {
+    return {kOneSequence, kFourSequences};
   }
 
-  std::vector<Recipe> generate(int variant, bool wide_index) const override {
+  std::vector<Recipe> generate(const Variant& variant, bool wide_index) const override {
     constexpr int64_t kSlabs = 4;
     const ir::Recurrent& cell = *step_.core.as<ir::Recurrent>();
-    const DType dtype = step_.core.dtype(), wide = accumulation_type(dtype);
-    const int64_t rows = variant == 0 ? 1 : 4, units = ceil_div(size_, cluster_);
+    const DType dtype = step_.core.dtype();
+    const DType wide = accumulation_type(dtype);
+    const int64_t rows = variant.get<SequenceGroup>().sequences;
+    const int64_t units = ceil_div(hidden_size_, cluster_blocks_);
     const int64_t directions = step_.core.dim(1).sample();
     const Dim& batch = step_.core.dim(2);
     const int64_t weight_bytes =
-        cell.gates() * units * size_ * static_cast<int64_t>(size_of(dtype));
+        cell.gates() * units * hidden_size_ * static_cast<int64_t>(size_of(dtype));
     const bool staged = weight_bytes <= architecture_.shared_bytes_per_block;
 
     KernelSource source("recurrent.cuh", wide_index);
@@ -58,10 +83,10 @@ class RecurrentGenerator final : public Generator {
     problem.type("T", type_name(dtype))
         .constant("kCell", static_cast<int>(cell.cell))
         .constant("kGates", cell.gates())
-        .constant("kSize", size_)
+        .constant("kSize", hidden_size_)
         .constant("kDirections", directions)
         .constant("kRows", rows)
-        .constant("kCluster", cluster_)
+        .constant("kCluster", cluster_blocks_)
         .flag("kStaged", staged)
         .flag("kBackward", cell.backward)
         .flag("kHasLengths", step_.operands.size() > 4)
@@ -76,33 +101,35 @@ class RecurrentGenerator final : public Generator {
     const std::string argument = problem.define();
     Recipe recipe = std::move(source).finish(
         "recurrent", {argument},
-        {.blocks = ceil_div(batch, rows) * directions * cluster_,
-         .threads = static_cast<int>(32 * std::clamp<int64_t>(units, 1, 32)),
+        {.blocks = ceil_div(batch, rows) * directions * cluster_blocks_,
+         .threads =
+             static_cast<int>(kWarpThreads * std::clamp<int64_t>(units, 1, kMostWarpsPerBlock)),
          .shared_bytes = staged ? static_cast<int>(weight_bytes) : 0,
-         .cluster_blocks = cluster_});
+         .cluster_blocks = cluster_blocks_});
     recipe.relies_on_cache = !staged;
     recipe.workspace_bytes =
-        batch * (kSlabs * directions * size_ * static_cast<int64_t>(size_of(wide)));
+        batch * (kSlabs * directions * hidden_size_ * static_cast<int64_t>(size_of(wide)));
     return {recipe};
   }
 
  private:
   const ir::Step& step_;
   Architecture architecture_;
-  int64_t size_;
-  int cluster_;
+  int64_t hidden_size_;
+  int cluster_blocks_;
 };
 
 class LinearAttentionGenerator final : public Generator {
  public:
   explicit LinearAttentionGenerator(const ir::Step& step) : step_(step) {}
 
-  std::vector<Recipe> generate(int /*variant*/, bool wide_index) const override {
+  std::vector<Recipe> generate(const Variant& /*variant*/, bool wide_index) const override {
     const Shape& queries = step_.operands[0].layout.shape;
-    const Dim heads = queries[0] * queries[1], width = step_.core.dim(3);
+    const Dim heads = queries[0] * queries[1];
+    const Dim width = step_.core.dim(3);
     KernelSource source("recurrent.cuh", wide_index);
     Struct problem(source, "Problem");
-    problem.constant("kDepth", queries[4].sample())
+    problem.constant("kHeadSize", queries[4].sample())
         .flag("kCorrects", step_.operands.size() > 5)
         .flag("kKeepsStates", step_.core.as<ir::LinearAttention>()->keeps_states)
         .size("heads", heads)
@@ -113,8 +140,9 @@ class LinearAttentionGenerator final : public Generator {
     add_pointers(problem, step_,
                  std::array{"queries", "keys", "decays", "values", "initial", "rates"});
     const std::string argument = problem.define();
-    return {std::move(source).finish("linear_attention", {argument},
-                                     {ceil_div(heads * width * 32, kBlockThreads), kBlockThreads})};
+    return {std::move(source).finish(
+        "linear_attention", {argument},
+        {ceil_div(heads * width * kWarpThreads, kBlockThreads), kBlockThreads})};
   }
 
  private:

@@ -11,15 +11,40 @@ namespace headrace::cuda {
 namespace {
 
 /// The threads that share a row, and the vectors that each holds; none if the row is streamed.
-struct Team {
+struct RowTeam {
   int threads;
-  int held;
+  int held = 0;
 
   bool holds(int64_t vectors) const { return held == 0 || vectors <= int64_t{threads} * held; }
-  int block_threads() const { return threads > 32 ? threads : 128; }
-  KernelSource::Launch launch(const Dim& rows) const {
-    return {ceil_div(rows, block_threads() / threads), block_threads()};
+
+  // A team larger than a warp is a whole block.
+  LaunchShape launch_shape(const Dim& rows) const {
+    constexpr int kBlockThreadsForSmallTeams = 128;
+    const int block_threads = threads > kWarpThreads ? threads : kBlockThreadsForSmallTeams;
+    return {ceil_div(rows, block_threads / threads), block_threads};
   }
+
+  std::string name() const {
+    return held == 0 ? text("team{}", threads) : text("team{}/held{}", threads, held);
+  }
+  bool operator==(const RowTeam&) const = default;
+};
+
+/// For rows that lie side by side: a lane takes a row, and a block's warps share the columns.
+struct LanePerRow {
+  int warps;
+
+  std::string name() const { return text("across/warps{}", warps); }
+  bool operator==(const LanePerRow&) const = default;
+};
+
+/// For a few long rows: one kernel reduces parts of each, and another combines those.
+struct SplitRows {
+  int parts;
+  bool across = false;  ///< The rows lie side by side.
+
+  std::string name() const { return text("{}parts{}", across ? "across/" : "", parts); }
+  bool operator==(const SplitRows&) const = default;
 };
 
 int row_width(const ir::Step& step) {
@@ -39,25 +64,27 @@ class NormalizeGenerator final : public Generator {
  public:
   explicit NormalizeGenerator(const ir::Step& step) : step_(step), width_(row_width(step)) {}
 
-  int choose_variant(const plan::PlannedStep& planned) const override {
+  Variant default_variant() const override { return kTeams.back(); }
+
+  Variant choose_variant(const plan::PlannedStep& planned) const override {
     const int64_t vectors = planned.prologue_shape.back() / width_;
-    const auto holds_row = [&](Team team) { return team.holds(vectors); };
-    // With few rows only latency counts, which more threads cut.
-    const bool is_small = count_elements(planned.prologue_shape) < (1 << 18) && vectors > 32;
-    const auto* smallest = kTeams.begin() + (is_small ? kFirstBlockTeam : 0);
-    return static_cast<int>(std::find_if(smallest, kTeams.end(), holds_row) - kTeams.begin());
+    const bool is_latency_bound = count_elements(planned.prologue_shape) < kLatencyBoundElements;
+    const bool wants_block = is_latency_bound && vectors > kWarpThreads;
+    return *std::ranges::find_if(kTeams, [&](const RowTeam& team) {
+      return team.holds(vectors) && (!wants_block || team.threads > kWarpThreads);
+    });
   }
 
-  std::vector<int> candidates(const plan::PlannedStep& planned) const override {
-    std::vector<int> variants;
-    for (int i = 0; i < std::ssize(kTeams); ++i) {
-      if (kTeams.at(i).holds(planned.prologue_shape.back() / width_)) variants.push_back(i);
+  std::vector<Variant> candidates(const plan::PlannedStep& planned) const override {
+    std::vector<Variant> variants;
+    for (const RowTeam& team : kTeams) {
+      if (team.holds(planned.prologue_shape.back() / width_)) variants.emplace_back(team);
     }
     return variants;
   }
 
-  std::vector<Recipe> generate(int variant, bool wide_index) const override {
-    const Team team = kTeams.at(variant);
+  std::vector<Recipe> generate(const Variant& variant, bool wide_index) const override {
+    const auto team = variant.get<RowTeam>();
     KernelSource source("rows.cuh", wide_index);
     const std::string problem =
         row_problem(source, step_, team.threads)
@@ -67,22 +94,26 @@ class NormalizeGenerator final : public Generator {
             .define();
     const std::vector arguments{problem, define_prologue(source, step_, width_),
                                 define_epilogue(source, step_, width_)};
-    return {
-        std::move(source).finish("normalize", arguments, team.launch(row_count(step_.prologue)))};
+    return {std::move(source).finish("normalize", arguments,
+                                     team.launch_shape(row_count(step_.prologue)))};
   }
 
  private:
-  static constexpr auto kTeams = std::to_array<Team>({{8, 2},
-                                                      {16, 3},
-                                                      {32, 3},
-                                                      {32, 4},
-                                                      {128, 1},
-                                                      {64, 3},
-                                                      {128, 4},
-                                                      {256, 4},
-                                                      {512, 4},
-                                                      {1024, 0}});
-  static constexpr int kFirstBlockTeam = 4;
+  /// In order of preference. The last suits any row.
+  static constexpr auto kTeams = std::to_array<RowTeam>({
+      {.threads = 8, .held = 2},
+      {.threads = 16, .held = 3},
+      {.threads = 32, .held = 3},
+      {.threads = 32, .held = 4},
+      {.threads = 128, .held = 1},
+      {.threads = 64, .held = 3},
+      {.threads = 128, .held = 4},
+      {.threads = 256, .held = 4},
+      {.threads = 512, .held = 4},
+      {.threads = 1024},
+  });
+  /// Below this only latency counts, which more threads for each row cut.
+  static constexpr int64_t kLatencyBoundElements = 1 << 18;
 
   const ir::Step& step_;
   int width_;
@@ -92,50 +123,81 @@ class ReduceGenerator final : public Generator {
  public:
   explicit ReduceGenerator(const ir::Step& step) : step_(step) {}
 
-  int choose_variant(const plan::PlannedStep& planned) const override {
+  Variant default_variant() const override { return kByWarp; }
+
+  Variant choose_variant(const plan::PlannedStep& planned) const override {
+    constexpr int64_t kFewestRowsAcross = kWarpThreads / 2;
     const int64_t columns = planned.prologue_shape.back();
     const int64_t rows = count_elements(planned.epilogue_shape);
-    if (rows >= 16 && !has_adjacent_columns(planned)) {
-      if (columns >= 2048 && rows <= 2048) return kAcrossByParts;
-      return columns >= 1024 && rows < 4096 ? kAcrossLong : kAcross;
-    }
-    if (columns <= 32) return kShort;
-    if (columns >= (1 << 16) && rows < 32) return kByParts;
-    return columns < 4096 || rows >= 2048 ? kByWarp : kByBlock;
+    const bool goes_across = rows >= kFewestRowsAcross && !has_adjacent_columns(planned);
+    return goes_across ? choose_across(rows, columns) : choose_along(rows, columns);
   }
 
-  std::vector<int> candidates(const plan::PlannedStep& /*planned*/) const override {
+  std::vector<Variant> candidates(const plan::PlannedStep& /*planned*/) const override {
     return {kShort, kByWarp, kByBlock, kAcross, kAcrossLong, kByParts, kAcrossByParts};
   }
 
-  std::vector<Recipe> generate(int variant, bool wide_index) const override {
-    if (variant >= kByParts)
-      return {reduce_parts(variant, wide_index), combine_parts(variant, wide_index)};
-    const bool across = variant >= kAcross;
-    const Team team{kThreadsPerRow.at(variant), 0};
-    const Dim rows = row_count(step_.prologue);
-    KernelSource source("rows.cuh", wide_index);
-    const std::vector arguments{row_problem(source, step_, team.threads)
-                                    .reduction(step_.core.as<ir::Reduce>()->op, step_.core.dtype())
-                                    .define(),
-                                define_prologue(source, step_, across ? 1 : row_width(step_)),
-                                define_epilogue(source, step_, 1)};
-    if (!across) return {std::move(source).finish("reduce_along", arguments, team.launch(rows))};
-    return {std::move(source).finish("reduce_across", arguments,
-                                     {ceil_div(rows, 32), 32 * team.threads})};
+  std::vector<Recipe> generate(const Variant& variant, bool wide_index) const override {
+    if (const auto split = variant.as<SplitRows>())
+      return {reduce_parts(*split, wide_index), combine_parts(*split, wide_index)};
+    if (const auto lanes = variant.as<LanePerRow>()) return {reduce_across(*lanes, wide_index)};
+    return {reduce_along(variant.get<RowTeam>(), wide_index)};
   }
 
  private:
-  enum Variant : uint8_t {
-    kShort,
-    kByWarp,
-    kByBlock,
-    kAcross,
-    kAcrossLong,
-    kByParts,
-    kAcrossByParts
-  };
-  static constexpr std::array kThreadsPerRow{4, 32, 1024, 8, 32, 256, 64};
+  static constexpr RowTeam kShort{.threads = 4};
+  static constexpr RowTeam kByWarp{.threads = kWarpThreads};
+  static constexpr RowTeam kByBlock{.threads = 1024};
+  static constexpr LanePerRow kAcross{.warps = 8};
+  static constexpr LanePerRow kAcrossLong{.warps = 32};
+  static constexpr SplitRows kByParts{.parts = kBlockThreads};
+  static constexpr SplitRows kAcrossByParts{.parts = 64, .across = true};
+
+  // In both, a row gets more threads if it is long and the rows are too few to fill the GPU.
+
+  static Variant choose_along(int64_t rows, int64_t columns) {
+    constexpr int64_t kMostShortColumns = 32;
+    constexpr int64_t kFewestColumnsForParts = 1 << 16;
+    constexpr int64_t kRowsThatNeedNoParts = 32;
+    constexpr int64_t kFewestColumnsForBlock = 4096;
+    constexpr int64_t kRowsThatNeedNoBlock = 2048;
+    if (columns <= kMostShortColumns) return kShort;
+    if (columns >= kFewestColumnsForParts && rows < kRowsThatNeedNoParts) return kByParts;
+    if (columns >= kFewestColumnsForBlock && rows < kRowsThatNeedNoBlock) return kByBlock;
+    return kByWarp;
+  }
+
+  static Variant choose_across(int64_t rows, int64_t columns) {
+    constexpr int64_t kFewestColumnsForParts = 2048;
+    constexpr int64_t kMostRowsForParts = 2048;
+    constexpr int64_t kFewestLongColumns = 1024;
+    constexpr int64_t kRowsThatFillTheGpu = 4096;
+    if (columns >= kFewestColumnsForParts && rows <= kMostRowsForParts) return kAcrossByParts;
+    if (columns >= kFewestLongColumns && rows < kRowsThatFillTheGpu) return kAcrossLong;
+    return kAcross;
+  }
+
+  std::vector<std::string> define_arguments(KernelSource& source, int team, int width) const {
+    return {row_problem(source, step_, team)
+                .reduction(step_.core.as<ir::Reduce>()->op, step_.core.dtype())
+                .define(),
+            define_prologue(source, step_, width), define_epilogue(source, step_, 1)};
+  }
+
+  Recipe reduce_along(const RowTeam& team, bool wide_index) const {
+    KernelSource source("rows.cuh", wide_index);
+    const std::vector arguments = define_arguments(source, team.threads, row_width(step_));
+    return std::move(source).finish("reduce_along", arguments,
+                                    team.launch_shape(row_count(step_.prologue)));
+  }
+
+  Recipe reduce_across(const LanePerRow& lanes, bool wide_index) const {
+    KernelSource source("rows.cuh", wide_index);
+    const std::vector arguments = define_arguments(source, lanes.warps, 1);
+    const Dim blocks = ceil_div(row_count(step_.prologue), kWarpThreads);
+    return std::move(source).finish("reduce_across", arguments,
+                                    {blocks, lanes.warps * kWarpThreads});
+  }
 
   std::string define_parts(KernelSource& source, int parts) const {
     return row_problem(source, step_, parts)
@@ -144,22 +206,21 @@ class ReduceGenerator final : public Generator {
         .define();
   }
 
-  Recipe reduce_parts(int variant, bool wide_index) const {
-    const bool across = variant == kAcrossByParts;
-    const int parts = kThreadsPerRow.at(variant);
+  Recipe reduce_parts(const SplitRows& split, bool wide_index) const {
+    const auto [parts, across] = split;
     const Dim rows = row_count(step_.prologue);
     KernelSource source("rows.cuh", wide_index);
     const std::vector arguments{define_parts(source, parts),
                                 define_prologue(source, step_, across ? 1 : row_width(step_))};
-    Recipe recipe =
-        std::move(source).finish(across ? "reduce_parts_across" : "reduce_parts", arguments,
-                                 {(across ? ceil_div(rows, 32) : rows) * parts, kBlockThreads});
+    const Dim blocks_per_part = across ? ceil_div(rows, kWarpThreads) : rows;
+    Recipe recipe = std::move(source).finish(across ? "reduce_parts_across" : "reduce_parts",
+                                             arguments, {blocks_per_part * parts, kBlockThreads});
     recipe.workspace_bytes = rows * parts * int64_t{sizeof(double)};
     return recipe;
   }
 
-  Recipe combine_parts(int variant, bool wide_index) const {
-    const int parts = kThreadsPerRow.at(variant);
+  Recipe combine_parts(const SplitRows& split, bool wide_index) const {
+    const int parts = split.parts;
     KernelSource source("rows.cuh", wide_index);
     const std::vector arguments{define_parts(source, parts), define_epilogue(source, step_, 1)};
     return std::move(source).finish("combine_parts", arguments, {row_count(step_.prologue), parts});

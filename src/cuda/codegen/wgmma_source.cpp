@@ -5,33 +5,53 @@
 #include "gpu/source.h"
 
 namespace headrace::cuda {
+namespace {
 
-std::string warpgroup_method(std::string_view name, const WarpgroupProduct& product) {
-  const bool bytes = product.dtype == DType::u8;
+constexpr size_t kInstructionKBytes = 32;
+
+std::string operand_types(DType dtype) {
+  if (dtype == DType::u8) return "s32.u8.s8";
+  return text("f32.{0}.{0}", dtype == DType::f32 ? "tf32" : gpu::type_name(dtype));
+}
+
+/// Floats take a sign for each operand, and half types a transposition for each in shared memory.
+std::string immediates(const Wgmma& wgmma) {
+  if (wgmma.dtype == DType::u8) return "";
+  if (wgmma.dtype == DType::f32) return ", 1, 1";
+  return text(", 1, 1{}, {:d}", wgmma.a_in_registers ? "" : ", 0", wgmma.b_is_transposed);
+}
+
+}  // namespace
+
+std::string wgmma_method(std::string_view name, const Wgmma& wgmma) {
+  const bool is_int8 = wgmma.dtype == DType::u8;
+  const int64_t sum_count = wgmma.columns / 2;
   std::vector<std::string> sums, outputs;
-  const int64_t count = product.columns / 2;
-  for (int i = 0; i < count; ++i) {
+  for (int i = 0; i < sum_count; ++i) {
     sums.push_back(text("%{}", i));
-    outputs.push_back(text("\"+{}\"(sums[{}])", bytes ? 'r' : 'f', i));
+    outputs.push_back(text("\"+{}\"(sums[{}])", is_int8 ? 'r' : 'f', i));
   }
-  const bool in_registers = product.a_in_registers, tf32 = product.dtype == DType::f32;
-  const std::string a =
-      in_registers ? text("{{%{}, %{}, %{}, %{}}}", count + 2, count + 3, count + 4, count + 5)
-                   : text("%{}", count + 2);
-  const std::string transposes =
-      text("{}, {:d}", in_registers ? "" : ", 0", product.b_is_transposed);
-  const std::string types =
-      bytes ? "s32.u8.s8" : text("f32.{0}.{0}", tf32 ? "tf32" : gpu::type_name(product.dtype));
+
+  // The numbers of the assembly's inputs.
+  const int64_t accumulate = sum_count;
+  const int64_t b = sum_count + 1;
+  const int64_t a = sum_count + 2;
+
+  const bool in_registers = wgmma.a_in_registers;
+  const std::string a_operand =
+      in_registers ? text("{{%{}, %{}, %{}, %{}}}", a, a + 1, a + 2, a + 3) : text("%{}", a);
+  const char* a_inputs =
+      in_registers ? R"("r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]))" : R"("l"(a))";
   const std::string instruction =
-      text("wgmma.mma_async.sync.aligned.m64n{}k{}.{} {{{}}}, {}, %{}, p{}{};", product.columns,
-           32 / size_of(product.dtype), types, join(sums), a, count + 1, bytes ? "" : ", 1, 1",
-           tf32 || bytes ? "" : transposes);
+      text("wgmma.mma_async.sync.aligned.m64n{}k{}.{} {{{}}}, {}, %{}, p{};", wgmma.columns,
+           kInstructionKBytes / size_of(wgmma.dtype), operand_types(wgmma.dtype), join(sums),
+           a_operand, b, immediates(wgmma));
   return text(
       "static __forceinline__ void {}({}* sums, {} a, u64 b, bool accumulate) {{\n"
       "    asm volatile(\"{{ .reg .pred p; setp.ne.b32 p, %{}, 0; {} }}\"\n"
       "        : {} : \"r\"(int(accumulate)), \"l\"(b), {});\n  }}",
-      name, bytes ? "i32" : "f32", in_registers ? "Vec<u32, 4>" : "u64", count, instruction,
-      join(outputs), in_registers ? R"("r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]))" : R"("l"(a))");
+      name, is_int8 ? "i32" : "f32", in_registers ? "Vec<u32, 4>" : "u64", accumulate, instruction,
+      join(outputs), a_inputs);
 }
 
 }  // namespace headrace::cuda

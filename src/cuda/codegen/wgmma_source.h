@@ -8,15 +8,15 @@
 
 namespace headrace::cuda {
 
-/// Hopper's product of 64 rows by `columns`, over 32 bytes of depth.
-struct WarpgroupProduct {
+/// One `wgmma` instruction: 64 rows by `columns`, over 32 bytes of K.
+struct Wgmma {
   DType dtype;  ///< Of its left operand. uint8 is multiplied by int8.
   int64_t columns;
   bool a_in_registers = false;
-  bool b_is_transposed = false;  ///< Its columns are adjacent, not its depth.
+  bool b_is_transposed = false;  ///< Its columns are adjacent, not its K.
 };
 
 /// A static method `name(sums, a, b, accumulate)`, since no template can spell the operand list.
-std::string warpgroup_method(std::string_view name, const WarpgroupProduct& product);
+std::string wgmma_method(std::string_view name, const Wgmma& wgmma);
 
 }  // namespace headrace::cuda

@@ -11,27 +11,45 @@
 namespace headrace::cuda {
 namespace {
 
+/// The adjacent output pixels that one thread takes.
+struct PixelRun {
+  int pixels;
+
+  std::string name() const { return text("pixels{}", pixels); }
+  bool operator==(const PixelRun&) const = default;
+};
+
+constexpr PixelRun kOnePixel{1};
+constexpr PixelRun kTwoPixels{2};
+constexpr PixelRun kFourPixels{4};
+
 class ChannelwiseGenerator final : public Generator {
  public:
   explicit ChannelwiseGenerator(const ir::Step& step) : step_(step) {}
 
-  // A thread takes 2 to the power of the variant pixels, once there are threads enough without.
-  int choose_variant(const plan::PlannedStep& planned) const override {
+  Variant default_variant() const override { return kOnePixel; }
+
+  // Adjacent windows share their loads, which pays once there are threads enough without.
+  Variant choose_variant(const plan::PlannedStep& planned) const override {
+    constexpr int64_t kFewestVectorsForTwo = 1 << 16;
+    constexpr int64_t kFewestVectorsForFour = 1 << 18;
     const int64_t vectors = count_elements(planned.core_shape) / full_width(step_.core.dtype());
-    if (vectors < (1 << 16) || planned.core_shape.end()[-2] < 4) return 0;
-    return vectors < (1 << 18) || window_of(step_).strides.back() > 1 ? 1 : 2;
+    const int64_t output_width = planned.core_shape.end()[-2];
+    if (vectors < kFewestVectorsForTwo || output_width < kFourPixels.pixels) return kOnePixel;
+    const bool is_strided = window_of(step_).strides.back() > 1;
+    return vectors < kFewestVectorsForFour || is_strided ? kTwoPixels : kFourPixels;
   }
 
-  std::vector<int> candidates(const plan::PlannedStep& /*planned*/) const override {
-    return {0, 1, 2};
+  std::vector<Variant> candidates(const plan::PlannedStep& /*planned*/) const override {
+    return {kOnePixel, kTwoPixels, kFourPixels};
   }
 
-  std::vector<Recipe> generate(int variant, bool wide_index) const override {
-    const int run = 1 << variant;
+  std::vector<Recipe> generate(const Variant& variant, bool wide_index) const override {
+    const int run = variant.get<PixelRun>().pixels;
     const DType dtype = step_.core.dtype();
     const ir::Operand& input = step_.operands[0];
-    const Dim lines = product(std::span(step_.core.shape()).first(step_.core.rank() - 2)),
-              channels = step_.core.dim(-1);
+    const Dim lines = product(std::span(step_.core.shape()).first(step_.core.rank() - 2));
+    const Dim channels = step_.core.dim(-1);
     int width = full_width(dtype);
     for (const Dim& size : {channels, pixel_stride(step_), input.layout.offset})
       width = width_dividing(size, width);

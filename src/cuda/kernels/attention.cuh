@@ -1,20 +1,21 @@
-// Attention in one pass over the keys, with a running softmax. A block takes a tile
-// of one head's queries, which it holds; keys and values stream through shared memory.
+// Flash attention: one pass over the keys, with an online softmax. A block takes a tile of
+// one head's queries, which it holds; keys and values stream through shared memory.
 #pragma once
 
 #include "attention_operands.cuh"
 #include "attention_warps.cuh"
 
 template <class Problem, class Queries, class Keys, class Values, class Bias>
-class Attention {
+class FlashAttention {
  public:
-  __forceinline__ Attention(Problem problem, Queries q, Keys k, Values v, Bias bias, char* shared)
+  __forceinline__ FlashAttention(Problem problem, Queries q, Keys k, Values v, Bias bias,
+                                 char* shared)
       : problem_(problem),
         q_(q),
         k_(k),
         v_(v),
         bias_(bias),
-        shared_(shared + -shared_address(shared) % Products::kAlignment),
+        shared_(aligned_in_shared<Matmuls::kAlignment>(shared)),
         batch_(blockIdx.x) {
     // The last queries come first: under a causal mask they have the most to do.
     const Index tiles = ceil_div(problem.longest(), kTileQueries);
@@ -25,56 +26,57 @@ class Attention {
 
   __forceinline__ void run() {
     wait_for_previous_kernel();
-    sequence_ = Sequence::at(problem_, batch_);
+    sequence_ = AttendedSequence::at(problem_, batch_);
     if (Problem::kPacked && first_query_ >= sequence_.queries) return;
     Index keys = sequence_.keys;
     if constexpr (Problem::kCausal)
       keys = min(keys, first_query_ + kTileQueries + problem_.causal_offset());
     const Index steps = ceil_div(keys, kTileKeys);
-    if constexpr (Products::kQueriesAreShared)
-      load_tile<Problem::kDepth, kDepth>(q_, query_tile(), first_query_, sequence_.queries);
+    if constexpr (Matmuls::kQueriesAreShared)
+      load_tile<Problem::kHeadSize, kPaddedHeadSize>(q_, query_tile(), first_query_,
+                                                     sequence_.queries);
 #pragma unroll 1
     for (int step = 0; step < kStages - 1; ++step) load_step(step, steps);
-    if constexpr (!Products::kQueriesAreShared) load_queries();
+    if constexpr (!Matmuls::kQueriesAreShared) load_queries();
 #pragma unroll
-    for (int i = 0; i < 2 * kBlocks; ++i) peaks_[i] = -infinity();
+    for (int i = 0; i < 2 * kBlocks; ++i) row_maxima_[i] = -infinity();
 
 #pragma unroll 1
     for (Index step = 0; step < steps; ++step) {
       if constexpr (kStages == 1) {
         __syncthreads();
         load_step(step, steps);
-        wait_for_copies<0>(Products::publish_tiles);
+        wait_for_copies<0>(Matmuls::publish_tiles);
       } else {
-        wait_for_copies<kStages - 2>(Products::publish_tiles);
+        wait_for_copies<kStages - 2>(Matmuls::publish_tiles);
         load_step(step + kStages - 1, steps);
       }
-      if (!Products::kQueriesAreShared && warp_query_ >= sequence_.queries) continue;
+      if (!Matmuls::kQueriesAreShared && warp_query_ >= sequence_.queries) continue;
       const char* stage = shared_ + step % kStages * kStageBytes;
       Scores scores;
-      if constexpr (Products::kQueriesAreShared) {
-        Products::template multiply_keys<kDepth>(scores, query_tile(), stage);
+      if constexpr (Matmuls::kQueriesAreShared) {
+        Matmuls::template multiply_keys<kPaddedHeadSize>(scores, query_tile(), stage);
       } else {
-        Products::multiply_keys(scores, queries_, stage);
+        Matmuls::multiply_keys(scores, queries_, stage);
       }
       add_bias(scores, mask_of(step), step * kTileKeys);
       exponentiate(scores);
-      Products::multiply_values(output_, scores, stage + kKeyBytes);
+      Matmuls::multiply_values(output_, scores, stage + kKeyBytes);
     }
     write_output();
   }
 
  private:
   using T = typename Problem::T;
-  using Products = typename Problem::Products;
+  using Matmuls = typename Problem::Matmuls;
   static constexpr int kThreads = 128, kTileQueries = Problem::kTileQueries;
   static constexpr int kBlocks = kTileQueries / 16 / (kThreads / 32);
   static constexpr int kTileKeys = Problem::kTileKeys, kStages = Problem::kStages;
   static constexpr int kChunk = 16 / sizeof(T);
-  static constexpr int kDepth = ceil_div(Problem::kDepth, 16) * 16;
-  static constexpr int kValueDepth = ceil_div(Problem::kValueDepth, 16) * 16;
-  static constexpr int kKeyBytes = Products::tile_bytes(kDepth);
-  static constexpr int kStageBytes = kKeyBytes + Products::tile_bytes(kValueDepth);
+  static constexpr int kPaddedHeadSize = ceil_div(Problem::kHeadSize, 16) * 16;
+  static constexpr int kPaddedValueHeadSize = ceil_div(Problem::kValueHeadSize, 16) * 16;
+  static constexpr int kKeyBytes = Matmuls::tile_bytes(kPaddedHeadSize);
+  static constexpr int kStageBytes = kKeyBytes + Matmuls::tile_bytes(kPaddedValueHeadSize);
   using Scores = f32[kBlocks][kTileKeys / 2];
 
   static __forceinline__ int lane() { return threadIdx.x % 32; }
@@ -91,7 +93,7 @@ class Attention {
 
   /// What is added to each key's score: its bias, and minus infinity beyond the last key.
   __forceinline__ f32* mask_of(Index step) const {
-    char* masks = query_tile() + (Products::kQueriesAreShared ? kKeyBytes : 0);
+    char* masks = query_tile() + (Matmuls::kQueriesAreShared ? kKeyBytes : 0);
     return reinterpret_cast<f32*>(masks) + step % kStages * kTileKeys;
   }
 
@@ -106,7 +108,7 @@ class Attention {
       const Index index = first_line + i / kChunks;
       const bool exists = index < lines && column < kWidth;
       const auto* from = line(source, exists ? index : 0) + (column < kWidth ? column : 0);
-      char* to = tile + Products::template chunk_offset<kPadded>(i / kChunks, i % kChunks);
+      char* to = tile + Matmuls::template chunk_offset<kPadded>(i / kChunks, i % kChunks);
       if constexpr (Source::kAligned && Source::kConverted) {
         store(reinterpret_cast<T*>(to), exists ? load_as<T, kChunk>(from) : Packed<T, kChunk>{});
       } else if constexpr (Source::kAligned) {
@@ -127,9 +129,9 @@ class Attention {
         if (threadIdx.x < kTileKeys && key < sequence_.keys)
           mask = sequence_.bias(bias_, head_, 0, key);
       }
-      load_tile<Problem::kDepth, kDepth>(k_, stage, step * kTileKeys, sequence_.keys);
-      load_tile<Problem::kValueDepth, kValueDepth>(v_, stage + kKeyBytes, step * kTileKeys,
-                                                   sequence_.keys);
+      load_tile<Problem::kHeadSize, kPaddedHeadSize>(k_, stage, step * kTileKeys, sequence_.keys);
+      load_tile<Problem::kValueHeadSize, kPaddedValueHeadSize>(v_, stage + kKeyBytes,
+                                                               step * kTileKeys, sequence_.keys);
       if (threadIdx.x < kTileKeys) mask_of(step)[threadIdx.x] = mask;
     }
     commit_copies();
@@ -138,16 +140,16 @@ class Attention {
   __forceinline__ void load_queries() {
     constexpr int kPerWord = 4 / sizeof(T);
 #pragma unroll
-    for (int i = 0; i < kBlocks * kDepth / (2 * kChunk); ++i) {
+    for (int i = 0; i < kBlocks * kPaddedHeadSize / (2 * kChunk); ++i) {
       const int block = i % kBlocks, part = i / kBlocks;
       queries_[block][part] = each_lane<4>([&](int word) {
         const T* from = line(q_, min(query_of(2 * block + word % 2), sequence_.queries - 1));
         const int column = (2 * part + word / 2) * kChunk + lane() % 4 * kPerWord;
         if constexpr (Queries::kAligned) {
-          return column < Problem::kDepth ? *reinterpret_cast<const u32*>(from + column) : 0;
+          return column < Problem::kHeadSize ? *reinterpret_cast<const u32*>(from + column) : 0;
         } else {
           return bit_cast<u32>(each_lane<kPerWord>(
-              [&](int c) { return column + c < Problem::kDepth ? from[column + c] : T{}; }));
+              [&](int c) { return column + c < Problem::kHeadSize ? from[column + c] : T{}; }));
         }
       });
     }
@@ -159,7 +161,9 @@ class Attention {
 #pragma unroll
     for (int i = 0; i < kBlocks * kCount; ++i) {
       const int block = i / kCount, k = i % kCount;
-      visit(sums[block][k], 2 * block + k / 2 % 2, k / 4 * 8 + lane() % 4 * 2 + k % 2);
+      const int row = 2 * block + k / 2 % 2;
+      const int column = k / 4 * 8 + lane() % 4 * 2 + k % 2;
+      visit(sums[block][k], row, column);
     }
   }
 
@@ -179,29 +183,30 @@ class Attention {
     }
   }
 
-  // The peak is subtracted before the change of base, which would overflow a mask of -FLT_MAX.
+  // The row maximum is subtracted before the change of base, which would overflow a mask of
+  // -FLT_MAX.
   __forceinline__ void exponentiate(Scores& scores) {
-    auto peaks = each_lane<2 * kBlocks>([&](int row) { return peaks_[row]; });
-    each_sum(scores, [&](f32& score, int row, int) { peaks[row] = fmaxf(peaks[row], score); });
+    auto maxima = each_lane<2 * kBlocks>([&](int row) { return row_maxima_[row]; });
+    each_sum(scores, [&](f32& score, int row, int) { maxima[row] = fmaxf(maxima[row], score); });
     Vec<f32, 2 * kBlocks> decay;
 #pragma unroll
     for (int row = 0; row < 2 * kBlocks; ++row) {
-      f32 peak = fmaxf(peaks[row], shuffle(peaks[row], lane() ^ 1));
-      peak = fmaxf(peak, shuffle(peak, lane() ^ 2));
-      peaks[row] = peak == -infinity() ? 0 : peak;  // No key is visible yet.
-      decay[row] = op::fast_exp2((peaks_[row] - peaks[row]) * op::kLog2E);
-      peaks_[row] = peak;
+      f32 maximum = fmaxf(maxima[row], shuffle(maxima[row], lane() ^ 1));
+      maximum = fmaxf(maximum, shuffle(maximum, lane() ^ 2));
+      maxima[row] = maximum == -infinity() ? 0 : maximum;  // No key is visible yet.
+      decay[row] = op::fast_exp2((row_maxima_[row] - maxima[row]) * op::kLog2E);
+      row_maxima_[row] = maximum;
       totals_[row] *= decay[row];
     }
     each_sum(output_, [&](f32& sum, int row, int) { sum *= decay[row]; });
     each_sum(scores, [&](f32& score, int row, int) {
-      score = op::fast_exp2((score - peaks[row]) * op::kLog2E);
+      score = op::fast_exp2((score - maxima[row]) * op::kLog2E);
       totals_[row] += score;
     });
   }
 
   __forceinline__ void write_output() {
-    constexpr int kWidth = Problem::kValueDepth % 2 == 0 ? 2 : 1;
+    constexpr int kWidth = Problem::kValueHeadSize % 2 == 0 ? 2 : 1;
 #pragma unroll
     for (int row = 0; row < 2 * kBlocks; ++row) {
       f32 total = totals_[row] + shuffle(totals_[row], lane() ^ 1);
@@ -211,10 +216,10 @@ class Attention {
       const f32 factor = 1 / total;
       T* target = sequence_.output(problem_, head_, query_of(row));
 #pragma unroll
-      for (int i = 0; i < kValueDepth / 4; i += kWidth) {
+      for (int i = 0; i < kPaddedValueHeadSize / 4; i += kWidth) {
         const int column = i / 2 * 8 + lane() % 4 * 2 + i % 2;
         const f32* sums = &output_[row / 2][i / 2 * 4 + row % 2 * 2 + i % 2];
-        if (column >= Problem::kValueDepth) continue;
+        if (column >= Problem::kValueHeadSize) continue;
         store(target + column,
               each_lane<kWidth>([&](int c) { return is_zero ? 0 : sums[c] * factor; }));
       }
@@ -227,16 +232,16 @@ class Attention {
   Values v_;
   Bias bias_;
   char* shared_;
-  Sequence sequence_;
+  AttendedSequence sequence_;
   Index batch_, head_, first_query_, warp_query_;
-  Vec<u32, 4> queries_[kBlocks][kDepth / (2 * kChunk)];
-  f32 output_[kBlocks][kValueDepth / 2] = {};
-  f32 peaks_[2 * kBlocks];
+  Vec<u32, 4> queries_[kBlocks][kPaddedHeadSize / (2 * kChunk)];
+  f32 output_[kBlocks][kPaddedValueHeadSize / 2] = {};
+  f32 row_maxima_[2 * kBlocks];
   f32 totals_[2 * kBlocks] = {};  ///< Of this lane's columns only, until the end.
 };
 
 template <class Problem, class Queries, class Keys, class Values, class Bias>
-__forceinline__ void attention(Problem problem, Queries q, Keys k, Values v, Bias bias) {
+__forceinline__ void flash_attention(Problem problem, Queries q, Keys k, Values v, Bias bias) {
   extern __shared__ __align__(128) char shared[];
-  Attention<Problem, Queries, Keys, Values, Bias>(problem, q, k, v, bias, shared).run();
+  FlashAttention<Problem, Queries, Keys, Values, Bias>(problem, q, k, v, bias, shared).run();
 }

@@ -1,56 +1,56 @@
-// Attention with a block, or on Hopper a cluster of them, for each query, as when decoding. It is
-// all latency, so hundreds of keys are read at once; and it is strict float32. A team's lanes share
-// one key's depth.
+// Attention with a block, or on Hopper a cluster of them, for each query, as when decoding from a
+// KV cache. It is all latency, so hundreds of keys are read at once; and it is strict float32.
+// A team's lanes share the elements of one key.
 #pragma once
 
 #include "attention_operands.cuh"
 #include "hopper.cuh"
 #include "rows.cuh"
 
-/// The share of a softmax's weighted sum that one warp has seen, scaled by its own peak.
-template <int kDepth>
+/// The share of a softmax's weighted sum that one warp has seen, scaled by its own maximum.
+template <int kHeadSize>
 struct alignas(16) PartialOutput {
-  f32 sums[kDepth];
-  f32 peak, total;
+  f32 sums[kHeadSize];
+  f32 maximum, total;
 };
 
-/// Stores four numbers in the shared memory of the first of `kSplit` blocks.
-template <int kSplit>
+/// Stores four numbers in the shared memory of the first of `kSplitKv` blocks.
+template <int kSplitKv>
 __forceinline__ void send(f32* target, const f32* four) {
-  if constexpr (kSplit > 1) store_in_block(0, shared_address(target), four);
-  if constexpr (kSplit == 1) store(target, each_lane<4>([&](int i) { return four[i]; }));
+  if constexpr (kSplitKv > 1) store_in_block(0, shared_address(target), four);
+  if constexpr (kSplitKv == 1) store(target, each_lane<4>([&](int i) { return four[i]; }));
 }
 
 template <class Problem, class Queries, class Keys, class Values, class Bias>
-__forceinline__ void few_queries_attention(Problem problem, Queries q, Keys k, Values v,
-                                           Bias bias) {
+__forceinline__ void decode_attention(Problem problem, Queries q, Keys k, Values v, Bias bias) {
   using T = typename Problem::T;
   constexpr int kChunk = Problem::kChunk, kThreads = Problem::kThreads, kTeam = Problem::kTeam;
-  constexpr int kSplit = Problem::kSplit, kTeams = kSplit * kThreads / kTeam, kBatch = 32 / kChunk;
+  constexpr int kSplitKv = Problem::kSplitKv, kTeams = kSplitKv * kThreads / kTeam,
+                kBatch = 32 / kChunk;
   const auto add = [](f32 a, f32 b) { return a + b; };
   const auto larger = [](f32 a, f32 b) { return fmaxf(a, b); };
-  Index batch = blockIdx.x / kSplit;
-  const int thread = blockIdx.x % kSplit * kThreads + threadIdx.x;
+  Index batch = blockIdx.x / kSplitKv;
+  const int thread = blockIdx.x % kSplitKv * kThreads + threadIdx.x;
   const Index query = peel(batch, problem.queries()), head = peel(batch, problem.heads());
   static_assert(!Problem::kPacked);
-  const Sequence sequence = Sequence::at(problem, batch);
+  const AttendedSequence sequence = AttendedSequence::at(problem, batch);
   const int column = threadIdx.x % kTeam * kChunk;
-  const auto chunk_of = [&](const auto& source, Index line, int depth) {
-    return column < depth ? load_as<T, kChunk>(sequence.line(source, head, line) + column)
-                          : Packed<T, kChunk>{};
+  const auto chunk_of = [&](const auto& source, Index line, int head_size) {
+    return column < head_size ? load_as<T, kChunk>(sequence.line(source, head, line) + column)
+                              : Packed<T, kChunk>{};
   };
   Index keys = problem.keys();
   if constexpr (Problem::kCausal) keys = min(keys, query + problem.causal_offset() + 1);
-  if constexpr (kSplit > 1) arrive_in_cluster();
+  if constexpr (kSplitKv > 1) arrive_in_cluster();
   wait_for_previous_kernel();
 
-  const auto own_query = chunk_of(q, query, Problem::kDepth);
-  f32 peak = -infinity(), total = 0;
+  const auto own_query = chunk_of(q, query, Problem::kHeadSize);
+  f32 maximum = -infinity(), total = 0;
   Vec<f32, kChunk> output = {};
-  const auto raise_peak = [&](f32 higher) {
+  const auto raise_maximum = [&](f32 higher) {
     const f32 base = higher == -infinity() ? 0 : higher;  // No key is visible yet.
-    const f32 decay = op::fast_exp2((peak - base) * op::kLog2E);
-    peak = higher;
+    const f32 decay = op::fast_exp2((maximum - base) * op::kLog2E);
+    maximum = higher;
     total *= decay;
     output = each_lane<kChunk>([&](int c) { return output[c] * decay; });
     return base;
@@ -58,16 +58,17 @@ __forceinline__ void few_queries_attention(Problem problem, Queries q, Keys k, V
   for (Index first = 0; first < keys; first += kTeams * kBatch) {
     const auto key_at = [&](int i) { return first + i * kTeams + thread / kTeam; };
     const auto key_chunks = each_lane<kBatch>(
-        [&](int i) { return chunk_of(k, key_at(i), key_at(i) < keys ? Problem::kDepth : 0); });
-    const auto value_chunks = each_lane<kBatch>(
-        [&](int i) { return chunk_of(v, key_at(i), key_at(i) < keys ? Problem::kValueDepth : 0); });
+        [&](int i) { return chunk_of(k, key_at(i), key_at(i) < keys ? Problem::kHeadSize : 0); });
+    const auto value_chunks = each_lane<kBatch>([&](int i) {
+      return chunk_of(v, key_at(i), key_at(i) < keys ? Problem::kValueHeadSize : 0);
+    });
     auto scores = each_lane<kBatch>([&](int i) -> f32 {
       if (key_at(i) >= keys) return -infinity();
       if constexpr (Problem::kBias == BiasKind::none) return 0;
       if constexpr (Problem::kBias != BiasKind::none)
         return sequence.bias(bias, head, query, key_at(i));
     });
-    f32 higher = peak;
+    f32 higher = maximum;
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
       f32 dot = 0;
@@ -76,7 +77,7 @@ __forceinline__ void few_queries_attention(Problem problem, Queries q, Keys k, V
       scores[i] += combine_in_team<kTeam>(dot, add) * problem.scale();
       higher = fmaxf(higher, scores[i]);
     }
-    const f32 base = raise_peak(higher);
+    const f32 base = raise_maximum(higher);
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
       const f32 weight = op::fast_exp2((scores[i] - base) * op::kLog2E);
@@ -86,7 +87,7 @@ __forceinline__ void few_queries_attention(Problem problem, Queries q, Keys k, V
   }
 
   // The teams' sums are added within each warp, and then across the warps.
-  raise_peak(combine_in_team<32>(peak, larger));
+  raise_maximum(combine_in_team<32>(maximum, larger));
   const int lane = threadIdx.x % 32;
 #pragma unroll
   for (int distance = kTeam; distance < 32; distance *= 2) {
@@ -94,30 +95,30 @@ __forceinline__ void few_queries_attention(Problem problem, Queries q, Keys k, V
     output =
         each_lane<kChunk>([&](int c) { return output[c] + shuffle(output[c], lane ^ distance); });
   }
-  constexpr int kWarps = kSplit * kThreads / 32;
+  constexpr int kWarps = kSplitKv * kThreads / 32;
   __shared__ PartialOutput<kTeam * kChunk> partials[kWarps];
-  if constexpr (kSplit > 1) wait_for_cluster();  // Until every block has started.
-  const f32 scales[4] = {peak, total};
-  if (lane == 0) send<kSplit>(&partials[thread / 32].peak, scales);
+  if constexpr (kSplitKv > 1) wait_for_cluster();  // Until every block has started.
+  const f32 scales[4] = {maximum, total};
+  if (lane == 0) send<kSplitKv>(&partials[thread / 32].maximum, scales);
 #pragma unroll
   for (int c = 0; c < kChunk; c += 4) {
-    if (lane < kTeam) send<kSplit>(&partials[thread / 32].sums[column + c], &output[c]);
+    if (lane < kTeam) send<kSplitKv>(&partials[thread / 32].sums[column + c], &output[c]);
   }
-  if constexpr (kSplit > 1) {
+  if constexpr (kSplitKv > 1) {
     arrive_in_cluster();
     wait_for_cluster();
   } else {
     __syncthreads();
   }
-  if (blockIdx.x % kSplit != 0 || threadIdx.x / 32 * 32 >= Problem::kValueDepth) return;
+  if (blockIdx.x % kSplitKv != 0 || threadIdx.x / 32 * 32 >= Problem::kValueHeadSize) return;
 
-  peak = partials[lane % kWarps].peak;
+  maximum = partials[lane % kWarps].maximum;
   total = partials[lane % kWarps].total;
-  const f32 highest = combine_in_team<kWarps>(peak, larger);
-  const f32 decay = op::fast_exp2((peak - (highest == -infinity() ? 0 : highest)) * op::kLog2E);
+  const f32 highest = combine_in_team<kWarps>(maximum, larger);
+  const f32 decay = op::fast_exp2((maximum - (highest == -infinity() ? 0 : highest)) * op::kLog2E);
   total = combine_in_team<kWarps>(total * decay, add);
-  for (int first = threadIdx.x - lane; first < Problem::kValueDepth; first += kThreads) {
-    const int own = min(first + lane, int(Problem::kValueDepth) - 1);
+  for (int first = threadIdx.x - lane; first < Problem::kValueHeadSize; first += kThreads) {
+    const int own = min(first + lane, int(Problem::kValueHeadSize) - 1);
     f32 sum = 0;
 #pragma unroll
     for (int warp = 0; warp < kWarps; ++warp)

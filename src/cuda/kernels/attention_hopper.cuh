@@ -1,37 +1,37 @@
-// Attention's two products on Hopper's warpgroups, which read their tiles from shared memory
-// themselves. For half types.
+// Attention's two matmuls on Hopper's wgmma, which reads its tiles from shared memory itself.
+// For half types.
 #pragma once
 
 #include "attention.cuh"
 #include "hopper.cuh"
 
 template <class Problem>
-struct WarpgroupProducts {
+struct WgmmaMatmuls {
   using T = typename Problem::T;
   // Not in registers: CUDA 13.0's assembler can reuse those of an operand that a loop keeps.
   static constexpr bool kQueriesAreShared = true;
   static constexpr int kAlignment = 1024, kKeys = 64;
   static_assert(Problem::kTileKeys == kKeys && Problem::kTileQueries == kKeys);
 
-  // A tile is cut along the depth into panels of 128 bytes a key.
+  // A tile is cut into panels of 128 bytes a key.
   static constexpr int kPanelBytes = kKeys * 128;
-  static constexpr int tile_bytes(int depth) { return ceil_div(depth, 64) * kPanelBytes; }
+  static constexpr int tile_bytes(int head_size) { return ceil_div(head_size, 64) * kPanelBytes; }
 
-  template <int kDepth>
+  template <int kHeadSize>
   static __forceinline__ int chunk_offset(int key, int chunk) {
     return chunk / 8 * kPanelBytes + swizzled(key, chunk % 8);
   }
 
   static __forceinline__ void publish_tiles() { publish_to_async_units(); }
 
-  template <int kDepth>
+  template <int kHeadSize>
   static __forceinline__ void multiply_keys(f32 (&scores)[1][kKeys / 2], const char* queries,
                                             const char* keys) {
-    const u64 a = tile_descriptor(shared_address(queries)),
-              b = tile_descriptor(shared_address(keys));
-    begin_products();
+    const u64 a = tile_descriptor(shared_address(queries));
+    const u64 b = tile_descriptor(shared_address(keys));
+    wgmma_fence();
 #pragma unroll
-    for (int part = 0; part < kDepth / 16; ++part) {
+    for (int part = 0; part < kHeadSize / 16; ++part) {
       const int offset = (part / 4 * kPanelBytes + part % 4 * 32) / 16;
       Problem::score(scores[0], a + offset, b + offset, part > 0);
     }
@@ -48,7 +48,7 @@ struct WarpgroupProducts {
 #pragma unroll
     for (int i = 0; i < 4 * kParts; ++i) asm volatile("" : "+r"(a[i / 4][i % 4]));
     pin(output);
-    begin_products();
+    wgmma_fence();
 #pragma unroll
     for (int part = 0; part < kParts; ++part) {
 #pragma unroll
@@ -62,8 +62,8 @@ struct WarpgroupProducts {
 
   template <class Sums>
   static __forceinline__ void finish(Sums& sums) {
-    commit_products();
-    wait_for_products<0>();
+    wgmma_commit();
+    wgmma_wait<0>();
     pin(sums);
   }
 };

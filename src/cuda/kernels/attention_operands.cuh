@@ -6,12 +6,12 @@
 enum class BiasKind { none, by_key, full };
 
 /// The queries and keys of one sequence: a whole entry of the batch, or a stretch of the only one.
-struct Sequence {
+struct AttendedSequence {
   Index batch, start, queries, keys;
 
   /// Reads what an earlier kernel may have written.
   template <class Problem>
-  static __forceinline__ Sequence at(const Problem& problem, Index index) {
+  static __forceinline__ AttendedSequence at(const Problem& problem, Index index) {
     if constexpr (Problem::kPacked) {
       const Index start = problem.starts()[index], length = problem.starts()[index + 1] - start;
       return {0, start, length, length};
@@ -23,7 +23,7 @@ struct Sequence {
   template <class Source>
   __forceinline__ auto line(const Source& source, Index head, Index index) const {
     return source.data() + batch * source.batch_stride() +
-           head / Source::kSharers * source.head_stride() + (start + index) * source.line_stride();
+           head / Source::kGqaGroup * source.head_stride() + (start + index) * source.line_stride();
   }
 
   template <class Bias>
@@ -34,7 +34,7 @@ struct Sequence {
   template <class Problem>
   __forceinline__ auto output(const Problem& problem, Index head, Index query) const {
     const Index row = batch * problem.queries() + start + query;
-    return problem.output() + (row * problem.heads() + head) * Problem::kValueDepth;
+    return problem.output() + (row * problem.heads() + head) * Problem::kValueHeadSize;
   }
 };
 

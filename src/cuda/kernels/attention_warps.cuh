@@ -1,9 +1,9 @@
-// Attention's two products, by each warp for itself. Each of its blocks is 16 queries.
+// Attention's two matmuls, on `mma.sync`. Each of a warp's blocks is 16 queries.
 #pragma once
 
 #include "mma.cuh"
 
-/// The sums of one product already lie as the next wants its left operand.
+/// The sums of one matmul already lie as the next wants its left operand.
 template <class T>
 __forceinline__ Vec<u32, 4> as_left_operand(const f32* sums) {
   return each_lane<4>([&](int word) {
@@ -14,19 +14,19 @@ __forceinline__ Vec<u32, 4> as_left_operand(const f32* sums) {
 }
 
 template <class Problem>
-struct WarpProducts {
+struct MmaMatmuls {
   using T = typename Problem::T;
   using Unit = typename Problem::Unit;
   static constexpr bool kQueriesAreShared = false;
   static constexpr int kAlignment = 16, kKeys = Problem::kTileKeys, kChunk = 16 / sizeof(T);
 
   // One spare chunk on each line keeps the lines of a matrix in different banks.
-  static constexpr int pitch(int depth) { return depth * sizeof(T) + 16; }
-  static constexpr int tile_bytes(int depth) { return kKeys * pitch(depth); }
+  static constexpr int pitch(int head_size) { return head_size * sizeof(T) + 16; }
+  static constexpr int tile_bytes(int head_size) { return kKeys * pitch(head_size); }
 
-  template <int kDepth>
+  template <int kHeadSize>
   static __forceinline__ int chunk_offset(int key, int chunk) {
-    return key * pitch(kDepth) + chunk * 16;
+    return key * pitch(kHeadSize) + chunk * 16;
   }
 
   static __forceinline__ void publish_tiles() {}

@@ -1,5 +1,6 @@
-// A few rows times constant weights. Reading the weights is all the work, so the float units do as
-// well as the tensor cores, and float32 is not rounded to TF32. A team of threads takes a column.
+// GEMV: a few rows times constant weights. Reading the weights is all the work, so the float units
+// do as well as the tensor cores, and float32 is not rounded to TF32.
+// A team of threads takes a column.
 #pragma once
 
 #include "matmul_epilogue.cuh"
@@ -19,18 +20,20 @@ __forceinline__ void add_dot_product(Sum<T>& sum, const Packed<T, N>& x, const P
 }
 
 template <class Problem, class Epilogue>
-__forceinline__ void few_rows_product(Problem problem, Epilogue epilogue) {
+__forceinline__ void gemv(Problem problem, Epilogue epilogue) {
   using T = typename Problem::T;
   constexpr int kChunk = 16 / sizeof(T), kTeam = Problem::kTeam, kRows = Problem::kRows;
-  constexpr int kTurns = ceil_div(Problem::kDepth, kTeam * kChunk), kHeld = kTurns < 6 ? kTurns : 6;
+  constexpr int kTurns = ceil_div(Problem::kSizeK, kTeam * kChunk);
+  constexpr int kMostHeld = 6;  // Chunks that load while the previous kernel runs.
+  constexpr int kHeld = kTurns < kMostHeld ? kTurns : kMostHeld;
   const int member = threadIdx.x % kTeam;
   const Index line = row_of_team<kTeam>();
   const Index column = Problem::kInFeedingOrder ? column_fed_at<T>(line) : line;
   const bool exists = column < Problem::kColumns;
-  const auto depth_at = [&](int turn) { return (turn * kTeam + member) * kChunk; };
+  const auto k_at = [&](int turn) { return (turn * kTeam + member) * kChunk; };
   const auto load_weights = [&](int turn) {
-    const bool inside = exists && depth_at(turn) < Problem::kDepth;
-    return inside ? load<kChunk>(problem.weights() + line * Problem::kPitch + depth_at(turn))
+    const bool inside = exists && k_at(turn) < Problem::kSizeK;
+    return inside ? load<kChunk>(problem.weights() + line * Problem::kPitch + k_at(turn))
                   : Packed<T, kChunk>{};
   };
   const auto held = each_lane<kHeld>(load_weights);
@@ -40,18 +43,18 @@ __forceinline__ void few_rows_product(Problem problem, Epilogue epilogue) {
   typename Epilogue::Fetched fetched;
   if (writes) fetched = epilogue.fetch(member, column);
   Sum<T> sums[kRows] = {};
-  const auto add_products = [&](int turn, const Packed<T, kChunk>& weights) {
-    if (depth_at(turn) >= Problem::kDepth) return;
+  const auto accumulate = [&](int turn, const Packed<T, kChunk>& weights) {
+    if (k_at(turn) >= Problem::kSizeK) return;
 #pragma unroll
     for (int row = 0; row < kRows; ++row) {
       const Index start = min(Index(row), problem.rows() - 1) * problem.row_stride();
-      add_dot_product(sums[row], load<kChunk>(problem.input() + start + depth_at(turn)), weights);
+      add_dot_product(sums[row], load<kChunk>(problem.input() + start + k_at(turn)), weights);
     }
   };
 #pragma unroll
-  for (int turn = 0; turn < kHeld; ++turn) add_products(turn, held[turn]);
+  for (int turn = 0; turn < kHeld; ++turn) accumulate(turn, held[turn]);
 #pragma unroll 4
-  for (int turn = kHeld; turn < kTurns; ++turn) add_products(turn, load_weights(turn));
+  for (int turn = kHeld; turn < kTurns; ++turn) accumulate(turn, load_weights(turn));
 
   Sum<T> own = 0;
 #pragma unroll

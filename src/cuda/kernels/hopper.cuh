@@ -1,4 +1,4 @@
-// Hopper's barriers, copy engine and warpgroup instructions. Addresses are in shared memory.
+// Hopper's mbarriers, TMA, wgmma and clusters. Addresses are in shared memory.
 #pragma once
 
 #include "mma.cuh"
@@ -7,7 +7,7 @@ struct alignas(64) TensorMap {
   u64 opaque[16];
 };
 
-struct Barrier {
+struct Mbarrier {
   u32 address;
 
   __forceinline__ void initialise(int arrivals) const {
@@ -41,16 +41,16 @@ struct Barrier {
   }
 };
 
-/// Lets the copy engine and the warpgroups see what this thread wrote to shared memory.
+/// Lets TMA and wgmma see what this thread wrote to shared memory.
 __forceinline__ void publish_to_async_units() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
-__forceinline__ void prefetch_map(const TensorMap* map) {
+__forceinline__ void prefetch_tensor_map(const TensorMap* map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(map) : "memory");
 }
 
-__forceinline__ void copy_box(u32 target, const TensorMap* map, int x, int y, Barrier done) {
+__forceinline__ void tma_load(u32 target, const TensorMap* map, int x, int y, Mbarrier done) {
   asm volatile(
       "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
       " [%0], [%1, {%2, %3}], [%4];" ::"r"(target),
@@ -59,25 +59,26 @@ __forceinline__ void copy_box(u32 target, const TensorMap* map, int x, int y, Ba
 }
 
 /// To the same place in both blocks of a cluster.
-__forceinline__ void copy_box_to_pair(u32 target, const TensorMap* map, int x, int y,
-                                      Barrier done) {
+__forceinline__ void tma_load_multicast(u32 target, const TensorMap* map, int x, int y,
+                                        Mbarrier done) {
+  constexpr u16 kBothBlocks = 0b11;
   asm volatile(
-      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::"
-      "cluster"
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      ".multicast::cluster"
       " [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(target),
-      "l"(map), "r"(x), "r"(y), "r"(done.address), "h"(u16(3))
+      "l"(map), "r"(x), "r"(y), "r"(done.address), "h"(kBothBlocks)
       : "memory");
 }
 
-__forceinline__ void prefetch_box(const TensorMap* map, int x, int y) {
+__forceinline__ void tma_prefetch(const TensorMap* map, int x, int y) {
   asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global [%0, {%1, %2}];" ::"l"(map), "r"(x),
                "r"(y)
                : "memory");
 }
 
 /// One tap of consecutive windows, the first of which starts at (`x`, `y`) of `image`.
-__forceinline__ void copy_taps(u32 target, const TensorMap* map, int channel, int x, int y,
-                               int image, u16 tap_x, u16 tap_y, Barrier done) {
+__forceinline__ void tma_load_im2col(u32 target, const TensorMap* map, int channel, int x, int y,
+                                     int image, u16 tap_x, u16 tap_y, Mbarrier done) {
   asm volatile(
       "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
       " [%0], [%1, {%2, %3, %4, %5}], [%6], {%7, %8};" ::"r"(target),
@@ -87,16 +88,21 @@ __forceinline__ void copy_taps(u32 target, const TensorMap* map, int channel, in
 
 /// Describes lines of 128 swizzled bytes, in groups of 8, to the tensor cores.
 __forceinline__ u64 tile_descriptor(u32 address) {
-  return (address & 0x3ffff) >> 4 | u64(1) << 16 | u64(1024 >> 4) << 32 | u64(1) << 62;
+  // Addresses and offsets count 16 bytes.
+  constexpr u32 kAddressMask = 0x3ffff;
+  constexpr u64 kLeadingOffset = u64(1) << 16;  // Swizzled tiles ignore it.
+  constexpr u64 kGroupStride = u64(8 * 128 >> 4) << 32;
+  constexpr u64 kSwizzle128Bytes = u64(1) << 62;
+  return (address & kAddressMask) >> 4 | kLeadingOffset | kGroupStride | kSwizzle128Bytes;
 }
 
-__forceinline__ void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-__forceinline__ void commit_products() {
+__forceinline__ void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+__forceinline__ void wgmma_commit() {
   asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
 template <int kPending>
-__forceinline__ void wait_for_products() {
+__forceinline__ void wgmma_wait() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
 }
 

@@ -1,6 +1,6 @@
-// Matrix products and convolutions for every GPU from Turing on, and any strides.
+// Matmuls and convolutions for every GPU from Turing on, and any strides.
 //
-// Both operands are read as lines along the depth: rows of A, and columns of B. A source has
+// Both operands are read as lines along K: rows of A, and columns of B. A source has
 //   line(batch, index)   what locates a line
 //   find(line, k)        the offset of its element `k` from `data()`, unless `kAbsent`
 //   kAligned             whether 16 bytes along a line are adjacent and aligned
@@ -20,12 +20,12 @@ struct MatrixSource : Strides {
   __forceinline__ Line line(Index batch, Index index) const {
     return this->batch_offset(batch) + index * this->line_stride();
   }
-  __forceinline__ Index find(Line line, Index k) const { return line + k * this->depth_stride(); }
+  __forceinline__ Index find(Line line, Index k) const { return line + k * this->k_stride(); }
 };
 
-/// The rows of a convolution: the depth runs over taps, then channels. The batch is the group.
+/// The rows of a convolution: K runs over taps, then channels. The batch is the group.
 template <class Image, class Geometry>
-struct WindowSource : Image {
+struct Im2colSource : Image {
   struct Line {
     WindowOrigin<Geometry> origin;
     Index first_channel;
@@ -52,21 +52,21 @@ class TileLoader {
 #pragma unroll
     for (int i = 0; i < kOwned; ++i) {
       const Index index = index_of(threadIdx.x / 8 + i * kThreads / 8);
-      lines_[i] =
-          source.line(batch, index < count ? index : count - 1);  // Surplus is never written.
+      // What is computed from surplus lines is never written.
+      lines_[i] = source.line(batch, index < count ? index : count - 1);
     }
   }
 
-  __forceinline__ void copy(char* tile, Index first, Index depth) const {
+  __forceinline__ void copy(char* tile, Index first, Index size_k) const {
     const Index k = first + threadIdx.x % 8 * (16 / sizeof(T));
 #pragma unroll
     for (int i = 0; i < kOwned; ++i) {
       char* target = tile + swizzled(threadIdx.x / 8 + i * kThreads / 8, threadIdx.x % 8);
       if constexpr (requires { source_.decode(lines_[i], k); }) {
         store(reinterpret_cast<T*>(target),
-              k < depth ? source_.decode(lines_[i], k) : Vec<f32, 16 / sizeof(T)>{});
+              k < size_k ? source_.decode(lines_[i], k) : Vec<f32, 16 / sizeof(T)>{});
       } else {
-        copy_stored(target, lines_[i], k, depth);
+        copy_stored(target, lines_[i], k, size_k);
       }
     }
   }
@@ -75,8 +75,8 @@ class TileLoader {
   static constexpr int kOwned = kLines * 8 / kThreads;
 
   __forceinline__ void copy_stored(char* target, const typename Source::Line& line, Index k,
-                                   Index depth) const {
-    const auto find = [&](Index at) { return at < depth ? source_.find(line, at) : kAbsent; };
+                                   Index size_k) const {
+    const auto find = [&](Index at) { return at < size_k ? source_.find(line, at) : kAbsent; };
     if constexpr (Source::kAligned) {
       const Index offset = find(k);
       copy_chunk(target, source_.data() + (offset == kAbsent ? 0 : offset), offset != kAbsent);
@@ -94,13 +94,14 @@ class TileLoader {
 
 /// Four warps, each with a quarter of the tile's rows and all of its columns.
 template <class Problem, class A, class B, class Epilogue>
-__forceinline__ void product(Problem problem, A a, B b, Epilogue epilogue) {
+__forceinline__ void mma_matmul(Problem problem, A a, B b, Epilogue epilogue) {
   using T = typename Problem::T;
   using Unit = typename Problem::Unit;
-  constexpr int kRows = Problem::kTileRows, kColumns = Problem::kTileColumns,
-                kStages = Problem::kStages;
-  constexpr int kBlocks = kRows / 64, kTileDepth = 128 / sizeof(T),
-                kStageBytes = (kRows + kColumns) * 128;
+  constexpr int kRows = Problem::kTileRows, kColumns = Problem::kTileColumns;
+  constexpr int kStages = Problem::kStages;
+  constexpr int kBlocks = kRows / 64;  // Of 16 rows, for each warp.
+  constexpr int kTileK = 128 / sizeof(T);
+  constexpr int kStageBytes = (kRows + kColumns) * 128;
   extern __shared__ __align__(128) char stages[];
 
   Index batch = blockIdx.x;
@@ -110,12 +111,12 @@ __forceinline__ void product(Problem problem, A a, B b, Epilogue epilogue) {
                                             [&](int i) { return row + i; });
   const TileLoader<T, kColumns, 128, B> load_b(b, batch, problem.columns(),
                                                [&](int i) { return column + column_fed_at<T>(i); });
-  const Index steps = ceil_div(problem.depth(), kTileDepth);
+  const Index steps = ceil_div(problem.size_k(), kTileK);
   const auto load_step = [&](Index step) {
     char* stage = stages + step % kStages * kStageBytes;
     if (step < steps) {
-      load_a.copy(stage, step * kTileDepth, problem.depth());
-      load_b.copy(stage + kRows * 128, step * kTileDepth, problem.depth());
+      load_a.copy(stage, step * kTileK, problem.size_k());
+      load_b.copy(stage + kRows * 128, step * kTileK, problem.size_k());
     }
     commit_copies();
   };
@@ -155,7 +156,7 @@ __forceinline__ void product(Problem problem, A a, B b, Epilogue epilogue) {
 
 /// For float64 and other integers: a thread for each element.
 template <class Problem, class A, class B, class Epilogue>
-__forceinline__ void plain_product(Problem problem, A a, B b, Epilogue epilogue) {
+__forceinline__ void scalar_matmul(Problem problem, A a, B b, Epilogue epilogue) {
   using T = typename Problem::T;
   wait_for_previous_kernel();
   Index batch = thread_in_grid();
@@ -164,7 +165,7 @@ __forceinline__ void plain_product(Problem problem, A a, B b, Epilogue epilogue)
   const auto line_a = a.line(batch, row);
   const auto line_b = b.line(batch, column);
   T sum = 0;
-  for (Index k = 0; k < problem.depth(); ++k) {
+  for (Index k = 0; k < problem.size_k(); ++k) {
     const Index offset = a.find(line_a, k);
     if (offset != kAbsent)
       sum = op::add(sum, op::multiply(a.data()[offset], b.data()[b.find(line_b, k)]));

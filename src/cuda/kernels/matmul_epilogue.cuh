@@ -2,7 +2,7 @@
 //
 // The tensor cores leave a lane with pairs of columns that are 8 apart. So the columns of B are fed
 // to them shuffled, such that each lane ends up with 16 adjacent bytes of the output, or 8
-// adjacent columns if those are bytes.
+// adjacent columns if those are int8.
 #pragma once
 
 #include "map.cuh"
@@ -32,7 +32,7 @@ struct WarpTile {
 };
 
 /// A warp's epilogue for `kBlocks` blocks of 16 rows by `kColumns`. It goes by *pieces*: one block
-/// of the columns that four lanes span. A short product spends most of its time here, so no piece
+/// of the columns that four lanes span. A short matmul spends most of its time here, so no piece
 /// may wait for memory. What depends only on the column is loaded beforehand, by each group of four
 /// lanes for different columns; the rest is loaded several pieces ahead.
 template <class T, int kBlocks, int kColumns, class Epilogue>
@@ -75,7 +75,8 @@ class TileWriter {
   static constexpr int kSpareRegisters = 32;
   static constexpr int kFitting =
       Epilogue::kRowWords == 0 ? 1 : kSpareRegisters / (2 * kAcross * Epilogue::kRowWords);
-  static constexpr int kAhead = kFitting < 1 ? 1 : kFitting < kPieces ? kFitting : kPieces;
+  static constexpr int kUseful = kFitting < kPieces ? kFitting : kPieces;
+  static constexpr int kAhead = kUseful > 1 ? kUseful : 1;
 
   static __forceinline__ int lane() { return threadIdx.x % 32; }
 

@@ -1,9 +1,12 @@
-// Products with constant weights on Hopper. One thread keeps the copy engine filling a ring of
-// stages, and warpgroups multiply from it. A block walks over many tiles. Two warpgroups either
-// share a large tile, or take turns so that one's epilogue hides behind the other's products. The
-// blocks of a cluster either pair up to load weights once for two tiles, or split one tile's depth.
+// Matmuls with constant weights on Hopper. A producer thread keeps TMA filling a ring of stages,
+// and consumer warpgroups multiply from it with wgmma. A block walks over many tiles.
 //
-// The weights are `[column][depth]`, with columns in the order of `column_fed_at`.
+//   cooperative   two warpgroups share the rows of a large tile
+//   ping-pong     two warpgroups take turns, so that one's epilogue hides behind the other's wgmma
+//   multicast     the two blocks of a cluster load the weights once for both of their tiles
+//   split-K       the blocks of a cluster share one tile's K
+//
+// The weights are `[N][K]`, with columns in the order of `column_fed_at`.
 #pragma once
 
 #include "hopper.cuh"
@@ -14,9 +17,9 @@
 struct MatrixRows {
   __forceinline__ void seek(Index first_row) { row = first_row; }
 
-  template <int kTileDepth>
-  __forceinline__ void copy(u32 target, const TensorMap* map, int step, Barrier done) const {
-    copy_box(target, map, step * kTileDepth, row, done);
+  template <int kTileK>
+  __forceinline__ void copy(u32 target, const TensorMap* map, int step, Mbarrier done) const {
+    tma_load(target, map, step * kTileK, row, done);
   }
 
   int row;
@@ -24,15 +27,15 @@ struct MatrixRows {
 
 /// Rows of a convolution. Each tap takes `kStepsPerTap` steps, the last padded with zeros.
 template <class Geometry, int kStepsPerTap>
-struct WindowRows {
+struct Im2colRows {
   __forceinline__ void seek(Index first_row) { origin = {geometry, first_row}; }
 
-  template <int kTileDepth>
-  __forceinline__ void copy(u32 target, const TensorMap* map, int step, Barrier done) const {
+  template <int kTileK>
+  __forceinline__ void copy(u32 target, const TensorMap* map, int step, Mbarrier done) const {
     const int tap = step / kStepsPerTap;
-    copy_taps(target, map, step % kStepsPerTap * kTileDepth, origin.x, origin.y, origin.image,
-              tap % Geometry::kSizeX * Geometry::kDilationX,
-              tap / Geometry::kSizeX * Geometry::kDilationY, done);
+    tma_load_im2col(target, map, step % kStepsPerTap * kTileK, origin.x, origin.y, origin.image,
+                    tap % Geometry::kSizeX * Geometry::kDilationX,
+                    tap / Geometry::kSizeX * Geometry::kDilationY, done);
   }
 
   Geometry geometry;
@@ -40,59 +43,65 @@ struct WindowRows {
 };
 
 template <class Problem>
-class HopperProduct {
+class WgmmaMatmul {
  public:
-  __forceinline__ HopperProduct(Problem problem, char* shared)
+  __forceinline__ WgmmaMatmul(Problem problem, char* shared)
       : problem_(problem),
-        shared_(shared + -shared_address(shared) % 1024),
+        shared_(aligned_in_shared<kSwizzleAlignment>(shared)),
         stages_(shared_address(shared_)),
-        row_tiles_(ceil_div(problem.rows(), kRows * kPair)),
-        first_step_(blockIdx.x % kSplit * Problem::kSteps / kSplit),
-        end_step_((blockIdx.x % kSplit + 1) * Problem::kSteps / kSplit) {}
+        row_tiles_(ceil_div(problem.rows(), kRows * kMulticast)),
+        first_step_(blockIdx.x % kSplitK * Problem::kSteps / kSplitK),
+        end_step_((blockIdx.x % kSplitK + 1) * Problem::kSteps / kSplitK) {}
 
   template <class Rows, class Epilogue>
   __forceinline__ void run(Rows rows, Epilogue epilogue) const {
     const bool is_producer = threadIdx.x == 128 * kConsumers;
     if (is_producer) {
-      prefetch_map(problem_.a());
-      prefetch_map(problem_.b());
+      prefetch_tensor_map(problem_.a());
+      prefetch_tensor_map(problem_.b());
       for (int stage = 0; stage < kStages; ++stage) {
         filled(stage).initialise(1);
-        drained(stage).initialise(4 * kSharers * kPair);
+        drained(stage).initialise(4 * kCooperative * kMulticast);
       }
       publish_to_async_units();
     }
     __syncthreads();
     if constexpr (kCluster > 1) arrive_in_cluster();
-    if constexpr (kPair > 1) wait_for_cluster();
+    if constexpr (kMulticast > 1) wait_for_cluster();
 
     if (threadIdx.x >= 128 * kConsumers) {
-      if constexpr (kConsumers == 2) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+      if constexpr (kConsumers == 2)
+        asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kProducerRegisters));
       if (is_producer) produce(rows);
-      if constexpr (kSplit > 1) {
+      if constexpr (kSplitK > 1) {
         __syncwarp();
         wait_for_cluster();
         arrive_in_cluster();
         wait_for_cluster();
       }
-      leave_pair();
+      leave_multicast_cluster();
     } else {
-      if constexpr (kConsumers == 2) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+      if constexpr (kConsumers == 2)
+        asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kConsumerRegisters));
       consume(epilogue);
-      leave_pair();
+      leave_multicast_cluster();
     }
   }
 
  private:
   using T = typename Problem::T;
   static constexpr int kRows = Problem::kTileRows, kColumns = Problem::kTileColumns;
-  static constexpr int kStages = Problem::kStages, kSharers = Problem::kSharers,
-                       kTakers = Problem::kTakers;
-  static constexpr int kPair = Problem::kPair, kConsumers = kSharers * kTakers;
-  static constexpr int kSplit = Problem::kSplit, kCluster = kSplit * kPair;
-  static constexpr int kBlocks = kRows / 64 / kSharers, kTileDepth = 128 / sizeof(T);
+  static constexpr int kStages = Problem::kStages;
+  static constexpr int kCooperative = Problem::kCooperative, kPingPong = Problem::kPingPong;
+  static constexpr int kConsumers = kCooperative * kPingPong;
+  static constexpr int kMulticast = Problem::kMulticast, kSplitK = Problem::kSplitK;
+  static constexpr int kCluster = kSplitK * kMulticast;
+  static constexpr int kProducerRegisters = 40, kConsumerRegisters = 232;  ///< For each thread.
+  static constexpr int kBlocks = kRows / 64 / kCooperative;  ///< Of 64 rows, for each warpgroup.
+  static constexpr int kTileK = 128 / sizeof(T);
+  static constexpr int kSwizzleAlignment = 1024;
   static constexpr int kStageBytes = (kRows + kColumns) * 128;
-  static constexpr int kExchangeBytes = kSplit > 1 ? kRows* kColumns * 4 : 0;
+  static constexpr int kExchangeBytes = kSplitK > 1 ? sizeof(Sum<T>) * kRows* kColumns : 0;
   static constexpr int kColumnTiles = ceil_div(Problem::kColumns, kColumns);
   using Sums = Sum<T>[kBlocks][kColumns / 2];
 
@@ -102,10 +111,10 @@ class HopperProduct {
 
   __forceinline__ u32 tile_a(int stage) const { return stages_ + stage * kStageBytes; }
   __forceinline__ u32 tile_b(int stage) const { return tile_a(stage) + kRows * 128; }
-  __forceinline__ Barrier filled(int stage) const {
+  __forceinline__ Mbarrier filled(int stage) const {
     return {tile_a(kStages) + kExchangeBytes + 8 * stage};
   }
-  __forceinline__ Barrier drained(int stage) const { return filled(kStages + stage); }
+  __forceinline__ Mbarrier drained(int stage) const { return filled(kStages + stage); }
 
   /// This block's tile number `turn`.
   __forceinline__ Index tile_at(Index turn) const {
@@ -121,12 +130,12 @@ class HopperProduct {
     Index band = tile_at(turn);
     Index column = peel(band, kBand * kColumnTiles);
     const Index row = band * kBand + peel(column, min(Index(kBand), row_tiles_ - band * kBand));
-    return {Index(row * kPair + blockIdx.x % kPair) * kRows, column * kColumns};
+    return {Index(row * kMulticast + blockIdx.x % kMulticast) * kRows, column * kColumns};
   }
 
   // A block's memory must outlive its partner's copies and arrivals.
-  __forceinline__ void leave_pair() const {
-    if constexpr (kPair > 1) {
+  __forceinline__ void leave_multicast_cluster() const {
+    if constexpr (kMulticast > 1) {
       __syncwarp();
       arrive_in_cluster();
       wait_for_cluster();
@@ -135,26 +144,26 @@ class HopperProduct {
 
   __forceinline__ void copy_weights(int stage, int step, Index column) const {
     filled(stage).arrive_expecting(kStageBytes);
-    if constexpr (kPair > 1) {
-      const int share = blockIdx.x % kPair * (kColumns / kPair);
-      copy_box_to_pair(tile_b(stage) + share * 128, problem_.b(), step * kTileDepth, column + share,
-                       filled(stage));
+    if constexpr (kMulticast > 1) {
+      const int share = blockIdx.x % kMulticast * (kColumns / kMulticast);
+      tma_load_multicast(tile_b(stage) + share * 128, problem_.b(), step * kTileK, column + share,
+                         filled(stage));
     } else {
-      copy_box(tile_b(stage), problem_.b(), step * kTileDepth, column, filled(stage));
+      tma_load(tile_b(stage), problem_.b(), step * kTileK, column, filled(stage));
     }
   }
 
   template <class Rows>
   __forceinline__ void produce(Rows rows) const {
-    // Weights load while the kernel before runs, unless it is the one that unpacks them.
-    if constexpr (Problem::kFollowsUnpacking) wait_for_previous_kernel();
+    // Weights load while the kernel before runs, unless it is the one that dequantizes them.
+    if constexpr (Problem::kFollowsDequantizing) wait_for_previous_kernel();
     const int early = min(kStages, end_step_ - first_step_);
     const Index first_column = corner_at(0).column;
     for (int stage = 0; stage < early; ++stage)
       copy_weights(stage, first_step_ + stage, first_column);
-    if (kPair == 1 && corner_at(0).row == 0) {
+    if (kMulticast == 1 && corner_at(0).row == 0) {
       for (int step = first_step_ + early; step < end_step_; ++step) {
-        prefetch_box(problem_.b(), step * kTileDepth, first_column);
+        tma_prefetch(problem_.b(), step * kTileK, first_column);
       }
     }
     wait_for_previous_kernel();
@@ -169,52 +178,62 @@ class HopperProduct {
           drained(stage).wait((count / kStages + 1) % 2);
           copy_weights(stage, step, corner.column);
         }
-        rows.template copy<kTileDepth>(tile_a(stage), problem_.a(), step, filled(stage));
+        rows.template copy<kTileK>(tile_a(stage), problem_.a(), step, filled(stage));
       }
     }
   }
 
   template <class Epilogue>
   __forceinline__ void consume(Epilogue epilogue) const {
-    const int group = kConsumers == 1 ? 0 : shuffle(int(threadIdx.x / 128), 0),
-              warp = threadIdx.x / 32 % 4;
+    const int group = kConsumers == 1 ? 0 : shuffle(int(threadIdx.x / 128), 0);
+    const int warp = threadIdx.x / 32 % 4;
     wait_for_previous_kernel();
-    const int first_row = group % kSharers * kBlocks * 64;
-    for (Index turn = group % kTakers; has_tile(turn); turn += kTakers) {
+    const int first_row = group % kCooperative * kBlocks * 64;
+    for (Index turn = group % kPingPong; has_tile(turn); turn += kPingPong) {
       const Corner corner = corner_at(turn);
       WarpTile tile{corner.row + first_row + 16 * warp, corner.column, problem_.rows(),
                     Problem::kColumns};
-      if (kSplit > 1 && warp % kSplit != blockIdx.x % kSplit) tile.row_end = 0;
+      if (kSplitK > 1 && warp % kSplitK != blockIdx.x % kSplitK) tile.row_end = 0;
       TileWriter<T, kBlocks, kColumns, Epilogue> writer(epilogue, tile, 64);
       Sums sums;
-      if (kTakers == 2 && turn > 0) asm volatile("bar.sync %0, 256;" ::"r"(1 + group) : "memory");
+      if (kPingPong == 2 && turn > 0) wait_for_turn(group);
       const int last_stage = multiply(sums, first_row, turn * (end_step_ - first_step_));
-      if (kTakers == 2 && has_tile(turn + 1))
-        asm volatile("bar.arrive %0, 256;" ::"r"(2 - group) : "memory");
-      wait_for_products<0>();
+      if (kPingPong == 2 && has_tile(turn + 1)) pass_turn(group);
+      wgmma_wait<0>();
       pin(sums);
       release(last_stage);
-      if constexpr (kSplit > 1) add_across_cluster(sums[0], warp);
+      if constexpr (kSplitK > 1) add_across_cluster(sums[0], warp);
       writer.write(sums);
     }
   }
 
-  __forceinline__ void release(int stage) const {
-    if (threadIdx.x % 32 >= kPair) return;
-    kPair == 1 ? drained(stage).arrive() : drained(stage).arrive_in(threadIdx.x % 32);
+  // Ping-pong warpgroup `group` waits at named barrier `1 + group`, for the threads of both.
+  static __forceinline__ void wait_for_turn(int group) {
+    asm volatile("bar.sync %0, 256;" ::"r"(1 + group) : "memory");
+  }
+  static __forceinline__ void pass_turn(int group) {
+    asm volatile("bar.arrive %0, 256;" ::"r"(2 - group) : "memory");
   }
 
-  /// Issues a tile's products, from position `count` of the ring on. Returns the stage still in
-  /// use.
+  __forceinline__ void release(int stage) const {
+    if (threadIdx.x % 32 >= kMulticast) return;
+    if constexpr (kMulticast == 1) {
+      drained(stage).arrive();
+    } else {
+      drained(stage).arrive_in(threadIdx.x % 32);
+    }
+  }
+
+  /// Issues a tile's wgmmas, from position `count` of the ring on. Returns the stage still in use.
   __forceinline__ int multiply(Sums& sums, int first_row, u32 count) const {
     int previous = 0;
 #pragma unroll 1
     for (int step = first_step_; step < end_step_; ++step, ++count) {
       const int stage = count % kStages;
       filled(stage).wait(count / kStages % 2);
-      const u64 a = tile_descriptor(tile_a(stage) + first_row * 128),
-                b = tile_descriptor(tile_b(stage));
-      begin_products();
+      const u64 a = tile_descriptor(tile_a(stage) + first_row * 128);
+      const u64 b = tile_descriptor(tile_b(stage));
+      wgmma_fence();
 #pragma unroll
       for (int part = 0; part < 4; ++part) {
 #pragma unroll
@@ -224,8 +243,8 @@ class HopperProduct {
                             step > first_step_ || part > 0);
         }
       }
-      commit_products();
-      wait_for_products<1>();
+      wgmma_commit();
+      wgmma_wait<1>();
       if (step > first_step_) release(previous);
       previous = stage;
     }
@@ -235,20 +254,20 @@ class HopperProduct {
   // Each warp sends its sums to the block that writes its rows, which adds them in a fixed order.
   __forceinline__ void add_across_cluster(Sum<T> (&sums)[kColumns / 2], int warp) const {
     const auto slot = [&](int sender, int quad) {
-      return kStages * kStageBytes +
-             (((warp / kSplit * kSplit + sender) * (kColumns / 8) + quad) * 32 + threadIdx.x % 32) *
-                 16;
+      const int inbox = warp / kSplitK * kSplitK + sender;
+      const u32 vector = (inbox * (kColumns / 8) + quad) * 32 + threadIdx.x % 32;
+      return kStages * kStageBytes + vector * 16;
     };
     wait_for_cluster();  // Until every block has started.
 #pragma unroll
     for (int quad = 0; quad < kColumns / 8; ++quad) {
-      store_in_block(warp % kSplit, stages_ + slot(blockIdx.x % kSplit, quad), &sums[4 * quad]);
+      store_in_block(warp % kSplitK, stages_ + slot(blockIdx.x % kSplitK, quad), &sums[4 * quad]);
     }
     arrive_in_cluster();
     wait_for_cluster();
-    if (warp % kSplit != blockIdx.x % kSplit) return;
+    if (warp % kSplitK != blockIdx.x % kSplitK) return;
 #pragma unroll
-    for (int sender = 0; sender < kSplit; ++sender) {
+    for (int sender = 0; sender < kSplitK; ++sender) {
 #pragma unroll
       for (int quad = 0; quad < kColumns / 8; ++quad) {
         const auto part = load<4>(reinterpret_cast<const Sum<T>*>(shared_ + slot(sender, quad)));
@@ -268,7 +287,7 @@ class HopperProduct {
 };
 
 template <class Problem, class Rows, class Epilogue>
-__forceinline__ void hopper_product(Problem problem, Rows rows, Epilogue epilogue) {
+__forceinline__ void wgmma_matmul(Problem problem, Rows rows, Epilogue epilogue) {
   extern __shared__ __align__(128) char shared[];
-  HopperProduct<Problem>(problem, shared).run(rows, epilogue);
+  WgmmaMatmul<Problem>(problem, shared).run(rows, epilogue);
 }

@@ -1,11 +1,17 @@
-// A warp's product of a 16-row and an 8-column fragment over 32 bytes of depth, and the copies that
-// feed it. Lane 4g + t holds rows g and g + 8 and columns 2t and 2t + 1 of the sum.
+// `mma.sync`, a warp's matmul of a 16-row and an 8-column fragment over 32 bytes of K, and the
+// copies that feed it. Lane 4g + t holds rows g and g + 8 and columns 2t and 2t + 1 of the sum.
 #pragma once
 
 #include "ops.cuh"
 
 __forceinline__ u32 shared_address(const void* pointer) {
   return u32(__cvta_generic_to_shared(pointer));
+}
+
+/// The first place from `shared` on whose address in shared memory is a multiple of `kBytes`.
+template <int kBytes>
+__forceinline__ char* aligned_in_shared(char* shared) {
+  return shared + -shared_address(shared) % kBytes;
 }
 
 /// Copies 16 aligned bytes to shared memory, or writes zeros there. See `wait_for_copies`.
@@ -130,10 +136,10 @@ struct TensorCores<u8> {
   }
 };
 
-/// Nearly strict float32 from three TF32 products: of the leading parts, and of each with the
+/// Nearly strict float32 from three TF32 matmuls: of the leading parts, and of each with the
 /// other's remainder.
 template <class T>
-struct SplitTensorCores {
+struct TensorCores3xTf32 {
   using Cores = TensorCores<T>;
 
   template <int N>
@@ -167,8 +173,8 @@ struct SplitTensorCores {
   }
 };
 
-/// The same product in strict float32, and for types that a GPU's tensor cores lack. Each lane
-/// collects the whole depth of its two rows and two columns.
+/// The same matmul in strict float32, and for types that a GPU's tensor cores lack. Each lane
+/// collects the whole K of its two rows and two columns.
 template <class T>
 struct FloatUnits {
   using Line = Vec<u32, 8>;

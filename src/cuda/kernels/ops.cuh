@@ -90,7 +90,7 @@ __forceinline__ f32 gelu(f32 x) {
   return x * (x < 0 ? tail : 1 - tail);
 }
 
-// For a result that is stored as a half, and often the slowest part of a product's epilogue. The
+// For a result that is stored as a half, and often the slowest part of a matmul's epilogue. The
 // polynomial is a minimax fit of the tail's logarithm, and gives the tail within 3e-7.
 __forceinline__ f32 gelu_for_half(f32 x) {
   const f32 t = fabsf(x);

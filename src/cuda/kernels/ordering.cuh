@@ -9,8 +9,8 @@ __forceinline__ void scan(Problem problem) {
   using T = typename Problem::T;
   wait_for_previous_kernel();
   const int lane = threadIdx.x % 32;
-  const Index row = Index(blockIdx.x) * (blockDim.x / 32) + threadIdx.x / 32,
-              columns = problem.columns();
+  const Index row = Index(blockIdx.x) * (blockDim.x / 32) + threadIdx.x / 32;
+  const Index columns = problem.columns();
   if (row >= problem.rows()) return;
   Wide<T> carry = problem.identity();
   for (Index first = 0; first < columns; first += 32) {
@@ -58,7 +58,11 @@ __forceinline__ void merge_runs(Problem problem) {
       // Ties go to the earlier run, which keeps the sort stable.
       const bool before =
           other < own_run ? !precedes(value, value_at(middle)) : precedes(value_at(middle), value);
-      before ? low = middle + 1 : high = middle;
+      if (before) {
+        low = middle + 1;
+      } else {
+        high = middle;
+      }
     }
     rank += low - other * run;
   }
@@ -101,7 +105,13 @@ __forceinline__ void sort_lists(Problem problem) {
       while (left_of_a > 0 || (left_of_b > 0 && b != kEndOfList)) {
         const bool takes_a = left_of_a > 0 && (left_of_b == 0 || b == kEndOfList || a < b);
         const i64 taken = takes_a ? a : b;
-        takes_a ? (a = links[a], --left_of_a) : (b = links[b], --left_of_b);
+        if (takes_a) {
+          a = links[a];
+          --left_of_a;
+        } else {
+          b = links[b];
+          --left_of_b;
+        }
         *tail = taken;
         tail = links + taken;
       }

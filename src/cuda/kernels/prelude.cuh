@@ -63,8 +63,9 @@ __forceinline__ Index peel(Index& position, Index size) {
 
 __forceinline__ Index thread_in_grid() { return Index(blockIdx.x) * blockDim.x + threadIdx.x; }
 
-/// From Hopper on, a kernel starts while the one before it still runs. It may touch nothing but
-/// weights until this returns. Every block must call it, or the kernel after could overtake.
+/// From Hopper on, programmatic dependent launch starts a kernel while the one before it still
+/// runs. It may touch nothing but weights until this returns. Every block must call it, or the
+/// kernel after could overtake.
 __forceinline__ void wait_for_previous_kernel() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
@@ -103,7 +104,7 @@ __forceinline__ f32 widen(f16 x) {
 template <class T>
 using Wide = decltype(widen(T{}));
 
-/// What products of `T` are summed in. `u8` stands for uint8 by int8.
+/// What a matmul of `T` sums in. `u8` stands for uint8 by int8.
 template <class T>
 constexpr auto zero_sum() {
   if constexpr (kSame<T, u8>) return i32{};
@@ -120,7 +121,10 @@ __forceinline__ T narrow(Wide<T> x) {
     return half;
   } else if constexpr (kSame<T, bf16>) {
     const u32 raw = bit_cast<u32>(x);
-    return {u16((x != x ? raw | 0x400000 : raw + 0x7fff + (raw >> 16 & 1)) >> 16)};
+    // Ties round to even. A NaN is made quiet, or it might lose its whole mantissa.
+    constexpr u32 kQuietBit = 0x400000, kJustUnderHalf = 0x7fff;
+    const u32 rounded = x != x ? raw | kQuietBit : raw + kJustUnderHalf + (raw >> 16 & 1);
+    return {u16(rounded >> 16)};
   } else {
     return T{x};
   }

@@ -48,7 +48,7 @@ __forceinline__ T sum_in_warp(T term) {
 }
 
 /// A cluster of blocks takes `kRows` sequences in one direction, and a warp a unit at a time: its
-/// lanes share the products, and then lane r does the gates of sequence r. Each block keeps the
+/// lanes share the dot products, and then lane r does the gates of sequence r. Each block keeps the
 /// weights of its units in shared memory if they fit, and states pass through the workspace.
 template <class Problem>
 class Recurrence {
@@ -164,7 +164,7 @@ class Recurrence {
 
   /// `state` times the weights of `kCount` gates of a unit, for the lane's own sequence.
   template <int kCount>
-  __forceinline__ Vec<Real, kCount> products(const Real* state, int first_gate, Index unit) const {
+  __forceinline__ Vec<Real, kCount> gemv(const Real* state, int first_gate, Index unit) const {
     const T* line = weights_ + first_gate * kGateStride + (unit - first_unit_) * kSize;
     Real sums[kRows][kCount] = {};
 #pragma unroll(kRows == 1 ? 8 : 2)
@@ -191,7 +191,7 @@ class Recurrence {
   __forceinline__ void reset_state(Index step, Index unit) const {
     const auto x = inputs(step, unit);
     const Real before = slab(step % 2)[at(unit)];
-    const auto sums = products<2>(slab(step % 2), 0, unit);
+    const auto sums = gemv<2>(slab(step % 2), 0, unit);
     if (!owns_row_) return;
     slab(kKept)[at(unit)] = activated(problem_.f(), x[0] + sums[0]);
     slab(kReset)[at(unit)] = activated(problem_.f(), x[1] + sums[1]) * before;
@@ -203,8 +203,8 @@ class Recurrence {
     const auto v = each_lane<(kIsLstm ? 3 : 1)>([&](int which) { return vector(which, unit); });
     const Real before = slab(step % 2)[at(unit)];
     Real kept = (kIsLstm || kIsReset) && owns_row_ ? slab(kKept)[at(unit)] : 0;
-    const auto sums = products<(kIsReset ? 1 : kGates)>(slab(kIsReset ? kReset : step % 2),
-                                                        kIsReset ? 2 : 0, unit);
+    const auto sums =
+        gemv<(kIsReset ? 1 : kGates)>(slab(kIsReset ? kReset : step % 2), kIsReset ? 2 : 0, unit);
     if (!owns_row_) return;
     const bool has_ended = step >= length_;
     const auto gate = [&](int g, Real more) {
@@ -247,7 +247,7 @@ __forceinline__ void recurrent(Problem problem) {
 /// The columns of a head's state never meet, so a warp holds one in its registers.
 template <class Problem>
 __forceinline__ void linear_attention(Problem problem) {
-  constexpr int kDepth = Problem::kDepth, kHeld = ceil_div(kDepth, 32);
+  constexpr int kHeadSize = Problem::kHeadSize, kHeld = ceil_div(kHeadSize, 32);
   wait_for_previous_kernel();
   const Index width = problem.width(), tokens = problem.tokens(), group = problem.group();
   const int lane = threadIdx.x % 32;
@@ -257,32 +257,32 @@ __forceinline__ void linear_attention(Problem problem) {
 
   const auto share_of = [&](const f32* line, Index stride = 1) {
     return each_lane<kHeld>(
-        [&](int i) { return lane + 32 * i < kDepth ? line[(lane + 32 * i) * stride] : 0.0F; });
+        [&](int i) { return lane + 32 * i < kHeadSize ? line[(lane + 32 * i) * stride] : 0.0F; });
   };
-  auto state = share_of(problem.initial() + head * kDepth * width + column, width);
+  auto state = share_of(problem.initial() + head * kHeadSize * width + column, width);
   f32* output = problem.output() + head * problem.rows() * width + column;
   const auto dot = [&](const Vec<f32, kHeld>& x) {
     f32 sum = 0;
 #pragma unroll
-    for (int i = 0; i < kHeld; ++i) sum += lane + 32 * i < kDepth ? x[i] * state[i] : 0;
+    for (int i = 0; i < kHeld; ++i) sum += lane + 32 * i < kHeadSize ? x[i] * state[i] : 0;
     return sum_in_warp(sum);
   };
   const auto store_state = [&](Index slot) {
 #pragma unroll
     for (int i = 0; i < kHeld; ++i) {
-      const Index row = tokens * group + slot * kDepth + lane + 32 * i;
-      if (lane + 32 * i < kDepth) output[row * width] = state[i];
+      const Index row = tokens * group + slot * kHeadSize + lane + 32 * i;
+      if (lane + 32 * i < kHeadSize) output[row * width] = state[i];
     }
   };
   for (Index t = 0, token = head * tokens; t < tokens; ++t, ++token) {
-    const auto key = share_of(problem.keys() + token * kDepth);
-    const auto decay = share_of(problem.decays() + token * kDepth);
+    const auto key = share_of(problem.keys() + token * kHeadSize);
+    const auto decay = share_of(problem.decays() + token * kHeadSize);
     f32 update = problem.values()[token * width + column];
     state = each_lane<kHeld>([&](int i) { return state[i] * decay[i]; });
     if constexpr (Problem::kCorrects) update = problem.rates()[token] * (update - dot(key));
     state = each_lane<kHeld>([&](int i) { return state[i] + key[i] * update; });
     for (Index g = 0; g < group; ++g) {
-      const f32 result = dot(share_of(problem.queries() + (token * group + g) * kDepth));
+      const f32 result = dot(share_of(problem.queries() + (token * group + g) * kHeadSize));
       if (lane == 0) output[(t * group + g) * width] = result;
     }
     if constexpr (Problem::kKeepsStates) store_state(1 + t);

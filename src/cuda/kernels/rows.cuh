@@ -31,13 +31,18 @@ class Series {
 
   __forceinline__ void add(T term) {
     batch_ = combine_(batch_, term);
-    if (++count_ % 128 != 0) return;
+    ++count_;
+    if (count_ % kBatchTerms != 0) return;
     total_ = combine_(total_, batch_);
     batch_ = identity_;
   }
-  __forceinline__ T total() const { return count_ < 128 ? batch_ : combine_(total_, batch_); }
+  __forceinline__ T total() const {
+    return count_ < kBatchTerms ? batch_ : combine_(total_, batch_);
+  }
 
  private:
+  static constexpr int kBatchTerms = 128;
+
   Combine combine_;
   T identity_, batch_, total_;
   Index count_ = 0;
@@ -93,7 +98,11 @@ class RowShare {
       T part = term(x[0]);
 #pragma unroll
       for (int lane = 1; lane < kWidth; ++lane) part = combine(part, term(x[lane]));
-      kHeld > 0 ? void(held_total = combine(held_total, part)) : series.add(part);
+      if constexpr (kHeld > 0) {
+        held_total = combine(held_total, part);
+      } else {
+        series.add(part);
+      }
     });
     return combine_in_team<kTeam>(kHeld > 0 ? held_total : series.total(), combine);
   }
@@ -122,7 +131,9 @@ __forceinline__ void normalize(Problem problem, Prologue prologue, Epilogue epil
   // A team beyond the last row stays for the shuffles, with nothing to read or write.
   const RowShare<Problem::kTeam, kHeld, Prologue> share(
       prologue, row, row < problem.rows() ? problem.columns() : 0);
-  constexpr bool kFetchesEarly = kHeld > 0 && kHeld * sizeof(typename Epilogue::Fetched) <= 256;
+  constexpr int kSpareRegisterBytes = 256;
+  constexpr bool kFetchesEarly =
+      kHeld > 0 && kHeld * sizeof(typename Epilogue::Fetched) <= kSpareRegisterBytes;
   typename Epilogue::Fetched fetched[kFetchesEarly ? kHeld : 1];
   if constexpr (kFetchesEarly) {
     share.each_held([&](int i, Index column) { fetched[i] = epilogue.fetch(row, column); });
@@ -138,7 +149,7 @@ __forceinline__ void normalize(Problem problem, Prologue prologue, Epilogue epil
     if constexpr (kKind == NormKind::softmax) {
       factor = 1 / sum([&](T x) { return op::exp(x - centre); });
     } else {
-      // The peak's own term of 1 is kept apart, or it would swallow a result near zero.
+      // The row maximum's own term of 1 is kept apart, or it would swallow a result near zero.
       const T others = sum([&](T x) { return x - centre == 0 ? T(0) : op::exp(x - centre); });
       factor = op::log1p(sum([&](T x) { return T(x - centre == 0); }) - 1 + others);
     }

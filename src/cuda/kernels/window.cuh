@@ -1,4 +1,4 @@
-// Sliding windows over channels-last images, as depth, height and width.
+// Sliding windows over channels-last (NHWC) images, of up to three spatial axes.
 #pragma once
 
 #include "map.cuh"

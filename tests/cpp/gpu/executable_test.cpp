@@ -19,18 +19,28 @@ using testing::ElementsAre;
 
 constexpr int64_t kRowsOfLargeVariant = 100;
 
+struct FakeVariant {
+  bool is_large;
+
+  std::string name() const { return is_large ? "large" : "small"; }
+  bool operator==(const FakeVariant&) const = default;
+};
+
 /// One kernel with a block for each row. It is handed the step's operands and the number of rows.
 class FakeGenerator final : public gpu::Generator {
  public:
   explicit FakeGenerator(const ir::Step& step) : step_(step) {}
 
-  int choose_variant(const plan::PlannedStep& planned) const override {
-    return planned.core_shape.front() < kRowsOfLargeVariant ? 0 : 1;
+  gpu::Variant default_variant() const override { return FakeVariant{false}; }
+
+  gpu::Variant choose_variant(const plan::PlannedStep& planned) const override {
+    return FakeVariant{planned.core_shape.front() >= kRowsOfLargeVariant};
   }
 
-  std::vector<gpu::Recipe> generate(int variant, bool /*wide_index*/) const override {
+  std::vector<gpu::Recipe> generate(const gpu::Variant& variant, bool wide_index) const override {
     gpu::Recipe recipe;
-    recipe.threads = variant;
+    recipe.wide_index = wide_index;
+    recipe.threads = variant.get<FakeVariant>().is_large ? 1 : 0;
     recipe.blocks = step_.core.dim(0);
     recipe.sizes = {step_.core.dim(0)};
     for (const ir::Operand& operand : step_.operands)
@@ -48,10 +58,12 @@ struct FakeToolchain final : gpu::Toolchain {
   }
   gpu::CodeHandle load(const gpu::Recipe& recipe) const override {
     ++loads;
+    if (recipe.wide_index) ++wide_loads;
     return &code.at(recipe.threads);
   }
 
   mutable std::atomic<int> loads = 0;
+  mutable std::atomic<int> wide_loads = 0;
   mutable std::array<int, 2> code{};
 };
 
@@ -91,6 +103,16 @@ TEST_F(GpuMatMul, AVariantIsLoadedWhenFirstChosen) {
   EXPECT_NE(small->identity, also_small->identity);
   EXPECT_EQ(small->kernels, also_small->kernels);
   EXPECT_NE(small->kernels, large->kernels);
+}
+
+TEST_F(GpuMatMul, IndicesAreWideForHugeTensorsOrOnRequest) {
+  prepare(1 << 20);
+  EXPECT_EQ(toolchain.wide_loads, 0);
+  prepare(1 << 27);
+  EXPECT_EQ(toolchain.wide_loads, 1);
+  const gpu::GpuExecutable forced(program, model, toolchain, {}, {.wide_index = true});
+  forced.prepare(plan::make_plan(program, Sizes{4}));
+  EXPECT_EQ(toolchain.wide_loads, 2);
 }
 
 TEST_F(GpuMatMul, ALaunchsWordsHoldTheCallsAddressesAndSizes) {

@@ -30,16 +30,15 @@ void compile_kernels(const cuda::GeneratorOptions& options, bool wide_index, Ide
     for (const plan::PlannedStep& planned : plan::make_plan(program, tested.calls.front()).steps) {
       const ir::Step& step = program.steps[planned.step];
       const auto generator = cuda::make_generator(step, options);
-      for (const int variant : generator->candidates(planned)) {
+      for (const gpu::Variant& variant : generator->candidates(planned)) {
+        const bool is_chosen = variant == generator->choose_variant(planned);
         for (const gpu::Recipe& recipe : generator->generate(variant, wide_index)) {
           EXPECT_LE(recipe.shared_bytes, options.architecture.shared_bytes_per_block)
               << tested.name;
-          if (!seen.insert(identify(step, recipe, variant == generator->choose_variant(planned),
-                                    variant))
-                   .second)
-            continue;
+          const bool is_new = seen.insert(identify(step, recipe, is_chosen, variant)).second;
+          if (!is_new) continue;
           ASSERT_NO_THROW(cuda::compile_kernel(recipe, {options.architecture.compute_capability}))
-              << tested.name << '\n'
+              << tested.name << ", variant " << variant.name() << '\n'
               << recipe.source;
         }
       }
@@ -48,41 +47,50 @@ void compile_kernels(const cuda::GeneratorOptions& options, bool wide_index, Ide
   EXPECT_GT(seen.size(), 10U);
 }
 
-std::string by_template(const ir::Step& /*step*/, const gpu::Recipe& recipe, bool /*chosen*/,
-                        int /*variant*/) {
-  return recipe.name;
+std::string by_template(const ir::Step& step, const gpu::Recipe& recipe, bool /*chosen*/,
+                        const gpu::Variant& /*variant*/) {
+  const std::string include_line = recipe.source.substr(0, recipe.source.find('\n'));
+  return text("{} {} {}", recipe.name, include_line, step.primitive());
 }
 
 std::string by_template_and_type(const ir::Step& step, const gpu::Recipe& recipe, bool /*chosen*/,
-                                 int /*variant*/) {
+                                 const gpu::Variant& /*variant*/) {
   return text("{} {} {}", recipe.name, step.primitive(), step.core.dtype());
 }
 
 // Every kernel that a case would run, and each other variant once for each type.
-std::string by_source(const ir::Step& step, const gpu::Recipe& recipe, bool chosen, int variant) {
-  return chosen ? recipe.source : text("{} {} {}", recipe.name, step.core.dtype(), variant);
+std::string by_source(const ir::Step& step, const gpu::Recipe& recipe, bool chosen,
+                      const gpu::Variant& variant) {
+  return chosen ? recipe.source : text("{} {} {}", recipe.name, step.core.dtype(), variant.name());
 }
 
 TEST(CudaKernels, CompileForTuring) { compile_kernels({kTuring}, false, by_template_and_type); }
 TEST(CudaKernels, CompileForHopper) { compile_kernels({kHopper}, false, by_template_and_type); }
 TEST(CudaKernels, CompileWithWideIndices) { compile_kernels({kHopper}, true, by_template); }
 
-TEST(CudaKernels, AreSharedByModelsThatDifferInALearntNumber) {
+TEST(CudaKernels, AreSharedByModelsThatDifferInAScalarWeight) {
   for (const DType dtype : {DType::f16, DType::f32, DType::f64}) {
     const auto source_for = [&](double factor) {
       Graph graph({});
       const ir::Value y = graph.input(dtype, {4, 8}) * ir::scalar(factor, dtype);
       const ir::Program program = graph.compile({y}, cuda::kTarget);
-      return cuda::make_generator(program.steps.at(0), {kHopper})->generate(0, false).at(0).source;
+      const auto generator = cuda::make_generator(program.steps.at(0), {kHopper});
+      return generator->generate(generator->default_variant(), false).at(0).source;
     };
     EXPECT_EQ(source_for(0.7), source_for(-19));
     EXPECT_NE(source_for(0.7), source_for(0.5));
   }
 }
 
-// These take minutes; `make test-full` runs them.
+// These take minutes; `make test-slow` runs them.
 TEST(CudaKernels, DISABLED_AllCompileForTuring) { compile_kernels({kTuring}, false, by_source); }
 TEST(CudaKernels, DISABLED_AllCompileForHopper) { compile_kernels({kHopper}, false, by_source); }
+TEST(CudaKernels, DISABLED_AllCompileForTuringWithWideIndices) {
+  compile_kernels({kTuring}, true, by_source);
+}
+TEST(CudaKernels, DISABLED_AllCompileForHopperWithWideIndices) {
+  compile_kernels({kHopper}, true, by_source);
+}
 
 }  // namespace
 }  // namespace headrace::test

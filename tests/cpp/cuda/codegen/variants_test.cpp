@@ -1,10 +1,12 @@
-// The kernels that a GPU would not choose at the tests' sizes: other tilings, and older GPUs' code.
+// The kernels that a GPU would not choose at the tests' sizes: other variants, 64-bit indices, and
+// older GPUs' code.
 #include <gtest/gtest.h>
 
 #include <algorithm>
-#include <utility>
+#include <set>
 
 #include "backend/cases.h"
+#include "base/text.h"
 #include "cuda/backend_options.h"
 #include "cuda/driver/gpu.h"
 #include "support/runner.h"
@@ -19,25 +21,47 @@ class CudaCase : public testing::TestWithParam<size_t> {
       GTEST_SKIP() << why;
   }
 
-  static void check_with(const cuda::BackendOptions& options) {
+  /// How the outputs differ from the reference's; empty if in no way.
+  static std::string mismatches_with(const cuda::BackendOptions& options) {
     const Case& tested = all_cases()[GetParam()];
     Graph graph(tested.calls.front());
     Runner runner(BackendKind::cuda_tf32, graph, tested.build(graph), make_backend(options));
-    for (const Sizes& sizes : tested.calls) ASSERT_EQ(runner.check(sizes, tested.rounding), "");
+    for (const Sizes& sizes : tested.calls) {
+      if (std::string report = runner.check(sizes, tested.rounding); !report.empty()) return report;
+    }
+    return "";
+  }
+
+  static void check_with(const cuda::BackendOptions& options) {
+    EXPECT_EQ(mismatches_with(options), "");
+  }
+
+  /// Runs each step's first candidate, then its second, and so on.
+  static void check_every_variant(bool wide_index) {
+    size_t most = 1;
+    for (size_t turn = 0; turn < most; ++turn) {
+      std::set<std::string> names;
+      const auto choose = [&](const gpu::Generator& generator, const plan::PlannedStep& planned) {
+        const std::vector<gpu::Variant> candidates = generator.candidates(planned);
+        most = std::max(most, candidates.size());
+        const gpu::Variant variant = candidates[turn % candidates.size()];
+        names.insert(variant.name());
+        return variant;
+      };
+      const std::string report =
+          mismatches_with({.overrides = {.variant = choose, .wide_index = wide_index}});
+      EXPECT_EQ(report, "") << "with the variants " << join(names);
+    }
   }
 };
 
-TEST_P(CudaCase, EveryVariantMatchesTheReference) {
-  size_t most = 1;
-  for (size_t turn = 0; turn < most; ++turn) {
-    SCOPED_TRACE("candidate " + std::to_string(turn));
-    check_with(
-        {.choose_variant = [&](const gpu::Generator& generator, const plan::PlannedStep& planned) {
-          const std::vector<int> candidates = generator.candidates(planned);
-          most = std::max(most, candidates.size());
-          return candidates[turn % candidates.size()];
-        }});
-  }
+TEST_P(CudaCase, EveryVariantMatchesTheReference) { check_every_variant(/*wide_index=*/false); }
+
+TEST_P(CudaCase, WideIndicesMatchTheReference) { check_every_variant(/*wide_index=*/true); }
+
+// On Hopper, this is what runs most matmuls and convolutions on `mma.sync`.
+TEST_P(CudaCase, WideIndicesInTuringCodeMatchTheReference) {
+  check_with({.as_compute_capability = 75, .overrides = {.wide_index = true}});
 }
 
 TEST_P(CudaCase, TuringCodeMatchesTheReference) { check_with({.as_compute_capability = 75}); }

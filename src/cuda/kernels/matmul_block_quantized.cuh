@@ -1,31 +1,33 @@
-// Products with weights that stay packed in 4 or 8 bits.
+// Matmuls with block-quantized weights of 4 or 8 bits.
 //
-// Four adjacent columns, a quad, are stored together: a word of codes from each in turn, and
-// likewise their scales and zero points. One load then serves four columns at one depth.
+// Four adjacent columns, a quad, are stored together: a word of quantized values from each in
+// turn, and likewise their scales and zero points. One load then serves four columns at one k.
 #pragma once
 
 #include "matmul.cuh"
 #include "rows.cuh"
 
 template <class Stored>
-struct BlockWeights : Stored {
+struct BlockQuantizedSource : Stored {
   using Line = Index;
   using T = typename Stored::T;
   using Scale = typename Stored::Scale;
   static constexpr int kBits = Stored::kBits, kPerWord = 32 / kBits;
   static constexpr Index kWords = Stored::kBlocks * Stored::kBlock / kPerWord;
 
-  /// What `N` columns of a quad hold for the depths of one word.
+  /// What `N` columns of a quad hold for the stretch of K in one word.
   template <int N>
   struct Piece {
-    Packed<u32, N> codes;
+    Packed<u32, N> quantized;
     Packed<Scale, N> scales, zero_points;
 
-    /// Code `i` less its zero point. Atop a mantissa, a code needs no conversion, which is slow.
+    /// Value `i` less its zero point. Put atop a mantissa, it avoids a slow conversion to float.
     __forceinline__ f32 steps(int column, int i) const {
-      constexpr u32 kMask = ((1U << kBits) - 1) << (23 - kBits), kExponent = (127 + kBits) << 23;
-      const int shift = 23 - kBits * (i + 1);
-      const u32 moved = shift >= 0 ? codes[column] << shift : codes[column] >> -shift;
+      constexpr int kMantissaBits = 23, kExponentBias = 127;
+      constexpr u32 kMask = ((1U << kBits) - 1) << (kMantissaBits - kBits);
+      constexpr u32 kExponent = (kExponentBias + kBits) << kMantissaBits;
+      const int shift = kMantissaBits - kBits * (i + 1);
+      const u32 moved = shift >= 0 ? quantized[column] << shift : quantized[column] >> -shift;
       const f32 zero_point = Stored::kOneZeroPoint ? Stored::zero_point() : zero_points[column];
       return bit_cast<f32>(moved & kMask | kExponent) - (f32(1 << kBits) + zero_point);
     }
@@ -36,29 +38,29 @@ struct BlockWeights : Stored {
     const Index quad = column / 4;
     const Index block =
         (quad * Stored::kBlocks + word * kPerWord / Stored::kBlock) * 4 + column % 4;
-    Piece<N> piece{load<N>(this->codes() + (quad * kWords + word) * 4 + column % 4),
+    Piece<N> piece{load<N>(this->quantized() + (quad * kWords + word) * 4 + column % 4),
                    load<N>(this->scales() + block)};
     if constexpr (!Stored::kOneZeroPoint) piece.zero_points = load<N>(this->zero_points() + block);
     return piece;
   }
 
-  // As a source of the tiled product.
+  // As a source of the tiled matmul.
   __forceinline__ Line line(Index, Index column) const { return column; }
 
   __forceinline__ auto decode(Line column, Index k) const {
     constexpr int kChunk = 16 / sizeof(T);
     auto pieces = each_lane<ceil_div(kChunk, kPerWord)>(
         [&](int i) { return piece<1>(column, k / kPerWord + i); });
-    if constexpr (kChunk < kPerWord) pieces[0].codes.words[0] >>= k % kPerWord * kBits;
+    if constexpr (kChunk < kPerWord) pieces[0].quantized.words[0] >>= k % kPerWord * kBits;
     return each_lane<kChunk>([&](int i) {
       return pieces[i / kPerWord].steps(0, i % kPerWord) * pieces[i / kPerWord].scales[0];
     });
   }
 };
 
-/// Writes the weights out as Hopper's copy engine takes them. A thread takes one word of a quad.
+/// Writes the weights out as Hopper's TMA takes them. A thread takes one word of a quad.
 template <class Problem, class Weights>
-__forceinline__ void unpack_weights(Problem problem, Weights weights) {
+__forceinline__ void dequantize_weights(Problem problem, Weights weights) {
   constexpr int kPerWord = Weights::kPerWord;
   Index quad = thread_in_grid();
   const Index word = peel(quad, Problem::kWords);
@@ -76,11 +78,12 @@ __forceinline__ void unpack_weights(Problem problem, Weights weights) {
 
 /// For a decoder's few rows, where reading the weights is all the work. A block takes a quad.
 template <class Problem, class Weights, class Epilogue>
-__forceinline__ void few_rows_block_product(Problem problem, Weights weights, Epilogue epilogue) {
+__forceinline__ void block_quantized_gemv(Problem problem, Weights weights, Epilogue epilogue) {
   using Piece = typename Weights::template Piece<4>;
   constexpr int kThreads = Problem::kThreads, kRows = Problem::kRows, kPerWord = Weights::kPerWord;
-  constexpr int kWords = Problem::kDepth / kPerWord, kTurns = ceil_div(kWords, kThreads);
-  constexpr int kHeld = kTurns < 4 ? kTurns : 4;
+  constexpr int kWords = Problem::kSizeK / kPerWord, kTurns = ceil_div(kWords, kThreads);
+  constexpr int kMostHeld = 4;  // Words that load while the previous kernel runs.
+  constexpr int kHeld = kTurns < kMostHeld ? kTurns : kMostHeld;
   const Index first_column = Index(blockIdx.x) * 4;
   const auto word_at = [](int turn) { return turn * kThreads + int(threadIdx.x); };
   const auto load_piece = [&](int turn) {
@@ -94,7 +97,7 @@ __forceinline__ void few_rows_block_product(Problem problem, Weights weights, Ep
   typename Epilogue::Fetched fetched;
   if (writes) fetched = epilogue.fetch(own_row, own_column);
   f32 sums[kRows * 4] = {};
-  const auto add_products = [&](int turn, const Piece& piece) {
+  const auto accumulate = [&](int turn, const Piece& piece) {
     if (word_at(turn) >= kWords) return;
 #pragma unroll
     for (int row = 0; row < kRows; ++row) {
@@ -110,9 +113,9 @@ __forceinline__ void few_rows_block_product(Problem problem, Weights weights, Ep
     }
   };
 #pragma unroll
-  for (int turn = 0; turn < kHeld; ++turn) add_products(turn, held[turn]);
+  for (int turn = 0; turn < kHeld; ++turn) accumulate(turn, held[turn]);
 #pragma unroll 2
-  for (int turn = kHeld; turn < kTurns; ++turn) add_products(turn, load_piece(turn));
+  for (int turn = kHeld; turn < kTurns; ++turn) accumulate(turn, load_piece(turn));
 
   __shared__ f32 by_warp[kThreads / 32][kRows * 4];
 #pragma unroll

@@ -66,12 +66,13 @@ in_shards() {
   return $status
 }
 
-run_cpp() { in_shards cpp.log '-QuietGpu.*'; }
+run_cpp() { in_shards cpp.log '-QuietGpu.*:*HugeTensors*'; }
 
 # These need the GPU to themselves, or many fresh processes.
 run_endurance() {
   run_binding &&
-    bin/headrace_tests --gtest_brief=1 --gtest_filter='QuietGpu.*' | awk -f tools/fold_skips.awk &&
+    bin/headrace_tests --gtest_brief=1 --gtest_filter='QuietGpu.*:*HugeTensors*' |
+    awk -f tools/fold_skips.awk &&
     seq 30 | xargs -P 6 -I{} bin/headrace_tests --gtest_brief=1 \
       --gtest_filter='*SixteenThreads*cuda' | grep -c 'PASSED  ] 1 test' &&
     "$python" -m pytest --quiet --full -m full tests/python/package/test_frameworks.py

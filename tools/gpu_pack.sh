@@ -17,6 +17,7 @@ cp -r --parents src/compat src/base/os "$pack"
 cp --parents tools/{fold_skips.awk,gpu_pack_needs.txt} "$pack"
 cp -r bench examples include pyproject.toml "$pack"
 cp -r tests/python "$pack/tests"
+rm -r "$pack/tests/python/tools" # These test the checkout.
 install tools/gpu_pack_run.sh "$pack/run"
 [ $# -eq 0 ] || cp "$@" "$pack/data"
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/dtype.h"
+#include "ir/layout.h"
 
 namespace headrace::passes {
 namespace {
@@ -38,6 +39,12 @@ bool is_best_stored(const Value& value, const Value& reader, const Uses& uses) {
   const bool is_residual_stream =
       norm != nullptr && (norm->kind == ir::NormKind::standard || norm->kind == ir::NormKind::rms);
   if (is_half(value.dtype()) && !is_residual_stream) return false;
+  // A softmax finds its row of a mask once, where a matmul would for every few scores.
+  const auto is_mask = [](const Value& x) {
+    return x.is<ir::Broadcast>() && !view_base(x).is_constant();
+  };
+  if (norm != nullptr && !is_residual_stream && std::ranges::any_of(value.inputs(), is_mask))
+    return false;
   const Value core = core_before(value, uses, kMostEpilogueMaps);
   return core && !has_prologue(core) && size_of(value.dtype()) <= size_of(core.dtype());
 }

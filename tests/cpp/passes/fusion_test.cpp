@@ -88,6 +88,12 @@ TEST_F(Fusion, ALongChainIsCutIntoBoundedSteps) {
   EXPECT_EQ(steps({x}).size(), 4);
 }
 
+TEST_F(Fusion, ASoftmaxAddsItsOwnMask) {
+  const Value scores = matmul(input({batch, length, 8}), input({batch, 8, length})) * 0.25;
+  EXPECT_THAT(steps({softmax(scores + input({batch, 1, length}))}),
+              ElementsAre("matmul+multiply", "add+softmax"));
+}
+
 TEST_F(Fusion, PixelsArePaddedToTheTargetsAlignment) {
   const Value y = convolution(graph, input({batch, 9, 9, 3}, DType::f16), 8, {});
   const ir::Program padded = graph.compile({y}, cuda::kTarget);

@@ -25,14 +25,25 @@ class LruCache {
   /// Keeps the value already there, if any.
   T& insert(Key key, T value) {
     if (T* present = find(key)) return *present;
-    if (entries_.size() == capacity_) {
-      index_.erase(entries_.back().first);
-      entries_.pop_back();
-    }
+    if (entries_.size() == capacity_) take_oldest();
     entries_.emplace_front(key, std::move(value));
     index_.emplace(key, entries_.begin());
     return entries_.front().second;
   }
+
+  bool empty() const { return entries_.empty(); }
+  const T& oldest() const { return entries_.back().second; }
+
+  T take_oldest() {
+    T value = std::move(entries_.back().second);
+    index_.erase(entries_.back().first);
+    entries_.pop_back();
+    return value;
+  }
+
+  /// Pairs of a key and its value, the latest used first.
+  auto begin() const { return entries_.begin(); }
+  auto end() const { return entries_.end(); }
 
  private:
   using Entries = std::list<std::pair<Key, T>>;

@@ -128,14 +128,15 @@ struct CpuPrepared final : plan::Prepared {
 
 class CpuExecutable final : public plan::Executable {
  public:
-  CpuExecutable(const ir::Program& program, plan::WeightStore& weights, ThreadPool& pool)
+  CpuExecutable(const ir::Program& program, std::shared_ptr<plan::SharedWeights> weights,
+                ThreadPool& pool)
       : program_(program),
-        weights_(weights),
+        weights_(std::move(weights)),
         threads_(pool.threads()),
         constants_(program.buffers.size()) {
     // Constants that kernels read densely go first, or they might have to be unpacked again.
     find_constants(pool, [&](size_t step, size_t k) { return !may_pack(program.steps[step], k); });
-    const std::vector<char> packed = pack_all_weights(program, weights, pool);
+    const std::vector<char> packed = pack_all_weights(program, weights_, pool);
     find_constants(pool, [&](size_t step, size_t /*k*/) { return packed[step] == 0; });
   }
 
@@ -147,6 +148,8 @@ class CpuExecutable final : public plan::Executable {
     }
     return prepared;
   }
+
+  size_t derived_bytes() const override { return weights_.derived_bytes(); }
 
  private:
   /// Fills in `constants_` for each operand that `is_wanted(step, operand)`.
@@ -172,7 +175,7 @@ class CpuExecutable final : public plan::Executable {
   }
 
   const ir::Program& program_;
-  plan::WeightStore& weights_;
+  mutable plan::WeightStore weights_;
   int threads_;
   std::vector<void*> constants_;  ///< By buffer, for those that a kernel reads as they are.
 };
@@ -256,13 +259,13 @@ class CpuBackend final : public plan::Backend {
 
   MemoryUsage memory() const override {
     MemoryUsage usage = contexts_.memory();
-    usage.weights = weights_.byte_count();
+    usage.weights = weights_->byte_count();
     return usage;
   }
   void release_memory() override { contexts_.drop_idle(); }
 
  private:
-  plan::WeightStore weights_;
+  std::shared_ptr<plan::SharedWeights> weights_ = std::make_shared<plan::SharedWeights>();
   std::shared_ptr<ThreadPool> pool_;
   CpuContextPool contexts_;
 };

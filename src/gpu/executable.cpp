@@ -87,6 +87,7 @@ std::unique_ptr<plan::Prepared> GpuExecutable::prepare(const plan::Plan& plan) c
   for (const ir::Buffer& buffer : program_.buffers) {
     if (buffer.kind == ir::Buffer::Kind::input) sequence->inputs_read.push_back(buffer.slot);
   }
+  sequence->weights = weights_;
   sequence->identity = new_identity();
   sequence->kernels = key_of_kernels(*sequence);
   sequence->step_count = plan.steps.size();
@@ -221,7 +222,7 @@ Address GpuExecutable::upload(const MemoryRef& place) const {
     return Tensor(host.dtype(), host.shape(), memory.get(), model_.accelerator.device(), memory);
   };
   const ir::Value& constant = in_buffer ? program_.buffers[place.buffer].value : place.constant;
-  const Tensor uploaded = model_.weights->get(constant, "device", copy_to_gpu);
+  const Tensor uploaded = weights_->get(constant, "device", copy_to_gpu);
   return address_of(uploaded.data());
 }
 

@@ -12,6 +12,7 @@
 #include "gpu/generator.h"
 #include "gpu/model_resources.h"
 #include "gpu/sequence.h"
+#include "plan/weight_store.h"
 
 namespace headrace::gpu {
 
@@ -41,6 +42,8 @@ class GpuExecutable final : public plan::Executable {
 
   /// Returns a `Sequence`.
   std::unique_ptr<plan::Prepared> prepare(const plan::Plan& plan) const override;
+
+  size_t derived_bytes() const override { return weights_->derived_bytes(); }
 
  private:
   struct LoadedSite {
@@ -75,6 +78,8 @@ class GpuExecutable final : public plan::Executable {
 
   const ir::Program& program_;
   const ModelResources& model_;
+  const std::shared_ptr<plan::WeightStore> weights_ =
+      std::make_shared<plan::WeightStore>(model_.weights);
   const Toolchain& toolchain_;
   const plan::CostModel costs_;
   const ChoiceOverrides overrides_;

@@ -6,7 +6,7 @@
 
 #include "gpu/context_pool.h"
 #include "gpu/heap.h"
-#include "plan/weight_store.h"
+#include "plan/shared_weights.h"
 
 namespace headrace::gpu {
 
@@ -17,12 +17,12 @@ struct ModelResources {
       : accelerator(gpu),
         heap(std::make_shared<Heap>(gpu, Heap::Limits{.total = memory_limit},
                                     [this] { contexts.drop_idle(); })),
-        weights(std::make_shared<plan::WeightStore>()),
+        weights(std::make_shared<plan::SharedWeights>()),
         contexts(std::move(make_context)) {}
 
   const Accelerator& accelerator;
   const std::shared_ptr<Heap> heap;
-  const std::shared_ptr<plan::WeightStore> weights;  ///< A caller's graph may outlive the model.
+  const std::shared_ptr<plan::SharedWeights> weights;
   ContextPool contexts;  ///< Last, so that pending work is waited for before anything is freed.
 };
 

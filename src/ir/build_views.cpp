@@ -24,7 +24,7 @@ Value constant(Tensor tensor) {
 
 Value weight(Tensor tensor, int64_t ordinal) {
   if (tensor.element_count() <= kMostFoldedElements) return constant(std::move(tensor));
-  return stored(std::move(tensor), key_of("weight", ordinal));
+  return stored(std::move(tensor), key_of("weight", ordinal), /*is_weight=*/true);
 }
 
 Value scalar(double value, DType dtype) {

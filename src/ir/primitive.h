@@ -107,6 +107,7 @@ class Storage;
 struct Constant {
   std::shared_ptr<Storage> storage;
   Key identity;
+  bool is_weight = false;  ///< A large tensor of the file, and not one that lowering has made.
 };
 /// Integers that are known as Dims, in row-major order.
 struct Sizes {

@@ -35,10 +35,10 @@ void Storage::replace_with(Recall recall) {
   elements_ = {};
 }
 
-Value stored(Tensor elements, Key identity) {
+Value stored(Tensor elements, Key identity, bool is_weight) {
   const DType dtype = elements.dtype();
   Shape shape = to_dims(elements.shape());
-  return {Constant{std::make_shared<Storage>(std::move(elements)), identity},
+  return {Constant{std::make_shared<Storage>(std::move(elements)), identity, is_weight},
           {},
           dtype,
           std::move(shape)};

@@ -30,7 +30,7 @@ class Storage {
 };
 
 /// A `Constant`. Two with one identity, type and shape are the same value.
-Value stored(Tensor elements, Key identity);
+Value stored(Tensor elements, Key identity, bool is_weight = false);
 
 /// Lets go of the large tensors that `constant` is made from, as far as they follow from its own
 /// elements, which `recall` gives.

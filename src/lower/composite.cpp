@@ -1,9 +1,12 @@
 #include "lower/composite.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/elements.h"
+#include "base/symbolic/symbols.h"
 #include "ir/build.h"
+#include "ir/simplify.h"
 #include "ir/storage.h"
 
 namespace headrace::lower {
@@ -23,6 +26,19 @@ Value none() { return {ir::Concat{0}, {}, DType::none, {}}; }
 
 bool is_composite(const Value& x) {
   return !is_computable(x.dtype()) && !x.is<ir::Input>() && !x.is<ir::Constant>();
+}
+
+Value with_short_sizes(const Value& x, int most_atoms) {
+  if (!is_computable(x.dtype())) return x;
+  const auto* sizes = x.as<ir::Sizes>();
+  const Shape& dims = sizes != nullptr ? sizes->values : x.shape();
+  const auto is_long = [&](const Dim& dim) { return is_longer_than(dim, most_atoms); };
+  if (std::ranges::none_of(dims, is_long)) return x;
+  Shape shortened;
+  for (const Dim& dim : dims)
+    shortened.push_back(is_long(dim) ? dim.polynomial()->owner->abbreviate(dim) : dim);
+  if (sizes != nullptr) return ir::apply(ir::Sizes{shortened}, {}, x.dtype(), x.shape());
+  return {ir::Reshape{}, {x}, x.dtype(), shortened};
 }
 
 Value any_input(int index, DType dtype, Shape shape) {

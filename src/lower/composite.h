@@ -48,6 +48,10 @@ ir::Value with_parts(const ir::Value& x, const Change& change) {
                              : ir::Value(x.primitive(), std::move(parts), x.dtype(), {});
 }
 
+/// `x` with a symbol in place of each size whose expression has grown long. One can double in
+/// length with every node, and would then take for ever to evaluate.
+ir::Value with_short_sizes(const ir::Value& x, int most_atoms = 256);
+
 /// `ir::input` and `ir::weight`, for any type.
 ir::Value any_input(int index, DType dtype, Shape shape);
 ir::Value any_weight(const Tensor& tensor, int64_t ordinal);

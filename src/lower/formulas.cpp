@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <unordered_set>
 
 #include "base/memory.h"
+#include "lower/composite.h"
 
 namespace headrace::lower {
 
@@ -106,6 +108,24 @@ Value repeat(const Value& x, int axis, const Dim& times) {
   Shape shape = x.shape();
   shape.insert(shape.begin() + axis + 1, times);
   return merge_axes(broadcast_to(unsqueeze(x, axis + 1), shape), axis, axis + 2);
+}
+
+// Each part's offset is the sum of the sizes before it, so one join of many takes quadratic time.
+Value concat_in_groups(std::vector<Value> parts, int axis) {
+  constexpr int64_t kGroup = 32;
+  std::unordered_set<Key> free_sizes;
+  for (const Value& part : parts) {
+    if (axis < part.rank() && !part.dim(axis).is_constant())
+      free_sizes.insert(part.dim(axis).key());
+  }
+  if (std::ssize(free_sizes) <= kGroup) return concat(std::move(parts), axis);
+  std::vector<Value> groups;
+  for (auto first = parts.begin(); first != parts.end();) {
+    const auto last = first + std::min(kGroup, parts.end() - first);
+    groups.push_back(with_short_sizes(ir::concat({first, last}, axis), 1));
+    first = last;
+  }
+  return concat_in_groups(std::move(groups), axis);
 }
 
 Value reverse(const Value& x, int axis) { return slice(x, axis, x.dim(axis) - 1, x.dim(axis), -1); }

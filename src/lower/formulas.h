@@ -71,6 +71,9 @@ Value with_rank(const Value& x, int rank);
 Value split_axis(const Value& x, int axis, const Shape& sizes);
 /// Each slice along `axis`, `times` in a row.
 Value repeat(const Value& x, int axis, const Dim& times);
+/// `ir::concat` of any number of parts whose sizes are free.
+Value concat_in_groups(std::vector<Value> parts, int axis);
+
 Value reverse(const Value& x, int axis);
 /// Swaps the last two axes.
 Value transposed(const Value& x);

@@ -1,118 +1,49 @@
 #include "lower/interpreter.h"
 
 #include <algorithm>
-#include <set>
+#include <map>
+#include <unordered_map>
 #include <utility>
 
-#include "base/dtype.h"
+#include "ir/build.h"
 #include "ir/reference.h"
 #include "ir/simplify.h"
-#include "ir/storage.h"
-#include "ir/value_map.h"
 #include "lower/composite.h"
 #include "lower/formulas.h"
+#include "lower/handover.h"
 #include "lower/support.h"
 
 namespace headrace::lower {
 namespace {
 
-Shape substitute(const Shape& dims, const Symbols& symbols) {
-  Shape result;
-  for (const Dim& dim : dims) result.push_back(dim.substitute(symbols.values()));
-  return result;
+/// So few nodes after an If are compiled with each of its branches, which spares a segment.
+constexpr int kLongestSharedTail = 8;
+
+bool has_input(const onnx::Node& node, int id) {
+  return std::ranges::count(node.inputs, id, &onnx::Name::id) > 0;
 }
-
-// An expression can double in length with every node, and then takes for ever to evaluate. Fixing
-// it at its sample costs a Program for each size instead.
-Value untangled(const Value& value) {
-  constexpr int kLongest = 256;
-  if (!is_computable(value.dtype())) return value;
-  const auto* sizes = value.as<ir::Sizes>();
-  Shape dims = sizes != nullptr ? sizes->values : value.shape();
-  const auto is_tangled = [](const Dim& dim) { return is_longer_than(dim, kLongest); };
-  if (std::ranges::none_of(dims, is_tangled)) return value;
-  for (Dim& dim : dims) {
-    if (is_tangled(dim)) dim = dim.specialize();
-  }
-  if (sizes != nullptr) return ir::apply(ir::Sizes{dims}, {}, value.dtype(), value.shape());
-  return {ir::Reshape{}, {value}, value.dtype(), dims};
-}
-
-/// Hands values on from a segment that ends, adding to what it computes.
-class Handover {
- public:
-  Handover(Segment& segment, int input_count) : segment_(segment), input_count_(input_count) {}
-
-  /// `value` as one of the segment's results.
-  Value result(const Value& value) {
-    return with_parts(value, [&](const Value& part) {
-      if (part.is<ir::Sizes>()) return part;
-      if (!part.is_constant()) return ir::input(slot_of(part), part.dtype(), part.shape());
-      // Every call reads it, so it has storage that no packed form will replace.
-      return ir::stored(ir::evaluate(part), part.key());
-    });
-  }
-
-  /// As `result`, but computed into memory of its own, even if it is a constant or a repeat.
-  Value output(const Value& value) {
-    if (!is_computable(storage_type(value.dtype()))) return result(value);
-    return with_parts(value, [&](const Value& part) {
-      if (part.is<ir::Input>()) return part;
-      return ir::input(compute(part), part.dtype(), part.shape());
-    });
-  }
-
-  /// `value` as a later segment sees it, whose inputs are the slots in `taken`.
-  Value passed(const Value& value, std::vector<int>& taken) {
-    return with_parts(value, [&](const Value& part) {
-      if (part.is_constant() || part.is<ir::Sizes>()) return part;
-      auto found = std::ranges::find(taken, slot_of(part));
-      if (found == taken.end()) found = taken.insert(found, slot_of(part));
-      return ir::input(static_cast<int>(found - taken.begin()), part.dtype(), part.shape());
-    });
-  }
-
- private:
-  int slot_of(const Value& value) {
-    if (const auto* input = value.as<ir::Input>()) return input->index;
-    if (!slots_.contains(value)) slots_[value] = compute(value);
-    return slots_[value];
-  }
-
-  int compute(const Value& value) {
-    segment_.computed.push_back(value);
-    return input_count_ + static_cast<int>(segment_.computed.size()) - 1;
-  }
-
-  Segment& segment_;
-  int input_count_;
-  ir::ValueMap<int> slots_;
-};
 
 class Interpreter final : public Oracle {
  public:
-  Interpreter(const Lowering& model, const Frontier& start, std::shared_ptr<Symbols> symbols)
+  Interpreter(const Lowering& model, const Frontier& start, const Advice& advice, Importer& inputs,
+              std::vector<int>& guard_places)
       : model_(model),
+        outline_(model.outline()),
         start_(start),
-        symbols_(std::move(symbols)),
-        values_(model.weights()),
-        tasks_(start.tasks),
-        answers_(start.answers) {
-    for (const auto& [id, value] : start.live) values_[id] = renewed(value);
-    for (const auto& [question, results] : start.results) {
-      Values& renewed_results = results_[question];
-      for (const Value& result : results) renewed_results.push_back(renewed(result));
-    }
-    const Values arrived = arrivals();
-    if (start.last_question >= 0) results_[start.last_question] = arrived;
-    for (size_t i = 0; i < start.arrival_ids.size(); ++i) {
-      values_[start.arrival_ids[i]] = arrived[i];
-    }
+        advice_(advice),
+        inputs_(inputs),
+        symbols_(*inputs.symbols()),
+        guard_places_(guard_places),
+        place_(start.place) {
+    take_arrivals();
   }
 
   Segment run() {
     try {
-      while (!tasks_.empty()) run_next_task();
+      while (outline_.node_at(place_) != nullptr || &outline_.graph_at(place_) != start_.graph) {
+        if (should_cut()) return cut();
+        advance();
+      }
     } catch (const Question& question) {
       return suspend(question);
     }
@@ -120,15 +51,15 @@ class Interpreter final : public Oracle {
   }
 
   std::vector<Dim> read(const Value& value) override {
-    const auto answer = answers_.find(questions_++);
+    const auto answer = elements_.find(questions_++);
     if (auto known = ir::known_sizes(value)) return *std::move(known);
     if (value.is_constant()) return to_dims(as_symbols(ir::evaluate(value)));
-    const auto count = static_cast<size_t>(value.element_count().specialize());
+    const int64_t count = value.element_count().specialize();
     if (count == 0) return {};
-    if (answer == answers_.end()) throw Question{{value}};
-    const auto dims = symbols_->values().subspan(answer->second, count);
-    answered_.emplace_back(value, Shape(dims.begin(), dims.end()));
-    return answered_.back().second;
+    if (answer == elements_.end()) throw Question{{value}};
+    expect(std::ssize(answer->second) == count, "a formula that asks the same questions again");
+    answered_.emplace_back(value, answer->second);
+    return answer->second;
   }
 
   Values run(Opaque step, Values operands, const Subgraph* body) override {
@@ -151,82 +82,107 @@ class Interpreter final : public Oracle {
     std::optional<Subgraph> body = std::nullopt;
   };
 
-  /// A value that an earlier segment left, in this one's symbols.
-  Value renewed(const Value& value) const {
-    return with_parts(value, [&](const Value& part) {
-      if (part.is_constant()) return part;
-      Shape shape = substitute(part.shape(), *symbols_);
-      if (const auto* input = part.as<ir::Input>()) {
-        return ir::input(input->index, part.dtype(), std::move(shape));
+  // ---- Values
+
+  void take_arrivals() {
+    auto symbol = symbols_.values().begin();
+    const auto take_symbols = [&](int count) {
+      symbol += count;
+      return Shape(symbol - count, symbol);
+    };
+    int slot = 0;
+    const auto take_tensor = [&] {
+      const Arrival& arrival = start_.arrivals[slot++];
+      const Shape sizes = take_symbols(arrival.symbol_count());
+      return arrival.is_size ? reshape(ir::size_scalar(sizes[0]), Shape(arrival.rank, 1))
+                             : any_input(slot - 1, arrival.dtype, sizes);
+    };
+    for (const int id : start_.input_ids) define(id, take_tensor());
+    for (const auto& [question, elements, result_count] : start_.answers) {
+      if (elements > 0) {
+        elements_[question] = take_symbols(elements);
+        continue;
       }
-      return ir::apply(ir::Sizes{substitute(part.as<ir::Sizes>()->values, *symbols_)}, {},
-                       part.dtype(), std::move(shape));
-    });
-  }
-
-  Values arrivals() const {
-    Values values(start_.arrivals.size());
-    auto end = symbols_->values().end();
-    int slot = start_.input_count;
-    for (size_t i = values.size(); i-- > 0;) {
-      const auto [dtype, rank, is_size] = start_.arrivals[i];
-      const Shape sizes(end - (is_size ? 1 : rank), end);
-      end -= std::ssize(sizes);
-      --slot;
-      values[i] = is_size ? reshape(ir::size_scalar(sizes[0]), Shape(rank, 1))
-                          : any_input(slot, dtype, sizes);
+      Values& results = results_[question];
+      while (results.size() < result_count) results.push_back(take_tensor());
     }
-    return values;
   }
 
-  void run_next_task() {
-    const PendingNode task = tasks_.back();
-    const std::string origin = to_string(*task.node);
+  void define(int id, Value value) {
+    values_[id] = std::move(value);
+    defined_.push_back(id);
+  }
+
+  Value value_of(int id) {
+    if (id == onnx::Name::kAbsent) return {};
+    if (const auto found = values_.find(id); found != values_.end()) return found->second;
+    const Value& weight = model_.weights()[id];
+    if (weight && !outline_.is_graph_input(id)) return weight;
+    // A formula that starts over must see the operands that it saw, or it might ask anew.
+    const auto loose = advice_.loose.find(id);
+    const bool is_loose = loose != advice_.loose.end() &&
+                          !(is_resumed() && has_input(*outline_.node_at(start_.place), id));
+    const Value imported = inputs_.import(id, is_loose ? &loose->second : nullptr);
+    return values_[id] = imported ? imported : weight;
+  }
+
+  // ---- Nodes
+
+  void advance() {
+    const bool is_branch_end = outline_.node_at(place_) == nullptr;
+    const int place = is_branch_end ? outline_.owner_of(place_) : place_;
+    const std::string origin = to_string(*outline_.node_at(place));
     try {
-      lower(task, origin);
+      if (is_branch_end) {
+        leave_branch(origin);
+      } else {
+        lower_node(origin);
+      }
     } catch (const Error& error) {
       fail(error.kind(), "{}: {}", origin, error.what());
     } catch (const Question& question) {
       for (const Value& operand : question.operands) operand.attribute_to(origin);
+      guard_places_.resize(symbols_.guards().size(), place);
       throw;
     }
-    // Later nodes need not read the same values again.
-    for (const auto& [value, dims] : std::exchange(answered_, {})) {
-      if (value.dtype() != DType::i64 && value.dtype() != DType::i32) continue;
-      const Shape shape = to_dims(samples(value.shape()));
-      const Value known = ir::apply(ir::Sizes{dims}, {}, value.dtype(), shape);
-      std::ranges::replace(values_, value, known);
-    }
-    answers_.clear();
+    guard_places_.resize(symbols_.guards().size(), place);
+    remember_answers(*outline_.node_at(place));
+    elements_.clear();
     results_.clear();
     questions_ = 0;
   }
 
-  void lower(const PendingNode& task, const std::string& origin) {
+  void lower_node(const std::string& origin) {
+    const onnx::Node& source = *outline_.node_at(place_);
     Values inputs;
-    for (const onnx::Name& input : task.node->inputs) {
-      inputs.push_back(input.id == onnx::Name::kAbsent ? Value() : values_[input.id]);
-    }
-    const Node node(*task.node, std::move(inputs), *this);
-    Values results;
-    if (task.branch != nullptr) {
-      for (const auto& output : task.branch->outputs) results.push_back(values_[output.name.id]);
-    } else if (is_if(*task.node)) {
-      enter_branch(node);
-      return;
-    } else if (node.output_count() > 0) {
-      results = model_.apply(node);
-    }
-    for (size_t i = 0; i < node.output_count(); ++i) {
-      if (!node.wants_output(i)) continue;
-      if (i >= results.size() || !results[i]) {
+    for (const onnx::Name& input : source.inputs) inputs.push_back(value_of(input.id));
+    const Node node(source, std::move(inputs), *this);
+    if (is_if(source)) return enter_branch(node);
+    if (node.output_count() > 0) define_outputs(source, model_.apply(node), origin);
+    place_ = outline_.after(place_);
+  }
+
+  void define_outputs(const onnx::Node& node, const Values& results, const std::string& origin) {
+    for (size_t i = 0; i < node.outputs.size(); ++i) {
+      if (node.outputs[i].id == onnx::Name::kAbsent) continue;
+      if (i >= results.size() || !results[i])
         fail(ErrorKind::unsupported, "output {} is not supported", i);
-      }
-      results[i] = untangled(results[i]);
-      results[i].attribute_to(origin);
-      values_[task.node->outputs[i].id] = results[i];
+      Value result = with_short_sizes(results[i]);
+      result.attribute_to(origin);
+      define(node.outputs[i].id, std::move(result));
     }
-    tasks_.pop_back();
+  }
+
+  // Later nodes need not read the same values again.
+  void remember_answers(const onnx::Node& node) {
+    for (const auto& [value, dims] : std::exchange(answered_, {})) {
+      if (value.dtype() != DType::i64 && value.dtype() != DType::i32) continue;
+      const Shape shape = to_dims(samples(value.shape()));
+      for (const onnx::Name& input : node.inputs) {
+        if (input.id != onnx::Name::kAbsent && value_of(input.id) == value)
+          define(input.id, ir::apply(ir::Sizes{dims}, {}, value.dtype(), shape));
+      }
+    }
   }
 
   // The condition becomes a guard, and the branch taken is lowered in line.
@@ -237,32 +193,59 @@ class Interpreter final : public Oracle {
       fail(ErrorKind::invalid_model, "{} must take no inputs and give {} outputs", name,
            node.output_count());
     }
-    tasks_.back().branch = &branch;
-    push_nodes(branch, tasks_);
+    place_ = outline_.start_of(branch);
   }
 
-  std::set<int> ids_still_read() const {
-    std::set<int> ids;
-    for (const auto& output : start_.graph->outputs) ids.insert(output.name.id);
-    for (const PendingNode& task : tasks_) {
-      if (task.branch != nullptr) {
-        for (const auto& output : task.branch->outputs) ids.insert(output.name.id);
-        continue;
-      }
-      for (const onnx::Name& name : task.node->inputs) ids.insert(name.id);
-      for (const onnx::Name& name : task.node->captures) ids.insert(name.id);
+  void leave_branch(const std::string& origin) {
+    const int owner = outline_.owner_of(place_);
+    define_outputs(*outline_.node_at(owner), outputs_of(outline_.graph_at(place_)), origin);
+    place_ = outline_.after(owner);
+    // Other paths through this If have segments of their own, which join here.
+    const bool began_earlier = owner < start_.place || (owner == start_.place && is_resumed());
+    is_at_join_ = began_earlier && is_long_tail(place_);
+  }
+
+  bool is_resumed() const { return !start_.answers.empty(); }
+
+  /// Whether many nodes follow before the next If, which most likely ends the segment anyway.
+  bool is_long_tail(int place) const {
+    for (int count = 0; count <= kLongestSharedTail; place = outline_.after(place)) {
+      const onnx::Node* node = outline_.node_at(place);
+      if (node == nullptr || is_if(*node)) return false;
+      if (node->op_type != "Identity" && node->op_type != "Constant") ++count;
     }
-    ids.erase(onnx::Name::kAbsent);
-    return ids;
+    return true;
   }
 
-  Segment finish() const {
+  Values outputs_of(const onnx::Graph& graph) {
+    Values outputs;
+    for (const onnx::Declaration& output : graph.outputs)
+      outputs.push_back(value_of(output.name.id));
+    return outputs;
+  }
+
+  // ---- Ends
+
+  bool should_cut() const {
+    if (place_ == start_.place || outline_.node_at(place_) == nullptr) return false;
+    return is_at_join_ || (advice_.is_cut && advice_.is_cut(place_));
+  }
+
+  Segment new_segment() const {
     Segment segment;
-    segment.symbols = symbols_;
-    Handover handover(segment, start_.input_count);
+    segment.symbols = inputs_.symbols();
+    segment.imports = inputs_.imports();
+    return segment;
+  }
+
+  Segment finish() {
+    const Values outputs = outputs_of(*start_.graph);
+    Segment segment = new_segment();
+    Handover handover(segment, inputs_);
     const bool is_main = start_.graph == &model_.graph();
-    for (const onnx::Declaration& output : start_.graph->outputs) {
-      const Value& value = values_[output.name.id];
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const onnx::Declaration& output = start_.graph->outputs[i];
+      const Value& value = outputs[i];
       const bool is_empty = output.info.optional && value.dtype() == DType::none;
       if (is_main && output.has_type && !is_empty && value.dtype() != output.info.dtype) {
         fail(ErrorKind::invalid_model, "output '{}' is declared as {} but computed as {}",
@@ -273,87 +256,99 @@ class Interpreter final : public Oracle {
     return segment;
   }
 
-  Segment suspend(const Question& question) const {
-    Segment segment;
-    segment.symbols = symbols_;
-    segment.origin = to_string(*tasks_.back().node);
-    segment.step = question.step;
-    Handover handover(segment, start_.input_count);
-    for (const Value& operand : question.operands) {
-      segment.results.push_back(handover.result(operand));
-    }
-    if (question.body) segment.body = body_of(*question.body, handover);
-
-    Frontier next = in_these_symbols({});
-    next.graph = start_.graph;
-    next.tasks = tasks_;
-    next.answers = answers_;
-    for (const int id : ids_still_read()) {
-      if (values_[id]) next.live[id] = handover.passed(values_[id], segment.kept);
-    }
-    for (const auto& [ordinal, results] : results_) {
-      Values& passed = next.results[ordinal];
-      for (const Value& result : results) passed.push_back(handover.passed(result, segment.kept));
-    }
-    next.input_count = static_cast<int>(segment.kept.size());
-    if (question.step) {
-      next.last_question = questions_ - 1;
-    } else {
-      const Value& unknown = question.operands.front();
-      next.answers[questions_ - 1] = next.symbol_bounds.size();
-      next.symbol_bounds.resize(next.symbol_bounds.size() + unknown.element_count().sample());
-      segment.reads_counter = depends_only_on_first_arrival(unknown);
-    }
-    segment.next = std::move(next);
+  Segment cut() {
+    Segment segment = new_segment();
+    Handover handover(segment, inputs_);
+    hand_on(segment, handover);
     return segment;
   }
 
-  Frontier in_these_symbols(Frontier frontier) const {
-    frontier.symbol_bounds = start_.symbol_bounds;
-    frontier.symbols = symbols_;
-    return frontier;
+  Segment suspend(const Question& question) {
+    const onnx::Node& node = *outline_.node_at(place_);
+    for (const onnx::Name& input : node.inputs) {
+      if (inputs_.is_loose(input.id)) defined_.push_back(input.id);
+    }
+    Segment segment = new_segment();
+    segment.origin = to_string(node);
+    segment.step = question.step;
+    Handover handover(segment, inputs_);
+    for (const Value& operand : question.operands)
+      segment.results.push_back(handover.result(operand));
+    if (question.body) segment.body = body_of(*question.body, segment, handover);
+    hand_on(segment, handover);
+
+    if (place_ == start_.place && is_resumed()) {
+      segment.next = start_;
+      segment.repeated_symbols = start_.symbol_bounds.size();
+    }
+    Frontier& next = *segment.next;
+    Answer& answer = next.answers.emplace_back(Answer{questions_ - 1});
+    if (!question.step) {
+      const Value& unknown = question.operands.front();
+      answer.elements = static_cast<int>(unknown.element_count().sample());
+      next.symbol_bounds.resize(next.symbol_bounds.size() + answer.elements);
+      segment.reads_counter = depends_only_on_first_input(unknown);
+    }
+    return segment;
   }
 
-  // Outer constants and sizes stay what they are, so weights are prepacked and shapes are known.
-  Body body_of(const Subgraph& subgraph, Handover& handover) const {
-    Body body{in_these_symbols(start_of(*subgraph.graph)), {}, subgraph.counts};
-    for (const onnx::Name& name : tasks_.back().node->captures) {
-      body.start.live[name.id] = handover.passed(values_[name.id], body.captured);
+  void hand_on(Segment& segment, Handover& handover) {
+    std::ranges::sort(defined_);
+    defined_.erase(std::unique(defined_.begin(), defined_.end()), defined_.end());
+    for (const int id : defined_) {
+      if (outline_.is_live(id, place_))
+        segment.exports.push_back(handover.exported(id, values_.at(id)));
     }
+    segment.released = outline_.dying_between(start_.place, place_);
+    segment.next = Frontier{start_.graph, place_};
+  }
+
+  Body body_of(const Subgraph& subgraph, Segment& segment, Handover& handover) const {
+    Body body{{subgraph.graph, outline_.start_of(*subgraph.graph)}, {}, subgraph.counts};
+    for (const onnx::Name& name : outline_.node_at(place_)->captures)
+      body.captures.push_back(name.id);
     for (size_t i = 0; i < subgraph.graph->inputs.size(); ++i) {
       const int id = subgraph.graph->inputs[i].name.id;
       if (i < subgraph.fixed.size() && subgraph.fixed[i]) {
-        body.start.live[id] = handover.passed(subgraph.fixed[i], body.captured);
+        segment.exports.push_back(handover.exported(id, subgraph.fixed[i]));
       } else {
-        body.start.arrival_ids.push_back(id);
+        body.start.input_ids.push_back(id);
       }
     }
-    body.start.input_count = static_cast<int>(body.captured.size());
     return body;
   }
 
-  bool depends_only_on_first_arrival(const Value& value) const {
-    const int first = start_.input_count - static_cast<int>(start_.arrivals.size());
-    return std::ranges::all_of(ir::topological_order({&value, 1}), [&](const Value& part) {
-      return !part.is<ir::Input>() || part.as<ir::Input>()->index == first;
+  static bool depends_only_on_first_input(const Value& value) {
+    return std::ranges::all_of(ir::topological_order({&value, 1}), [](const Value& part) {
+      return !part.is<ir::Input>() || part.as<ir::Input>()->index == 0;
     });
   }
 
   const Lowering& model_;
+  const Outline& outline_;
   const Frontier& start_;
-  std::shared_ptr<Symbols> symbols_;
-  Values values_;  ///< By value id.
-  std::vector<PendingNode> tasks_;
-  std::map<int, size_t> answers_;
+  const Advice& advice_;
+  Importer& inputs_;
+  Symbols& symbols_;
+  std::vector<int>& guard_places_;
+
+  int place_;
+  bool is_at_join_ = false;
+  std::unordered_map<int, Value> values_;  ///< By value id.
+  std::vector<int> defined_;  ///< The ids that the environment lacks, or has otherwise.
+
+  // Of the node at hand, by the ordinal of its question.
+  int questions_ = 0;
+  std::map<int, Shape> elements_;
   std::map<int, Values> results_;
   std::vector<std::pair<Value, Shape>> answered_;
-  int questions_ = 0;
 };
 
 }  // namespace
 
-Segment interpret(const Lowering& model, const Frontier& start, std::shared_ptr<Symbols> symbols) {
-  return Interpreter(model, start, std::move(symbols)).run();
+Segment interpret(const Lowering& model, const Frontier& start, const Advice& advice,
+                  Importer& inputs, std::vector<int>& guard_places) {
+  return Interpreter(model, start, advice, inputs, guard_places).run();
 }
 
 }  // namespace headrace::lower

@@ -1,12 +1,15 @@
 #pragma once
 
-#include <memory>
+#include <vector>
 
+#include "lower/importer.h"
 #include "lower/lower.h"
 
 namespace headrace::lower {
 
-/// One pass over the tasks of the segment from `start` on, in terms of `symbols`.
-Segment interpret(const Lowering& model, const Frontier& start, std::shared_ptr<Symbols> symbols);
+/// One round over the nodes of the segment from `start` on. Each guard that it leaves is noted in
+/// `guard_places`, which the rounds share, as they do `inputs`.
+Segment interpret(const Lowering& model, const Frontier& start, const Advice& advice,
+                  Importer& inputs, std::vector<int>& guard_places);
 
 }  // namespace headrace::lower

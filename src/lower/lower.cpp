@@ -48,11 +48,17 @@ Lowering::Lowering(onnx::Model model, const OperatorTable& operators,
     : model_(std::move(model)),
       operators_(operators),
       extras_(std::move(extras)),
-      weights_(model_.value_count) {
+      weights_(supported_weights()),
+      outline_(model_) {
+  infer_output_types();
+}
+
+Values Lowering::supported_weights() {
   require_support(model_.graph, operators_,
                   [&](const onnx::Node& node) { return find_extra(node) != nullptr; });
-  take_weights(model_.graph, weights_);
-  infer_output_types();
+  Values weights(model_.value_count);
+  take_weights(model_.graph, weights);
+  return weights;
 }
 
 // People look inside a model by adding outputs that have only a name. Where lowering on guessed
@@ -86,14 +92,14 @@ void Lowering::infer_output_types() {
 }
 
 Frontier Lowering::entry(std::span<const int> ranks) const {
-  Frontier start = start_of(graph());
+  Frontier start{&graph(), outline_.start_of(graph())};
   for (size_t i = 0; i < ranks.size(); ++i) {
     if (ranks[i] == kDefault) continue;
     const onnx::Declaration& input = graph().inputs[i];
     start.arrivals.push_back(ranks[i] == kNone ? Arrival{DType::none, 0}
                                                : Arrival{input.info.dtype, ranks[i]});
-    start.arrival_ids.push_back(input.name.id);
-    ++start.input_count;
+    start.input_ids.push_back(input.name.id);
+
     for (int axis = 0; axis < ranks[i]; ++axis) {
       const auto fixed = input.info.shape ? (*input.info.shape)[axis].size : std::nullopt;
       start.symbol_bounds.push_back(fixed ? Bounds{*fixed, *fixed} : kSizeBounds);
@@ -103,15 +109,22 @@ Frontier Lowering::entry(std::span<const int> ranks) const {
 }
 
 // Lowering again after symbols have merged gives a graph that is canonical throughout.
-Segment Lowering::lower(const Frontier& start, SymbolValues sample) const {
+Segment Lowering::lower(const Frontier& start, SymbolValues sample, const Environment& environment,
+                        const Advice& advice) const {
   constexpr int kMostRounds = 4;
-  const auto symbols = std::make_shared<Symbols>(sample, start.symbol_bounds);
-  for (int round = 1;; ++round) {
-    Segment segment = interpret(*this, start, symbols);
-    if (round == kMostRounds || !symbols->refine()) {
-      symbols->freeze();
+  Importer inputs(start, sample, environment);
+  std::vector<int> guard_places;
+  try {
+    for (int round = 1;; ++round) {
+      Segment segment = interpret(*this, start, advice, inputs, guard_places);
+      if (round < kMostRounds && inputs.symbols()->refine()) continue;
+      inputs.symbols()->freeze();
+      segment.guard_places = std::move(guard_places);
       return segment;
     }
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::invalid_argument) throw;
+    throw LoweringError(error, inputs.imports());
   }
 }
 

@@ -11,6 +11,7 @@
 
 #include "lower/node.h"
 #include "lower/operators.h"
+#include "lower/outline.h"
 #include "lower/segment.h"
 
 namespace headrace::lower {
@@ -42,8 +43,12 @@ class Lowering {
   /// default are the segment's, in order, and each of their axes is a symbol.
   Frontier entry(std::span<const int> ranks) const;
 
-  /// The segment from `start` on, with `sample` as the value of its symbols.
-  Segment lower(const Frontier& start, SymbolValues sample) const;
+  /// The segment from `start` on, with `sample` as the value of the frontier's symbols. Throws a
+  /// `LoweringError` if the sizes or the values that it reads do not suit the model.
+  Segment lower(const Frontier& start, SymbolValues sample,
+                const Environment& environment = Environment(), const Advice& advice = {}) const;
+
+  const Outline& outline() const { return outline_; }
 
   // For the interpreter.
   const Values& weights() const { return weights_; }
@@ -52,12 +57,15 @@ class Lowering {
 
  private:
   const ExtraOperator* find_extra(const onnx::Node& node) const;
+  /// Checks the model, and takes its weights out of it.
+  Values supported_weights();
   void infer_output_types();
 
   onnx::Model model_;
   const OperatorTable& operators_;
   std::vector<ExtraOperator> extras_;
   Values weights_;  ///< By value id.
+  Outline outline_;
   mutable std::mutex mutex_;
   mutable std::map<Key, std::shared_ptr<const void>> prepared_;
 };

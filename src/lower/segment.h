@@ -1,95 +1,113 @@
 // A model is lowered, compiled and run one segment at a time.
 //
-// A segment ends where lowering needs what only running can give. That is either the elements of a
-// value (a shape fed as an input, NonZero's count, an If's condition), which are read back and
-// become further symbols; or the results of an opaque step, whose sizes do. The next segment starts
-// at the node that asked. A model without such a node is a single segment.
+// A segment ends, in a graph break, where lowering needs what only running can give. That is either
+// the elements of a value (a shape fed as an input, NonZero's count, an If's condition), which are
+// read back and become symbols; or the results of an opaque step, whose sizes do. The next segment
+// starts at the node that asked. A model without such a node is a single segment.
 #pragma once
 
-#include <map>
+#include <functional>
 #include <memory>
 #include <optional>
-#include <span>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "base/symbolic/symbols.h"
-#include "ir/value.h"
-#include "lower/opaque.h"
+#include "lower/environment.h"
 #include "onnx/model.h"
 
 namespace headrace::lower {
 
-/// A node still to be lowered; or, with `branch`, the end of an If whose branch has been.
-struct PendingNode {
-  const onnx::Node* node = nullptr;
-  const onnx::Graph* branch = nullptr;
-};
-
-/// A tensor that joins a segment's inputs once its type and rank are known: an input of a graph, or
-/// a result of an opaque step. Each of its axes is a new symbol.
+/// A tensor that a segment is handed with only its type and rank known: an input of a graph, or a
+/// result of an opaque step. It takes a slot, and each of its axes is a symbol.
 struct Arrival {
   DType dtype;
   int rank;
-  /// A loop's counter that is lowered as a size. Its value is the new symbol.
+  /// A loop's counter that is lowered as a size. Its value is its symbol.
   bool is_size = false;
 
-  friend bool operator==(const Arrival&, const Arrival&) = default;
+  int symbol_count() const { return is_size ? 1 : rank; }
+  Key key() const { return key_of(dtype, rank, is_size); }
 };
 
-/// Where a segment starts.
+/// What a node's formula has been told. It starts over after each graph break.
+struct Answer {
+  int question;             ///< Its ordinal among the formula's.
+  int elements = 0;         ///< Of a value that was read. Each is a symbol.
+  size_t result_count = 0;  ///< Of an opaque step. Each is an arrival.
+
+  Key key() const { return key_of(question, elements, result_count); }
+};
+
+/// Where a segment starts. All calls that reach one frontier share its Programs.
 struct Frontier {
   const onnx::Graph* graph = nullptr;  ///< Whose outputs end the last segment.
-  std::vector<PendingNode> tasks;      ///< The next one is last.
-  /// What the tasks still read, by value id: constants, `Sizes`, and the segment's `Input`s.
-  std::map<int, ir::Value> live;
-  int input_count = 0;
-  std::vector<Bounds> symbol_bounds;
-  std::shared_ptr<const Symbols> symbols;  ///< Of the Dims in `live` and `results`.
+  int place = 0;                       ///< In the `Outline`.
 
-  // The next task's formula starts over. What it has been told so far, by the question's ordinal:
-  std::map<int, size_t> answers;                  ///< The first symbol of a value that it read.
-  std::map<int, std::vector<ir::Value>> results;  ///< Of an opaque step that it ran.
+  /// At a graph's start, the value ids of the first arrivals.
+  std::vector<int> input_ids = {};
+  /// Elsewhere, the arrivals and the symbols are those of these, in order.
+  std::vector<Answer> answers = {};
 
-  /// The last of the inputs, and of the symbols, are these.
-  std::vector<Arrival> arrivals;
-  /// Their value ids. If there are none, they are the results for `last_question`.
-  std::vector<int> arrival_ids;
-  int last_question = -1;
+  std::vector<Arrival> arrivals = {};
+  std::vector<Bounds> symbol_bounds = {};
 
-  /// This frontier with those arrivals.
-  Frontier joined_by(std::vector<Arrival> tensors) const;
+  /// With the graph's inputs, or with the results of the last question's step.
+  Frontier joined_by(std::span<const Arrival> tensors) const;
+
+  Key key() const;
 };
 
-/// The subgraph of an opaque step. Its inputs arrive after the outer values that it reads.
+/// The subgraph of an opaque step.
 struct Body {
   Frontier start;
-  std::vector<int> captured;  ///< The slots of those outer values.
+  std::vector<int> captures;  ///< The ids of the outer values that it reads.
   bool counts = false;        ///< The first to arrive is a loop's counter.
 };
 
-/// Running a segment fills *slots*: first its inputs, and then what it computes.
+/// Running a segment fills *slots*: first its arrivals, then its imports, then what it computes.
 struct Segment {
-  std::shared_ptr<Symbols> symbols;
+  std::shared_ptr<Symbols> symbols;  ///< The frontier's come first.
+  std::vector<int> guard_places;     ///< The node that left each guard.
+  std::vector<Import> imports;
   std::vector<ir::Value> computed;
+
   /// The graph's outputs if this is the last segment, else the step's operands or the value to
-  /// read. Their parts are `Constant`s, `Sizes`, and `Input`s that name slots.
+  /// read, or nothing at a cut. Their parts are `Constant`s, `Sizes`, and `Input`s that name slots.
   std::vector<ir::Value> results;
 
   std::optional<Frontier> next;
-  std::vector<int> kept;  ///< The slots that become the next segment's inputs.
+  std::vector<Export> exports;
+  std::vector<int> released;  ///< The ids of earlier exports that are dead after it.
+  /// If it ends at the node that it resumed, its frontier's arrivals and symbols go on to the next.
+  size_t repeated_symbols = 0;
+
   std::optional<Opaque> step;
   std::optional<Body> body;
-  std::string origin;  ///< The node that ends the segment.
+  std::string origin;  ///< The node that asked, if one did.
   /// The value to read depends on no input but a loop's counter.
   bool reads_counter = false;
 };
 
+/// What the runtime has learnt from earlier calls, so that fewer Programs will serve the next.
+struct Advice {
+  /// Values whose Form keeps changing, by id, with the sizes that they have had. They are imported
+  /// as plain tensors.
+  std::unordered_map<int, std::vector<Bounds>> loose;
+  /// Whether to end a segment before a place, though nothing is asked there.
+  std::function<bool(int place)> is_cut = nullptr;
+};
+
+/// A segment cannot be lowered for the values that it has imported, or for those that arrive.
+struct LoweringError : Error {
+  LoweringError(const Error& cause, std::vector<Import> read)
+      : Error(cause), imports(std::move(read)) {}
+
+  std::vector<Import> imports;
+};
+
 /// The symbols that the elements of a host tensor become.
 std::vector<int64_t> as_symbols(const Tensor& tensor);
-
-/// The start of `graph`, with nothing live yet.
-Frontier start_of(const onnx::Graph& graph);
-void push_nodes(const onnx::Graph& graph, std::vector<PendingNode>& tasks);
 
 }  // namespace headrace::lower

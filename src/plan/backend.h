@@ -38,6 +38,9 @@ class Executable : public Interface {
  public:
   /// `plan` outlives the result.
   virtual std::unique_ptr<Prepared> prepare(const Plan& plan) const = 0;
+
+  /// As `WeightStore::derived_bytes`. It may grow with each Plan.
+  virtual size_t derived_bytes() const { return 0; }
 };
 
 struct QueueOptions {

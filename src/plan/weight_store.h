@@ -4,20 +4,21 @@
 #include <functional>
 #include <memory>
 #include <mutex>
-#include <optional>
 #include <string_view>
-#include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "ir/value.h"
+#include "plan/shared_weights.h"
 
 namespace headrace::plan {
 
-/// The packed, merged and uploaded forms of a model's constants, each made once and shared by all
-/// its Programs and threads.
+/// The forms of constants that one Program uses, which it keeps alive. Any thread may use it.
 class WeightStore {
  public:
   using Transform = std::function<Tensor(const Tensor& elements)>;
+
+  explicit WeightStore(std::shared_ptr<SharedWeights> shared) : shared_(std::move(shared)) {}
 
   /// `transform` of the dense elements of `constant`. `form` names the transform.
   ///
@@ -31,24 +32,19 @@ class WeightStore {
   Tensor get(const ir::Value& constant, std::string_view form, const std::function<Tensor()>& make,
              const Transform& inverse);
 
-  /// Host memory for a form. Forms lie side by side, so that small ones share huge pages too.
-  Tensor allocate(DType dtype, std::vector<int64_t> shape);
+  /// Host memory for a form.
+  Tensor allocate(DType dtype, std::vector<int64_t> shape) {
+    return shared_->allocate(dtype, std::move(shape));
+  }
 
-  size_t byte_count() const;
+  /// Of the forms that are `Form::is_derived`.
+  size_t derived_bytes() const;
 
  private:
-  struct StoredForm {
-    std::mutex mutex;
-    std::optional<Tensor> tensor;
-  };
-
+  std::shared_ptr<SharedWeights> shared_;
   mutable std::mutex mutex_;
-  std::unordered_map<Key, StoredForm> entries_;
-  size_t byte_count_ = 0;
-  std::shared_ptr<void> slab_;  ///< What `allocate` is cutting from.
-  size_t slab_bytes_ = 0;
-  size_t slab_used_ = 0;
-  size_t allocated_ = 0;
+  std::unordered_set<std::shared_ptr<SharedWeights::Form>> used_;
+  size_t derived_bytes_ = 0;
 };
 
 }  // namespace headrace::plan

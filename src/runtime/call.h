@@ -10,8 +10,8 @@
 
 #include "base/thread_pool.h"
 #include "headrace/profile.h"
+#include "runtime/compiled_segment.h"
 #include "runtime/host_blocks.h"
-#include "runtime/program_cache.h"
 
 namespace headrace::runtime {
 

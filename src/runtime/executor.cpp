@@ -11,36 +11,15 @@
 namespace headrace::runtime {
 namespace {
 
-using SymbolSizes = std::vector<int64_t>;
+using lower::Environment;
 
-/// One of a segment's results, from its slots.
-Tensor assemble(const ir::Value& result, const Tensors& slots, SymbolValues symbols) {
-  if (const auto* input = result.as<ir::Input>()) return slots[input->index];
-  if (result.is<ir::Constant>()) return ir::evaluate(result);
-  if (const auto* sizes = result.as<ir::Sizes>()) {
-    return from_integers(result.dtype(), samples(result.shape()), evaluate(sizes->values, symbols));
-  }
-  if (result.dtype() == DType::none) return Tensor::none();
-  Tensors parts;
-  for (const ir::Value& part : result.inputs()) parts.push_back(assemble(part, slots, symbols));
-  return result.dtype() == DType::sequence ? Tensor::sequence(std::move(parts))
-                                           : reinterpreted(parts.front(), result.dtype());
-}
-
-/// Programs see only the bits of a small type.
-Tensor as_stored(Tensor tensor) {
-  if (!lower::is_small(tensor.dtype())) return tensor;
-  return reinterpreted(tensor, lower::storage_type(tensor.dtype()));
-}
-
-/// The inputs of a segment that is about to run, and their symbols.
+/// What a segment is handed: first what has arrived at its frontier, and then its imports.
 struct SegmentInputs {
   Tensors slots;
-  SymbolSizes symbols;
+  std::vector<int64_t> symbols;
 
-  /// Adds the tensors, and returns the Programs that take them.
-  std::shared_ptr<ProgramCache> arrive(Junction& junction, Tensors tensors,
-                                       bool counts_by_size = false) {
+  /// Returns what a frontier knows of the tensors.
+  std::vector<lower::Arrival> add_arrivals(Tensors tensors, bool counts_by_size = false) {
     std::vector<lower::Arrival> arrivals;
     arrivals.reserve(tensors.size());
     for (Tensor& tensor : tensors) {
@@ -49,68 +28,85 @@ struct SegmentInputs {
       const std::span<const int64_t> sizes =
           is_size ? tensor.elements<const int64_t>() : std::span(tensor.shape());
       symbols.insert(symbols.end(), sizes.begin(), sizes.end());
-      slots.push_back(as_stored(std::move(tensor)));
+      slots.push_back(lower::as_stored(std::move(tensor)));
     }
-    return junction.programs_for(std::move(arrivals));
-  }
-
-  SegmentInputs with_only(const std::vector<int>& kept) const {
-    SegmentInputs segment_inputs{{}, symbols};
-    segment_inputs.slots.reserve(2 * kept.size() + 8);
-    for (const int slot : kept) segment_inputs.slots.push_back(slots[slot]);
-    return segment_inputs;
+    return arrivals;
   }
 };
 
 class SegmentExecutor {
  public:
-  explicit SegmentExecutor(Call& call) : call_(call) {}
+  SegmentExecutor(CodeCache& code, Call& call) : code_(code), call_(call) {}
 
-  /// Runs a graph from `segment` to its end, and returns its outputs.
-  Tensors run(std::shared_ptr<CompiledSegment> segment, SegmentInputs segment_inputs,
-              bool is_main) {
+  /// Runs a graph from `segment` to its end, and returns its outputs. A subgraph has `outer`
+  /// values.
+  Tensors run(std::shared_ptr<CompiledSegment> segment, SegmentInputs inputs,
+              const Environment* outer) {
+    Environment environment(outer);
     while (true) {
       call_.check_cancelled();
       const lower::Segment& lowered = segment->lowered();
-      const bool gives_outputs = is_main && segment->next() == nullptr;
-      const size_t input_count = segment_inputs.slots.size();
-      compute(*segment, segment_inputs, gives_outputs);
+      const bool gives_outputs = outer == nullptr && segment->is_last();
+
+      for (const lower::Import& import : lowered.imports)
+        import.collect_tensors(environment, inputs.slots);
+      const size_t input_count = inputs.slots.size();
+      compute(*segment, inputs, gives_outputs);
       Tensors results;
       results.reserve(lowered.results.size());
-      for (const ir::Value& result : lowered.results) {
-        results.push_back(assemble(result, segment_inputs.slots, segment_inputs.symbols));
-      }
+      for (const ir::Value& result : lowered.results)
+        results.push_back(lower::assemble(result, inputs.slots, inputs.symbols));
       if (gives_outputs) detach_outputs(lowered, input_count, results);
-      if (segment->next() == nullptr) return results;
+      if (segment->is_last()) return results;
 
-      Tensors arrivals;
-      if (lowered.step) {
-        arrivals = run_step(*segment, std::move(results), segment_inputs);
-      } else {
-        const SymbolSizes read = lower::as_symbols(on_host(results.front(), lowered.origin));
-        segment_inputs.symbols.insert(segment_inputs.symbols.end(), read.begin(), read.end());
-      }
-      segment_inputs = segment_inputs.with_only(lowered.kept);
-      const auto programs = segment_inputs.arrive(*segment->next(), std::move(arrivals));
-      segment = programs->find_or_compile(segment_inputs.symbols);
+      for (const int id : lowered.released) environment.release(id);
+      for (const lower::Export& exported : lowered.exports)
+        environment.bind(exported.id, exported.bind(inputs.slots, inputs.symbols));
+      inputs.slots.resize(lowered.next->arrivals.size());
+      inputs.symbols.resize(lowered.repeated_symbols);
+      const auto programs = answer(*segment, std::move(results), environment, inputs);
+      segment = programs->find_or_compile(inputs.symbols, environment);
     }
   }
 
  private:
   class OpaqueStepContext;
 
+  /// Adds to `inputs` what the segment's last node asked for, and returns the Programs that go on.
+  std::shared_ptr<ProgramCache> answer(CompiledSegment& segment, Tensors results,
+                                       const Environment& environment, SegmentInputs& inputs) {
+    const lower::Segment& lowered = segment.lowered();
+    if (lowered.step) {
+      const auto arrivals = inputs.add_arrivals(run_step(segment, std::move(results), environment));
+      return programs_at(*lowered.next, segment.next_key(), arrivals);
+    }
+    if (!results.empty()) {
+      const std::vector<int64_t> read = lower::as_symbols(on_host(results.front(), lowered.origin));
+      inputs.symbols.insert(inputs.symbols.end(), read.begin(), read.end());
+    }
+    return code_.programs_at(segment.next_key(), [&](Compiler& compiler) {
+      return std::make_shared<ProgramCache>(compiler, *lowered.next);
+    });
+  }
+
+  std::shared_ptr<ProgramCache> programs_at(const lower::Frontier& frontier, Key frontier_key,
+                                            const std::vector<lower::Arrival>& arrivals) {
+    return code_.programs_at(key_of(frontier_key, arrivals), [&](Compiler& compiler) {
+      return std::make_shared<ProgramCache>(compiler, frontier.joined_by(arrivals));
+    });
+  }
+
   /// Fills the slots after the inputs.
   void compute(CompiledSegment& segment, SegmentInputs& segment_inputs, bool gives_outputs) {
     const lower::Segment& lowered = segment.lowered();
-    Tensors& slots = segment_inputs.slots;
+    auto& [slots, symbols] = segment_inputs;
     if (lowered.computed.empty()) return;
     if (segment.is_reference()) {
-      for (const Tensor& result : ir::evaluate(lowered.computed, slots, segment_inputs.symbols)) {
+      for (const Tensor& result : ir::evaluate(lowered.computed, slots, symbols))
         slots.push_back(cloned(result));
-      }
       return;
     }
-    const auto ready = segment.plan_for(segment_inputs.symbols);
+    const auto ready = segment.plan_for(symbols);
     const size_t input_count = slots.size();
     slots.resize(input_count + lowered.computed.size());
     const std::span inputs = std::span(slots).first(input_count);
@@ -122,10 +118,9 @@ class SegmentExecutor {
                        ? call_.allocate_output(output, dtype, ready->output_shapes[i], inputs)
                        : call_.allocate(call_.device(), dtype, ready->output_shapes[i]);
     }
-    call_.run(segment, segment_inputs.symbols, *ready, inputs, outputs);
+    call_.run(segment, symbols, *ready, inputs, outputs);
     segment.keep(ready);
-    if (call_.device() != Device::cpu() && !call_.is_captured())
-      segment.plan_ahead(segment_inputs.symbols);
+    if (call_.device() != Device::cpu() && !call_.is_captured()) segment.plan_ahead(symbols);
   }
 
   /// Copies each of the model's outputs that was not computed for the purpose.
@@ -161,8 +156,9 @@ class SegmentExecutor {
     return call_.to_host(tensor, reader);
   }
 
-  Tensors run_step(CompiledSegment& segment, Tensors operands, const SegmentInputs& segment_inputs);
+  Tensors run_step(CompiledSegment& segment, Tensors operands, const Environment& environment);
 
+  CodeCache& code_;
   Call& call_;
   bool has_waited_ = false;
 };
@@ -170,14 +166,19 @@ class SegmentExecutor {
 class SegmentExecutor::OpaqueStepContext final : public lower::StepContext {
  public:
   OpaqueStepContext(SegmentExecutor& executor, CompiledSegment& segment,
-                    const SegmentInputs& segment_inputs)
-      : executor_(executor), call_(executor.call_), segment_(segment) {
-    if (!segment.lowered().body) return;
+                    const Environment& environment)
+      : executor_(executor), call_(executor.call_), segment_(segment), captured_(&environment) {
+    if (!segment.lowered().body || call_.device() == Device::cpu()) return;
     // What a body reads is uploaded once, and not in each iteration. A condition the host may read.
-    captured_ = segment_inputs.with_only(segment.lowered().body->captured);
-    for (Tensor& tensor : captured_.slots) {
-      const bool is_condition = tensor.dtype() == DType::boolean && tensor.element_count() == 1;
-      if (!is_condition) tensor = call_.to_device(tensor);
+    for (const int id : segment.lowered().body->captures) {
+      const lower::Binding* outer = environment.find(id);
+      if (outer == nullptr) continue;
+      lower::Binding uploaded = *outer;
+      for (Tensor& tensor : uploaded.tensors) {
+        const bool is_condition = tensor.dtype() == DType::boolean && tensor.element_count() == 1;
+        if (!is_condition) tensor = call_.to_device(tensor);
+      }
+      captured_.bind(id, std::move(uploaded));
     }
   }
 
@@ -207,16 +208,16 @@ class SegmentExecutor::OpaqueStepContext final : public lower::StepContext {
 
   Tensors run_body(const Tensors& inputs) override {
     auto [first, segment_inputs] = enter_body(inputs);
-    return executor_.run(std::move(first), std::move(segment_inputs), /*is_main=*/false);
+    return executor_.run(std::move(first), std::move(segment_inputs), &captured_);
   }
 
   std::vector<TensorInfo> describe_body(const Tensors& inputs) override {
     std::vector<TensorInfo> outputs;
-    for (const onnx::Declaration& output : segment_.body()->graph().outputs)
+    for (const onnx::Declaration& output : segment_.lowered().body.value().start.graph->outputs)
       outputs.push_back(output.info);
     try {
       const auto [first, segment_inputs] = enter_body(inputs);
-      for (size_t i = 0; i < outputs.size() && first->next() == nullptr; ++i) {
+      for (size_t i = 0; i < outputs.size() && first->is_last(); ++i) {
         const ir::Value& result = first->lowered().results[i];
         std::vector<Extent> shape;
         for (const int64_t size : evaluate(result.shape(), segment_inputs.symbols))
@@ -236,9 +237,10 @@ class SegmentExecutor::OpaqueStepContext final : public lower::StepContext {
   std::pair<std::shared_ptr<CompiledSegment>, SegmentInputs> enter_body(const Tensors& inputs) {
     const lower::Body& body = segment_.lowered().body.value();
     const bool by_size = segment_.counts_by_size();
-    SegmentInputs segment_inputs = captured_;
-    const auto programs = segment_inputs.arrive(*segment_.body(), inputs, by_size);
-    auto first = programs->find_or_compile(segment_inputs.symbols);
+    SegmentInputs segment_inputs;
+    const auto arrivals = segment_inputs.add_arrivals(inputs, by_size);
+    auto first = executor_.programs_at(body.start, segment_.body_key(), arrivals)
+                     ->find_or_compile(segment_inputs.symbols, captured_);
     if (body.counts && !by_size && first->lowered().reads_counter) {
       segment_.count_by_size();
       return enter_body(inputs);
@@ -249,11 +251,11 @@ class SegmentExecutor::OpaqueStepContext final : public lower::StepContext {
   SegmentExecutor& executor_;
   Call& call_;
   CompiledSegment& segment_;
-  SegmentInputs captured_;
+  Environment captured_;
 };
 
 Tensors SegmentExecutor::run_step(CompiledSegment& segment, Tensors operands,
-                                  const SegmentInputs& segment_inputs) {
+                                  const Environment& environment) {
   const lower::Segment& lowered = segment.lowered();
   const lower::Opaque& step = lowered.step.value();
   // Work on the host cannot be captured, even if it reads nothing. A loop only enqueues.
@@ -268,7 +270,7 @@ Tensors SegmentExecutor::run_step(CompiledSegment& segment, Tensors operands,
     }
     if (step.side_of(i) == lower::Side::device) operands[i] = call_.to_device(operands[i]);
   }
-  OpaqueStepContext context(*this, segment, segment_inputs);
+  OpaqueStepContext context(*this, segment, environment);
   try {
     return step.run(operands, context);
   } catch (const ShapeError& error) {
@@ -280,11 +282,13 @@ Tensors SegmentExecutor::run_step(CompiledSegment& segment, Tensors operands,
 
 }  // namespace
 
-Tensors execute(ProgramCache& entry, Tensors inputs, SymbolSizes symbols, Call& call) {
-  for (Tensor& input : inputs) input = as_stored(std::move(input));
+Tensors execute(CodeCache& code, ProgramCache& entry, Tensors inputs, std::vector<int64_t> symbols,
+                Call& call) {
+  for (Tensor& input : inputs) input = lower::as_stored(std::move(input));
   auto first = entry.find_or_compile(symbols);
-  return SegmentExecutor(call).run(std::move(first), {std::move(inputs), std::move(symbols)},
-                                   /*is_main=*/true);
+  return SegmentExecutor(code, call)
+      .run(std::move(first), {std::move(inputs), std::move(symbols)},
+           /*outer=*/nullptr);
 }
 
 }  // namespace headrace::runtime

@@ -5,10 +5,12 @@
 #include <vector>
 
 #include "runtime/call.h"
+#include "runtime/code_cache.h"
 
 namespace headrace::runtime {
 
 /// Returns the model's outputs, wherever they lie; none shares memory with an input or a weight.
-Tensors execute(ProgramCache& entry, Tensors inputs, std::vector<int64_t> symbols, Call& call);
+Tensors execute(CodeCache& code, ProgramCache& entry, Tensors inputs, std::vector<int64_t> symbols,
+                Call& call);
 
 }  // namespace headrace::runtime

@@ -99,14 +99,13 @@ lower::Frontier with_padding_tables(lower::Frontier entry) {
   for (const int rank : kTableRanks) {
     entry.arrivals.push_back({DType::i64, rank});
     entry.symbol_bounds.insert(entry.symbol_bounds.end(), rank, kSizeBounds);
-    ++entry.input_count;
   }
   return entry;
 }
 
 passes::Padding padding_of(const lower::Frontier& entry, const Symbols& symbols, int mask_slot) {
-  const auto sizes = symbols.values().last(5);
-  const int first = entry.input_count - static_cast<int>(kTableRanks.size());
+  const auto sizes = symbols.values().first(entry.symbol_bounds.size()).last(5);
+  const int first = static_cast<int>(entry.arrivals.size() - kTableRanks.size());
   return {.mask = mask_slot,
           .tokens = ir::input(first, DType::i64, {2, sizes[1]}),
           .rows = ir::input(first + 1, DType::i64, {sizes[2], sizes[3]}),

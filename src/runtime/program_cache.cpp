@@ -1,7 +1,7 @@
 #include "runtime/program_cache.h"
 
 #include <algorithm>
-#include <iterator>
+#include <cstring>
 #include <utility>
 
 #include "runtime/devices.h"
@@ -10,138 +10,161 @@
 namespace headrace::runtime {
 namespace {
 
+/// Each lookup may try them all.
 constexpr size_t kMostPrograms = 32;
-constexpr size_t kMostRankCombinations = 16;
+constexpr size_t kMostFailures = 32;
+/// Up to here a Program is compiled for each Form of an import, which knows the most of it.
+constexpr int64_t kProgramsBeforeLoosening = 6;
 
-// Beside a GPU's calls, making a Plan takes long, and the Plan takes some 100 bytes a step.
-size_t most_plans(Device device, const ir::Program& program) {
-  constexpr size_t kFewestPlans = 64;
-  constexpr size_t kMostPlans = 512;
-  constexpr size_t kStepsInAllPlans = 50'000;
-  if (device == Device::cpu()) return kFewestPlans;
-  return std::clamp(kStepsInAllPlans / (program.steps.size() + 1), kFewestPlans, kMostPlans);
+constexpr size_t kBytesPerFrontier = 1000;
+constexpr size_t kBytesPerImport = 200;
+
+/// Adds the imports' symbols to those of the frontier. False if some value does not suit.
+bool collect_symbols(std::span<const lower::Import> imports, const lower::Environment& environment,
+                     std::vector<int64_t>& symbols) {
+  return std::ranges::all_of(imports, [&](const lower::Import& import) {
+    return import.collect_symbols(environment, symbols);
+  });
+}
+
+/// As that, and then completes the symbols.
+bool complete_symbols(const lower::Segment& segment, const lower::Environment& environment,
+                      std::vector<int64_t>& symbols) {
+  if (!collect_symbols(segment.imports, environment, symbols)) return false;
+  symbols = segment.symbols->complete(std::move(symbols));
+  return true;
 }
 
 }  // namespace
 
-std::shared_ptr<ProgramCache> Junction::programs_for(std::vector<lower::Arrival> arrivals) {
-  const std::scoped_lock lock(mutex_);
-  const auto found =
-      std::ranges::find_if(caches_, [&](const auto& entry) { return entry.first == arrivals; });
-  if (found != caches_.end()) {
-    caches_.splice(caches_.begin(), caches_, found);
-  } else {
-    auto cache = std::make_shared<ProgramCache>(compiler_, start_.joined_by(arrivals));
-    caches_.emplace_front(std::move(arrivals), std::move(cache));
-    if (caches_.size() > kMostRankCombinations) caches_.pop_back();
-  }
-  return caches_.front().second;
-}
+ProgramCache::Failure::Failure(CacheBudget& budget, const lower::LoweringError& cause,
+                               std::vector<int64_t> given)
+    : error(cause),
+      symbols(std::move(given)),
+      charge(budget, sizeof(Failure) + std::strlen(error.what()) + std::span(symbols).size_bytes() +
+                         kBytesPerImport * error.imports.size()) {}
 
-CompiledSegment::CompiledSegment(Compiler& compiler, lower::Segment segment,
-                                 const std::optional<passes::Padding>& padding)
+ProgramCache::ProgramCache(Compiler& compiler, lower::Frontier start, std::optional<int> mask_slot)
     : compiler_(compiler),
-      lowered_(std::move(segment)),
-      program_(compiler.backend != nullptr
-                   ? passes::compile(lowered_.computed, compiler.backend->target(),
-                                     {compiler.precision, padding})
-                   : ir::Program()),
-      planner_(program_),
-      plans_(most_plans(compiler.device, program_)) {
-  if (lowered_.next) next_ = std::make_unique<Junction>(compiler, *std::move(lowered_.next));
-  if (lowered_.body) body_ = std::make_unique<Junction>(compiler, std::move(lowered_.body->start));
-  if (compiler.backend != nullptr) executable_ = compiler.backend->compile(program_);
-  ++compiler.programs_compiled;
+      start_(std::move(start)),
+      mask_slot_(mask_slot),
+      charge_(compiler.budget, kBytesPerFrontier + std::span(start_.symbol_bounds).size_bytes()) {
+  advice_.is_cut = [&compiler](int place) { return compiler.cuts.contains(place); };
 }
 
-CompiledSegment::~CompiledSegment() = default;
-
-int CompiledSegment::output_in_slot(size_t slot) const {
-  const auto found = std::ranges::find_if(lowered_.results, [&](const ir::Value& result) {
-    return result.is<ir::Input>() && std::cmp_equal(result.as<ir::Input>()->index, slot);
-  });
-  return found == lowered_.results.end() ? -1 : static_cast<int>(found - lowered_.results.begin());
-}
-
-plan::Plan CompiledSegment::make_plan(SymbolValues symbols) const {
-  return planner_.plan(symbols, compiler_.backend->costs());
-}
-
-std::shared_ptr<const ReadyPlan> CompiledSegment::plan_for(SymbolValues symbols) {
-  const Key key = digest({reinterpret_cast<const char*>(symbols.data()), symbols.size_bytes()});
-  if (const std::scoped_lock lock(mutex_); const auto* found = plans_.find(key)) return *found;
-
-  const auto ready = std::make_shared<ReadyPlan>();
-  ready->key = key;
-  ready->plan = make_plan(symbols);
-  ready->has_steps = !ready->plan.steps.empty();
-  plan::check_plan(program_, ready->plan);
-  for (const ir::Value& output : lowered_.computed)
-    ready->output_shapes.push_back(evaluate(output.shape(), symbols));
-  ready->prepared = executable_->prepare(ready->plan);
-  if (compiler_.device != Device::cpu()) ready->plan = {};
-  ++compiler_.plans_made;
-  return ready;
-}
-
-void CompiledSegment::keep(const std::shared_ptr<const ReadyPlan>& ready) {
-  const std::scoped_lock lock(mutex_);
-  plans_.insert(ready->key, ready);
-}
-
-void CompiledSegment::plan_ahead(SymbolValues symbols) {
-  constexpr int64_t kMostGrowth = 8;  // Larger steps soon need kernels that nobody may ask for.
-  std::vector<int64_t> next;
-  {
-    const std::scoped_lock lock(mutex_);
-    if (std::ranges::equal(symbols, last_symbols_)) return;
-    const bool was_expected = std::ranges::equal(symbols, expected_symbols_);
-    expected_symbols_.clear();
-    for (size_t i = 0; i < last_symbols_.size(); ++i) {
-      const int64_t last = last_symbols_[i];
-      const int64_t now = symbols[i];
-      const bool grows_slowly = last >= 0 && now >= last && now - last <= kMostGrowth;
-      if (!grows_slowly || now > kSizeBounds.highest / 2) break;
-      expected_symbols_.push_back(2 * now - last);
-    }
-    last_symbols_.assign(symbols.begin(), symbols.end());
-    if (!was_expected || expected_symbols_.size() != symbols.size()) return;
-    next = expected_symbols_;
-  }
-  try {
-    if (admits(next)) keep(plan_for(next));
-  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a call with those sizes reports it.
-  }
-}
-
-std::shared_ptr<CompiledSegment> ProgramCache::find(SymbolValues symbols) {
-  const std::scoped_lock lock(mutex_);
-  const auto found =
-      std::ranges::find_if(segments_, [&](const auto& s) { return s->admits(symbols); });
-  if (found == segments_.end()) return nullptr;
-  segments_.splice(segments_.begin(), segments_, found);
-  return segments_.front();
-}
-
-std::shared_ptr<CompiledSegment> ProgramCache::find_or_compile(SymbolValues symbols) {
-  if (auto found = find(symbols)) return found;
+std::shared_ptr<CompiledSegment> ProgramCache::find_or_compile(
+    std::vector<int64_t>& symbols, const lower::Environment& environment) {
+  if (auto found = find(symbols, environment)) return found;
   const std::scoped_lock compiling(compiling_);
-  if (auto found = find(symbols)) return found;
+  if (auto found = find(symbols, environment)) return found;
+  learn_from_miss(symbols, environment);
+  std::shared_ptr<CompiledSegment> segment = compile(symbols, environment);
+  expect(complete_symbols(segment->lowered(), environment, symbols), "imports that suit a sample");
+  ++compiled_;
+
+  std::shared_ptr<CompiledSegment> oldest;
+  const std::scoped_lock lock(mutex_);
+  segments_.push_front(segment);
+  if (segments_.size() > kMostPrograms) {
+    oldest = std::move(segments_.back());
+    segments_.pop_back();
+  }
+  return segment;
+}
+
+std::shared_ptr<CompiledSegment> ProgramCache::find(std::vector<int64_t>& symbols,
+                                                    const lower::Environment& environment) {
+  const size_t arrived = symbols.size();
+  const std::scoped_lock lock(mutex_);
+  charge_.touch();
+  for (auto segment = segments_.begin(); segment != segments_.end(); ++segment) {
+    const lower::Segment& lowered = (*segment)->lowered();
+    if (complete_symbols(lowered, environment, symbols) && lowered.symbols->admit(symbols)) {
+      segments_.splice(segments_.begin(), segments_, segment);
+      (*segment)->charge().touch();
+      return *segment;
+    }
+    symbols.resize(arrived);
+  }
+  for (auto failure = failures_.begin(); failure != failures_.end(); ++failure) {
+    const bool is_same = collect_symbols(failure->error.imports, environment, symbols) &&
+                         symbols == failure->symbols;
+    symbols.resize(arrived);
+    if (!is_same) continue;
+    failures_.splice(failures_.begin(), failures_, failure);
+    failure->charge.touch();
+    throw ShapeError(failure->error);
+  }
+  return nullptr;
+}
+
+std::shared_ptr<CompiledSegment> ProgramCache::compile(SymbolValues symbols,
+                                                       const lower::Environment& environment) {
   const TraceRange range("headrace compile");
-  std::shared_ptr<CompiledSegment> segment;
   try {
-    lower::Segment lowered = compiler_.model.lower(start_, symbols);
+    lower::Segment lowered = compiler_.model.lower(start_, symbols, environment, advice_);
     std::optional<passes::Padding> padding;
     if (mask_slot_) padding = padding_of(start_, *lowered.symbols, *mask_slot_);
-    segment = std::make_shared<CompiledSegment>(compiler_, std::move(lowered), padding);
+    return std::make_shared<CompiledSegment>(compiler_, std::move(lowered), padding);
+  } catch (const lower::LoweringError& error) {
+    std::vector<int64_t> given(symbols.begin(), symbols.end());
+    collect_symbols(error.imports, environment, given);
+    const std::scoped_lock lock(mutex_);
+    failures_.emplace_front(compiler_.budget, error, std::move(given));
+    if (failures_.size() > kMostFailures) failures_.pop_back();
+    throw ShapeError(error);
   } catch (const Error& error) {
     if (error.kind() == ErrorKind::invalid_argument) throw ShapeError(error);
     throw;
   }
+}
+
+// Asks why the latest Program does not serve, once it is plain that new ones keep being needed.
+void ProgramCache::learn_from_miss(SymbolValues symbols, const lower::Environment& environment) {
+  std::shared_ptr<CompiledSegment> latest;
+  if (const std::scoped_lock lock(mutex_); !segments_.empty()) latest = segments_.front();
+  if (!latest || compiled_ < kProgramsBeforeLoosening) return;
+  const lower::Segment& lowered = latest->lowered();
+  for (const lower::Import& import : lowered.imports) {
+    if (import.is_mismatched(environment)) advice_.loose[import.id] = import.extents;
+  }
+
+  std::vector<int64_t> all(symbols.begin(), symbols.end());
+  const bool thrashes = std::cmp_greater_equal(compiled_, kMostPrograms);
+  if (compiler_.may_cut && thrashes && complete_symbols(lowered, environment, all))
+    cut_at_failed_guards(lowered, all);
+}
+
+void ProgramCache::cut_at_failed_guards(const lower::Segment& segment, SymbolValues symbols) {
+  const std::span<const Guard> guards = segment.symbols->guards();
+  for (size_t i = 0; i < segment.guard_places.size(); ++i) {
+    if (guards[i].holds(symbols)) continue;
+    const int place = segment.guard_places[i];
+    compiler_.cuts.add(place <= start_.place ? compiler_.model.outline().after(place) : place);
+  }
+}
+
+void ProgramCache::list_charges(std::vector<std::pair<uint64_t, size_t>>& charges) {
+  const auto list = [&](const CacheBudget::Charge& charge) {
+    charges.emplace_back(charge.last_call(), charge.bytes());
+  };
   const std::scoped_lock lock(mutex_);
-  segments_.push_front(segment);
-  if (segments_.size() > kMostPrograms) segments_.pop_back();
-  return segment;
+  list(charge_);
+  for (const Failure& failure : failures_) list(failure.charge);
+  for (const auto& segment : segments_) {
+    list(segment->charge());
+    segment->list_plan_charges(charges);
+  }
+}
+
+void ProgramCache::evict_before(uint64_t call, Evicted& evicted) {
+  const std::scoped_lock lock(mutex_);
+  failures_.remove_if([&](const Failure& failure) { return failure.charge.last_call() < call; });
+  while (!segments_.empty() && segments_.back()->charge().last_call() < call) {
+    evicted.push_back(std::move(segments_.back()));
+    segments_.pop_back();
+  }
+  for (const auto& segment : segments_) segment->evict_plans_before(call, evicted);
 }
 
 }  // namespace headrace::runtime

@@ -4,6 +4,7 @@
 
 #include "base/background.h"
 #include "base/fail.h"
+#include "base/os/memory.h"
 #include "base/process.h"
 #include "ops/families.h"
 #include "runtime/capture_record.h"
@@ -20,8 +21,6 @@ namespace {
 using runtime::CallShapes;
 using runtime::ProgramCache;
 using runtime::Tensors;
-
-constexpr size_t kMostRankCombinations = 16;
 
 DType checked_precision(DType precision) {
   if (precision == DType::f32 || is_half(precision)) return precision;
@@ -49,9 +48,10 @@ class Session::Impl {
         pool_(options.thread_pool),
         backend_(runtime::platform_of(device_).make_backend(device_.index, options)),
         compiler_{model_, options.reference ? nullptr : backend_.get(), device_,
-                  checked_precision(options.precision)},
+                  checked_precision(options.precision),
+                  /*may_cut=*/!options.deterministic && options.padding_mask.empty()},
         shared_{device_, *backend_, *pool_, *host_blocks_, signature_.outputs()},
-        entries_(kMostRankCombinations) {
+        code_(compiler_) {
     if (!options.padding_mask.empty()) padding_.emplace(model_, options.padding_mask);
     if (stream_) start_call({}, /*waits=*/true);  // Refuses a wrong stream now.
     if (options.compile_ahead) compile_ahead();
@@ -70,8 +70,9 @@ class Session::Impl {
       const Tensor mask = call.to_host(tensors[padding_->slot(shapes)], padding_->reader());
       runtime::PaddingMask::add_tables(mask, tensors, symbols);
     }
-    Tensors outputs = naming(
-        shapes, [&] { return execute(*entry, std::move(tensors), std::move(symbols), call); });
+    Tensors outputs = naming(shapes, [&] {
+      return execute(code_, *entry, std::move(tensors), std::move(symbols), call);
+    });
     if (device_ != Device::cpu()) captures_.note(shapes, call.first_reader());
     auto completion = call.finish(outputs, inputs);
     return {std::move(outputs), std::move(completion)};
@@ -83,12 +84,12 @@ class Session::Impl {
       fail(ErrorKind::invalid_argument, "the reference has no kernels to inspect");
     const CallShapes shapes = signature_.accept(input_shapes);
     const std::shared_ptr<ProgramCache> entry = entry_for(shapes);
-    const std::vector<int64_t> symbols = symbols_for(shapes);
+    std::vector<int64_t> symbols = symbols_for(shapes);
     const auto segment = naming(shapes, [&] { return entry->find_or_compile(symbols); });
     segment->keep(segment->plan_for(symbols));
     const plan::Plan plan = segment->make_plan(symbols);
-    const bool complete = segment->next() == nullptr;
-    const std::string reader = complete ? "" : segment->lowered().origin;
+    const bool complete = segment->is_last();
+    const std::string& reader = segment->lowered().origin;
     captures_.guess(shapes, padding_ ? padding_->reader() : reader);
 
     PlanReport report{{}, plan.arena_bytes, backend_->memory().weights, complete};
@@ -113,7 +114,7 @@ class Session::Impl {
     if (!guess) return;
     try {
       const std::shared_ptr<ProgramCache> entry = entry_for(*guess);
-      const std::vector<int64_t> symbols = symbols_for(*guess);
+      std::vector<int64_t> symbols = symbols_for(*guess);
       const auto segment = entry->find_or_compile(symbols);
       if (!segment->is_reference() && signature_.has_fixed_shapes())
         segment->keep(segment->plan_for(symbols));
@@ -124,15 +125,15 @@ class Session::Impl {
     }
   }
 
+  /// Begins a call, as the caches count them.
   std::shared_ptr<ProgramCache> entry_for(const CallShapes& call) {
-    const Key key = key_of(call.ranks);
-    const std::scoped_lock lock(mutex_);
-    if (const auto* found = entries_.find(key)) return *found;
-    lower::Frontier start = model_.entry(call.ranks);
-    if (padding_) start = runtime::with_padding_tables(std::move(start));
-    const auto mask_slot = padding_ ? std::optional(padding_->slot(call)) : std::nullopt;
-    return entries_.insert(key,
-                           std::make_shared<ProgramCache>(compiler_, std::move(start), mask_slot));
+    code_.begin_call();
+    return code_.programs_at(key_of(call.ranks), [&](runtime::Compiler& compiler) {
+      lower::Frontier start = model_.entry(call.ranks);
+      if (padding_) start = runtime::with_padding_tables(std::move(start));
+      const auto mask_slot = padding_ ? std::optional(padding_->slot(call)) : std::nullopt;
+      return std::make_shared<ProgramCache>(compiler, std::move(start), mask_slot);
+    });
   }
 
   /// For a call of which only the shapes are known.
@@ -165,8 +166,7 @@ class Session::Impl {
   const runtime::Call::Model shared_;
   std::optional<runtime::PaddingMask> padding_;
   runtime::CaptureRecord captures_;
-  std::mutex mutex_;
-  LruCache<std::shared_ptr<ProgramCache>> entries_;  ///< By the ranks of the inputs.
+  runtime::CodeCache code_;
 };
 
 std::shared_ptr<ThreadPool> make_thread_pool(int threads) {
@@ -274,8 +274,10 @@ SessionStatistics Session::statistics() const {
 MemoryUsage Session::memory() const { return impl_->backend_->memory(); }
 
 void Session::release_memory() const {
+  impl_->code_.release();
   impl_->backend_->release_memory();
   impl_->host_blocks_->release_idle();
+  os::trim_heap();
 }
 
 bool EnqueuedRun::is_done() const { return !completion_ || completion_->is_done(); }

@@ -139,6 +139,7 @@ void load_and_run(std::string_view bytes) {
   const runtime::Call::Model shared{Device::cpu(), backend, *pool, *blocks, signature.outputs()};
 
   // Both sizes have the same ranks, so the second call reuses the Program if its guards allow.
+  runtime::CodeCache code(compiler);
   std::optional<runtime::ProgramCache> programs;
   for (const int64_t free_size : {2, 3}) {
     unless_refused([&] {
@@ -148,7 +149,7 @@ void load_and_run(std::string_view bytes) {
       const RunOptions options{
           .is_cancelled = [checks = 0]() mutable { return ++checks > kMostCancellationChecks; }};
       runtime::Call call(shared, options, std::nullopt, /*waits=*/true);
-      runtime::Tensors outputs = execute(*programs, tensors, shapes.symbols, call);
+      runtime::Tensors outputs = execute(code, *programs, tensors, shapes.symbols, call);
       call.finish(outputs, {});
     });
   }

@@ -87,11 +87,12 @@ void run(const std::filesystem::path& folder) {
   const auto blocks = std::make_shared<runtime::HostBlocks>();
   CompilingBackend backend(pool);
   runtime::Compiler compiler{model, &backend, Device::cpu()};
+  runtime::CodeCache code(compiler);
   runtime::ProgramCache programs(compiler, model.entry(shapes.ranks));
   const runtime::Call::Model shared{Device::cpu(), backend, *pool, *blocks, signature.outputs()};
   const RunOptions options;
   runtime::Call call(shared, options, std::nullopt, /*waits=*/true);
-  execute(programs, tensors, shapes.symbols, call);
+  execute(code, programs, tensors, shapes.symbols, call);
 }
 
 }  // namespace

@@ -73,7 +73,24 @@ int after_atoms(const Dim& dim, int budget) {
   return budget;
 }
 
+void collect_symbols(const Dim& dim, std::vector<const Atom*>& found) {
+  if (dim.is_constant()) return;
+  for (const Term& term : dim.polynomial()->terms) {
+    for (const auto& atom : term.factors) {
+      if (atom->kind == Atom::Kind::symbol) found.push_back(atom.get());
+      collect_symbols(atom->a, found);
+      collect_symbols(atom->b, found);
+    }
+  }
+}
+
 }  // namespace
+
+std::vector<const Atom*> symbols_in(const Dim& dim) {
+  std::vector<const Atom*> found;
+  collect_symbols(dim, found);
+  return found;
+}
 
 Dim to_dim(Atom atom) {
   atom.key = key_of(atom.kind, atom.symbol, atom.a, atom.b);

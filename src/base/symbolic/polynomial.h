@@ -49,6 +49,9 @@ Dim to_dim(std::vector<Term> terms);
 std::vector<Term> terms_of(const Dim& dim);
 Bounds bounds_of(const Dim& dim);
 
+/// Each symbol that `dim` mentions, as often as it does. They live as long as `dim`.
+std::vector<const Atom*> symbols_in(const Dim& dim);
+
 /// `a - b`, unless a coefficient would overflow.
 std::optional<Dim> checked_difference(const Dim& a, const Dim& b);
 

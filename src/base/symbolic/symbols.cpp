@@ -1,6 +1,8 @@
 #include "base/symbolic/symbols.h"
 
 #include <algorithm>
+#include <iterator>
+#include <utility>
 
 #include "base/fail.h"
 
@@ -15,11 +17,7 @@ Key key_of_guard(const Guard& guard) {
 }
 
 bool mentions(const Dim& dim, int symbol) {
-  return std::ranges::any_of(terms_of(dim), [&](const Term& term) {
-    return std::ranges::any_of(term.factors, [&](const auto& atom) {
-      return atom->symbol == symbol || mentions(atom->a, symbol) || mentions(atom->b, symbol);
-    });
-  });
+  return std::ranges::count(symbols_in(dim), symbol, &Atom::symbol) > 0;
 }
 
 /// The atom of a term that is plus or minus one atom.
@@ -42,9 +40,35 @@ bool Guard::holds(SymbolValues symbols) const {
 }
 
 Symbols::Symbols(SymbolValues samples, std::span<const Bounds> bounds) {
-  for (size_t i = 0; i < samples.size(); ++i) {
-    values_.push_back(make_symbol(static_cast<int>(i), samples[i], bounds[i]));
+  for (size_t i = 0; i < samples.size(); ++i) add(samples[i], bounds[i]);
+}
+
+int Symbols::add(int64_t sample, Bounds bounds) {
+  const auto index = static_cast<int>(values_.size());
+  values_.push_back(make_symbol(index, sample, bounds));
+  dependents_.emplace_back();
+  return index;
+}
+
+Dim Symbols::abbreviate(const Dim& dim) {
+  const auto [entry, is_new] = abbreviated_.try_emplace(dim.key());
+  if (is_new) {
+    entry->second = add(dim.sample(), bounds_of(dim));
+    abbreviations_.push_back({entry->second, dim});
   }
+  return values_[entry->second];
+}
+
+std::vector<int64_t> Symbols::complete(std::vector<int64_t> given) const {
+  if (abbreviations_.empty()) return given;
+  std::vector<int64_t> all;
+  auto next = given.begin();
+  for (const auto& [symbol, meaning] : abbreviations_) {
+    while (std::ssize(all) < symbol) all.push_back(*next++);
+    all.push_back(meaning.evaluate(all));
+  }
+  all.insert(all.end(), next, given.end());
+  return all;
 }
 
 Dim Symbols::make_symbol(int index, int64_t sample, Bounds bounds) {
@@ -124,9 +148,15 @@ bool Symbols::narrow(const Dim& zero) {
 }
 
 void Symbols::replace(const Atom& symbol, const Dim& value) {
-  std::vector<Dim> mapping = values_;
-  mapping[symbol.symbol] = value;
-  for (Dim& current : values_) current = current.substitute(mapping);
+  std::vector<int> changed = std::exchange(dependents_[symbol.symbol], {});
+  values_[symbol.symbol] = value;
+  for (const int dependent : changed) values_[dependent] = values_[dependent].substitute(values_);
+  changed.push_back(symbol.symbol);
+  for (const Atom* mentioned : symbols_in(value)) {
+    std::vector<int>& dependents = dependents_[mentioned->symbol];
+    std::ranges::copy_if(changed, std::back_inserter(dependents),
+                         [&](int index) { return index != mentioned->symbol; });
+  }
 }
 
 }  // namespace headrace

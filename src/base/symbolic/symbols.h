@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <span>
+#include <unordered_map>
 #include <unordered_set>
 #include <vector>
 
@@ -35,9 +36,18 @@ class Symbols {
   /// What each symbol stands for: itself, or what `refine` has shown it to equal.
   std::span<const Dim> values() const { return values_; }
 
+  /// Returns the index of a further symbol, whose value the caller will give.
+  int add(int64_t sample, Bounds bounds);
+
+  /// A symbol that stands for `dim`. It keeps expressions short, at the price of what they prove.
+  Dim abbreviate(const Dim& dim);
+
+  /// The value of every symbol, from those of the ones that are not abbreviations.
+  std::vector<int64_t> complete(std::vector<int64_t> given) const;
+
   void add_guard(const Guard& guard);
   bool has_guard(const Guard& guard) const;
-  size_t guard_count() const { return guards_.size(); }
+  std::span<const Guard> guards() const { return guards_; }
 
   /// Draws conclusions from the equality guards: merges symbols and narrows their bounds. Returns
   /// true if `values()` changed. Dims are immutable, so the caller then lowers again.
@@ -55,7 +65,15 @@ class Symbols {
   bool narrow(const Dim& zero);
   void replace(const Atom& symbol, const Dim& value);
 
+  struct Abbreviation {
+    int symbol;
+    Dim meaning;
+  };
+
   std::vector<Dim> values_;
+  std::vector<std::vector<int>> dependents_;  ///< By symbol: the others whose value mentions it.
+  std::vector<Abbreviation> abbreviations_;
+  std::unordered_map<Key, int> abbreviated_;
   std::vector<Guard> guards_;
   std::unordered_set<Key> guard_keys_;
   bool frozen_ = false;

@@ -93,7 +93,7 @@ void StreamQueue::begin_work(bool shares_memory) {
   if (!context_) {
     context_ = as_stream_context(model_.contexts.give_away(stream_));
     work_->keep(context_);
-    work_->keep(model_.weights);
+
     keep_with_graph(stream_.captured_graph, work_);
   }
   is_pending_ = true;
@@ -156,6 +156,7 @@ void StreamQueue::run(const Sequence& sequence, Tensors inputs, Tensors outputs,
   if (!context_) begin_work(/*shares_memory=*/false);
   const Routes routes = sparing_scratch([&] { return route_tensors(sequence, inputs, outputs); });
   std::vector<gpu::Address>& bases = context_->bases;
+  work_->keep(sequence.weights);
   work_->keep(context_->arena.memory());
   work_->keep(context_->workspace.memory());
   bases[Base::kStatus] = device_pointer(work_->status_for(sequence, context_->status));

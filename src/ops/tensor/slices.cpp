@@ -107,7 +107,7 @@ Value lower_concat(const Node& node) {
   Values parts = node.inputs();
   std::erase_if(parts, [](const Value& part) { return same(part.shape(), {0}); });
   if (parts.empty()) parts = node.inputs();
-  return concat(parts, resolve_axis(axis, parts.front().rank()));
+  return concat_in_groups(parts, resolve_axis(axis, parts.front().rank()));
 }
 
 /// The element of an axis of `size` that each of `positions`, which may lie outside it, shows.

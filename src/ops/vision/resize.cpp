@@ -3,6 +3,7 @@
 #include <array>
 #include <cmath>
 
+#include "base/elements.h"
 #include "ops/families.h"
 #include "ops/quantization/quantization.h"
 #include "ops/vision/sampling.h"
@@ -32,22 +33,35 @@ std::string_view transformation(const Node& node) {
 
 Value real(const Dim& size) { return cast(ir::size_scalar(size), DType::f32); }
 
-// In float32, as ONNX Runtime does, so that 0.7 of 10 is 7.
-Dim scaled_size(const Node& node, const Dim& size, double scale) {
-  if (std::isnan(scale) || scale <= 0 || scale > kLargestAttribute) {
-    fail(ErrorKind::invalid_argument, "a scale is {}, but must be positive and finite", scale);
+// Scales that are fed as an input stay data, so that one Program serves them all. Only which of
+// them are 1 is a guard.
+std::vector<Scaling> by_scales(const Node& node, const Axes& axes, const Value& given) {
+  const Value scales = cast(given, DType::f32);
+  const Value is_valid = (scales > 0) & (scales <= like(scales, kLargestAttribute));
+  const Value is_one = cast(equal(scales, like(scales, 1)), DType::i64);
+  const Integers kinds = node.integers(select(is_valid, is_one, like(is_one, -1)));
+  std::vector<Scaling> scalings;
+  for (size_t i = 0; i < axes.size(); ++i) {
+    if (kinds[i] < 0) {
+      fail(ErrorKind::invalid_argument, "a scale is {}, but must be positive and finite",
+           node.reals(scales)[i]);
+    }
+    const Dim& length = node.input(0).dim(axes[i]);
+    if (kinds[i] == 1) {
+      scalings.push_back({axes[i], length, real(1), real(1)});
+      continue;
+    }
+    const Value scale = as_scalar(slice(scales, 0, static_cast<int64_t>(i), 1));
+    // In float32, as ONNX Runtime does, so that 0.7 of 10 is 7.
+    const Dim size = max(node.size(cast(real(length) * scale, DType::i64)), 0);
+    scalings.push_back({axes[i], size, scale, real(1)});
   }
-  return scale == 1 ? size : max(node.size(cast(real(size) * scale, DType::i64)), 0);
+  return scalings;
 }
 
 std::vector<Scaling> by_scales(const Node& node, const Axes& axes,
                                const std::vector<double>& scales) {
-  std::vector<Scaling> scalings;
-  for (size_t i = 0; i < axes.size(); ++i) {
-    scalings.push_back({axes[i], scaled_size(node, node.input(0).dim(axes[i]), scales[i]),
-                        ir::scalar(scales[i], DType::f32), real(1)});
-  }
-  return scalings;
+  return by_scales(node, axes, ir::constant(from_reals(DType::f32, {std::ssize(scales)}, scales)));
 }
 
 std::vector<Scaling> by_sizes(const Node& node, const Axes& axes, const Shape& sizes) {
@@ -86,18 +100,19 @@ std::vector<Scaling> read_scalings(const Node& node) {
     if (rank != 4)
       fail(ErrorKind::invalid_argument, "the input has {} axes, but must have 4", rank);
     return by_scales(node, axes,
-                     {1, 1, node.attr<float>("height_scale"), node.attr<float>("width_scale")});
+                     std::vector<double>{1, 1, node.attr<float>("height_scale"),
+                                         node.attr<float>("width_scale")});
   }
   if (const auto scales = node.find_attr<std::vector<float>>("scales")) {
     if (scales->size() != axes.size()) {
       fail(ErrorKind::invalid_argument, "there are {} scales for {} axes", scales->size(), rank);
     }
-    return by_scales(node, axes, {scales->begin(), scales->end()});
+    return by_scales(node, axes, std::vector<double>(scales->begin(), scales->end()));
   }
   const Value scales = read(is_legacy(node) ? 1 : 2, axes.size(), "scales");
   const Value sizes = read(3, axes.size(), "sizes");
   if (bool(scales) == bool(sizes)) fail(ErrorKind::invalid_model, "needs either scales or sizes");
-  std::vector<Scaling> scalings = scales ? by_scales(node, axes, node.reals(scales))
+  std::vector<Scaling> scalings = scales ? by_scales(node, axes, scales)
                                          : by_sizes(node, axes, checked_shape(node.sizes(sizes)));
   if (transformation(node) == "tf_crop_and_resize") {
     const Value roi = read(1, 2 * axes.size(), "roi");

@@ -143,7 +143,8 @@ TEST(Plan, KeepsAValueUntilItsLastReader) {
 
 TEST(WeightStore, MakesEachFormOnceForAllThreads) {
   const ir::Value weight = Graph({}).weight(DType::f32, {8});
-  plan::WeightStore store;
+  const auto shared = std::make_shared<plan::SharedWeights>();
+  plan::WeightStore store(shared);
   std::atomic<int> made = 0;
   const auto fetch_both = [&] {
     for (const char* form : {"one", "another"}) {
@@ -157,7 +158,7 @@ TEST(WeightStore, MakesEachFormOnceForAllThreads) {
     const std::jthread a(fetch_both), b(fetch_both), c(fetch_both);
   }
   EXPECT_EQ(made, 2);
-  EXPECT_EQ(store.byte_count(), sizeof(float) * 2 * 8);
+  EXPECT_EQ(shared->byte_count(), sizeof(float) * 2 * 8);
 }
 
 }  // namespace

@@ -46,7 +46,7 @@ TEST(Dim, WhatIsProvedLeavesNoGuard) {
   EXPECT_TRUE(min(a, 512) <= a);
   EXPECT_TRUE(floor_div(a, 3) * 3 <= a);
   EXPECT_TRUE(same(min(a, std::numeric_limits<int64_t>::max()), a));
-  EXPECT_EQ(sizes.guard_count(), 0);
+  EXPECT_EQ(sizes.guards().size(), 0);
 }
 
 TEST(Dim, AGuardAdmitsOnlyCallsThatWouldDecideAlike) {
@@ -149,7 +149,7 @@ TEST_F(RandomDims, SimplifiedFormsEvaluateAsWrittenAndStayWithinBounds) {
       ASSERT_GE(e.at(p), bounds_of(e.dim).lowest) << trial;
       ASSERT_LE(e.at(p), bounds_of(e.dim).highest) << trial;
     }
-    ASSERT_EQ(sizes.guard_count(), 0) << trial;
+    ASSERT_EQ(sizes.guards().size(), 0) << trial;
   }
 }
 
@@ -160,7 +160,7 @@ TEST_F(RandomDims, AComparisonHoldsForEveryCallThatIsAdmitted) {
     const Sizes sizes(sample);
     const Expression a = expression(sizes, 3), b = expression(sizes, 2);
     const bool at_most = a.dim <= b.dim, equal = a.dim == b.dim;
-    proved += sizes.guard_count() == 0 && !a.dim.is_constant() ? 1 : 0;
+    proved += sizes.guards().size() == 0 && !a.dim.is_constant() ? 1 : 0;
     ASSERT_TRUE(sizes.admit(sample)) << trial;
     for (int i = 0; i < 20; ++i) {
       const Point p = point(12);

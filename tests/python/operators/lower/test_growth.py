@@ -1,0 +1,191 @@
+"""Compiled code must level off: it follows neither the paths taken nor the values fed."""
+
+import time
+
+import numpy as np
+import pytest
+from graphs import F32, assert_same, build, i64, load, noise, op, value
+from onnx import helper
+from texts import parse
+
+import large_graphs
+from headrace import errors
+
+MB = 2**20
+
+
+def programs(session):
+    return session.statistics().programs_compiled
+
+
+def run_samples(session, graph, seeds):
+    for seed in seeds:
+        feed, wanted = graph.sample(np.random.default_rng(seed))
+        np.testing.assert_allclose(session.run(None, feed)[0], wanted, rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("family", "count", "most_programs"),
+    [
+        (large_graphs.gated_blocks, 60, 2 * 60 + 1),
+        (large_graphs.squeezes, 20, 3 * 20),
+        (large_graphs.filters, 40, 2 * 40),
+        (large_graphs.wide_join, 300, 1),
+        (large_graphs.unrolled_scan, 300, 1),
+    ],
+    ids=lambda argument: getattr(argument, "__name__", None),
+)
+def test_programs_follow_the_nodes_and_not_the_paths(provider, family, count, most_programs):
+    graph = family(count)
+    session = load(graph.model, provider)
+    run_samples(session, graph, range(60))
+    assert programs(session) <= most_programs
+
+
+@pytest.mark.parametrize("family", large_graphs.FAMILIES)
+def test_compiling_takes_time_in_proportion(family):
+    def seconds(count):
+        graph = family(count)
+        source, start = graph.model.SerializeToString(), time.process_time()
+        run_samples(load(source, intra_op_num_threads=1), graph, [0])
+        return time.process_time() - start
+
+    # The square would be 64.
+    assert min(seconds(1600) for _ in range(2)) < 24 * min(seconds(200) for _ in range(2))
+
+
+def branch(kind, inputs, output):
+    return helper.make_graph([op(kind, inputs, output)], output, [], [value(output)])
+
+
+def test_a_constant_that_depends_on_the_path_becomes_data(provider):
+    count = 12
+    nodes, weights = [], {"v0": F32([0])}
+    for i in range(count):
+        weights |= {f"i{i}": np.int64(i), f"bit{i}": F32(2**i)}
+        branches = {
+            "then_branch": branch("Add", f"v{i} bit{i}", f"set{i}"),
+            "else_branch": branch("Identity", f"v{i}", f"same{i}"),
+        }
+        nodes += [op("Gather", f"bits i{i}", f"c{i}"), op("If", f"c{i}", f"v{i + 1}", **branches)]
+    model = build(nodes, [value("bits", [count], bool)], [value(f"v{count}")], weights)
+    session = load(model, provider)
+    for number in np.random.default_rng(0).integers(0, 2**count, 200):
+        bits = (number >> np.arange(count) & 1).astype(bool)
+        assert_same(session.run(None, {"bits": bits}), [F32([number])])
+    assert programs(session) < 10 * count
+
+
+def test_guards_that_vary_independently_are_cut_apart(provider):
+    count = 16
+    nodes, weights = [], {"two": i64(2), "one": F32(1), "v0": F32([0])}
+    for i in range(count):
+        branches = {
+            "then_branch": branch("Add", f"v{i} total{i}", f"more{i}"),
+            "else_branch": branch("Sub", f"v{i} total{i}", f"less{i}"),
+        }
+        nodes += [op("Shape", f"x{i}", f"n{i}"), op("Greater", f"n{i} two", f"c{i}")]
+        nodes += [op("ReduceSum", f"x{i}", f"total{i}"), op("If", f"c{i}", f"v{i + 1}", **branches)]
+    inputs = [value(f"x{i}", [None]) for i in range(count)]
+    session = load(build(nodes, inputs, [value(f"v{count}")], weights), provider)
+    random = np.random.default_rng(0)
+
+    def call():
+        sizes = random.integers(2, 4, count)
+        feed = {f"x{i}": np.ones(size, F32) for i, size in enumerate(sizes)}
+        assert_same(session.run(None, feed), [F32([np.where(sizes > 2, sizes, -sizes).sum()])])
+
+    for _ in range(300):
+        call()
+    settled = programs(session)
+    for _ in range(100):
+        call()
+    assert settled < 200 and programs(session) - settled < 10
+
+
+def test_sizes_keep_their_relations_across_a_graph_break(provider):
+    """An empty result is reshaped by a size of its own, two breaks later."""
+    model = parse("""(float[n] x) => (float[?, ?] y) {
+        hits = NonZero(x)
+        size = Shape<start = 1>(hits)
+        repeats = Constant<value = int64[2] {4, 1}>()
+        tiled = Tile(hits, repeats)
+        floats = Cast<to = 1>(tiled)
+        again = NonZero(floats)
+        free = Constant<value = int64[1] {-1}>()
+        shape = Concat<axis = 0>(size, free)
+        y = Reshape(floats, shape)
+    }""")
+    session = load(model, provider)
+    for x in (F32([0, 1, 1]), F32([0, 0])):
+        wanted = np.tile(np.nonzero(x), (4, 1)).reshape(-1, 4).astype(F32)
+        assert_same(session.run(None, {"x": x}), [wanted])
+
+
+def test_an_input_with_a_default_is_read_after_a_graph_break(provider):
+    nodes = [op("Compress", "x keep", "kept"), op("Mul", "kept gain", "y")]
+    inputs = [value("x", [3]), value("keep", [3], bool), value("gain", [1])]
+    session = load(build(nodes, inputs, [value("y")], {"gain": F32([2])}), provider)
+    feed = {"x": F32([1, 2, 3]), "keep": np.array([True, False, True])}
+    for gain in (None, 5, None):
+        given = {} if gain is None else {"gain": F32([gain])}
+        assert_same(session.run(None, feed | given), [F32([1, 3]) * (gain or 2)])
+
+
+def test_scales_that_change_are_data(provider):
+    nodes = [op("Resize", "x _ scales", "r", mode="nearest"), op("Relu", "r", "y")]
+    inputs = [value("x", [1, 2, 8, 8]), value("scales", [4])]
+    session, x = load(build(nodes, inputs, [value("y")]), provider), noise(0, 1, 2, 8, 8)
+
+    def call(times):
+        (y,) = session.run(None, {"x": x, "scales": F32([1, 1, times, times + 1])})
+        assert_same([y], [np.maximum(x, 0).repeat(times, 2).repeat(times + 1, 3)])
+
+    call(2)
+    first = programs(session)
+    for times in range(3, 20):
+        call(times)
+    assert programs(session) == first
+    with pytest.raises(errors.InvalidArgument, match="a scale is -3"):
+        call(-3)
+
+
+def test_derived_constants_stay_within_the_budget_and_are_given_back(provider):
+    """A step is a guard, so each one has a Program with its own copy of 4 MB of a weight."""
+    nodes = [
+        op("Slice", "table zero end zero step", "rows"),
+        op("Slice", "rows zero count zero", "first"),
+        op("Tile", "first repeats", "w"),
+        op("MatMul", "x w", "y"),
+    ]
+    table = noise(0, 1024, 64)
+    weights = {"table": table, "zero": i64(0), "end": i64(1024), "count": i64(8)}
+    weights |= {"repeats": i64(128, 16)}
+    inputs = [value("x", [1, 1024]), value("step", [1], np.int64)]
+    session, x = load(build(nodes, inputs, [value("y")], weights), provider), noise(1, 1, 1024)
+    held = []
+    for step in range(1, 31):
+        wanted = x @ np.tile(table[::step][:8], (128, 16))
+        assert_same(session.run(None, {"x": x, "step": i64(step)}), [wanted], 1e-3)
+        held.append(session.memory().weights)
+    assert 16 * MB < max(held) < 50 * MB
+    session.release_memory()
+    assert session.memory().weights < 5 * MB
+
+
+def test_a_shape_that_has_failed_is_not_lowered_again():
+    graph = large_graphs.layers(2000)
+    graph.model.graph.node.append(op("Reshape", "x2000 pairs", "y"))
+    graph.model.graph.output[0].name = "y"
+    graph.model.graph.initializer.append(helper.make_tensor("pairs", 7, [2], [-1, 32]))
+    session = load(graph.model)
+
+    def seconds_to_fail():
+        start = time.process_time()
+        with pytest.raises(errors.InvalidArgument, match="cannot reshape"):
+            session.run(None, {"x0": noise(0, 3, 16)})
+        return time.process_time() - start
+
+    first = seconds_to_fail()
+    assert min(seconds_to_fail() for _ in range(3)) < first / 5
+    assert session.run(None, {"x0": noise(0, 4, 16)})[0].shape == (2, 32)

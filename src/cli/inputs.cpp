@@ -36,9 +36,12 @@ std::vector<NamedTensor> read_file(const fs::path& path) {
   if (!is_regular_file(path)) reject("'{}' is not a regular file", path.string());
   if (is_lfs_pointer(path))
     reject("'{}' is a Git LFS pointer; run `git lfs pull` to fetch the file", path.string());
-  if (path.extension() == ".npy") return {{"", read_npy(path)}};
   if (path.extension() == ".pb") return {{"", read_tensor_proto(path)}};
-  if (path.extension() == ".npz") return read_npz(path);
+  const os::File file(path);
+  if (path.extension() == ".npy")
+    return {{"", os::read_consistently(file, [&] { return read_npy(path); })}};
+  if (path.extension() == ".npz")
+    return os::read_consistently(file, [&] { return read_npz(path); });
   reject("cannot tell the format of '{}': inputs are .npy, .npz or .pb files", path.string());
 }
 

@@ -223,11 +223,13 @@ void parse_function(std::string_view bytes, const ModelSource& source, Functions
   functions[{domain, name, overload}] = std::move(function);
 }
 
-Model parse(const ModelSource& source, const std::string& subject) {
+Model parse_contents(const ModelSource& source, const std::string& subject) {
   const auto refuse = [&](std::string_view reason) {
     fail(ErrorKind::not_onnx, "{} is not an ONNX model: {}", subject, reason);
   };
   if (source.bytes.empty()) refuse("it is empty");
+  constexpr size_t kLongestSignature = 64;
+  if (source.skeleton != nullptr) source.skeleton->read_to(kLongestSignature);
   if (source.bytes.size() > 8 && source.bytes.substr(4, 4) == "ORTM") {
     refuse("it is in ONNX Runtime's .ort format; load the .onnx file that it was made from");
   }
@@ -237,6 +239,7 @@ Model parse(const ModelSource& source, const std::string& subject) {
   Model model;
   Functions functions;
   try {
+    if (source.skeleton != nullptr) source.skeleton->complete(MessageType::model);
     take_census(source.bytes);
     std::optional<std::string_view> graph;
     for (WireMessage message(source.bytes); message.next();) {
@@ -266,6 +269,10 @@ Model parse(const ModelSource& source, const std::string& subject) {
   return model;
 }
 
+Model parse(const ModelSource& source, const std::string& subject) {
+  return os::read_consistently(source, [&] { return parse_contents(source, subject); });
+}
+
 }  // namespace
 
 std::string to_string(const Node& node) {
@@ -275,9 +282,9 @@ std::string to_string(const Node& node) {
 
 Model load_model(const std::filesystem::path& path, const ExternalData& external,
                  ThreadPool* pool) {
-  const auto file = std::make_shared<os::File>(path);
+  FileSkeleton skeleton(path);
   const DataFolder folder(external.folder.value_or(path.parent_path()), path);
-  return parse({file->map(), file, folder, external.is_supplied, {}, PendingReads(pool)},
+  return parse({skeleton.bytes(), &skeleton, folder, external.is_supplied, {}, PendingReads(pool)},
                text("'{}'", path.string()));
 }
 
@@ -288,10 +295,13 @@ Model parse_model(std::string_view bytes, const ExternalData& external, ThreadPo
 }
 
 Tensor load_tensor(const std::filesystem::path& path) {
-  const auto file = std::make_shared<os::File>(path);
-  const ModelSource source{file->map(), file, DataFolder(path.parent_path(), path)};
+  FileSkeleton skeleton(path);
+  const ModelSource source{skeleton.bytes(), &skeleton, DataFolder(path.parent_path(), path)};
   try {
-    return readable(parse_tensor(source.bytes, source));
+    return os::read_consistently(source, [&] {
+      skeleton.complete(MessageType::tensor);
+      return readable(parse_tensor(source.bytes, source));
+    });
   } catch (const protozero::exception&) {
     fail(ErrorKind::not_onnx, "'{}' is not an ONNX TensorProto", path.string());
   }

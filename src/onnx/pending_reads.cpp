@@ -9,11 +9,15 @@
 namespace headrace::onnx {
 
 std::shared_ptr<os::File> PendingReads::open(const std::filesystem::path& path) {
-  if (opened_ && path == opened_path_) return opened_;
+  if (opened_ && path == opened_->path()) return opened_;
   finish();
   opened_ = std::make_shared<os::File>(path);
-  opened_path_ = path;
+  versions_.try_emplace(path, opened_->version());
   return opened_;
+}
+
+void PendingReads::require_unchanged() const {
+  for (const auto& [path, version] : versions_) os::require_version(path, version);
 }
 
 void PendingReads::add(std::shared_ptr<const os::File> file, uint64_t offset, Tensor target) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <vector>
 
@@ -22,6 +23,10 @@ class PendingReads {
   void add(std::shared_ptr<const os::File> file, uint64_t offset, Tensor target);
   void finish();
 
+  bool has_opened_files() const { return !versions_.empty(); }
+  /// Throws if a file has been written or replaced since `open` first gave it.
+  void require_unchanged() const;
+
  private:
   struct Read {
     std::shared_ptr<const os::File> file;
@@ -31,7 +36,7 @@ class PendingReads {
 
   ThreadPool* pool_;
   std::vector<Read> reads_;
-  std::filesystem::path opened_path_;
+  std::map<std::filesystem::path, os::FileVersion> versions_;
   std::shared_ptr<os::File> opened_;
 };
 

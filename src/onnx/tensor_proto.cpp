@@ -145,7 +145,7 @@ class ElementReader {
     if (source.is_supplied && source.is_supplied(fields_.name)) return {dtype_, fields_.shape};
     const auto file = source.reads.open(external_path(fields_, source));
     if (constexpr uint64_t kLongestPointer = 1024;
-        file->size() < kLongestPointer && is_lfs_pointer(file->map())) {
+        file->size() < kLongestPointer && is_lfs_pointer(file->read_all())) {
       fields_.refuse(text("has its data at '{}', which is a Git LFS pointer; run `git lfs pull`",
                           fields_.external.at("location")));
     }
@@ -166,14 +166,11 @@ class ElementReader {
 
   Tensor read_raw(std::string_view raw, const ModelSource& source) const {
     require_size(raw.size(), packed_size_, "bytes");
-    if (source.file == nullptr) {
+    if (source.skeleton == nullptr) {
       return unpacked(
           [&](std::span<std::byte> bytes) { std::memcpy(bytes.data(), raw.data(), bytes.size()); });
     }
-    // Reading past the mapping keeps the file's pages out of this process's memory.
-    const uint64_t offset = raw.data() - source.bytes.data();
-    source.file->drop_mapped_pages(offset, raw.size());
-    return read_file(source.file, offset, source);
+    return read_file(source.skeleton->file(), raw.data() - source.bytes.data(), source);
   }
 
   template <class T>

@@ -13,6 +13,7 @@
 #include "base/os/file.h"
 #include "base/pages.h"
 #include "onnx/external_files.h"
+#include "onnx/file_skeleton.h"
 #include "onnx/pending_reads.h"
 
 namespace headrace::onnx {
@@ -104,11 +105,21 @@ inline int64_t integer_field(std::string_view bytes, uint32_t field) {
 /// Where the bytes being parsed come from.
 struct ModelSource {
   std::string_view bytes;
-  std::shared_ptr<const os::File> file = nullptr;  ///< The file that `bytes` maps, if any.
+  FileSkeleton* skeleton = nullptr;  ///< That holds `bytes`, if they come from a file.
   std::optional<DataFolder> folder = std::nullopt;
   std::function<bool(const std::string&)> is_supplied = nullptr;  ///< As in `ExternalData`.
   mutable PageCutter pages = {};                                  ///< Where its tensors go.
   mutable PendingReads reads = PendingReads();
+
+  /// Throws unless all that was read belongs to one version of the model.
+  void require_unchanged() const {
+    reads.require_unchanged();
+    if (skeleton == nullptr) return;
+    const os::File& file = *skeleton->file();
+    file.require_unchanged();
+    // The external data might be that of a model which has since taken this one's name.
+    if (reads.has_opened_files()) os::require_version(file.path(), file.version());
+  }
 };
 
 }  // namespace headrace::onnx

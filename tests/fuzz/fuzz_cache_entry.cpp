@@ -13,7 +13,7 @@ void fuzz(std::string_view input) {
     std::filesystem::remove(scratch_folder() / to_string(key));
     cache.write(key, code);
     if (cache.read(key) != code) report("an entry is not read as it was written");
-    return std::string(os::File(scratch_folder() / to_string(key)).map());
+    return os::File(scratch_folder() / to_string(key)).read_all();
   };
   const auto try_file = [&](std::string_view file) {
     // The cache ignores a file that others may write.

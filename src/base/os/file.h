@@ -7,11 +7,23 @@
 #include <optional>
 #include <span>
 #include <string>
-#include <string_view>
+#include <utility>
 
 namespace headrace::os {
 
+/// Which file a path led to, and when that was last written.
+struct FileVersion {
+  uint64_t device = 0;
+  uint64_t inode = 0;
+  uint64_t size = 0;
+  uint64_t links = 0;
+  int64_t modified_ns = 0;
+  int64_t status_changed_ns = 0;
+};
+
 /// A regular file, open for reading. Failures throw `ErrorKind::no_such_file`.
+///
+/// It is never mapped: touching a page that another process has cut off raises SIGBUS.
 class File {
  public:
   explicit File(std::filesystem::path path);
@@ -19,26 +31,41 @@ class File {
   File& operator=(const File&) = delete;
   ~File();
 
-  uint64_t size() const { return size_; }
+  const std::filesystem::path& path() const { return path_; }
+  /// As it was when it was opened.
+  const FileVersion& version() const { return version_; }
+  uint64_t size() const { return version_.size; }
 
   /// Fills `target` from `offset` on, or throws.
   void read(uint64_t offset, std::span<std::byte> target) const;
+  std::string read_all() const;
 
-  /// The whole file, mapped for as long as this object lives. Only pages touched take memory.
-  std::string_view map();
-
-  /// For a long stretch that will not be read through the mapping. Touching a mapped byte near it
-  /// may have brought in a huge page of neighbours, which count as resident.
-  void drop_mapped_pages(uint64_t offset, size_t bytes) const;
+  /// Throws if it has been written since it was opened. To be deleted or replaced does it no harm.
+  void require_unchanged() const;
 
  private:
-  [[noreturn]] void cannot_read(std::string_view reason) const;
-
   std::filesystem::path path_;
   int descriptor_ = -1;
-  uint64_t size_ = 0;
-  void* mapping_ = nullptr;
+  FileVersion version_;
 };
+
+/// Throws unless `path` still leads to that version of that file.
+void require_version(const std::filesystem::path& path, const FileVersion& version);
+
+/// What `read` returns, if `files.require_unchanged()` holds afterwards. That error also replaces
+/// any of `read`'s own, since a file that is being written looks damaged.
+template <class Files, class Read>
+auto read_consistently(const Files& files, const Read& read) {
+  std::optional<decltype(read())> result;
+  try {
+    result.emplace(read());
+  } catch (...) {
+    files.require_unchanged();
+    throw;
+  }
+  files.require_unchanged();
+  return *std::move(result);
+}
 
 /// If it is not, `last_error` says why.
 bool is_readable(const std::filesystem::path& path);

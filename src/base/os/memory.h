@@ -22,7 +22,10 @@ void trim_heap();
 /// system refuses. `bytes` is a multiple of the page size.
 Pages map_pages(size_t bytes);
 
-/// Gives back any run of whole pages from `map_pages`, even one that spans several mappings.
+/// The same for memory of which little will be touched, and so in small pages. Any size will do.
+Pages map_sparse_pages(size_t bytes);
+
+/// Gives back any run of whole pages from those two, even one that spans several mappings.
 void unmap_pages(Pages pages);
 
 /// Asks for huge pages under `pages`, which start at a multiple of `kHugePage`.

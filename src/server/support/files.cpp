@@ -5,7 +5,9 @@
 #include <system_error>
 
 #include "base/os/error.h"
+#include "base/os/file.h"
 #include "base/os/private_files.h"
+#include "headrace/error.h"
 #include "support/failure.h"
 
 namespace headrace::server {
@@ -13,14 +15,11 @@ namespace headrace::server {
 namespace fs = std::filesystem;
 
 std::string read_file(const fs::path& path) {
-  std::error_code error;
-  const uintmax_t size = fs::file_size(path, error);
-  if (error) reject("cannot read {}: {}", quote(path.native()), error.message());
-  std::string bytes(size, '\0');
-  if (!std::ifstream(path, std::ios::binary).read(bytes.data(), std::ssize(bytes))) {
-    reject("cannot read {}: {}", quote(path.native()), os::last_error());
+  try {
+    return os::File(path).read_all();
+  } catch (const Error& error) {
+    reject("{}", error.what());
   }
-  return bytes;
 }
 
 std::string read_text_file(const fs::path& path) {

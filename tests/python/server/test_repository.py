@@ -1,5 +1,6 @@
 import json
 import shutil
+import time
 
 import onnx
 import pytest
@@ -193,6 +194,27 @@ def test_polling(serve, repository):
     moved.rename(repository.path)
     wait_until(lambda: not client.is_model_ready("n"))
     assert client.is_server_ready()
+
+
+def test_polling_survives_a_model_that_is_overwritten_as_it_loads(serve, repository):
+    server = serve(
+        repository.add("m", scale(2)), "--model-control-mode=poll", "--repository-poll-secs=0"
+    )
+    client = server.client()
+    slow = onnx.load_from_string(scale(2))
+    slow.graph.node.extend(onnx.helper.make_node("Neg", ["x"], [f"n{i}"]) for i in range(20_000))
+    data, path = slow.SerializeToString(), repository.path / "m/1/model.onnx"
+
+    def overwrite_until_noticed():
+        for _ in range(20):
+            path.write_bytes(data)
+            time.sleep(0.004)
+        return "changed while it was being read" in server.log()
+
+    wait_until(overwrite_until_noticed)
+    assert factor(client) == 2
+    path.write_bytes(scale(3))
+    wait_until(lambda: factor(client) == 3)
 
 
 def test_response_cache(serve, repository):

@@ -1,63 +1,113 @@
 #include "base/os/file.h"
 
 #include <fcntl.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
+#include <chrono>
+#include <ctime>
+#include <string_view>
+#include <thread>
 #include <utility>
+
 #include "base/os/error.h"
-#include "base/os/memory.h"
 #include "headrace/error.h"
 
 namespace headrace::os {
+namespace {
+
+[[noreturn]] void cannot_read(const std::filesystem::path& path, std::string_view reason) {
+  throw Error(ErrorKind::no_such_file,
+              "cannot read '" + path.string() + "': " + std::string(reason));
+}
+
+[[noreturn]] void report_change(const std::filesystem::path& path) {
+  cannot_read(path, "it changed while it was being read; try again once it is fully written");
+}
+
+int64_t nanoseconds(const timespec& time) {
+  // Unsigned, since a file may claim any date.
+  return static_cast<int64_t>(static_cast<uint64_t>(time.tv_sec) * 1'000'000'000 + time.tv_nsec);
+}
+
+FileVersion version_of(const struct stat& status) {
+  return {.device = status.st_dev,
+          .inode = status.st_ino,
+          .size = static_cast<uint64_t>(status.st_size),
+          .links = status.st_nlink,
+          .modified_ns = nanoseconds(status.st_mtim),
+          .status_changed_ns = nanoseconds(status.st_ctim)};
+}
+
+// A writer can put the modification time back, but not that of the status. That one also moves
+// when the file gains or loses a name, which leaves its contents alone.
+bool have_same_contents(const FileVersion& a, const FileVersion& b) {
+  return a.device == b.device && a.inode == b.inode && a.size == b.size &&
+         a.modified_ns == b.modified_ns &&
+         (a.status_changed_ns == b.status_changed_ns || a.links != b.links);
+}
+
+/// Waits out the writes that would leave `version` as it is.
+void let_writes_settle(int descriptor, const FileVersion& version) {
+  // Those within the same tick of the kernel's clock get the same time.
+  timespec tick{}, now{};
+  clock_getres(CLOCK_REALTIME_COARSE, &tick);
+  clock_gettime(CLOCK_REALTIME_COARSE, &now);
+  const int64_t fresh_for = version.status_changed_ns + nanoseconds(tick) - nanoseconds(now);
+  if (fresh_for > 0 && fresh_for <= 2 * nanoseconds(tick)) {
+    std::this_thread::sleep_for(std::chrono::nanoseconds(fresh_for));
+  }
+  // A long write sets the time only as it starts. Unlike a read, this seek waits for its lock.
+  lseek(descriptor, 0, SEEK_DATA);
+}
+
+}  // namespace
 
 File::File(std::filesystem::path path)
     : path_(std::move(path)), descriptor_(open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
-  if (descriptor_ < 0) cannot_read(last_error());
+  if (descriptor_ < 0) cannot_read(path_, last_error());
   struct stat status{};
   if (fstat(descriptor_, &status) != 0 || !S_ISREG(status.st_mode)) {
     close(descriptor_);
-    cannot_read(S_ISDIR(status.st_mode) ? "it is a folder" : "it is not a regular file");
+    cannot_read(path_, S_ISDIR(status.st_mode) ? "it is a folder" : "it is not a regular file");
   }
-  size_ = status.st_size;
+  version_ = version_of(status);
+  let_writes_settle(descriptor_, version_);
 }
 
-File::~File() {
-  if (mapping_ != nullptr) munmap(mapping_, size_);
-  close(descriptor_);
-}
-
-void File::drop_mapped_pages(uint64_t offset, size_t bytes) const {
-  if (mapping_ == nullptr || bytes < kHugePage / 8 || offset + bytes > size_) return;
-  const uint64_t start = offset / kHugePage * kHugePage;
-  madvise(static_cast<char*>(mapping_) + start, offset + bytes - start, MADV_DONTNEED);
-}
+File::~File() { close(descriptor_); }
 
 void File::read(uint64_t offset, std::span<std::byte> target) const {
   while (!target.empty()) {
     const ssize_t count =
         pread(descriptor_, target.data(), target.size(), static_cast<off_t>(offset));
     if (count < 0 && errno == EINTR) continue;
-    if (count <= 0) cannot_read(count == 0 ? "it ends early" : last_error());
+    if (count <= 0) cannot_read(path_, count == 0 ? "it ends early" : last_error());
     offset += count;
     target = target.subspan(count);
   }
 }
 
-std::string_view File::map() {
-  if (mapping_ == nullptr && size_ > 0) {
-    void* mapping = mmap(nullptr, size_, PROT_READ, MAP_PRIVATE, descriptor_, 0);
-    if (mapping == MAP_FAILED) cannot_read(last_error());
-    mapping_ = mapping;
-  }
-  return {static_cast<const char*>(mapping_), size_};
+std::string File::read_all() const {
+  return read_consistently(*this, [&] {
+    std::string bytes(size(), '\0');
+    read(0, std::as_writable_bytes(std::span(bytes)));
+    return bytes;
+  });
 }
 
-void File::cannot_read(std::string_view reason) const {
-  throw Error(ErrorKind::no_such_file,
-              "cannot read '" + path_.string() + "': " + std::string(reason));
+void File::require_unchanged() const {
+  struct stat status{};
+  if (fstat(descriptor_, &status) != 0) cannot_read(path_, last_error());
+  if (!have_same_contents(version_, version_of(status))) report_change(path_);
+}
+
+void require_version(const std::filesystem::path& path, const FileVersion& version) {
+  struct stat status{};
+  if (stat(path.c_str(), &status) != 0 || !have_same_contents(version, version_of(status))) {
+    report_change(path);
+  }
 }
 
 bool is_readable(const std::filesystem::path& path) { return access(path.c_str(), R_OK) == 0; }

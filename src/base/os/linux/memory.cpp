@@ -35,6 +35,14 @@ Pages map_pages(size_t bytes) {
   return aligned;
 }
 
+Pages map_sparse_pages(size_t bytes) {
+  void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
+                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (start == MAP_FAILED) return {};
+  madvise(start, bytes, MADV_NOHUGEPAGE);
+  return {static_cast<std::byte*>(start), bytes};
+}
+
 void unmap_pages(Pages pages) {
   if (pages.empty()) return;
   // A hole makes two mappings of one, and a process may have only so many.

@@ -12,7 +12,8 @@ if grep -qs bookworm /etc/os-release; then boost=libboost1.81-dev; fi # Its defa
 declare -A debian_packages=(
   [build]="g++ cmake ninja-build ccache mold libfmt-dev libxxhash-dev libprotozero-dev libhwy-dev
            libcli11-dev rapidjson-dev libminizip-dev zlib1g-dev libgtest-dev libgmock-dev
-           libpcre2-dev libstb-dev libjpeg-dev
+           libpcre2-dev libstb-dev libjpeg-dev libwebp-dev
+           libtiff-dev libdeflate-dev liblzma-dev libzstd-dev
            $boost libgrpc++-dev libprotobuf-dev protobuf-compiler libabsl-dev libre2-dev
            libc-ares-dev libssl-dev"
   [test]="pkg-config openssl"

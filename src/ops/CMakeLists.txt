@@ -1,9 +1,19 @@
 headrace_layer(ops USES lower)
 require_static_library(pcre2-8 libpcre2-dev)
 require_static_library(jpeg libjpeg-dev)
-target_link_libraries(headrace_ops PRIVATE ${pcre2-8_ARCHIVE} ${jpeg_ARCHIVE})
-target_link_options(headrace_ops INTERFACE LINKER:--exclude-libs,libpcre2-8.a
-                                           LINKER:--exclude-libs,libjpeg.a)
+require_static_library(webp libwebp-dev)
+require_static_library(webpdemux libwebp-dev)
+require_static_library(tiff libtiff-dev)
+# libtiff's codecs, but for those that vision/image_tiff_port.cpp leaves out.
+require_static_library(deflate libdeflate-dev)
+require_static_library(lzma liblzma-dev)
+require_static_library(z zlib1g-dev)
+require_static_library(zstd libzstd-dev)
+# Each comes before those that it uses.
+foreach(name pcre2-8 tiff jpeg webpdemux webp deflate lzma z zstd)
+  target_link_libraries(headrace_ops PRIVATE ${${name}_ARCHIVE})
+  target_link_options(headrace_ops INTERFACE LINKER:--exclude-libs,lib${name}.a)
+endforeach()
 # stb_image lets a BMP's pixels name colours that its palette, on the stack, was never given.
 include(CheckCXXCompilerFlag)
 check_cxx_compiler_flag(-ftrivial-auto-var-init=zero CAN_ZERO_LOCALS)

@@ -137,6 +137,11 @@ def write_images(folder):
     forms = [("BMP", "1 L P RGB RGBA", {}), ("PPM", "1 L I;16 RGB", {})]
     forms += [("PNG", "1 L LA P I;16 RGB RGBA", {"compress_level": level}) for level in (0, 9)]
     forms += [("JPEG", "L RGB CMYK", {"progressive": flag}) for flag in (False, True)]
+    codecs = ["raw", "packbits", "tiff_lzw", "tiff_adobe_deflate", "lzma", "zstd"]
+    forms += [("TIFF", "1 L P I;16 RGBA CMYK", {"compression": codec}) for codec in codecs]
+    forms += [("TIFF", "1", {"compression": "group4"}), ("TIFF", "RGB", {"compression": "jpeg"})]
+    forms += [("WEBP", "RGB RGBA", {"lossless": flag}) for flag in (False, True)]
+    forms += [("WEBP", "RGB", {"save_all": True, "append_images": [picture.rotate(180)]})]
     for kind, modes, options in forms:
         for mode in modes.split():
             file = io.BytesIO()

@@ -34,27 +34,6 @@ thread_local size_t largest_block = 0;
 namespace headrace::ops {
 namespace {
 
-void refuse_other_formats(std::string_view file) {
-  using namespace std::string_view_literals;
-  constexpr auto kSignatures = std::to_array<std::pair<std::string_view, std::string_view>>({
-      {"II*\0"sv, "TIFF"},
-      {"MM\0*"sv, "TIFF"},
-      {"RIFF"sv, "WebP"},
-      {"\0\0\0\x0cjP"sv, "JPEG 2000"},
-      {"\xff\x4f\xff\x51"sv, "JPEG 2000"},
-  });
-  for (const auto& [signature, format] : kSignatures) {
-    if (!file.starts_with(signature)) continue;
-    fail(ErrorKind::unsupported, "{} is not supported, only BMP, JPEG, PNG and PNM", format);
-  }
-}
-
-void limit_pixels(int64_t width, int64_t height, int64_t most_pixels) {
-  if (std::abs(width * height) <= most_pixels) return;
-  fail(ErrorKind::invalid_argument, "the image is {} by {}, which is more than {} pixels", width,
-       height, most_pixels);
-}
-
 /// stb_image would read black pixels past the end.
 bool is_cut_bitmap(std::string_view file, int64_t width, int64_t height) {
   const auto field = [&]<class T>(size_t offset, T value) -> int64_t {
@@ -83,7 +62,37 @@ std::optional<Tensor> decode_png_or_bmp(std::string_view file, int64_t most_pixe
   return Tensor(DType::u8, {height, width, kImageChannels}, pixels.get(), Device::cpu(), pixels);
 }
 
+std::optional<Tensor> refuse_jpeg_2000(std::string_view /*file*/, int64_t /*most_pixels*/) {
+  fail(ErrorKind::unsupported,
+       "JPEG 2000 is not supported, only BMP, JPEG, PNG, PNM, TIFF and WebP");
+}
+
+using Decoder = std::optional<Tensor> (*)(std::string_view file, int64_t most_pixels);
+
+Decoder decoder_for(std::string_view file) {
+  using namespace std::string_view_literals;
+  constexpr auto kSignatures = std::to_array<std::pair<std::string_view, Decoder>>({
+      {"\xff\xd8"sv, decode_jpeg},
+      {"P"sv, decode_pnm},
+      {"II"sv, decode_tiff},
+      {"MM"sv, decode_tiff},
+      {"RIFF"sv, decode_webp},
+      {"\0\0\0\x0cjP"sv, refuse_jpeg_2000},
+      {"\xff\x4f\xff\x51"sv, refuse_jpeg_2000},
+  });
+  for (const auto& [signature, decoder] : kSignatures) {
+    if (file.starts_with(signature)) return decoder;
+  }
+  return decode_png_or_bmp;
+}
+
 }  // namespace
+
+void limit_pixels(int64_t width, int64_t height, int64_t most_pixels) {
+  if (height == 0 || width <= most_pixels / std::abs(height)) return;
+  fail(ErrorKind::invalid_argument, "the image is {} by {}, which is more than {} pixels", width,
+       height, most_pixels);
+}
 
 Tensor blank_image(int64_t width, int64_t height, int64_t most_pixels) {
   limit_pixels(width, height, most_pixels);
@@ -91,11 +100,7 @@ Tensor blank_image(int64_t width, int64_t height, int64_t most_pixels) {
 }
 
 Tensor decode_image(std::string_view file, int64_t most_pixels) {
-  refuse_other_formats(file);
-  const auto decode = file.starts_with("\xff\xd8") ? decode_jpeg
-                      : file.starts_with('P')      ? decode_pnm
-                                                   : decode_png_or_bmp;
-  return decode(file, most_pixels).value_or(blank_image(0, 0, most_pixels));
+  return decoder_for(file)(file, most_pixels).value_or(blank_image(0, 0, most_pixels));
 }
 
 }  // namespace headrace::ops

@@ -19,20 +19,6 @@ constexpr int kMostScans = 256;
 
 struct Damaged : std::exception {};
 
-/// Not `jpeg_std_error`, which prints, exits, and cannot be linked into a shared library.
-jpeg_error_mgr throwing_errors() {
-  jpeg_error_mgr errors{};
-  errors.error_exit = [](j_common_ptr file) {
-    if (file->err->msg_code == JERR_OUT_OF_MEMORY) throw std::bad_alloc();
-    throw Damaged();
-  };
-  errors.emit_message = [](j_common_ptr file, int /*level*/) {
-    if (file->err->msg_code == JWRN_JPEG_EOF) throw Damaged();
-  };
-  errors.reset_error_mgr = [](j_common_ptr /*file*/) {};
-  return errors;
-}
-
 void limit_scans(j_common_ptr file) {
   if (reinterpret_cast<j_decompress_ptr>(file)->input_scan_number > kMostScans) throw Damaged();
 }
@@ -60,11 +46,11 @@ Tensor read_pixels(jpeg_decompress_struct& file, int64_t most_pixels) {
 }  // namespace
 
 std::optional<Tensor> decode_jpeg(std::string_view bytes, int64_t most_pixels) {
-  jpeg_error_mgr errors = throwing_errors();
+  jpeg_error_mgr errors{};
   jpeg_progress_mgr progress{};
   progress.progress_monitor = limit_scans;
   jpeg_decompress_struct file{};
-  file.err = &errors;
+  file.err = jpeg_std_error(&errors);
   const std::unique_ptr<jpeg_decompress_struct, decltype(&jpeg_destroy_decompress)> cleanup(
       &file, jpeg_destroy_decompress);
   try {
@@ -78,3 +64,19 @@ std::optional<Tensor> decode_jpeg(std::string_view bytes, int64_t most_pixels) {
 }
 
 }  // namespace headrace::ops
+
+// In place of libjpeg's own, which prints, exits, and cannot be linked into a shared library.
+// libtiff calls this too, and then sets an `error_exit` of its own.
+extern "C" jpeg_error_mgr* jpeg_std_error(jpeg_error_mgr* err) {
+  *err = {};
+  err->error_exit = [](j_common_ptr file) {
+    if (file->err->msg_code == JERR_OUT_OF_MEMORY) throw std::bad_alloc();
+    throw headrace::ops::Damaged();
+  };
+  err->emit_message = [](j_common_ptr file, int /*level*/) {
+    if (file->err->msg_code == JWRN_JPEG_EOF) file->err->error_exit(file);
+  };
+  err->format_message = [](j_common_ptr /*file*/, char* message) { *message = '\0'; };
+  err->reset_error_mgr = [](j_common_ptr /*file*/) {};
+  return err;
+}

@@ -1,5 +1,6 @@
 """ImageDecoder on files that are unusual or damaged."""
 
+import contextlib
 import io
 import struct
 import zlib
@@ -105,7 +106,7 @@ def test_a_damaged_file_gives_no_pixels(decode, file):
     assert decode(file).shape == (0, 0, 3)
 
 
-@pytest.mark.parametrize("kind", ["BMP", "JPEG", "PNG", "PPM"])
+@pytest.mark.parametrize("kind", ["BMP", "JPEG", "PNG", "PPM", "TIFF", "WEBP"])
 def test_a_file_cut_short_gives_no_pixels(decode, kind):
     whole = saved(kind)
     assert decode(whole).shape == PIXELS.shape
@@ -121,3 +122,108 @@ def test_a_few_bytes_cannot_ask_for_gigabytes(decode):
     ):
         with pytest.raises(errors.InvalidArgument, match="20000 by 20000, which is more than"):
             decode(file)
+
+
+def as_pillow_reads(file):
+    return Image.open(io.BytesIO(file)).convert("RGB")
+
+
+@pytest.mark.parametrize("mode", ["1", "L", "LA", "P", "RGB", "RGBA", "CMYK"])
+@pytest.mark.parametrize("compression", ["raw", "packbits", "tiff_lzw", "tiff_adobe_deflate"])
+def test_every_form_of_tiff(decode, mode, compression):
+    file = saved("TIFF", mode, compression=compression)
+    assert_same([decode(file)], [as_pillow_reads(file)])
+
+
+@pytest.mark.parametrize(
+    ("mode", "options"),
+    [
+        ("1", {"compression": "group4"}),
+        ("RGB", {"compression": "jpeg"}),
+        ("RGB", {"compression": "lzma"}),
+        ("RGB", {"compression": "zstd"}),
+        ("RGB", {"big_tiff": True}),
+        ("RGB", {"save_all": True, "append_images": [Image.new("RGB", (2, 2))]}),
+    ],
+)
+def test_other_tiff_files(decode, mode, options):
+    file = saved("TIFF", mode, **options)
+    assert_same([decode(file)], [as_pillow_reads(file)])
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_a_tiff_is_turned_upright(decode, orientation):
+    file = saved("TIFF", compression="tiff_lzw", tiffinfo={274: orientation})
+    assert_same([decode(file)], [as_pillow_reads(file)])
+
+
+@pytest.mark.parametrize("kind", ["PNG", "TIFF", "WEBP"])
+def test_alpha_is_dropped(decode, kind):
+    file = io.BytesIO()
+    Image.fromarray(np.dstack([PIXELS, PIXELS[..., 0] | 1])).save(file, kind, lossless=True)
+    assert_same([decode(file.getvalue())], [PIXELS])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"lossless": True}, {"save_all": True, "append_images": [Image.new("RGB", (43, 40))]}],
+)
+def test_every_form_of_webp(decode, options):
+    file = saved("WEBP", **options)
+    assert_same([decode(file)], [as_pillow_reads(file)])
+
+
+def with_tags(file, changes):
+    """A little-endian TIFF whose tags each hold one new number."""
+    file = bytearray(file)
+    (table,) = struct.unpack_from("<I", file, 4)
+    for entry in range(table + 2, table + 2 + 12 * file[table], 12):
+        (tag,) = struct.unpack_from("<H", file, entry)
+        if tag in changes:
+            struct.pack_into("<HII", file, entry + 2, 4, 1, changes[tag])
+    return bytes(file)
+
+
+def test_what_is_not_supported_is_named(decode):
+    for file, cause in [
+        (saved("TIFF", "F"), "32-bit samples"),
+        (with_tags(saved("TIFF", "1"), {259: 34661}), "JBIG"),
+        (b"\xff\x4f\xff\x51", "JPEG 2000"),
+    ]:
+        with pytest.raises(errors.NotImplemented, match=cause):
+            decode(file)
+
+
+def test_the_pixel_limit_holds_for_tiff_and_webp(decode):
+    webp = saved("WEBP", lossless=True)
+    for file in (
+        with_tags(saved("TIFF"), {256: 16384, 257: 16384, 278: 16384}),
+        webp[:21] + struct.pack("<I", 2**28 - 1) + webp[25:],
+    ):
+        with pytest.raises(errors.InvalidArgument, match="16384 by 16384, which is more than"):
+            decode(file)
+
+
+def test_damaged_tiff_and_webp_files_print_nothing(decode, capfd):
+    random = np.random.default_rng(0)
+    files = [saved("TIFF", compression=c) for c in ("raw", "jpeg", "tiff_lzw", "tiff_deflate")]
+    for whole in [*files, saved("WEBP"), saved("WEBP", lossless=True)]:
+        for _ in range(100):
+            file = np.frombuffer(whole, np.uint8).copy()
+            file[random.integers(-200, 200, 3)] = random.integers(0, 256, 3)
+            with contextlib.suppress(errors.InvalidArgument, errors.NotImplemented):
+                assert decode(file.tobytes()).shape[2] == 3
+    assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize("bits", [8, 16])
+def test_a_big_endian_tiff_in_tiles(decode, bits):
+    padded = np.pad(PIXELS, [(0, 8), (0, 5), (0, 0)]).astype(int) * (2**bits // 255)
+    tiles = padded.reshape(3, 16, 3, 16, 3).swapaxes(1, 2).astype(f">u{bits // 8}").tobytes()
+    size = len(tiles) // 9
+    lists = struct.pack(">18I", *range(80, 80 + len(tiles), size), *[size] * 9)
+    tags = {256: 43, 257: 40, 258: bits, 262: 2, 277: 3, 322: 16, 323: 16, 324: 8, 325: 44}
+    table = b"".join(struct.pack(">HHII", t, 4, 9 if t > 323 else 1, n) for t, n in tags.items())
+    header = b"MM\0*" + struct.pack(">I", 80 + len(tiles))
+    file = header + lists + tiles + struct.pack(">H", len(tags)) + table + bytes(4)
+    assert_same([decode(file)], [PIXELS])

@@ -101,7 +101,8 @@ Frontier Lowering::entry(std::span<const int> ranks) const {
     start.input_ids.push_back(input.name.id);
 
     for (int axis = 0; axis < ranks[i]; ++axis) {
-      const auto fixed = input.info.shape ? (*input.info.shape)[axis].size : std::nullopt;
+      const bool is_declared = input.info.shape && !input.info.shape->empty();
+      const auto fixed = is_declared ? (*input.info.shape)[axis].size : std::nullopt;
       start.symbol_bounds.push_back(fixed ? Bounds{*fixed, *fixed} : kSizeBounds);
     }
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <set>
 
 #include "base/limits.h"
 #include "lower/small_types.h"
@@ -167,6 +168,12 @@ ir::Axes Node::axes(const Value& value, int rank) const {
     }
   }
   return result;
+}
+
+ir::Axes Node::axis_set(const Value& value, int rank) const {
+  std::set<int> distinct;
+  for (const int64_t axis : integers(value)) distinct.insert(resolve_axis(axis, rank));
+  return {distinct.begin(), distinct.end()};
 }
 
 std::vector<double> Node::reals(const Value& value) const {

@@ -139,6 +139,8 @@ class Node {
   Integers integers(const Value& value) const;
   /// Distinct axes of a tensor of `rank`, counted from the front.
   ir::Axes axes(const Value& value, int rank) const;
+  /// The same where their order means nothing, so that one may be named twice. They come sorted.
+  ir::Axes axis_set(const Value& value, int rank) const;
   std::vector<double> reals(const Value& value) const;
 
   /// The results of an opaque step. What is built so far runs first, and the formula then starts

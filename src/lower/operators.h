@@ -22,7 +22,10 @@ struct Operator {
   std::string_view name;
   std::variant<Value (*)(const Node&), Values (*)(const Node&)> lower;
   size_t most_inputs = 1;
-  std::string_view attributes = {};  ///< Separated by spaces.
+  /// Separated by spaces. A `*` admits strays too, at the opsets that are known to define no
+  /// others. It is for the operators on which ONNX Runtime lets them pass, so that published files
+  /// have them.
+  std::string_view attributes = {};
   /// Older opsets, which gave the operator another meaning, are refused.
   int64_t since = 1;
 

@@ -13,10 +13,11 @@ std::optional<std::string> lack_in(const onnx::Node& node, const OperatorTable& 
     return text("operator {}{}{} ({})", node.domain, node.domain.empty() ? "" : ".", node.op_type,
                 node.opset > 0 ? text("opset {}", node.opset) : "no opset imported");
   }
+  const bool admits_strays = op->has_attribute("*") && node.opset <= onnx::kNewestOpset;
   for (const auto& [name, value] : node.attributes) {
     // ONNX reserves two underscores for annotations. The other was an early hint about memory.
     if (name.starts_with("__") || name == "consumed_inputs" || op->has_attribute(name)) continue;
-    return text("attribute '{}' of {}", name, op->name);
+    if (!admits_strays) return text("attribute '{}' of {}", name, op->name);
   }
   for (size_t i = op->most_inputs; i < node.inputs.size(); ++i) {
     if (node.inputs[i].id != onnx::Name::kAbsent) return text("input {} of {}", i, op->name);

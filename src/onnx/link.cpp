@@ -16,6 +16,48 @@
 namespace headrace::onnx {
 namespace {
 
+/// Converters forget to import domains. As in ONNX Runtime, a well-known one is then at its newest.
+int64_t opset_of(std::string_view domain, const Opsets& imports) {
+  if (const auto found = imports.find(domain); found != imports.end()) return found->second;
+  // A file that is cut short after its graph has no imports at all.
+  if (imports.empty()) return 0;
+  if (domain.empty()) return kNewestOpset;
+  if (domain == "ai.onnx.ml") return 5;
+  return domain == "com.microsoft" || domain == "ai.onnx.preview" ? 1 : 0;
+}
+
+bool is_constant(const Node& node) {
+  return node.op_type == "Constant" && node.domain.empty() && node.outputs.size() == 1;
+}
+
+/// ONNX Runtime reads Constant nodes as further initializers. So the last of a name holds, and one
+/// with an input's name is that input's default.
+void merge_repeated_constants(Graph& graph) {
+  std::unordered_map<std::string, int> counts;
+  for (const Node& node : graph.nodes) {
+    if (is_constant(node)) ++counts[node.outputs[0].text];
+  }
+  std::erase_if(graph.initializers,
+                [&](const Initializer& weight) { return counts.contains(weight.name.text); });
+  std::unordered_set<std::string_view> inputs;
+  for (const Declaration& input : graph.inputs) inputs.insert(input.name.text);
+
+  for (Node& node : graph.nodes) {
+    if (!is_constant(node)) continue;
+    const Name& name = node.outputs[0];
+    const int later_copies = --counts[name.text];
+    const auto value = node.attributes.find("value");
+    const auto* tensor =
+        value == node.attributes.end() ? nullptr : std::get_if<Tensor>(&value->second);
+    const bool is_default = tensor != nullptr && inputs.contains(name.text);
+    if (is_default && later_copies == 0) graph.initializers.push_back({name, *tensor});
+    if (is_default || later_copies > 0) node.outputs.clear();
+  }
+  std::erase_if(graph.nodes, [](const Node& node) {
+    return node.op_type == "Constant" && node.outputs.empty();
+  });
+}
+
 /// The names of one graph.
 class NameScope {
  public:
@@ -24,6 +66,7 @@ class NameScope {
 
   /// Returns the outer values that the graph reads.
   std::vector<Name> link(Graph& graph) {
+    merge_repeated_constants(graph);
     // Old files list every initializer as an input, but nothing can feed those of a subgraph.
     if (outer_ != nullptr) {
       std::unordered_set<std::string_view> weights;
@@ -80,8 +123,7 @@ class NameScope {
   }
 
   void link(Node& node) {
-    const auto opset = model_.opsets.find(node.domain);
-    if (node.opset == 0 && opset != model_.opsets.end()) node.opset = opset->second;
+    if (node.opset == 0) node.opset = opset_of(node.domain, model_.opsets);
     for (Name& input : node.inputs) {
       if (!input.text.empty()) resolve(input, &node);
     }

@@ -44,12 +44,15 @@ using Attributes = std::map<std::string, Attribute, std::less<>>;
 /// The version imported of each domain.
 using Opsets = std::map<std::string, int64_t, std::less<>>;
 
+/// Of ai.onnx, as far as headrace knows it.
+inline constexpr int64_t kNewestOpset = 29;
+
 struct Node {
   std::string op_type;
   std::string domain;  ///< Empty for ai.onnx.
   std::string overload;
   std::string name;
-  int64_t opset = 0;  ///< Of its domain; 0 if the model does not import that.
+  int64_t opset = 0;  ///< Of its domain; 0 if that is neither imported nor well known.
   std::vector<Name> inputs;
   std::vector<Name> outputs;
   std::vector<Name> captures;  ///< Outer values that its subgraphs read.

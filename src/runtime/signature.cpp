@@ -83,7 +83,9 @@ void Signature::add_shape(const TensorInfo& info, const std::vector<int64_t>& sh
   const auto fits = [](int64_t size, const Extent& extent) {
     return extent.size.value_or(size) == size;
   };
-  if (info.shape && !std::ranges::equal(shape, *info.shape, fits)) {
+  // ONNX Runtime takes anything for a scalar. Programs rely on that to give one as `[1]`, and some
+  // converters write a shape with no axes where they know none.
+  if (info.shape && !info.shape->empty() && !std::ranges::equal(shape, *info.shape, fits)) {
     fail(ErrorKind::invalid_argument, "input '{}' has shape {}, but the model takes {}", info.name,
          shape, declared_shape(*info.shape));
   }

@@ -10,7 +10,7 @@ template <Value (*kFormula)(const Value&, const Axes&)>
 Value lower_reduction(const Node& node) {
   const Value& x = node.input(0);
   const Value given = node.attr_or_input("axes", 1);
-  Axes axes = given ? node.axes(given, x.rank()) : Axes{};
+  Axes axes = given ? node.axis_set(given, x.rank()) : Axes{};
   if (axes.empty() && !node.flag_attr("noop_with_empty_axes")) axes = axis_range(0, x.rank());
   const Value result = cast(kFormula(x, axes), x.dtype());
   return node.flag_attr("keepdims", true) ? result : squeeze_all(result, axes);

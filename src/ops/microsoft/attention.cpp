@@ -51,8 +51,9 @@ Value attend(const Node& node, const Heads& heads, const Value& mask, const Valu
 Heads split_projections(const Node& node, const Value& all) {
   require_rank(all, "the input", 3, 3);
   const Value stated = node.vector_attr("qkv_hidden_sizes");
-  const Shape widths = stated ? checked_shape(node.sizes(stated))
-                              : Shape(3, divide_evenly(all.dim(2), 3, "the weights' width"));
+  const Shape widths = stated && stated.element_count() != 0
+                           ? checked_shape(node.sizes(stated))
+                           : Shape(3, divide_evenly(all.dim(2), 3, "the weights' width"));
   if (widths.size() != 3 || widths[0] + widths[1] + widths[2] != all.dim(2)) {
     fail(ErrorKind::invalid_model, "qkv_hidden_sizes {} does not fit weights of shape {}", widths,
          node.input(1).shape());
@@ -212,8 +213,8 @@ Value lower_packed_multi_head_attention(const Node& node) {
 
 constexpr auto kOperators = std::to_array<Operator>({
     {"com.microsoft.Attention", lower_attention, 6,
-     "do_rotary mask_filter_value num_heads past_present_share_buffer qkv_hidden_sizes scale "
-     "unidirectional"},
+     "do_rotary mask_filter_value num_heads past_present_share_buffer qkv_hidden_sizes "
+     "rotary_embedding_dim scale unidirectional"},
     {"com.microsoft.MultiHeadAttention", lower_multi_head_attention, 8,
      "mask_filter_value num_heads scale unidirectional"},
     {"com.microsoft.PackedAttention", lower_packed_attention, 6,

@@ -122,6 +122,7 @@ constexpr auto kOperators = std::to_array<Operator>({
     {"com.microsoft.NhwcMaxPool", lower_nhwc_max_pool, 1,
      "auto_pad ceil_mode dilations kernel_shape pads strides"},
     {"com.microsoft.QuickGelu", lower_quick_gelu, 1, "alpha"},
+    {"com.microsoft.TransposeMatMul", lower_fused_matmul, 2, "alpha transA transB"},
 });
 
 }  // namespace

@@ -28,7 +28,8 @@ Value lower_rotary_embedding(const Node& node) {
   const Value& cos = node.input(2);
   require_rank(input, "the input", 3, 4);
   require_rank(cos, "cos_cache", 2, 2);
-  if (node.float_attr("scale", 1) != 1) fail(ErrorKind::unsupported, "scale must be 1");
+  if (const double scale = node.float_attr("scale", 1); scale != 1 && scale != 0)
+    fail(ErrorKind::unsupported, "scale is {}, but must be 1, or 0 for none", scale);
   Value x = input;
   if (input.rank() == 3) {
     const bool is_stated = node.int_attr("num_heads", 0) != 0;
@@ -96,8 +97,9 @@ Value attention_weights(const Node& node, const Value& logits) {
 Value with_head_norm(const Node& node, const Value& x, size_t index) {
   if (!node.has_input(index)) return x;
   require_shape(node.input(index), "a norm's weight", {x.dim(3)});
-  return normalize(NormKind::rms, x, 3, node.float_attr("qk_norm_epsilon", 1e-6F)) *
-         node.input(index);
+  const double epsilon = node.float_attr(index == 14 ? "q_norm_epsilon" : "k_norm_epsilon",
+                                         node.float_attr("qk_norm_epsilon", 1e-6F));
+  return normalize(NormKind::rms, x, 3, epsilon) * node.input(index);
 }
 
 // ONNX Runtime writes out these attributes' defaults in every model that it saves.
@@ -165,6 +167,7 @@ Values lower_group_query_attention(const Node& node) {
 constexpr auto kOperators = std::to_array<Operator>({
     {"com.microsoft.GroupQueryAttention", lower_group_query_attention, 16,
      "causal do_rotary k_quant_type kv_num_heads local_window_size num_heads qk_norm_epsilon "
+     "k_norm_epsilon kv_cache_bit_width q_norm_epsilon "
      "qk_output rotary_interleaved scale sliding_window_cache smooth_softmax softcap v_quant_type"},
     {"com.microsoft.RotaryEmbedding", lower_rotary_embedding, 4,
      "interleaved is_packed_batching num_heads rotary_embedding_dim scale"},

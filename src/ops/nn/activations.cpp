@@ -24,7 +24,8 @@ Value lower_prelu(const Node& node) {
   const Value &x = node.input(0), &slope = node.input(1);
   const bool by_channel = node.opset() < 7 && slope.rank() == 1;
   const Value aligned = by_channel ? with_rank(slope, x.rank() - 1) : slope;
-  return select(x < 0, x * broadcast_to(aligned, x.shape()), x);
+  const Shape shape = x.rank() == 0 ? aligned.shape() : x.shape();  // A scalar may meet a `[1]`.
+  return select(x < 0, x * broadcast_to(aligned, shape), x);
 }
 
 Value leaky_relu(const Node& node, const Value& x) {

@@ -108,13 +108,20 @@ Values lower_batch_norm(const Node& node) {
   return {normalized(centre, spread), running(3, centre), running(4, spread)};
 }
 
+// Before opset 9, two flags stood in place of the axes.
 Value lower_mean_variance_norm(const Node& node) {
   const Value x = widened(node.input(0));
   const Value given = node.vector_attr("axes");
-  Axes axes = node.axes(given ? given : ir::size_vector({0, 2, 3}), x.rank());
+  const bool across_channels = node.flag_attr("across_channels");
+  if (given && across_channels) {
+    fail(ErrorKind::invalid_model, "only one of axes and across_channels may be given");
+  }
+  Axes axes;
+  if (!across_channels) axes = node.axis_set(given ? given : ir::size_vector({0, 2, 3}), x.rank());
   if (axes.empty()) axes = axis_range(0, x.rank());
-  const Value y =
-      (x - mean(x, axes)) / (sqrt(variance(x, axes)) + node.float_attr("epsilon", 1e-9F));
+  Value y = x - mean(x, axes);
+  if (node.flag_attr("normalize_variance", true))
+    y = y / (sqrt(variance(x, axes)) + node.float_attr("epsilon", 1e-9F));
   return cast(y, node.input(0).dtype());
 }
 
@@ -146,12 +153,13 @@ constexpr auto kOperators = std::to_array<Operator>({
     {"Hardmax", lower_along_axis<hardmax>, 1, "axis"},
     {"InstanceNormalization", lower_instance_norm, 3, "epsilon"},
     {"LRN", lower_lrn, 1, "alpha beta bias size"},
-    {"LayerNormalization", lower_layer_norm, 3, "axis epsilon stash_type"},
+    {"LayerNormalization", lower_layer_norm, 3, "axis epsilon stash_type *"},
     {"LogSoftmax", lower_along_axis<log_softmax>, 1, "axis"},
     {"LpNormalization", lower_lp_norm, 1, "axis p"},
-    {"MeanVarianceNormalization", lower_mean_variance_norm, 1, "axes epsilon"},
+    {"MeanVarianceNormalization", lower_mean_variance_norm, 1,
+     "across_channels axes epsilon normalize_variance"},
     {"RMSNormalization", lower_rms_norm, 2, "axis epsilon stash_type"},
-    {"SimplifiedLayerNormalization", lower_rms_norm, 2, "axis epsilon stash_type"},
+    {"SimplifiedLayerNormalization", lower_rms_norm, 2, "axis epsilon stash_type *"},
     {"Softmax", lower_along_axis<softmax>, 1, "axis"},
 });
 

@@ -96,7 +96,8 @@ Value lower_one_hot(const Node& node) {
 
 constexpr auto kOperators = std::to_array<Operator>({
     {"Constant", lower_constant, 0,
-     "value value_int value_ints value_float value_floats value_string value_strings sparse_value"},
+     "value value_int value_ints value_float value_floats value_string value_strings sparse_value "
+     "*"},
     {"ConstantOfShape", lower_constant_of_shape, 1, "value"},
     {"EyeLike", lower_eye_like, 1, "dtype k"},
     {"OneHot", moving<lower_one_hot>, 3, "axis"},

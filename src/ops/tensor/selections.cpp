@@ -43,8 +43,8 @@ std::pair<Value, int> input_and_axis(const Node& node) {
 
 Value lower_compress(const Node& node) {
   const auto [x, axis] = input_and_axis(node);
-  require_rank(node.input(1), "the condition", 1, 1);
-  return take(x, true_positions(node, cast(node.input(1), DType::boolean)), axis);
+  require_rank(node.input(1), "the condition", 0, 1);
+  return take(x, true_positions(node, cast(flattened(node.input(1)), DType::boolean)), axis);
 }
 
 Value sorted_order(const Value& vector) { return argsort(vector, 0, vector.dim(0), false); }

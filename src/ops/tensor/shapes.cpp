@@ -70,7 +70,7 @@ Value lower_flatten(const Node& node) {
 Value lower_squeeze(const Node& node) {
   const Value& x = node.input(0);
   const Value given = node.attr_or_input("axes", 1);
-  Axes axes = given ? node.axes(given, x.rank()) : Axes{};
+  Axes axes = given ? node.axis_set(given, x.rank()) : Axes{};
   if (axes.empty()) {
     axes = axis_range(0, x.rank());
     std::erase_if(axes, [&](int axis) { return x.dim(axis) != 1; });

@@ -50,12 +50,14 @@ Value slice_axis(const Value& x, int axis, const Dim& start, const Dim& end, int
 
 Value lower_slice(const Node& node) {
   Value x = node.input(0);
+  const bool is_dynamic = node.source().op_type == "DynamicSlice";
   const auto ends_named = [&](std::string_view name, size_t index) {
-    return node.opset() < 10 ? to_dims(node.attr<Integers>(name)) : node.sizes(node.input(index));
+    return node.opset() < 10 && !is_dynamic ? to_dims(node.attr<Integers>(name))
+                                            : node.sizes(node.input(index));
   };
   const Shape starts = ends_named("starts", 1);
   const Shape ends = ends_named("ends", 2);
-  const Value given_axes = node.attr_or_input("axes", 3);
+  const Value given_axes = is_dynamic ? node.optional_input(3) : node.attr_or_input("axes", 3);
   const Value given_steps = node.optional_input(4);
   const Axes axes = node.axes(given_axes ? given_axes : ir::iota(std::ssize(starts)), x.rank());
   const Integers steps = given_steps ? node.integers(given_steps) : Integers(axes.size(), 1);
@@ -101,11 +103,39 @@ Values lower_split(const Node& node) {
   return parts;
 }
 
+/// Drops the parts that add nothing along `axis`, if not all have the same sizes along the others:
+/// a branch that selects no rows often gives zeros for every size.
+Values without_empty_misfits(const Values& parts, int64_t axis) {
+  // By samples, so that parts which fit leave no guard on being empty.
+  const auto cross_section = [&](const Value& part) {
+    Integers sizes = samples(part.shape());
+    if (-part.rank() <= axis && axis < part.rank()) sizes[resolve_axis(axis, part.rank())] = 0;
+    return sizes;
+  };
+  const auto differ = [&](const Value& a, const Value& b) {
+    return cross_section(a) != cross_section(b);
+  };
+  if (std::ranges::adjacent_find(parts, differ) == parts.end()) return parts;
+
+  const auto has_elements = [](const Value& part) { return part.element_count() != 0; };
+  const auto found = std::ranges::find_if(parts, has_elements);
+  const Value& pattern = found != parts.end() ? *found : parts.front();
+  Values kept;
+  for (const Value& part : parts) {
+    const bool adds_nothing = part.rank() == pattern.rank()
+                                  ? part.dim(resolve_axis(axis, part.rank())) == 0
+                                  : part.rank() == 1 && part.dim(0) == 0;
+    if (&part == &pattern || !adds_nothing) kept.push_back(part);
+  }
+  return kept;
+}
+
 Value lower_concat(const Node& node) {
   const int64_t axis = node.opset() < 4 ? node.int_attr("axis", 1) : node.attr<int64_t>("axis");
   // PyTorch lets an empty vector join a tensor of any rank.
   Values parts = node.inputs();
   std::erase_if(parts, [](const Value& part) { return same(part.shape(), {0}); });
+  parts = without_empty_misfits(parts, axis);
   if (parts.empty()) parts = node.inputs();
   return concat_in_groups(parts, resolve_axis(axis, parts.front().rank()));
 }
@@ -183,6 +213,7 @@ Value lower_center_crop_pad(const Node& node) {
 constexpr auto kOperators = std::to_array<Operator>({
     {"CenterCropPad", moving<lower_center_crop_pad>, 2, "axes"},
     {"Concat", moving<lower_concat>, kVariadic, "axis"},
+    {"DynamicSlice", moving<lower_slice>, 4, "*"},
     {"Pad", moving<lower_pad>, 4, "mode pads value", 2},
     {"Slice", moving<lower_slice>, 5, "starts ends axes"},
     {"Split", moving<lower_split>, 2, "axis split num_outputs", 2},

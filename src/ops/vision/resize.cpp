@@ -86,7 +86,8 @@ std::vector<Scaling> by_sizes(const Node& node, const Axes& axes, const Shape& s
 std::vector<Scaling> read_scalings(const Node& node) {
   const int rank = node.input(0).rank();
   const Value listed = node.vector_attr("axes");
-  const Axes axes = listed ? node.axes(listed, rank) : axis_range(0, rank);
+  const Axes axes =
+      listed && listed.element_count() != 0 ? node.axes(listed, rank) : axis_range(0, rank);
   const auto read = [&](size_t index, size_t count, std::string_view name) {
     const Value given = node.optional_input(index);
     if (!given || given.element_count() == 0) return Value();

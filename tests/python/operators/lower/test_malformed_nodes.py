@@ -38,7 +38,7 @@ MODEL, ARGUMENT, LACKING = errors.InvalidGraph, errors.InvalidArgument, errors.N
         ("MaxPool", [], {"kernel_shape": [-1, 2]}, MODEL, r"shape is \[-1, 2\]"),
         ("MaxUnpool", [i64(0), np.ones(999, np.int64)], {}, ARGUMENT, "more than 128 elements"),
         ("Pad", [i64(1, 1)], {}, ARGUMENT, "4 axes need 8 pads"),
-        ("ReduceSum", [i64(1, -3)], {}, ARGUMENT, "axis 1 twice"),
+        ("Unsqueeze", [i64(1, 1)], {}, ARGUMENT, "axis 1 twice"),
         ("ReduceSum", [], {"keepdims": 2}, MODEL, "must be 0 or 1"),
         ("Reshape", [i64(-1, -1)], {}, ARGUMENT, "cannot reshape"),
         ("Resize", [None, np.zeros(4, F32)], {}, ARGUMENT, "a scale is 0"),

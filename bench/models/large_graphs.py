@@ -1,4 +1,4 @@
-"""Graphs of any number of nodes, in the shapes that strain a compiler: deep, wide, branching, broken.
+"""Graphs of any size, in the shapes that strain a compiler: deep, wide, branching and broken.
 
 Each comes with seeded inputs, whose sizes and paths change with the seed, and their right answer.
 """

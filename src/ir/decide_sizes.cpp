@@ -1,5 +1,6 @@
 #include "ir/decide_sizes.h"
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <numeric>
@@ -8,6 +9,7 @@
 
 #include "base/dtype.h"
 #include "base/elements.h"
+#include "base/symbolic/overflow.h"
 #include "ir/build.h"
 #include "ir/reference.h"
 #include "ir/simplify.h"
@@ -84,6 +86,13 @@ std::optional<Ratio> ratio_in(const Value& value, size_t index, int depth) {
   return small ? ratio : std::nullopt;
 }
 
+Dim wrapped_to_int32(const Dim& dim) {
+  constexpr int64_t kHalfRange = int64_t{1} << 31;
+  if (dim >= -kHalfRange && dim < kHalfRange) return dim;
+  const Dim turns = floor_div(dim + kHalfRange, 2 * kHalfRange);
+  return overflow_checked(dim - turns * (2 * kHalfRange));
+}
+
 }  // namespace
 
 Value decide_map(MapOp op, std::span<const Value> operands) {
@@ -121,14 +130,16 @@ Value decide_cast(const Value& x, DType dtype) {
 }
 
 Value wrapped(Value value) {
-  constexpr int64_t kHalfRange = int64_t{1} << 31;
-  if (!value.is<Sizes>() || value.dtype() != DType::i32) return value;
-  std::vector<Dim> dims = value.as<Sizes>()->values;
+  const auto* sizes = unbroadcast(value).as<Sizes>();
+  if (sizes == nullptr) return value;
+  std::vector<Dim> dims = sizes->values;
   for (Dim& dim : dims) {
-    if (dim >= -kHalfRange && dim < kHalfRange) continue;
-    dim = dim - floor_div(dim + kHalfRange, 2 * kHalfRange) * (2 * kHalfRange);
+    dim = overflow_checked(dim);
+    if (value.dtype() == DType::i32) dim = wrapped_to_int32(dim);
   }
-  return apply(Sizes{std::move(dims)}, {}, DType::i32, value.shape());
+  if (std::ranges::equal(dims, sizes->values, {}, &Dim::key, &Dim::key)) return value;
+  const Value once = apply(Sizes{std::move(dims)}, {}, value.dtype(), unbroadcast(value).shape());
+  return broadcast_to(once, value.shape());
 }
 
 }  // namespace headrace::ir

@@ -14,7 +14,7 @@ Value decide_map(MapOp op, std::span<const Value> operands);
 /// Float arithmetic on sizes, such as `ceil(height / 7)`, cast back to integers.
 Value decide_cast(const Value& x, DType dtype);
 
-/// Dims are 64 bits wide, so those of an int32 tensor wrap here. Other values pass unchanged.
+/// Makes a result of arithmetic on sizes wrap as its type does. Other values pass unchanged.
 Value wrapped(Value value);
 
 }  // namespace headrace::ir

@@ -39,7 +39,8 @@ std::optional<Dim> truncating_div(const Dim& a, const Dim& b) {
   if (provably_at_most(1, b) && provably_at_most(0, a)) return floor_div(a, b);
   if (!b.is_constant()) return std::nullopt;
   if (b.sample() < 0) return exact_div(a, b);
-  return floor_div(max(a, 0), b) - floor_div(max(-a, 0), b);
+  // Not by way of -a, which overflows for the lowest int64.
+  return floor_div(max(a, 0), b) + floor_div(min(a, 0) + (b - 1), b);
 }
 
 std::optional<Dim> map_dims(MapOp op, const Dim& a, const Dim& b, const Dim& c) {

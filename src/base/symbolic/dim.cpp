@@ -1,4 +1,4 @@
-// Arithmetic on Dims. Comparisons are in dim_proofs.cpp.
+// Arithmetic on Dims. Comparisons are in proofs.cpp.
 #include "base/symbolic/dim.h"
 
 #include <algorithm>
@@ -26,6 +26,7 @@ bool by_key(const std::shared_ptr<const Atom>& a, const std::shared_ptr<const At
 }
 
 int64_t combine(Atom::Kind kind, int64_t a, int64_t b) {
+  if (kind == Atom::Kind::wrapped) return a;
   if (kind == Atom::Kind::floor_div) return floor_quotient(a, b);
   return kind == Atom::Kind::min ? std::min(a, b) : std::max(a, b);
 }
@@ -47,9 +48,26 @@ Dim extremum(Atom::Kind kind, const Dim& a, const Dim& b) {
   return a.key() < b.key() ? make_atom(kind, a, b, bounds) : make_atom(kind, b, a, bounds);
 }
 
+Dim quotient_atom(const Dim& a, int64_t divisor) {
+  Bounds bounds = bounds_of(a);
+  if (bounds.lowest != Bounds{}.lowest) bounds.lowest = floor_quotient(bounds.lowest, divisor);
+  if (bounds.highest != Bounds{}.highest) bounds.highest = floor_quotient(bounds.highest, divisor);
+  return make_atom(Atom::Kind::floor_div, a, divisor, bounds);
+}
+
+/// Whether `(a / inner + addend) / outer` can be `(a + addend * inner) / (inner * outer)` without
+/// overflow.
+bool quotients_merge(const Dim& inner, const Dim& addend, int64_t outer) {
+  constexpr int64_t kLargestWithSymbolicAddend = 1 << 10;
+  if (!inner.is_constant() || inner.sample() < 1) return false;
+  return inner.sample() <= kLargestFactor / outer &&
+         (addend.is_constant() || inner.sample() <= kLargestWithSymbolicAddend);
+}
+
 // Whole multiples leave the quotient and nested quotients merge, so that the sizes after two
 // strided convolutions are equal as expressions wherever they are equal as numbers.
 Dim floor_div_by_constant(const Dim& a, int64_t divisor) {
+  if (divisor > kLargestFactor) return quotient_atom(a, divisor);
   std::vector<Term> whole = terms_of(a), rest = whole;
   for (size_t i = 0; i < whole.size(); ++i) {
     const bool splits = whole[i].factors.empty() || whole[i].coefficient % divisor == 0;
@@ -67,37 +85,38 @@ Dim floor_div_by_constant(const Dim& a, int64_t divisor) {
   const Term& lead = remainder.polynomial()->terms.front();
   if (lead.coefficient == 1 && lead.factors.size() == 1) {
     const Atom& inner = *lead.factors.front();
-    int64_t merged = 0;
-    if (inner.kind == Atom::Kind::floor_div && inner.b.is_constant() &&
-        !__builtin_mul_overflow(inner.b.sample(), divisor, &merged)) {
-      return quotient + floor_div(inner.a + (remainder - to_dim({lead})) * inner.b, merged);
-    }
+    const Dim addend = remainder - to_dim({lead});
+    if (inner.kind == Atom::Kind::floor_div && quotients_merge(inner.b, addend, divisor))
+      return quotient + floor_div(inner.a + addend * inner.b, inner.b * divisor);
   }
-  Bounds bounds = bounds_of(remainder);
-  if (bounds.lowest != Bounds{}.lowest) bounds.lowest = floor_quotient(bounds.lowest, divisor);
-  if (bounds.highest != Bounds{}.highest) bounds.highest = floor_quotient(bounds.highest, divisor);
-  return quotient + make_atom(Atom::Kind::floor_div, remainder, divisor, bounds);
+  return quotient + quotient_atom(remainder, divisor);
 }
 
 Dim substitute_atom(const Atom& atom, std::span<const Dim> symbols) {
   if (atom.kind == Atom::Kind::symbol) return symbols[atom.symbol];
   const Dim a = atom.a.substitute(symbols), b = atom.b.substitute(symbols);
+  if (atom.kind == Atom::Kind::wrapped) return wrapped_atom(a);
   return atom.kind == Atom::Kind::floor_div ? floor_div(a, b) : extremum(atom.kind, a, b);
 }
 
 }  // namespace
+
+Dim wrapped_atom(const Dim& a) {
+  return a.is_constant() ? a : make_atom(Atom::Kind::wrapped, a, 0, {});
+}
+
+int64_t evaluate(const Atom& atom, SymbolValues symbols) {
+  if (atom.kind == Atom::Kind::symbol) return symbols[atom.symbol];
+  return combine(atom.kind, atom.a.evaluate(symbols), atom.b.evaluate(symbols));
+}
 
 int64_t Dim::evaluate(SymbolValues symbols) const {
   if (is_constant()) return sample_;
   int64_t sum = 0;
   for (const Term& term : polynomial_->terms) {
     int64_t value = term.coefficient;
-    for (const auto& atom : term.factors) {
-      value = wrapping_product(
-          value, atom->kind == Atom::Kind::symbol
-                     ? symbols[atom->symbol]
-                     : combine(atom->kind, atom->a.evaluate(symbols), atom->b.evaluate(symbols)));
-    }
+    for (const auto& atom : term.factors)
+      value = wrapping_product(value, headrace::evaluate(*atom, symbols));
     sum = wrapping_sum(sum, value);
   }
   return sum;

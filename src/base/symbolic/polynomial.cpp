@@ -142,6 +142,13 @@ std::optional<Dim> checked_difference(const Dim& a, const Dim& b) {
   return a - b;
 }
 
+bool has_small_factors(const Dim& dim) {
+  return dim.is_constant() || std::ranges::all_of(dim.polynomial()->terms, [](const Term& term) {
+           return term.factors.empty() ||
+                  (term.coefficient >= -kLargestFactor && term.coefficient <= kLargestFactor);
+         });
+}
+
 bool is_longer_than(const Dim& dim, int limit) { return after_atoms(dim, limit) < 0; }
 
 int64_t content(const Dim& dim) {

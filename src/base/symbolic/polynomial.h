@@ -18,9 +18,10 @@ struct Bounds {
   int64_t highest = std::numeric_limits<int64_t>::max();
 };
 
-/// What a polynomial cannot express: a symbol, or a quotient, minimum or maximum of two Dims.
+/// What a polynomial cannot express: a symbol; a quotient, minimum or maximum of two Dims; or the
+/// value of one Dim after it has wrapped around int64, of which nothing is known.
 struct Atom {
-  enum class Kind : uint8_t { symbol, floor_div, min, max };
+  enum class Kind : uint8_t { symbol, floor_div, min, max, wrapped };
 
   Kind kind = Kind::symbol;
   int symbol = -1;
@@ -45,15 +46,23 @@ struct Polynomial {
 };
 
 Dim to_dim(Atom atom);
+Dim wrapped_atom(const Dim& a);
 Dim to_dim(std::vector<Term> terms);
 std::vector<Term> terms_of(const Dim& dim);
 Bounds bounds_of(const Dim& dim);
+int64_t evaluate(const Atom& atom, SymbolValues symbols);
 
 /// Each symbol that `dim` mentions, as often as it does. They live as long as `dim`.
 std::vector<const Atom*> symbols_in(const Dim& dim);
 
 /// `a - b`, unless a coefficient would overflow.
 std::optional<Dim> checked_difference(const Dim& a, const Dim& b);
+
+/// Proofs and quotients multiply coefficients and divisors, which is safe for those up to this.
+inline constexpr int64_t kLargestFactor = int64_t{1} << 31;
+
+/// Whether no coefficient but the constant term is beyond `kLargestFactor`.
+bool has_small_factors(const Dim& dim);
 
 /// Whether writing `dim` out in full takes more than `limit` atoms. Takes time in `limit` alone.
 bool is_longer_than(const Dim& dim, int limit);

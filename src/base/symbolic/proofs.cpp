@@ -14,13 +14,15 @@ bool provably_nonnegative(const Dim& dim, int depth) {
   if (bounds_of(dim).lowest >= 0) return true;
   if (depth == 0 || dim.sample() < 0) return false;
   for (const Term& term : dim.polynomial()->terms) {
-    if (term.factors.size() != 1 || term.factors.front()->kind == Atom::Kind::symbol) continue;
+    if (term.factors.size() != 1) continue;
     const Atom& atom = *term.factors.front();
-    if (!checked_difference(atom.a, atom.b)) return false;
+    if (atom.kind == Atom::Kind::symbol || atom.kind == Atom::Kind::wrapped) continue;
+    if (!checked_difference(atom.a, atom.b) || !has_small_factors(dim)) return false;
     const Dim rest = dim - to_dim({term});
     const int64_t factor = term.coefficient;
     if (atom.kind == Atom::Kind::floor_div) {
-      if (!atom.b.is_constant() || atom.b.sample() < 0) continue;
+      if (!atom.b.is_constant() || atom.b.sample() < 0 || atom.b.sample() > kLargestFactor)
+        continue;
       const Dim scaled_quotient = factor > 0 ? atom.a - atom.b + 1 : atom.a;
       return provably_nonnegative(rest * atom.b + scaled_quotient * factor + atom.b - 1, depth - 1);
     }

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/fail.h"
+#include "base/symbolic/overflow.h"
 
 namespace headrace {
 namespace {
@@ -35,6 +36,7 @@ bool Guard::holds(SymbolValues symbols) const {
     case Relation::unequal: return x != y;
     case Relation::at_most: return x <= y;
     case Relation::less: return x < y;
+    case Relation::small: return stays_small(a, symbols);
   }
   return false;
 }

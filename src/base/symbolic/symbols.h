@@ -13,7 +13,8 @@ namespace headrace {
 
 /// A relation that held for the sample, and that a Program relies on.
 struct Guard {
-  enum class Relation : uint8_t { equal, unequal, at_most, less };
+  /// `small` is of `a` alone: see `stays_small`.
+  enum class Relation : uint8_t { equal, unequal, at_most, less, small };
 
   Relation relation;
   Dim a;
@@ -55,6 +56,7 @@ class Symbols {
 
   /// From now on, a comparison that needs a guard is a fault.
   void freeze() { frozen_ = true; }
+  bool is_frozen() const { return frozen_; }
 
   /// Whether every guard holds for a call with these sizes.
   bool admit(SymbolValues symbols) const;

@@ -1,7 +1,8 @@
 headrace_layer(cpu USES plan EXCEPT simd/target.cpp)
 set_source_files_properties(
-  blocks.cpp conv/int8_winograd.cpp conv/winograd.cpp formula/map_functions.cpp
-  kernels/linear_attention.cpp kernels/recurrent.cpp matmul/plain_matmul.cpp
+  blocks.cpp conv/int8_winograd.cpp conv/winograd.cpp conv/winograd_check.cpp
+  formula/map_functions.cpp kernels/linear_attention.cpp kernels/recurrent.cpp
+  matmul/block_matmul.cpp matmul/plain_matmul.cpp
   PROPERTIES COMPILE_OPTIONS -ftree-vectorize)
 
 # The inner loops, once for each instruction set that simd/dispatch.cpp may choose. A third

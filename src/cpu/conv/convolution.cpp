@@ -77,14 +77,18 @@ class Im2colConvKernel final : public GemmKernel {
 std::unique_ptr<Kernel> make_convolution(const Setup& setup) {
   if (is_depthwise(setup.step)) return make_depthwise(setup);
   const auto variant = choose_winograd(setup.step, setup.planned.core_shape);
-  return variant ? make_winograd(setup, *variant) : std::make_unique<Im2colConvKernel>(setup);
+  if (variant && filters_suit_winograd(setup.step, setup.weights))
+    return make_winograd(setup, *variant);
+  return std::make_unique<Im2colConvKernel>(setup);
 }
 
 bool pack_convolution_weights(const ir::Step& step, plan::WeightStore& weights) {
   if (is_depthwise(step)) return depthwise_weights(step, weights).has_value();
   const auto variant = choose_winograd(step, likely_shape(step));
-  if (!variant) return packed_filters(step, weights).has_value();
-  if (has_fixed_image(step)) winograd_weights(step, weights, *variant);
+  if (variant && !has_fixed_image(step)) return true;
+  if (!variant || !filters_suit_winograd(step, weights))
+    return packed_filters(step, weights).has_value();
+  winograd_weights(step, weights, *variant);
   return true;
 }
 

@@ -1,11 +1,14 @@
-// Winograd's method on floats.
+// Winograd's method on floats, with the direct method for what fails its check.
 #include <algorithm>
 #include <array>
+#include <functional>
 #include <vector>
 
 #include "base/elements.h"
-#include "cpu/conv/winograd_tiles.h"
+#include "cpu/conv/direct_tiles.h"
+#include "cpu/conv/winograd_check.h"
 #include "cpu/matmul/gemm.h"
+#include "ir/reference.h"
 
 namespace headrace::cpu {
 namespace {
@@ -59,6 +62,22 @@ Tensor transform_filters(const Tensor& elements, WinogradVariant variant,
   return packed;
 }
 
+/// The filters as `[O, 3, 3, C]`. They replace their source, so they cost no memory.
+Tensor direct_filters(const ir::Step& step, plan::WeightStore& weights,
+                      const std::optional<Tensor>& elements = std::nullopt) {
+  const ir::Value& filters = step.operands[1].value;
+  const auto make = [&] { return elements ? *elements : ir::evaluate(filters); };
+  return weights.get(filters, "direct", make, std::identity());
+}
+
+Tensor gains_of(const ir::Step& step, plan::WeightStore& weights) {
+  return weights.get(step.operands[1].value, "winograd gains", [&](const Tensor& elements) {
+    Tensor gains = winograd_gains(elements);
+    if (gains.element_count() > 0) direct_filters(step, weights, elements);
+    return gains;
+  });
+}
+
 class WinogradKernel final : public Kernel {
  public:
   WinogradKernel(const Setup& setup, WinogradVariant variant)
@@ -67,6 +86,8 @@ class WinogradKernel final : public Kernel {
         transforms_(variant == WinogradVariant::f2x2 ? simd::routines().winograd_of_2
                                                      : simd::routines().winograd_of_4),
         weights_(winograd_weights(setup.step, setup.weights, variant)),
+        check_(gains_of(setup.step, setup.weights), tiles_.image()->input_channels, variant),
+        direct_(direct_filters(setup.step, setup.weights), variant),
         zeros_(tiles_.image()->input_channels) {}
 
   void run(const Frame& frame) const override {
@@ -82,6 +103,9 @@ class WinogradKernel final : public Kernel {
   }
 
  private:
+  template <class T>
+  using ForEachTile = std::array<T, WinogradTiles::kMostTiles>;
+
   void run_tiles(const Frame& frame, Workspace& workspace, int64_t first, int64_t count,
                  const MatrixBlock& block, Rows<float> sums) const {
     const simd::Routines& routines = simd::routines();
@@ -89,10 +113,18 @@ class WinogradKernel final : public Kernel {
     const int64_t width = routines.panel_width;
     const auto inputs = tiles_.points_in<float>(workspace.left, count * channels);
     const auto products = tiles_.points_in<float>(workspace.partial, count * block.columns);
+    ForEachTile<WinogradTiles::Sources<float>> sources;  // NOLINT(*-member-init)
+    ForEachTile<simd::WinogradTile> results;             // NOLINT(*-member-init)
+    ForEachTile<float> energies;                         // NOLINT(*-member-init)
+    ForEachTile<std::optional<float>> noise_scales;
     for (int64_t i = 0; i < count; ++i) {
-      const auto sources = tiles_.sources(tiles_.image().pixels(frame), zeros_.data(), first + i);
-      transforms_.input(sources.data(), channels, inputs.from(0, i * channels));
+      sources[i] = tiles_.sources(tiles_.image().pixels(frame), zeros_.data(), first + i);
+      results[i] = tiles_.results(first + i, block);
+      energies[i] = transforms_.input(sources[i].data(), channels, check_.channel_gains(),
+                                      inputs.from(0, i * channels));
     }
+    for (int64_t i = 0; i < count; ++i)
+      noise_scales[i] = check_.noise_scale(sources[i].data(), energies[i], results[i]);
     const Rows<const float> panels{
         static_cast<const float*>(weights_.data()) + block.column * channels,
         weights_.shape().back()};
@@ -106,9 +138,19 @@ class WinogradKernel final : public Kernel {
                          .upcoming = panels[(point + 1) % tiles_.points()]});
     }
     const simd::Finish finish = epilogue_.finish(frame, block);
+    auto* doubts = workspace.right.get<simd::WinogradResult>(tiles_.points() * block.columns);
+    const float* noise = check_.noise() + block.column;
     for (int64_t i = 0; i < count; ++i) {
-      transforms_.output(products.from(0, i * block.columns), block.columns,
-                         tiles_.results(first + i, block), sums, finish);
+      const DirectTiles::Job job{sources[i].data(), results[i], block, sums, finish};
+      const std::optional<float> scale = noise_scales[i];
+      if (!scale) {
+        direct_.compute_tile(job, workspace.left);
+        continue;
+      }
+      const int64_t listed = transforms_.output(products.from(0, i * block.columns), block.columns,
+                                                results[i], sums, finish, {noise, *scale, doubts});
+      for (const simd::WinogradResult& result : std::span(doubts, listed))
+        direct_.compute_result(job, result, workspace.left);
     }
   }
 
@@ -116,15 +158,23 @@ class WinogradKernel final : public Kernel {
   Epilogue epilogue_;
   simd::WinogradTransforms transforms_;
   Tensor weights_;
+  WinogradCheck check_;
+  DirectTiles direct_;
   std::vector<float> zeros_;
 };
 
 }  // namespace
 
+bool filters_suit_winograd(const ir::Step& step, plan::WeightStore& weights) {
+  return gains_of(step, weights).element_count() > 0;
+}
+
 Tensor winograd_weights(const ir::Step& step, plan::WeightStore& weights, WinogradVariant variant) {
-  return weights.get(
-      step.operands[1].value, "winograd " + std::to_string(edge_of(variant)),
-      [&](const Tensor& elements) { return transform_filters(elements, variant, weights); });
+  const auto make = [&] {
+    return transform_filters(direct_filters(step, weights), variant, weights);
+  };
+  return weights.get(step.operands[1].value, "winograd " + std::to_string(edge_of(variant)), make,
+                     nullptr);
 }
 
 std::unique_ptr<Kernel> make_winograd(const Setup& setup, WinogradVariant variant) {

@@ -1,10 +1,10 @@
 #include "cpu/conv/winograd_tiles.h"
 
 #include <algorithm>
-#include <cstdlib>
-#include <string_view>
+#include <string>
 
 #include "base/fail.h"
+#include "base/os/process.h"
 #include "cpu/matmul/gemm.h"
 
 namespace headrace::cpu {
@@ -21,8 +21,7 @@ constexpr int64_t kMostWeightsOnTinyImage = 1 << 20;
 bool is_turned_off() {
   // Read once, so that a model's weights and its kernels agree.
   static const bool off = [] {
-    const char* setting = std::getenv("HEADRACE_CPU_WINOGRAD");  // NOLINT(concurrency-mt-unsafe)
-    const std::string_view value = setting == nullptr ? "" : setting;
+    const std::string value = os::environment_variable("HEADRACE_CPU_WINOGRAD").value_or("");
     if (!value.empty() && value != "0" && value != "1")
       fail(ErrorKind::invalid_argument, "HEADRACE_CPU_WINOGRAD is '{}', but must be 0 or 1", value);
     return value == "0";

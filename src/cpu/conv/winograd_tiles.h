@@ -20,11 +20,15 @@ constexpr int64_t edge_of(WinogradVariant variant) {
   return variant == WinogradVariant::f2x2 ? 2 : 4;
 }
 
+inline constexpr int64_t kWinogradTaps = 9;
+
 inline int64_t count_points(int64_t edge) { return (edge + 2) * (edge + 2); }
 
 /// The fastest variant for a result of `shape`; none if the method does not apply or does not pay.
 std::optional<WinogradVariant> choose_winograd(const ir::Step& step,
                                                std::span<const int64_t> shape);
+/// Whether the values of float filters allow the method: see `winograd_gains`.
+bool filters_suit_winograd(const ir::Step& step, plan::WeightStore& weights);
 Tensor winograd_weights(const ir::Step& step, plan::WeightStore& weights, WinogradVariant variant);
 std::unique_ptr<Kernel> make_winograd(const Setup& setup, WinogradVariant variant);
 
@@ -45,6 +49,13 @@ bool has_fixed_image(const ir::Step& step);
 /// The tiles of a result, numbered across the batch. A task is some rows of them by some filters.
 class WinogradTiles {
  public:
+  static constexpr int kMostPoints = 36;
+  /// In a run: enough to hide the fetching of the weights, yet few enough to stay in cache.
+  static constexpr int64_t kMostTiles = 30;
+
+  template <class T>
+  using Sources = std::array<const T*, kMostPoints>;
+
   WinogradTiles(const Setup& setup, WinogradVariant variant);
 
   const Image& image() const { return image_; }
@@ -65,14 +76,14 @@ class WinogradTiles {
 
   /// The pixels that a tile is computed from, in row-major order. `zeros` stands for padding.
   template <class T>
-  auto sources(Rows<const T> pixels, const T* zeros, int64_t tile) const {
+  Sources<T> sources(Rows<const T> pixels, const T* zeros, int64_t tile) const {
     const int64_t row = tile / across_;
     const int64_t height = image_->input[1];
     const int64_t width = image_->input[2];
     const int64_t top = row % down_ * edge_ - image_->pads[1];
     const int64_t left = tile % across_ * edge_ - image_->pads[2];
     const int64_t first_row = row / down_ * height;
-    std::array<const T*, kMostPoints> sources{};
+    Sources<T> sources{};
     auto* source = sources.data();
     for (int64_t y = top; y < top + edge_ + 2; ++y) {
       for (int64_t x = left; x < left + edge_ + 2; ++x) {
@@ -95,9 +106,6 @@ class WinogradTiles {
   }
 
  private:
-  static constexpr int kMostPoints = 36;
-  // Enough tiles to hide the fetching of the weights, yet few enough to keep their points cached.
-  static constexpr int64_t kMostTiles = 30;
   static constexpr int64_t kMostFilters = 256;
 
   int64_t first_pixel(int64_t row) const;

@@ -1,6 +1,8 @@
 // Matmuls with block-quantized weights. A GEMV multiplies the quantized values directly; with more
 // rows, it pays to dequantize a block of weights at a time.
 #include <algorithm>
+#include <bit>
+#include <cmath>
 #include <cstring>
 #include <optional>
 
@@ -66,47 +68,6 @@ class BlockQuantizedWeights {
   std::optional<Tensor> zero_points_;
 };
 
-class BlockGemvKernel final : public Kernel {
- public:
-  explicit BlockGemvKernel(const Setup& setup)
-      : setup_(setup),
-        weights_(setup.step, setup.weights),
-        epilogue_(setup, Epilogue::Mode::finishing),
-        tiling_{{setup.planned.core_shape[0], kMostGemvRows},
-                Split::at_most(kMostGemvColumns, setup.planned.core_shape[1],
-                               simd::routines().panel_width)} {
-    spread(tiling_, 1, kGemvWeightCost * weights_.padded_k(), setup.threads);
-  }
-
-  void run(const Frame& frame) const override {
-    const simd::Routines& routines = simd::routines();
-    const int64_t rows = tiling_.rows.size;
-    const int64_t stride = weights_.padded_k() + weights_.blocks();
-    const Rows<float> x{frame.shared.left.get(rows * stride), stride};
-    std::fill_n(x.data, rows * stride, 0.0F);
-    load_block(matrix_operand(setup_, frame, 0, 0), x.data, stride, rows,
-               setup_.layout(0).shape[1]);
-    for (int64_t r = 0; r < rows; ++r) routines.prepare_block_row(weights_.from(0), x[r]);
-    frame.for_each(tiling_.count(), [&](int64_t task, Workspace& workspace) {
-      const MatrixBlock block = tiling_[task];
-      const Rows<float> sums = epilogue_.place(frame, workspace, block);
-      routines.multiply_blocks({.rows = rows,
-                                .columns = block.columns,
-                                .a = x,
-                                .b = weights_.from(block.column),
-                                .c = sums,
-                                .finish = epilogue_.finish(frame, block)});
-      epilogue_.complete(frame, workspace, block, sums);
-    });
-  }
-
- private:
-  Setup setup_;
-  BlockQuantizedWeights weights_;
-  Epilogue epilogue_;
-  TaskGrid tiling_;
-};
-
 class BlockGemmKernel final : public GemmKernel {
  public:
   explicit BlockGemmKernel(const Setup& setup)
@@ -142,6 +103,71 @@ class BlockGemmKernel final : public GemmKernel {
 
   Setup setup_;
   BlockQuantizedWeights weights_;
+};
+
+/// A GEMV takes the zero points' share off its sums afterwards. There an infinity would cancel to
+/// NaN, and a huge element would swamp the others even where its weight is zero.
+bool has_outlier(std::span<const float> row) {
+  constexpr float kLargestElement = 0x1p100F;
+  constexpr float kFarSmaller = 0x1p-16F;
+  // The bits of magnitudes order as the numbers do, with NaN last, and their loop vectorises.
+  int32_t largest_bits = 0;
+  for (const float x : row)
+    largest_bits = std::max(largest_bits, std::bit_cast<int32_t>(std::abs(x)));
+  if (largest_bits > std::bit_cast<int32_t>(kLargestElement)) return true;
+  const float faint = kFarSmaller * std::bit_cast<float>(largest_bits);
+  int majority = 0;  // Of the faint elements among those that are not zero.
+  for (const float x : row) majority += (x != 0 ? 1 : 0) - (std::abs(x) > faint ? 2 : 0);
+  return majority >= 0 && largest_bits != 0;
+}
+
+class BlockGemvKernel final : public Kernel {
+ public:
+  explicit BlockGemvKernel(const Setup& setup)
+      : setup_(setup),
+        weights_(setup.step, setup.weights),
+        dequantizing_(setup),
+        epilogue_(setup, Epilogue::Mode::finishing),
+        tiling_{{setup.planned.core_shape[0], kMostGemvRows},
+                Split::at_most(kMostGemvColumns, setup.planned.core_shape[1],
+                               simd::routines().panel_width)} {
+    spread(tiling_, 1, kGemvWeightCost * weights_.padded_k(), setup.threads);
+  }
+
+  void run(const Frame& frame) const override {
+    const simd::Routines& routines = simd::routines();
+    const int64_t rows = tiling_.rows.size;
+    const int64_t stride = weights_.padded_k() + weights_.blocks();
+    const Rows<float> x{frame.shared.left.get(rows * stride), stride};
+    std::fill_n(x.data, rows * stride, 0.0F);
+    load_block(matrix_operand(setup_, frame, 0, 0), x.data, stride, rows,
+               setup_.layout(0).shape[1]);
+    for (int64_t r = 0; r < rows; ++r) {
+      if (has_outlier({x[r], x[r] + weights_.padded_k()})) {
+        dequantizing_.run(frame);
+        return;
+      }
+      routines.prepare_block_row(weights_.from(0), x[r]);
+    }
+    frame.for_each(tiling_.count(), [&](int64_t task, Workspace& workspace) {
+      const MatrixBlock block = tiling_[task];
+      const Rows<float> sums = epilogue_.place(frame, workspace, block);
+      routines.multiply_blocks({.rows = rows,
+                                .columns = block.columns,
+                                .a = x,
+                                .b = weights_.from(block.column),
+                                .c = sums,
+                                .finish = epilogue_.finish(frame, block)});
+      epilogue_.complete(frame, workspace, block, sums);
+    });
+  }
+
+ private:
+  Setup setup_;
+  BlockQuantizedWeights weights_;
+  BlockGemmKernel dequantizing_;
+  Epilogue epilogue_;
+  TaskGrid tiling_;
 };
 
 }  // namespace

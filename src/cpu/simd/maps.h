@@ -39,6 +39,20 @@ HWY_FLATTEN void binary(const void* const* arguments, void* result, int64_t coun
   });
 }
 
+inline HWY_FLATTEN void select(const void* const* arguments, void* result, int64_t count) {
+  const auto* chosen = static_cast<const uint8_t*>(arguments[0]);
+  const auto* a = static_cast<const float*>(arguments[1]);
+  const auto* b = static_cast<const float*>(arguments[2]);
+  auto* y = static_cast<float*>(result);
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) {
+    const auto flags = hn::PromoteTo(kWordTag, hn::LoadU(hn::Rebind<uint8_t, Tag>(), chosen + i));
+    const auto is_false = hn::RebindMask(kTag, flags == hn::Zero(kWordTag));
+    store(hn::IfThenElse(is_false, load(b + i), load(a + i)), y + i);
+  }
+  for (; i < count; ++i) y[i] = chosen[i] != 0 ? a[i] : b[i];
+}
+
 HWY_INLINE Vector difference(Vector a, Vector b) { return a - b; }
 HWY_INLINE Vector quotient(Vector a, Vector b) { return a / b; }
 HWY_INLINE Vector negate(Vector x) { return hn::Neg(x); }
@@ -49,7 +63,7 @@ HWY_INLINE Vector ceil(Vector x) { return hn::Ceil(x); }
 HWY_INLINE Vector round(Vector x) { return hn::Round(x); }
 
 inline MapFunction find_map(ir::MapOp op) {
-  if (kLanes == 1 && arity(op) == 1) return nullptr;  // The C library does these better.
+  if (kLanes == 1 && arity(op) != 2) return nullptr;  // The C library does these better.
   switch (op) {
     case ir::MapOp::negate: return unary<negate>;
     case ir::MapOp::abs: return unary<abs>;
@@ -70,6 +84,7 @@ inline MapFunction find_map(ir::MapOp op) {
     case ir::MapOp::divide: return binary<quotient>;
     case ir::MapOp::minimum: return binary<Minimum::of>;
     case ir::MapOp::maximum: return binary<Maximum::of>;
+    case ir::MapOp::select: return select;
     default: return nullptr;
   }
 }

@@ -136,13 +136,29 @@ struct WinogradTile {
   int64_t width;
 };
 
+/// One result of a tile.
+struct WinogradResult {
+  uint8_t y;
+  uint8_t x;
+  int32_t channel;
+};
+
+/// A result nearer to zero than `scale * noise[channel]` is in doubt.
+struct WinogradDoubts {
+  const float* noise;
+  float scale;
+  WinogradResult* list;  ///< With room for all of a tile's results.
+};
+
 /// Winograd's transforms for a 3x3 window and square tiles of results. A tile of edge `e` is
 /// computed from `(e + 2)^2` pixels through as many points. Points are the rows of `points`.
 struct WinogradTransforms {
-  /// The pixels come in row-major order.
-  void (*input)(const float* const* pixels, int64_t channels, Rows<float> points);
-  void (*output)(Rows<const float> points, int64_t channels, const WinogradTile& tile,
-                 Rows<float> result, const Finish& finish);
+  /// The pixels come in row-major order. Returns their energy, as `Routines::pixel_energies` would.
+  float (*input)(const float* const* pixels, int64_t channels, const float* gains,
+                 Rows<float> points);
+  /// Returns how many results it has listed as in doubt.
+  int64_t (*output)(Rows<const float> points, int64_t channels, const WinogradTile& tile,
+                    Rows<float> result, const Finish& finish, const WinogradDoubts& doubts);
 };
 
 /// The same for uint8 by int8, exactly. Null where int8 is multiplied faster than int16.
@@ -240,6 +256,9 @@ struct Routines {
   void (*depthwise)(const WindowRow& row);
   void (*pool_sum)(const WindowRow& row);
   void (*pool_maximum)(const WindowRow& row);
+  /// For each pixel, the sum over its channels of the square times the channel's gain.
+  void (*pixel_energies)(std::span<const float* const> pixels, int64_t channels, const float* gains,
+                         float* energies);
   WinogradTransforms winograd_of_2;
   WinogradTransforms winograd_of_4;
   Int8WinogradRoutines int8_winograd_of_2;

@@ -33,6 +33,7 @@ extern constexpr Routines HEADRACE_ISA{
     .depthwise = slide<Weighted>,
     .pool_sum = slide<Pooled<Sum>>,
     .pool_maximum = slide<Pooled<Maximum>>,
+    .pixel_energies = pixel_energies,
     .winograd_of_2 = {winograd_input<2>, winograd_output<2>},
     .winograd_of_4 = {winograd_input<4>, winograd_output<4>},
     .int8_winograd_of_2 = kInt8Winograd<2>,

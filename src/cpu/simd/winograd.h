@@ -1,6 +1,8 @@
 // Winograd's transforms. Points come in the order 0, a, -a, then b, -b for tiles of 4, infinity.
 #pragma once
 
+#include <cmath>
+
 #include "cpu/simd/vector.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -52,14 +54,38 @@ HWY_INLINE Line<4> from_points(const Line<6>& line) {
            {hn::MulAdd(splat(kA * kA * kA), odd_a, hn::MulAdd(splat(kB * kB * kB), odd_b, m(5)))}}};
 }
 
+/// Sums of squares start here, so that tiny pixels do not make them subnormal, which is slow.
+inline constexpr float kNoEnergy = 0x1p-110F;
+
+HWY_INLINE float sum_of_lanes(Vector v) { return hn::GetLane(hn::SumOfLanes(kTag, v)); }
+
+inline HWY_FLATTEN void pixel_energies(std::span<const float* const> pixels, int64_t channels,
+                                       const float* gains, float* energies) {
+  for (const float* pixel : pixels) {
+    Vector energy = splat(kNoEnergy);
+    for_each_vector(channels, [&](int64_t c, int64_t lanes) {
+      const Vector v = load(pixel + c, lanes);
+      energy = hn::MulAdd(hn::MulAdd(v, v, splat(kNoEnergy)), load(gains + c, lanes), energy);
+    });
+    *energies++ = sum_of_lanes(energy);
+  }
+}
+
 template <int Edge>
-HWY_FLATTEN void winograd_input(const float* const* pixels, int64_t channels, Rows<float> points) {
+HWY_FLATTEN float winograd_input(const float* const* pixels, int64_t channels, const float* gains,
+                                 Rows<float> points) {
   constexpr int kSpan = Edge + 2;
+  Vector energy = splat(kNoEnergy);
   for_each_vector(channels, [&](int64_t c, int64_t lanes) {
     RegisterTile<kSpan, kSpan> half;
     Line<kSpan> line;
     for (int x = 0; x < kSpan; ++x) {
-      line.for_each([&](Vector& v, int y, int64_t) { v = load(pixels[y * kSpan + x] + c, lanes); });
+      Vector squares = splat(kNoEnergy);
+      line.for_each([&](Vector& v, int y, int64_t) {
+        v = load(pixels[y * kSpan + x] + c, lanes);
+        squares = hn::MulAdd(v, v, squares);
+      });
+      energy = hn::MulAdd(squares, load(gains + c, lanes), energy);
       to_points(line).for_each([&](Vector& v, int y, int64_t) { half.sums[y][x] = v; });
     }
     for (int y = 0; y < kSpan; ++y) {
@@ -68,13 +94,30 @@ HWY_FLATTEN void winograd_input(const float* const* pixels, int64_t channels, Ro
           [&](Vector& v, int x, int64_t) { store(v, points[y * kSpan + x] + c, lanes); });
     }
   });
+  return sum_of_lanes(energy);
+}
+
+/// Lists the results that are in doubt among `width` pixels by a vector of channels, which start at
+/// `first`. Returns the list's new end. Out of line, since it is rare.
+inline HWY_NOINLINE WinogradResult* list_doubts(const float* sums, int64_t width, int64_t lanes,
+                                                WinogradResult first, const WinogradDoubts& doubts,
+                                                WinogradResult* end) {
+  for (int x = 0; x < width; ++x) {
+    for (int lane = 0; lane < std::min(lanes, kLanes); ++lane) {
+      const int32_t channel = first.channel + lane;
+      if (std::abs(sums[x * kLanes + lane]) < doubts.scale * doubts.noise[channel])
+        *end++ = {first.y, static_cast<uint8_t>(x), channel};
+    }
+  }
+  return end;
 }
 
 template <int Edge>
-HWY_FLATTEN void winograd_output(Rows<const float> points, int64_t channels,
-                                 const WinogradTile& tile, Rows<float> result,
-                                 const Finish& finish) {
+HWY_FLATTEN int64_t winograd_output(Rows<const float> points, int64_t channels,
+                                    const WinogradTile& tile, Rows<float> result,
+                                    const Finish& finish, const WinogradDoubts& doubts) {
   constexpr int kSpan = Edge + 2;
+  WinogradResult* listed = doubts.list;
   for_each_vector(channels, [&](int64_t c, int64_t lanes) {
     RegisterTile<Edge, kSpan> half;
     Line<kSpan> line;
@@ -82,9 +125,22 @@ HWY_FLATTEN void winograd_output(Rows<const float> points, int64_t channels,
       line.for_each([&](Vector& v, int y, int64_t) { v = load(points[y * kSpan + x] + c, lanes); });
       from_points(line).for_each([&](Vector& v, int y, int64_t) { half.sums[y][x] = v; });
     }
+    const Vector noise = splat(doubts.scale) * load(doubts.noise + c, lanes);
     for (int y = 0; y < tile.height; ++y) {
       line.for_each([&](Vector& v, int x, int64_t) { v = half.sums[y][x]; });
       Line<Edge> pixels = from_points(line);
+      Vector least = hn::Abs(pixels.sums[0][0]);
+      pixels.for_each([&](Vector& v, int x, int64_t) {
+        if (x > 0 && x < tile.width) least = hn::Min(least, hn::Abs(v));
+      });
+      if (HWY_UNLIKELY(!hn::AllFalse(kTag, least < noise))) {
+        std::array<float, Edge * kLanes> sums;  // NOLINT(*-member-init)
+        pixels.for_each([&](Vector& v, int x, int64_t) { store(v, &sums[x * kLanes]); });
+        const WinogradResult first{static_cast<uint8_t>(y), 0, static_cast<int32_t>(c)};
+        listed = list_doubts(sums.data(), tile.width, lanes, first, doubts, listed);
+        // Read again, so that the usual path need not save them around the call.
+        pixels.for_each([&](Vector& v, int x, int64_t) { v = load(&sums[x * kLanes]); });
+      }
       const int64_t first = tile.first_pixel + y * tile.image_width;
       if (tile.width == Edge) {
         pixels.write(result, finish, first, c, lanes);
@@ -95,6 +151,7 @@ HWY_FLATTEN void winograd_output(Rows<const float> points, int64_t channels,
       });
     }
   });
+  return listed - doubts.list;
 }
 
 }  // namespace headrace::cpu::simd::HWY_NAMESPACE

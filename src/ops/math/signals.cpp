@@ -54,12 +54,14 @@ Value fourier(const Value& signal, const FourierTransform& transform) {
 }
 
 // The half of a real signal's spectrum that is left out mirrors the rest, which so counts twice.
+// The bins that are their own mirrors count once, and only by their real parts.
 Value real_signal(const Value& spectrum, const Dim& length) {
   const Value twice = iota_along(0, 2, spectrum.dim(-2)) * 2;
   const Value end = ir::size_scalar(length);
-  const Value copies =
-      cast(twice <= end, spectrum.dtype()) + cast((twice > 0) & (twice < end), spectrum.dtype());
-  return slice(fourier(spectrum * copies, {length, length, true}), spectrum.rank() - 1, 0, 1);
+  const Value is_real_part = iota_along(1, 2, spectrum.dim(-1)) < 1;
+  const Value counted = select((twice > 0) & (twice < end), spectrum * 2,
+                               select((twice <= end) & is_real_part, spectrum, like(spectrum, 0)));
+  return slice(fourier(counted, {length, length, true}), spectrum.rank() - 1, 0, 1);
 }
 
 Value lower_dft(const Node& node) {

@@ -1,7 +1,10 @@
 // Convolutions.
 #include "ops/nn/convolutions.h"
 
+#include <algorithm>
 #include <array>
+#include <numeric>
+#include <utility>
 
 #include "ir/simplify.h"
 #include "ops/families.h"
@@ -61,55 +64,162 @@ Crop crop_of(const Node& node, const ir::Window& window, size_t axis, const Dim&
   return {mode == "SAME_UPPER" ? floor_div(excess, 2) : ceil_div(excess, 2), size};
 }
 
-/// `[C, O / groups, window...]` as `[O * phases, taps..., C / groups]`: along an axis of stride s,
-/// the result's positions r, r + s, r + 2s... are a plain convolution with every s-th weight.
-Value weights_by_phase(Value weights, const ir::Window& window, int64_t groups) {
-  const auto rank = static_cast<int>(window.size.size());
-  const Value zero = like(weights, 0);
-  for (int i = rank; i-- > 0;) {
-    const int axis = 2 + i;
-    const int64_t span = span_of(window, i);
-    const int64_t stride = window.strides[i];
-    const Value spaced =
-        pad(unsqueeze(weights, axis + 1), axis + 1, 0, window.dilations[i] - 1, zero);
-    const Dim taps = ceil_div(span, stride);
-    weights = slice(merge_axes(spaced, axis, axis + 2), axis, 0, span);
-    weights = pad(weights, axis, 0, taps * stride - span, zero);
-    weights = reverse(split_axis(weights, axis, {taps, stride}), axis);
-  }
-  const Dim channels = divide_evenly(weights.dim(0), groups, "the number of channels");
-  Axes order{0, 2};
-  for (int i = 0; i < rank; ++i) order.push_back(4 + 2 * i);
-  for (int i = 0; i < rank; ++i) order.push_back(3 + 2 * i);
-  order.push_back(1);
-  return merge_axes(permute(split_axis(weights, 0, {groups, channels}), order), 0, 2 + rank);
-}
+/// Along an axis of stride s, a transposed convolution's results r, r + s, r + 2s... are *phase* r:
+/// a plain convolution with some of the taps. These are adjacent phases that share a window, and
+/// whose taps in it are adjacent too.
+struct Phases {
+  int64_t first;
+  int64_t count;
+  int64_t first_tap;
+  int64_t taps;   ///< Of each phase.
+  int64_t shift;  ///< Result i of a phase has its first tap on input i - shift.
+};
 
-// One convolution computes every phase as further channels, which then move into space. Unlike
-// spacing out the input, this multiplies no zeros.
+/// A transposed convolution as plain ones, which compute phases as further channels. Neither the
+/// input nor the weights are filled with zeros, which would cost time, and spread a NaN.
+class TransposedConv {
+ public:
+  /// Each phase gets `positions` results.
+  TransposedConv(Value x, ir::Window window, int64_t groups, Shape positions)
+      : x_(std::move(x)),
+        window_(std::move(window)),
+        groups_(groups),
+        positions_(std::move(positions)) {}
+
+  /// `[N, positions_0, phases_0, positions_1, phases_1..., O]`, for weights
+  /// `[C, O / groups, window...]`. Along the first axes, only the `chosen` phases.
+  Value all_phases(const Value& weights, std::vector<Phases> chosen = {}) const {
+    const size_t axis = chosen.size();
+    if (axis == window_.size.size()) return convolved(weights, chosen);
+    const int phase_axis = 2 + 2 * static_cast<int>(axis);
+    Value sum;
+    Values parts;
+    int64_t done = 0;
+    // No tap reaches some phases, if the window is narrower than the stride or is dilated.
+    const auto zeros = [&](const Value& like, int64_t count) {
+      Shape shape = like.shape();
+      shape[phase_axis] = count;
+      return filled(shape, 0, like.dtype());
+    };
+    const auto add_parts = [&] {
+      parts.push_back(zeros(parts.back(), window_.strides[axis] - std::exchange(done, 0)));
+      sum = plus_optional(ir::concat(std::exchange(parts, {}), phase_axis), sum);
+    };
+    chosen.emplace_back();
+    for (const Phases& phases : is_narrow(weights, axis) ? by_taps(axis) : by_phases(axis)) {
+      if (phases.first < done) add_parts();
+      chosen.back() = phases;
+      const Value part = all_phases(weights, chosen);
+      parts.insert(parts.end(), {zeros(part, phases.first - done), part});
+      done = phases.first + phases.count;
+    }
+    add_parts();
+    return sum;
+  }
+
+ private:
+  /// The taps of one phase lie this far apart.
+  int64_t period(size_t axis) const {
+    return window_.strides[axis] / std::gcd(window_.strides[axis], window_.dilations[axis]);
+  }
+
+  /// With few filters, reading the windows is most of the work, and each tap should be read once.
+  bool is_narrow(const Value& weights, size_t axis) const {
+    constexpr int64_t kMostFilters = 4;
+    return groups_ == 1 && weights.dim(1) <= kMostFilters && window_.dilations[axis] == 1 &&
+           window_.size[axis] > window_.strides[axis];
+  }
+
+  /// The taps that all phases have, and then the last one of those that have one more.
+  std::vector<Phases> by_taps(size_t axis) const {
+    const int64_t stride = window_.strides[axis];
+    const int64_t taps = window_.size[axis] / stride, longer = window_.size[axis] % stride;
+    std::vector<Phases> all{{0, stride, 0, taps, 0}};
+    if (longer > 0) all.push_back({0, longer, taps * stride, 1, taps});
+    return all;
+  }
+
+  /// Each phase with all of its taps.
+  std::vector<Phases> by_phases(size_t axis) const {
+    const int64_t size = window_.size[axis], stride = window_.strides[axis];
+    std::vector<Phases> all;
+    for (int64_t tap = 0; tap < std::min(size, period(axis)); ++tap) {
+      const int64_t offset = tap * window_.dilations[axis];
+      const Phases next{offset % stride, 1, tap, (size - tap - 1) / period(axis) + 1,
+                        offset / stride};
+      if (window_.dilations[axis] == 1 && !all.empty() && all.back().taps == next.taps) {
+        ++all.back().count;
+      } else {
+        all.push_back(next);
+      }
+    }
+    std::ranges::sort(all, {}, &Phases::first);
+    return all;
+  }
+
+  /// The weights of `phases`, with their axis as `[taps, phases]`.
+  Value taps_of(const Value& weights, int axis, const Phases& phases) const {
+    const int along = 2 + axis;
+    Values taps;
+    if (phases.count == 1 || phases.count == period(axis)) {
+      const int64_t step = phases.count == 1 ? period(axis) : 1;
+      taps.push_back(slice(weights, along, phases.first_tap, phases.taps * phases.count, step));
+    } else {
+      for (int64_t i = 0; i < phases.taps; ++i)
+        taps.push_back(slice(weights, along, phases.first_tap + i * period(axis), phases.count));
+    }
+    return reverse(split_axis(ir::concat(taps, along), along, {phases.taps, phases.count}), along);
+  }
+
+  Value convolved(Value weights, const std::vector<Phases>& chosen) const {
+    const auto rank = static_cast<int>(chosen.size());
+    ir::Window window{{}, Integers(rank, 1), {}, {}};
+    Shape channels{groups_};
+    Axes order{0};
+    for (int i = 0; i < rank; ++i) {
+      const int64_t dilation = window_.dilations[i] * period(i) / window_.strides[i];
+      window.size.push_back(chosen[i].taps);
+      window.dilations.push_back(dilation);
+      window.pads.emplace_back(chosen[i].shift + (chosen[i].taps - 1) * dilation);
+      channels.emplace_back(chosen[i].count);
+      order.push_back(4 + 2 * i);
+    }
+    channels.push_back(weights.dim(1));
+    order.push_back(2);
+    for (int i = 0; i < rank; ++i) order.push_back(3 + 2 * i);
+    order.push_back(1);
+
+    for (int i = rank; i-- > 0;) weights = taps_of(weights, i, chosen[i]);
+    const Dim per_group = divide_evenly(weights.dim(0), groups_, "the number of channels");
+    // As `[groups * phases * O / groups, taps..., C / groups]`.
+    weights = merge_axes(permute(split_axis(weights, 0, {groups_, per_group}), order), 0, 2 + rank);
+    Value y = split_axis(conv(x_, weights, window, groups_, positions_), rank + 1, channels);
+    for (int i = 0; i < rank; ++i) y = move_axis(y, rank + 2 + i, 2 + 2 * i);
+    return merge_axes(y, y.rank() - 2, y.rank());
+  }
+
+  Value x_;
+  ir::Window window_;
+  int64_t groups_;
+  Shape positions_;
+};
+
 Value lower_conv_transpose(const Node& node) {
-  const Value& x = node.input(0);
+  const Value &x = node.input(0), &weights = node.input(1);
   const int rank = x.rank() - 2;
   const Shape input = spatial_shape(x);
-  require_rank(node.input(1), "the weight", x.rank(), x.rank());
-  const ir::Window window = read_window(node, kernel_size(node, node.input(1)));
-  const int64_t groups = node.count_attr("group", 1);
-  const Value weights = weights_by_phase(node.input(1), window, groups);
+  require_rank(weights, "the weight", x.rank(), x.rank());
+  const ir::Window window = read_window(node, kernel_size(node, weights));
 
-  ir::Window dense{{}, Integers(rank, 1), Integers(rank, 1), {}};
-  Shape positions, phases{node.input(1).dim(1) * groups};
+  Shape positions;
   std::vector<Crop> crops;
   for (int i = 0; i < rank; ++i) {
     const Crop& crop = crops.emplace_back(crop_of(node, window, i, input[i]));
-    const int64_t taps = weights.dim(1 + i).specialize();
-    dense.size.push_back(taps);
-    dense.pads.emplace_back(taps - 1);
-    positions.push_back(
-        max(input[i] + taps - 1, ceil_div(crop.start + crop.size, window.strides[i])));
-    phases.emplace_back(window.strides[i]);
+    positions.push_back(max(input[i] + (span_of(window, i) - 1) / window.strides[i],
+                            ceil_div(crop.start + crop.size, window.strides[i])));
   }
-  Value y = split_axis(conv(channels_last(x), weights, dense, groups, positions), rank + 1, phases);
-  for (int i = 0; i < rank; ++i) y = move_axis(y, rank + 2 + i, 2 + 2 * i);
+  Value y = TransposedConv(channels_last(x), window, node.count_attr("group", 1), positions)
+                .all_phases(weights);
   for (int i = 0; i < rank; ++i) y = merge_axes(y, 1 + i, 3 + i);
   for (int i = 0; i < rank; ++i) y = slice(y, 1 + i, crops[i].start, checked_size(crops[i].size));
   return with_bias(y, node.optional_input(2));

@@ -172,21 +172,34 @@ Value filtered(const Node& node, const Value& x, const Scaling& scaling, const V
   const Dim reach =
       max(node.size(cast(map(MapOp::ceil, {width * (cubic ? 2 : 1)}), DType::i64)), 1);
   const Value centres = unsqueeze(coordinates, 1);
-  const Value taps = floor(centres) + (cast(ir::iota(2 * reach), DType::f32) - real(reach - 1));
+  Value taps = floor(centres) + (cast(ir::iota(2 * reach), DType::f32) - real(reach - 1));
   const Value distance = (taps - centres) / width;
   Value weights = cubic ? cubic_weight(distance, node.float_attr("cubic_coeff_a", -0.75))
                         : linear_weight(distance);
   const bool excludes = node.flag_attr("exclude_outside");
   if (excludes) weights = select(~(taps < 0) & (taps < real(x.dim(axis))), weights, like(taps, 0));
   if (excludes || antialias) weights = weights / sum(weights, {1});
+  if (!cubic && !antialias) {
+    // A tap of weight zero reads the other's pixel instead, and they halve its weight.
+    const Value is_unused = equal(weights, like(weights, 0));
+    const Value other = reverse(weights, 1);
+    taps = select(is_unused, reverse(taps, 1), taps);
+    weights = select(is_unused | equal(other, like(other, 0)), (weights + other) / 2, weights);
+  }
   weights = with_rank(cast(weights, x.dtype()), x.rank() - axis + 1);
-  if (antialias) return squeeze(sum(take_clamped(x, taps, axis) * weights, {axis + 1}), axis + 1);
+  // A NaN or an infinity must not reach a result through a weight of zero.
+  const auto weighted = [&](const Value& positions, const Value& weight) {
+    const Value term = take_clamped(x, positions, axis) * weight;
+    if (!cubic && !antialias) return term;
+    return select(equal(weight, like(weight, 0)), like(term, 0), term);
+  };
+  if (antialias) return squeeze(sum(weighted(taps, weights), {axis + 1}), axis + 1);
 
   // A few taps are spelled out, so that they fuse into one pass.
   Value total;
   for (int64_t tap = 0; tap < 2 * reach; ++tap) {
     const auto column = [&](const Value& table) { return squeeze(slice(table, 1, tap, 1), 1); };
-    const Value term = take_clamped(x, column(taps), axis) * column(weights);
+    const Value term = weighted(column(taps), column(weights));
     total = total ? total + term : term;
   }
   return total;

@@ -52,8 +52,12 @@ Tap padded_tap(const Node& node, const Value& coordinate, const Value& weight, c
 
 /// `grid` runs from -1 to 1 along an axis of `size`.
 Taps grid_taps(const Node& node, const Value& grid, const Dim& size) {
-  const Value x = node.flag_attr("align_corners") ? (grid + 1) / 2 * size_like(grid, size - 1)
-                                                  : ((grid + 1) * size_like(grid, size) - 1) / 2;
+  // Further out, adjacent taps would round to one position, and each get all the weight.
+  constexpr double kFarOutside = 1 << 22;
+  const Value exact = node.flag_attr("align_corners")
+                          ? (grid + 1) / 2 * size_like(grid, size - 1)
+                          : ((grid + 1) * size_like(grid, size) - 1) / 2;
+  const Value x = clamp(exact, like(grid, -kFarOutside), size_like(grid, size) + kFarOutside);
   const auto mode = node.choice_attr("mode", {"linear", "nearest", "cubic", "bilinear", "bicubic"});
   if (mode == "nearest") return {padded_tap(node, map(MapOp::round, {x}), like(x, 1), size)};
   const int reach = mode.ends_with("cubic") ? 2 : 1;
@@ -150,7 +154,7 @@ RegionAxis region_axis(const Node& node, int axis) {
   const Value at = select(is_inside, clamp(x, like(x, 0), last), like(x, 0));
   const Value below = floor(at);
   return {{{cast(below, DType::i64), 1 - (at - below), is_inside},
-           {cast(minimum(below + 1, last), DType::i64), at - below, is_inside}},
+           {cast(minimum(below + 1, last), DType::i64), at - below, is_inside & (below < at)}},
           is_used,
           maximum(count, like(x, 1))};
 }
@@ -193,15 +197,18 @@ Value lower_roi_align(const Node& node) {
          rois.shape(), images.shape());
   }
   const RegionAxis rows = region_axis(node, 0), columns = region_axis(node, 1);
-  const Value pixels = transposed(as_matrix(channels_last(x), 3));
+  // A tap that does not count reads an added pixel of zeros, since a real one could hold a NaN.
+  const Value table = as_matrix(channels_last(x), 3);
+  const Value pixels = transposed(pad(table, 0, 0, 1, like(x, 0)));
+  const Value zero_pixel = ir::size_scalar(table.dim(0));
   const Value image = with_rank(take(ir::iota(x.dim(0)), images, 0), 6);
   const auto sample = [&](const Tap& row, const Tap& column) {
     const Value pixel =
         (image * ir::size_scalar(x.dim(2)) + row.position) * ir::size_scalar(x.dim(3)) +
         column.position;
-    const Value weight =
-        select(row.is_inside & column.is_inside, row.weight * column.weight, like(row.weight, 0));
-    const Value channels = as_reals(gather(pixels, {pixel}));
+    const Value is_inside = row.is_inside & column.is_inside;
+    const Value weight = select(is_inside, row.weight * column.weight, like(row.weight, 0));
+    const Value channels = as_reals(gather(pixels, {select(is_inside, pixel, zero_pixel)}));
     return channels * cast(weight, channels.dtype());
   };
   const auto as_output = [&](const Value& bins) {

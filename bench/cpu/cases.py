@@ -338,27 +338,6 @@ def loop(path: Path) -> None:
     onnx.save(onnx.parser.parse_model(text), path)
 
 
-def layers(nodes: int) -> Path:
-    """A residual network of small matmuls, which costs little but its compiling."""
-
-    def write(path: Path) -> None:
-        count = nodes // 4
-        lines = "\n".join(
-            f"p{i} = MatMul(x{i}, w{i}) t{i} = Tanh(p{i}) s{i} = Add(t{i}, x{i}) "
-            f"x{i + 1} = Softmax(s{i})"
-            for i in range(count)
-        )
-        model = onnx.parser.parse_model(
-            '<ir_version: 9, opset_import: ["": 18]> '
-            f"layers (float[n, 16] x0) => (float[n, 16] x{count}) {{ {lines} }}"
-        )
-        for i, weights in enumerate(normal(count, 16, 16)):
-            model.graph.initializer.append(onnx.numpy_helper.from_array(weights, f"w{i}"))
-        onnx.save(model, path)
-
-    return exports.cached(Path("cpu", f"layers_{nodes}.onnx"), write)
-
-
 SEVEN = [
     workload(name, *shape)
     for name, known in workloads.WORKLOADS.items()

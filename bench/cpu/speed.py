@@ -184,7 +184,7 @@ def time_loading(cases: Sequence["Case"], args: argparse.Namespace) -> None:
 
 
 def time_scaling(args: argparse.Namespace) -> None:
-    from cases import SEVEN, layers
+    from cases import SEVEN
 
     heading("Ten times the", "Threads", "Before, ms", "After, ms", "Ratio")
 
@@ -198,13 +198,6 @@ def time_scaling(args: argparse.Namespace) -> None:
             small.load(case.files()[0], threads, feed)
             large.load(case.files()[0], threads, {k: x.repeat(10, 0) for k, x in feed.items()})
             report(f"batch of {case.name}", threads, *bursts([small, large], args.rounds))
-
-    def compiling(nodes: int) -> Callable[[], float]:
-        feed = {"x0": np.ones((1, 16), np.float32)}
-        return lambda: first_answer("headrace", layers(nodes), threads, feed)[0]
-
-    times = take_turns([compiling(1000), compiling(10000)], args.rounds)
-    report("nodes to compile, from 1,000", threads, *times)
 
 
 def chosen(cases: Sequence["Case"], args: argparse.Namespace) -> list["Case"]:

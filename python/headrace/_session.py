@@ -223,7 +223,7 @@ class InferenceSession:
         return self._session.memory()
 
     def release_memory(self) -> None:
-        """Gives back all memory but the weights and what is in use."""
+        """Gives back all memory but the weights, the latest call's code and what is in use."""
         self._session.release_memory()
 
     def inspect(self, input_shapes: Mapping[str, Sequence[int]]) -> _native.PlanReport:

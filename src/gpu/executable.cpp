@@ -88,6 +88,7 @@ std::unique_ptr<plan::Prepared> GpuExecutable::prepare(const plan::Plan& plan) c
     if (buffer.kind == ir::Buffer::Kind::input) sequence->inputs_read.push_back(buffer.slot);
   }
   sequence->weights = weights_;
+  sequence->code = code_;
   sequence->identity = new_identity();
   sequence->kernels = key_of_kernels(*sequence);
   sequence->step_count = plan.steps.size();
@@ -190,6 +191,10 @@ GpuExecutable::LoadedRecipe GpuExecutable::load(const Recipe& recipe) const {
                 .shared_bytes = static_cast<unsigned>(recipe.shared_bytes),
                 .maps = {},
                 .words = {}};
+  {
+    const std::scoped_lock lock(mutex_);
+    code_->insert(kernel.code);
+  }
   const auto add = [&](const auto& items) {
     for (const auto& item : items) kernel.words.push_back(word_for(item));
   };

@@ -4,6 +4,7 @@
 #include <list>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <string>
 #include <unordered_map>
 #include <utility>
@@ -22,7 +23,7 @@ class Toolchain : public plan::Interface {
   /// `step` outlives the result.
   virtual std::unique_ptr<Generator> generator_for(const ir::Step& step) const = 0;
 
-  /// Compiles the recipe unless a cache has it. The code stays loaded.
+  /// Compiles the recipe unless a cache has it.
   virtual CodeHandle load(const Recipe& recipe) const = 0;
 };
 
@@ -86,6 +87,7 @@ class GpuExecutable final : public plan::Executable {
   std::vector<std::unique_ptr<Generator>> generators_;  ///< By step.
   mutable std::mutex mutex_;
   mutable std::vector<std::list<std::pair<Choice, LoadedVariant>>> loaded_;  ///< By step.
+  const std::shared_ptr<std::set<CodeHandle>> code_ = std::make_shared<std::set<CodeHandle>>();
   /// Each size that any kernel needs, once.
   mutable std::vector<Dim> sizes_{0};
   mutable std::unordered_map<Key, int> size_numbers_;

@@ -121,7 +121,7 @@ class FormulaWriter {
   }
 
   // Each layer of a quantized model has its own scales and zero points, and each version of any
-  // model its own scalar weights. In the source, each would cost a kernel that stays loaded.
+  // model its own scalar weights. In the source, each would cost a kernel.
   std::string number(const Instruction& given) const {
     const bool varies =
         (is_quantized_ && (given.dtype == DType::f32 || given.dtype == DType::i32)) ||

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -42,8 +43,8 @@ struct TensorMapForm {
   std::vector<uint32_t> window_strides;
 };
 
-/// The back end's handle of loaded code. Equal handles are the same code.
-using CodeHandle = void*;
+/// The back end's handle of code, which keeps it loaded. Equal handles are the same code.
+using CodeHandle = std::shared_ptr<void>;
 
 struct Kernel {
   CodeHandle code = nullptr;

@@ -34,7 +34,7 @@ Key key_of_kernels(const Sequence& sequence) {
   words.reserve(2 * sequence.launches.size());
   for (size_t i = 0; i < sequence.launches.size(); ++i) {
     const LaunchPosition& position = sequence.positions[i];
-    words.push_back(reinterpret_cast<intptr_t>(sequence.launches[i].kernel->code));
+    words.push_back(reinterpret_cast<intptr_t>(sequence.launches[i].kernel->code.get()));
     words.push_back(position.previous);
     words.insert(words.end(), position.waits.begin(), position.waits.end());
   }

@@ -59,9 +59,9 @@ struct Sequence final : plan::Prepared {
   /// Cuts a long sequence into a few milliseconds each. Empty for a short one.
   std::vector<size_t> slice_ends;
   std::shared_ptr<const PlannedSites> sites;
-  /// Work that is pending keeps these, as it may outlast the Executable, or in a caller's graph the
-  /// model.
+  // Pending work keeps these two, as it may outlast the Executable; in a caller's graph, the model.
   std::shared_ptr<const void> weights;
+  std::shared_ptr<const void> code;
   std::vector<int> inputs_read;
   size_t arena_bytes = 0;
   size_t workspace_bytes = 0;

@@ -6,7 +6,6 @@
 #include <memory_resource>
 #include <numeric>
 #include <set>
-#include <span>
 #include <utility>
 
 #include "base/memory.h"
@@ -33,8 +32,8 @@ std::vector<int> largest_first(const std::vector<Lifetime>& lifetimes) {
                   [](const Lifetime& life) { return -static_cast<int64_t>(life.bytes); });
 }
 
-BufferPlacement lowest_free_room(size_t bytes, std::vector<BufferPlacement>& taken) {
-  std::ranges::sort(taken, {}, &BufferPlacement::offset);
+/// `taken` is in order of offsets.
+BufferPlacement lowest_free_room(size_t bytes, const std::vector<BufferPlacement>& taken) {
   BufferPlacement room{0, bytes};
   for (const BufferPlacement& other : taken) {
     if (room.offset + room.bytes <= other.offset) break;
@@ -54,6 +53,7 @@ Rooms place_by_size(const std::vector<Lifetime>& lifetimes, size_t steps) {
     taken.clear();
     for (int i = life.first; i <= life.last; ++i)
       taken.insert(taken.end(), taken_at_step[i].begin(), taken_at_step[i].end());
+    std::ranges::sort(taken, {}, &BufferPlacement::offset);
     rooms[index] = lowest_free_room(room_bytes(life), taken);
     for (int i = life.first; i <= life.last; ++i) taken_at_step[i].push_back(rooms[index]);
   }
@@ -138,15 +138,17 @@ Rooms place_across_lanes(const std::vector<Lifetime>& lifetimes) {
     return std::ranges::equal(lifetimes[a].last_on_lane, lifetimes[b].before_writes,
                               std::less_equal<>());
   };
-  const std::vector<int> order = largest_first(lifetimes);
   Rooms rooms(lifetimes.size());
+  const auto offset_of = [&](int index) { return rooms[index].offset; };
+  std::vector<int> placed;  // In order of offsets.
   std::vector<BufferPlacement> taken;
-  for (auto next = order.begin(); next != order.end(); ++next) {
+  for (const int index : largest_first(lifetimes)) {
     taken.clear();
-    for (const int other : std::span(order.begin(), next)) {
-      if (!ends_before(*next, other) && !ends_before(other, *next)) taken.push_back(rooms[other]);
+    for (const int other : placed) {
+      if (!ends_before(index, other) && !ends_before(other, index)) taken.push_back(rooms[other]);
     }
-    rooms[*next] = lowest_free_room(room_bytes(lifetimes[*next]), taken);
+    rooms[index] = lowest_free_room(room_bytes(lifetimes[index]), taken);
+    placed.insert(std::ranges::upper_bound(placed, offset_of(index), {}, offset_of), index);
   }
   return rooms;
 }

@@ -1,34 +1,29 @@
 #include "cuda/jit/kernel_store.h"
 
-#include <mutex>
-#include <unordered_map>
+#include <array>
 
+#include "gpu/code_store.h"
 #include "gpu/disk_cache.h"
 
 namespace headrace::cuda {
 namespace {
 
-/// Locked while its kernel is compiled, so that each is compiled once and others go on.
-struct KernelSlot {
-  std::mutex mutex;
-  CUfunction function = nullptr;
-};
+/// Some tens of megabytes, and the kernels of several large models.
+constexpr size_t kMostIdleKernels = 1024;
 
-KernelSlot& slot_for(Key key) {
-  struct Store {
-    std::mutex mutex;
-    std::unordered_map<Key, KernelSlot> slots;
-  };
-  static auto* const store = new Store;
-  const std::scoped_lock lock(store->mutex);
-  return store->slots[key];
+// Few processes ever get here, so it is looked up only then.
+void unload(CUmodule module) {
+  decltype(&cuModuleUnload) unload_module = nullptr;
+  Library::find(std::array{driver().path}).value().bind(unload_module, "cuModuleUnload");
+  unload_module(module);
 }
 
-CUfunction load_function(const Gpu& gpu, const gpu::Recipe& recipe, const std::string& code) {
+gpu::CodeHandle load_function(const Gpu& gpu, const gpu::Recipe& recipe, const std::string& code) {
   const Gpu::Scope scope(gpu);
   CUmodule module = nullptr;
   CUfunction function = nullptr;
   check(driver().cuModuleLoadData(&module, code.c_str()), "load a kernel");
+  const Owned<CUmodule> owner = gpu.own(module, unload);
   check(driver().cuModuleGetFunction(&function, module, recipe.name.c_str()), "load a kernel");
   check(driver().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                                     recipe.shared_bytes),
@@ -38,27 +33,27 @@ CUfunction load_function(const Gpu& gpu, const gpu::Recipe& recipe, const std::s
   driver().cuFuncSetAttribute(
       function, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
       recipe.relies_on_cache ? CU_SHAREDMEM_CARVEOUT_DEFAULT : CU_SHAREDMEM_CARVEOUT_MAX_SHARED);
-  return function;
+  return {owner, function};
 }
 
 }  // namespace
 
-CUfunction load_kernel(const Gpu& gpu, const gpu::Recipe& recipe, CodeTarget target,
-                       const std::optional<std::filesystem::path>& cache_folder) {
+gpu::CodeHandle load_kernel(const Gpu& gpu, const gpu::Recipe& recipe, CodeTarget target,
+                            const std::optional<std::filesystem::path>& cache_folder) {
+  static auto* const store = new gpu::CodeStore(kMostIdleKernels);  // Threads may outlive `main`.
   const Key key = key_of_kernel(recipe, target);
-  KernelSlot& slot = slot_for(key_of(key, gpu.device().index, cache_folder.value_or("").native()));
-  const std::scoped_lock lock(slot.mutex);
-  if (slot.function != nullptr) return slot.function;
-
-  const gpu::DiskCache cache =
-      cache_folder ? gpu::DiskCache::under(*cache_folder) : gpu::DiskCache::for_user();
-  auto code = cache.read(key);
-  if (!code) {
-    code = compile_kernel(recipe, target);
-    cache.write(key, *code);
-  }
-  slot.function = load_function(gpu, recipe, *code);
-  return slot.function;
+  const auto load = [&] {
+    const gpu::DiskCache cache =
+        cache_folder ? gpu::DiskCache::under(*cache_folder) : gpu::DiskCache::for_user();
+    auto code = cache.read(key);
+    if (!code) {
+      code = compile_kernel(recipe, target);
+      cache.write(key, *code);
+    }
+    return load_function(gpu, recipe, *code);
+  };
+  return store->find_or_load(key_of(key, gpu.device().index, cache_folder.value_or("").native()),
+                             load);
 }
 
 }  // namespace headrace::cuda

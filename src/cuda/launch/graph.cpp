@@ -25,7 +25,7 @@ CUDA_KERNEL_NODE_PARAMS node_of(const gpu::KernelLaunch& launch, KernelParameter
 
 Graph::Graph(const Gpu& gpu, const gpu::Sequence& sequence, gpu::Bases bases, Dependency dependency,
              bool is_often_patched)
-    : identity_(sequence.identity), bases_(bases.begin(), bases.end()) {
+    : code_(sequence.code), identity_(sequence.identity), bases_(bases.begin(), bases.end()) {
   // Each piece runs for about as long as the next takes to patch.
   constexpr size_t kFirstPieceLaunches = 8;
   constexpr size_t kGrowthFactor = 4;

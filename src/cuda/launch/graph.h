@@ -36,6 +36,7 @@ class Graph {
   void add_piece(const Gpu& gpu, const gpu::Sequence& sequence, size_t end, Dependency dependency);
   void patch(const Piece& piece, const gpu::Sequence& sequence, size_t index, gpu::Bases bases);
 
+  std::shared_ptr<const void> code_;
   std::vector<Piece> pieces_;
   std::vector<KernelNode> nodes_;
   std::vector<int64_t> spare_words_;

@@ -19,7 +19,7 @@ enum class Dependency : uint8_t {
 };
 
 inline CUfunction function_of(const gpu::Kernel& kernel) {
-  return static_cast<CUfunction>(kernel.code);
+  return static_cast<CUfunction>(kernel.code.get());
 }
 
 /// The kernel's one parameter.

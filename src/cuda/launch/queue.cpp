@@ -157,6 +157,7 @@ void StreamQueue::run(const Sequence& sequence, Tensors inputs, Tensors outputs,
   const Routes routes = sparing_scratch([&] { return route_tensors(sequence, inputs, outputs); });
   std::vector<gpu::Address>& bases = context_->bases;
   work_->keep(sequence.weights);
+  work_->keep(sequence.code);
   work_->keep(context_->arena.memory());
   work_->keep(context_->workspace.memory());
   bases[Base::kStatus] = device_pointer(work_->status_for(sequence, context_->status));

@@ -59,7 +59,7 @@ struct FakeToolchain final : gpu::Toolchain {
   gpu::CodeHandle load(const gpu::Recipe& recipe) const override {
     ++loads;
     if (recipe.wide_index) ++wide_loads;
-    return &code.at(recipe.threads);
+    return {gpu::CodeHandle(), &code.at(recipe.threads)};
   }
 
   mutable std::atomic<int> loads = 0;

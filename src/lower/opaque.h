@@ -34,6 +34,10 @@ class StepContext {
   /// Until all that has been enqueued is done.
   virtual void wait() = 0;
 
+  /// Tells of something amiss that is no error by itself. If the call fails later, its error will
+  /// start with this.
+  virtual void note_mishap(const std::string& what) = 0;
+
   /// Throws if the call has been cancelled.
   virtual void check_cancelled() = 0;
   /// Calls `task` with each number below `count`, on the session's threads.

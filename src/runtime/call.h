@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "base/thread_pool.h"
@@ -62,6 +63,10 @@ class Call {
   /// The first node that has read a tensor on the host; empty if none has.
   const std::string& first_reader() const { return first_reader_; }
 
+  /// The latest that a step has told of, as in `StepContext`; empty if none has.
+  const std::string& mishap() const { return mishap_; }
+  void note_mishap(std::string what) { mishap_ = std::move(what); }
+
   /// Puts the model's outputs where the caller wants them, and waits unless told not to.
   std::shared_ptr<EnqueuedRun::Completion> finish(Tensors& outputs, const NamedTensors& inputs);
 
@@ -77,6 +82,7 @@ class Call {
   const bool waits_;
   std::unique_ptr<plan::WorkQueue> queue_;
   std::string first_reader_;
+  std::string mishap_;
   Profile::Call profiled_;
 };
 

@@ -185,6 +185,10 @@ class SegmentExecutor::OpaqueStepContext final : public lower::StepContext {
   Device device() const override { return call_.device(); }
   void check_cancelled() override { call_.check_cancelled(); }
 
+  void note_mishap(const std::string& what) override {
+    call_.note_mishap(text("{}: {}", segment_.lowered().origin, what));
+  }
+
   void enqueue(const std::function<void(void*)>& work) override { call_.enqueue(work); }
 
   Tensor allocate(Device device, DType dtype, std::vector<int64_t> shape) override {

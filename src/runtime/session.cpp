@@ -70,12 +70,17 @@ class Session::Impl {
       const Tensor mask = call.to_host(tensors[padding_->slot(shapes)], padding_->reader());
       runtime::PaddingMask::add_tables(mask, tensors, symbols);
     }
-    Tensors outputs = naming(shapes, [&] {
-      return execute(code_, *entry, std::move(tensors), std::move(symbols), call);
-    });
-    if (device_ != Device::cpu()) captures_.note(shapes, call.first_reader());
-    auto completion = call.finish(outputs, inputs);
-    return {std::move(outputs), std::move(completion)};
+    try {
+      Tensors outputs = naming(shapes, [&] {
+        return execute(code_, *entry, std::move(tensors), std::move(symbols), call);
+      });
+      if (device_ != Device::cpu()) captures_.note(shapes, call.first_reader());
+      auto completion = call.finish(outputs, inputs);
+      return {std::move(outputs), std::move(completion)};
+    } catch (const Error& error) {
+      if (call.mishap().empty() || error.kind() == ErrorKind::cancelled) throw;
+      fail(error.kind(), "{}. After that, {}", call.mishap(), error.what());
+    }
   }
 
   /// Also readies the shapes for capture.

@@ -7,8 +7,16 @@
 namespace headrace::ops {
 namespace {
 
-Tensors decode(std::span<const Tensor> inputs, StepContext& /*context*/) {
-  return {decode_image({static_cast<const char*>(inputs[0].data()), inputs[0].byte_count()})};
+Tensors decode(std::span<const Tensor> inputs, StepContext& context) {
+  const std::string_view file(static_cast<const char*>(inputs[0].data()), inputs[0].byte_count());
+  const Tensor image = decode_image(file);
+  if (image.element_count() == 0) {
+    context.note_mishap(
+        text("the image could not be decoded, and so has no pixels: its {} bytes are damaged, or "
+             "are no BMP, JPEG, PNG, PNM, TIFF or WebP file",
+             file.size()));
+  }
+  return {image};
 }
 
 Value lower_image_decoder(const Node& node) {

@@ -7,7 +7,7 @@ import zlib
 
 import numpy as np
 import pytest
-from graphs import assert_same, build, load, op, value
+from graphs import assert_same, build, i64, load, op, value
 from PIL import Image
 
 from headrace import errors
@@ -227,3 +227,24 @@ def test_a_big_endian_tiff_in_tiles(decode, bits):
     header = b"MM\0*" + struct.pack(">I", 80 + len(tiles))
     file = header + lists + tiles + struct.pack(">H", len(tags)) + table + bytes(4)
     assert_same([decode(file)], [PIXELS])
+
+
+@pytest.mark.parametrize(
+    ("node", "operand"),
+    [
+        (op("Resize", "image _ _ operand", "y", mode="linear"), i64(8, 8, 3)),
+        (op("Reshape", "image operand", "y"), i64(40 * 43, 3)),
+        (op("Split", "image operand", "y"), i64(40)),
+    ],
+    ids=["Resize", "Reshape", "Split"],
+)
+def test_an_error_after_an_undecodable_image_says_so(provider, node, operand):
+    sides = [value("file", ["n"], np.uint8)], [value("y", None, np.uint8)]
+    nodes = [op("ImageDecoder", "file", "image", name="reader"), node]
+    session = load(build(nodes, *sides, {"operand": operand}, opset=20), provider)
+    whole = np.frombuffer(saved("PNG"), np.uint8)
+    message = f"ImageDecoder 'reader': the image could not be decoded.*99 bytes.*{node.op_type}"
+    for _ in range(2):  # The second time, the failure is a remembered one.
+        with pytest.raises(errors.InvalidArgument, match=message):
+            session.run(None, {"file": whole[:99]})
+        assert session.run(None, {"file": whole})[0].size > 0

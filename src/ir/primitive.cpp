@@ -64,7 +64,9 @@ Key key_of_primitive(const Primitive& primitive) {
       [](const Conv& p) { return key_of(p.window, p.groups); },
       [](const Pool& p) { return key_of(p.op, p.window); },
       [](const Attention& p) {
-        return key_of(p.scale, p.causal_offset.value_or(-1), p.zero_undefined_rows,
+        const Key causal =
+            p.causal ? key_of(p.causal->offset, p.causal->fill, p.causal->adds) : Key{};
+        return key_of(p.scale, p.query_scale, p.has_bias, p.has_fill, causal, p.zero_rows,
                       p.longest_sequence.value_or(-1));
       },
       [](const Recurrent& p) { return key_of(p.cell, p.activations, p.clip, p.backward); },
@@ -84,7 +86,7 @@ bool has_constant_attributes(const Primitive& primitive) {
       [](const Conv& p) { return is_constant(p.window.pads); },
       [](const Pool& p) { return is_constant(p.window.pads); },
       [](const Attention& p) {
-        return p.causal_offset.value_or(0).is_constant() &&
+        return (!p.causal || p.causal->offset.is_constant()) &&
                p.longest_sequence.value_or(0).is_constant();
       },
       [](const auto&) { return true; },

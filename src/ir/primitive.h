@@ -186,20 +186,51 @@ struct Pool {
   ReduceOp op;
   Window window;
 };
-/// `softmax(scale * q k^T + bias) v`, giving `[B, S, H, Dv]`. Operands: `q [B, H, S, D]`,
-/// `k [B, H, L, D]`, `v [B, H, L, Dv]` and optionally `bias [B, H, S, L]`, which is a broadcast
-/// view where it is a mask of keys. The head sizes D and Dv are constants. The type is not float64.
-/// With GQA, `k` and `v` have H / G heads, each serving G adjacent query heads. G is a constant.
+/// `softmax(logits) v`, giving `[B, S, H, Dv]`. Operands: `q [B, H, S, D]`, `k [B, H, L, D]`,
+/// `v [B, H, L, Dv]`, then those of `bias` and `fill` that it has. These two are `[B, H, S, L]`,
+/// and broadcast views where they mask keys. The head sizes D and Dv are constants. The type is not
+/// float64. With GQA, `k` and `v` have H / G heads, each serving G adjacent query heads. G is a
+/// constant.
+///
+/// A logit is its `fill`, or where that is NaN or absent, `(q * query_scale) . k * scale + bias`.
+/// So `fill` is a select, which hides any score, and `bias` an addition, which passes a NaN on.
+///
+/// Every key's value is multiplied by its weight, as in a matmul: a NaN or an infinity in `v` makes
+/// its column NaN even for a query that gives it no weight. A kernel may skip hidden keys only
+/// where that changes nothing: see `skipping_limit` in ir/attention.h.
 struct Attention {
-  double scale;
-  /// If set, query `i` sees only keys up to `i + causal_offset`. Never negative.
-  std::optional<Dim> causal_offset;
-  /// A row whose softmax is NaN, as when every key is masked, gives zeros.
-  bool zero_undefined_rows;
+  /// Hides from query `i` the keys after `i + offset`.
+  struct Causal {
+    Dim offset;   ///< Never negative.
+    double fill;  ///< At most `kMildestFill`, and perhaps minus infinity.
+    bool adds;    ///< Whether `fill` is added to a hidden score. If not, it replaces it.
+
+    static constexpr double kMildestFill = -1e3;
+  };
+
+  /// The rows whose weights are all zero, in place of a softmax of NaN.
+  enum class ZeroRows : uint8_t {
+    none,
+    undefined,  ///< All such rows, whatever the cause.
+    masked,     ///< Those whose bias is minus infinity throughout. There is no `fill`.
+  };
+
+  double scale = 1;
+  /// A power of two, at most 1, so it changes nothing but whether `q . k` overflows.
+  double query_scale = 1;
+  bool has_bias = false;
+  bool has_fill = false;
+  /// Only with no bias, fill or packed sequences.
+  std::optional<Causal> causal = std::nullopt;
+  ZeroRows zero_rows = ZeroRows::none;
   /// If set, B is 1, and queries and keys alike are sequences of at most this length, laid end to
-  /// end, which see only themselves. After the bias comes an int64 vector of where each starts,
-  /// and where the last ends.
+  /// end, to which the others' keys do not exist. The last operand is then an int64 vector of where
+  /// each starts, and where the last ends.
   std::optional<Dim> longest_sequence = std::nullopt;
+
+  static constexpr int kBiasOperand = 3;
+  int fill_operand() const { return kBiasOperand + (has_bias ? 1 : 0); }
+  int starts_operand() const { return fill_operand() + (has_fill ? 1 : 0); }
 };
 
 /// What a recurrent cell applies to a gate. The formulas are in ir/activation.h.

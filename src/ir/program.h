@@ -89,9 +89,9 @@ struct Output {
 /// | `MatMul` | operands 0 and 1, with any strides | N |
 /// | `BlockMatMul` | operand 0, with any strides, and the constants | N |
 /// | `Conv`, `Pool` | pixels with a `row_stride`; weights, dense or constant | channels |
-/// | `Attention` | operands 0 to 2, dense along their last axis; a bias with any strides | none |
-/// | `Concat` | the parts that are not in place already, with any strides | none |
-/// | The others | their operands, dense | none |
+/// | `Attention` | operands 0 to 2, dense along their last axis; a bias and a fill with any strides
+/// | none | | `Concat` | the parts that are not in place already, with any strides | none | | The
+/// others | their operands, dense | none |
 ///
 /// An epilogue writes one output, whose layout has its shape. Where the table says none, the
 /// epilogue is the identity and the output is dense; but `Concat` copies each operand to an output

@@ -198,7 +198,8 @@ class Loops {
     const int64_t queries = shape[2];
     const int64_t head_size = shape[3];
     const int64_t keys = inputs_[1].shape()[2];
-    const int64_t offset = attention.causal_offset.value_or(keys).evaluate(symbols_);
+    const auto& causal = attention.causal;
+    const int64_t offset = causal ? causal->offset.evaluate(symbols_) : 0;
     const auto q = in(0);
     const auto k = in(1);
     const auto v = in(2);
@@ -206,27 +207,36 @@ class Loops {
       const int64_t head = row / queries, query = row % queries;
       const int64_t key_head = head / (heads / inputs_[1].shape()[1]);
       int64_t first = 0;
-      int64_t end = std::min(keys, query + offset + 1);
+      int64_t end = keys;
       if (attention.longest_sequence) {
-        const std::span starts = inputs_[4].elements<const int64_t>();
+        const std::span starts = inputs_.back().elements<const int64_t>();
         const auto next = std::ranges::upper_bound(starts, query);
         first = next[-1];
-        end = std::min(end, *next);
+        end = *next;
       }
       std::vector<double> weights(end - first);
+      bool is_masked = true;
       for (int64_t key = first; key < end; ++key) {
         const double* key_row = &k[(key_head * keys + key) * head_size];
-        double& weight = weights[key - first];
-        weight = attention.scale *
-                 std::inner_product(key_row, key_row + head_size, &q[row * head_size], 0.0);
-        if (inputs_.size() > 3) weight += in(3)[row * keys + key];
+        const double dot =
+            std::inner_product(key_row, key_row + head_size, &q[row * head_size], 0.0);
+        const int64_t place = row * keys + key;
+        const double bias = attention.has_bias ? in(Attention::kBiasOperand)[place] : 0;
+        is_masked = is_masked && std::isinf(bias) && bias < 0;
+        double logit = dot * attention.query_scale * attention.scale + bias;
+        if (attention.has_fill && !std::isnan(in(attention.fill_operand())[place]))
+          logit = in(attention.fill_operand())[place];
+        if (causal && key > query + offset) logit = (causal->adds ? logit : 0) + causal->fill;
+        weights[key - first] = logit;
       }
       normalize_row({NormKind::softmax, 0}, weights);
+      const bool zeroes = attention.zero_rows == Attention::ZeroRows::undefined ||
+                          (attention.zero_rows == Attention::ZeroRows::masked && is_masked);
       const auto y = out().subspan(
           ((head / heads * queries + query) * heads + head % heads) * columns(), columns());
       std::ranges::fill(y, 0);
       for (int64_t key = 0; key < std::ssize(weights); ++key) {
-        if (attention.zero_undefined_rows && std::isnan(weights[key])) continue;
+        if (zeroes && std::isnan(weights[key])) weights[key] = 0;
         for (int64_t c = 0; c < columns(); ++c) {
           y[c] += weights[key] * v[(key_head * keys + first + key) * columns() + c];
         }

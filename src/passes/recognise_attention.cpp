@@ -1,10 +1,14 @@
-// Finds `softmax(q k^T * scale + bias) v`, walking up from the second matmul. Every value on the
-// way must have no other reader, or it would have to be computed anyway.
+// Finds `softmax(q k^T) v` with any scales, additions and selects before the softmax, walking up
+// from the second matmul. Every value on the way must have no other reader, or it would have to be
+// computed anyway.
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <utility>
+#include <vector>
 
 #include "base/dtype.h"
+#include "ir/attention.h"
 #include "ir/build.h"
 #include "ir/layout.h"
 #include "ir/simplify.h"
@@ -15,22 +19,30 @@
 namespace headrace::passes {
 namespace {
 
-constexpr double kLowestHalf = -65504;
-/// A bias this low hides a key, whatever its score.
-constexpr double kHidingBias = -1e30;
-/// The mildest fill that hides a key when it replaces the score.
-constexpr double kLeastHidingFill = -1e9;
+using ZeroRows = ir::Attention::ZeroRows;
 
 constexpr int64_t kWidestHead = 256;
+/// A smaller factor of `q` or `k` stays where it is, as it may decide what underflows.
+constexpr double kLeastOperandScale = 0x1p-12;
 
 /// `value` as a number times another value, looking through views.
 Value without_scale(const Value& value, double& scale) {
   if (value.is_view()) return view_like(value, without_scale(value.input(0), scale));
   if (!value.is(MapOp::multiply) && !value.is(MapOp::divide)) return value;
   const ScaledFactors product = as_scaled_factors(value);
-  if (product.factors.size() != 1 || !std::isnormal(product.coefficient)) return value;
+  if (product.factors.size() != 1 || !std::isnormal(static_cast<float>(product.coefficient)))
+    return value;
   scale *= product.coefficient;
   return product.factors.front();
+}
+
+/// As `without_scale`, for `q` or `k`. A factor over 1 stays, since it may overflow.
+Value without_modest_scale(const Value& operand, double& scale) {
+  double factor = 1;
+  Value unscaled = without_scale(operand, factor);
+  if (std::abs(factor) > 1 || std::abs(factor) < kLeastOperandScale) return operand;
+  scale *= factor;
+  return unscaled;
 }
 
 /// `view` of a map's operand, where `view` is a chain of views of that map.
@@ -46,24 +58,86 @@ bool counts_only(const ir::Layout& layout, int axis) {
   return true;
 }
 
-// `key <= query + offset ? 0 : -huge`. With an offset that is not negative every query sees a key,
-// so a huge finite number masks exactly as minus infinity does.
-std::optional<Dim> causal_offset(const Value& bias) {
-  const Value& choice = view_base(bias);
-  if (!choice.is(MapOp::select) || uniform_number(choice.input(1)) != 0) return std::nullopt;
-  const double lowest = choice.dtype() == DType::f16 ? kLowestHalf : kHidingBias;
-  if (!(uniform_number(choice.input(2)).value_or(0) <= lowest)) return std::nullopt;
-  const Value visible = operand_through(bias, 0);
+/// The offset, if `visible` is `key <= query + offset` and every query sees a key.
+std::optional<Dim> causal_offset(const Value& visible) {
   if (!view_base(visible).is(MapOp::less_equal)) return std::nullopt;
   const auto keys = as_positions(operand_through(visible, 0));
   const auto queries = as_positions(operand_through(visible, 1));
-  const int rank = bias.rank();
+  const int rank = visible.rank();
   if (!keys || !queries || !counts_only(*keys, rank - 1) || !counts_only(*queries, rank - 2)) {
     return std::nullopt;
   }
   const Dim offset = queries->offset - keys->offset;
   return provably_at_most(0, offset) ? std::optional(offset) : std::nullopt;
 }
+
+/// One thing that the graph does to the scores on their way to the softmax.
+struct Change {
+  enum class Kind : uint8_t { scale, add, keep_if, keep_unless };
+
+  Kind kind;
+  double factor = 1;
+  Value term = {};  ///< What is added, or what takes the place of a score that is not kept.
+  Value condition = {};
+};
+
+std::optional<ir::Attention::Causal> as_causal(const Change& change) {
+  Value visible = change.condition, hidden = change.term;
+  const bool adds = change.kind == Change::Kind::add;
+  if (adds) {
+    const Value& choice = view_base(change.term);
+    if (!choice.is(MapOp::select) || uniform_number(choice.input(1)) != 0) return std::nullopt;
+    visible = operand_through(change.term, 0);
+    hidden = choice.input(2);
+  } else if (change.kind != Change::Kind::keep_if) {
+    return std::nullopt;
+  }
+  const double fill = uniform_number(hidden).value_or(0);
+  const std::optional<Dim> offset = causal_offset(visible);
+  if (!offset || !(fill <= ir::Attention::Causal::kMildestFill)) return std::nullopt;
+  return ir::Attention::Causal{.offset = *offset, .fill = fill, .adds = adds};
+}
+
+/// Any series of changes, as `kept ? score * scale + bias : fill`.
+class Logits {
+ public:
+  void apply(const Change& change) {
+    if (change.kind == Change::Kind::scale) {
+      scale_ *= change.factor;
+      if (bias_) bias_ = bias_ * change.factor;
+      if (fill_) fill_ = fill_ * change.factor;
+    } else if (change.kind == Change::Kind::add) {
+      bias_ = bias_ ? bias_ + change.term : change.term;
+      if (fill_) fill_ = fill_ + change.term;
+    } else {
+      const Value keeps = change.kind == Change::Kind::keep_if
+                              ? change.condition
+                              : map(MapOp::bit_not, {change.condition});
+      fill_ = fill_ ? select(keeps, fill_, change.term) : change.term;
+      kept_ = kept_ ? map(MapOp::bit_and, {kept_, keeps}) : keeps;
+    }
+  }
+
+  double scale() const { return scale_; }
+  const Value& bias() const { return bias_; }
+
+  /// As the primitive takes it, with NaN for "kept". A logit that is really NaN becomes infinity,
+  /// which makes its row's softmax NaN just the same.
+  Value fill_operand() const {
+    if (!fill_) return {};
+    using Limits = std::numeric_limits<double>;
+    const DType dtype = fill_.dtype();
+    const Value logit =
+        select(map(MapOp::is_nan, {fill_}), ir::scalar(Limits::infinity(), dtype), fill_);
+    return select(kept_, ir::scalar(Limits::quiet_NaN(), dtype), logit);
+  }
+
+ private:
+  double scale_ = 1;
+  Value bias_;
+  Value kept_;
+  Value fill_;
+};
 
 /// Whether `value` only regroups the matrices of another, as when batch and heads are merged.
 bool regroups_matrices(const Value& value) {
@@ -106,120 +180,138 @@ class Matcher {
         attended.dtype() == DType::f64) {
       return {};
     }
+    dtype_ = attended.dtype();
     const Value softmax = softmax_behind(attended.input(0));
-    if (!softmax) return {};
-    Values biases;
-    const Value scores = scores_behind(softmax.input(0), biases);
-    if (!scores || reorders_biases_ || scores.dtype() != attended.dtype()) return {};
-    return build(scores, attended, biases);
+    const Value scores = softmax ? scores_behind(softmax.input(0)) : Value();
+    if (!scores || scores.dtype() != dtype_) return {};
+    const auto has_other_type = [&](const Change& c) { return c.term && c.term.dtype() != dtype_; };
+    if (std::ranges::any_of(changes_, has_other_type) || !finds_masked_rows()) return {};
+    return build(scores, attended);
   }
 
  private:
+  /// Looks through casts, but for those to a type in which a mask might overflow.
   Value private_source(const Value& value) const {
     if (!uses_.is_private(value)) return {};
+    if (is_half(value.dtype()) && value.dtype() != dtype_) return {};
     const bool casts = value.is(MapOp::cast) && is_float(value.input(0).dtype());
     return casts || regroups_matrices(value) ? private_source(value.input(0)) : value;
   }
 
   Value softmax_behind(const Value& weights) {
     Value softmax = private_source(weights);
-    if (softmax && softmax.is(MapOp::select)) {
-      const Value test = softmax.input(0);
-      attention_.zero_undefined_rows = true;
-      if (!test.is(MapOp::is_nan) || !uses_.is_private(test) ||
-          uniform_number(softmax.input(1)) != 0 || !(test.input(0) == softmax.input(2))) {
-        return {};
-      }
-      softmax = test.input(0);
-      if (uses_.is_output(softmax) || uses_.users(softmax).size() != 2) return {};
-      if (softmax.is(MapOp::cast)) softmax = private_source(softmax.input(0));
-    }
+    if (softmax && softmax.is(MapOp::select)) softmax = softmax_under_zeros(softmax);
     const auto* norm = softmax ? softmax.as<ir::Normalize>() : nullptr;
     return norm != nullptr && norm->kind == ir::NormKind::softmax ? softmax : Value();
   }
 
-  // Biases are scaled by whatever is applied after them.
-  Value scores_behind(const Value& logits, Values& biases) {
-    Value value = private_source(logits);
-    if (!value || value.is<ir::MatMul>()) return value;
-    if (value.is(MapOp::add)) {
-      for (const size_t side : {0, 1}) {
-        const double scale = attention_.scale;
-        if (Value scores = scores_behind(value.input(side), biases)) {
-          // Two huge biases overflow when summed first, but not when scaled first.
-          reorders_biases_ = reorders_biases_ || (scale != 1 && !biases.empty());
-          const Value& bias = value.input(1 - side);
-          biases.push_back(bias * scale);
-          return scores;
-        }
-        attention_.scale = scale;
-      }
+  Value softmax_under_zeros(const Value& choice) {
+    const Value& test = choice.input(0);
+    const Value& weights = choice.input(2);
+    if (uniform_number(choice.input(1)) != 0) return {};
+    if (!test.is(MapOp::is_nan)) {
+      zero_rows_ = ZeroRows::masked;
+      zeroed_rows_ = test;
+      return private_source(weights);
+    }
+    zero_rows_ = ZeroRows::undefined;
+    if (!uses_.is_private(test) || !(test.input(0) == weights) || uses_.is_output(weights) ||
+        uses_.users(weights).size() != 2) {
       return {};
     }
-    if (value.is(MapOp::select)) return scores_under_mask(value, biases);
-    if (!value.is<ir::Map>()) return {};
-    const Value unscaled = without_scale(value, attention_.scale);
-    return unscaled == value ? Value() : scores_behind(unscaled, biases);
+    return weights.is(MapOp::cast) ? private_source(weights.input(0)) : weights;
   }
 
-  // Replacing a score with a vast negative number is adding one that absorbs it. Float16 has none
-  // such but infinity, which will do if every query sees a key.
-  Value scores_under_mask(const Value& choice, Values& biases) {
-    const size_t side = uniform_number(choice.input(1)) ? 2 : 1;
-    const double fill = uniform_number(choice.input(3 - side)).value_or(0);
-    const DType dtype = choice.dtype();
-    if (attention_.scale != 1 || !(fill <= (dtype == DType::f16 ? kLowestHalf : kLeastHidingFill)))
-      return {};
-    const auto masked = [&](const Value& visible, double hidden) {
-      Values inputs = choice.inputs();
-      inputs[side] = broadcast_to(visible, choice.shape());
-      inputs[3 - side] = broadcast_to(ir::scalar(hidden, dtype), choice.shape());
-      return with_inputs(choice, std::move(inputs));
+  /// The first matmul. If there is one, `changes_` lists what follows it, in order.
+  Value scores_behind(const Value& logits) {
+    Value value = private_source(logits);
+    if (!value || value.is<ir::MatMul>()) return value;
+    const auto behind = [&](const Value& earlier, const Change& change) {
+      Value scores = scores_behind(earlier);
+      if (scores) changes_.push_back(change);
+      return scores;
     };
-    Value inner = ir::scalar(0, dtype);
-    if (dtype == DType::f16 && std::isfinite(fill) && !causal_offset(masked(inner, fill)))
-      return {};
-    Values terms;
-    Value scores = scores_behind(choice.input(side), terms);
-    if (!scores || terms.size() > 1) return {};
-    if (!terms.empty()) inner = cast(reshaped(terms.front(), choice.shape()), dtype);
-    biases.push_back(masked(inner, dtype == DType::f16 ? fill : std::min(fill, kHidingBias)));
-    return scores;
+    using enum Change::Kind;
+    const Values& in = value.inputs();
+    if (value.is(MapOp::add)) {
+      const Value scores = behind(in[0], {.kind = add, .term = in[1]});
+      return scores ? scores : behind(in[1], {.kind = add, .term = in[0]});
+    }
+    if (value.is(MapOp::select)) {
+      const Value scores = behind(in[1], {.kind = keep_if, .term = in[2], .condition = in[0]});
+      return scores ? scores
+                    : behind(in[2], {.kind = keep_unless, .term = in[1], .condition = in[0]});
+    }
+    if (!value.is<ir::Map>()) return {};
+    double factor = 1;
+    const Value unscaled = without_scale(value, factor);
+    return unscaled == value ? Value() : behind(unscaled, {.kind = scale, .factor = factor});
   }
 
-  Value build(const Value& scores, const Value& attended, const Values& biases) {
+  /// The one change that is not a scale, if it is also the last.
+  const Change* sole_mask() const {
+    const auto mask = std::ranges::find_if(changes_, [](const Change& c) { return bool(c.term); });
+    return changes_.end() - mask == 1 ? &*mask : nullptr;
+  }
+
+  /// Whether the rows that the graph picks to zero, if it does, are those that its bias hides.
+  bool finds_masked_rows() const {
+    if (!zeroed_rows_) return true;
+    const Change* mask = sole_mask();
+    return mask != nullptr && mask->kind == Change::Kind::add &&
+           unbroadcast(zeroed_rows_) == unbroadcast(ir::wholly_masked_rows(mask->term));
+  }
+
+  Value build(const Value& scores, const Value& attended) {
     const int rank = scores.rank();
     const Dim& head_size = scores.input(0).dim(-1);
     const Dim& value_head_size = attended.dim(-1);
     for (const Dim* width : {&head_size, &value_head_size}) {
       if (!width->is_constant() || width->sample() < 1 || width->sample() > kWidestHead) return {};
     }
-    const Value q = without_scale(scores.input(0), attention_.scale);
-    const Value k = move_axis(without_scale(scores.input(1), attention_.scale), rank - 1, rank - 2);
-    const Shape outer = batch_and_heads(q, biases);
+    double early_scale = 1;
+    const Value q = without_modest_scale(scores.input(0), early_scale);
+    const Value k =
+        move_axis(without_modest_scale(scores.input(1), early_scale), rank - 1, rank - 2);
+    Values terms;
+    for (const Change& change : changes_) {
+      if (change.term) terms.push_back(change.term);
+    }
+    const Shape outer = batch_and_heads(q, terms);
     const auto by_head = [&](const Value& x) {
-      return reshaped(x, {outer[0], outer[1], x.dim(-2), x.dim(-1)});
+      return x ? reshaped(x, {outer[0], outer[1], x.dim(-2), x.dim(-1)}) : x;
     };
     Values inputs{by_head(q), by_head(k), by_head(attended.input(1))};
     const Value keys = shared_heads(inputs[1]), values = shared_heads(inputs[2]);
     if (keys && values && same(keys.dim(1), values.dim(1))) inputs = {inputs[0], keys, values};
 
-    Value bias;
-    for (const Value& term : biases) {
-      if (term.dtype() != q.dtype()) return {};
-      if (biases.size() == 1) attention_.causal_offset = causal_offset(term);
-      if (!attention_.causal_offset) bias = bias ? bias + by_head(term) : by_head(term);
+    ir::Attention attention{.query_scale = std::exp2(std::logb(early_scale)),
+                            .zero_rows = zero_rows_};
+    if (const Change* mask = sole_mask()) attention.causal = as_causal(*mask);
+    if (attention.causal) {
+      changes_.pop_back();
+      if (zero_rows_ == ZeroRows::masked) attention.zero_rows = ZeroRows::none;
     }
-    if (bias) inputs.push_back(bias);
+    Logits logits;
+    for (const Change& change : changes_)
+      logits.apply({change.kind, change.factor, by_head(change.term), by_head(change.condition)});
+    const Value fill = logits.fill_operand();
+    attention.scale = early_scale / attention.query_scale * logits.scale();
+    attention.has_bias = bool(logits.bias());
+    attention.has_fill = bool(fill);
+    if (attention.has_bias) inputs.push_back(logits.bias());
+    if (attention.has_fill) inputs.push_back(fill);
 
     const Shape shape{inputs[0].dim(0), inputs[0].dim(2), inputs[0].dim(1), value_head_size};
-    const Value result = permute(apply(attention_, inputs, q.dtype(), shape), {0, 2, 1, 3});
+    const Value result = permute(apply(attention, inputs, dtype_, shape), {0, 2, 1, 3});
     return reshaped(result, attended.shape());
   }
 
   const Uses& uses_;
-  bool reorders_biases_ = false;
-  ir::Attention attention_{.scale = 1, .causal_offset = std::nullopt, .zero_undefined_rows = false};
+  DType dtype_ = DType::f32;
+  std::vector<Change> changes_;
+  ZeroRows zero_rows_ = ZeroRows::none;
+  Value zeroed_rows_;  ///< Where the graph picks them by anything but IsNaN.
 };
 
 }  // namespace

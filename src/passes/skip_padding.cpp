@@ -66,6 +66,11 @@ bool heeds_only_extremes(const Value& value) {
   return value.is<ir::ArgSort>();
 }
 
+/// The bias and the fill of an attention that is not packed, if it has them.
+std::span<const Value> masks_of(const Value& attention) {
+  return std::span(attention.inputs()).subspan(ir::Attention::kBiasOperand);
+}
+
 class Packer {
  public:
   explicit Packer(const Padding& padding) : padding_(padding) {}
@@ -81,8 +86,8 @@ class Packer {
 
  private:
   bool is_masked_attention(const Value& value) const {
-    return value.is<ir::Attention>() && value.inputs().size() > 3 &&
-           forms_.at(value.input(3)).reads_mask;
+    const auto reads_mask = [&](const Value& x) { return forms_.at(x).reads_mask; };
+    return value.is<ir::Attention>() && std::ranges::any_of(masks_of(value), reads_mask);
   }
 
   // The sizes are taken from attention, since an export need not equate them with the mask's.
@@ -207,10 +212,10 @@ class Packer {
                  packed_shape(count(), value.shape(), axes));
   }
 
-  /// No value unless the bias is the same for every query.
+  /// No value unless its masks are the same for every query.
   Value packed_attention(const Value& value) const {
     ir::Attention attention = *value.as<ir::Attention>();
-    if (!is_masked_attention(value) || attention.causal_offset) return {};
+    if (!is_masked_attention(value)) return {};
     Values inputs;
     for (const Value& input : std::span(value.inputs()).first(3)) {
       const Forms& forms = forms_.at(input);
@@ -218,12 +223,14 @@ class Packer {
       const Value lines = reshape(forms.packed, {1, count(), input.dim(1), input.dim(3)});
       inputs.push_back(permute(lines, {0, 2, 1, 3}));
     }
-    const Value bias = unbroadcast(forms_.at(value.input(3)).whole);
-    if (!bias.dim(2).is(1)) return {};
-    const Value by_key = real_tokens_of(
-        broadcast_to(bias, {grid_.batch, bias.dim(1), 1, grid_.length}), grid_.at(0, 3));
-    const Value by_head = permute(reshape(by_key, {1, count(), bias.dim(1), 1}), {0, 2, 3, 1});
-    inputs.push_back(broadcast_to(by_head, {1, value.dim(2), count(), count()}));
+    for (const Value& whole : masks_of(value)) {
+      const Value mask = unbroadcast(forms_.at(whole).whole);
+      if (!mask.dim(2).is(1)) return {};
+      const Value by_key = real_tokens_of(
+          broadcast_to(mask, {grid_.batch, mask.dim(1), 1, grid_.length}), grid_.at(0, 3));
+      const Value by_head = permute(reshape(by_key, {1, count(), mask.dim(1), 1}), {0, 2, 3, 1});
+      inputs.push_back(broadcast_to(by_head, {1, value.dim(2), count(), count()}));
+    }
     inputs.push_back(padding_.starts);
     attention.longest_sequence = grid_.length;
     const Shape shape{1, count(), value.dim(2), value.dim(3)};

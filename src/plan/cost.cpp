@@ -31,7 +31,8 @@ double flops_of_core(const ir::Step& step, const PlannedStep& planned) {
   if (step.core.is<ir::Conv>()) return 2 * results * count(planned.operands[1].shape) / size(1, 0);
   if (const auto* pool = step.core.as<ir::Pool>()) return results * count(pool->window.size);
   if (const auto* attention = step.core.as<ir::Attention>()) {
-    const double sequences = attention->longest_sequence ? std::max(size(4, 0) - 1, 1.0) : 1;
+    const double sequences =
+        attention->longest_sequence ? std::max(size(attention->starts_operand(), 0) - 1, 1.0) : 1;
     return 2 * size(1, -2) / sequences * (count(planned.operands[0].shape) + results);
   }
   return step.core.is<ir::Reduce>() || step.core.is<ir::Normalize>() ? count(planned.prologue_shape)

@@ -3,11 +3,16 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <limits>
 
 #include "cpu/matmul/gemm.h"
+#include "ir/attention.h"
 
 namespace headrace::cpu {
 namespace {
+
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+constexpr int kBias = ir::Attention::kBiasOperand;
 
 class AttentionKernel final : public Kernel {
  public:
@@ -19,9 +24,9 @@ class AttentionKernel final : public Kernel {
         keys_(longest(1)),
         head_size_(setup.layout(0).shape[3]),
         value_head_size_(setup.layout(2).shape[3]),
-        causal_offset_(attention_.causal_offset.value_or(keys_).evaluate(setup.symbols)),
-        all_heads_((is_packed() ? setup.layout(4).shape[0] - 1 : setup.layout(0).shape[0]) *
-                   heads_),
+        causal_(attention_.causal.value_or(Causal{.offset = keys_, .fill = 0, .adds = true})),
+        causal_offset_(causal_.offset.evaluate(setup.symbols)),
+        all_heads_(sequences() * heads_),
         tiling_{{longest(0), simd::routines().panel_width}, {1}} {
     spread(tiling_, all_heads_, keys_ * (head_size_ + value_head_size_), setup.threads);
   }
@@ -33,7 +38,7 @@ class AttentionKernel final : public Kernel {
       Head head = find_head(frame, task / queries.parts);
       const int64_t part = task % queries.parts;
       const int64_t end = std::min(queries.start(part + 1), head.query_count);
-      if (queries.start(part) < end) load_head(frame, workspace, head, end);
+      if (queries.start(part) < end) load_head(frame, workspace, head, queries.start(part));
       for (int64_t query = queries.start(part); query < end; query += width) {
         run_panel(frame, workspace, head, query, std::min(width, end - query));
       }
@@ -41,6 +46,9 @@ class AttentionKernel final : public Kernel {
   }
 
  private:
+  using Causal = ir::Attention::Causal;
+  using ZeroRows = ir::Attention::ZeroRows;
+
   struct Head {
     int64_t batch;
     int64_t index;
@@ -49,9 +57,16 @@ class AttentionKernel final : public Kernel {
     int64_t key_count;
     Rows<const float> keys = {};
     Rows<const float> values = {};
+    /// The largest magnitude in the keys, if any may be skipped. Not finite if a value is not.
+    float key_bound = kInfinity;
   };
 
   bool is_packed() const { return attention_.longest_sequence.has_value(); }
+
+  int64_t sequences() const {
+    return is_packed() ? setup_.layout(attention_.starts_operand()).shape[0] - 1
+                       : setup_.layout(0).shape[0];
+  }
 
   int64_t longest(int k) const {
     return attention_.longest_sequence.value_or(setup_.layout(k).shape[2]).evaluate(setup_.symbols);
@@ -59,7 +74,8 @@ class AttentionKernel final : public Kernel {
 
   Head find_head(const Frame& frame, int64_t number) const {
     if (!is_packed()) return {number / heads_, number % heads_, 0, tiling_.rows.size, keys_};
-    const int64_t* start = setup_.address(4).in<const int64_t>(frame) + number / heads_;
+    const int64_t* start =
+        setup_.address(attention_.starts_operand()).in<const int64_t>(frame) + number / heads_;
     return {0, number % heads_, start[0], start[1] - start[0], start[1] - start[0]};
   }
 
@@ -68,7 +84,7 @@ class AttentionKernel final : public Kernel {
     const int64_t gqa_group = heads_ / setup_.layout(k).shape[1];
     return Matrix{setup_.address(k).in(frame), dtype_, strides[2], strides[3]}
         .shifted(head.batch * strides[0] + head.index / gqa_group * strides[1])
-        .from(head.start, k == 3 ? head.start : 0);
+        .from(head.start, k >= kBias ? head.start : 0);
   }
 
   int64_t keys_seen_before(const Head& head, int64_t query) const {
@@ -90,10 +106,16 @@ class AttentionKernel final : public Kernel {
     return {copy, stride};
   }
 
-  void load_head(const Frame& frame, Workspace& workspace, Head& head, int64_t query_end) const {
-    const int64_t keys = keys_seen_before(head, query_end);
+  void load_head(const Frame& frame, Workspace& workspace, Head& head, int64_t first_query) const {
+    const simd::Routines& routines = simd::routines();
+    const int64_t keys = head.key_count;
     head.keys = staged(operand(frame, 1, head), keys, head_size_, workspace.left);
     head.values = staged(operand(frame, 2, head), keys, value_head_size_, workspace.right);
+    const int64_t first_panel_end = std::min(first_query + routines.panel_width, head.query_count);
+    if (keys_seen_before(head, first_panel_end) < keys &&
+        std::isfinite(routines.largest_magnitude(head.values, keys, value_head_size_))) {
+      head.key_bound = routines.largest_magnitude(head.keys, keys, head_size_);
+    }
   }
 
   /// Some queries of one head, with room for what is made of them.
@@ -103,83 +125,142 @@ class AttentionKernel final : public Kernel {
     int64_t keys;
     float* scores;
     float* bias;
+    float* fill;
     float* queries;
+    float* packed_queries;
     float* totals;  ///< Of each query's weights. NaN if its softmax is undefined.
+
+    /// From one of a query's weights to the next.
+    int64_t key_stride() const { return count == 1 ? 1 : simd::routines().panel_width; }
   };
 
-  bool has_bias() const { return setup_.step.core.inputs().size() > 3; }
-
-  simd::Left weigh_panel(const Frame& frame, const Head& head, const Panel& p) const {
+  /// Loads the queries, and settles how many keys they must visit.
+  Panel start_panel(const Frame& frame, Workspace& workspace, const Head& head, int64_t query,
+                    int64_t count) const {
     const simd::Routines& routines = simd::routines();
     const int64_t width = routines.panel_width;
-    const Matrix by_column = operand(frame, 0, head).from(p.query, 0).transposed();
+    const int64_t key_rows = (attention_.has_fill ? 3 : 2) * keys_;
+    const Rows<float> room{workspace.partial.get(width * (key_rows + 2 * head_size_ + 1)), width};
+    Panel p{.query = query,
+            .count = count,
+            .keys = head.key_count,
+            .scores = room[0],
+            .bias = room[keys_],
+            .fill = room[2 * keys_],
+            .queries = room[key_rows],
+            .packed_queries = room[key_rows + head_size_],
+            .totals = room[key_rows + 2 * head_size_]};
+
+    const int64_t elements = count * head_size_;
+    load_block(operand(frame, 0, head).from(query, 0), p.queries, head_size_, count, head_size_);
+    if (std::isfinite(head.key_bound)) {
+      const double query_bound = routines.largest_magnitude({p.queries, 0}, 1, elements);
+      if (query_bound * head.key_bound < skipping_limit(attention_, head_size_))
+        p.keys = keys_seen_before(head, query + count);
+    }
+    const auto divisor = static_cast<float>(1 / attention_.query_scale);
+    if (divisor != 1) routines.divide_rows({p.queries, 0}, 1, elements, &divisor);
+    return p;
+  }
+
+  simd::ScoreTerm load_term(const Matrix& all, const Panel& p, float* room) const {
+    const Matrix term = all.from(p.query, 0);
+    if (term.row_stride != 0 && p.count > 1)
+      return {.by_score = pack_panels(term.transposed(), p.keys, p.count, room).data};
+    load_block(term, room, 0, 1, p.keys);
+    return {.by_key = room};
+  }
+
+  simd::ScorePanel describe_scores(const Frame& frame, const Head& head, const Panel& p) const {
+    const auto term = [&](bool exists, int k, float* room) {
+      return exists ? load_term(operand(frame, k, head), p, room) : simd::ScoreTerm{};
+    };
+    return {.scores = p.scores,
+            .keys = p.keys,
+            .queries = p.count,
+            .scale = static_cast<float>(attention_.scale),
+            .bias = term(attention_.has_bias, kBias, p.bias),
+            .fill = term(attention_.has_fill, attention_.fill_operand(), p.fill),
+            .visible = keys_seen_before(head, p.query + 1),
+            .causal_fill = static_cast<float>(causal_.fill),
+            .adds_causal_fill = causal_.adds,
+            .totals = p.totals};
+  }
+
+  void weigh_panel(const Frame& frame, const Head& head, const Panel& p) const {
+    const simd::Routines& routines = simd::routines();
+    const Matrix by_column = as_matrix(p.queries, DType::f32, head_size_).transposed();
     routines.multiply({.rows = p.keys,
                        .columns = round_up(p.count, routines.lanes),
                        .k_size = head_size_,
                        .a = {head.keys.data, head.keys.stride},
-                       .b = pack_panels(by_column, head_size_, p.count, p.queries),
-                       .c = {p.scores, width}});
-    simd::ScorePanel scores{.scores = p.scores,
-                            .keys = p.keys,
-                            .queries = p.count,
-                            .scale = static_cast<float>(attention_.scale),
-                            .key_bias = nullptr,
-                            .score_bias = nullptr,
-                            .visible = keys_seen_before(head, p.query + 1),
-                            .totals = p.totals};
-    if (has_bias()) {
-      const Matrix bias = operand(frame, 3, head).from(p.query, 0);
-      if (bias.row_stride == 0) {
-        load_block(bias, p.bias, 0, 1, p.keys);
-        scores.key_bias = p.bias;
-      } else {
-        scores.score_bias = pack_panels(bias.transposed(), p.keys, p.count, p.bias).data;
-      }
-    }
-    routines.attention_weights(scores);
-    return {p.scores, 1, width};
+                       .b = pack_panels(by_column, head_size_, p.count, p.packed_queries),
+                       .c = {p.scores, routines.panel_width}});
+    routines.attention_weights(describe_scores(frame, head, p));
   }
 
   // A decoder's lone query would fill one lane, so here lanes run along the head and the keys.
-  simd::Left weigh_one(const Frame& frame, const Head& head, const Panel& p) const {
+  void weigh_one(const Frame& frame, const Head& head, const Panel& p) const {
     const simd::Routines& routines = simd::routines();
-    load_block(operand(frame, 0, head).from(p.query, 0), p.queries, 0, 1, head_size_);
-    routines.dot_rows(head.keys, p.keys, p.queries, head_size_,
-                      static_cast<float>(attention_.scale), p.scores);
-    if (has_bias()) {
-      load_block(operand(frame, 3, head).from(p.query, 0), p.bias, 0, 1, p.keys);
-      const std::array<const void*, 2> terms{p.scores, p.bias};
-      routines.find_map(ir::MapOp::add)(terms.data(), p.scores, p.keys);
+    const simd::ScorePanel row = describe_scores(frame, head, p);
+    float* scores = p.scores;
+    routines.dot_rows(head.keys, p.keys, p.queries, head_size_, row.scale, scores);
+    if (row.bias.by_key != nullptr) {
+      const std::array<const void*, 2> terms{scores, row.bias.by_key};
+      routines.find_map(ir::MapOp::add)(terms.data(), scores, p.keys);
     }
-    routines.normalize({ir::NormKind::softmax, 0}, p.scores, p.scores, p.keys);
-    p.totals[0] = std::isnan(p.scores[0]) ? p.scores[0] : 1;
-    return {p.scores, 0};
+    if (row.fill.by_key != nullptr) {
+      std::transform(scores, scores + p.keys, row.fill.by_key, scores,
+                     [](float score, float fill) { return std::isnan(fill) ? score : fill; });
+    }
+    for (int64_t key = row.visible; key < p.keys; ++key)
+      scores[key] = (row.adds_causal_fill ? scores[key] : 0) + row.causal_fill;
+    routines.normalize({ir::NormKind::softmax, 0}, scores, scores, p.keys);
+    p.totals[0] = std::isnan(scores[0]) ? scores[0] : 1;
   }
 
-  void mix_values(const Head& head, const Panel& p, simd::Left weights, Rows<float> results) const {
+  bool is_wholly_masked(const Frame& frame, const Head& head, const Panel& p, int64_t i) const {
+    load_block(operand(frame, kBias, head).from(p.query + i, 0), p.bias, 0, 1, p.keys);
+    return std::all_of(p.bias, p.bias + p.keys, [](float bias) { return bias == -kInfinity; });
+  }
+
+  void zero_undefined_rows(const Frame& frame, const Head& head, const Panel& p) const {
+    const int64_t stride = p.key_stride();
+    for (int64_t i = 0; i < p.count; ++i) {
+      if (!std::isnan(p.totals[i])) continue;
+      if (attention_.zero_rows == ZeroRows::masked && !is_wholly_masked(frame, head, p, i))
+        continue;
+      for (int64_t key = 0; key < p.keys; ++key) p.scores[key * stride + i] = 0;
+      p.totals[i] = 1;
+    }
+  }
+
+  // It is cheaper to divide the sums than the weights, but those sums may overflow.
+  void mix_values(const Head& head, const Panel& p, Rows<float> results) const {
     const simd::Routines& routines = simd::routines();
-    routines.multiply({.rows = p.count,
-                       .columns = value_head_size_,
-                       .k_size = p.keys,
-                       .a = weights,
-                       .b = {head.values.data, head.values.stride, routines.panel_width},
-                       .c = results});
-    routines.divide_rows(results, p.count, value_head_size_, p.totals);
+    const int64_t stride = p.key_stride();
+    const auto multiply = [&] {
+      routines.multiply({.rows = p.count,
+                         .columns = value_head_size_,
+                         .k_size = p.keys,
+                         .a = {p.scores, p.count == 1 ? 0 : 1, stride},
+                         .b = {head.values.data, head.values.stride, routines.panel_width},
+                         .c = results});
+    };
+    multiply();
+    if (std::isfinite(routines.largest_magnitude({results.data, results.stride}, p.count,
+                                                 value_head_size_))) {
+      routines.divide_rows(results, p.count, value_head_size_, p.totals);
+      return;
+    }
+    for (int64_t key = 0; key < p.keys; ++key) {
+      for (int64_t i = 0; i < p.count; ++i) p.scores[key * stride + i] /= p.totals[i];
+    }
+    multiply();
   }
 
   void run_panel(const Frame& frame, Workspace& workspace, const Head& head, int64_t query,
                  int64_t count) const {
-    const int64_t width = simd::routines().panel_width;
-    const int64_t keys = keys_seen_before(head, query + count);
-    const Rows<float> room{workspace.partial.get(width * (2 * keys_ + head_size_ + 1)), width};
-    const Panel panel{.query = query,
-                      .count = count,
-                      .keys = keys,
-                      .scores = room[0],
-                      .bias = room[keys_],
-                      .queries = room[2 * keys_],
-                      .totals = room[2 * keys_ + head_size_]};
-
     const int64_t stride = heads_ * value_head_size_;
     const int64_t row = head.batch * tiling_.rows.size + head.start + query;
     void* output = setup_.output().in(frame) +
@@ -187,14 +268,17 @@ class AttentionKernel final : public Kernel {
     Rows<float> results{static_cast<float*>(output), stride};
     if (dtype_ != DType::f32)
       results = {workspace.sums.get(count * value_head_size_), value_head_size_};
-    if (keys > 0) {
-      mix_values(head, panel,
-                 count == 1 ? weigh_one(frame, head, panel) : weigh_panel(frame, head, panel),
-                 results);
-    }
-    for (int64_t i = 0; i < count; ++i) {
-      if (keys <= 0 || (attention_.zero_undefined_rows && std::isnan(panel.totals[i])))
-        std::fill_n(results[i], value_head_size_, 0.0F);
+    if (head.key_count > 0) {
+      const Panel panel = start_panel(frame, workspace, head, query, count);
+      if (count == 1) {
+        weigh_one(frame, head, panel);
+      } else {
+        weigh_panel(frame, head, panel);
+      }
+      if (attention_.zero_rows != ZeroRows::none) zero_undefined_rows(frame, head, panel);
+      mix_values(head, panel, results);
+    } else {
+      for (int64_t i = 0; i < count; ++i) std::fill_n(results[i], value_head_size_, 0.0F);
     }
     if (dtype_ != DType::f32) {
       store_block(as_matrix(results.data, DType::f32, value_head_size_), dtype_, output, stride,
@@ -209,6 +293,7 @@ class AttentionKernel final : public Kernel {
   int64_t keys_;
   int64_t head_size_;
   int64_t value_head_size_;
+  Causal causal_;  ///< With no causal mask, one that hides nothing.
   int64_t causal_offset_;
   int64_t all_heads_;
   TaskGrid tiling_;  ///< Its rows are the queries of one head.

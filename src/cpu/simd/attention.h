@@ -29,14 +29,20 @@ inline HWY_FLATTEN Vector finish_scores(const ScorePanel& panel, int64_t first) 
       some.for_each([&](Vector& v, int, int64_t c) { v = changed(v, key + c / kLanes); });
     };
     change([&](Vector v, int64_t) { return v * splat(p.scale); });
-    if (p.key_bias != nullptr)
-      change([&](Vector v, int64_t k) { return v + splat(p.key_bias[k]); });
-    if (p.score_bias != nullptr)
-      change([&](Vector v, int64_t k) { return v + load(p.score_bias + k * kPanelWidth + first); });
+    const auto combine = [&](const ScoreTerm& term, const auto& with) {
+      if (term.by_key != nullptr)
+        change([&](Vector v, int64_t k) { return with(v, splat(term.by_key[k])); });
+      if (term.by_score != nullptr) {
+        const Rows<const float> terms{term.by_score + first, kPanelWidth};
+        change([&](Vector v, int64_t k) { return with(v, load(terms[k])); });
+      }
+    };
+    combine(p.bias, [](Vector v, Vector bias) { return v + bias; });
+    combine(p.fill, [](Vector v, Vector fill) { return hn::IfThenElse(hn::IsNaN(fill), v, fill); });
     if (key + kAbreast > p.visible + first) {  // Some may be hidden.
       change([&](Vector v, int64_t k) {
-        return hn::IfThenElse(queries > splat(static_cast<float>(k - p.visible)), v,
-                              splat(-kInfinity));
+        const Vector hidden = (p.adds_causal_fill ? v : splat(0)) + splat(p.causal_fill);
+        return hn::IfThenElse(queries > splat(static_cast<float>(k - p.visible)), v, hidden);
       });
     }
     // A NaN reaches the total in any case.
@@ -61,6 +67,18 @@ inline HWY_FLATTEN void attention_weights(const ScorePanel& p) {
     for_keys<1>(scores, for_keys<kAbreast>(scores, 0, keys, weigh), keys, weigh);
     store(total, p.totals + first);
   }
+}
+
+// Magnitudes are ordered as their bits are, with NaN above infinity.
+inline HWY_FLATTEN float largest_magnitude(Rows<const float> x, int64_t rows, int64_t columns) {
+  const hn::RebindToSigned<Tag> bits;
+  auto largest = hn::Zero(bits);
+  for (int64_t r = 0; r < rows; ++r) {
+    for_each_vector(columns, [&](int64_t c, int64_t lanes) {
+      largest = hn::Max(largest, hn::BitCast(bits, hn::Abs(load(x[r] + c, lanes))));
+    });
+  }
+  return hn::GetLane(hn::BitCast(kTag, hn::MaxOfLanes(bits, largest)));
 }
 
 inline HWY_FLATTEN void divide_rows(Rows<float> x, int64_t rows, int64_t columns,

@@ -178,15 +178,23 @@ struct Int8WinogradRoutines {
 inline constexpr std::array kWinogradPointsOf2{1.0F};
 inline constexpr std::array kWinogradPointsOf4{0.625F, 1.5F};
 
+/// Attention's bias or fill, for a `ScorePanel`. At most one form is not null.
+struct ScoreTerm {
+  const float* by_key = nullptr;
+  const float* by_score = nullptr;  ///< Laid out as the scores are.
+};
+
 /// Scores of `keys` rows by one panel of queries, to be turned into attention weights in place.
 struct ScorePanel {
   float* scores;
   int64_t keys;
   int64_t queries;
   float scale;
-  const float* key_bias;    ///< One for each key, or null.
-  const float* score_bias;  ///< Laid out as the scores are, or null.
-  int64_t visible;          ///< Query `i` sees the keys below `visible + i`.
+  ScoreTerm bias;
+  ScoreTerm fill;
+  int64_t visible;    ///< Query `i` sees the keys below `visible + i`.
+  float causal_fill;  ///< Replaces the others' scores, unless it is added to them.
+  bool adds_causal_fill;
   float* totals;  ///< Of each query's weights, which are not divided by it. Has room for a panel.
 };
 
@@ -277,6 +285,8 @@ struct Routines {
   void (*dot_rows)(Rows<const float> x, int64_t rows, const float* vector, int64_t count,
                    float scale, float* y);
   void (*attention_weights)(const ScorePanel& panel);
+  /// NaN if any element is.
+  float (*largest_magnitude)(Rows<const float> x, int64_t rows, int64_t columns);
   void (*divide_rows)(Rows<float> x, int64_t rows, int64_t columns, const float* divisors);
 
   void (*widen)(DType half, const void* source, float* target, int64_t count);

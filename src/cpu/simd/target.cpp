@@ -46,6 +46,7 @@ extern constexpr Routines HEADRACE_ISA{
     .normalize = normalize,
     .dot_rows = dot_rows,
     .attention_weights = attention_weights,
+    .largest_magnitude = largest_magnitude,
     .divide_rows = divide_rows,
     .widen = widen,
     .narrow = narrow,

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <utility>
 
@@ -7,6 +8,7 @@
 #include "cuda/codegen/generator.h"
 #include "cuda/codegen/wgmma_source.h"
 #include "gpu/formula_source.h"
+#include "ir/attention.h"
 
 namespace headrace::cuda {
 namespace {
@@ -15,8 +17,14 @@ namespace {
 struct QueryTile {
   int queries;
   bool uses_wgmma = false;
+  /// Of a causal mask. It takes a kernel before this one, which checks that they are ordinary.
+  bool skips_hidden_keys = false;
 
-  std::string name() const { return text("{}/queries{}", uses_wgmma ? "wgmma" : "mma", queries); }
+  QueryTile skipping() const { return {queries, uses_wgmma, true}; }
+  std::string name() const {
+    return text("{}/queries{}{}", uses_wgmma ? "wgmma" : "mma", queries,
+                skips_hidden_keys ? "/skipping" : "");
+  }
   bool operator==(const QueryTile&) const = default;
 };
 
@@ -45,6 +53,13 @@ constexpr int64_t kClusterCostBytes = 100'000;
 constexpr int64_t kBlocksThatFillTheGpu = 2;
 /// A tall tile may add one part in this many to the padded queries.
 constexpr int64_t kTallPaddingParts = 8;
+
+/// With fewer queries, too few keys are hidden from whole tiles to repay a pass over all of them.
+constexpr int64_t kFewestQueriesToSkip = 192;
+/// Nor after a long past, which every query sees.
+constexpr int64_t kMostKeysPerQueryToSkip = 8;
+/// The keys that one block of the checking kernel reads.
+constexpr int kKeysPerBound = 64;
 
 /// Of a key and its value. Up to here, there are registers for twice the queries.
 constexpr int64_t kSmallHeadBytes = 256;
@@ -75,35 +90,43 @@ class AttentionGenerator final : public Generator {
 
   Variant choose_variant(const plan::PlannedStep& planned) const override {
     const auto& shape = planned.operands[0].shape;
-    const int64_t sequences = is_packed() ? planned.operands[4].shape[0] - 1 : shape[0];
+    const int64_t sequences = is_packed() ? planned.operands[starts()].shape[0] - 1 : shape[0];
     const int64_t queries = ceil_div(shape[0] * shape[2], std::max<int64_t>(sequences, 1));
     const int most_decode_queries =
         is_half(dtype_) ? kMostDecodeQueriesOfHalves : kMostDecodeQueriesOfFloats;
     if (suits_decode_ && queries <= most_decode_queries)
       return repays_cluster(planned) ? kDecodeByCluster : kDecodeByBlock;
 
-    const int64_t tall_tiles = sequences * shape[1] * ceil_div(queries, kTallMmaTile.queries);
-    if (tall_tiles < blocks_to_fill_gpu()) return kMmaTile;
-    if (suits_wgmma()) return kWgmmaTile;
-
-    const int64_t padded_queries = round_up(queries, kMmaTile.queries);
-    const int64_t added_padding = round_up(queries, kTallMmaTile.queries) - padded_queries;
-    const bool wastes_little = added_padding * kTallPaddingParts <= padded_queries;
-    return wastes_little && has_small_heads() ? kTallMmaTile : kMmaTile;
+    // While each tile has a multiprocessor to itself, the one that sees every key sets the time.
+    const int64_t heads = sequences * shape[1];
+    const QueryTile tile = choose_tile(heads, queries);
+    const bool tiles_share =
+        heads * ceil_div(queries, tile.queries) > options_.architecture.multiprocessors;
+    const int64_t keys = planned.operands[1].shape[2];
+    const bool hides_many =
+        queries >= kFewestQueriesToSkip && keys <= kMostKeysPerQueryToSkip * queries;
+    return attention().causal && tiles_share && hides_many ? tile.skipping() : tile;
   }
 
   std::vector<Variant> candidates(const plan::PlannedStep& /*planned*/) const override {
-    std::vector<Variant> variants{kMmaTile};
-    if (has_small_heads()) variants.emplace_back(kTallMmaTile);
+    std::vector<Variant> variants;
+    const auto add_tile = [&](const QueryTile& tile) {
+      variants.emplace_back(tile);
+      if (attention().causal) variants.emplace_back(tile.skipping());
+    };
+    add_tile(kMmaTile);
+    if (has_small_heads()) add_tile(kTallMmaTile);
     if (suits_decode_) variants.emplace_back(kDecodeByBlock);
     if (suits_decode_ && is_hopper()) variants.emplace_back(kDecodeByCluster);
-    if (suits_wgmma()) variants.emplace_back(kWgmmaTile);
+    if (suits_wgmma()) add_tile(kWgmmaTile);
     return variants;
   }
 
   std::vector<Recipe> generate(const Variant& variant, bool wide_index) const override {
     if (const auto split = variant.as<DecodeSplit>()) return {decode(*split, wide_index)};
-    return {flash(variant.get<QueryTile>(), wide_index)};
+    const QueryTile tile = variant.get<QueryTile>();
+    if (!tile.skips_hidden_keys) return {flash(tile, wide_index)};
+    return {bound_keys(wide_index), flash(tile, wide_index)};
   }
 
  private:
@@ -112,6 +135,7 @@ class AttentionGenerator final : public Generator {
 
   const ir::Attention& attention() const { return *step_.core.as<ir::Attention>(); }
   bool is_packed() const { return attention().longest_sequence.has_value(); }
+  int starts() const { return attention().starts_operand(); }
   Dim longest() const { return attention().longest_sequence.value_or(query_shape()[2]); }
 
   bool is_hopper() const { return options_.architecture.compute_capability == kHopper; }
@@ -140,6 +164,16 @@ class AttentionGenerator final : public Generator {
            std::ranges::all_of(std::span(step_.operands).first(3), is_aligned);
   }
 
+  QueryTile choose_tile(int64_t heads, int64_t queries) const {
+    if (heads * ceil_div(queries, kTallMmaTile.queries) < blocks_to_fill_gpu()) return kMmaTile;
+    if (suits_wgmma()) return kWgmmaTile;
+
+    const int64_t padded_queries = round_up(queries, kMmaTile.queries);
+    const int64_t added_padding = round_up(queries, kTallMmaTile.queries) - padded_queries;
+    const bool wastes_little = added_padding * kTallPaddingParts <= padded_queries;
+    return wastes_little && has_small_heads() ? kTallMmaTile : kMmaTile;
+  }
+
   bool repays_cluster(const plan::PlannedStep& planned) const {
     const int64_t queries = count_elements(planned.core_shape) / value_head_size_;
     const int64_t keys = planned.operands[1].shape[2];
@@ -157,17 +191,17 @@ class AttentionGenerator final : public Generator {
   }
 
   int shared_bytes(const QueryTile& tile, const KeyPipeline& pipeline) const {
-    constexpr int kMaskBytes = sizeof(float);
+    const int64_t term_bytes = (attention().has_fill ? 2 : 1) * int64_t{sizeof(float)};
     const int64_t keys = int64_t{pipeline.stages} * pipeline.keys;
     if (!tile.uses_wgmma) {
       constexpr int kSpareBytes =
           2 * kChunkBytes;  // After a key and its value, against bank conflicts.
-      return static_cast<int>(keys * (line_bytes() + kSpareBytes + kMaskBytes));
+      return static_cast<int>(keys * (line_bytes() + kSpareBytes + term_bytes));
     }
     const int64_t key_bytes = ceil_div(head_size_, kPanelElements) * kStepBytes;
     const int64_t value_bytes = ceil_div(value_head_size_, kPanelElements) * kStepBytes;
     const int64_t query_tile_bytes = tile.queries * key_bytes;
-    return static_cast<int>(keys * (key_bytes + value_bytes + kMaskBytes) + query_tile_bytes +
+    return static_cast<int>(keys * (key_bytes + value_bytes + term_bytes) + query_tile_bytes +
                             kSwizzleAlignmentBytes);
   }
 
@@ -200,6 +234,27 @@ class AttentionGenerator final : public Generator {
         {.blocks = blocks, .threads = threads, .cluster_blocks = split.blocks});
   }
 
+  static void add_bounds(Struct& problem) {
+    problem.constant("kKeysPerBound", kKeysPerBound)
+        .pointer("bounds", {.kind = MemoryRef::Kind::workspace}, DType::u32);
+  }
+
+  Recipe bound_keys(bool wide_index) const {
+    KernelSource source("attention_bounds.cuh", wide_index);
+    Struct problem(source, "Problem");
+    add_sizes(problem);
+    add_bounds(problem);
+    problem.constant("kThreads", kWarpgroupThreads);
+    const std::vector<std::string> arguments{problem.define(), define_operand(source, "Keys", 1),
+                                             define_operand(source, "Values", 2)};
+    const Shape& keys = step_.operands[1].layout.shape;
+    const Dim blocks = keys[0] * keys[1] * ceil_div(keys[2], kKeysPerBound);
+    Recipe recipe = std::move(source).finish("bound_keys", arguments,
+                                             {.blocks = blocks, .threads = kWarpgroupThreads});
+    recipe.workspace_bytes = blocks * int64_t{sizeof(uint32_t)};
+    return recipe;
+  }
+
   Recipe flash(const QueryTile& tile, bool wide_index) const {
     const KeyPipeline pipeline = pipeline_for(tile);
     KernelSource source(tile.uses_wgmma ? "attention_hopper.cuh" : "attention.cuh", wide_index);
@@ -208,7 +263,12 @@ class AttentionGenerator final : public Generator {
         .type("Unit", mma_unit(dtype_, options_))
         .constant("kTileQueries", tile.queries)
         .constant("kTileKeys", pipeline.keys)
-        .constant("kStages", pipeline.stages);
+        .constant("kStages", pipeline.stages)
+        .flag("kSkipsHiddenKeys", tile.skips_hidden_keys);
+    if (tile.skips_hidden_keys) {
+      add_bounds(problem);
+      problem.value("skipping_limit", real(skipping_limit(attention(), head_size_)));
+    }
     if (tile.uses_wgmma) {
       const Wgmma score{.dtype = dtype_, .columns = pipeline.keys};
       const Wgmma weigh{
@@ -220,7 +280,7 @@ class AttentionGenerator final : public Generator {
     }
     const std::vector<std::string> arguments = define_arguments(source, problem);
     const Shape& shape = query_shape();
-    const Dim sequences = is_packed() ? step_.operands[4].layout.shape[0] - 1 : shape[0];
+    const Dim sequences = is_packed() ? step_.operands[starts()].layout.shape[0] - 1 : shape[0];
     const int resident = tile.uses_wgmma && has_small_heads() ? kWgmmaBlocksWithSmallHeads : 1;
     return std::move(source).finish(
         "flash_attention", arguments,
@@ -230,32 +290,54 @@ class AttentionGenerator final : public Generator {
          .blocks_per_multiprocessor = resident});
   }
 
-  std::vector<std::string> define_arguments(KernelSource& source, Struct& problem) const {
-    const ir::Attention& attention = this->attention();
-    if (is_packed()) problem.pointer("starts", memory_of(step_.operands[4]), DType::i64);
-    const bool has_bias = step_.core.inputs().size() > 3;
+  static std::string real(double number) { return literal(DType::f32, number, 0); }
+
+  void add_sizes(Struct& problem) const {
     problem.type("T", type_name(dtype_))
         .constant("kHeadSize", head_size_)
         .constant("kValueHeadSize", value_head_size_)
         .flag("kPacked", is_packed())
-        .flag("kCausal", attention.causal_offset.has_value())
-        .flag("kZeroUndefinedRows", attention.zero_undefined_rows)
-        .member(
-            text("static constexpr auto kBias = BiasKind::{};", has_bias ? bias_kind() : "none"))
         .size("heads", query_shape()[1])
         .size("queries", query_shape()[2])
-        .size("longest", longest())
-        .size("keys", step_.operands[1].layout.shape[2])
-        .size("causal_offset", attention.causal_offset.value_or(0))
-        .value("scale", literal(DType::f32, attention.scale, 0))
-        .pointer("output", output_memory(step_), dtype_);
-    return {problem.define(), define_operand(source, "Queries", 0),
-            define_operand(source, "Keys", 1), define_operand(source, "Values", 2),
-            has_bias ? define_operand(source, "Bias", 3) : "0"};
+        .size("keys", step_.operands[1].layout.shape[2]);
   }
 
-  const char* bias_kind() const {
-    const ir::Layout& layout = step_.operands[3].layout;
+  std::vector<std::string> define_arguments(KernelSource& source, Struct& problem) const {
+    constexpr std::array kZeroRowsNames{"none", "undefined", "masked"};
+    constexpr int kBias = ir::Attention::kBiasOperand;
+    const ir::Attention& attention = this->attention();
+    const int fill = attention.fill_operand();
+    const auto causal =
+        attention.causal.value_or(ir::Attention::Causal{.offset = 0, .fill = 0, .adds = false});
+    // Products of float16 cannot overflow their float32 sums, so they may be scaled late.
+    const double query_scale = dtype_ == DType::f16 ? 1 : attention.query_scale;
+    const auto enumerator = [&](std::string_view name, std::string_view type, const char* value) {
+      problem.member(text("static constexpr auto {} = {}::{};", name, type, value));
+    };
+    enumerator("kBias", "TermKind", attention.has_bias ? term_kind(kBias) : "none");
+    enumerator("kFill", "TermKind", attention.has_fill ? term_kind(fill) : "none");
+    enumerator("kZeroRows", "ZeroRows", kZeroRowsNames.at(size_t(attention.zero_rows)));
+    add_sizes(problem);
+    if (is_packed()) problem.pointer("starts", memory_of(step_.operands[starts()]), DType::i64);
+    problem.size("longest", longest())
+        .flag("kCausal", attention.causal.has_value())
+        .flag("kAddsCausalFill", causal.adds)
+        .size("causal_offset", causal.offset)
+        .value("causal_fill", real(causal.fill))
+        .flag("kScalesQueries", query_scale != 1)
+        .value("query_scale", real(query_scale))
+        .value("scale", real(attention.scale * attention.query_scale / query_scale))
+        .pointer("output", output_memory(step_), dtype_);
+    return {problem.define(),
+            define_operand(source, "Queries", 0),
+            define_operand(source, "Keys", 1),
+            define_operand(source, "Values", 2),
+            attention.has_bias ? define_operand(source, "Bias", kBias) : "0",
+            attention.has_fill ? define_operand(source, "Fill", fill) : "0"};
+  }
+
+  const char* term_kind(int operand) const {
+    const ir::Layout& layout = step_.operands[operand].layout;
     return layout.strides[2].is(0) || layout.shape[2].is(1) ? "by_key" : "full";
   }
 

@@ -12,6 +12,7 @@ template <int kHeadSize>
 struct alignas(16) PartialOutput {
   f32 sums[kHeadSize];
   f32 maximum, total;
+  f32 is_open;  ///< 1 or 0. See `weighs_nothing`.
 };
 
 /// Stores four numbers in the shared memory of the first of `kSplitKv` blocks.
@@ -21,8 +22,9 @@ __forceinline__ void send(f32* target, const f32* four) {
   if constexpr (kSplitKv == 1) store(target, each_lane<4>([&](int i) { return four[i]; }));
 }
 
-template <class Problem, class Queries, class Keys, class Values, class Bias>
-__forceinline__ void decode_attention(Problem problem, Queries q, Keys k, Values v, Bias bias) {
+template <class Problem, class Queries, class Keys, class Values, class Bias, class Fill>
+__forceinline__ void decode_attention(Problem problem, Queries q, Keys k, Values v, Bias bias,
+                                      Fill fill) {
   using T = typename Problem::T;
   constexpr int kChunk = Problem::kChunk, kThreads = Problem::kThreads, kTeam = Problem::kTeam;
   constexpr int kSplitKv = Problem::kSplitKv, kTeams = kSplitKv * kThreads / kTeam,
@@ -39,17 +41,24 @@ __forceinline__ void decode_attention(Problem problem, Queries q, Keys k, Values
     return column < head_size ? load_as<T, kChunk>(sequence.line(source, head, line) + column)
                               : Packed<T, kChunk>{};
   };
-  Index keys = problem.keys();
-  if constexpr (Problem::kCausal) keys = min(keys, query + problem.causal_offset() + 1);
+  const Index keys = problem.keys();
   if constexpr (kSplitKv > 1) arrive_in_cluster();
   wait_for_previous_kernel();
 
-  const auto own_query = chunk_of(q, query, Problem::kHeadSize);
+  const auto stored_query = chunk_of(q, query, Problem::kHeadSize);
+  const auto own_query =
+      each_lane<kChunk>([&](int c) { return stored_query[c] * problem.query_scale(); });
+  const f32 unit = unit_weight<T>(keys);
   f32 maximum = -infinity(), total = 0;
+  bool is_open = false;
   Vec<f32, kChunk> output = {};
+  // A weight of NaN shows in the total alone, so that the sums also serve a row that is zeroed.
+  const auto decay_to = [&](f32 base) {
+    return fmaxf(op::fast_exp2((maximum - base) * op::kLog2E), 0.0F);
+  };
   const auto raise_maximum = [&](f32 higher) {
     const f32 base = higher == -infinity() ? 0 : higher;  // No key is visible yet.
-    const f32 decay = op::fast_exp2((maximum - base) * op::kLog2E);
+    const f32 decay = decay_to(base);
     maximum = higher;
     total *= decay;
     output = each_lane<kChunk>([&](int c) { return output[c] * decay; });
@@ -64,9 +73,15 @@ __forceinline__ void decode_attention(Problem problem, Queries q, Keys k, Values
     });
     auto scores = each_lane<kBatch>([&](int i) -> f32 {
       if (key_at(i) >= keys) return -infinity();
-      if constexpr (Problem::kBias == BiasKind::none) return 0;
-      if constexpr (Problem::kBias != BiasKind::none)
-        return sequence.bias(bias, head, query, key_at(i));
+      if constexpr (Problem::kBias == TermKind::none) return 0;
+      if constexpr (Problem::kBias != TermKind::none)
+        return sequence.term(bias, head, query, key_at(i));
+    });
+    const auto fills = each_lane<kBatch>([&](int i) -> f32 {
+      if (key_at(i) >= keys) return -infinity();
+      if constexpr (Problem::kFill == TermKind::none) return no_fill();
+      if constexpr (Problem::kFill != TermKind::none)
+        return sequence.term(fill, head, query, key_at(i));
     });
     f32 higher = maximum;
 #pragma unroll
@@ -74,14 +89,19 @@ __forceinline__ void decode_attention(Problem problem, Queries q, Keys k, Values
       f32 dot = 0;
 #pragma unroll
       for (int c = 0; c < kChunk; ++c) dot += own_query[c] * key_chunks[i][c];
+      is_open |= scores[i] != -infinity();
       scores[i] += combine_in_team<kTeam>(dot, add) * problem.scale();
+      if (Problem::kCausal && key_at(i) > query + problem.causal_offset())
+        scores[i] = hidden_logit(problem, scores[i]);
+      scores[i] = filled(scores[i], fills[i]);
       higher = fmaxf(higher, scores[i]);
     }
     const f32 base = raise_maximum(higher);
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
-      const f32 weight = op::fast_exp2((scores[i] - base) * op::kLog2E);
-      total += weight;
+      const f32 exponential = op::fast_exp2((scores[i] - base) * op::kLog2E) * unit;
+      const f32 weight = fmaxf(exponential, 0.0F);
+      total += exponential;
       output = each_lane<kChunk>([&](int c) { return output[c] + weight * value_chunks[i][c]; });
     }
   }
@@ -98,7 +118,9 @@ __forceinline__ void decode_attention(Problem problem, Queries q, Keys k, Values
   constexpr int kWarps = kSplitKv * kThreads / 32;
   __shared__ PartialOutput<kTeam * kChunk> partials[kWarps];
   if constexpr (kSplitKv > 1) wait_for_cluster();  // Until every block has started.
-  const f32 scales[4] = {maximum, total};
+  constexpr bool kZeroesMaskedRows = Problem::kZeroRows == ZeroRows::masked;
+  is_open = !kZeroesMaskedRows || __any_sync(kWholeWarp, is_open);
+  const f32 scales[4] = {maximum, total, is_open ? 1.0F : 0.0F};
   if (lane == 0) send<kSplitKv>(&partials[thread / 32].maximum, scales);
 #pragma unroll
   for (int c = 0; c < kChunk; c += 4) {
@@ -115,8 +137,9 @@ __forceinline__ void decode_attention(Problem problem, Queries q, Keys k, Values
   maximum = partials[lane % kWarps].maximum;
   total = partials[lane % kWarps].total;
   const f32 highest = combine_in_team<kWarps>(maximum, larger);
-  const f32 decay = op::fast_exp2((maximum - (highest == -infinity() ? 0 : highest)) * op::kLog2E);
+  const f32 decay = decay_to(highest == -infinity() ? 0 : highest);
   total = combine_in_team<kWarps>(total * decay, add);
+  is_open = !kZeroesMaskedRows || __any_sync(kWholeWarp, partials[lane % kWarps].is_open != 0);
   for (int first = threadIdx.x - lane; first < Problem::kValueHeadSize; first += kThreads) {
     const int own = min(first + lane, int(Problem::kValueHeadSize) - 1);
     f32 sum = 0;
@@ -124,6 +147,6 @@ __forceinline__ void decode_attention(Problem problem, Queries q, Keys k, Values
     for (int warp = 0; warp < kWarps; ++warp)
       sum += partials[warp].sums[own] * shuffle(decay, warp);
     sequence.output(problem, head, query)[own] =
-        narrow<T>(gives_zeros(problem, total) ? 0 : sum / total);
+        narrow<T>(weighs_nothing(problem, total, is_open) ? 0 * sum : sum / total);
   }
 }

@@ -1,9 +1,11 @@
-// What the attention kernels share.
+// What the attention kernels share. `ir::Attention` says what they compute.
 #pragma once
 
 #include "prelude.cuh"
 
-enum class BiasKind { none, by_key, full };
+/// How a bias or a fill varies.
+enum class TermKind { none, by_key, full };
+enum class ZeroRows { none, undefined, masked };
 
 /// The queries and keys of one sequence: a whole entry of the batch, or a stretch of the only one.
 struct AttendedSequence {
@@ -26,8 +28,8 @@ struct AttendedSequence {
            head / Source::kGqaGroup * source.head_stride() + (start + index) * source.line_stride();
   }
 
-  template <class Bias>
-  __forceinline__ f32 bias(const Bias& source, Index head, Index query, Index key) const {
+  template <class Term>
+  __forceinline__ f32 term(const Term& source, Index head, Index query, Index key) const {
     return widen(line(source, head, query)[(start + key) * source.key_stride()]);
   }
 
@@ -38,8 +40,31 @@ struct AttendedSequence {
   }
 };
 
-/// `total` is the row's sum of exponentials.
+/// The fill that leaves a score as it is.
+__forceinline__ f32 no_fill() { return bit_cast<f32>(0x7fc00000); }
+
+__forceinline__ f32 filled(f32 score, f32 fill) { return fill != fill ? score : fill; }
+
+/// The logit of a key that the causal mask hides.
 template <class Problem>
-__forceinline__ bool gives_zeros(const Problem& problem, f32 total) {
-  return (Problem::kZeroUndefinedRows && !(total > 0)) || problem.keys() == 0;
+__forceinline__ f32 hidden_logit(const Problem& problem, f32 score) {
+  return Problem::kAddsCausalFill ? score + problem.causal_fill() : problem.causal_fill();
+}
+
+/// What the row maximum weighs before the division. Values are summed first, so all the weights
+/// together must stay under 1. As a power of two it changes no rounding. Float16 cannot overflow.
+template <class T>
+__forceinline__ f32 unit_weight(Index keys) {
+  constexpr int kExponentBias = 127, kMantissaBits = 23;
+  if constexpr (kSame<T, f16>) return 1;
+  return bit_cast<f32>((kExponentBias - (64 - __clzll(keys))) << kMantissaBits);
+}
+
+/// Whether all of a row's weights are zero. `total` is its sum of exponentials, and `is_open` says
+/// whether any of its bias is not minus infinity.
+template <class Problem>
+__forceinline__ bool weighs_nothing(const Problem& problem, f32 total, bool is_open) {
+  if (problem.keys() == 0) return true;
+  if constexpr (Problem::kZeroRows == ZeroRows::undefined) return !(total > 0);
+  return Problem::kZeroRows == ZeroRows::masked && !is_open;
 }

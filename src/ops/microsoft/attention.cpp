@@ -32,19 +32,27 @@ Value unmasked_keys(const Value& mask, const Value& scores) {
   return unsqueeze(mask.rank() == 2 ? unsqueeze(mask, 1) : mask, 1) > 0;
 }
 
-/// `mask` and `bias` may be no value.
+Value biased_scores(const Node& node, const Heads& heads, const Value& bias) {
+  return plus_optional(attention_scores(heads.q, heads.k, stated_scale(node)), bias);
+}
+
+Value attended_values(const Value& logits, const Value& v) {
+  return join_heads(weighted_values(normalize(NormKind::softmax, logits, 3), v));
+}
+
+/// `mask` and `bias` may be no value. A mask only adds a penalty, but later keys are not seen.
 Value attend(const Node& node, const Heads& heads, const Value& mask, const Value& bias) {
   const auto& [q, k, v] = heads;
-  Value scores = plus_optional(attention_scores(q, k, stated_scale(node)), bias);
-  const auto hide_unless = [&](const Value& visible, double hidden) {
-    scores = plus_optional(scores, select(visible, like(scores, 0), like(scores, hidden)));
-  };
-  if (mask) hide_unless(unmasked_keys(mask, scores), node.float_attr("mask_filter_value", -1e4));
+  Value scores = biased_scores(node, heads, bias);
+  if (mask) {
+    const Value penalty = like(scores, node.float_attr("mask_filter_value", -1e4));
+    scores = plus_optional(scores, select(unmasked_keys(mask, scores), like(scores, 0), penalty));
+  }
   if (node.flag_attr("unidirectional")) {
     const Value query = iota_along(0, 2, q.dim(2)) + ir::size_scalar(k.dim(2) - q.dim(2));
-    hide_unless(ir::iota(k.dim(2)) <= query, -kInfinity);
+    scores = only_visible(scores, ir::iota(k.dim(2)) <= query);
   }
-  return join_heads(weighted_values(normalize(NormKind::softmax, scores, 3), v));
+  return attended_values(scores, v);
 }
 
 /// Splits `[batch, length, width]`, which has the query, key and value side by side.
@@ -154,8 +162,8 @@ class TokenPacking {
     tokens_ = reshape(scatter(none, places_, iota_along(0, 2, count), std::nullopt), shape_);
   }
 
-  /// `[batch, length]`: 1 where there is a token.
-  Value mask() const { return cast(tokens_ > -1, DType::i32); }
+  /// `[batch, 1, 1, length]`: whether there is a token.
+  Value real_keys() const { return unsqueeze(unsqueeze(tokens_ > -1, 1), 1); }
 
   /// `[count, ...]` as `[batch, length, ...]`, with zeros between.
   Value padded(const Value& x) const {
@@ -193,11 +201,17 @@ Value lower_restore_padding(const Node& node) {
 }
 
 // The matmuls see only real tokens; attention itself runs on the padded batch.
+Value attend_packed(const Node& node, const TokenPacking& packing, const Heads& heads,
+                    const Value& bias) {
+  const Value logits = only_visible(biased_scores(node, heads, bias), packing.real_keys());
+  return packing.packed(attended_values(logits, heads.v));
+}
+
 Value lower_packed_attention(const Node& node) {
   require_rank(node.input(0), "the input", 2, 2);
   const TokenPacking packing(node.input(3), node.input(0).dim(0));
   const Heads heads = split_projections(node, packing.padded(projected(node)));
-  return packing.packed(attend(node, heads, packing.mask(), node.optional_input(5)));
+  return attend_packed(node, packing, heads, node.optional_input(5));
 }
 
 Value lower_packed_multi_head_attention(const Node& node) {
@@ -207,8 +221,7 @@ Value lower_packed_multi_head_attention(const Node& node) {
   for (size_t i = 0; i < given.size(); ++i) {
     if (node.has_input(i)) given[i] = packing.padded(node.input(i));
   }
-  return packing.packed(
-      attend(node, separate_heads(node, given), packing.mask(), node.optional_input(6)));
+  return attend_packed(node, packing, separate_heads(node, given), node.optional_input(6));
 }
 
 constexpr auto kOperators = std::to_array<Operator>({

@@ -159,7 +159,7 @@ Values lower_group_query_attention(const Node& node) {
   if (const int64_t window = node.int_attr("local_window_size", -1); window > 0) {
     visible = visible & (query - key < ir::integer_scalar(window));
   }
-  const Value logits = plus_optional(scores, select(visible, like(q, 0), like(q, -kInfinity)));
+  const Value logits = only_visible(scores, visible);
   return {join_heads(weighted_values(attention_weights(node, logits), slice(values, 2, 0, total))),
           keys, values};
 }

@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 
+#include "ir/attention.h"
 #include "ops/families.h"
 
 namespace headrace::ops {
@@ -46,16 +47,19 @@ Value as_bias(const Value& mask, const Value& scores) {
   return select(mask, like(scores, 0), like(scores, -kInfinity));
 }
 
-Value with_masks(const Node& node, Value scores) {
+/// All the masks as one addend of the scores' shape, as ONNX defines them; no value if none.
+Value bias_of(const Node& node, const Value& scores) {
+  Value bias;
   if (const Value mask = node.optional_input(3)) {
-    Value bias = with_rank(as_bias(mask, scores), 1);
+    bias = with_rank(as_bias(mask, scores), 1);
     if (bias.dim(-1) != scores.dim(3) && bias.dim(-1) < scores.dim(3)) {
       bias = pad(bias, bias.rank() - 1, 0, scores.dim(3) - bias.dim(-1), like(bias, -kInfinity));
     }
-    scores = scores + broadcast_to(bias, scores.shape());
+    bias = broadcast_to(bias, scores.shape());
   }
   const Value visible = visible_keys(node, scores);
-  return visible ? scores + broadcast_to(as_bias(visible, scores), scores.shape()) : scores;
+  return visible ? plus_optional(broadcast_to(as_bias(visible, scores), scores.shape()), bias)
+                 : bias;
 }
 
 Values lower_attention(const Node& node) {
@@ -68,12 +72,13 @@ Values lower_attention(const Node& node) {
   const Value scores = attention_scores(q, k, node.find_attr<float>("scale"));
   const double cap = node.float_attr("softcap", 0);
   const Value capped = cap > 0 ? map(MapOp::tanh, {scores / cap}) * cap : scores;
-  const Value logits = with_masks(node, capped);
+  const Value bias = bias_of(node, scores);
+  const Value logits = plus_optional(capped, bias);
   const DType precision = node.type_attr("softmax_precision", q.dtype());
   Value weights = cast(normalize(NormKind::softmax, cast(logits, precision), 3), q.dtype());
   const bool may_hide_rows = node.optional_input(3) || node.optional_input(6) ||
                              node.int_attr("left_window_size", -1) >= 0;
-  if (may_hide_rows) weights = select(map(MapOp::is_nan, {weights}), like(q, 0), weights);
+  if (may_hide_rows) weights = select(ir::wholly_masked_rows(bias), like(q, 0), weights);
   const Value y = weighted_values(weights, cast(v, q.dtype()));
 
   const std::array stages{scores, capped, logits, weights};
@@ -118,8 +123,14 @@ Value split_heads(const Value& x, const Dim& heads) {
 Value join_heads(const Value& x) { return merge_axes(move_axis(x, 1, 2), 2, 4); }
 
 Value attention_scores(const Value& q, const Value& k, std::optional<double> scale) {
-  const Value scores = matmul(q, transposed(with_heads(k, q.dim(1))));
-  return scores * scale.value_or(1 / std::sqrt(q.dim(3).specialize()));
+  const double factor = scale.value_or(1 / std::sqrt(q.dim(3).specialize()));
+  const Value keys = transposed(with_heads(k, q.dim(1)));
+  // In the order in which nothing overflows unless the result does.
+  return std::abs(factor) < 1 ? matmul(q * factor, keys) : matmul(q, keys) * factor;
+}
+
+Value only_visible(const Value& scores, const Value& visible) {
+  return select(broadcast_to(visible, scores.shape()), scores, like(scores, -kInfinity));
 }
 
 Value weighted_values(const Value& weights, const Value& v) {

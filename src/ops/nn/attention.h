@@ -14,6 +14,9 @@ ir::Value join_heads(const ir::Value& x);
 /// `q k^T * scale`, by default over the root of the head size. `k` may have fewer heads (GQA).
 ir::Value attention_scores(const ir::Value& q, const ir::Value& k, std::optional<double> scale);
 
+/// `scores`, with minus infinity in place of those that are not `visible`, whatever they were.
+ir::Value only_visible(const ir::Value& scores, const ir::Value& visible);
+
 /// `weights v`. Heads of `v` may be shared.
 ir::Value weighted_values(const ir::Value& weights, const ir::Value& v);
 

@@ -1,15 +1,21 @@
+#include <array>
+#include <functional>
 #include <limits>
 
 #include "backend/cases.h"
+#include "base/elements.h"
+#include "ir/attention.h"
 #include "support/layers.h"
 
 namespace headrace::test {
 namespace {
 
+using ir::MapOp;
 using ir::Value;
 using enum DType;
 
 constexpr double kHidden = -std::numeric_limits<double>::infinity();
+constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
 
 enum class Bias : uint8_t {
   none,
@@ -114,11 +120,135 @@ Case packed_case(DType dtype) {
             const auto lines = [&] {
               return permute(g.input(dtype, {1, all, 2, 64}), {0, 2, 1, 3});
             };
-            const Values inputs{lines(), lines(), lines(),
-                                broadcast_to(g.input(dtype, {all}), {1, 2, all, all}),
-                                ir::size_vector({0, a, a + b, all})};
-            const ir::Attention packed{0.125, std::nullopt, false, max(a, max(b, c))};
+            const auto by_key = [&](const Value& x) { return broadcast_to(x, {1, 2, all, all}); };
+            const Value fill =
+                select(g.input(boolean, {all}), ir::scalar(kNaN, dtype), ir::scalar(-2, dtype));
+            const Values inputs{lines(),      lines(),
+                                lines(),      by_key(g.input(dtype, {all})),
+                                by_key(fill), ir::size_vector({0, a, a + b, all})};
+            const ir::Attention packed{.scale = 0.125,
+                                       .has_bias = true,
+                                       .has_fill = true,
+                                       .longest_sequence = max(a, max(b, c))};
             return Values{Value(packed, inputs, dtype, {1, all, 2, 64})};
+          }};
+}
+
+// ---- One special element in q, k or v
+
+/// What a spelling of masked attention is made from.
+struct Masking {
+  Value scores;
+  Value is_real;  ///< Of each key. Every third row of keys has none.
+  Value is_past;  ///< The causal mask.
+
+  Value number(double x) const { return ir::scalar(x, scores.dtype()); }
+  Value added(const Value& visible, double hidden) const {
+    return broadcast_to(select(visible, number(0), number(hidden)), scores.shape());
+  }
+  Value filled(const Value& visible, const Value& x, double hidden) const {
+    return select(visible, x, number(hidden));
+  }
+  /// Finite, and low enough to absorb a score. Float16 has no such number.
+  double absorbing() const { return scores.dtype() == f16 ? kHidden : -1e9; }
+};
+
+using Weigh = std::function<Value(const Masking&)>;
+
+enum Operand : uint8_t { kQuery, kKey, kValue, kNoOperand };
+enum Special : uint8_t { kNotANumber, kPlusInfinity, kMinusInfinity, kHuge };
+
+/// The queries, how many more keys there are, and then which line of which operand gets what.
+std::vector<Sizes> special_calls(DType dtype) {
+  std::vector<Sizes> calls{
+      {140, 3, 130, kNoOperand, kNotANumber}, {140, 3, 141, kKey, kNotANumber},
+      {140, 0, 135, kKey, kPlusInfinity},     {140, 0, 133, kValue, kMinusInfinity},
+      {140, 0, 9, kQuery, kNotANumber},       {65, 0, 64, kValue, kNotANumber},
+      {65, 0, 0, kKey, kMinusInfinity},       {3, 2, 0, kQuery, kPlusInfinity},
+      {2, 0, 1, kKey, kNotANumber},           {1, 70, 11, kKey, kNotANumber},
+      {1, 70, 12, kKey, kPlusInfinity},       {1, 70, 13, kValue, kNotANumber},
+      {1, 70, 0, kQuery, kNotANumber}};
+  if (dtype == f16) return calls;
+  calls.insert(
+      calls.end(),
+      {{140, 0, 134, kKey, kHuge}, {140, 0, 136, kValue, kHuge}, {1, 70, 14, kKey, kHuge}});
+  return calls;
+}
+
+// Four heads of queries share two of keys. The element is in the second of those, of both
+// sequences.
+Case special_case(const std::string& name, DType dtype, const Weigh& weigh) {
+  return {named("attention_with_specials_" + name, dtype), Rounding::products, special_calls(dtype),
+          [=](Graph& g) {
+            constexpr int64_t kHeadSize = 16;
+            const Dim queries = g.size(0), keys = queries + g.size(1);
+            // As floats, or the comparison of two sizes would become a guard.
+            const auto is = [](const Value& x, const Dim& number) {
+              return ir::map(MapOp::equal, {cast(x, f32), cast(ir::size_scalar(number), f32)});
+            };
+            const std::array specials{kNaN, -kHidden, kHidden, 1e30};
+            const Value special =
+                take(ir::constant(from_reals(dtype, {4}, specials)), ir::size_scalar(g.size(4)), 0);
+            const auto operand = [&](Operand which, int64_t heads, const Dim& lines) {
+              const Shape shape{2, heads, lines, kHeadSize};
+              const Value place =
+                  reshape(ir::iota(heads * lines * kHeadSize), {heads, lines, kHeadSize});
+              const Value is_here =
+                  ir::map(MapOp::bit_and, {is(place, (lines + g.size(2)) * kHeadSize + 5),
+                                           is(ir::size_scalar(g.size(3)), int64_t{which})});
+              return select(is_here, special, g.input(dtype, shape));
+            };
+            const auto shared = [&](Operand which) {
+              const Value x = unsqueeze(operand(which, 2, keys), 2);
+              return merge_axes(broadcast_to(x, {2, 2, 2, keys, kHeadSize}), 1, 3);
+            };
+            const Value q = operand(kQuery, 4, queries), k = shared(kKey), v = shared(kValue);
+            const Value padding = g.input(dtype, {2, 4, 1, keys}, Fill::mask(1, true));
+            const Value query = unsqueeze(ir::iota(queries) + ir::size_scalar(g.size(1)), 1);
+            const Masking masking{
+                .scores = matmul(q * 0.25, permute(k, {0, 1, 3, 2})),
+                .is_real = ir::map(MapOp::equal, {padding, ir::scalar(0, dtype)}),
+                .is_past = ir::map(MapOp::less_equal, {unsqueeze(ir::iota(keys), 0), query})};
+            return Values{matmul(weigh(masking), v)};
+          }};
+}
+
+void add_special_cases(Cases& cases, DType dtype) {
+  const auto add = [&](const std::string& name, const Weigh& weigh) {
+    cases.push_back(special_case(name, dtype, weigh));
+  };
+  add("added_causal",
+      [](const Masking& m) { return softmax(m.scores + m.added(m.is_past, m.absorbing())); });
+  add("undefined_rows", [](const Masking& m) {
+    const Value weights = softmax(m.scores + m.added(m.is_real, kHidden));
+    return select(ir::map(MapOp::is_nan, {weights}), m.number(0), weights);
+  });
+  if (dtype == bf16) return;
+  add("filled_causal",
+      [](const Masking& m) { return softmax(m.filled(m.is_past, m.scores, -6e4)); });
+  add("filled_keys", [](const Masking& m) { return softmax(m.filled(m.is_real, m.scores, -6e4)); });
+  add("tied_fills", [](const Masking& m) {
+    const Value padded = m.scores + m.added(m.is_real, m.absorbing());
+    return softmax(m.filled(m.is_past, padded, m.absorbing()));
+  });
+  add("masked_rows", [](const Masking& m) {
+    // One case for each kind of bias: by key, and by score.
+    Value bias = m.added(m.is_real, kHidden);
+    if (m.scores.dtype() == f16) bias = bias + m.added(m.is_past, kHidden);
+    return select(ir::wholly_masked_rows(bias), m.number(0), softmax(m.scores + bias));
+  });
+}
+
+// Neither the sum of the values nor `q . k` fits float32, but with their factors both do.
+Case overflow_case(DType dtype) {
+  return {named("attention_near_overflow", dtype),
+          Rounding::products,
+          {{70, 200}, {1, 300}},
+          [=](Graph& g) {
+            const Value q = g.input(dtype, {1, 2, g.size(0), 16}, Fill::normal(0, 0x1p62));
+            const Value k = g.input(dtype, {1, 2, g.size(1), 16}, Fill::normal(0, 0x1p63));
+            const Value v = g.input(dtype, {1, 2, g.size(1), 16}, Fill::normal(1e37, 2e38));
+            return Values{matmul(softmax(matmul(q * 0.25, permute(k * 0.5, {0, 1, 3, 2}))), v)};
           }};
 }
 
@@ -146,6 +276,8 @@ void add_attention_cases(Cases& cases) {
                        return Values{encoder_layer(g, x, mask, 2)};
                      }});
   }
+  for (const DType dtype : {f32, f16, bf16}) add_special_cases(cases, dtype);
+  for (const DType dtype : {f32, bf16}) cases.push_back(overflow_case(dtype));
   cases.push_back(converted_kv_cache_case(f16, f32, 64));
   cases.push_back(converted_kv_cache_case(bf16, f16, 13));
   cases.push_back(attention_case("causal", bf16, 64, 64, Bias::causal));

@@ -107,10 +107,26 @@ TEST(Reference, AttentionMasksByPositionAndByBias) {
   const auto attend = [](const Attention& attention, std::vector<Value> operands) {
     return numbers_in(apply(attention, std::move(operands), DType::f64, {1, 2, 1, 1}));
   };
-  EXPECT_THAT(attend({0.5, std::nullopt, false}, {q, k, v}), are({7, 7}));
-  EXPECT_THAT(attend({0.5, 0, false}, {q, k, v}), are({4, 7}));
-  EXPECT_THAT(attend({0.5, std::nullopt, false}, {q, k, v, hidden}), are({kNaN, 8}));
-  EXPECT_THAT(attend({0.5, std::nullopt, true}, {q, k, v, hidden}), are({0, 8}));
+  const auto causal = [](double fill, bool adds) {
+    return Attention{.scale = 0.5, .causal = Attention::Causal{0, fill, adds}};
+  };
+  const auto biased = [](Attention::ZeroRows rows) {
+    return Attention{.scale = 0.5, .has_bias = true, .zero_rows = rows};
+  };
+  using enum Attention::ZeroRows;
+  EXPECT_THAT(attend({.scale = 0.5}, {q, k, v}), are({7, 7}));
+  EXPECT_THAT(attend(causal(-kInfinity, true), {q, k, v}), are({4, 7}));
+  EXPECT_THAT(attend(biased(none), {q, k, v, hidden}), are({kNaN, 8}));
+  EXPECT_THAT(attend(biased(undefined), {q, k, v, hidden}), are({0, 8}));
+
+  const Value second_is_nan = tensor({1, 1, 2, 1}, {0, kNaN});
+  const Value fill = tensor({1, 1, 2, 2}, {kNaN, -kInfinity, -1e9, -1e9});
+  EXPECT_THAT(attend({.has_fill = true}, {q, second_is_nan, v, fill}), are({4, 6}));
+  EXPECT_THAT(attend(causal(-kInfinity, false), {q, second_is_nan, v}), are({4, kNaN}));
+  EXPECT_THAT(attend(causal(-kInfinity, true), {q, second_is_nan, v}), are({kNaN, kNaN}));
+  EXPECT_THAT(attend(causal(-kInfinity, false), {q, k, second_is_nan}), are({kNaN, kNaN}));
+  EXPECT_THAT(attend(biased(undefined), {q, second_is_nan, v, hidden}), are({0, 0}));
+  EXPECT_THAT(attend(biased(masked), {q, second_is_nan, v, hidden}), are({0, kNaN}));
 }
 
 }  // namespace

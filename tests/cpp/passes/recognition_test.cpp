@@ -1,6 +1,8 @@
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 
+#include "backend/cases.h"
 #include "passes/steps.h"
 #include "support/layers.h"
 
@@ -81,18 +83,21 @@ class Attention : public Passes {
 
 TEST_F(Attention, TakesScalesFromBothOperands) {
   const Value scaled = matmul(q * 0.5, permute(k, {0, 1, 3, 2}) * 0.25);
-  EXPECT_EQ(only_step(matmul(softmax(scaled), v)).core.as<ir::Attention>()->scale, 0.125);
+  const auto* fused = only_step(matmul(softmax(scaled * 3), v)).core.as<ir::Attention>();
+  EXPECT_EQ(fused->query_scale, 0.125);
+  EXPECT_EQ(fused->scale, 3);
 }
 
 TEST_F(Attention, LeavesAKeyMaskUnexpanded) {
   const ir::Step& step = only_step(attention(q, k, v, input({batch, 1, 1, keys}), true));
   EXPECT_TRUE(step.operands.at(3).layout.strides[2].is(0));
-  EXPECT_TRUE(step.core.as<ir::Attention>()->zero_undefined_rows);
+  EXPECT_EQ(step.core.as<ir::Attention>()->zero_rows, ir::Attention::ZeroRows::undefined);
 }
 
 TEST_F(Attention, TurnsACausalMaskIntoAnOffset) {
   const ir::Step& step = only_step(attention(q, k, v, causal_bias(DType::f32, length, keys)));
-  EXPECT_TRUE(same(step.core.as<ir::Attention>()->causal_offset.value_or(-1), past));
+  const auto& causal = step.core.as<ir::Attention>()->causal;
+  EXPECT_TRUE(causal && same(causal->offset, past) && causal->adds);
   EXPECT_EQ(program.steps.size(), 1);
 }
 
@@ -100,7 +105,7 @@ TEST_F(Attention, KeepsAMildPenaltyAsABias) {
   const Value visible =
       map(MapOp::less_equal, {unsqueeze(ir::iota(keys), 0), unsqueeze(ir::iota(length), 1)});
   const Value bias = select(visible, ir::scalar(0, DType::f32), ir::scalar(-2, DType::f32));
-  EXPECT_FALSE(only_step(attention(q, k, v, bias)).core.as<ir::Attention>()->causal_offset);
+  EXPECT_FALSE(only_step(attention(q, k, v, bias)).core.as<ir::Attention>()->causal);
 }
 
 TEST_F(Attention, ScalesABiasThatIsAddedFirst) {
@@ -113,10 +118,15 @@ TEST_F(Attention, TakesAMaskThatReplacesScores) {
   EXPECT_TRUE(only_step(matmul(softmax(logits), v)).operands.at(3).layout.strides[2].is(0));
 }
 
-TEST_F(Attention, IsRefusedWhenScoresAreReplacedByAMildPenalty) {
+TEST_F(Attention, TakesAMildPenaltyThatReplacesScores) {
   const Value logits =
       select(input({length, keys}, DType::boolean), scores(), ir::scalar(-3, DType::f32));
-  EXPECT_THAT(steps({matmul(softmax(logits), v)}), lacks("attention"));
+  EXPECT_TRUE(only_step(matmul(softmax(logits), v)).core.as<ir::Attention>()->has_fill);
+}
+
+TEST_F(Attention, IsRefusedWhenItsLogitsPassThroughANarrowerType) {
+  const Value logits = cast(scores() + input({length, keys}), DType::f16);
+  EXPECT_THAT(steps({matmul(cast(softmax(logits), DType::f32), v)}), lacks("attention"));
 }
 
 TEST_F(Attention, IsFoundWithBatchAndHeadsMergedAroundItsMask) {
@@ -141,6 +151,20 @@ TEST_F(Attention, RopeIsOneStepAfterTwoSharedTables) {
     return x * cosine + ir::concat({-slice(x, 3, 4, 4), slice(x, 3, 0, 4)}, 3) * sine;
   };
   EXPECT_EQ(steps({rotated(q), rotated(heads(length)), rotated(heads(length))}).size(), 2 + 3);
+}
+
+// Or those cases would test matmuls and a softmax instead.
+TEST_F(Attention, IsFoundInEveryCaseOfTheBackEnds) {
+  Cases cases;
+  add_attention_cases(cases);
+  for (const Case& tested : cases) {
+    const ir::Program compiled = tested.compile(cpu::kTarget);
+    const auto found = std::ranges::find_if(
+        compiled.steps, [](const ir::Step& step) { return step.core.is<ir::Attention>(); });
+    ASSERT_NE(found, compiled.steps.end()) << tested.name;
+    if (tested.name.find("causal") == std::string::npos) continue;
+    EXPECT_TRUE(found->core.as<ir::Attention>()->causal) << tested.name;
+  }
 }
 
 TEST_F(Attention, IsRefusedWhenItsWeightsAreWanted) {

@@ -28,4 +28,10 @@ T activate(const Activation& activation, T x) {
   return (x < 0 ? 0 : x) + std::log1p(std::exp(-std::abs(x)));
 }
 
+/// An LSTM without peepholes has zeros for them, which must not turn an infinite cell into NaN.
+template <class T>
+T through_peephole(T peephole, T cell) {
+  return peephole * (peephole == 0 ? 0 : cell);
+}
+
 }  // namespace headrace::ir

@@ -43,13 +43,14 @@ struct CellState {
     }
     for (size_t j = 0; j < size(); ++j) {
       if (recurrent.is_lstm()) {
-        const double admit = activated(0, gate(0, j) + vectors[j] * memory[j]);
-        const double keep = recurrent.cell == Recurrent::Cell::lstm_coupled
-                                ? 1 - admit
-                                : activated(0, gate(2, j) + vectors[2 * size() + j] * memory[j]);
+        const auto peeping = [&](size_t g) {
+          return activated(0, gate(g, j) + through_peephole(vectors[g * size() + j], memory[j]));
+        };
+        const double admit = peeping(0);
+        const double keep =
+            recurrent.cell == Recurrent::Cell::lstm_coupled ? 1 - admit : peeping(2);
         memory[j] = keep * memory[j] + admit * activated(1, gate(3, j));
-        hidden[j] = activated(0, gate(1, j) + vectors[size() + j] * memory[j]) *
-                    activate(recurrent.activations[2], memory[j]);
+        hidden[j] = peeping(1) * activate(recurrent.activations[2], memory[j]);
       } else if (recurrent.cell == Recurrent::Cell::plain) {
         hidden[j] = activated(0, gate(0, j) + vectors[j]);
       } else {

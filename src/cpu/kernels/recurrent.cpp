@@ -107,7 +107,7 @@ class Gates {
     const int64_t n = size_;
     const auto gate = [&, x = x, memory = memory, peepholes = peepholes](int64_t g) {
       float* y = x + g * n;
-      for (int64_t j = 0; j < n; ++j) y[j] += peepholes[g * n + j] * memory[j];
+      for (int64_t j = 0; j < n; ++j) y[j] += ir::through_peephole(peepholes[g * n + j], memory[j]);
       clip_and_activate(0, y, n);
       return y;
     };

@@ -212,10 +212,12 @@ class Recurrence {
     };
     Real hidden;
     if constexpr (kIsLstm) {
-      const Real admit = gate(0, v[0] * kept);
-      const Real keep = kCell == Cell::lstm_coupled ? 1 - admit : gate(2, v[2] * kept);
+      // A cell without peepholes has zeros for them, which must not turn an infinity into NaN.
+      const auto peeping = [&](int g) { return gate(g, v[g] == 0 ? Real(0) : v[g] * kept); };
+      const Real admit = peeping(0);
+      const Real keep = kCell == Cell::lstm_coupled ? 1 - admit : peeping(2);
       kept = keep * kept + admit * activated(problem_.g(), x[3] + sums[3]);
-      hidden = gate(1, v[1] * kept) * problem_.h()(kept);
+      hidden = peeping(1) * problem_.h()(kept);
       if (!has_ended) slab(kKept)[at(unit)] = kept;
     } else if constexpr (kCell == Cell::plain) {
       hidden = gate(0, v[0]);

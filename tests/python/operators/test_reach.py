@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 import pytest
 from graphs import F32, build, i64, load, noise, op, value
-from peer import Fed, integers, one_node, plain_peer
+from peer import Fed, check_node, integers, one_node, plain_peer
 
 POISONS = [np.nan, np.inf, -np.inf, 1e30]
 
@@ -121,6 +121,24 @@ def test_linear_operator(provider, case):
                 np.testing.assert_array_equal(got[reached], slope[reached] * poison)
 
 
+@pytest.mark.parametrize(
+    "case",
+    [case for case in LINEAR if case[0] in ("Conv", "ConvTranspose", "MatMul")],
+    ids=lambda case: case[0],
+)
+def test_half_precision(provider, case):
+    """On a GPU, these run on the tensor cores' padded tiles."""
+    kind, (x, weights), attributes = case
+    x, weights = x.astype(np.float16), weights.astype(np.float16)
+    session = load(one_node(kind, [Fed(x), weights], **attributes)[0], provider)
+    peer = plain_peer(one_node(kind, [Fed(F32(x)), F32(weights)], **attributes)[0])
+    for place in places(0, x, 6):
+        for poison in (np.nan, np.inf):
+            (got,) = session.run(None, {"x0": poisoned(x, place, poison)})
+            (want,) = peer.run(None, {"x0": F32(poisoned(x, place, poison))})
+            np.testing.assert_allclose(got, want, rtol=2e-2, atol=2e-2)
+
+
 @pytest.mark.parametrize("rows", [1, 3, 20])
 def test_block_quantized_matmul(provider, rows):
     quantized, scales = integers(0, -3, 4, (64, 24), np.int8), noise(1, 24)
@@ -151,6 +169,65 @@ def test_grid_sample_far_beyond_the_border(provider, mode):
     model, feed = one_node("GridSample", [image, Fed(grid)], mode=mode, padding_mode="border")
     (got,) = load(model, provider).run(None, feed)
     np.testing.assert_allclose(got.ravel(), image[0, 0, 3, [3, 0]], rtol=1e-5)
+
+
+# ---- Other operators. ONNX Runtime's may lose or spread a NaN, so a result counts as reached if a
+# huge number changes it there.
+
+
+def recurrent(kind, gates):
+    weights = [noise(seed, 2, gates * 5, size) / 2 for seed, size in [(1, 3), (2, 5)]]
+    operands = [noise(0, 4, 3, 3), *weights, None, np.int32([4, 1, 2])]
+    return kind, operands, {"direction": "bidirectional", "hidden_size": 5}
+
+
+IMAGE, ONES = noise(0, 2, 6, 5, 7), np.ones(6, F32)
+OTHERS = [
+    recurrent("RNN", 1),
+    recurrent("GRU", 3),
+    recurrent("LSTM", 4),
+    ("DeformConv", [IMAGE, noise(1, 3, 6, 2, 2), noise(2, 2, 8, 4, 6)], {}),
+    ("Det", [noise(0, 3, 4, 4)], {}),
+    ("DFT", [noise(0, 3, 7, 2)], {}),
+    ("GroupNormalization", [IMAGE, ONES, ONES], {"num_groups": 3}),
+    ("InstanceNormalization", [IMAGE, ONES, ONES], {}),
+    ("LayerNormalization", [IMAGE, noise(1, 7)], {}),
+    ("LogSoftmax", [IMAGE], {"axis": 1}),
+    ("LpNormalization", [IMAGE], {}),
+    ("LpPool", [IMAGE], {"kernel_shape": [2, 2], "pads": [1] * 4}),
+    ("MaxPool", [IMAGE], {"kernel_shape": [3, 3], "strides": [2, 2], "ceil_mode": 1}),
+    ("MaxRoiPool", [IMAGE, F32([[0, 1, 1, 4, 3], [1, 2, 0, 5, 2]])], {"pooled_shape": [2, 2]}),
+    ("OneHot", [i64(0, 2, 7), np.int64(4), F32([2, 3])], {}),
+    ("ReduceLogSumExp", [IMAGE, i64(1)], {}),
+    ("ReverseSequence", [noise(0, 4, 3, 2), i64(4, 1, 2)], {}),
+    ("Softmax", [IMAGE], {}),
+    ("STFT", [noise(0, 1, 30, 1), np.int64(9), noise(1, 7)], {}),
+]
+
+
+@pytest.mark.parametrize("case", OTHERS, ids=lambda case: case[0])
+def test_other_operator(provider, case):
+    kind, operands, attributes = case
+    index = next(i for i, x in enumerate(operands) if x.dtype == F32)
+    name, x = f"x{index}", operands[index]
+    fed = [Fed(x) if i == index else given for i, given in enumerate(operands)]
+    model, feed = one_node(kind, fed, **attributes)
+    session, peer = load(model, provider), plain_peer(model)
+    (clean,) = peer.run(None, feed)
+    for place in places(0, x, 6):
+        moved = [peer.run(None, {name: poisoned(x, place, huge)})[0] for huge in (1e30, -1e30)]
+        spared = (moved[0] == clean) & (moved[1] == clean)
+        results = [session.run(None, {name: poisoned(x, place, p)})[0] for p in POISONS]
+        for got in results:
+            np.testing.assert_allclose(got[spared], clean[spared], rtol=1e-4, atol=1e-4)
+        assert np.isnan(results[0][~spared]).all()
+
+
+def test_lstm_without_peepholes_keeps_an_infinite_cell(provider):
+    cell = poisoned(noise(3, 1, 2, 5), 3, np.inf)
+    weights = [noise(1, 1, 20, 3), noise(2, 1, 20, 5)]
+    operands = [Fed(noise(0, 4, 2, 3)), *weights, None, None, None, Fed(cell)]
+    check_node(provider, "LSTM", operands, outputs=3, hidden_size=5)
 
 
 # ---- Random graphs, of the patterns that passes rewrite and that kernels have fast methods for.

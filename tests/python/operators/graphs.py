@@ -38,6 +38,24 @@ def build(nodes, inputs, outputs, weights=None, opset=17, functions=()):
     return helper.make_model(graph, ir_version=10, opset_imports=opsets, functions=functions)
 
 
+class RandomGraph:
+    """Nodes that are added one by one. An operand that is an array becomes a weight."""
+
+    def __init__(self, seed):
+        self.random = np.random.default_rng(seed)
+        self.nodes, self.weights = [], {}
+
+    def pick(self, choices):
+        return choices[self.random.integers(len(choices))]
+
+    def add(self, kind, *operands, **attributes):
+        name = f"v{len(self.nodes)}"
+        names = [x if isinstance(x, str) else f"{name}_{i}" for i, x in enumerate(operands)]
+        self.weights |= {n: x for n, x in zip(names, operands) if not isinstance(x, str)}
+        self.nodes.append(op(kind, " ".join(names), name, **attributes))
+        return name
+
+
 def load(model, provider=CPU, **options):
     """A session that computes float32 in full precision."""
     source = model.SerializeToString() if hasattr(model, "SerializeToString") else model

@@ -6,17 +6,17 @@ Sizes here meet by chance, as they do not in the C++ test of the passes, so guar
 import numpy as np
 import onnx
 import pytest
-from graphs import CPU, F32, assert_same, build, i64, load, noise, op, value
+from graphs import CPU, F32, RandomGraph, assert_same, build, i64, load, noise, op, value
 
 CALLS = [(3, 5), (1, 1), (0, 2), (4, 4), (2, 0), (1, 7), (3, 5)]
 
 
-class Grower:
+class Grower(RandomGraph):
     """A size is a number, or a tuple of factors of which "h" and "w" differ from call to call."""
 
     def __init__(self, seed):
-        self.random = np.random.default_rng(seed)
-        self.nodes, self.weights, self.inputs = [], {}, {}
+        super().__init__(seed)
+        self.inputs = {}
         self.values = [self.fed([self.size() for _ in range(self.random.integers(2, 5))])]
         steps = [self.view, self.view, self.arithmetic, self.reduction, self.product, self.cast]
         for _ in range(self.random.integers(4, 14)):
@@ -38,9 +38,6 @@ class Grower:
         shapes = enumerate(self.inputs.items())
         return {name: noise(seed, *resolved(shape, h, w)) for seed, (name, shape) in shapes}
 
-    def pick(self, choices):
-        return choices[self.random.integers(len(choices))]
-
     def size(self):
         return self.pick([("h",), ("w",), ("h",), ("w",), 1, 2, 3, 8, 17])
 
@@ -53,13 +50,6 @@ class Grower:
         if all(isinstance(size, int) for size in shape):
             return noise(len(self.nodes), *shape)
         return self.fed(shape)[0]
-
-    def add(self, kind, *operands, **attributes):
-        name = f"v{len(self.nodes)}"
-        names = [x if isinstance(x, str) else f"{name}_{i}" for i, x in enumerate(operands)]
-        self.weights |= {n: x for n, x in zip(names, operands) if not isinstance(x, str)}
-        self.nodes.append(op(kind, " ".join(names), name, **attributes))
-        return name
 
     def view(self, x, shape):
         axis = int(self.random.integers(len(shape)))

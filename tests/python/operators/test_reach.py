@@ -6,7 +6,7 @@ ONNX Runtime, running each graph as it is written, says which those are.
 import numpy as np
 import onnx
 import pytest
-from graphs import F32, build, i64, load, noise, op, value
+from graphs import F32, RandomGraph, build, i64, load, noise, op, value
 from peer import Fed, check_node, integers, one_node, plain_peer
 
 POISONS = [np.nan, np.inf, -np.inf, 1e30]
@@ -234,12 +234,11 @@ def test_lstm_without_peepholes_keeps_an_infinite_cell(provider):
 # They leave out Relu, Max and their kin, which in ONNX Runtime may drop a NaN.
 
 
-class Chain:
+class Chain(RandomGraph):
     """Each layer takes an image `[2, channels, size, size]`, and gives another."""
 
     def __init__(self, seed):
-        self.random = np.random.default_rng(seed)
-        self.nodes, self.weights = [], {}
+        super().__init__(seed)
         self.channels, self.size = self.pick([3, 16, 20, 32]), self.pick([6, 9, 13])
         self.x = noise(seed, 2, self.channels, self.size, self.size)
         spatial = [self.conv, self.conv, self.depthwise, self.transposed, self.pool, self.padded]
@@ -249,18 +248,8 @@ class Chain:
             y = self.pick(spatial + by_pixel)(y)
         self.model = build(self.nodes, [value("x", self.x.shape)], [value(y)], self.weights, 20)
 
-    def pick(self, choices):
-        return choices[self.random.integers(len(choices))]
-
     def weight(self, *shape):
         return noise(len(self.nodes), *shape) / F32(np.sqrt(np.prod(shape[1:])))
-
-    def add(self, kind, *operands, **attributes):
-        name = f"v{len(self.nodes)}"
-        names = [x if isinstance(x, str) else f"{name}_{i}" for i, x in enumerate(operands)]
-        self.weights |= {n: x for n, x in zip(names, operands) if not isinstance(x, str)}
-        self.nodes.append(op(kind, " ".join(names), name, **attributes))
-        return name
 
     def conv(self, x):
         filters, window = self.pick([5, 16, 24, 32]), self.pick([1, 3, 3, 3])

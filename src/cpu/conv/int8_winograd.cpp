@@ -113,8 +113,9 @@ class Int8WinogradKernel final : public Kernel {
     const auto inputs = tiles_.points_in<int16_t>(workspace.left, count * even_channels);
     const auto products = tiles_.points_in<int32_t>(workspace.partial, count * sums.stride);
     for (int64_t i = 0; i < count; ++i) {
-      const auto sources =
-          tiles_.sources(tiles_.image().stored_pixels<uint8_t>(frame), zeros_.data(), first + i);
+      WinogradTiles::Sources<uint8_t> sources;  // NOLINT(*-member-init)
+      tiles_.find_sources(tiles_.image().stored_pixels<uint8_t>(frame), zeros_.data(), first + i,
+                          sources);
       routines_.input(sources.data(), channels, inputs.from(0, i * even_channels));
     }
     const Rows<const int16_t> panels{

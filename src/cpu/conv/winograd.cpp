@@ -118,7 +118,7 @@ class WinogradKernel final : public Kernel {
     ForEachTile<float> energies;                         // NOLINT(*-member-init)
     ForEachTile<std::optional<float>> noise_scales;
     for (int64_t i = 0; i < count; ++i) {
-      sources[i] = tiles_.sources(tiles_.image().pixels(frame), zeros_.data(), first + i);
+      tiles_.find_sources(tiles_.image().pixels(frame), zeros_.data(), first + i, sources[i]);
       results[i] = tiles_.results(first + i, block);
       energies[i] = transforms_.input(sources[i].data(), channels, check_.channel_gains(),
                                       inputs.from(0, i * channels));

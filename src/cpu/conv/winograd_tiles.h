@@ -74,24 +74,30 @@ class WinogradTiles {
       visit(part.row * across_ + runs.start(i), runs.length(i));
   }
 
-  /// The pixels that a tile is computed from, in row-major order. `zeros` stands for padding.
+  /// Finds the pixels that a tile is computed from, in row-major order. `zeros` stands for padding.
   template <class T>
-  Sources<T> sources(Rows<const T> pixels, const T* zeros, int64_t tile) const {
+  void find_sources(Rows<const T> pixels, const T* zeros, int64_t tile, Sources<T>& sources) const {
     const int64_t row = tile / across_;
     const int64_t height = image_->input[1];
     const int64_t width = image_->input[2];
     const int64_t top = row % down_ * edge_ - image_->pads[1];
     const int64_t left = tile % across_ * edge_ - image_->pads[2];
     const int64_t first_row = row / down_ * height;
-    Sources<T> sources{};
+    const int64_t span = edge_ + 2;
     auto* source = sources.data();
-    for (int64_t y = top; y < top + edge_ + 2; ++y) {
-      for (int64_t x = left; x < left + edge_ + 2; ++x) {
+    if (top >= 0 && top + span <= height && left >= 0 && left + span <= width) {
+      for (int64_t y = top; y < top + span; ++y) {
+        const T* line = pixels[(first_row + y) * width + left];
+        for (int64_t x = 0; x < span; ++x) *source++ = line + x * pixels.stride;
+      }
+      return;
+    }
+    for (int64_t y = top; y < top + span; ++y) {
+      for (int64_t x = left; x < left + span; ++x) {
         const bool inside = y >= 0 && y < height && x >= 0 && x < width;
         *source++ = inside ? pixels[(first_row + y) * width + x] : zeros;
       }
     }
-    return sources;
   }
 
   /// Where a tile's results lie among the rows of `block`.

@@ -1,6 +1,6 @@
 """Runs ONNX models on NVIDIA GPUs and CPUs, through ONNX Runtime's interface."""
 
-from headrace import _native, errors
+from headrace import _native, _stand_in, errors
 from headrace._binding import IOBinding
 from headrace._devices import OrtDevice
 from headrace._environment import (
@@ -72,3 +72,5 @@ __all__ = [
     "set_global_thread_pool_sizes",
     "set_seed",
 ]
+
+_stand_in.add_capi(__name__)

@@ -78,13 +78,16 @@ class IOBinding:
             self._pending.run.wait()
 
     def get_outputs(self) -> list[OrtValue]:
-        """The results of the last run where they were bound, in the order of binding."""
-        return [OrtValue(tensor, self._pending) for tensor in self._binding.outputs()]
+        """The results of the last run where they were bound, in the order of binding.
+
+        Later runs write to the same values while their shapes stay. Bind again for new ones.
+        """
+        return [OrtValue(tensor, self._pending) for tensor in self._binding.outputs(True)]
 
     def copy_outputs_to_cpu(self) -> list[Array]:
         self.synchronize_outputs()
         host = _native.Device.cpu()
-        return [tensor.copy_to(host).numpy() for tensor in self._binding.outputs()]
+        return [tensor.copy_to(host).numpy() for tensor in self._binding.outputs(False)]
 
     def clear_binding_inputs(self) -> None:
         self._binding.clear_inputs()
@@ -94,6 +97,8 @@ class IOBinding:
         self._binding.clear_outputs()
 
     def _bind(self, name: str, value: OrtValue) -> None:
+        if self._model.session.device.is_cuda and not value._tensor.device.is_cuda:
+            value.wait()  # It is copied to the GPU now.
         self._binding.bind_input(name, value._tensor)
         if value._pending is not None:
             self._pending_inputs[name] = value

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -25,7 +24,7 @@ class Model:
         else:
             self.session = _native.Session.from_file(source, native)
         if options.optimized_model_filepath:
-            _save(source, Path(options.optimized_model_filepath))
+            _native.save_model(source, Path(options.optimized_model_filepath), options._config)
 
         gpu = [chosen or CUDA, CUDA] if self.session.device.is_cuda else []
         given = dict(reversed(requested))
@@ -112,10 +111,3 @@ def check_arguments(output_names: object, feed: object, options: object) -> None
         raise TypeError(f"input_feed must map names to arrays, but is a {type(feed).__name__}")
     if not isinstance(options, RunOptions | None):
         raise TypeError(f"run_options must be a headrace.RunOptions, not {type(options)}")
-
-
-def _save(source: Path | bytes, target: Path) -> None:
-    if isinstance(source, bytes):
-        target.write_bytes(source)
-    elif not (target.exists() and target.samefile(source)):
-        shutil.copyfile(source, target)

@@ -63,7 +63,7 @@ class SessionOptions:
     profile_file_prefix: str = "onnxruntime_profile_"
 
     optimized_model_filepath: str | os.PathLike[str] = ""
-    """Where to save the model. It is saved as it is: what headrace compiles is not ONNX."""
+    """Where to save a copy of the model and its data: what headrace compiles is not ONNX."""
 
     compile_ahead: bool = True
     """Compile while loading, on guessed sizes, so that the first call is quick."""

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 
 from headrace import _native
 from headrace._devices import stream_address
-from headrace.errors import InvalidArgument
 
 CPU = "CPUExecutionProvider"
 CUDA = "CUDAExecutionProvider"
@@ -34,28 +33,56 @@ def get_device() -> str:
 def requested_providers(
     providers: Sequence[Provider] | None, provider_options: Sequence[ProviderOptions] | None
 ) -> Requested:
-    """Pairs each provider with its options as text, and checks those."""
-    if isinstance(providers, str):
-        raise InvalidArgument(f"providers must be a list, such as [{providers!r}]")
-    pairs: Sequence[object]
-    if provider_options:
-        if providers is None or len(provider_options) != len(providers):
-            raise InvalidArgument("provider_options must be a list with a dict for each provider")
-        pairs = list(zip(providers, provider_options))
-    else:
-        pairs = [(entry, {}) if isinstance(entry, str) else entry for entry in providers or []]
+    """Pairs each provider with its options as text, and checks their values.
 
+    ONNX Runtime answers arguments of the wrong form by falling back to the CPU, so working programs
+    have them. They are read as they were probably meant, with a warning.
+    """
     requested: Requested = []
-    for pair in pairs:
+    complaints: list[str] = []
+    for pair in _pairs(providers, provider_options, complaints):
         match pair:
-            case (str(name), Mapping() as options):
-                settings = {str(key): _as_text(key, value) for key, value in options.items()}
+            case (str(name), Mapping() | None as options):
+                settings = {str(key): _as_text(key, x) for key, x in (options or {}).items()}
+            case (str(name), *_):
+                complaints.append(f"ignoring the options of {name}, which are not one dict")
+                settings = {}
             case _:
-                raise InvalidArgument(f"{pair!r} is not a provider's name with a dict of options")
+                complaints.append(f"ignoring {pair!r}, which is not a provider's name")
+                continue
         if name in get_all_providers():
+            for key in [key for key in settings if not _native.has_option(name, key)]:
+                complaints.append(f"ignoring {key!r}, which is not an option of {name}")
+                del settings[key]
             _native.SessionOptions().apply_provider(name, settings)
         requested.append((name, settings))
+    for complaint in complaints:
+        warnings.warn(complaint, stacklevel=3)
     return requested
+
+
+def _pairs(
+    providers: Sequence[Provider] | None,
+    provider_options: Sequence[ProviderOptions] | None,
+    complaints: list[str],
+) -> list[object]:
+    match providers:
+        case str() | (str(), Mapping()):
+            complaints.append(f"providers should be a list, such as [{providers!r}]")
+            entries: list[object] = [providers]
+        case Mapping():
+            complaints.append("providers should be a list, not a dict")
+            entries = list(providers.items())
+        case _:
+            entries = list(providers or [])
+    options: list[object] = list(provider_options or [])
+    if isinstance(provider_options, Mapping) and provider_options:
+        complaints.append("provider_options should be a list; giving it to the first provider")
+        options = [provider_options]
+    elif options and len(options) != len(entries):
+        complaints.append("provider_options should have a dict for each provider")
+    options += [None] * (len(entries) - len(options))
+    return [(entry, x) if isinstance(entry, str) else entry for entry, x in zip(entries, options)]
 
 
 def apply_first_usable(requested: Requested, target: _native.SessionOptions) -> str | None:

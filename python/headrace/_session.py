@@ -7,6 +7,7 @@ import functools
 import os
 import time
 import traceback
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -69,8 +70,8 @@ class InferenceSession:
 
         With no providers the model runs on the GPU if there is one, otherwise on the CPU.
         """
-        if unknown := onnxruntime_options.keys() - _IGNORED_KEYWORDS:
-            raise TypeError(f"InferenceSession has no argument {min(unknown)!r}")
+        for keyword in sorted(onnxruntime_options.keys() - _IGNORED_KEYWORDS):
+            warnings.warn(f"ignoring {keyword!r}, which InferenceSession lacks", stacklevel=2)
         if not isinstance(path_or_bytes, bytes | str | os.PathLike):
             kind = type(path_or_bytes).__name__
             raise TypeError(f"the model must be a path or bytes, not {kind}")
@@ -206,13 +207,13 @@ class InferenceSession:
         self._session.prepare(dict(input_shapes))
 
     def end_profiling(self) -> str:
-        """Writes the trace for Perfetto, and returns its path; empty if there is no profile."""
+        """Writes ONNX Runtime's form of trace, and returns its path; empty if there is none."""
         profile, self._model.profile, self._is_plain = self._model.profile, None, True
         if profile is None:
             return ""
         started = datetime.fromtimestamp(self._started_ns / 1e9)
         path = f"{self._sess_options.profile_file_prefix}_{started:%Y-%m-%d_%H-%M-%S_%f}.json"
-        Path(path).write_text(profile.trace(), encoding="utf-8")
+        Path(path).write_text(profile.onnxruntime_trace(), encoding="utf-8")
         return path
 
     def get_profiling_start_time_ns(self) -> int:

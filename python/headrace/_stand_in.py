@@ -27,20 +27,30 @@ def install_as_onnxruntime() -> None:
         if getattr(present, "InferenceSession", None) is headrace.InferenceSession:
             return
         raise RuntimeError("onnxruntime is already imported; call install_as_onnxruntime first")
-    others = [folder for folder in sys.path if folder != str(C_LIBRARY.parent)]
+    others = [folder for folder in sys.path if not Path(folder, "libheadrace_audit.so").is_file()]
     real = importlib.machinery.PathFinder.find_spec("onnxruntime", others)
+    shim = str(C_LIBRARY.with_name("onnxruntime"))
     folders = list(real.submodule_search_locations or ()) if real else []
 
-    api = {name: getattr(headrace, name) for name in headrace.__all__}
-    exceptions = {name: x for name, x in vars(errors).items() if isinstance(x, type)}
-    _add_module("onnxruntime", api | {"__version__": ONNXRUNTIME_VERSION}, folders)
-    _add_module("onnxruntime.capi", {}, [])
-    for name in ("_pybind_state", "onnxruntime_pybind11_state", "onnxruntime_inference_collection"):
-        _add_module(f"onnxruntime.capi.{name}", api | exceptions)
+    # Programs look for the C library in the package's first folder.
+    _add_module("onnxruntime", _api() | {"__version__": ONNXRUNTIME_VERSION}, [shim, *folders])
+    add_capi("onnxruntime")
     if not folders:
         _add_module("onnxruntime.transformers", {}, [])
         _add_module("onnxruntime.transformers.io_binding_helper", {"TypeHelper": _type_helper})
     sys.meta_path.append(_DistributionFinder())
+
+
+def add_capi(package: str) -> None:
+    """Adds the inner modules from which programs import ONNX Runtime's exceptions and classes."""
+    exceptions = {name: x for name, x in vars(errors).items() if isinstance(x, type)}
+    _add_module(f"{package}.capi", {}, [])
+    for name in ("_pybind_state", "onnxruntime_pybind11_state", "onnxruntime_inference_collection"):
+        _add_module(f"{package}.capi.{name}", _api() | exceptions)
+
+
+def _api() -> dict[str, Any]:
+    return {name: getattr(headrace, name) for name in headrace.__all__}
 
 
 def _add_module(name: str, members: dict[str, Any], folders: list[str] | None = None) -> None:

@@ -1,8 +1,11 @@
 """The exceptions that headrace raises, under ONNX Runtime's names."""
 
 
-class Error(Exception):
-    """The base of all the others. The message names the cause."""
+class Error(RuntimeError):
+    """The base of all the others. The message names the cause.
+
+    ONNX Runtime raises a plain RuntimeError from bindings, values and options, so this is one too.
+    """
 
 
 class NoSuchFile(Error, FileNotFoundError):
@@ -38,10 +41,19 @@ class RuntimeException(Error):
 
 
 # Programs written for ONNX Runtime catch these too. headrace raises none of them.
+class DeviceReset(Error): ...
+
+
 class EngineError(Error): ...
 
 
+class ModelLoadCanceled(Error): ...
+
+
 class ModelLoaded(Error): ...
+
+
+class ModelRequiresCompilation(Error): ...
 
 
 class NoModel(Error): ...

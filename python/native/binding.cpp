@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "compat/io_binding.h"
+#include "gil.h"
 #include "running.h"
 
 namespace nb = nanobind;
@@ -18,14 +19,23 @@ namespace {
   throw Error(ErrorKind::invalid_argument, message);
 }
 
-/// The GIL keeps other threads out of the binding, except during a run, which releases it.
+struct LowerFlag {
+  void operator()(bool* flag) const { *flag = false; }
+};
+using BusyMark = std::unique_ptr<bool, LowerFlag>;
+
+/// The GIL keeps other threads out of the binding, except during a run or an upload.
 class GuardedBinding {
  public:
   GuardedBinding(Session session, bool fixes_addresses)
-      : session_(std::move(session)), binding_({.fixes_addresses = fixes_addresses}) {}
+      : session_(std::move(session)),
+        binding_({.copies_inputs_to = session_.device(), .fixes_addresses = fixes_addresses}) {}
 
   void bind_input(const std::string& name, Tensor tensor) {
-    idle().bind_input(name, std::move(tensor));
+    compat::IoBinding& binding = idle();
+    if (tensor.device() == session_.device()) return binding.bind_input(name, std::move(tensor));
+    const auto busy = mark_busy();
+    without_gil([&] { binding.bind_input(name, tensor); });
   }
 
   void bind_output(const std::string& name, Device device) {
@@ -43,16 +53,14 @@ class GuardedBinding {
   EnqueuedRun last_run() { return idle().last_run(); }
 
   void run(const CallOptions& call) {
-    RunOptions& options = idle().begin_run();
-    is_running_ = true;
-    const auto lower = [](bool* flag) { *flag = false; };
-    const std::unique_ptr<bool, decltype(lower)> until_return(&is_running_, lower);
+    RunOptions& options = idle().begin_run(session_);
+    const auto busy = mark_busy();
     binding_.end_run(session_, python::run(session_, binding_.inputs(), options, call));
   }
 
-  std::vector<Tensor> outputs() {
+  std::vector<Tensor> outputs(bool are_shared) {
     std::vector<Tensor> values;
-    for (const compat::IoBinding::Output& output : idle().outputs()) {
+    for (const auto& output : are_shared ? idle().fetch_outputs() : idle().outputs()) {
       if (!output.value)
         refuse("the bound outputs have no values yet; call run_with_iobinding first");
       values.push_back(*output.value);
@@ -61,6 +69,11 @@ class GuardedBinding {
   }
 
  private:
+  BusyMark mark_busy() {
+    is_running_ = true;
+    return BusyMark(&is_running_);
+  }
+
   compat::IoBinding& idle() {
     if (is_running_)
       refuse("another thread is running with this IOBinding; give each thread its own");

@@ -8,7 +8,9 @@
 
 #include "base/os/library.h"
 #include "compat/operator_library.h"
+#include "compat/optimized_model.h"
 #include "compat/providers.h"
+#include "gil.h"
 
 namespace nb = nanobind;
 
@@ -40,6 +42,17 @@ void define_options(nb::module_& module) {
     return SharedThreadPool{make_thread_pool(count)};
   }));
   module.def("fixes_addresses", &compat::fixes_addresses);
+  module.def("has_option", &compat::has_option);
+  module.def("save_model", [](const nb::bytes& model, const std::filesystem::path& target,
+                              const compat::ConfigEntries& config) {
+    const auto bytes = std::as_bytes(std::span(model.c_str(), model.size()));
+    without_gil([&] { compat::save_optimized_model(bytes, target, config); });
+  });
+  module.def("save_model",
+             [](const std::filesystem::path& model, const std::filesystem::path& target,
+                const compat::ConfigEntries& config) {
+               without_gil([&] { compat::save_optimized_model(model, target, config); });
+             });
   nb::class_<OperatorLibrary>(module, "OperatorLibrary").def(nb::new_(&load_operators));
   nb::class_<SessionOptions>(module, "SessionOptions")
       .def(nb::init<>())

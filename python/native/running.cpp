@@ -15,6 +15,7 @@
 #include "base/os/clock.h"
 #include "base/os/process.h"
 #include "compat/io_binding.h"
+#include "compat/trace.h"
 #include "gil.h"
 
 namespace nb = nanobind;
@@ -116,7 +117,9 @@ void define_running(nb::module_& module) {
       .def_prop_rw(
           "is_set", [](const TerminateFlag& flag) { return flag.is_set.load(); },
           [](TerminateFlag& flag, bool value) { flag.is_set = value; });
-  nb::class_<Profile>(module, "Profile").def(nb::init<>()).def("trace", &Profile::trace);
+  nb::class_<Profile>(module, "Profile")
+      .def(nb::init<>())
+      .def("onnxruntime_trace", &compat::onnxruntime_trace);
   nb::class_<CallOptions>(module, "CallOptions")
       .def(nb::init<std::optional<uintptr_t>, bool, std::shared_ptr<TerminateFlag>,
                     std::shared_ptr<Profile>>(),

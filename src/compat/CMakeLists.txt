@@ -1,2 +1,2 @@
-headrace_layer(compat)
+headrace_layer(compat USES encoding)
 target_link_libraries(headrace_compat PUBLIC headrace)

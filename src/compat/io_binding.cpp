@@ -6,6 +6,24 @@
 #include "headrace/system.h"
 
 namespace headrace::compat {
+namespace {
+
+bool have_shapes(const NamedTensors& tensors, const NamedShapes& shapes) {
+  return std::ranges::equal(tensors, shapes, [](const auto& tensor, const auto& shape) {
+    return tensor.first == shape.first && is_array(tensor.second.dtype()) &&
+           tensor.second.shape() == shape.second;
+  });
+}
+
+bool settle_output_shapes(const Session& session, const NamedShapes& input_shapes) {
+  try {
+    return session.inspect(input_shapes).complete;
+  } catch (const Error&) {
+    return false;  // The reference makes no plans. Any other cause is the run's to report.
+  }
+}
+
+}  // namespace
 
 size_t output_index(const Session& session, std::string_view name) {
   const std::vector<TensorInfo>& outputs = session.outputs();
@@ -45,11 +63,24 @@ void IoBinding::clear_outputs() {
   run_options_ = {};
 }
 
-RunOptions& IoBinding::begin_run() {
+std::span<const IoBinding::Output> IoBinding::fetch_outputs() {
+  for (Output& output : outputs_)
+    output.is_fetched = output.value && is_plain(output.value->dtype());
+  return outputs_;
+}
+
+RunOptions& IoBinding::begin_run(const Session& session) {
   if (outputs_.empty())
     throw Error(ErrorKind::invalid_argument, "no output is bound; bind one before running");
   for (Output& output : outputs_) {
-    if (!output.has_buffer) output.value.reset();
+    if (output.has_buffer) continue;
+    if (!output.is_fetched) {
+      output.value.reset();
+    } else if (output.value && repeats_shapes(session)) {
+      run_options_.output_buffers.insert_or_assign(output.name, *output.value);
+    } else {
+      run_options_.output_buffers.erase(output.name);
+    }
   }
   last_run_ = {{}, nullptr};
   return run_options_;
@@ -64,13 +95,35 @@ void IoBinding::end_run(const Session& session, EnqueuedRun run) {
     const bool has_index =
         output.index < declared.size() && declared[output.index].name == output.name;
     if (!has_index) output.index = output_index(session, output.name);
+    take_result(output, std::move(results[output.index]));
+  }
+  if (have_shapes(inputs_, last_shapes_)) return;
+  are_shapes_settled_.reset();
+  last_shapes_.clear();
+  for (const auto& [name, tensor] : inputs_) last_shapes_.emplace(name, tensor.shape());
+}
 
-    Tensor& result = results[output.index];
-    if (options_.fixes_addresses && is_plain(result.dtype())) {
-      set_buffer(output, std::move(result));
-    } else {
-      output.value = std::move(result);
-    }
+/// Whether the next run's outputs are sure to have the shapes of the last one's.
+bool IoBinding::repeats_shapes(const Session& session) {
+  if (!have_shapes(inputs_, last_shapes_)) return false;
+  if (!are_shapes_settled_) are_shapes_settled_ = settle_output_shapes(session, last_shapes_);
+  return *are_shapes_settled_;
+}
+
+void IoBinding::take_result(Output& output, Tensor result) {
+  if (options_.fixes_addresses && is_plain(result.dtype())) {
+    set_buffer(output, std::move(result));
+    return;
+  }
+  if (run_options_.output_buffers.erase(output.name) > 0) return;  // The run wrote it in place.
+  const bool fits = output.is_fetched && output.value && output.value->dtype() == result.dtype() &&
+                    output.value->shape() == result.shape();
+  if (fits) {
+    last_run_.wait();
+    copy(result, *output.value);
+  } else {
+    output.value = std::move(result);
+    output.is_fetched = false;
   }
 }
 

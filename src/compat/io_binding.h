@@ -33,6 +33,8 @@ class IoBinding {
     /// Its buffer, or else the result of the last run.
     std::optional<Tensor> value = std::nullopt;
     bool has_buffer = false;
+    /// The caller has been given `value`, and may look there for the results of later runs.
+    bool is_fetched = false;
     /// Among the outputs of the session that ran last.
     size_t index = 0;
   };
@@ -40,18 +42,22 @@ class IoBinding {
   explicit IoBinding(Options options) : options_(options) {}
 
   void bind_input(const std::string& name, Tensor tensor);
-  /// Each run will allocate the output anew on `device`.
+  /// Runs will allocate the output on `device`. Once fetched, it stays put while its shape does.
   void bind_output(const std::string& name, Device device);
   /// Each run will write the output to `buffer`. A sequence or a map is replaced instead.
   void bind_output_buffer(const std::string& name, Tensor buffer);
   void clear_inputs();
   void clear_outputs();
 
-  /// Drops the last results, so that the run can reuse their memory. Returns options that say where
-  /// the outputs go; the stream, the profile and the cancellation are the caller's to set.
-  RunOptions& begin_run();
+  /// Drops the results that were not fetched, so that the run can reuse their memory. Returns
+  /// options that say where the outputs go; the stream, the profile and the cancellation are the
+  /// caller's to set.
+  RunOptions& begin_run(const Session& session);
   /// Takes the results of the call that `session` made with `inputs()` and those options.
   void end_run(const Session& session, EnqueuedRun run);
+
+  /// As `outputs`, for handing the values themselves to the caller.
+  std::span<const Output> fetch_outputs();
 
   const Options& options() const { return options_; }
   const NamedTensors& inputs() const { return inputs_; }
@@ -63,11 +69,17 @@ class IoBinding {
  private:
   Output& rebind(const std::string& name, Device device);
   void set_buffer(Output& output, Tensor buffer);
+  bool repeats_shapes(const Session& session);
+  void take_result(Output& output, Tensor result);
 
   Options options_;
   NamedTensors inputs_;
   std::vector<Output> outputs_;
   RunOptions run_options_;
+  /// Of the inputs that the outputs' values came from.
+  NamedShapes last_shapes_;
+  /// Whether `last_shapes_` settle the outputs' shapes, once that has been asked.
+  std::optional<bool> are_shapes_settled_;
   EnqueuedRun last_run_{{}, nullptr};
 };
 

@@ -49,12 +49,16 @@ bool is_listed(const std::string& name, std::string_view list) {
   return is_one_word && list.find(' ' + name + ' ') != std::string_view::npos;
 }
 
-void check_names(std::string_view provider, const OptionNames& names,
-                 const ConfigEntries& settings) {
+const OptionNames& names_of(std::string_view provider) {
+  // Programs hand the CPU whatever they would have handed CUDA.
+  return provider == kTensorRtProvider ? kTensorRtNames : kCudaNames;
+}
+
+void check_names(std::string_view provider, const ConfigEntries& settings) {
   for (const auto& [name, value] : settings) {
-    if (is_listed(name, names.honoured) || is_listed(name, names.hints)) continue;
+    if (has_option(provider, name)) continue;
     refuse(std::string(provider) + " has no option '" + name + "'; it takes" +
-           std::string(names.honoured) + "and ONNX Runtime's hints");
+           std::string(names_of(provider).honoured) + "and ONNX Runtime's hints");
   }
 }
 
@@ -95,10 +99,14 @@ DType precision_named(const std::string& name) {
 
 }  // namespace
 
+bool has_option(std::string_view provider, const std::string& name) {
+  const OptionNames& names = names_of(provider);
+  return is_listed(name, names.honoured) || is_listed(name, names.hints);
+}
+
 void apply_provider(std::string_view provider, const ConfigEntries& settings,
                     SessionOptions& options) {
-  // Programs hand the CPU whatever they would have handed CUDA.
-  check_names(provider, provider == kTensorRtProvider ? kTensorRtNames : kCudaNames, settings);
+  check_names(provider, settings);
   if (provider == kCpuProvider) {
     options.device = Device::cpu();
     return;

@@ -21,6 +21,9 @@ inline constexpr const char* kTensorRtProvider = "TensorrtExecutionProvider";
 void apply_provider(std::string_view provider, const ConfigEntries& settings,
                     SessionOptions& options);
 
+/// Whether ONNX Runtime or headrace defines this option for one of those three providers.
+bool has_option(std::string_view provider, const std::string& name);
+
 /// Whether the settings ask for CUDA graphs, under which bound outputs must keep their addresses.
 bool fixes_addresses(const ConfigEntries& settings);
 

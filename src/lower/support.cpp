@@ -25,6 +25,15 @@ std::optional<std::string> lack_in(const onnx::Node& node, const OperatorTable& 
   return std::nullopt;
 }
 
+/// ONNX Runtime saves these when it has laid a model out for the processor that it ran on.
+void refuse_private_layout(const onnx::Node& node) {
+  if (node.domain != "com.microsoft.nchwc" && node.domain != "com.ms.internal.nhwc") return;
+  fail(ErrorKind::unsupported,
+       "ONNX Runtime saved this model in a layout of its own for one machine ({} is of {}); load "
+       "the original model, or save it again at ORT_ENABLE_EXTENDED or lower",
+       node, node.domain);
+}
+
 }  // namespace
 
 void require_support(const onnx::Graph& main, const OperatorTable& operators,
@@ -34,6 +43,7 @@ void require_support(const onnx::Graph& main, const OperatorTable& operators,
   onnx::for_each_graph(main, [&](const onnx::Graph& graph) {
     for (const onnx::Node& node : graph.nodes) {
       if (is_extra(node)) continue;
+      refuse_private_layout(node);
       if (const auto lack = lack_in(node, operators)) lacking[*lack].push_back(&node);
     }
     for (const auto& [name, tensor, problem] : graph.initializers) {

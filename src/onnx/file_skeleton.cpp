@@ -42,6 +42,13 @@ constexpr auto kNestings = std::to_array<Nesting>({
 
 }  // namespace
 
+std::optional<MessageType> nested_type(MessageType outer, uint32_t field) {
+  const auto* nesting = std::ranges::find_if(
+      kNestings, [&](const Nesting& row) { return row.outer == outer && row.field == field; });
+  if (nesting == kNestings.end()) return std::nullopt;
+  return nesting->inner;
+}
+
 FileSkeleton::FileSkeleton(const std::filesystem::path& path)
     : file_(std::make_shared<os::File>(path)), pages_(os::map_sparse_pages(file_->size())) {
   if (pages_.size() != file_->size()) {
@@ -77,10 +84,8 @@ void FileSkeleton::read_message(std::string_view message, MessageType type, int 
     const uint32_t field = reader.tag();
     const protozero::data_view contents = reader.get_view();
     const size_t field_end = end - reader.length();
-    const auto* nesting = std::ranges::find_if(
-        kNestings, [&](const Nesting& row) { return row.outer == type && row.field == field; });
-    if (nesting != kNestings.end()) {
-      read_message({contents.data(), contents.size()}, nesting->inner, depth + 1);
+    if (const std::optional<MessageType> inner = nested_type(type, field)) {
+      read_message({contents.data(), contents.size()}, *inner, depth + 1);
     } else if (type == MessageType::tensor && field == kRawData) {
       position_ = std::max(position_, field_end);
       read_ahead_ = 0;

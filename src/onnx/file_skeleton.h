@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string_view>
 
 #include "base/os/file.h"
@@ -12,6 +13,9 @@ namespace headrace::onnx {
 
 /// The messages of onnx.proto that may hold a tensor's raw data, at any depth.
 enum class MessageType : uint8_t { model, function, graph, node, attribute, sparse_tensor, tensor };
+
+/// The type of a field of `outer`, if it is one of those messages.
+std::optional<MessageType> nested_type(MessageType outer, uint32_t field);
 
 /// A private copy of a protobuf file, with holes where its tensors' raw data lies. The holes take
 /// no memory, and what belongs in them is read from the file straight into the tensors.

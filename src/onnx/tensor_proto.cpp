@@ -87,6 +87,10 @@ int64_t count_of(const std::string& tensor, const std::vector<int64_t>& shape) {
   }
 }
 
+uint64_t packed_size(DType dtype, uint64_t count) {
+  return ceil_div<uint64_t>(count * bits_of(dtype), 8);
+}
+
 /// Spreads elements of under 8 bits, which are packed from the lowest bit up, to a byte each.
 void unpack_in_place(const Tensor& tensor) {
   const size_t bits = bits_of(tensor.dtype());
@@ -111,7 +115,7 @@ class ElementReader {
         pages_(pages),
         dtype_(dtype),
         count_(count_of(fields.name, fields.shape)),
-        packed_size_(ceil_div<uint64_t>(count_ * bits_of(dtype), 8)) {}
+        packed_size_(packed_size(dtype, count_)) {}
 
   Tensor read(const ModelSource& source) const {
     if (dtype_ == DType::string) {
@@ -244,6 +248,13 @@ Initializer start_tensor(std::string_view bytes, const ModelSource& source) {
     for (uint8_t& byte : tensor.elements<uint8_t>()) byte = byte != 0 ? 1 : 0;
   }
   return {{fields.name}, tensor};
+}
+
+uint64_t packed_size_of(std::string_view bytes) {
+  const Fields fields = parse_fields(bytes);
+  const auto dtype = dtype_from_onnx(fields.type);
+  if (!dtype) fields.refuse(text("has the unknown element type {}", fields.type));
+  return packed_size(*dtype, count_of(fields.name, fields.shape));
 }
 
 Initializer parse_sparse_tensor(std::string_view bytes, const ModelSource& source) {

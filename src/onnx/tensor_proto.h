@@ -13,6 +13,9 @@ Initializer parse_tensor(std::string_view bytes, const ModelSource& source);
 /// The same, but the elements may be left to `source.reads`.
 Initializer start_tensor(std::string_view bytes, const ModelSource& source);
 
+/// How many bytes a TensorProto's elements take as raw data.
+uint64_t packed_size_of(std::string_view bytes);
+
 /// Parses a SparseTensorProto, and fills in its zeros.
 Initializer parse_sparse_tensor(std::string_view bytes, const ModelSource& source);
 

@@ -26,6 +26,8 @@ class WireMessage {
   bool next() { return reader_.next(); }
   uint32_t field() const { return reader_.tag(); }
   void skip() { reader_.skip(); }
+  /// How many bytes have not been read.
+  size_t remaining() const { return reader_.length(); }
 
   int64_t integer() {
     require(protozero::pbf_wire_type::varint);

@@ -23,6 +23,7 @@ endfunction()
 
 add_library(headrace_ort SHARED
   custom_operators.cpp
+  devices.cpp
   environment.cpp
   kernel_context.cpp
   memory.cpp
@@ -43,6 +44,8 @@ file(CONFIGURE OUTPUT empty.cpp CONTENT "")
 add_library(headrace_ort_alias MODULE ${CMAKE_CURRENT_BINARY_DIR}/empty.cpp)
 target_link_libraries(headrace_ort_alias PRIVATE -Wl,--no-as-needed headrace_ort)
 as_onnxruntime(headrace_ort_alias)
+# The Python package has a copy two folders down.
+set_property(TARGET headrace_ort_alias PROPERTY INSTALL_RPATH "$ORIGIN;$ORIGIN/../..")
 foreach(name ${old_names})
   add_custom_command(TARGET headrace_ort_alias POST_BUILD VERBATIM
     COMMAND install --strip $<TARGET_FILE:headrace_ort_alias> $<TARGET_FILE_DIR:headrace_ort>/${name})

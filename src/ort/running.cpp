@@ -81,7 +81,7 @@ bool all_on_gpu(const OrtIoBinding& binding) {
 
 RunOptions& begin_run(const OrtSession& self, const OrtRunOptions* given,
                       const OrtIoBinding& binding) {
-  RunOptions& options = binding.tensors.begin_run();
+  RunOptions& options = binding.tensors.begin_run(self.session);
   options.profile = self.started_ns != 0 ? self.profile.load() : nullptr;
   options.is_cancelled = nullptr;
   if (given != nullptr) options.is_cancelled = [flag = given->terminate] { return flag->load(); };
@@ -206,7 +206,7 @@ void api::GetBoundOutputNames(const OrtIoBinding& binding, OrtAllocator& allocat
 
 void api::GetBoundOutputValues(const OrtIoBinding& binding, OrtAllocator& allocator,
                                OrtValue**& values, size_t& count) {
-  const std::span<const Output> outputs = binding.tensors.outputs();
+  const std::span<const Output> outputs = binding.tensors.fetch_outputs();
   count = outputs.size();
   values = count == 0 ? nullptr
                       : static_cast<OrtValue**>(allocate_with(allocator, count * sizeof(void*)));

@@ -7,6 +7,8 @@
 
 #include "api.h"
 #include "base/os/clock.h"
+#include "compat/optimized_model.h"
+#include "compat/trace.h"
 
 namespace headrace::ort {
 namespace {
@@ -20,8 +22,14 @@ OrtLogger logger_for(const OrtEnv& env, const OrtSessionOptions& options) {
   return logger;
 }
 
-template <class Load>
-OrtSession* create(const OrtEnv& env, const OrtSessionOptions* given, const Load& load) {
+Session load(const ModelFileOrBytes& model, const SessionOptions& options) {
+  const auto* path = std::get_if<std::filesystem::path>(&model);
+  if (path != nullptr) return Session::from_file(*path, options);
+  return Session::from_bytes(std::get<std::span<const std::byte>>(model), options);
+}
+
+OrtSession* create(const OrtEnv& env, const OrtSessionOptions* given,
+                   const ModelFileOrBytes& model) {
   const OrtSessionOptions chosen = given != nullptr ? *given : OrtSessionOptions();
   const OrtLogger logger = logger_for(env, chosen);
   SessionOptions options = chosen.options;
@@ -29,7 +37,8 @@ OrtSession* create(const OrtEnv& env, const OrtSessionOptions* given, const Load
   options.custom_operators = custom_operators(chosen, logger);
   if (chosen.shares_threads) options.thread_pool = env.pool;
 
-  const Session session = load(options, chosen.save_to);
+  const Session session = load(model, options);
+  if (!chosen.save_to.empty()) compat::save_optimized_model(model, chosen.save_to, chosen.config);
   logger.log(kInformation, "CreateSession",
              ("the model runs on " + to_string(session.device())).c_str());
   const auto now = std::chrono::system_clock::now().time_since_epoch();
@@ -66,25 +75,12 @@ void describe_memory(const OrtSession& session, size_t expected, const OrtMemory
 
 void api::CreateSession(const OrtEnv& env, Text path, const OrtSessionOptions* given,
                         OrtSession*& out) {
-  out =
-      create(env, given, [&](const SessionOptions& options, const std::filesystem::path& save_to) {
-        namespace fs = std::filesystem;
-        Session session = Session::from_file(path.chars, options);
-        if (!save_to.empty() && !(fs::exists(save_to) && fs::equivalent(path.chars, save_to)))
-          fs::copy_file(path.chars, save_to, fs::copy_options::overwrite_existing);
-        return session;
-      });
+  out = create(env, given, std::filesystem::path(path.chars));
 }
 
 void api::CreateSessionFromArray(const OrtEnv& env, const void* data, size_t size,
                                  const OrtSessionOptions* given, OrtSession*& out) {
-  const auto bytes = list(static_cast<const char*>(data), size);
-  out =
-      create(env, given, [&](const SessionOptions& options, const std::filesystem::path& save_to) {
-        Session session = Session::from_bytes(std::as_bytes(bytes), options);
-        if (!save_to.empty()) write_file(save_to, {bytes.data(), size});
-        return session;
-      });
+  out = create(env, given, list(static_cast<const std::byte*>(data), size));
 }
 
 void api::CreateSessionWithPrepackedWeightsContainer(const OrtEnv& env, Text path,
@@ -147,7 +143,7 @@ void api::SessionEndProfiling(OrtSession& self, OrtAllocator& allocator, char*& 
   std::string path;
   if (const auto profile = self.profile.exchange(nullptr)) {
     path = self.profile_prefix + '_' + local_time(self.started_ns) + ".json";
-    write_file(path, profile->trace());
+    write_file(path, compat::onnxruntime_trace(*profile));
   }
   out = copy_with(allocator, path);
 }

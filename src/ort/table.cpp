@@ -102,6 +102,17 @@ ApiTable as_of_release_7(ApiTable table) {
   return table;
 }
 
+/// Bindings copy these tables as they start, long before a program could ask for what is in them.
+template <class Table, FunctionName kName>
+const Table* table_of_absent_functions() {
+  static const ApiTable table = [] {
+    ApiTable slots;
+    slots.fill(slot(absent<kName>));
+    return slots;
+  }();
+  return reinterpret_cast<const Table*>(&table);
+}
+
 const OrtApi* get_api(uint32_t version) {
   constexpr uint32_t kNewestWithRoom = 64;
   static const ApiTable current = make_table();
@@ -124,6 +135,17 @@ void append_gpu(OrtSessionOptions& options, int device) {
 const OrtApiBase& api_base() {
   static constexpr OrtApiBase kBase{{get_api, [] { return kVersion; }}};
   return kBase;
+}
+
+const OrtCompileApi* api::GetCompileApi() {
+  return table_of_absent_functions<OrtCompileApi, "OrtCompileApi">();
+}
+const OrtModelEditorApi* api::GetModelEditorApi() {
+  return table_of_absent_functions<OrtModelEditorApi, "OrtModelEditorApi">();
+}
+const OrtEpApi* api::GetEpApi() { return table_of_absent_functions<OrtEpApi, "OrtEpApi">(); }
+const OrtInteropApi* api::GetInteropApi() {
+  return table_of_absent_functions<OrtInteropApi, "OrtInteropApi">();
 }
 
 extern "C" {

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <onnxruntime_c_api.h>
 
+#include <algorithm>
 #include <cstddef>
 #include <iostream>
 #include <string_view>
@@ -137,6 +138,14 @@ SAME(ORT_LOGGING_LEVEL_WARNING, kWarning);
 SAME(OrtDeviceMemoryType_HOST_ACCESSIBLE, kHostAccessible);
 SAME(ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT2, kFirstRenumberedType);
 
+/// C#'s binding copies such a table as it starts, and wraps each of its functions.
+template <class Table>
+bool is_filled(const Table* table) {
+  const auto* slots = reinterpret_cast<void (*const*)()>(table);
+  return table != nullptr &&
+         std::count(slots, slots + sizeof(Table) / sizeof(*slots), nullptr) == 0;
+}
+
 int count_faults(const OrtApi& api) {
   const auto* slots = reinterpret_cast<OrtStatus* (*const*)()>(&api);
   int faults = 0;
@@ -159,7 +168,9 @@ int count_faults(const OrtApi& api) {
   expect_absent(kSlotCount + 100, "515");
   for (int position = 0; position < kSlotCount + 100; ++position)
     faults += static_cast<int>(slots[position] == nullptr);
-  return faults;
+  const bool has_tables = is_filled(api.GetCompileApi()) && is_filled(api.GetModelEditorApi()) &&
+                          is_filled(api.GetEpApi()) && is_filled(api.GetInteropApi());
+  return faults + static_cast<int>(!has_tables);
 }
 
 }  // namespace

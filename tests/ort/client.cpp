@@ -83,6 +83,17 @@ TEST_F(Affine, TakesOtherInitializersAndSizes) {
               ElementsAre(100, 102, 100, 104));
 }
 
+TEST_F(Affine, RunsOnAListedDevice) {
+  Ort::Env env(ORT_LOGGING_LEVEL_FATAL, "client");
+  const std::vector<Ort::ConstEpDevice> devices = env.GetEpDevices();
+  ASSERT_FALSE(devices.empty());
+  EXPECT_STREQ(devices[0].EpName(), "CPUExecutionProvider");
+  EXPECT_EQ(devices[0].Device().Type(), OrtHardwareDeviceType_CPU);
+  EXPECT_EQ(devices[0].EpMetadata().GetValue("absent"), nullptr);
+  options.AppendExecutionProvider_V2(env, {devices[0]}, Ort::KeyValuePairs());
+  EXPECT_EQ(load().GetOutputCount(), 1);
+}
+
 TEST_F(Affine, RunsWithABinding) {
   Ort::Session session = load();
   Ort::IoBinding binding(session);
@@ -93,6 +104,11 @@ TEST_F(Affine, RunsWithABinding) {
   binding.SynchronizeOutputs();
   EXPECT_THAT(binding.GetOutputNames(), ElementsAre("y"));
   EXPECT_EQ(elements(binding.GetOutputValues().at(0)), y);
+
+  Ort::Value fetched = std::move(binding.GetOutputValues().at(0));
+  *fetched.GetTensorMutableData<float>() = -1;
+  session.Run({}, binding);
+  EXPECT_EQ(elements(fetched), y);
 
   Ort::Allocator own(session, Ort::MemoryInfo::CreateCpu(OrtArenaAllocator, OrtMemTypeDefault));
   const std::array<int64_t, 2> shape{2, 2};

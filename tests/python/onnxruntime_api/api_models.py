@@ -3,6 +3,8 @@
 import onnx
 import onnx.parser
 
+CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+
 
 def model(text):
     opsets = '["": 21, "ai.onnx.ml": 3, "com.example": 1]'
@@ -19,6 +21,8 @@ onnx.helper.set_model_props(AFFINE, {"labels": "a,b"})
 
 MODELS = {
     "affine": AFFINE,
+    "negate": model("m (float[n, 3] x) => (float[n, 3] y) { y = Neg(x) }"),
+    "rate": model("m (float[n, 3] x, float rate) => (float[n, 3] y) { y = Mul(x, rate) }"),
     "strings": model("m (string[n] x) => (string[n] y) { y = Identity(x) }"),
     "sequence": model("m (seq(float[n]) x) => (seq(float[n]) y) { y = SequenceErase(x) }"),
     "maps": model("""m (float[n, 2] x) => (seq(map(int64, float)) y) {

@@ -1,7 +1,8 @@
+import importlib
 from pathlib import Path
 
 import pytest
-from api_models import MODELS, serialised
+from api_models import CPU, CUDA, MODELS, serialised
 
 import headrace
 
@@ -27,3 +28,30 @@ def folder(tmp_path, monkeypatch):
     for name in MODELS:
         Path(f"{name}.onnx").write_bytes(serialised(name))
     return tmp_path
+
+
+@pytest.fixture(params=["onnxruntime-cpu", "headrace-cpu", "headrace-cuda"])
+def runtime(request):
+    name, device = request.param.split("-")
+    if device == "cuda":
+        request.getfixturevalue("gpu")
+    return importlib.import_module(name), device
+
+
+@pytest.fixture
+def ort(runtime):
+    return runtime[0]
+
+
+@pytest.fixture
+def errors(ort):
+    return ort.capi.onnxruntime_pybind11_state
+
+
+@pytest.fixture
+def load(runtime):
+    ort, device = runtime
+    providers = [CUDA if device == "cuda" else CPU]
+    return lambda name="affine", options=None: ort.InferenceSession(
+        f"{name}.onnx", options, providers
+    )

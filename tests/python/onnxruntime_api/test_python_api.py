@@ -1,6 +1,5 @@
 """Written against ONNX Runtime. Each test runs on that, and on headrace with each provider."""
 
-import importlib
 import json
 import pickle
 import queue
@@ -10,43 +9,15 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from api_models import AFFINE, serialised
+from api_models import AFFINE, CPU, serialised
 
 import headrace
 from tiny_models import assert_same
 
-CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 X = np.array([[1, 2], [3, 4]], np.float32)
 Y = np.array([[12, 16], [16, 22]], np.float32)
 
 pytestmark = pytest.mark.usefixtures("folder")
-
-
-@pytest.fixture(params=["onnxruntime-cpu", "headrace-cpu", "headrace-cuda"])
-def runtime(request):
-    name, device = request.param.split("-")
-    if device == "cuda":
-        request.getfixturevalue("gpu")
-    return importlib.import_module(name), device
-
-
-@pytest.fixture
-def ort(runtime):
-    return runtime[0]
-
-
-@pytest.fixture
-def errors(ort):
-    return getattr(ort, "errors", None) or ort.capi.onnxruntime_pybind11_state
-
-
-@pytest.fixture
-def load(runtime):
-    ort, device = runtime
-    providers = [CUDA if device == "cuda" else CPU]
-    return lambda name="affine", options=None: ort.InferenceSession(
-        f"{name}.onnx", options, providers
-    )
 
 
 def test_a_model_loads_from_a_name_a_path_and_bytes(ort):

@@ -2,6 +2,7 @@ import gc
 
 import numpy as np
 import onnx
+import onnx.parser
 import pytest
 
 import headrace
@@ -70,6 +71,48 @@ def test_results_survive_a_run_with_another_shape(session, binding, device):
     session.run_with_iobinding(binding)
     assert_same(binding.get_outputs()[0].numpy(), 2 * A[:1])
     assert_same(first.numpy(), A + B)
+
+
+def test_binding_again_gives_a_new_value(session, binding, device):
+    binding.bind_output("sum", device)
+    session.run_with_iobinding(binding)
+    (first,) = binding.get_outputs()
+    binding.bind_cpu_input("a", 2 * A)
+    binding.bind_output("sum", device)
+    session.run_with_iobinding(binding)
+    assert_same([first.numpy(), *binding.copy_outputs_to_cpu()], [A + B, 2 * A + B])
+
+
+def test_a_fetched_output_can_be_fed_back(session, binding, device):
+    binding.bind_output("sum", device)
+    binding.bind_output("difference", device)
+    for _ in range(4):
+        session.run_with_iobinding(binding)
+        binding.bind_ortvalue_input("a", binding.get_outputs()[0])
+    assert_same(binding.copy_outputs_to_cpu(), [A + 4 * B, A + 2 * B])
+
+
+def test_a_fetched_output_of_data_dependent_shape_is_written_while_that_stays(provider, device):
+    model = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["": 17]>
+        m (float[n] x) => (int64[1, m] y) { y = NonZero(x) }""")
+    session = headrace.InferenceSession(model.SerializeToString(), providers=[provider])
+    binding = session.io_binding()
+    binding.bind_output("y", device)
+    fetched = []
+    for x in ([1, 0, 0], [0, 1, 0], [0, 0, 0, 1], [1, 1, 0, 0], [0, 1, 1, 0]):
+        binding.bind_cpu_input("x", np.float32(x))
+        session.run_with_iobinding(binding)
+        fetched += binding.get_outputs()
+    assert [value.numpy().tolist() for value in fetched] == [[[3]]] * 3 + [[[1, 2]]] * 2
+
+
+def test_only_a_gpu_session_copies_a_host_input_as_it_is_bound(session, binding, device):
+    a = A.copy()
+    binding.bind_cpu_input("a", a)
+    binding.bind_output("sum")
+    a[:] = 0
+    session.run_with_iobinding(binding)
+    assert_same(binding.copy_outputs_to_cpu(), [A + B if device == "cuda" else B])
 
 
 @pytest.mark.parametrize("element_type", [np.float32, np.dtype("f4"), onnx.TensorProto.FLOAT])

@@ -35,19 +35,18 @@ def test_options_come_in_tuples_or_in_a_list():
 @pytest.mark.parametrize(
     ("providers", "options", "message"),
     [
-        ([(CUDA, {"use_tf23": 0}), CPU], None, "no option 'use_tf23'; it takes device_id use_"),
-        ([CPU, CUDA], [{}, {"deviceid": 0}], "no option 'deviceid'"),
-        ([(CPU, {"use_arenna": 0})], None, "no option 'use_arenna'"),
         ([(CUDA, {"device_id": -1})], None, "device_id is -1"),
         ([(CUDA, {"use_tf32": "maybe"})], None, "use_tf32 is 'maybe'"),
-        ([CUDA, CPU], [{}], "a dict for each provider"),
-        ([(CUDA,)], None, "not a provider's name"),
-        (CPU, None, "must be a list"),
     ],
 )
 def test_a_mistake_is_an_error(providers, options, message):
     with pytest.raises(errors.InvalidArgument, match=message):
         providers_of(providers, options)
+
+
+def test_an_unknown_option_is_ignored_with_a_warning(provider):
+    with pytest.warns(UserWarning, match=f"'use_tf23', which is not an option of {provider}"):
+        assert providers_of([(provider, {"use_tf23": 0})])[0] == provider
 
 
 def test_a_gpu_that_does_not_exist_is_an_error():

@@ -12,7 +12,7 @@ include(cmake/dependencies.cmake)
 include(cmake/settings.cmake)
 
 # One target for each folder, so that only the dependencies named there can be used.
-foreach(layer encoding base onnx ir lower ops passes plan cpu gpu cuda runtime compat ort cli)
+foreach(layer encoding base onnx ir lower ops passes plan cpu gpu cuda runtime compat ort exec cli)
   add_subdirectory(src/${layer})
 endforeach()
 

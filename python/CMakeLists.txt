@@ -47,7 +47,10 @@ add_custom_command(OUTPUT ${package}/ort/libonnxruntime.so.1 DEPENDS headrace_or
 target_sources(headrace_python PRIVATE ${package}/ort/libonnxruntime.so.1)
 file(GLOB sources CONFIGURE_DEPENDS headrace/*.py headrace/*.pyi headrace/py.typed)
 list(FILTER sources EXCLUDE REGEX _shim.py$)
-add_to_package(${CMAKE_CURRENT_SOURCE_DIR}/headrace/_onnxruntime_shim.py ort/onnxruntime.py --mode=644)
+add_to_package(${CMAKE_CURRENT_SOURCE_DIR}/headrace/_onnxruntime_shim.py ort/onnxruntime/__init__.py --mode=644)
+# Where programs look for the C library within ONNX Runtime's package.
+add_to_package($<TARGET_FILE:headrace_ort_alias> ort/onnxruntime/capi/libonnxruntime.so)
+add_to_package($<TARGET_FILE:headrace_audit> ort/libheadrace_audit.so)
 foreach(source ${sources})
   cmake_path(GET source FILENAME name)
   add_to_package(${source} ${name} --mode=644)

@@ -1,33 +1,51 @@
-"""Runs a program with headrace in the place of onnxruntime.
+"""Runs a Python program, and its child processes, with headrace in the place of ONNX Runtime.
 
 python -m headrace.as_onnxruntime app.py [ARGUMENTS]
 python -m headrace.as_onnxruntime -m module [ARGUMENTS]
+python -m headrace.as_onnxruntime -c code [ARGUMENTS]
+
+For any other program, use: headrace exec -- COMMAND
 """
 
 import os
 import runpy
 import sys
+import types
 from pathlib import Path
 
 import headrace
-from headrace._options import C_LIBRARY
+from headrace.__main__ import COMMAND, become_command
+
+BAD_USAGE = 2
 
 
 def main() -> None:
-    is_module = sys.argv[1:2] == ["-m"]
-    del sys.argv[: 1 + is_module]
-    if not sys.argv:
-        sys.exit(__doc__)
+    match sys.argv[1:]:
+        case ["-h" | "--help", *_]:
+            print(__doc__, end="")
+        case ["-m", module, *arguments]:
+            _stand_in([module, *arguments])
+            runpy.run_module(module, run_name="__main__", alter_sys=True)
+        case ["-c", code, *arguments]:
+            _stand_in(["-c", *arguments])
+            program = sys.modules["__main__"] = types.ModuleType("__main__")
+            exec(compile(code, "<string>", "exec"), vars(program))
+        case [script, *arguments] if not script.startswith("-"):
+            _stand_in([script, *arguments])
+            sys.path[0] = str(Path(script).resolve().parent)
+            runpy.run_path(script, run_name="__main__")
+        case _:
+            print(__doc__, end="", file=sys.stderr)
+            sys.exit(BAD_USAGE)
+
+
+def _stand_in(argv: list[str]) -> None:
+    # Native libraries can be redirected only from the start of a process.
+    shim = COMMAND.resolve().with_name("ort")
+    if str(shim) not in os.environ.get("PYTHONPATH", "").split(os.pathsep):
+        become_command(["exec", "--", sys.executable, *sys.orig_argv[1:]])
+    sys.argv[:] = argv
     headrace.install_as_onnxruntime()
-    # Child processes find a module there that does the same.
-    shim = str(C_LIBRARY.parent)
-    sys.path.insert(1, shim)
-    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [shim, os.environ.get("PYTHONPATH")]))
-    if is_module:
-        runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
-    else:
-        sys.path[0] = str(Path(sys.argv[0]).resolve().parent)
-        runpy.run_path(sys.argv[0], run_name="__main__")
 
 
 if __name__ == "__main__":

@@ -6,7 +6,9 @@ add_executable(headrace_cli
   bench.cpp
   ceilings.cpp
   check.cpp
+  compare.cpp
   elements.cpp
+  exec.cpp
   info.cpp
   inputs.cpp
   inspect.cpp
@@ -28,6 +30,7 @@ target_compile_definitions(headrace_cli PRIVATE FMT_HEADER_ONLY
                                                 HEADRACE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(headrace_cli PRIVATE headrace headrace_encoding headrace_os
                                            ${minizip_ARCHIVE} ${z_ARCHIVE})
+add_dependencies(headrace_cli headrace_audit)
 if(HEADRACE_SERVER)
   target_sources(headrace_cli PRIVATE serve_flags.cpp)
   set_source_files_properties(main.cpp PROPERTIES COMPILE_DEFINITIONS HEADRACE_SERVER)

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -31,6 +32,11 @@ struct ProfileOptions {
   std::filesystem::path html;
 };
 
+struct CompareOptions {
+  double seconds = 2;
+  std::optional<double> tolerance;  ///< Unset: chosen by the precision.
+};
+
 enum class Format : bool { text, json };
 
 // Each command returns what it has to print, and throws if it fails.
@@ -46,5 +52,16 @@ struct Checked {
   bool agrees;
 };
 Checked check(const ModelArguments& arguments, CheckOptions options, Format format);
+
+/// Becomes the process that prints the comparison, or throws.
+[[noreturn]] void compare(const ModelArguments& arguments, const CompareOptions& options,
+                          Format format);
+
+/// Becomes `command`, with headrace in the place of ONNX Runtime. Returns the exit status if it
+/// cannot.
+int exec(const std::vector<std::string>& command);
+
+/// Where the stand-ins for ONNX Runtime lie, beside headrace's own library.
+std::filesystem::path ort_folder();
 
 }  // namespace headrace::cli

@@ -1,6 +1,5 @@
 #include <fmt/format.h>
 
-#include "base/os/process.h"
 #include "commands.h"
 #include "headrace/system.h"
 #include "report.h"
@@ -12,12 +11,7 @@ std::string compute_capability(const SystemInfo::Gpu& gpu) {
   return fmt::format("{}.{}", gpu.compute_capability / 10, gpu.compute_capability % 10);
 }
 
-/// The stand-in for ONNX Runtime's C library lies in a folder beside headrace's own.
-std::string ort_library() {
-  const std::filesystem::path folder = os::executable_path().parent_path();
-  const auto packaged = folder / "ort/libonnxruntime.so.1";
-  return exists(packaged) ? packaged : folder.parent_path() / "lib/ort/libonnxruntime.so.1";
-}
+std::string ort_library() { return ort_folder() / "libonnxruntime.so.1"; }
 
 std::string as_text(const SystemInfo& system) {
   Table rows{

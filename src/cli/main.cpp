@@ -61,10 +61,21 @@ CLI::App* add_model_command(CLI::App& app, const char* name, const char* summary
   return command;
 }
 
+CLI::Option* add_seconds(CLI::App& command, double& seconds) {
+  return command.add_option("--seconds", seconds, "How long to measure")
+      ->check(CLI::Range(0.0, 86400.0).description(""))
+      ->capture_default_str();
+}
+
+void add_tolerance(CLI::App& command, std::optional<double>& tolerance) {
+  command
+      .add_option("--tolerance", tolerance,
+                  "The error allowed, relative to a value's largest element")
+      ->check(CLI::Range(0.0, std::numeric_limits<double>::max()).description(""));
+}
+
 void add_bench_options(CLI::App& command, BenchOptions& options) {
-  CLI::Option* seconds = command.add_option("--seconds", options.seconds, "How long to measure")
-                             ->check(CLI::Range(0.0, 86400.0).description(""))
-                             ->capture_default_str();
+  CLI::Option* seconds = add_seconds(command, options.seconds);
   command.add_option("--runs", options.runs, "Measure this many calls instead")
       ->check(at_least(1))
       ->excludes(seconds);
@@ -76,10 +87,7 @@ void add_bench_options(CLI::App& command, BenchOptions& options) {
 }
 
 void add_check_options(CLI::App& command, ModelArguments& arguments, CheckOptions& options) {
-  command
-      .add_option("--tolerance", options.tolerance,
-                  "The error allowed, relative to a value's largest element")
-      ->check(CLI::Range(0.0, std::numeric_limits<double>::max()).description(""));
+  add_tolerance(command, options.tolerance);
   command
       .add_option("--original", options.original,
                   "Run this model as the reference, to check a conversion of it")
@@ -98,6 +106,14 @@ void add_profile_options(CLI::App& command, ProfileOptions& options) {
       ->capture_default_str();
   command.add_option("--trace", options.trace, "Save a trace for Perfetto")->type_name("FILE");
   command.add_option("--html", options.html, "Save a report as one web page")->type_name("FILE");
+}
+
+/// What follows `exec` or `exec --`. Empty for any other line, such as `exec --help`.
+std::vector<std::string> command_to_exec(const std::vector<std::string>& words) {
+  if (words.size() < 2 || words[0] != "exec") return {};
+  if (words[1] == "--") return {words.begin() + 2, words.end()};
+  if (words[1].starts_with('-')) return {};
+  return {words.begin() + 1, words.end()};
 }
 
 int dispatch(int argc, char** argv) {
@@ -124,9 +140,18 @@ int dispatch(int argc, char** argv) {
   CLI::App* check_command = add_model_command(
       app, "check", "Compare a model's results with the reference's, node by node", arguments);
   add_check_options(*check_command, arguments, check_options);
+  CompareOptions compare_options;
+  CLI::App* compare_command = add_model_command(
+      app, "compare", "Compare results, time and memory with the installed ONNX Runtime's",
+      arguments);
+  add_seconds(*compare_command, compare_options.seconds);
+  add_tolerance(*compare_command, compare_options.tolerance);
+  CLI::App* exec_command =
+      app.add_subcommand("exec", "Run any command with headrace in the place of ONNX Runtime");
+  exec_command->footer("For example: headrace exec -- python app.py --verbose");
   CLI::App* info_command = app.add_subcommand("info", "Show the devices and libraries found");
   for (CLI::App* command : {run_command, bench_command, profile_command, inspect_command,
-                            check_command, info_command}) {
+                            check_command, compare_command, info_command}) {
     command->add_flag("--json", json, "Print JSON");
   }
 
@@ -134,17 +159,23 @@ int dispatch(int argc, char** argv) {
   add_serve_command(app);
 #endif
 
+  // The command's words bypass the parser, which would read some as its own.
+  if (const std::vector<std::string> command = command_to_exec({argv + 1, argv + argc});
+      !command.empty())
+    return exec(command);
+
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kBadUsage;
   }
-  if (app.get_subcommands().empty()) {
+  if (app.get_subcommands().empty() || *exec_command) {
     std::cerr << app.help();
     return kBadUsage;
   }
 
   const Format format = json ? Format::json : Format::text;
+  if (*compare_command) compare(arguments, compare_options, format);
   Checked outcome{"", true};
   if (*run_command) outcome.report = run(arguments, save_to, format);
   if (*bench_command) outcome.report = bench(arguments, bench_options, format);

@@ -54,6 +54,19 @@ def test_a_program_runs_unchanged(start, runtime):
     assert printed == f"{runtime} 1. [[12.0, 13.0]] ['-v']\n"
 
 
+def test_the_launcher_runs_code_and_explains_itself():
+    def launch(*arguments):
+        command = [sys.executable, "-O", "-m", "headrace.as_onnxruntime", *arguments]
+        environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+        return subprocess.run(command, env=environment, capture_output=True, text=True)
+
+    done = launch("-c", APP + "print(__name__, sys.argv[0], sys.flags.optimize)", "--help")
+    assert done.stdout == "headrace 1. [[12.0, 13.0]] ['--help']\n__main__ -c 1\n"
+    helped, refused = launch("--help"), launch("-c")
+    assert (helped.returncode, refused.returncode) == (0, 2)
+    assert "-c code" in helped.stdout and refused.stderr == helped.stdout
+
+
 def test_child_processes_run_on_headrace_too():
     Path("app.py").write_text(APP)
     Path("parent.py").write_text("""

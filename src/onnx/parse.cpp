@@ -8,6 +8,7 @@
 #include "onnx/functions.h"
 #include "onnx/link.h"
 #include "onnx/model.h"
+#include "onnx/ort_format.h"
 #include "onnx/tensor_proto.h"
 #include "onnx/wire.h"
 
@@ -223,16 +224,22 @@ void parse_function(std::string_view bytes, const ModelSource& source, Functions
   functions[{domain, name, overload}] = std::move(function);
 }
 
+std::string convert_ort_format(const ModelSource& source, const std::string& subject) {
+  try {
+    if (source.skeleton != nullptr) source.skeleton->read_to(source.bytes.size());
+    return ort_format_to_onnx(source.bytes);
+  } catch (const Error& error) {
+    fail(error.kind(), "{} cannot be read in the .ort format: {}", subject, error.what());
+  } catch (const std::bad_alloc&) {
+    fail(ErrorKind::out_of_memory, "there is not enough memory to read {}", subject);
+  }
+}
+
 Model parse_contents(const ModelSource& source, const std::string& subject) {
   const auto refuse = [&](std::string_view reason) {
     fail(ErrorKind::not_onnx, "{} is not an ONNX model: {}", subject, reason);
   };
   if (source.bytes.empty()) refuse("it is empty");
-  constexpr size_t kLongestSignature = 64;
-  if (source.skeleton != nullptr) source.skeleton->read_to(kLongestSignature);
-  if (source.bytes.size() > 8 && source.bytes.substr(4, 4) == "ORTM") {
-    refuse("it is in ONNX Runtime's .ort format; load the .onnx file that it was made from");
-  }
   if (is_lfs_pointer(source.bytes)) {
     refuse("it is a Git LFS pointer; run `git lfs pull` to fetch the model");
   }
@@ -270,7 +277,13 @@ Model parse_contents(const ModelSource& source, const std::string& subject) {
 }
 
 Model parse(const ModelSource& source, const std::string& subject) {
-  return os::read_consistently(source, [&] { return parse_contents(source, subject); });
+  return os::read_consistently(source, [&] {
+    constexpr size_t kLongestSignature = 64;
+    if (source.skeleton != nullptr) source.skeleton->read_to(kLongestSignature);
+    if (!is_ort_format(source.bytes)) return parse_contents(source, subject);
+    const std::string converted = convert_ort_format(source, subject);
+    return parse_contents({converted}, subject);
+  });
 }
 
 }  // namespace

@@ -11,6 +11,7 @@
 #include "base/os/error.h"
 #include "base/os/process.h"
 #include "onnx/census.h"
+#include "onnx/ort_format.h"
 #include "onnx/tensor_proto.h"
 
 namespace headrace::onnx {
@@ -39,7 +40,7 @@ class Draft {
   uint64_t size() const { return size_; }
 
   void append(std::string_view bytes) {
-    require(file_.write(bytes.data(), std::ssize(bytes)).flush().good());
+    require((file_ << bytes).flush().good());
     size_ += bytes.size();
   }
 
@@ -177,6 +178,8 @@ class DataGatherer {
 
 void save(std::string_view model, const std::optional<DataFolder>& folder, const fs::path& target,
           const fs::path& data_file) {
+  const std::string converted = is_ort_format(model) ? ort_format_to_onnx(model) : "";
+  if (!converted.empty()) model = converted;
   Draft draft(target);
   DataGatherer data(folder, target, data_file);
   try {

@@ -108,6 +108,13 @@ struct SessionStatistics {
   int64_t plans_made = 0;
 };
 
+/// Whether the outputs for one position along the inputs' first axis depend on the other positions.
+enum class RowMixing : uint8_t {
+  none,     ///< The axis is a batch: calls may be stacked along it, and their outputs split.
+  some,     ///< They depend on other rows, on the row's position or on the number of rows.
+  unknown,  ///< The inputs' values decide, as with a loop, or the model's sizes cannot be guessed.
+};
+
 /// A loaded model. Any number of threads may use one at once, and copies share it.
 class HEADRACE_API Session {
  public:
@@ -149,6 +156,7 @@ class HEADRACE_API Session {
   void prepare(const NamedShapes& input_shapes) const;
 
   PlanReport inspect(const NamedShapes& input_shapes) const;
+  RowMixing row_mixing() const;
   SessionStatistics statistics() const;
 
   MemoryUsage memory() const;

@@ -12,6 +12,7 @@
 #include "runtime/devices.h"
 #include "runtime/executor.h"
 #include "runtime/padding.h"
+#include "runtime/row_mixing.h"
 #include "runtime/session_factory.h"
 #include "runtime/signature.h"
 
@@ -104,6 +105,26 @@ class Session::Impl {
           {describe(step), step.core.origin(), step.output_dtype(), planned.core_shape});
     }
     return report;
+  }
+
+  RowMixing row_mixing() {
+    const auto guess = signature_.guess();
+    if (!guess) return RowMixing::unknown;
+    std::vector<size_t> row_symbols;
+    size_t first_symbol = 0;
+    for (const int rank : guess->ranks) {
+      if (rank <= 0) continue;
+      row_symbols.push_back(first_symbol);
+      first_symbol += rank;
+    }
+    try {
+      std::vector<int64_t> symbols = symbols_for(*guess);
+      const auto segment = entry_for(*guess)->find_or_compile(symbols);
+      return runtime::find_row_mixing(segment->lowered(), symbols, row_symbols);
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::invalid_argument) throw;
+      return RowMixing::unknown;
+    }
   }
 
  private:
@@ -271,6 +292,8 @@ void Session::prepare(const NamedShapes& input_shapes) const {
 PlanReport Session::inspect(const NamedShapes& input_shapes) const {
   return impl_->inspect(input_shapes);
 }
+
+RowMixing Session::row_mixing() const { return impl_->row_mixing(); }
 
 SessionStatistics Session::statistics() const {
   return {impl_->compiler_.programs_compiled, impl_->compiler_.plans_made};

@@ -1,0 +1,153 @@
+#include "runtime/row_mixing.h"
+
+#include <algorithm>
+#include <unordered_map>
+#include <vector>
+
+namespace headrace::runtime {
+namespace {
+
+using ir::Value;
+
+/// For an axis that a primitive works along, so that a result may depend on all of it.
+constexpr int kConsumed = -1;
+
+/// The axis of `result` that each position along an operand's axis goes to, by itself.
+int carried_axis(const Value& result, size_t operand, int axis) {
+  const int last = result.rank() - 1;
+  const auto unless = [axis](int consumed) { return axis == consumed ? kConsumed : axis; };
+  if (result.is<ir::Map>() || result.is<ir::Broadcast>()) return axis;
+  if (const auto* permute = result.as<ir::Permute>())
+    return static_cast<int>(std::ranges::find(permute->order, axis) - permute->order.begin());
+  if (const auto* slice = result.as<ir::Slice>()) return unless(slice->axis);
+  if (const auto* concat = result.as<ir::Concat>()) return unless(concat->axis);
+  if (const auto* reduce = result.as<ir::Reduce>()) return unless(reduce->axis);
+  if (result.is<ir::Scan>() || result.is<ir::Normalize>() || result.is<ir::ArgSort>())
+    return unless(last);
+  if (result.is<ir::Gather>()) return axis <= last ? axis : kConsumed;
+  if (result.is<ir::MatMul>()) return unless(operand == 0 ? last : last - 1);
+  if (result.is<ir::BlockMatMul>() || result.is<ir::Conv>() || result.is<ir::Pool>())
+    return operand == 0 && axis == 0 ? 0 : kConsumed;
+  if (result.is<ir::Attention>() || result.is<ir::LinearAttention>())
+    return axis == 0 ? 0 : kConsumed;
+  if (result.is<ir::Recurrent>()) {
+    const bool is_batch =
+        (operand == 0 && axis == 1) || (operand == 3 && axis == 2) || (operand == 4 && axis == 0);
+    return is_batch ? 2 : kConsumed;
+  }
+  return kConsumed;
+}
+
+int64_t stride_of(std::span<const int64_t> shape, int axis) {
+  int64_t stride = 1;
+  for (const int64_t size : shape.subspan(axis + 1)) stride *= size;
+  return stride;
+}
+
+/// Gives each value a row stride: its element `i`, in row-major order, depends on no row of the
+/// inputs but `i / stride % rows`. A reshape leaves that as it is.
+class RowTracer {
+ public:
+  RowTracer(SymbolValues symbols, std::span<const size_t> row_symbols)
+      : symbols_(symbols),
+        with_more_rows_(symbols.begin(), symbols.end()),
+        rows_(symbols[row_symbols.front()]) {
+    for (const size_t symbol : row_symbols) with_more_rows_[symbol] *= 2;
+  }
+
+  RowMixing trace(std::span<const Value> outputs) {
+    for (const Value& value : ir::topological_order(outputs)) {
+      const int64_t stride = row_stride(value);
+      // Indices may well keep each row to itself, as those of `x[arange(n), i]` do.
+      if (stride == kMixed && indexes_rows(value)) return RowMixing::unknown;
+      strides_.emplace(value, stride);
+    }
+    const bool are_apart = std::ranges::all_of(outputs, [this](const Value& output) {
+      if (output.rank() == 0 || !varies_with_rows(output.dim(0))) return false;
+      const std::vector<int64_t> shape = evaluate(output.shape(), symbols_);
+      const int64_t stride = strides_.at(output);
+      return shape.front() == rows_ && (stride == kNoRow || stride == stride_of(shape, 0));
+    });
+    return are_apart ? RowMixing::none : RowMixing::some;
+  }
+
+ private:
+  static constexpr int64_t kNoRow = 0;   ///< It is the same for every row.
+  static constexpr int64_t kMixed = -1;  ///< Or it depends on a row's position, or on their number.
+
+  bool varies_with_rows(const Dim& dim) const {
+    return dim.evaluate(symbols_) != dim.evaluate(with_more_rows_);
+  }
+
+  bool any_varies_with_rows(std::span<const Dim> dims) const {
+    return std::ranges::any_of(dims, [this](const Dim& dim) { return varies_with_rows(dim); });
+  }
+
+  bool indexes_rows(const Value& value) const {
+    if (value.is<ir::Scatter>()) return true;
+    return value.is<ir::Gather>() &&
+           any_varies_with_rows(std::span(value.input(0).shape()).subspan(value.rank()));
+  }
+
+  bool counts_rows(const Value& value) const {
+    if (const auto* sizes = value.as<ir::Sizes>()) return any_varies_with_rows(sizes->values);
+    if (const auto* slice = value.as<ir::Slice>())
+      return varies_with_rows(slice->start) || varies_with_rows(value.dim(slice->axis));
+    return value.is<ir::Iota>() && varies_with_rows(value.dim(0));
+  }
+
+  int64_t row_stride(const Value& value) const {
+    if (value.is<ir::Input>())
+      return value.rank() == 0 ? kMixed : stride_of(evaluate(value.shape(), symbols_), 0);
+    if (value.is<ir::Reshape>()) return strides_.at(value.input(0));
+    if (counts_rows(value)) return kMixed;
+    int64_t common = kNoRow;
+    for (size_t operand = 0; operand < value.inputs().size(); ++operand) {
+      const int64_t stride = carried_stride(value, operand);
+      if (stride == kNoRow) continue;
+      if (common != kNoRow && stride != common) return kMixed;
+      common = stride;
+    }
+    return common;
+  }
+
+  /// The row stride that one operand gives to `result`.
+  int64_t carried_stride(const Value& result, size_t operand) const {
+    const Value& source = result.input(operand);
+    for (int axis = 0; axis < source.rank(); ++axis) {
+      if (carried_axis(result, operand, axis) == kConsumed && varies_with_rows(source.dim(axis)))
+        return kMixed;
+    }
+    const int64_t stride = strides_.at(source);
+    if (stride == kNoRow || stride == kMixed) return stride;
+
+    const std::vector<int64_t> shape = evaluate(source.shape(), symbols_);
+    for (int axis = 0; axis < source.rank(); ++axis) {
+      const int64_t axis_stride = stride_of(shape, axis);
+      if (axis_stride == 0 || stride % axis_stride != 0) continue;
+      const int64_t positions_in_row = stride / axis_stride;
+      const int target = carried_axis(result, operand, axis);
+      if (target == kConsumed || shape[axis] % (positions_in_row * rows_) != 0) break;
+      return positions_in_row * stride_of(evaluate(result.shape(), symbols_), target);
+    }
+    return kMixed;
+  }
+
+  const SymbolValues symbols_;
+  std::vector<int64_t> with_more_rows_;
+  const int64_t rows_;
+  std::unordered_map<Value, int64_t, ir::ValueHash> strides_;
+};
+
+}  // namespace
+
+RowMixing find_row_mixing(const lower::Segment& segment, SymbolValues symbols,
+                          std::span<const size_t> row_symbols) {
+  if (segment.next || row_symbols.empty()) return RowMixing::unknown;
+  // The results only name the slots that `computed` fills, but some are sizes or constants.
+  std::vector<Value> outputs = segment.computed;
+  outputs.insert(outputs.end(), segment.results.begin(), segment.results.end());
+  return RowTracer(symbols, row_symbols).trace(outputs);
+}
+
+}  // namespace headrace::runtime

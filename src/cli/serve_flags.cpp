@@ -341,6 +341,8 @@ class ServeFlags {
                options_.grpc.idle_seconds, 1, kWeek);
     add_number("--max-queue-size", "Requests waiting for a model that sets no limit",
                options_.repository.max_queue_size, 1, INT32_MAX);
+    add_number("--max-pending-bytes", "Bytes in all requests that arrive, wait or run",
+               options_.max_pending_bytes, 1, uint64_t{1} << 50);
   }
 
   void add_operations() {

@@ -51,6 +51,7 @@ add_library(headrace_server STATIC
   model/dynamic_queue.cpp
   model/ensemble.cpp
   model/model.cpp
+  model/quick_shapes.cpp
   model/response_cache.cpp
   model/sequence_queue.cpp
   model/signature.cpp
@@ -76,6 +77,7 @@ add_library(headrace_server STATIC
   rpc/inference.cpp
   rpc/listener.cpp
   serve.cpp
+  support/byte_budget.cpp
   support/deflate.cpp
   support/failure.cpp
   support/files.cpp

@@ -88,6 +88,7 @@ struct Options {
   GrpcOptions grpc_options;
   MetricsOptions metrics_options;
   LogSettings log;
+  size_t max_pending_bytes = size_t{1} << 30;  ///< For the requests of both protocols.
   bool allow_shared_memory = false;
   bool strict_readiness = true;
   bool exit_on_error = true;

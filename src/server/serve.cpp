@@ -5,6 +5,7 @@
 
 #include <cstdlib>
 #include <future>
+#include <system_error>
 #include <thread>
 
 #include "base/os/process.h"
@@ -83,12 +84,13 @@ class Process {
  private:
   void bind() {
     if (options_.http.enabled) {
-      http_.emplace(options_.http,
+      http_.emplace(options_.http, server_.pending_bytes,
                     [this](HttpExchange& exchange) { handle_http(server_, exchange); });
     }
     if (options_.metrics.enabled) {
       metrics_listener_.emplace(
-          options_.metrics, [this](HttpExchange& exchange) { handle_metrics(metrics_, exchange); });
+          options_.metrics, server_.pending_bytes,
+          [this](HttpExchange& exchange) { handle_metrics(metrics_, exchange); });
     }
   }
 
@@ -107,7 +109,7 @@ class Process {
           text("{}{} on {}:{}", addresses.empty() ? "" : ", ", protocol, endpoint.address, port);
     };
     if (options_.grpc.enabled) {
-      rpc_.emplace(options_.grpc, options_.grpc_options,
+      rpc_.emplace(options_.grpc, options_.grpc_options, options_.max_pending_bytes,
                    [this](const RpcPtr& rpc) { rpc_api_.handle(rpc); });
     }
     if (http_) {
@@ -136,9 +138,17 @@ class Process {
       }
       const bool is_polling = poll_.valid() && poll_.wait_for(0s) != std::future_status::ready;
       if (Clock::now() >= next_poll && !is_polling) {
-        poll_ = std::async(std::launch::async, [this] { server_.repository.poll(); });
+        start_poll();
         next_poll = Clock::now() + poll_interval;
       }
+    }
+  }
+
+  void start_poll() {
+    try {
+      poll_ = std::async(std::launch::async, [this] { server_.repository.poll(); });
+    } catch (const std::system_error& error) {  // Under a memory cap, a thread may get no stack.
+      log_.error(text("cannot poll the model repository: {}", error.what()));
     }
   }
 

@@ -35,6 +35,7 @@ void decompress_body(HttpRequest& request, size_t most_bytes) {
     reject("the Content-Encoding {} is not gzip or deflate", quote(encoding));
   }
   request.body = inflated(request.body, most_bytes, "--http-max-input-size");
+  request.share.resize(request.body.size());
 }
 
 std::string encoding_of_answer(const HttpRequest& request) {

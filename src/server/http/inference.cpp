@@ -182,21 +182,21 @@ HttpResponse encode(const Inference& call) {
 void handle_http_inference(Server& server, const Subject& model, HttpExchange& exchange) {
   const InferencePtr call = decode(server, model, exchange.request());
   std::string().swap(exchange.request().body);
-  call->submit([&exchange] { return exchange.client_has_gone(); },
-               [&exchange, call](Response response) {
-                 const bool reply_here =
-                     response.thread_is_free &&
-                     call->is_quick_to_encode(response,
-                                              !encoding_of_answer(exchange.request()).empty());
-                 auto make = [&exchange, call, response = std::move(response)] {
-                   call->accept(response);
-                   HttpResponse encoded = encode(*call);
-                   compress_body(exchange.request(), encoded);
-                   return encoded;
-                 };
-                 if (reply_here) return exchange.reply_here(std::move(make));
-                 exchange.reply(std::move(make));
-               });
+  call->submit(
+      std::move(exchange.request().share), [&exchange] { return exchange.client_has_gone(); },
+      [&exchange, call](Response response) {
+        const bool reply_here =
+            response.thread_is_free &&
+            call->is_quick_to_encode(response, !encoding_of_answer(exchange.request()).empty());
+        auto make = [&exchange, call, response = std::move(response)] {
+          call->accept(response);
+          HttpResponse encoded = encode(*call);
+          compress_body(exchange.request(), encoded);
+          return encoded;
+        };
+        if (reply_here) return exchange.reply_here(std::move(make));
+        exchange.reply(std::move(make));
+      });
 }
 
 }  // namespace headrace::server

@@ -11,6 +11,7 @@
 #include <boost/beast/http/basic_parser.hpp>
 #include <boost/beast/http/status.hpp>
 #include <list>
+#include <mutex>
 #include <thread>
 #include <unordered_set>
 
@@ -76,6 +77,7 @@ class Parser final : public http::basic_parser<true> {
 /// What all connections of a listener share.
 struct HttpService {
   const Endpoint& endpoint;
+  ByteBudget& budget;
   const HttpListener::Handler handler;
   std::optional<asio::ssl::context> tls = {};
   std::atomic<size_t> connections = 0;
@@ -89,6 +91,17 @@ HttpResponse made_by(const std::function<HttpResponse()>& make) {
     return error_response(current_failure());
   }
 }
+
+/// A client that has closed its connection looks just like one that has only stopped sending, until
+/// it is sent something and answers with a reset. So it is sent the first bytes of its response,
+/// which are the same in every response, one at a time and ever more rarely.
+struct EarlyBytes {
+  static constexpr std::string_view kAll = "HTTP/1.1 ";
+
+  std::mutex mutex;  ///< The steps of an ensemble may ask at once.
+  size_t sent = 0;
+  Time next;
+};
 
 class Connection;
 
@@ -111,6 +124,7 @@ class Connection final : public HttpExchange, public std::enable_shared_from_thi
         loop_(loop),
         socket_(std::move(socket)),
         handle_(socket_.native_handle()) {
+    request_.share = ByteBudget::Share(service.budget);
     loop_.connections.insert(this);
   }
 
@@ -165,10 +179,27 @@ class Connection final : public HttpExchange, public std::enable_shared_from_thi
     });
   }
 
-  bool client_has_gone() override { return os::peer_has_closed(handle_); }
+  bool client_has_gone() override {
+    if (!os::peer_has_closed(handle_)) return false;
+    const std::scoped_lock lock(early_.mutex);
+    if (early_.sent < EarlyBytes::kAll.size() && Clock::now() >= early_.next) send_early_byte();
+    error_code was_reset;
+    socket_.remote_endpoint(was_reset);
+    return was_reset.failed();
+  }
 
  private:
   using Continuation = void (Connection::*)();
+
+  void send_early_byte() {
+    const auto byte = asio::buffer(EarlyBytes::kAll.substr(early_.sent, 1));
+    error_code error;
+    socket_.non_blocking(true, error);
+    early_.sent += tls_ ? tls_->write_some(byte, error) : socket_.write_some(byte, error);
+    early_.next = Clock::now() + std::chrono::milliseconds(250 << early_.sent);
+    // TLS cannot take back a record that the socket had no room for.
+    if (error && tls_) socket_.shutdown(Socket::shutdown_both, error);
+  }
 
   void close() {
     error_code ignored;
@@ -218,7 +249,10 @@ class Connection final : public HttpExchange, public std::enable_shared_from_thi
     error_code error;
     try {
       if (received_.size() > 0) received_.consume(parser_->put(received_.data(), error));
-    } catch (const std::bad_alloc&) {
+      if (parser_->is_header_done() && !error)
+        request_.share.require_room(parser_->content_length().value_or(0));
+      request_.share.resize(request_.body.size());
+    } catch (...) {
       return end_with(error_response(current_failure()));
     }
     if (error == http::error::need_more && received_.size() > kMostHeaderBytes) {
@@ -266,6 +300,8 @@ class Connection final : public HttpExchange, public std::enable_shared_from_thi
 
   void compose(HttpResponse response, bool keep_alive) {
     response_ = std::move(response);
+    std::string().swap(request_.body);
+    request_.share.release();
     keep_alive_ = keep_alive && service_.keeps_alive;
     head_ =
         text("HTTP/1.1 {} {}\r\nContent-Type: {}\r\nContent-Length: {}\r\nConnection: {}\r\n{}\r\n",
@@ -273,7 +309,8 @@ class Connection final : public HttpExchange, public std::enable_shared_from_thi
              std::string_view(http::obsolete_reason(http::int_to_status(response_.status))),
              response_.content_type, total_size(response_.body),
              keep_alive_ ? "keep-alive" : "close", response_.more_headers);
-    unsent_ = {asio::buffer(head_)};
+    unsent_ = {asio::buffer(head_) + std::exchange(early_.sent, 0)};
+    early_.next = {};
     if (request_.method != "HEAD") {
       for (const Bytes& piece : response_.body) unsent_.push_back(asio::buffer(piece.view));
     }
@@ -329,6 +366,7 @@ class Connection final : public HttpExchange, public std::enable_shared_from_thi
 
   bool answering_ = false;
   std::shared_ptr<Connection> while_handled_;
+  EarlyBytes early_;
   HttpResponse response_;
   bool keep_alive_ = false;
   std::string head_;
@@ -385,8 +423,8 @@ tcp::endpoint parse_address(const Endpoint& endpoint) {
 
 class HttpListener::Impl {
  public:
-  Impl(const Endpoint& endpoint, Handler handler)
-      : service_{endpoint, std::move(handler)},
+  Impl(const Endpoint& endpoint, ByteBudget& budget, Handler handler)
+      : service_{endpoint, budget, std::move(handler)},
         loops_(endpoint.threads),
         next_loop_(loops_.begin()),
         acceptor_(loops_.front().context.get_executor()),
@@ -485,8 +523,8 @@ class HttpListener::Impl {
   uint16_t port_ = 0;
 };
 
-HttpListener::HttpListener(const Endpoint& endpoint, Handler handler)
-    : impl_(std::make_unique<Impl>(endpoint, std::move(handler))) {}
+HttpListener::HttpListener(const Endpoint& endpoint, ByteBudget& budget, Handler handler)
+    : impl_(std::make_unique<Impl>(endpoint, budget, std::move(handler))) {}
 
 HttpListener::~HttpListener() = default;
 uint16_t HttpListener::port() const { return impl_->port(); }

@@ -16,7 +16,7 @@ class HttpListener {
   using Handler = std::function<void(HttpExchange&)>;
 
   /// Binds at once, so that a port in use shows before any model is loaded.
-  HttpListener(const Endpoint& endpoint, Handler handler);
+  HttpListener(const Endpoint& endpoint, ByteBudget& budget, Handler handler);
   ~HttpListener();
 
   uint16_t port() const;

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "support/byte_budget.h"
 #include "support/bytes.h"
 #include "support/failure.h"
 
@@ -16,6 +17,7 @@ struct HttpRequest {
   std::string method, target;
   std::vector<std::pair<std::string, std::string>> headers;  ///< Names are in lower case.
   std::string body;
+  ByteBudget::Share share;  ///< For the body.
 
   std::optional<std::string_view> header(std::string_view name) const;
 };
@@ -43,7 +45,7 @@ class HttpExchange {
   /// wake. It never blocks.
   virtual void reply_here(const std::function<HttpResponse()>& make) = 0;
 
-  /// For any thread.
+  /// For any thread, until the reply. One that has only stopped sending has not gone.
   virtual bool client_has_gone() = 0;
 
  protected:

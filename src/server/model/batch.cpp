@@ -129,13 +129,42 @@ void scatter_output(const ModelConfig& config, const std::string& name, const Te
   }
 }
 
+/// Says when a run is no longer worth finishing.
+class RunWatch {
+ public:
+  RunWatch(Batch batch, const std::atomic<bool>& aborted, Time start)
+      : batch_(batch), aborted_(aborted), start_(start), last_check_(start) {}
+
+  bool should_stop() {
+    // The request that was abandoned may be the one that never ends. The others then run again.
+    constexpr auto kPatienceWithSomeGone = std::chrono::seconds(1);
+    if (stops_ || aborted_) return true;
+    const Time now = Clock::now();
+    if (now - last_check_ < kClientCheckInterval) return false;
+    last_check_ = now;
+    const auto is_abandoned = [](const Request& request) { return request.abandoned(); };
+    stops_ = now - start_ < kPatienceWithSomeGone ? std::ranges::all_of(batch_, is_abandoned)
+                                                  : std::ranges::any_of(batch_, is_abandoned);
+    return stops_;
+  }
+
+ private:
+  const Batch batch_;
+  const std::atomic<bool>& aborted_;
+  const Time start_;
+  Time last_check_;
+  bool stops_ = false;
+};
+
 std::vector<Response> run_together(const ModelConfig& config, const Session& session, Batch batch,
-                                   Statistics& statistics) {
+                                   Statistics& statistics, const std::atomic<bool>& aborted) {
   const Time start = Clock::now();
   int64_t rows = 0;
   for (const Request& request : batch) rows += request.rows;
   const NamedTensors inputs = gather_inputs(config, batch, rows, session.device());
-  const RunOptions options = options_for(batch, session.device());
+  RunOptions options = options_for(batch, session.device());
+  RunWatch watch(batch, aborted, start);
+  options.is_cancelled = [&watch] { return watch.should_stop(); };
 
   const Time gathered = Clock::now();
   const std::vector<Tensor> outputs = session.run(inputs, options);
@@ -170,15 +199,24 @@ bool can_share_batch(const ModelConfig& config, const Request& a, const Request&
 }
 
 std::vector<Response> run_batch(const ModelConfig& config, const Session& session, Batch batch,
-                                Statistics& statistics) {
+                                Statistics& statistics, const std::atomic<bool>& aborted) {
+  Failure failure;
   try {
-    return run_together(config, session, batch, statistics);
+    return run_together(config, session, batch, statistics, aborted);
   } catch (...) {
-    if (batch.size() == 1) return {{.failure = current_failure()}};
+    failure = current_failure();
   }
+  const bool was_stopped = failure.status == Status::cancelled;
+  if (was_stopped) failure = aborted ? unloaded_by_force() : client_gone();
+  if (batch.size() == 1) return {{failure}};
   std::vector<Response> responses;
   for (size_t i = 0; i < batch.size(); ++i) {
-    responses.push_back(run_batch(config, session, batch.subspan(i, 1), statistics).front());
+    if (was_stopped && (aborted || batch[i].abandoned())) {
+      responses.push_back({failure});
+    } else {
+      responses.push_back(
+          run_batch(config, session, batch.subspan(i, 1), statistics, aborted).front());
+    }
   }
   return responses;
 }

@@ -1,6 +1,7 @@
 #include "model/batcher.h"
 
 #include <algorithm>
+#include <atomic>
 #include <condition_variable>
 #include <mutex>
 #include <thread>
@@ -8,40 +9,23 @@
 
 #include "model/batch.h"
 #include "model/queue.h"
+#include "model/quick_shapes.h"
 #include "model/signature.h"
 
 namespace headrace::server {
 namespace {
 
-/// Learns whether a model is so quick that waking an instance would cost more than running it.
-class Quickness {
- public:
-  static constexpr auto kQuick = std::chrono::microseconds(100);
+/// How often the requests that wait are searched for those whose clients have gone.
+constexpr auto kSweepInterval = std::chrono::milliseconds(500);
 
-  bool expected_of(const Request& request) const {
-    return request.queued >= distrusted_until_ && count_inputs({&request, 1}) <= quick_elements_;
-  }
+void fail_all(std::span<const Request> requests, const Failure& failure) {
+  for (const Request& request : requests) request.respond({failure});
+}
 
-  void observe(std::span<const Request> batch, Duration taken) {
-    quick_elements_ = taken <= kQuick ? count_inputs(batch) : -1;
-  }
-
-  /// A model's time may hang on its inputs' values. This pause keeps such surprises to a tenth of
-  /// a network thread's time.
-  void pause_after_surprise(Time start, Time end) { distrusted_until_ = end + 9 * (end - start); }
-
- private:
-  static int64_t count_inputs(std::span<const Request> batch) {
-    int64_t elements = 0;
-    for (const Request& request : batch) {
-      for (const auto& [name, tensor] : request.inputs) elements += tensor.element_count();
-    }
-    return elements;
-  }
-
-  int64_t quick_elements_ = -1;
-  Time distrusted_until_;
-};
+void fail_as_timed_out(std::span<const Request> requests) {
+  if (requests.empty()) return;
+  fail_all(requests, {Status::unavailable, "the request timed out in the queue"});
+}
 
 class Batcher final : public Scheduler {
  public:
@@ -54,6 +38,7 @@ class Batcher final : public Scheduler {
     const Session& first = groups.front().session;
     if (groups.size() == 1 && first.device() == Device::cpu() && !config.sequence_batching)
       cpu_session_ = first;
+    threads_.emplace_back([this] { watch_queue(); });
   }
 
   /// Requests keep their model alive, so none is left by now.
@@ -62,6 +47,7 @@ class Batcher final : public Scheduler {
     stopping_ = true;
     for_instances_.notify_all();
     for_spares_.notify_all();
+    for_watcher_.notify_all();
   }
 
   void start(const InstanceGroup& group) {
@@ -77,24 +63,28 @@ class Batcher final : public Scheduler {
 
   void enqueue(Request& request) override {
     std::unique_lock lock(mutex_);
-    const bool run_here = cpu_session_ && queue_->size() == 0 && quickness_.expected_of(request);
+    if (aborted_) throw Refusal(unloaded_by_force());
+    const bool run_here =
+        cpu_session_ && queue_->size() == 0 && quick_shapes_.contains(request.inputs);
+    const Time now = request.queued;
     queue_->admit(request);
-    const Time start = Clock::now();
-    Work work = run_here ? queue_->take({start, hurried_}) : Work();
+    Work work = run_here ? queue_->take({Clock::now(), hurried_}) : Work();
+    if (work.batch.empty()) watch_by(std::min(queue_->next_timeout(), now + kSweepInterval));
     lock.unlock();
     if (work.batch.empty()) wake();
-    if (!run_here) return;
-    perform(*cpu_session_, work, Thread::borrowed);
-    if (const Time end = Clock::now(); end - start > Quickness::kQuick) {
-      lock.lock();
-      quickness_.pause_after_surprise(start, end);
-    }
+    if (run_here) perform(*cpu_session_, work, Thread::borrowed);
   }
 
   void hurry() override {
     const std::scoped_lock lock(mutex_);
     hurried_ = true;
     wake();
+  }
+
+  /// The instances fail what waits, each request as its run begins.
+  void abort() override {
+    aborted_ = true;
+    hurry();
   }
 
   void supersede(const Restart& restart) override {
@@ -132,9 +122,7 @@ class Batcher final : public Scheduler {
   }
 
   void perform(const Session& session, Work& work, Thread thread) {
-    for (const Request& request : work.timed_out) {
-      request.respond({Failure{Status::unavailable, "the request timed out in the queue"}});
-    }
+    fail_as_timed_out(work.timed_out);
     drop_abandoned(work.batch);
     if (!work.batch.empty()) run(session, work.batch, thread);
   }
@@ -142,7 +130,7 @@ class Batcher final : public Scheduler {
   std::optional<Work> wait_for_work(bool is_spare) {
     std::unique_lock lock(mutex_);
     while (!stopping_) {
-      Work work = queue_->take({Clock::now(), hurried_, is_spare});
+      Work work = queue_->take({Clock::now(), hurried_, is_spare, aborted_});
       if (!work.batch.empty() || !work.timed_out.empty()) {
         if (queue_->size() > 0) wake();
         return work;
@@ -153,17 +141,79 @@ class Batcher final : public Scheduler {
     return std::nullopt;
   }
 
-  /// A sequence's request runs regardless, since the state would otherwise miss a step.
+  /// Needs the lock.
+  void watch_by(Time due) {
+    if (due >= next_watch_) return;
+    next_watch_ = due;
+    for_watcher_.notify_one();
+  }
+
+  /// Ends requests on time, and frees their memory, however long the instances are busy.
+  void watch_queue() {
+    std::unique_lock lock(mutex_);
+    Time last_sweep = Clock::now();
+    while (!stopping_) {
+      const Time now = Clock::now();
+      if (now < next_watch_) {
+        for_watcher_.wait_until(lock, Time(next_watch_));
+        continue;
+      }
+      std::vector<Request> timed_out = queue_->take_timed_out(now), abandoned;
+      if (now >= last_sweep + kSweepInterval) {
+        last_sweep = now;
+        abandoned = queue_->take_if([now](const Request& it) { return is_abandoned(it, now); });
+      }
+      next_watch_ = kNever;
+      if (queue_->size() > 0) {
+        next_watch_ = std::min(queue_->next_timeout(), last_sweep + kSweepInterval);
+        wake();  // What is left may make another batch.
+      }
+      lock.unlock();
+      fail_as_timed_out(std::exchange(timed_out, {}));
+      fail_all(std::exchange(abandoned, {}), client_gone());
+      lock.lock();
+    }
+  }
+
+  static bool is_abandoned(const Request& request, Time now) {
+    return now - request.queued >= kClientCheckInterval && request.abandoned();
+  }
+
+  /// A sequence's request starts regardless, since its client need not wait for each answer.
   void drop_abandoned(std::vector<Request>& batch) const {
-    constexpr auto kWorthAsking = std::chrono::milliseconds(20);
     if (config_.sequence_batching) return;
-    const Time long_ago = Clock::now() - kWorthAsking;
+    const Time now = Clock::now();
     std::erase_if(batch, [&](const Request& request) {
-      if (request.queued > long_ago || !request.abandoned()) return false;
-      request.respond({Failure{Status::cancelled,
-                               "the client has gone, or closed its side of the connection"}});
+      if (!is_abandoned(request, now)) return false;
+      request.respond({client_gone()});
       return true;
     });
+  }
+
+  /// Only a run that succeeds has shown how long its shapes take.
+  void learn_from(const Request& request, const Response& response, Thread thread) {
+    if (!cpu_session_ || cost_follows_from_values_ || response.failure) return;
+    const Timing& timing = response.timing;
+    const bool was_quick = timing.input + timing.infer + timing.output <= QuickShapes::kQuick;
+    if (was_quick && thread == Thread::borrowed) return;
+    std::unique_lock lock(mutex_);
+    if (!was_quick) return quick_shapes_.erase(request.inputs);
+    if (quick_shapes_.contains(request.inputs)) return;
+    lock.unlock();
+    if (!cost_follows_from_shapes(*cpu_session_, request.inputs)) {
+      cost_follows_from_values_ = true;
+      return;
+    }
+    lock.lock();
+    quick_shapes_.insert(request.inputs);
+  }
+
+  std::function<void()> under_lock(std::function<void()> undo) {
+    return [this, undo = std::move(undo)] {
+      const std::scoped_lock lock(mutex_);
+      undo();
+      wake();
+    };
   }
 
   static void offer_outputs(std::span<const Request> batch, std::span<Response> responses) {
@@ -178,17 +228,19 @@ class Batcher final : public Scheduler {
   }
 
   void run(const Session& session, const std::vector<Request>& batch, Thread thread) {
-    const Time start = Clock::now();
-    std::vector<Response> responses = run_batch(config_, session, batch, statistics_);
+    std::vector<Response> responses = run_batch(config_, session, batch, statistics_, aborted_);
+    if (batch.size() == 1) learn_from(batch.front(), responses.front(), thread);
     offer_outputs(batch, responses);
     std::vector<Request> stranded;
     {
       const std::scoped_lock lock(mutex_);
-      quickness_.observe(batch, Clock::now() - start);
       stranded = queue_->settle(batch, responses);
       responses.back().thread_is_free = thread == Thread::own && queue_->size() == 0;
     }
-    for (size_t i = 0; i < batch.size(); ++i) batch[i].respond(std::move(responses[i]));
+    for (size_t i = 0; i < batch.size(); ++i) {
+      if (responses[i].undo) responses[i].undo = under_lock(std::move(responses[i].undo));
+      batch[i].respond(std::move(responses[i]));
+    }
     for (const Request& request : stranded) {
       request.respond({Failure{Status::invalid_argument,
                                "the request that was to start this sequence failed"}});
@@ -198,10 +250,13 @@ class Batcher final : public Scheduler {
   const ModelConfig& config_;
   Statistics& statistics_;
   mutable std::mutex mutex_;
-  std::condition_variable for_instances_, for_spares_;
+  std::condition_variable for_instances_, for_spares_, for_watcher_;
   const std::unique_ptr<Queue> queue_;
   std::optional<Session> cpu_session_;  ///< Set if a quick request may run on its caller's thread.
-  Quickness quickness_;
+  QuickShapes quick_shapes_;
+  std::atomic<bool> cost_follows_from_values_ = false;
+  Time next_watch_ = kNever;
+  std::atomic<bool> aborted_ = false;
   bool hurried_ = false, stopping_ = false;
   std::vector<std::jthread> threads_;
 };
@@ -209,6 +264,7 @@ class Batcher final : public Scheduler {
 /// A request for each row of the sample.
 std::vector<Request> requests_for(const ModelConfig& config, const WarmupSample& sample) {
   Request request;
+  request.abandoned = [] { return false; };
   for (const auto& [name, tensor] : sample.inputs) {
     const TensorSpec* spec = find_spec(config.inputs, name);
     request.inputs.emplace(name, spec != nullptr ? as_model_takes(config, *spec, tensor) : tensor);
@@ -228,13 +284,14 @@ std::vector<Request> requests_for(const ModelConfig& config, const WarmupSample&
 
 void warm_up(const ModelConfig& config, const std::vector<InstanceGroup>& groups) {
   Statistics unreported;
+  const std::atomic<bool> aborted = false;
   for (const WarmupSample& sample : config.warmup) {
     const std::vector<Request> batch = requests_for(config, sample);
     for (const InstanceGroup& group : groups) {
       for (uint32_t i = 0; i < sample.count; ++i) {
         if (const auto failure =
-                run_batch(config, group.session, batch, unreported).front().failure) {
-          reject("warm-up {} failed: {}", quote(sample.name), failure->message);
+                run_batch(config, group.session, batch, unreported, aborted).front().failure) {
+          refuse(failure->status, "warm-up {} failed: {}", quote(sample.name), failure->message);
         }
       }
     }

@@ -27,6 +27,9 @@ struct TensorSpec {
   bool ragged = false;
   std::string split_like = {};  ///< For an output: the input whose shapes divide it among requests.
   std::vector<std::string> labels = {};
+  /// For an output whose dims only the model's file gave: exporters often leave stale ones.
+  bool dims_are_a_hint = false;
+  bool string_as_bytes = false;  ///< For an input of one string, which the model takes as uint8.
 };
 
 /// An input that the server makes, to tell the model how a ragged batch divides.

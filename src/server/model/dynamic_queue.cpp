@@ -33,18 +33,34 @@ class DynamicQueue final : public Queue {
 
   Work take(const Demand& demand) override {
     Work work;
-    if (demand.now >= next_deadline_) expire(demand.now, work.timed_out);
+    work.timed_out = take_timed_out(demand.now);
 
     BatchPicker picker(config_);
     picked_.clear();
     for (auto it = waiting_.begin(); it != waiting_.end() && !picker.closed(); ++it) {
       if (picker.offer(it->second.request)) picked_.push_back(it);
     }
-    work.look_again = next_deadline_;
     picked_.resize(picker.decide(demand, work.look_again));
     work.batch.reserve(picked_.size());
     for (const auto it : picked_) work.batch.push_back(remove(it));
     return work;
+  }
+
+  std::vector<Request> take_timed_out(Time now) override {
+    std::vector<Request> timed_out;
+    if (now >= next_deadline_) expire(now, timed_out);
+    return timed_out;
+  }
+
+  Time next_timeout() const override { return next_deadline_; }
+
+  std::vector<Request> take_if(const std::function<bool(const Request&)>& is_unwanted) override {
+    std::vector<Request> unwanted;
+    for (auto next = waiting_.begin(); next != waiting_.end();) {
+      const auto it = next++;
+      if (is_unwanted(it->second.request)) unwanted.push_back(remove(it));
+    }
+    return unwanted;
   }
 
   size_t size() const override { return waiting_.size(); }

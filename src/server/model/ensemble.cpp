@@ -1,10 +1,12 @@
 #include "model/ensemble.h"
 
 #include <algorithm>
+#include <atomic>
 #include <mutex>
 #include <ranges>
 #include <utility>
 
+#include "model/sequence_turns.h"
 #include "model/signature.h"
 
 namespace headrace::server {
@@ -18,10 +20,12 @@ bool reads(const EnsembleStep& step, std::string_view tensor) {
 class Passage : public std::enable_shared_from_this<Passage> {
  public:
   Passage(const ModelConfig& config, Statistics& statistics, std::vector<ModelPtr> members,
-          Request request)
+          Request request, const std::atomic<bool>& aborted)
       : config_(config),
         statistics_(statistics),
+        aborted_(aborted),
         members_(std::move(members)),
+        submitted_(members_.size()),
         request_(std::move(request)),
         tensors_(std::move(request_.inputs)) {}
 
@@ -53,7 +57,8 @@ class Passage : public std::enable_shared_from_this<Passage> {
     }
     request.scheduling = request_.scheduling;
     request.scheduling.names_version = step.version.has_value();
-    request.abandoned = request_.abandoned;
+    request.may_be_undone = true;
+    request.abandoned = [this] { return aborted_ || request_.abandoned(); };
     request.respond = [self = shared_from_this(), &step](Response response) {
       self->complete(step, std::move(response));
     };
@@ -61,10 +66,12 @@ class Passage : public std::enable_shared_from_this<Passage> {
   }
 
   void advance(std::unique_lock<std::mutex> lock) {
+    if (aborted_) response_.failure = unloaded_by_force();
     std::vector<std::pair<ModelPtr, Request>> due;
     for (size_t i = 0; i < members_.size() && !response_.failure; ++i) {
-      if (members_[i] && is_ready(config_.steps[i])) {
-        due.emplace_back(std::move(members_[i]), request_for(config_.steps[i]));
+      if (!submitted_[i] && is_ready(config_.steps[i])) {
+        submitted_[i] = true;
+        due.emplace_back(members_[i], request_for(config_.steps[i]));
       }
     }
     running_ += due.size();
@@ -78,6 +85,7 @@ class Passage : public std::enable_shared_from_this<Passage> {
     std::unique_lock lock(mutex_);
     --running_;
     response_.thread_is_free = response.thread_is_free;
+    if (response.undo) undo_steps_.push_back(std::move(response.undo));
     if (!response.failure) {
       for (const auto& [own, shared] : step.outputs) {
         tensors_.emplace(shared, response.outputs.at(own));
@@ -99,6 +107,16 @@ class Passage : public std::enable_shared_from_this<Passage> {
     } catch (...) {
       response_.failure = current_failure();
     }
+    if (!undo_steps_.empty()) {
+      auto undo = [members = members_, steps = std::move(undo_steps_)] {
+        for (const auto& undo_step : std::views::reverse(steps)) undo_step();
+      };
+      if (response_.failure) {
+        undo();
+      } else if (request_.may_be_undone) {
+        response_.undo = std::move(undo);
+      }
+    }
     request_.respond(std::move(response_));
   }
 
@@ -109,24 +127,36 @@ class Passage : public std::enable_shared_from_this<Passage> {
                                 as_client_sees(config_, require_output(config_, wanted.name),
                                                wanted.may_stay_on_device ? made : on_host(made)));
     }
+    if (request_.take_outputs) request_.take_outputs(response_.outputs);
     statistics_.record_execution(request_.rows, response_.timing);
   }
 
-  // The request keeps the ensemble, and so these two, alive.
+  // The request keeps the ensemble, and so these three, alive.
   const ModelConfig& config_;
   Statistics& statistics_;
-  std::vector<ModelPtr> members_;  ///< Null once the step is submitted.
+  const std::atomic<bool>& aborted_;
+  const std::vector<ModelPtr> members_;
+  std::vector<bool> submitted_;
   Request request_;
   std::mutex mutex_;
   NamedTensors tensors_;
   size_t running_ = 0;
   Response response_;
+  std::vector<std::function<void()>> undo_steps_;  ///< For the sequences that have moved on.
 };
+
+bool may_keep_state(const ModelPtr& member) {
+  return member->config().sequence_batching || member->config().is_ensemble();
+}
 
 class Ensemble final : public Scheduler {
  public:
-  Ensemble(const ModelConfig& config, Statistics& statistics, FindMember find_member)
-      : config_(config), statistics_(statistics), find_member_(std::move(find_member)) {}
+  Ensemble(const ModelConfig& config, Statistics& statistics, FindMember find_member,
+           size_t max_queue_size)
+      : config_(config),
+        statistics_(statistics),
+        find_member_(std::move(find_member)),
+        max_queue_size_(max_queue_size) {}
 
   /// The members are found afresh for each request, which then keeps them through any reload.
   void enqueue(Request& request) override {
@@ -135,9 +165,26 @@ class Ensemble final : public Scheduler {
       members.push_back(find_member_(step, request.scheduling));
       for (const auto& [own, shared] : step.outputs) require_output(members.back()->config(), own);
     }
-    std::make_shared<Passage>(config_, statistics_, std::move(members), std::move(request))
-        ->start();
+    const std::optional<SequenceId> sequence = request.scheduling.sequence;
+    if (!sequence || std::ranges::none_of(members, may_keep_state))
+      return make_passage(std::move(members), request)->start();
+
+    // A failure undoes the earlier steps, so the next request must not yet have built on them.
+    if (const size_t waiting = turns_.waiting(); waiting >= max_queue_size_) {
+      refuse(Status::unavailable, "the queue of model {} is full: {} requests are waiting",
+             quote(config_.name), waiting);
+    }
+    request.respond = [this, sequence, respond = std::move(request.respond)](Response response) {
+      respond(std::move(response));
+      turns_.end(*sequence);
+    };
+    turns_.add(*sequence,
+               [passage = make_passage(std::move(members), request)] { passage->start(); });
   }
+
+  void abort() override { aborted_ = true; }
+
+  size_t waiting() const override { return turns_.waiting(); }
 
   void add_cache_owners(std::vector<uint64_t>& owners) const override {
     for (const EnsembleStep& step : config_.steps) {
@@ -147,9 +194,17 @@ class Ensemble final : public Scheduler {
   }
 
  private:
+  std::shared_ptr<Passage> make_passage(std::vector<ModelPtr> members, Request& request) {
+    return std::make_shared<Passage>(config_, statistics_, std::move(members), std::move(request),
+                                     aborted_);
+  }
+
   const ModelConfig& config_;
   Statistics& statistics_;
   const FindMember find_member_;
+  const size_t max_queue_size_;
+  std::atomic<bool> aborted_ = false;
+  SequenceTurns turns_;
 };
 
 using Types = std::map<std::string, DType>;
@@ -216,8 +271,8 @@ void check_ensemble(const ModelConfig& config, const FindMember& find_member) {
 }
 
 std::unique_ptr<Scheduler> make_ensemble(const ModelConfig& config, Statistics& statistics,
-                                         FindMember find_member) {
-  return std::make_unique<Ensemble>(config, statistics, std::move(find_member));
+                                         FindMember find_member, size_t max_queue_size) {
+  return std::make_unique<Ensemble>(config, statistics, std::move(find_member), max_queue_size);
 }
 
 }  // namespace headrace::server

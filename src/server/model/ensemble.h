@@ -15,6 +15,6 @@ void check_ensemble(const ModelConfig& config, const FindMember& find_member);
 
 /// Submits each step as soon as its inputs are there. It has no threads of its own.
 std::unique_ptr<Scheduler> make_ensemble(const ModelConfig& config, Statistics& statistics,
-                                         FindMember find_member);
+                                         FindMember find_member, size_t max_queue_size);
 
 }  // namespace headrace::server

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <span>
 #include <utility>
@@ -15,6 +16,7 @@ struct Demand {
   Time now;
   bool hurried = false;    ///< Nothing should wait for company.
   bool full_only = false;  ///< Only a batch that could not be better will do.
+  bool aborted = false;    ///< No sequence will go on, so none should keep its slot.
 };
 
 struct Work {
@@ -31,8 +33,16 @@ class Queue {
   /// Moves from `request` unless it throws.
   virtual void admit(Request& request) = 0;
   virtual Work take(const Demand& demand) = 0;
+  /// Gives up the requests that have waited too long.
+  virtual std::vector<Request> take_timed_out(Time /*now*/) { return {}; }
+  /// No request times out before this.
+  virtual Time next_timeout() const { return kNever; }
+  /// Gives up the requests that `is_unwanted`, except those of sequences.
+  virtual std::vector<Request> take_if(const std::function<bool(const Request&)>& /*is_unwanted*/) {
+    return {};
+  }
   /// Sees a batch's responses before the clients do. Gives up the requests that were waiting
-  /// behind a sequence's start that failed.
+  /// behind a sequence's start that failed. An `undo` that it sets needs the queue's lock.
   virtual std::vector<Request> settle(std::span<const Request> /*batch*/,
                                       std::span<Response> /*responses*/) {
     return {};

@@ -43,6 +43,9 @@ struct Response {
   Timing timing = {};
   /// The thread that responds has no other work, so it may as well encode and send a small answer.
   bool thread_is_free = false;
+  /// Puts the sequence back as it was before the request, unless it has moved on since. It is set
+  /// only if the request `may_be_undone`, and needs the model to be alive.
+  std::function<void()> undo = nullptr;
 };
 
 struct WantedOutput {
@@ -61,8 +64,14 @@ struct Request {
   /// Called once, on any thread. It must not throw.
   std::function<void(Response)> respond;
 
+  bool may_be_undone = false;
   int64_t rows = 1;
   Time queued;
 };
+
+inline Failure client_gone() { return {Status::cancelled, "the client has gone"}; }
+inline Failure unloaded_by_force() {
+  return {Status::unavailable, "the model was unloaded by force"};
+}
 
 }  // namespace headrace::server

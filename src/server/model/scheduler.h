@@ -19,6 +19,9 @@ class Scheduler {
   /// No more requests are expected, so none should wait for company.
   virtual void hurry() {}
 
+  /// Fails every request from now on, be it running, waiting or new.
+  virtual void abort() = 0;
+
   /// Adds those of the other models that would now serve a request. Throws if one is missing.
   virtual void add_cache_owners(std::vector<uint64_t>& /*owners*/) const {}
 

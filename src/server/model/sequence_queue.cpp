@@ -56,7 +56,7 @@ class SequenceQueue final : public Queue {
 
   Work take(const Demand& demand) override {
     Work work;
-    expire(demand.now, work.look_again);
+    expire(demand.aborted ? kNever : demand.now, work.look_again);
     while (active_.size() < batching_.slots && !backlog_.empty()) {
       active_.push_back(backlog_.front());
       backlog_.pop_front();
@@ -84,7 +84,7 @@ class SequenceQueue final : public Queue {
     for (size_t i = 0; i < batch.size(); ++i) {
       const auto entry = sequences_.find(batch[i].scheduling.sequence.value());
       Sequence& sequence = entry->second;
-      keep_state(sequence, batch[i], responses[i]);
+      if (!responses[i].failure) advance(sequence, batch[i], responses[i]);
       sequence.running = false;
       sequence.idle_since = Clock::now();
       while (!sequence.under_way && !sequence.waiting.empty() &&
@@ -129,6 +129,7 @@ class SequenceQueue final : public Queue {
     bool superseded = false;
     bool names_version = false;
     bool running = false;
+    uint64_t last_step = 0;  ///< Among all of the queue's that have succeeded.
     Time started, idle_since;
   };
   using SequenceIterator = std::map<SequenceId, Sequence>::iterator;
@@ -185,9 +186,46 @@ class SequenceQueue final : public Queue {
     return request;
   }
 
-  /// A request that fails leaves the sequence as it was.
-  void keep_state(Sequence& sequence, const Request& request, Response& response) const {
-    if (response.failure) return;
+  /// What a step of a sequence replaced.
+  struct Checkpoint {
+    NamedTensors state;
+    bool under_way, superseded, names_version;
+    uint64_t last_step;
+    Time started;
+  };
+
+  void roll_back(const SequenceId& id, uint64_t step, bool step_ended, const Checkpoint& before) {
+    auto entry = sequences_.find(id);
+    if (entry == sequences_.end()) {
+      if (!step_ended) return;
+      // Its slot may have been given away, so for a while there may be one too many.
+      entry = sequences_.try_emplace(id).first;
+      active_.push_back(entry);
+      entry->second.superseded = before.superseded;
+      entry->second.names_version = before.names_version;
+      entry->second.started = before.started;
+    } else if (entry->second.last_step != step || entry->second.running ||
+               !entry->second.waiting.empty()) {
+      return;
+    }
+    Sequence& sequence = entry->second;
+    sequence.state = before.state;
+    sequence.under_way = before.under_way;
+    sequence.last_step = before.last_step;
+    sequence.idle_since = Clock::now();
+    rest_or_end(entry);
+  }
+
+  void advance(Sequence& sequence, const Request& request, Response& response) {
+    const uint64_t step = ++steps_;
+    if (request.may_be_undone) {
+      const Checkpoint before{sequence.state,         sequence.under_way, sequence.superseded,
+                              sequence.names_version, sequence.last_step, sequence.started};
+      response.undo = [this, scheduling = request.scheduling, step, before] {
+        roll_back(scheduling.sequence.value(), step, scheduling.ends, before);
+      };
+    }
+    sequence.last_step = step;
     sequence.under_way = !request.scheduling.ends;
     for (const SequenceBatching::State& state : batching_.states) {
       sequence.state.insert_or_assign(state.input, response.outputs.at(state.output));
@@ -218,6 +256,7 @@ class SequenceQueue final : public Queue {
   std::vector<SequenceIterator> active_;
   std::deque<SequenceIterator> backlog_;  ///< Waiting for a slot.
   size_t size_ = 0;
+  uint64_t steps_ = 0;
 };
 
 }  // namespace

@@ -77,7 +77,7 @@ void accept_inputs(const ModelConfig& config, Request& request) {
   for (auto& [name, tensor] : request.inputs) {
     const TensorSpec& spec = require_input(config, name);
     check_input(config, spec, tensor);
-    if (spec.reshape) tensor = as_model_takes(config, spec, tensor);
+    if (spec.reshape || spec.string_as_bytes) tensor = as_model_takes(config, spec, tensor);
   }
   for (const TensorSpec& spec : config.inputs) {
     if (!spec.optional && !request.inputs.contains(spec.name)) {
@@ -88,6 +88,10 @@ void accept_inputs(const ModelConfig& config, Request& request) {
 }
 
 Tensor as_model_takes(const ModelConfig& config, const TensorSpec& input, const Tensor& tensor) {
+  if (input.string_as_bytes && tensor.dtype() == DType::string && tensor.element_count() == 1) {
+    const std::string& bytes = tensor.elements<std::string>().front();
+    return decode_tensor(DType::u8, {std::ssize(bytes)}, bytes);
+  }
   if (!input.reshape || !input.dims) return tensor;
   const Shape given = config.with_batch_axis(*input.dims);
   if (!matches(tensor.shape(), given)) return tensor;  // A warm-up sample may be reshaped already.
@@ -104,6 +108,7 @@ Tensor as_client_sees(const ModelConfig& config, const TensorSpec& output, const
   if (!output.split_like.empty() && !output.reshape) return tensor;
   const std::optional<Shape>& dims = output.reshape ? output.reshape : output.dims;
   if (!has_dims(config, tensor, dims)) {
+    if (output.dims_are_a_hint) return tensor;
     const Shape expected = config.with_batch_axis(dims.value_or(Shape()));
     if (expected.empty()) return tensor;  // Some exporters declare an unknown shape as a scalar.
 

@@ -209,14 +209,15 @@ RepositoryModelLoadResponse answer(Server& server, const RepositoryModelLoadRequ
 }
 
 RepositoryModelUnloadResponse answer(Server& server, const RepositoryModelUnloadRequest& request) {
-  bool with_members = false;
+  Unloading how;
   for (const auto& [name, value] : request.parameters()) {
-    if (name != "unload_dependents" || !value.has_bool_param()) {
-      reject("an unload takes 'unload_dependents', true or false; not this {}", quote(name));
+    if ((name != "unload_dependents" && name != "force") || !value.has_bool_param()) {
+      reject("an unload takes 'unload_dependents' and 'force', true or false; not this {}",
+             quote(name));
     }
-    with_members = value.bool_param();
+    (name == "force" ? how.by_force : how.with_members) = value.bool_param();
   }
-  server.repository.unload(request.model_name(), with_members);
+  server.repository.unload(request.model_name(), how);
   return {};
 }
 

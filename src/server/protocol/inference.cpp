@@ -47,6 +47,15 @@ void require_utf8(const Tensor& tensor) {
   }
 }
 
+/// Each string counts with `bytes_per_string` more than its length.
+size_t bytes_of(const Tensor& tensor, size_t bytes_per_string) {
+  if (tensor.dtype() != DType::string) return tensor.byte_count();
+  size_t bytes = 0;
+  for (const std::string& element : tensor.elements<std::string>())
+    bytes += bytes_per_string + element.size();
+  return bytes;
+}
+
 }  // namespace
 
 const Parameters::Value* Parameters::find(std::string_view name) const {
@@ -134,13 +143,19 @@ void Inference::add_all_outputs(bool binary) {
     outputs_.push_back({.name = spec.name, .binary = binary});
 }
 
-void Inference::submit(std::function<bool()> abandoned, std::function<void(Response)> respond) {
+void Inference::submit(ByteBudget::Share share, std::function<bool()> abandoned,
+                       std::function<void(Response)> respond) {
+  size_t input_bytes = id_.size();
+  for (const auto& [name, tensor] : request_.inputs)
+    input_bytes += bytes_of(tensor, sizeof(std::string));
+  share.resize(input_bytes);
+  share_ = std::move(share);
   for (const Output& output : outputs_) {
     const bool goes_to_gpu =
         output.shared && output.shared->region->description().device != Device::cpu();
     request_.outputs.push_back({output.name, goes_to_gpu});
   }
-  if (config().sequence_batching) {
+  if (request_.scheduling.sequence && (config().sequence_batching || config().is_ensemble())) {
     request_.take_outputs = [this](const NamedTensors& made) { take_outputs(made); };
   }
   request_.abandoned = std::move(abandoned);
@@ -167,16 +182,18 @@ bool Inference::is_quick_to_encode(const Response& response, bool compressed) co
 }
 
 void Inference::accept(const Response& response) {
+  share_.release();
   if (server_.log.verbose()) {
     server_.log.info(text("request {} to model {} version {}: {}", quote(id_), quote(config().name),
                           version(), response.failure ? response.failure->message : "answered"));
   }
-  if (response.failure) throw Refusal(response.failure->status, response.failure->message);
+  if (response.failure) throw Refusal(*response.failure);
   if (!outputs_taken_) take_outputs(response.outputs);
 }
 
 void Inference::take_outputs(const NamedTensors& made) {
   outputs_taken_ = true;
+  size_t message_bytes = id_.size();
   for (Output& output : outputs_) {
     concerning("output", output.name, [&] {
       output.tensor = made.at(output.name);
@@ -189,8 +206,13 @@ void Inference::take_outputs(const NamedTensors& made) {
       } else {
         output.tensor = on_host(output.tensor);
         if (!output.binary) require_utf8(output.tensor);
+        message_bytes += bytes_of(output.tensor, sizeof(uint32_t));
       }
     });
+  }
+  if (message_bytes > most_output_bytes_) {
+    refuse(Status::too_large, "the outputs take {} bytes, more than a gRPC message holds",
+           message_bytes);
   }
 }
 

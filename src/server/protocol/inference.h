@@ -58,8 +58,13 @@ class Inference {
   void add_all_outputs(bool binary);
   const std::vector<Output>& outputs() const { return outputs_; }
 
-  /// `respond` is called once, on any thread.
-  void submit(std::function<bool()> abandoned, std::function<void(Response)> respond);
+  /// For a protocol whose messages hold only so much.
+  void limit_outputs(size_t most_bytes) { most_output_bytes_ = most_bytes; }
+
+  /// `share` becomes that of the inputs, or else this throws. If it does not, `respond` is called
+  /// once, on any thread.
+  void submit(ByteBudget::Share share, std::function<bool()> abandoned,
+              std::function<void(Response)> respond);
 
   /// Whether an instance's thread can encode this answer without keeping its model waiting.
   bool is_quick_to_encode(const Response& response, bool compressed) const;
@@ -86,9 +91,11 @@ class Inference {
   Server& server_;
   const InFlight in_flight_;
   const std::string id_;
+  ByteBudget::Share share_;
   Request request_;
   ModelPtr model_;
   std::vector<Output> outputs_;
+  size_t most_output_bytes_ = SIZE_MAX;
   bool outputs_taken_ = false;
 };
 

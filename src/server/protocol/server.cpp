@@ -9,6 +9,7 @@ namespace headrace::server {
 Server::Server(Options given)
     : options(std::move(given)),
       log(options.log),
+      pending_bytes(options.max_pending_bytes),
       repository(options.repository, log),
       shared_memory(options.allow_shared_memory),
       background(options.repository.load_threads) {}

@@ -9,6 +9,7 @@
 #include "options.h"
 #include "protocol/shared_memory.h"
 #include "repository/repository.h"
+#include "support/byte_budget.h"
 #include "support/log.h"
 #include "support/task_pool.h"
 
@@ -27,6 +28,7 @@ struct Server {
 
   const Options options;
   Log log;
+  ByteBudget pending_bytes;
   Repository repository;
   SharedMemory shared_memory;
   std::atomic<bool> leaving = false;   ///< It has been told to stop, and says "not ready".

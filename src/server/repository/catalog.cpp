@@ -177,11 +177,15 @@ void Catalog::record_failure(const std::string& name, std::optional<int64_t> ver
   entry.loading = false;
 }
 
-void Catalog::expect(const std::string& name, std::string reason) {
+void Catalog::note_problem(const std::string& name, std::string reason) {
   const std::scoped_lock lock(mutex_);
   ModelRecord& entry = entries_[name];
-  entry.expected = true;
   if (!entry.problem) entry.problem = {std::nullopt, std::move(reason)};
+}
+
+void Catalog::expect(const std::string& name) {
+  const std::scoped_lock lock(mutex_);
+  entries_[name].expected = true;
 }
 
 void Catalog::withdraw(const std::string& name) {

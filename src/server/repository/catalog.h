@@ -44,8 +44,10 @@ class Catalog {
   void publish(const std::string& name, Versions versions);
   /// What serves under the name goes on serving.
   void record_failure(const std::string& name, std::optional<int64_t> version, std::string reason);
-  /// The server is not ready while this model, which failed for `reason`, is not serving.
-  void expect(const std::string& name, std::string reason);
+  /// Says why the model does not serve, unless a reason is known already.
+  void note_problem(const std::string& name, std::string reason);
+  /// The server is not ready while this model is not serving.
+  void expect(const std::string& name);
   void withdraw(const std::string& name);
   void forget_unless_serving(const std::string& name);
 

@@ -58,6 +58,26 @@ bool allow_batching(const std::vector<TensorInfo>& infos, const Tensors& listed)
   });
 }
 
+/// A free first axis may as well be time, and stacking requests along it would mix clients' data.
+void fill_batching(Message& config, const Declared& declared, const Completion& completion) {
+  if (config.max_batch_size() == 0 && completion.default_batch_size > 0 &&
+      allow_batching(declared.inputs, config.input()) &&
+      allow_batching(declared.outputs, config.output())) {
+    const RowMixing mixing = completion.row_mixing();
+    if (mixing == RowMixing::some) return;
+    config.set_max_batch_size(completion.default_batch_size);
+    if (mixing == RowMixing::unknown) return;
+  }
+  if (config.max_batch_size() > 1 && !config.has_sequence_batching())
+    config.mutable_dynamic_batching();
+}
+
+template <class Listed>
+void reshape_if_scalar(Listed& tensor, const TensorInfo& info) {
+  if (info.shape && info.shape->empty() && stated_shape(tensor) == Shape{1})
+    tensor.mutable_reshape()->clear_shape();
+}
+
 template <class Listed>
 void fill_tensor(Listed& tensor, const TensorInfo& info, bool batches) {
   if (tensor.data_type() == inference::TYPE_INVALID) tensor.set_data_type(to_data_type(info.dtype));
@@ -116,6 +136,21 @@ const TensorInfo& require_output(const Declared& declared, const std::string& na
   return *info;
 }
 
+/// Clients send a file's bytes, such as ImageDecoder takes, as one string.
+bool is_string_as_bytes(const inference::ModelInput& input, const TensorInfo& info,
+                        int max_batch_size) {
+  return input.data_type() == inference::TYPE_STRING && info.dtype == DType::u8 && info.shape &&
+         info.shape->size() == 1 && max_batch_size == 0 && stated_shape(input) == Shape{1};
+}
+
+/// An export on a sample of one row often fixes the outputs' first axis, though the inputs' is
+/// free.
+TensorInfo with_free_first_axis(TensorInfo info) {
+  if (info.shape && !info.shape->empty() && info.shape->front().size == 1)
+    info.shape->front().size.reset();
+  return info;
+}
+
 void check_inputs(const Message& config, const Declared& declared) {
   const std::set<std::string> made = made_inputs(config);
   for (const std::string& name : made) {
@@ -126,6 +161,7 @@ void check_inputs(const Message& config, const Declared& declared) {
   }
   for (const inference::ModelInput& input : config.input()) {
     const TensorInfo& info = require_input(declared, input.name());
+    if (is_string_as_bytes(input, info, config.max_batch_size())) continue;
     check_type(input.name(), input.data_type(), info);
     if (!input.allow_ragged_batch()) check_shape(input, info, config.max_batch_size());
   }
@@ -138,17 +174,18 @@ void check_inputs(const Message& config, const Declared& declared) {
 
 }  // namespace
 
-void auto_complete(Message& config, const Declared& declared, int batch_size) {
+void reshape_scalars(Message& config, const Declared& declared) {
+  if (config.max_batch_size() > 0) return;
+  for (inference::ModelInput& input : *config.mutable_input())
+    reshape_if_scalar(input, require_input(declared, input.name()));
+  for (inference::ModelOutput& output : *config.mutable_output())
+    reshape_if_scalar(output, require_output(declared, output.name()));
+}
+
+void auto_complete(Message& config, const Declared& declared, const Completion& completion) {
   // As in Triton, a configuration that lists both inputs and outputs has said all about batching.
-  if (config.input().empty() || config.output().empty()) {
-    if (config.max_batch_size() == 0 && allow_batching(declared.inputs, config.input()) &&
-        allow_batching(declared.outputs, config.output())) {
-      config.set_max_batch_size(batch_size);
-    }
-    if (config.max_batch_size() > 1 && !config.has_sequence_batching()) {
-      config.mutable_dynamic_batching();
-    }
-  }
+  if (config.input().empty() || config.output().empty())
+    fill_batching(config, declared, completion);
 
   const std::set<std::string> made = made_inputs(config);
   for (const TensorInfo& info : declared.inputs) {
@@ -175,6 +212,18 @@ void auto_complete(Message& config, const Declared& declared, int batch_size) {
   }
 }
 
+void note_differences(const Message& written, const Declared& declared, ModelConfig& plain) {
+  for (TensorSpec& input : plain.inputs) {
+    input.string_as_bytes =
+        input.dtype == DType::string && require_input(declared, input.name).dtype == DType::u8;
+  }
+  for (TensorSpec& output : plain.outputs) {
+    output.dims_are_a_hint = std::ranges::none_of(written.output(), [&](const auto& listed) {
+      return listed.name() == output.name && stated_shape(listed);
+    });
+  }
+}
+
 void check_against(const Message& config, const Declared& declared) {
   check_inputs(config, declared);
   for (const inference::ModelOutput& output : config.output()) {
@@ -183,7 +232,9 @@ void check_against(const Message& config, const Declared& declared) {
     const bool is_ragged = std::ranges::any_of(config.batch_output(), [&](const auto& scatter) {
       return std::ranges::count(scatter.target_name(), output.name()) > 0;
     });
-    if (!is_ragged) check_shape(output, info, config.max_batch_size());
+    if (is_ragged) continue;
+    const int max_batch_size = config.max_batch_size();
+    check_shape(output, max_batch_size > 0 ? with_free_first_axis(info) : info, max_batch_size);
   }
   for (const auto& state : config.sequence_batching().state()) {
     check_type(state.input_name(), state.data_type(), require_input(declared, state.input_name()));

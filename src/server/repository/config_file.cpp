@@ -24,7 +24,7 @@ using InstanceGroup = inference::ModelInstanceGroup;
 using Accelerator = inference::ModelOptimizationPolicy::ExecutionAccelerators::Accelerator;
 
 constexpr std::string_view kThreads = "intra_op_thread_count", kMemoryLimit = "gpu_mem_limit",
-                           kTf32 = "use_tf32";
+                           kTf32 = "use_tf32", kPaddingMask = "padding_mask";
 
 void parse_pbtxt(const std::string& text, Message& message) {
   struct : pb::io::ErrorCollector {
@@ -45,7 +45,8 @@ void parse_json(const std::string& text, Message& message) {
   rapidjson::Writer<rapidjson::StringBuffer> writer(plain);
   JsonBody(text).root().Accept(writer);
   const auto status = pb::util::JsonStringToMessage(plain.GetString(), &message);
-  if (!status.ok()) reject("the JSON configuration is wrong: {}", status.message().as_string());
+  if (!status.ok())
+    reject("the JSON configuration is wrong: {}", on_one_line(status.message().as_string()));
 }
 
 void fill_identity(Message& config, const std::string& name) {
@@ -156,11 +157,22 @@ std::optional<DType> precision_in(const Accelerator& accelerator, const std::str
   return dtype == DType::f32 || dtype == DType::f16 || dtype == DType::bf16 ? dtype : std::nullopt;
 }
 
+/// ONNX Runtime's own CUDA options stand under an accelerator of this name.
+std::optional<bool> tf32_in(const Accelerator& accelerator, const std::string& key) {
+  if (accelerator.name() != "cuda" || key != kTf32) return std::nullopt;
+  const std::string& given = accelerator.parameters().at(key);
+  const std::string word = lower_case(given);
+  if (word == "1" || word == "true") return true;
+  if (word == "0" || word == "false") return false;
+  reject("the CUDA option {} is {}, not 0 or 1", quote(key), quote(given));
+}
+
 void add_ignored_settings(const Accelerator& accelerator, std::vector<std::string>& paths) {
   const std::string path = "optimization.execution_accelerators." + accelerator.name();
   if (accelerator.parameters().empty()) paths.push_back(path);
   for (const auto& [key, value] : accelerator.parameters()) {
-    if (!precision_in(accelerator, key)) paths.push_back(text("{}.{}", path, key));
+    if (!precision_in(accelerator, key) && !tf32_in(accelerator, key).has_value())
+      paths.push_back(text("{}.{}", path, key));
   }
 }
 
@@ -286,8 +298,11 @@ SessionOptions ConfigFile::apply_parameters(SessionOptions options) const {
     for (const auto& [key, value] : accelerator.parameters()) {
       const std::optional<DType> precision = precision_in(accelerator, key);
       if (precision && options.device != Device::cpu()) options.precision = *precision;
+      options.use_tf32 &= tf32_in(accelerator, key).value_or(true);
     }
   }
+  const auto mask = message_->parameters().find(std::string(kPaddingMask));
+  if (mask != message_->parameters().end()) options.padding_mask = mask->second.string_value();
   return options;
 }
 
@@ -302,7 +317,7 @@ std::vector<std::string> ConfigFile::ignored_fields() const {
   for (const Accelerator& cpu : accelerators.cpu_execution_accelerator())
     add_ignored_settings(cpu, paths);
   for (const auto& [key, value] : message_->parameters()) {
-    if (key != kThreads && key != kMemoryLimit && key != kTf32)
+    if (key != kThreads && key != kMemoryLimit && key != kTf32 && key != kPaddingMask)
       paths.push_back("parameters." + key);
   }
   if (message_->has_ensemble_scheduling()) {
@@ -317,11 +332,13 @@ ModelConfig ConfigFile::complete(const Declared& declared, const Completion& com
                                  const std::filesystem::path& folder) const {
   const auto message = std::make_shared<Message>(*message_);
   const bool is_onnx = !message->has_ensemble_scheduling();
-  if (is_onnx && completion.enabled)
-    auto_complete(*message, declared, completion.default_batch_size);
+  if (is_onnx && completion.enabled) auto_complete(*message, declared, completion);
   fill_scheduler(*message);
+  if (is_onnx) reshape_scalars(*message, declared);
   if (is_onnx) check_against(*message, declared);
-  return to_plain(message, folder);
+  ModelConfig plain = to_plain(message, folder);
+  if (is_onnx) note_differences(*message_, declared, plain);
+  return plain;
 }
 
 }  // namespace headrace::server

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -18,6 +19,8 @@ struct Declared {
 struct Completion {
   bool enabled = true;
   int default_batch_size = 0;
+  /// Is asked only if the model's shapes alone would make its first axis a batch.
+  std::function<RowMixing()> row_mixing = nullptr;
 };
 
 struct Placement {

@@ -17,7 +17,16 @@ inline Shape to_shape(const google::protobuf::RepeatedField<int64_t>& dims) {
 }
 
 /// Adds what the model declares and the configuration leaves out.
-void auto_complete(inference::ModelConfig& config, const Declared& declared, int batch_size);
+void auto_complete(inference::ModelConfig& config, const Declared& declared,
+                   const Completion& completion);
+
+/// Lets `dims: [1]` stand for a scalar, as Triton requires of a model without batching.
+void reshape_scalars(inference::ModelConfig& config, const Declared& declared);
+
+/// Notes in `plain` where a tensor may differ from what the model declares. `written` is the
+/// configuration before it was completed.
+void note_differences(const inference::ModelConfig& written, const Declared& declared,
+                      ModelConfig& plain);
 
 /// Refuses a configuration whose tensors the model would not take or make.
 void check_against(const inference::ModelConfig& config, const Declared& declared);

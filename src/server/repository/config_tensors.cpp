@@ -2,6 +2,7 @@
 #include <random>
 #include <sstream>
 
+#include "encoding/utf8.h"
 #include "repository/config_message.h"
 #include "support/failure.h"
 #include "support/files.h"
@@ -47,7 +48,11 @@ TensorSpec read_spec(const Listed& tensor, const std::vector<TensorSpec>& earlie
 std::vector<std::string> read_labels(const fs::path& path) {
   std::istringstream lines(read_text_file(path));
   std::vector<std::string> labels;
-  for (std::string line; std::getline(lines, line);) labels.push_back(line);
+  for (std::string line; std::getline(lines, line);) {
+    if (!is_utf8(line))
+      reject("line {} of {} is not text in UTF-8", labels.size() + 1, quote(path.native()));
+    labels.push_back(line);
+  }
   return labels;
 }
 

@@ -38,7 +38,7 @@ Loader::Loader(const RepositoryOptions& options, Log& log, FindMember find_membe
 
 Loader::~Loader() {
   std::unique_lock lock(mutex_);
-  destroyed_.wait(lock, [this] { return alive_ == 0; });
+  destroyed_.wait(lock, [this] { return alive_.empty() && being_destroyed_ == 0; });
 }
 
 ConfigFile Loader::read_config(const Source& source) const {
@@ -78,12 +78,14 @@ ModelPtr Loader::load(const Source& source, const ConfigFile& file, int64_t vers
     for (const InstanceGroup& group : groups) parts.sessions.push_back(group.session);
     const Session& session = parts.sessions.front();
     // Nothing says that a bare file's first axis is a batch, so only the command line can.
-    const Completion completion =
-        fs::is_directory(source.path)
-            ? Completion{options_.auto_complete, options_.default_batch_size}
-            : Completion{};
+    Completion completion = fs::is_directory(source.path)
+                                ? Completion{options_.auto_complete, options_.default_batch_size}
+                                : Completion{};
+    std::optional<RowMixing> mixing;
+    completion.row_mixing = [&] { return mixing.emplace(session.row_mixing()); };
     parts.config = file.complete({session.inputs(), session.defaulted_inputs(), session.outputs()},
                                  completion, source.path);
+    if (mixing) report_batch_axis(parts.config, *mixing);
     for (const TensorInfo& output : session.outputs()) {
       if (!wire_name(output.dtype).empty()) continue;
       log_.warning(text("model {}: output {} is left out, since the protocol cannot carry {}",
@@ -97,7 +99,7 @@ ModelPtr Loader::load(const Source& source, const ConfigFile& file, int64_t vers
     parts.config = file.complete({}, {}, source.path);
     check_ensemble(parts.config, find_member_);
     make_scheduler = [&](const ModelConfig& config, Statistics& counted) {
-      return make_ensemble(config, counted, find_member_);
+      return make_ensemble(config, counted, find_member_, options_.max_queue_size);
     };
   }
   parts.config.warmup.clear();
@@ -110,20 +112,47 @@ ModelPtr Loader::load(const Source& source, const ConfigFile& file, int64_t vers
   return adopt(std::make_unique<Model>(std::move(parts), cache_, make_scheduler));
 }
 
+void Loader::report_batch_axis(const ModelConfig& config, RowMixing mixing) const {
+  constexpr std::string_view kIfItIs = "If it is a batch, set max_batch_size in config.pbtxt";
+  const std::string model = "model " + quote(config.name);
+  if (mixing == RowMixing::some) {
+    log_.info(
+        text("{}: the first axis is not taken for a batch, since the model mixes rows along it. {}",
+             model, kIfItIs));
+  } else if (config.batch_rule.max_rows > 1 || mixing == RowMixing::none) {
+    log_.info(
+        text("{}: the first axis is taken for a batch of up to {}", model, config.max_batch_size));
+  } else {
+    log_.info(
+        text("{}: the first axis is taken for a batch of up to {}, but each request runs alone, "
+             "since the model may mix rows along it. {}",
+             model, config.max_batch_size, kIfItIs));
+  }
+}
+
+void Loader::abort(const std::string& name) {
+  const std::scoped_lock lock(mutex_);
+  const auto [first, last] = alive_.equal_range(name);
+  for (auto entry = first; entry != last; ++entry) entry->second->scheduler().abort();
+}
+
 /// The last reference often goes on one of the model's own threads, which cannot join itself.
 ModelPtr Loader::adopt(std::unique_ptr<Model> model) {
-  const auto destroy = [this](Model* unused) {
+  std::unique_lock lock(mutex_);
+  const auto entry = alive_.emplace(model->config().name, model.get());
+  lock.unlock();
+  const auto destroy = [this, entry] {
+    std::unique_lock destroying(mutex_);
+    const Model* unused = alive_.extract(entry).mapped();
+    ++being_destroyed_;
+    destroying.unlock();
     delete unused;
     os::trim_heap();
-    const std::scoped_lock lock(mutex_);
-    --alive_;
+    destroying.lock();
+    --being_destroyed_;
     destroyed_.notify_all();
   };
-  const std::scoped_lock lock(mutex_);
-  ++alive_;
-  return {model.release(), [this, destroy](Model* unused) {
-            destroyer_.post([destroy, unused] { destroy(unused); });
-          }};
+  return {model.release(), [this, destroy](Model*) { destroyer_.post(destroy); }};
 }
 
 }  // namespace headrace::server

@@ -2,6 +2,7 @@
 
 #include <condition_variable>
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -38,9 +39,13 @@ class Loader {
   ModelPtr load(const Source& source, const ConfigFile& file, int64_t version,
                 std::shared_ptr<Statistics> statistics);
 
+  /// Fails the requests of every load of this model that still has any.
+  void abort(const std::string& name);
+
  private:
   std::vector<InstanceGroup> open_sessions(const std::filesystem::path& model,
                                            const ConfigFile& file) const;
+  void report_batch_axis(const ModelConfig& config, RowMixing mixing) const;
   ModelPtr adopt(std::unique_ptr<Model> model);
 
   const RepositoryOptions& options_;
@@ -53,7 +58,8 @@ class Loader {
 
   std::mutex mutex_;
   std::condition_variable destroyed_;
-  size_t alive_ = 0;
+  std::multimap<std::string, Model*> alive_;
+  size_t being_destroyed_ = 0;
   TaskPool destroyer_{1};
 };
 

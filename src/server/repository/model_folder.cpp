@@ -36,8 +36,8 @@ Stamps read_stamps(const fs::path& path) {
   if (!fs::is_directory(path, error)) return {0, {{1, stamp_of(path)}}};
   for (fs::directory_iterator it(path, error); it != end(it); it.increment(error)) {
     const std::string name = it->path().filename();
-    const int64_t version = parse_number<int64_t>(name).value_or(0);
-    if (version > 0 && !name.starts_with('0') && it->is_directory(error)) {
+    const int64_t version = parse_number<int64_t>(name).value_or(-1);
+    if (version >= 0 && name == std::to_string(version) && it->is_directory(error)) {
       stamps.versions[version] = stamp_of(it->path());
     } else if (!name.starts_with('.')) {
       stamps.shared += stamp_of(it->path());

@@ -93,7 +93,10 @@ void Repository::start() {
     names = {chosen.begin(), chosen.end()};
     for (const fs::path& file : options_.files) names.insert(file.stem());
   }
-  refresh_all(names);
+  for (const auto& [name, reason] : refresh_all(names)) {
+    catalog_.note_problem(name, reason);
+    catalog_.expect(name);
+  }
 
   std::vector<Log::Row> rows = {{"Model", "Version", "Device", "Status"}};
   for (const ModelState& state : catalog_.states()) {
@@ -110,24 +113,31 @@ void Repository::poll() {
     for (const ModelState& state : catalog_.states()) {
       if (!names.contains(state.name)) withdraw(state.name);
     }
-    refresh_all(names);
+    // A new folder may be half copied, and the models that serve are no worse for it.
+    for (const auto& [name, reason] : refresh_all(names)) catalog_.note_problem(name, reason);
   } catch (...) {
     // A repository that cannot be read, perhaps for a moment, is not an empty one.
     log_.error(current_failure().message);
   }
 }
 
-void Repository::refresh_all(const std::set<std::string>& names) {
-  TaskPool pool(std::min(options_.load_threads, static_cast<int>(names.size())));
-  for (const std::string& name : names) {
-    pool.post([this, &name] {
-      try {
-        refresh(locate(name), Cause::repository);
-      } catch (...) {
-        catalog_.expect(name, current_failure().message);
-      }
-    });
+std::map<std::string, std::string> Repository::refresh_all(const std::set<std::string>& names) {
+  std::map<std::string, std::string> failures;
+  std::mutex failures_mutex;
+  {
+    TaskPool pool(std::min(options_.load_threads, static_cast<int>(names.size())));
+    for (const std::string& name : names) {
+      pool.post([&] {
+        try {
+          refresh(locate(name), Cause::repository);
+        } catch (...) {
+          const std::scoped_lock lock(failures_mutex);
+          failures.emplace(name, current_failure().message);
+        }
+      });
+    }
   }
+  return failures;
 }
 
 void Repository::refresh(const Source& source, Cause cause, Chain ensembles) {
@@ -140,8 +150,7 @@ void Repository::refresh(const Source& source, Cause cause, Chain ensembles) {
   if (cause == Cause::ensemble && turn->record().overridden) return;
   if (cause != Cause::call && stamps == turn->record().tried) {
     if (is_serving) return;
-    if (const auto& failure = turn->record().failure)
-      throw Refusal(failure->status, failure->message);
+    if (const auto& failure = turn->record().failure) throw Refusal(*failure);
   }
 
   std::optional<int64_t> version;
@@ -167,8 +176,9 @@ void Repository::refresh(const Source& source, Cause cause, Chain ensembles) {
     if (!record.failure || record.failure->message != failure.message) {
       log_.error(text("model {} failed to load: {}", quote(name), failure.message));
     }
-    // An ensemble may come right without a change of its own.
-    record.tried = is_ensemble || source.config ? Stamps() : stamps;
+    // An ensemble may come right without a change of its own, and memory may become free.
+    const bool may_come_right = is_ensemble || failure.status == Status::unavailable;
+    record.tried = may_come_right || source.config ? Stamps() : stamps;
     record.failure = failure;
     catalog_.record_failure(name, version, failure.message);
     throw;
@@ -268,10 +278,11 @@ void Repository::load(const std::string& name, const Upload& upload) {
   }
 }
 
-void Repository::withdraw(const std::string& name) {
+void Repository::withdraw(const std::string& name, bool by_force) {
   const Turn turn(*this, name);
   if (!catalog_.versions(name).empty()) log_.info(text("unloaded model {}", quote(name)));
   catalog_.withdraw(name);
+  if (by_force) loader_.abort(name);
   turn.record() = {};
   if (!list().contains(name)) catalog_.forget_unless_serving(name);
 }
@@ -282,16 +293,16 @@ bool Repository::is_used_by_an_ensemble(const std::string& name) const {
   });
 }
 
-void Repository::unload(const std::string& name, bool with_members) {
+void Repository::unload(const std::string& name, Unloading how) {
   require_control();
   check_model_name(name);
   const Versions versions = catalog_.versions(name);
-  withdraw(name);
-  if (!with_members) return;
+  withdraw(name, how.by_force);
+  if (!how.with_members) return;
   for (const auto& [version, model] : versions) {
     for (const EnsembleStep& step : model->config().steps) {
       const bool asked_for = Turn(*this, step.model).record().asked_for;
-      if (!asked_for && !is_used_by_an_ensemble(step.model)) unload(step.model, true);
+      if (!asked_for && !is_used_by_an_ensemble(step.model)) unload(step.model, how);
     }
   }
 }

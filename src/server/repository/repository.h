@@ -19,6 +19,11 @@ struct Upload {
   std::map<std::string, std::string_view> files;  ///< By path within the model's folder.
 };
 
+struct Unloading {
+  bool with_members = false;  ///< Also those that were loaded only for an ensemble.
+  bool by_force = false;      ///< Requests that were accepted fail, even if they are running.
+};
+
 /// Keeps the catalog in step with the repository's folders and with load and unload calls.
 class Repository {
  public:
@@ -33,7 +38,7 @@ class Repository {
   void poll();
 
   void load(const std::string& name, const Upload& upload);
-  void unload(const std::string& name, bool with_members);
+  void unload(const std::string& name, Unloading how);
 
   /// The catalog's states, and a blank one for each model that was never loaded.
   std::vector<ModelState> index() const;
@@ -56,13 +61,14 @@ class Repository {
   Source locate(const std::string& name) const;
   void require_control() const;
 
-  void refresh_all(const std::set<std::string>& names);
+  /// Gives the reason for each model that fails.
+  std::map<std::string, std::string> refresh_all(const std::set<std::string>& names);
   void refresh(const Source& source, Cause cause, Chain ensembles = {});
   void load_members(const ConfigFile& file, const Chain& ensembles);
   void check_for_cycle(const std::string& name, const std::vector<EnsembleStep>& steps) const;
   Versions load_versions(const Source& source, const ConfigFile& file, const Stamps& stamps,
                          const Record& record, std::optional<int64_t>& current);
-  void withdraw(const std::string& name);
+  void withdraw(const std::string& name, bool by_force = false);
   bool is_used_by_an_ensemble(const std::string& name) const;
 
   const RepositoryOptions& options_;

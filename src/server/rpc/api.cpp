@@ -28,7 +28,9 @@ void answer_now(Server& server, const RpcPtr& rpc) {
 template <class Request>
 void answer_in_background(Server& server, const RpcPtr& rpc) {
   rpc->read([&server, rpc](const std::optional<std::string>& bytes) {
-    server.run_in_background([&server, rpc, request = parse_message<Request>(bytes)] {
+    const auto share = std::make_shared<ByteBudget::Share>(server.pending_bytes);
+    if (bytes) share->resize(bytes->size());
+    server.run_in_background([&server, rpc, share, request = parse_message<Request>(bytes)] {
       try {
         rpc->finish_with(serialized(answer(server, request)));
       } catch (...) {

@@ -78,6 +78,8 @@ Tensor read_contents(const inference::InferTensorContents& contents, DType dtype
 InferencePtr decode(Server& server, const ModelInferRequest& request) {
   auto call = std::make_shared<Inference>(server, request.model_name(), request.model_version(),
                                           request.id(), read_parameters(request.parameters()));
+  constexpr size_t kRoomForNamesAndShapes = 1 << 20;
+  call->limit_outputs(INT_MAX - kRoomForNamesAndShapes);
   const auto& raw = request.raw_input_contents();
   int raw_used = 0;
   for (const ModelInferRequest::InferInputTensor& input : request.inputs()) {
@@ -147,13 +149,13 @@ Payload encode(const Inference& call, bool in_stream) {
 
 /// Gives the response to `answer`, away from the model's thread if encoding it takes long.
 template <class Answer>
-void submit_call(const RpcPtr& rpc, const InferencePtr& call, Answer answer) {
-  call->submit([rpc] { return rpc->is_cancelled(); },
-               [rpc, call, answer = std::move(answer)](Response response) {
-                 const bool is_quick = call->is_quick_to_encode(response, rpc->compresses());
-                 rpc->run_in_order([answer, response = std::move(response)] { answer(response); },
-                                   is_quick);
-               });
+void submit_call(Server& server, const RpcPtr& rpc, const InferencePtr& call, Answer answer) {
+  call->submit(
+      ByteBudget::Share(server.pending_bytes), [rpc] { return rpc->is_cancelled(); },
+      [rpc, call, answer = std::move(answer)](Response response) {
+        const bool is_quick = call->is_quick_to_encode(response, rpc->compresses());
+        rpc->run_in_order([answer, response = std::move(response)] { answer(response); }, is_quick);
+      });
 }
 
 /// ModelStreamInfer. A request that fails gets an error_message, and the stream goes on.
@@ -206,7 +208,7 @@ class InferenceStream final : public OpenStream,
   }
 
   void submit(const InferencePtr& call) {
-    submit_call(rpc_, call, [self = shared_from_this(), call](const Response& response) {
+    submit_call(server_, rpc_, call, [self = shared_from_this(), call](const Response& response) {
       try {
         call->accept(response);
         self->send(encode(*call, true));
@@ -254,8 +256,9 @@ class InferenceStream final : public OpenStream,
 
 void handle_rpc_inference(Server& server, const RpcPtr& rpc) {
   rpc->read([&server, rpc](const std::optional<std::string>& bytes) {
+    if (bytes) ByteBudget::Share(server.pending_bytes).require_room(bytes->size());
     const InferencePtr call = decode(server, parse_message<ModelInferRequest>(bytes));
-    submit_call(rpc, call, [rpc, call](const Response& response) {
+    submit_call(server, rpc, call, [rpc, call](const Response& response) {
       try {
         call->accept(response);
         rpc->finish_with(encode(*call, false));

@@ -2,6 +2,7 @@
 
 #include <grpcpp/alarm.h>
 #include <grpcpp/generic/async_generic_service.h>
+#include <grpcpp/resource_quota.h>
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
@@ -305,7 +306,7 @@ std::shared_ptr<grpc::ServerCredentials> make_credentials(const TlsOptions& tls)
 
 class RpcListener::Impl {
  public:
-  Impl(const Endpoint& endpoint, const GrpcOptions& options, Handler handler)
+  Impl(const Endpoint& endpoint, const GrpcOptions& options, size_t arriving_bytes, Handler handler)
       : service_{std::move(handler), endpoint.max_input_bytes, options.compress_responses} {
     constexpr int kMostCallsOnAConnection = 1024, kCallsAwaited = 16;
     const bool is_bare_ipv6 =
@@ -315,6 +316,8 @@ class RpcListener::Impl {
     grpc::ServerBuilder builder;
     builder.AddListeningPort(address, make_credentials(endpoint.tls), &port_);
     builder.RegisterAsyncGenericService(&service_.generic);
+    builder.SetResourceQuota(
+        grpc::ResourceQuota().Resize(arriving_bytes + endpoint.max_input_bytes));
     builder.SetMaxReceiveMessageSize(static_cast<int>(endpoint.max_input_bytes));
     builder.AddChannelArgument(GRPC_ARG_ENABLE_PER_MESSAGE_DECOMPRESSION, 0);
     builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, endpoint.reuse_port ? 1 : 0);
@@ -361,8 +364,9 @@ class RpcListener::Impl {
   std::vector<std::jthread> threads_;
 };
 
-RpcListener::RpcListener(const Endpoint& endpoint, const GrpcOptions& options, Handler handler)
-    : impl_(std::make_unique<Impl>(endpoint, options, std::move(handler))) {}
+RpcListener::RpcListener(const Endpoint& endpoint, const GrpcOptions& options,
+                         size_t arriving_bytes, Handler handler)
+    : impl_(std::make_unique<Impl>(endpoint, options, arriving_bytes, std::move(handler))) {}
 
 RpcListener::~RpcListener() = default;
 uint16_t RpcListener::port() const { return impl_->port(); }

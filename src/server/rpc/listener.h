@@ -49,7 +49,9 @@ class RpcListener {
   /// Sees to it that the call is finished, or else throws.
   using Handler = std::function<void(const RpcPtr&)>;
 
-  RpcListener(const Endpoint& endpoint, const GrpcOptions& options, Handler handler);
+  /// gRPC gathers each message itself. It may hold `arriving_bytes`, and one largest message.
+  RpcListener(const Endpoint& endpoint, const GrpcOptions& options, size_t arriving_bytes,
+              Handler handler);
   ~RpcListener();
 
   uint16_t port() const;

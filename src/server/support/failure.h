@@ -31,6 +31,7 @@ class Refusal : public std::runtime_error {
  public:
   Refusal(Status status, const std::string& message)
       : std::runtime_error(message), status_(status) {}
+  explicit Refusal(const Failure& failure) : Refusal(failure.status, failure.message) {}
 
   Status status() const { return status_; }
 

@@ -6,6 +6,8 @@
 
 #include <algorithm>
 #include <climits>
+#include <sstream>
+
 #include "encoding/utf8.h"
 
 namespace headrace::server {
@@ -25,6 +27,16 @@ std::string quote(std::string_view name) {
 
 std::string describe(std::span<const int64_t> shape) {
   return fmt::format("[{}]", fmt::join(shape, ", "));
+}
+
+std::string on_one_line(std::string_view message) {
+  std::istringstream lines{std::string(message)};
+  std::string joined;
+  for (std::string line; std::getline(lines >> std::ws, line);) {
+    if (!joined.empty()) joined += joined.ends_with(':') ? " " : "; ";
+    joined += line;
+  }
+  return joined;
 }
 
 std::string lower_case(std::string_view text) {

@@ -33,6 +33,9 @@ std::string names_of(const Items& items) {
   return names;
 }
 
+/// A library's message of several lines, as the log and the index can show it.
+std::string on_one_line(std::string_view message);
+
 std::string lower_case(std::string_view text);
 
 /// Unset unless the whole text is such a number.

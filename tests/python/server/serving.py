@@ -219,3 +219,15 @@ def failed_start(*arguments, status=1):
     done = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert done.returncode == status, done.stderr
     return done.stderr
+
+
+def make_certificate(folder, name):
+    certificate, key = folder / f"{name}.crt", folder / f"{name}.key"
+    request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1"
+    subject = ["-subj", f"/CN={name}", "-addext", "subjectAltName=IP:127.0.0.1"]
+    subprocess.run(
+        [*request.split(), *subject, "-out", certificate, "-keyout", key],
+        check=True,
+        capture_output=True,
+    )
+    return str(certificate), str(key)

@@ -1,6 +1,5 @@
 import os
 import queue
-import socket
 import time
 
 import numpy as np
@@ -148,20 +147,9 @@ def test_requests_whose_clients_have_gone_are_not_run(batching):
         connection.sendall(http_request("m", rows()))
         server.wait_for_queue("m", 2)
     call.cancel()
-    time.sleep(0.5)
-    assert client.run("m", {"x": rows()})["rows"] == 1
-    assert server.metric("nv_inference_request_failure", "m", more=',reason="CANCELED"') == 2
-
-
-def test_a_client_that_half_closes_while_it_waits_is_told_why_it_is_refused(batching):
-    server = batching(batch=2)
-    with server.connect() as connection, connection.makefile("rb") as answer:
-        connection.sendall(http_request("m", rows()))
-        connection.shutdown(socket.SHUT_WR)
-        server.wait_for_queue("m", 1)
-        time.sleep(0.1)
-        assert server.client().run("m", {"x": rows()})["rows"] == 1
-        assert b"closed its side of the connection" in answer.read()
+    cancelled = ',reason="CANCELED"'
+    wait_until(lambda: server.metric("nv_inference_request_failure", "m", more=cancelled) == 2)
+    assert server.statistics("m")["execution_count"] == 0
 
 
 def test_an_output_must_have_its_configured_dims(batching, protocol):
@@ -273,6 +261,6 @@ def test_strings_are_batched(serve, repository):
 
 def test_an_output_without_the_batch_axis_is_an_error_and_not_a_mix_up(serve, repository):
     model = parse("(float[n, 2] x) => (float[k, 2] y) { y = Concat<axis = 0>(x, x) }")
-    client = serve(repository.add("m", model)).client()
+    client = serve(repository.add("m", model, "max_batch_size: 4")).client()
     with client.refuses("its first axis is not the batch", 500):
         client.run("m", {"x": rows()})

@@ -1,4 +1,5 @@
 import os
+import re
 
 import numpy as np
 import onnx
@@ -239,3 +240,50 @@ def test_each_bad_model_has_its_reason_and_the_good_one_serves(serve, repository
         .client()
         .is_server_ready()
     )
+
+
+def test_labels_that_are_not_utf8_are_refused_by_name(repository):
+    repository.add("m", scale(2), 'output { name: "y" label_filename: "labels.txt" }')
+    repository.write("m/labels.txt", "tea\r\ncafé\r\n".encode("cp1252"))
+    assert re.search(r"line 2 of '.*/labels.txt' is not text in UTF-8", failed_start(repository))
+
+
+def test_a_message_of_several_lines_is_logged_on_one(repository):
+    log = failed_start(repository.add("m", UNSUPPORTED))
+    assert re.search(r"does not support: .*Frobnicate.*; .*Twiddle", log)
+    assert "\\x0a" not in log
+
+
+def test_a_scalar_is_configured_as_one_element(serve, repository):
+    model = parse("""(float[2] x, float gain) => (float y) {
+        scaled = Mul(x, gain)
+        y = ReduceSum<keepdims = 0>(scaled)
+    }""")
+    config = """input [{ name: "x" data_type: TYPE_FP32 dims: 2 },
+                       { name: "gain" data_type: TYPE_FP32 dims: 1 }]
+        output { name: "y" data_type: TYPE_FP32 dims: 1 }"""
+    client = serve(repository.add("m", model, config)).client()
+    assert_same(client.run("m", {"x": rows()[0], "gain": np.float32([3])})["y"], np.float32([9]))
+
+
+@pytest.mark.parametrize("config", [None, "max_batch_size: 8"])
+def test_an_outputs_declared_shape_may_be_stale(serve, repository, config):
+    model = parse("(float[n, 2] x) => (float[1, 2] y) { y = Neg(x) }")
+    client = serve(repository.add("m", model, config)).client()
+    assert_same(client.run("m", {"x": rows(3)})["y"], -rows(3))
+
+
+def test_a_string_feeds_an_input_of_bytes(serve, repository, protocol):
+    config = 'input { name: "x" data_type: TYPE_STRING dims: 1 }'
+    client = serve(repository.add("m", identity("uint8", "[n]"), config)).client(protocol)
+    file = b"\xff\xd8\x00\x01"
+    assert client.run("m", {"x": np.array([file], object)})["y"].tobytes() == file
+
+
+def test_session_options_are_read_from_the_configuration(serve, repository):
+    cuda = """optimization { execution_accelerators { gpu_execution_accelerator {
+        name: "cuda" parameters { key: "use_tf32" value: "%s" } } } }"""
+    assert "no effect" not in serve(repository.add("m", scale(2), cuda % "0")).log()
+    assert "'use_tf32' is 'no'" in failed_start(repository.add("m", config=cuda % "no"))
+    mask = 'parameters { key: "padding_mask" value { string_value: "absent" } }'
+    assert "'absent'" in failed_start(repository.add("m", config=mask))

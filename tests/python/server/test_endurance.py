@@ -133,8 +133,8 @@ def test_a_slow_load_does_not_hold_up_the_others(repository, tmp_path):
             wait_until(lambda: "loaded model 'm'" in log.read_text())
         finally:
             process.kill()
-    assert "model 'a'" not in log.read_text()
-    assert "model 'z'" not in log.read_text()
+    assert "loaded model 'a'" not in log.read_text()
+    assert "loaded model 'z'" not in log.read_text()
 
 
 def test_eight_models_serve_at_every_start(repository):

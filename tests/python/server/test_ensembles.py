@@ -1,7 +1,19 @@
+import queue
+
 import numpy as np
 import pytest
 
-from serving import LOOKUP, Repository, Server, failed_start, pipeline, rows, scale
+from serving import (
+    ACCUMULATE,
+    LOOKUP,
+    Repository,
+    Server,
+    accumulator,
+    failed_start,
+    pipeline,
+    rows,
+    scale,
+)
 from tiny_models import ARITHMETIC, assert_same, parse
 
 EXPLICIT = "--model-control-mode=explicit"
@@ -170,3 +182,48 @@ def test_a_member_that_no_longer_makes_the_declared_output(serve, repository, gr
     client.load_model("m")
     with client.refuses(f"{message}, but the configuration of model 'e' expects", 500):
         client.run("e", {"x": rows()})
+
+
+@pytest.fixture
+def running_total(serve, repository):
+    """Adds x to a sequence's total, and then looks the total up, which fails from 3 on."""
+    lookup = parse("""(float[n, 1] x) => (float[n, 1] y) {
+        table = Constant<value = float[3] {10, 11, 12}>()
+        index = Cast<to = 7>(x)
+        y = Gather(table, index)
+    }""")
+    repository.add("total", ACCUMULATE, accumulator()).add("lookup", lookup)
+    repository.add("flat", config=pipeline("total", "lookup", width=1))
+    repository.add("inner", config=pipeline("total", width=1))
+    return serve(repository.add("nested", config=pipeline("inner", "lookup", width=1)))
+
+
+@pytest.mark.parametrize("ensemble", ["flat", "nested"])
+def test_a_failure_in_a_later_step_leaves_the_sequence_as_it_was(running_total, protocol, ensemble):
+    client = running_total.client(protocol)
+
+    def add(x, **flags):
+        return client.run(ensemble, {"x": np.float32([[x]])}, sequence_id=7, **flags)["y"]
+
+    with client.refuses("in step 'lookup'"):
+        add(5, sequence_start=True)
+    with client.refuses("never begun"):
+        add(1)
+    assert add(1, sequence_start=True) == 11
+    for flags in ({}, {"sequence_end": True}, {"sequence_start": True}):
+        with client.refuses("in step 'lookup'"):
+            add(5, **flags)
+    assert add(1, sequence_end=True) == 12
+    with client.refuses("has ended"):
+        add(0)
+
+
+@pytest.mark.parametrize("ensemble", ["flat", "nested"])
+def test_streamed_requests_do_not_build_on_one_that_fails(running_total, ensemble):
+    client, answers = running_total.client(), queue.Queue()
+    client.start_stream(lambda result, error: answers.put(result and result.as_numpy("y").item()))
+    for index, x in enumerate([1, 5, 1, 5, -2] * 20):
+        inputs = client.inputs({"x": np.float32([[x]])})
+        client.async_stream_infer(ensemble, inputs, sequence_id=7, sequence_start=index == 0)
+    assert [answers.get(timeout=60) for _ in range(100)] == [11, None, 12, None, 10] * 20
+    client.stop_stream()

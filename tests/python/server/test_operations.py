@@ -24,6 +24,7 @@ from serving import (
     accumulator,
     failed_start,
     http_request,
+    make_certificate,
     rows,
     scale,
 )
@@ -259,18 +260,6 @@ def test_tritons_restrictions(serve, repository, protocol):
         client.run("m", {"x": rows()})
     header = "triton-grpc-protocol-key" if client.is_grpc else "key"
     client.run("m", {"x": rows()}, headers={header: "a=b"})
-
-
-def make_certificate(folder, name):
-    certificate, key = folder / f"{name}.crt", folder / f"{name}.key"
-    request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1"
-    subject = ["-subj", f"/CN={name}", "-addext", "subjectAltName=IP:127.0.0.1"]
-    subprocess.run(
-        [*request.split(), *subject, "-out", certificate, "-keyout", key],
-        check=True,
-        capture_output=True,
-    )
-    return str(certificate), str(key)
 
 
 @pytest.mark.parametrize("mutual", [False, True])

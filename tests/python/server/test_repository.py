@@ -1,6 +1,9 @@
 import json
+import os
+import resource
 import shutil
 import time
+from pathlib import Path
 
 import onnx
 import pytest
@@ -194,6 +197,53 @@ def test_polling(serve, repository):
     moved.rename(repository.path)
     wait_until(lambda: not client.is_model_ready("n"))
     assert client.is_server_ready()
+
+
+def test_a_folder_that_is_being_copied_leaves_the_server_ready(serve, repository):
+    server = serve(
+        repository.add("m", scale(2)), "--model-control-mode=poll", "--repository-poll-secs=0"
+    )
+    client = server.client()
+    (repository.path / "empty").mkdir()
+    repository.add("half", scale(3)[:40])
+    wait_until(
+        lambda: all(f"'{name}' failed to load" in server.log() for name in ("empty", "half"))
+    )
+    repository.add("later", scale(4))
+    wait_until(lambda: client.is_model_ready("later"))
+    assert client.is_server_ready() and not client.is_model_ready("half")
+    repository.add("half", scale(3))
+    wait_until(lambda: client.is_model_ready("half"))
+
+
+@pytest.mark.skipif("HEADRACE_COMMAND" in os.environ, reason="sanitizers need their address space")
+def test_a_load_that_lacked_memory_is_tried_again(serve, repository):
+    server = serve(
+        repository.add("m", scale(2)), "--model-control-mode=poll", "--repository-poll-secs=0"
+    )
+    pid, client = server.process.pid, server.client()
+    limits = resource.prlimit(pid, resource.RLIMIT_AS)
+    mapped = int(Path(f"/proc/{pid}/statm").read_text().split()[0]) * resource.getpagesize()
+    resource.prlimit(pid, resource.RLIMIT_AS, (mapped + 200 * 2**20, limits[1]))
+    repository.add(
+        "large",
+        parse("""(float[1] x) => (float[m] y) {
+            count = Constant<value = int64[1] {100000000}>()
+            y = Expand(x, count)
+        }"""),
+        """model_warmup { inputs {
+            key: "x" value { data_type: TYPE_FP32 dims: 1 zero_data: true } } }""",
+    )
+    wait_until(lambda: "memory" in (server.states().get(("large", "1"), READY)[1] or ""))
+    assert client.is_server_ready() and factor(client) == 2
+    resource.prlimit(pid, resource.RLIMIT_AS, limits)
+    wait_until(lambda: client.is_model_ready("large"))
+
+
+def test_version_zero(serve, repository):
+    repository.add("m", scale(2), version=0).add("m", scale(3), version="01")
+    client = serve(repository).client()
+    assert factor(client) == factor(client, model_version="0") == 2
 
 
 def test_polling_survives_a_model_that_is_overwritten_as_it_loads(serve, repository):

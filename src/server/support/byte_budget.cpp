@@ -1,0 +1,45 @@
+#include "support/byte_budget.h"
+
+#include "support/failure.h"
+
+namespace headrace::server {
+namespace {
+
+/// Smaller requests are limited by their number, so that a flood of large ones cannot shut them
+/// out.
+constexpr size_t kLargestUncounted = 16 << 10;
+
+}  // namespace
+
+ByteBudget::Share& ByteBudget::Share::operator=(Share&& other) noexcept {
+  release();
+  budget_ = other.budget_;
+  held_ = std::exchange(other.held_, 0);
+  return *this;
+}
+
+void ByteBudget::Share::require_room(size_t bytes) const {
+  if (budget_ != nullptr && bytes > kLargestUncounted) require_room(bytes, budget_->used_);
+}
+
+void ByteBudget::Share::require_room(size_t bytes, size_t used) const {
+  if (bytes <= held_ || used - held_ < budget_->limit_) return;
+  refuse(Status::unavailable,
+         "the server is busy: other requests hold {} bytes, and --max-pending-bytes is {}",
+         used - held_, budget_->limit_);
+}
+
+void ByteBudget::Share::resize(size_t bytes) {
+  if (budget_ == nullptr || bytes <= kLargestUncounted) return release();
+  size_t used = budget_->used_;
+  do {
+    require_room(bytes, used);
+  } while (!budget_->used_.compare_exchange_weak(used, used - held_ + bytes));
+  held_ = bytes;
+}
+
+void ByteBudget::Share::release() {
+  if (held_ > 0) budget_->used_ -= std::exchange(held_, 0);
+}
+
+}  // namespace headrace::server

@@ -1,0 +1,208 @@
+"""Runs that never end, clients that leave and floods: none may take the server from the others."""
+
+import contextlib
+import http.client
+import json
+import socket
+import ssl
+
+import numpy as np
+import pytest
+from tritonclient.utils import InferenceServerException
+
+from server_process import wait_until
+from serving import FOREVER, http_request, make_certificate, pipeline, rows, scale
+from tiny_models import parse
+
+ENDLESS = 2.0**60
+MEGABYTE = 2**20
+
+# It loops as often as its largest element says, as a decoder does for the length asked of it.
+COUNTER = parse("""(float[n, m] x) => (float[n, m] y) {
+    largest = ReduceMax<keepdims = 0>(x)
+    count = Cast<to = 7>(largest)
+    yes = Constant<value = bool {1}>()
+    y = Loop(count, yes, x) <body = step (int64 i, bool go, float[n, m] before)
+                                      => (bool again, float[n, m] after) {
+        again = Identity(go)
+        after = Neg(before)
+    }>
+}""")
+
+
+def steps(count, width=1):
+    return np.full((1, width), count, np.float32)
+
+
+@pytest.fixture
+def counter(serve, repository):
+    """Serves COUNTER as "m" on one instance, and as the step of the ensemble "e"."""
+
+    def start(*flags, batching="", batch=1, **options):
+        config = f"""max_batch_size: {batch} instance_group {{ kind: KIND_CPU count: 1 }}
+            dynamic_batching {{ {batching} }}"""
+        repository.add("m", COUNTER, config).add("e", config=pipeline("m", width=-1, batch=1))
+        return serve(repository.add("other", scale(2)), *flags, **options)
+
+    return start
+
+
+def wait_for_a_long_run(server):
+    before = server.cpu_seconds()
+    wait_until(lambda: server.cpu_seconds() > before + 0.1)
+
+
+@contextlib.contextmanager
+def endless_run(server, protocol="http", model="m"):
+    """Its client leaves at the end."""
+    with contextlib.ExitStack() as leaving:
+        if protocol == "http":
+            leaving.enter_context(server.connect()).sendall(http_request(model, steps(ENDLESS)))
+        else:
+            client = server.client()
+            call = client.async_infer(model, client.inputs({"x": steps(ENDLESS)}), ignore)
+            leaving.callback(call.cancel)
+        wait_for_a_long_run(server)
+        yield
+
+
+def ignore(result, error):
+    pass
+
+
+def test_a_long_run_after_quick_ones_takes_no_network_thread(counter, protocol):
+    server = counter("--http-thread-count=1", "--grpc-infer-thread-count=1")
+    client = server.client(protocol)
+    for _ in range(3):
+        for _ in range(50):
+            assert client.run("m", {"x": steps(1)})["y"] == -1
+        with endless_run(server, protocol):
+            assert client.is_server_live()
+            assert client.run("other", {"x": rows()})["y"].tolist() == [[2, 4]]
+
+
+@pytest.mark.parametrize("model", ["m", "e"])
+def test_a_run_stops_when_its_client_leaves(counter, protocol, model):
+    server = counter()
+    with endless_run(server, protocol, model):
+        pass
+    assert server.start_call("m", {"x": steps(3)}).result(60)["y"] == -3
+    assert server.metric("nv_inference_request_failure", "m", more=',reason="CANCELED"') == 1
+
+
+def test_a_run_stops_at_its_deadline(counter):
+    server = counter()
+    with pytest.raises(InferenceServerException, match="DEADLINE_EXCEEDED"):
+        server.client().run("m", {"x": steps(ENDLESS)}, client_timeout=0.3)
+    assert server.start_call("m", {"x": steps(3)}).result(60)["y"] == -3
+
+
+def test_the_rest_of_a_batch_is_answered_once_the_endless_request_is_abandoned(counter):
+    server = counter(batching=f"max_queue_delay_microseconds: {FOREVER}", batch=2)
+    innocent = server.start_call("m", {"x": steps(3)})
+    server.wait_for_queue("m", 1)
+    with endless_run(server):
+        assert not innocent.done()
+    assert innocent.result(60)["y"] == -3
+
+
+@pytest.mark.parametrize("model", ["m", "e"])
+@pytest.mark.parametrize("unloaded_before", [False, True])
+def test_a_forced_unload_fails_what_runs_and_waits(counter, protocol, model, unloaded_before):
+    server = counter("--model-control-mode=explicit", "--load-model=*")
+    calls = [server.start_call(model, {"x": steps(ENDLESS)}, protocol) for _ in range(2)]
+    wait_for_a_long_run(server)
+    server.wait_for_queue("m", 1)
+    unload = f"/v2/repository/models/{model}/unload"
+    if unloaded_before:
+        server.json(unload, {})
+        assert not any(call.done() for call in calls)
+    server.json(unload, {"parameters": {"force": True}})
+    for call in calls:
+        with server.client(protocol).refuses("unloaded by force", 503):
+            call.result(60)
+
+
+def test_a_queue_times_out_while_the_instances_are_busy(counter, protocol):
+    server = counter(batching="default_queue_policy { default_timeout_microseconds: 500000 }")
+    with endless_run(server), server.client(protocol).refuses("timed out in the queue", 503):
+        server.start_call("m", {"x": steps(1)}, protocol).result(60)
+
+
+def test_a_queue_drops_the_abandoned_while_the_instances_are_busy(counter):
+    server = counter()
+    with endless_run(server):
+        with server.connect() as connection:
+            connection.sendall(http_request("m", steps(1)))
+            server.wait_for_queue("m", 1)
+        server.wait_for_queue("m", 0)
+
+
+def test_a_client_that_only_closes_its_sending_side_gets_its_answers(counter):
+    server = counter()
+    with server.connect() as connection, connection.makefile("rb") as stream:
+        with endless_run(server):
+            connection.sendall(http_request("m", steps(3)) + http_request("m", steps(4)))
+            connection.shutdown(socket.SHUT_WR)
+            assert stream.peek(1).startswith(b"H")
+        for expected in (-3, 4):
+            assert stream.readline() == b"HTTP/1.1 200 OK\r\n"
+            body = stream.read(int(http.client.parse_headers(stream)["Content-Length"]))
+            assert json.loads(body)["outputs"][0]["data"] == [expected]
+
+
+def test_leaving_is_told_from_a_half_close_over_tls(counter, tmp_path):
+    certificate, key = make_certificate(tmp_path, "a")
+    flags = "--http-use-ssl=1", f"--http-server-cert={certificate}", f"--http-server-key={key}"
+    server, context = counter(*flags), ssl.create_default_context(cafile=certificate)
+    context.check_hostname = False
+    with context.wrap_socket(server.connect()) as staying:
+        with context.wrap_socket(server.connect()) as leaving:
+            leaving.sendall(http_request("m", steps(ENDLESS)))
+            wait_for_a_long_run(server)
+            staying.sendall(http_request("m", steps(3)))
+            socket.socket.shutdown(staying, socket.SHUT_WR)  # SSLSocket's would also end TLS.
+            assert staying.recv(1) == b"H"
+        with staying.makefile("rb") as stream:
+            assert stream.readline() == b"TTP/1.1 200 OK\r\n"
+
+
+def test_a_flood_holds_no_more_than_the_budget(counter, protocol):
+    server = counter(f"--max-pending-bytes={10 * MEGABYTE}")
+    large = {"x": steps(1, MEGABYTE)}  # Of 4 MB.
+    other_protocol = server.client("grpc" if protocol == "http" else "http")
+    with endless_run(server):
+        accepted = []
+        for count in (1, 2, 3):
+            accepted.append(server.start_call("m", large, protocol))
+            server.wait_for_queue("m", count)
+        before = server.resident_bytes()
+        for client in (server.client(protocol), other_protocol) * 30:
+            with client.refuses("--max-pending-bytes", 503):
+                client.run("m", large)
+        assert server.resident_bytes() - before < 120 * MEGABYTE
+        assert other_protocol.run("other", {"x": rows()})["y"].tolist() == [[2, 4]]
+    for call in accepted:
+        assert (call.result(60)["y"] == -1).all()
+    assert (other_protocol.run("m", large)["y"] == -1).all()
+
+
+def test_a_request_larger_than_the_budget_is_served_alone(counter, protocol):
+    client = counter("--max-pending-bytes=100000").client(protocol)
+    for _ in range(3):
+        assert (client.run("m", {"x": steps(1, MEGABYTE)})["y"] == -1).all()
+
+
+def test_a_body_counts_as_it_arrives(counter):
+    server = counter("--max-pending-bytes=100000")
+    body = {"inputs": [{"name": "x", "datatype": "FP32", "shape": [1, 9000], "data": [1] * 9000}]}
+
+    def status():
+        return server.request("POST", "/v2/models/m/infer", body)[0]
+
+    with server.connect() as slow:
+        slow.sendall(b"POST /v2/models/m/infer HTTP/1.1\r\nContent-Length: 9000000\r\n\r\n")
+        assert status() == 200
+        slow.sendall(bytes(200_000))
+        wait_until(lambda: status() == 503)
+    wait_until(lambda: status() == 200)

@@ -2,7 +2,10 @@
 
 #include <algorithm>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
+
+#include "ir/reference.h"
 
 namespace headrace::runtime {
 namespace {
@@ -57,9 +60,13 @@ class RowTracer {
 
   RowMixing trace(std::span<const Value> outputs) {
     for (const Value& value : ir::topological_order(outputs)) {
-      const int64_t stride = row_stride(value);
-      // Indices may well keep each row to itself, as those of `x[arange(n), i]` do.
-      if (stride == kMixed && indexes_rows(value)) return RowMixing::unknown;
+      if (value.is<ir::Input>() || any_reads_inputs(value.inputs())) reading_inputs_.insert(value);
+      int64_t stride = row_stride(value);
+      if (stride == kMixed && indexes_rows(value)) {
+        if (value.is<ir::Gather>()) stride = stride_of_gathered_rows(value);
+        // Indices that come from the inputs may yet keep each row to itself.
+        if (stride == kMixed) return RowMixing::unknown;
+      }
       strides_.emplace(value, stride);
     }
     const bool are_apart = std::ranges::all_of(outputs, [this](const Value& output) {
@@ -87,6 +94,49 @@ class RowTracer {
     if (value.is<ir::Scatter>()) return true;
     return value.is<ir::Gather>() &&
            any_varies_with_rows(std::span(value.input(0).shape()).subspan(value.rank()));
+  }
+
+  bool any_reads_inputs(std::span<const Value> values) const {
+    return std::ranges::any_of(values,
+                               [this](const Value& it) { return reading_inputs_.contains(it); });
+  }
+
+  /// Where each element of a Gather comes from, within the axes that it indexes.
+  std::vector<int64_t> gathered_offsets(const Value& gather, std::span<const int64_t> sizes) const {
+    const std::vector<Tensor> indices =
+        ir::evaluate(std::span(gather.inputs()).subspan(1), {}, symbols_);
+    std::vector<int64_t> offsets(indices.front().element_count());
+    for (size_t axis = 0; axis < sizes.size(); ++axis) {
+      const auto along = indices[axis].elements<int64_t>();
+      for (size_t i = 0; i < offsets.size(); ++i)
+        offsets[i] = offsets[i] * sizes[axis] + along[i] + (along[i] < 0 ? sizes[axis] : 0);
+    }
+    return offsets;
+  }
+
+  /// Transformers read their mask as `mask[arange(rows)[:, None], arange(length)]`. Such indices
+  /// follow from the sizes, so they can be computed to see that each row takes the same of its own.
+  int64_t stride_of_gathered_rows(const Value& gather) const {
+    constexpr int64_t kMostIndices = 1 << 22;
+    const Value& data = gather.input(0);
+    const int64_t data_stride = strides_.at(data);
+    const int64_t count = gather.element_count().evaluate(symbols_);
+    if (data_stride <= kNoRow || count == 0 || count > kMostIndices ||
+        any_reads_inputs(std::span(gather.inputs()).subspan(1))) {
+      return kMixed;
+    }
+    const std::vector<int64_t> offsets = gathered_offsets(
+        gather, evaluate(std::span(data.shape()).subspan(gather.rank()), symbols_));
+    const auto source_row = [&](int64_t offset) { return offset / data_stride % rows_; };
+    const int64_t stride = std::ranges::find_if(offsets, source_row) - offsets.begin();
+    if (stride == 0 || count % (stride * rows_) != 0) return kMixed;
+    for (int64_t i = 0; i < count; ++i) {
+      const int64_t row = i / stride % rows_;
+      if (source_row(offsets[i]) != row ||
+          offsets[i] != offsets[i - row * stride] + row * data_stride)
+        return kMixed;
+    }
+    return stride;
   }
 
   bool counts_rows(const Value& value) const {
@@ -137,6 +187,7 @@ class RowTracer {
   std::vector<int64_t> with_more_rows_;
   const int64_t rows_;
   std::unordered_map<Value, int64_t, ir::ValueHash> strides_;
+  std::unordered_set<Value, ir::ValueHash> reading_inputs_;
 };
 
 }  // namespace

@@ -25,6 +25,7 @@ APART = {
     "transposed": "t = Transpose(x) p = MatMul(w, t) y = Transpose(p)",
     "merged_axes": "r = Reshape(x, pairs) s = Softmax<axis = 1>(r) y = Reshape(s, shape)",
     "embedding": "i = ArgMax<axis = 1, keepdims = 0>(x) y = Gather(w, i)",
+    "own_rows": "r = Range(first, n, step) y = Gather(x, r)",
     "cell_over_one_step": """u = Unsqueeze(x, zero) all, h = RNN<hidden_size = 4>(u, cell, cell)
         y = Squeeze(h, zero)""",
 }
@@ -42,6 +43,7 @@ MIXED = {
 }
 UNKNOWN = {
     "chosen_rows": "i = ArgMax<axis = 1, keepdims = 0>(x) y = Gather(x, i)",
+    "rows_before": "r = Range(first, n, step) i = Sub(r, step) y = Gather(x, i)",
     "branch": """sum = ReduceSum<keepdims = 0>(x) c = Cast<to = 9>(sum)
         y = If(c) <then_branch = a () => (float[n, 4] p) { p = Neg(x) },
                    else_branch = b () => (float[n, 4] q) { q = Abs(x) }>""",

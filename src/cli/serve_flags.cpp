@@ -8,6 +8,7 @@
 
 #include "base/os/process.h"
 #include "base/os/threads.h"
+#include "commands.h"
 #include "serve.h"
 #include "support/log.h"
 #include "support/text.h"
@@ -139,6 +140,7 @@ class ServeFlags {
     if (!options_.http.enabled && !options_.grpc.enabled) {
       throw CLI::ValidationError("both HTTP and gRPC are turned off");
     }
+    models.ort_library = ort_folder() / "libonnxruntime.so.1";
     if (command_.count("--metrics-address") == 0) options_.metrics.address = options_.http.address;
     finish_tls(options_.http.tls, "http");
     finish_tls(options_.grpc.tls, "grpc");
@@ -223,6 +225,10 @@ class ServeFlags {
         ->group(group_);
     add_number("--threads", "CPU threads that models share; 0 is one a core", models.cpu_threads, 0,
                kMostThreads);
+    add("--op-library", "FILE", "Custom operators, as built for ONNX Runtime; repeatable",
+        [&](const std::string& file) {
+          models.operator_libraries.push_back(std::filesystem::absolute(file));
+        });
     add("--backend-config", "SETTING", "default-max-batch-size=N or intra_op_thread_count=N",
         [this](const std::string& value) { set_backend(value); });
     add("--cache-config", "local,size=N", "Bytes for the response cache",

@@ -26,7 +26,9 @@ struct RepositoryOptions {
   std::string config_name;     ///< Prefers configs/NAME.pbtxt to config.pbtxt.
   int cpu_threads = 0;         ///< In the pool that models share. 0: one for each core.
   size_t cache_bytes = 0;
-  size_t max_queue_size = 8192;  ///< For each model that sets none itself.
+  size_t max_queue_size = 8192;                           ///< For each model that sets none itself.
+  std::vector<std::filesystem::path> operator_libraries;  ///< For every model.
+  std::filesystem::path ort_library;  ///< The stand-in for ONNX Runtime's, which loads those.
 };
 
 struct TlsOptions {

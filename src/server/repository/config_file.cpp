@@ -177,7 +177,7 @@ void add_ignored_settings(const Accelerator& accelerator, std::vector<std::strin
 }
 
 bool is_ignored(const pb::FieldDescriptor& field) {
-  constexpr std::array<std::string_view, 16> kIgnored = {
+  constexpr std::array<std::string_view, 15> kIgnored = {
       "cc_model_filenames",
       "host_policy",
       "is_non_linear_format_io",
@@ -186,7 +186,6 @@ bool is_ignored(const pb::FieldDescriptor& field) {
       "max_inflight_requests",
       "model_metrics",
       "model_namespace",
-      "model_operations",
       "model_repository_agents",
       "profile",
       "rate_limiter",
@@ -270,6 +269,11 @@ std::vector<int64_t> ConfigFile::choose_versions(std::vector<int64_t> available)
 }
 
 const std::string& ConfigFile::model_filename() const { return message_->default_model_filename(); }
+
+std::vector<std::string> ConfigFile::operator_libraries() const {
+  const auto& names = message_->model_operations().op_library_filename();
+  return {names.begin(), names.end()};
+}
 
 std::vector<Placement> ConfigFile::placements() const {
   std::vector<Placement> placements;

@@ -48,6 +48,7 @@ class ConfigFile {
   /// Those of `available`, which ascend, that the version policy serves.
   std::vector<int64_t> choose_versions(std::vector<int64_t> available) const;
   const std::string& model_filename() const;
+  std::vector<std::string> operator_libraries() const;
   std::vector<Placement> placements() const;
   /// `options` as the model's parameters change them.
   SessionOptions apply_parameters(SessionOptions options) const;

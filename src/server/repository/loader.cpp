@@ -2,7 +2,9 @@
 
 #include <utility>
 
+#include "base/os/library.h"
 #include "base/os/memory.h"
+#include "compat/operator_library.h"
 #include "headrace/system.h"
 #include "support/files.h"
 
@@ -51,17 +53,41 @@ ConfigFile Loader::read_config(const Source& source) const {
   };
   ConfigFile file = source.config ? ConfigFile(source.name, *source.config, Syntax::json, gpus_)
                                   : ConfigFile(source.name, read_pbtxt(), Syntax::pbtxt, gpus_);
+  if (source.config && !file.operator_libraries().empty()) {
+    reject(
+        "a load call cannot name an op_library_filename, since a library is code; "
+        "name it in the repository's config.pbtxt, or with --op-library");
+  }
   for (const std::string& field : file.ignored_fields()) {
     log_.warning(text("model {}: {} has no effect", quote(source.name), field));
   }
   return file;
 }
 
-std::vector<InstanceGroup> Loader::open_sessions(const fs::path& model,
-                                                 const ConfigFile& file) const {
+std::vector<CustomOperator> Loader::load_operators(const Source& source,
+                                                   const ConfigFile& file) const {
+  std::vector<fs::path> libraries = options_.operator_libraries;
+  for (const std::string& name : file.operator_libraries())
+    libraries.push_back(fs::absolute(source.path / name));
+  std::vector<CustomOperator> operators;
+  if (libraries.empty()) return operators;
+  // Such a library is written against ONNX Runtime's C API, which only the stand-in has.
+  const auto load =
+      os::Library::open(options_.ort_library)
+          .function<decltype(&headrace_load_operator_library)>("headrace_load_operator_library");
+  if (load == nullptr) reject("{} is not headrace's", quote(options_.ort_library.native()));
+  for (const fs::path& library : libraries) load(library.c_str(), operators);
+  return operators;
+}
+
+std::vector<InstanceGroup> Loader::open_sessions(const Source& source, const ConfigFile& file,
+                                                 int64_t version) const {
+  const fs::path model = find_model_file(source, file, version);
+  SessionOptions options{.thread_pool = cpu_threads_,
+                         .custom_operators = load_operators(source, file)};
   std::vector<InstanceGroup> groups;
   for (const Placement& placement : file.placements()) {
-    const SessionOptions options{.device = placement.device, .thread_pool = cpu_threads_};
+    options.device = placement.device;
     groups.push_back(
         {Session::from_file(model, file.apply_parameters(options)), placement.instances});
   }
@@ -74,7 +100,7 @@ ModelPtr Loader::load(const Source& source, const ConfigFile& file, int64_t vers
   Model::MakeScheduler make_scheduler;
   std::vector<InstanceGroup> groups;
   if (file.steps().empty()) {
-    groups = open_sessions(find_model_file(source, file, version), file);
+    groups = open_sessions(source, file, version);
     for (const InstanceGroup& group : groups) parts.sessions.push_back(group.session);
     const Session& session = parts.sessions.front();
     // Nothing says that a bare file's first axis is a batch, so only the command line can.

@@ -43,8 +43,9 @@ class Loader {
   void abort(const std::string& name);
 
  private:
-  std::vector<InstanceGroup> open_sessions(const std::filesystem::path& model,
-                                           const ConfigFile& file) const;
+  std::vector<InstanceGroup> open_sessions(const Source& source, const ConfigFile& file,
+                                           int64_t version) const;
+  std::vector<CustomOperator> load_operators(const Source& source, const ConfigFile& file) const;
   void report_batch_axis(const ModelConfig& config, RowMixing mixing) const;
   ModelPtr adopt(std::unique_ptr<Model> model);
 

@@ -32,7 +32,7 @@ class HEADRACE_API Profile {
     double flops = 0;
     double bytes = 0;            ///< Read and written, each counted once.
     std::string primitive = {};  ///< The chief part of `operation`, or "map" if it has none.
-    /// The type that it multiplies, if it is a matrix product, a convolution or attention.
+    /// The type that it multiplies, if it is a matmul, a convolution or attention.
     std::optional<DType> product_type = std::nullopt;
     std::optional<Scratch> scratch = std::nullopt;  ///< Unset if its result is an output.
   };

@@ -30,7 +30,7 @@ struct SessionOptions {
   std::optional<Device> device = std::nullopt;
   /// CPU threads that work on one call, the caller's included. 0: one for each available core.
   int threads = 0;
-  /// Lets float32 products on a GPU round their operands to TF32, for the tensor cores.
+  /// Lets float32 matmuls on a GPU round their operands to TF32, for the tensor cores.
   bool use_tf32 = true;
   /// Compiles while loading, on guessed sizes, so that the first call is quick.
   bool compile_ahead = true;
@@ -46,7 +46,7 @@ struct SessionOptions {
   bool deterministic = false;
   /// Lets independent branches of the graph run side by side on a GPU, where that looks faster.
   bool lanes = true;
-  /// `f16` or `bf16` runs a float32 model's products, and the values between them, in that type.
+  /// `f16` or `bf16` runs a float32 model's matmuls, and the values between them, in that type.
   /// Sums, norms and softmax still compute in float32, and inputs and outputs keep their types.
   DType precision = DType::f32;
   /// Where compiled kernels are kept, or nowhere if empty. Unset: the user's cache folder.
@@ -160,7 +160,10 @@ class HEADRACE_API Session {
   SessionStatistics statistics() const;
 
   MemoryUsage memory() const;
-  /// Gives back all memory but the weights and what is in use.
+  /// Gives back the working memory of calls that have finished. Compiled code stays.
+  void release_arenas() const;
+
+  /// Gives back all memory but the weights, what is in use and the code of the latest call.
   void release_memory() const;
 
  private:

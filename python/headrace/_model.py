@@ -94,7 +94,7 @@ class Model:
 
     def after_run(self, options: RunOptions | None) -> None:
         if options is not None and options._config.get(_SHRINK):
-            self.session.release_memory()
+            self.session.release_arenas()
 
 
 _HOST = _native.Device.cpu()

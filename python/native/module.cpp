@@ -166,6 +166,7 @@ void define_sessions(nb::module_& module) {
       .def("metadata", &metadata_of)
       .def("prepare", &Session::prepare, nb::call_guard<ReleasedGil>())
       .def("memory", &Session::memory)
+      .def("release_arenas", &Session::release_arenas, nb::call_guard<ReleasedGil>())
       .def("release_memory", &Session::release_memory, nb::call_guard<ReleasedGil>())
       .def("inspect", &Session::inspect, nb::call_guard<ReleasedGil>())
       .def("statistics", &Session::statistics);

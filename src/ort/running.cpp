@@ -178,7 +178,7 @@ void api::RunWithBinding(OrtSession& self, const OrtRunOptions* given,
       is_set(given, "disable_synchronize_execution_providers") && all_on_gpu(binding);
   EnqueuedRun run = returns_early ? session.enqueue(inputs, options)
                                   : EnqueuedRun(session.run(inputs, options), nullptr);
-  if (is_set(given, "memory.enable_memory_arena_shrinkage")) session.release_memory();
+  if (is_set(given, "memory.enable_memory_arena_shrinkage")) session.release_arenas();
   end_run(session, binding, std::move(run));
 }
 

@@ -303,6 +303,10 @@ MemoryUsage Session::memory() const { return impl_->backend_->memory(); }
 
 void Session::release_memory() const {
   impl_->code_.release();
+  release_arenas();
+}
+
+void Session::release_arenas() const {
   impl_->backend_->release_memory();
   impl_->host_blocks_->release_idle();
   os::trim_heap();

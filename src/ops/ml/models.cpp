@@ -53,7 +53,7 @@ Value kernel_matrix(const Node& node, const Value& vectors) {
   const double offset = parameters[1];
   const double degree = parameters[2];
   if (kind == "RBF") {
-    // As |x|^2 + |v|^2 - 2xv this would be a product, but would cancel where it matters most.
+    // As |x|^2 + |v|^2 - 2xv this would be a matmul, but would cancel where it matters most.
     const Value gaps = unsqueeze(x, 1) - vectors;
     return exp(squeeze(sum(gaps * gaps, {2}), 2) * -gamma);
   }

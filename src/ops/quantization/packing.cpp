@@ -97,7 +97,7 @@ Value lower_unpack(const Node& node) {
   const Dim count = checked_size(node.size(node.input(1)));
   const Dim groups = ceil_div(count, packing.digits());
   if (x.dim(axis) != ceil_div(groups * packing.width, bits)) {
-    fail(ErrorKind::invalid_argument, "{} codes take {} words, not {}", count,
+    fail(ErrorKind::invalid_argument, "{} values take {} words, not {}", count,
          ceil_div(groups * packing.width, bits), x.dim(axis));
   }
   const Value numbers =

@@ -9,7 +9,7 @@ from onnx import helper
 from texts import parse
 
 import large_graphs
-from headrace import errors
+from headrace import RunOptions, errors
 
 MB = 2**20
 
@@ -40,6 +40,21 @@ def test_programs_follow_the_nodes_and_not_the_paths(provider, family, count, mo
     session = load(graph.model, provider)
     run_samples(session, graph, range(60))
     assert programs(session) <= most_programs
+
+
+def test_arena_shrinkage_keeps_the_code_of_other_paths(provider):
+    graph = large_graphs.gated_blocks(4)
+    session = load(graph.model, provider)
+    feeds = [graph.sample(np.random.default_rng(seed))[0] for seed in range(8)]
+    options = RunOptions()
+    options.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
+    for feed in 3 * feeds:
+        session.run(None, feed)
+    compiled = programs(session)
+
+    for feed in feeds:
+        session.run(None, feed, options)
+    assert programs(session) == compiled
 
 
 @pytest.mark.parametrize("family", large_graphs.FAMILIES)

@@ -13,7 +13,8 @@ find "$build/bin" -name 'ort_*' -o -name running_maximum | xargs install --strip
 cp -P "$build"/lib/*.so* "$pack/lib"
 cp -r "$build/python/headrace" python/native "$pack/python"
 # The binding is built there if the Python differs, from python/native and these.
-cp -r --parents src/compat src/base/os "$pack"
+cp --parents src/{compat,base/os}/*.h "$pack"
+cp "$build"/src/{compat,base/os,encoding}/libheadrace_*.a "$pack/lib"
 cp --parents tools/{fold_skips.awk,gpu_pack_needs.txt} "$pack"
 cp -r bench examples include pyproject.toml "$pack"
 cp -r tests/python "$pack/tests"

@@ -46,7 +46,7 @@ run_binding() {
   c++ -std=c++20 -O2 -shared -fPIC -fvisibility=hidden -fno-strict-aliasing \
     -DHEADRACE_VERSION="\"$version\"" -Iinclude -Isrc -I"$headers" -I"$nanobind/include" \
     -I"$nanobind/ext/robin_map/include" "$nanobind/src/nb_combined.cpp" \
-    python/native/*.cpp src/compat/*.cpp src/base/os/linux/*.cpp -pthread -ldl \
+    python/native/*.cpp lib/libheadrace_{compat,os,encoding}.a -pthread -ldl \
     -Lpython/headrace -lheadrace -Wl,-rpath,\$ORIGIN -o "python/headrace/_native$suffix" &&
     "$python" -c 'import headrace'
 }

@@ -189,7 +189,7 @@ Value filtered(const Node& node, const Value& x, const Scaling& scaling, const V
   weights = with_rank(cast(weights, x.dtype()), x.rank() - axis + 1);
   // A NaN or an infinity must not reach a result through a weight of zero.
   const auto weighted = [&](const Value& positions, const Value& weight) {
-    const Value term = take_clamped(x, positions, axis) * weight;
+    Value term = take_clamped(x, positions, axis) * weight;
     if (!cubic && !antialias) return term;
     return select(equal(weight, like(weight, 0)), like(term, 0), term);
   };

@@ -34,7 +34,7 @@ def save_version(folder, fill, place):
         folder / "model.onnx",
         save_as_external_data=place != "inside",
         all_tensors_to_one_file=place == "one file",
-        location="data",
+        location="weights",
     )
 
 
@@ -60,7 +60,7 @@ def rename_over(path, data):
 
 def load_during_rewrites(tmp_path, place, write):
     """The errors of loads that raced with `write`. Those that succeed must hold one version."""
-    name = "model.onnx" if place == "inside" else "data"
+    name = "model.onnx" if place == "inside" else "weights"
     for fill in (1, 2):
         save_version(tmp_path / str(fill), fill, place)
     versions = [(tmp_path / str(fill) / name).read_bytes() for fill in (2, 1)]

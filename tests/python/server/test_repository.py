@@ -222,6 +222,9 @@ def test_a_load_that_lacked_memory_is_tried_again(serve, repository):
         repository.add("m", scale(2)), "--model-control-mode=poll", "--repository-poll-secs=0"
     )
     pid, client = server.process.pid, server.client()
+    # The first poll maps stacks and heaps for its threads, which would use up the allowance.
+    repository.add("polled", scale(3))
+    wait_until(lambda: client.is_model_ready("polled"))
     limits = resource.prlimit(pid, resource.RLIMIT_AS)
     mapped = int(Path(f"/proc/{pid}/statm").read_text().split()[0]) * resource.getpagesize()
     resource.prlimit(pid, resource.RLIMIT_AS, (mapped + 200 * 2**20, limits[1]))

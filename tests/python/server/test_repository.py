@@ -217,17 +217,16 @@ def test_a_folder_that_is_being_copied_leaves_the_server_ready(serve, repository
 
 
 @pytest.mark.skipif("HEADRACE_COMMAND" in os.environ, reason="sanitizers need their address space")
-def test_a_load_that_lacked_memory_is_tried_again(serve, repository):
+def test_a_load_that_lacked_memory_is_tried_again(serve, repository, monkeypatch):
+    # Each further heap reserves 64 MB, and with many cores each new thread gets one.
+    monkeypatch.setenv("MALLOC_ARENA_MAX", "1")
     server = serve(
         repository.add("m", scale(2)), "--model-control-mode=poll", "--repository-poll-secs=0"
     )
     pid, client = server.process.pid, server.client()
-    # The first poll maps stacks and heaps for its threads, which would use up the allowance.
-    repository.add("polled", scale(3))
-    wait_until(lambda: client.is_model_ready("polled"))
     limits = resource.prlimit(pid, resource.RLIMIT_AS)
     mapped = int(Path(f"/proc/{pid}/statm").read_text().split()[0]) * resource.getpagesize()
-    resource.prlimit(pid, resource.RLIMIT_AS, (mapped + 200 * 2**20, limits[1]))
+    resource.prlimit(pid, resource.RLIMIT_AS, (mapped + 300 * 2**20, limits[1]))
     repository.add(
         "large",
         parse("""(float[1] x) => (float[m] y) {

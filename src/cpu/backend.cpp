@@ -49,6 +49,7 @@ KernelMaker choose_kernel(const ir::Step& step) {
       [](const ir::Scan&) { return make_scan; },
       [](const ir::ArgSort&) { return make_argsort; },
       [](const ir::Scatter&) { return make_scatter; },
+      [](const ir::Append&) { return make_append; },
       [&](const ir::MatMul&) {
         return step.multiplies_int8() ? make_int8_gemm : if_float32(make_matmul, make_plain_matmul);
       },

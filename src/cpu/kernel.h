@@ -51,6 +51,7 @@ std::unique_ptr<Kernel> make_reduce(const Setup& setup);
 std::unique_ptr<Kernel> make_scan(const Setup& setup);
 std::unique_ptr<Kernel> make_argsort(const Setup& setup);
 std::unique_ptr<Kernel> make_scatter(const Setup& setup);
+std::unique_ptr<Kernel> make_append(const Setup& setup);
 
 // For the types that are computed in float32.
 std::unique_ptr<Kernel> make_normalize(const Setup& setup);

@@ -7,6 +7,14 @@
 
 namespace headrace::ir {
 
+Key key_of_attention(const Attention& attention);
+
+/// Whether the primitive takes heads of this size.
+bool is_attention_head_size(const Dim& size);
+
+/// As `Append` describes it, with `length` rows.
+Value append(const Value& past, const Value& fresh, const Value& starts, const Dim& length);
+
 /// Whether each row of `bias` is minus infinity throughout, as a column. Zeroing a softmax's rows
 /// by this is recognised as `Attention::ZeroRows::masked`.
 Value wholly_masked_rows(const Value& bias);

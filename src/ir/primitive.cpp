@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "base/overloaded.h"
+#include "ir/attention.h"
 
 namespace headrace::ir {
 namespace {
@@ -19,10 +20,10 @@ constexpr auto kMapNames = std::to_array<std::string_view>(
 static_assert(kMapNames.size() == static_cast<size_t>(MapOp::quantize) + 1);
 
 constexpr auto kPrimitiveNames = std::to_array<std::string_view>(
-    {"input",     "constant",        "sizes",     "iota",         "map",    "gather", "reshape",
-     "permute",   "slice",           "broadcast", "concat",       "reduce", "scan",   "normalize",
-     "argsort",   "scatter",         "matmul",    "block_matmul", "conv",   "pool",   "attention",
-     "recurrent", "linear_attention"});
+    {"input",        "constant",  "sizes",   "iota",      "map",       "gather",
+     "reshape",      "permute",   "slice",   "broadcast", "concat",    "reduce",
+     "scan",         "normalize", "argsort", "scatter",   "append",    "matmul",
+     "block_matmul", "conv",      "pool",    "attention", "recurrent", "linear_attention"});
 static_assert(kPrimitiveNames.size() == std::variant_size_v<Primitive>);
 
 constexpr auto kNormNames =
@@ -63,12 +64,7 @@ Key key_of_primitive(const Primitive& primitive) {
       [](const BlockMatMul& p) { return key_of(p.bits, p.block); },
       [](const Conv& p) { return key_of(p.window, p.groups); },
       [](const Pool& p) { return key_of(p.op, p.window); },
-      [](const Attention& p) {
-        const Key causal =
-            p.causal ? key_of(p.causal->offset, p.causal->fill, p.causal->adds) : Key{};
-        return key_of(p.scale, p.query_scale, p.has_bias, p.has_fill, causal, p.zero_rows,
-                      p.longest_sequence.value_or(-1));
-      },
+      [](const Attention& p) { return key_of_attention(p); },
       [](const Recurrent& p) { return key_of(p.cell, p.activations, p.clip, p.backward); },
       [](const LinearAttention& p) { return key_of(p.keeps_states); },
       []<class P>(const P&) {

@@ -165,6 +165,12 @@ struct Scatter {
   std::optional<ReduceOp> combine;
 };
 
+/// A KV cache `[B, H, L, D]` with new rows. Operands: `past [B, H, P, D]`, `fresh [B, H, S, D]`,
+/// and int64 `starts [B]`, from 0 to P and at most L - S. Each sequence keeps its rows before its
+/// start, and the fresh ones follow. Nothing may depend on the rows after those: they are zeros,
+/// unless the result takes the place of `past`, which leaves them as they were. D is a constant.
+struct Append {};
+
 /// `[batch..., M, K] x [batch..., K, N]`. Of one type, or uint8 by int8, which gives int32.
 struct MatMul {};
 /// Floats `x [M, K]` times block-quantized weights `(q - zero point) * scale`. The other operands
@@ -187,13 +193,14 @@ struct Pool {
   Window window;
 };
 /// `softmax(logits) v`, giving `[B, S, H, Dv]`. Operands: `q [B, H, S, D]`, `k [B, H, L, D]`,
-/// `v [B, H, L, Dv]`, then those of `bias` and `fill` that it has. These two are `[B, H, S, L]`,
-/// and broadcast views where they mask keys. The head sizes D and Dv are constants. The type is not
-/// float64. With GQA, `k` and `v` have H / G heads, each serving G adjacent query heads. G is a
-/// constant.
+/// `v [B, H, L, Dv]`, then those of `bias`, `fill` and `sinks` that it has. The first two are
+/// `[B, H, S, L]`, and broadcast views where they mask keys. The head sizes D and Dv are constants.
+/// The type is not float64. With GQA, `k` and `v` have H / G heads, each serving G adjacent query
+/// heads. G is a constant.
 ///
-/// A logit is its `fill`, or where that is NaN or absent, `(q * query_scale) . k * scale + bias`.
-/// So `fill` is a select, which hides any score, and `bias` an addition, which passes a NaN on.
+/// A logit is its `fill`, or where that is NaN or absent, `score + bias`, where the score is
+/// `(q * query_scale) . k * scale`, perhaps soft-capped. So `fill` is a select, which hides any
+/// score, and `bias` an addition, which passes a NaN on.
 ///
 /// Every key's value is multiplied by its weight, as in a matmul: a NaN or an infinity in `v` makes
 /// its column NaN even for a query that gives it no weight. A kernel may skip hidden keys only
@@ -208,20 +215,38 @@ struct Attention {
     static constexpr double kMildestFill = -1e3;
   };
 
+  /// Lengths as data. The last two operands are int64 `[B]`: the position of each sequence's first
+  /// query, from -S to L, and its number of keys, from 0 to L. Keys past that number do not exist,
+  /// and are never read. Those outside the band get no weight, whatever their scores, and a kernel
+  /// may skip them: a NaN among their values may reach a query, or not.
+  struct Band {
+    /// How many keys a query sees on either side of its own position; all if not set.
+    std::optional<int64_t> before;
+    std::optional<int64_t> after;
+
+    static constexpr int64_t kWidest = 1 << 30;
+  };
+
   /// The rows whose weights are all zero, in place of a softmax of NaN.
   enum class ZeroRows : uint8_t {
     none,
     undefined,  ///< All such rows, whatever the cause.
-    masked,     ///< Those whose bias is minus infinity throughout. There is no `fill`.
+    masked,     ///< Those whose bias is minus infinity throughout the band. There is no `fill`.
   };
 
   double scale = 1;
   /// A power of two, at most 1, so it changes nothing but whether `q . k` overflows.
   double query_scale = 1;
+  /// Unless it is 0, a score `x` becomes `softcap * tanh(x / softcap)`.
+  double softcap = 0;
   bool has_bias = false;
   bool has_fill = false;
-  /// Only with no bias, fill or packed sequences.
+  /// `[H]`: one more logit for each head, which takes its share of the weight and gives nothing.
+  bool has_sinks = false;
+  /// Only with no bias, fill, sinks, band or packed sequences.
   std::optional<Causal> causal = std::nullopt;
+  /// Only with no fill or packed sequences. A query that sees no key needs `ZeroRows::masked`.
+  std::optional<Band> band = std::nullopt;
   ZeroRows zero_rows = ZeroRows::none;
   /// If set, B is 1, and queries and keys alike are sequences of at most this length, laid end to
   /// end, to which the others' keys do not exist. The last operand is then an int64 vector of where
@@ -230,7 +255,10 @@ struct Attention {
 
   static constexpr int kBiasOperand = 3;
   int fill_operand() const { return kBiasOperand + (has_bias ? 1 : 0); }
-  int starts_operand() const { return fill_operand() + (has_fill ? 1 : 0); }
+  int sinks_operand() const { return fill_operand() + (has_fill ? 1 : 0); }
+  /// Of packed sequences, or of a band's queries.
+  int starts_operand() const { return sinks_operand() + (has_sinks ? 1 : 0); }
+  int lengths_operand() const { return starts_operand() + 1; }
 };
 
 /// What a recurrent cell applies to a gate. The formulas are in ir/activation.h.
@@ -293,9 +321,10 @@ struct LinearAttention {
   bool keeps_states;
 };
 
-using Primitive = std::variant<Input, Constant, Sizes, Iota, Map, Gather, Reshape, Permute, Slice,
-                               Broadcast, Concat, Reduce, Scan, Normalize, ArgSort, Scatter, MatMul,
-                               BlockMatMul, Conv, Pool, Attention, Recurrent, LinearAttention>;
+using Primitive =
+    std::variant<Input, Constant, Sizes, Iota, Map, Gather, Reshape, Permute, Slice, Broadcast,
+                 Concat, Reduce, Scan, Normalize, ArgSort, Scatter, Append, MatMul, BlockMatMul,
+                 Conv, Pool, Attention, Recurrent, LinearAttention>;
 
 int arity(MapOp op);
 bool needs_floats(MapOp op);

@@ -75,7 +75,8 @@ struct Output {
   Layout layout;
   Value value;  ///< What the view then shows.
   /// Declared aliasing: the operands whose place this may take, element for element, because the
-  /// kernel has read each element of those before it writes that of the output.
+  /// kernel has read each element of those before it writes that of the output. `Append` and
+  /// `Scatter` notice when it has, and then touch only the rows that change.
   std::vector<int> may_overwrite = {};
 };
 
@@ -89,14 +90,19 @@ struct Output {
 /// | `MatMul` | operands 0 and 1, with any strides | N |
 /// | `BlockMatMul` | operand 0, with any strides, and the constants | N |
 /// | `Conv`, `Pool` | pixels with a `row_stride`; weights, dense or constant | channels |
-/// | `Attention` | operands 0 to 2, dense along their last axis; a bias and a fill with any strides
-/// | none | | `Concat` | the parts that are not in place already, with any strides | none | | The
-/// others | their operands, dense | none |
+/// | `Attention` | operands 0 to 2, with dense rows; bias and fill, with any strides | none |
+/// | `Append` | operands 0 and 1, with dense rows | none |
+/// | `Concat` | the parts that are not in place already, with any strides | none |
+/// | The others | their operands, dense | none |
 ///
 /// An epilogue writes one output, whose layout has its shape. Where the table says none, the
 /// epilogue is the identity and the output is dense; but `Concat` copies each operand to an output
 /// of its own. A primitive's own operands are never `kAddresses`. Some may be of another float
 /// type, if `Target::converts_operand` allows.
+///
+/// If `Target::attention_appends`, an `Attention` step may do the two `Append`s that give its keys
+/// and values. Operands 1 and 2 are then their pasts, its last two operands their fresh rows, and
+/// outputs 1 and 2 their results.
 struct Step {
   /// The primitive with its attributes, type and shape.
   Value core;
@@ -109,6 +115,8 @@ struct Step {
   const Primitive& primitive() const { return core.primitive(); }
   /// Whether it is a matmul or a convolution of uint8 by int8.
   bool multiplies_int8() const;
+  /// Whether it is an attention that also appends to its KV cache.
+  bool appends_to_cache() const { return core.is<Attention>() && outputs.size() > 1; }
   DType output_dtype() const { return epilogue.instructions.back().dtype; }
 };
 

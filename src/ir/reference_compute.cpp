@@ -8,6 +8,7 @@
 #include "base/dtype.h"
 #include "base/elements.h"
 #include "base/memory.h"
+#include "ir/reference_attention.h"
 #include "ir/reference_recurrent.h"
 #include "ir/scalar_ops.h"
 #include "ir/window.h"
@@ -190,58 +191,8 @@ class Loops {
     });
   }
 
-  void operator()(const Attention& attention) const
-    requires std::is_same_v<T, double>
-  {
-    const auto& shape = inputs_[0].shape();
-    const int64_t heads = shape[1];
-    const int64_t queries = shape[2];
-    const int64_t head_size = shape[3];
-    const int64_t keys = inputs_[1].shape()[2];
-    const auto& causal = attention.causal;
-    const int64_t offset = causal ? causal->offset.evaluate(symbols_) : 0;
-    const auto q = in(0);
-    const auto k = in(1);
-    const auto v = in(2);
-    for (int64_t row = 0; row < shape[0] * heads * queries; ++row) {
-      const int64_t head = row / queries, query = row % queries;
-      const int64_t key_head = head / (heads / inputs_[1].shape()[1]);
-      int64_t first = 0;
-      int64_t end = keys;
-      if (attention.longest_sequence) {
-        const std::span starts = inputs_.back().elements<const int64_t>();
-        const auto next = std::ranges::upper_bound(starts, query);
-        first = next[-1];
-        end = *next;
-      }
-      std::vector<double> weights(end - first);
-      bool is_masked = true;
-      for (int64_t key = first; key < end; ++key) {
-        const double* key_row = &k[(key_head * keys + key) * head_size];
-        const double dot =
-            std::inner_product(key_row, key_row + head_size, &q[row * head_size], 0.0);
-        const int64_t place = row * keys + key;
-        const double bias = attention.has_bias ? in(Attention::kBiasOperand)[place] : 0;
-        is_masked = is_masked && std::isinf(bias) && bias < 0;
-        double logit = dot * attention.query_scale * attention.scale + bias;
-        if (attention.has_fill && !std::isnan(in(attention.fill_operand())[place]))
-          logit = in(attention.fill_operand())[place];
-        if (causal && key > query + offset) logit = (causal->adds ? logit : 0) + causal->fill;
-        weights[key - first] = logit;
-      }
-      normalize_row({NormKind::softmax, 0}, weights);
-      const bool zeroes = attention.zero_rows == Attention::ZeroRows::undefined ||
-                          (attention.zero_rows == Attention::ZeroRows::masked && is_masked);
-      const auto y = out().subspan(
-          ((head / heads * queries + query) * heads + head % heads) * columns(), columns());
-      std::ranges::fill(y, 0);
-      for (int64_t key = 0; key < std::ssize(weights); ++key) {
-        if (zeroes && std::isnan(weights[key])) weights[key] = 0;
-        for (int64_t c = 0; c < columns(); ++c) {
-          y[c] += weights[key] * v[(key_head * keys + first + key) * columns() + c];
-        }
-      }
-    }
+  void operator()(const Attention& attention) const {
+    run_attention(attention, inputs_, result_, symbols_);
   }
 
   void operator()(const Recurrent& recurrent) const { run_recurrent(recurrent, inputs_, result_); }
@@ -302,6 +253,7 @@ Tensor select_elements(const Tensor& condition, const Tensor& if_true, const Ten
 Tensor compute_primitive(const Primitive& primitive, std::span<const Tensor> inputs, DType dtype,
                          const std::vector<int64_t>& shape, SymbolValues symbols) {
   if (count_elements(shape) == 0) return {dtype, shape};
+  if (std::holds_alternative<Append>(primitive)) return appended(inputs, shape);
   if (const auto* map = std::get_if<Map>(&primitive)) {
     if (map->op == MapOp::cast) return converted(inputs[0], dtype);
     if (map->op == MapOp::select) return select_elements(inputs[0], inputs[1], inputs[2]);

@@ -24,11 +24,28 @@ Value fold_constant(const Value& value) {
   return count <= kMostFoldedElements ? constant(evaluate(value)) : Value();
 }
 
+/// The one slice that `parts` make, if they lie side by side in one value; else no value.
+Value rejoined(const std::vector<Value>& parts, int axis) {
+  const auto* first = parts.front().as<Slice>();
+  if (first == nullptr) return {};
+  const Value& whole = parts.front().input(0);
+  Dim end = first->start;
+  for (const Value& part : parts) {
+    const auto* next = part.as<Slice>();
+    const bool follows = next != nullptr && part.input(0) == whole && next->axis == axis &&
+                         next->step == 1 && same(next->start, end);
+    if (!follows) return {};
+    end = end + part.dim(axis);
+  }
+  return slice(whole, axis, first->start, end - first->start);
+}
+
 Value simplify_concat(const Value& value) {
   const int axis = value.as<Concat>()->axis;
   std::vector<Value> parts = value.inputs();
   std::erase_if(parts, [&](const Value& part) { return part.dim(axis).is(0); });
   if (parts.size() <= 1) return parts.empty() ? value.input(0) : parts.front();
+  if (Value whole = rejoined(parts, axis)) return whole;
   return parts.size() < value.inputs().size() ? with_inputs(value, std::move(parts)) : Value();
 }
 

@@ -1,6 +1,6 @@
-// Finds `softmax(q k^T) v` with any scales, additions and selects before the softmax, walking up
-// from the second matmul. Every value on the way must have no other reader, or it would have to be
-// computed anyway.
+// Finds `softmax(q k^T) v` with any scales, soft cap, additions and selects before the softmax,
+// walking up from the second matmul. Every value on the way must have no other reader, or it would
+// have to be computed anyway.
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -21,7 +21,6 @@ namespace {
 
 using ZeroRows = ir::Attention::ZeroRows;
 
-constexpr int64_t kWidestHead = 256;
 /// A smaller factor of `q` or `k` stays where it is, as it may decide what underflows.
 constexpr double kLeastOperandScale = 0x1p-12;
 
@@ -73,7 +72,7 @@ std::optional<Dim> causal_offset(const Value& visible) {
 
 /// One thing that the graph does to the scores on their way to the softmax.
 struct Change {
-  enum class Kind : uint8_t { scale, add, keep_if, keep_unless };
+  enum class Kind : uint8_t { scale, tanh, add, keep_if, keep_unless };
 
   Kind kind;
   double factor = 1;
@@ -98,12 +97,16 @@ std::optional<ir::Attention::Causal> as_causal(const Change& change) {
   return ir::Attention::Causal{.offset = *offset, .fill = fill, .adds = adds};
 }
 
-/// Any series of changes, as `kept ? score * scale + bias : fill`.
+/// Any series of changes, as `kept ? capped(score * scale) + bias : fill`. A tanh follows scales
+/// alone.
 class Logits {
  public:
   void apply(const Change& change) {
-    if (change.kind == Change::Kind::scale) {
+    if (change.kind == Change::Kind::tanh) {
+      softcap_ = 1;
+    } else if (change.kind == Change::Kind::scale) {
       scale_ *= change.factor;
+      softcap_ *= change.factor;
       if (bias_) bias_ = bias_ * change.factor;
       if (fill_) fill_ = fill_ * change.factor;
     } else if (change.kind == Change::Kind::add) {
@@ -119,6 +122,7 @@ class Logits {
   }
 
   double scale() const { return scale_; }
+  double softcap() const { return softcap_; }
   const Value& bias() const { return bias_; }
 
   /// As the primitive takes it, with NaN for "kept". A logit that is really NaN becomes infinity,
@@ -134,6 +138,7 @@ class Logits {
 
  private:
   double scale_ = 1;
+  double softcap_ = 0;
   Value bias_;
   Value kept_;
   Value fill_;
@@ -242,6 +247,16 @@ class Matcher {
       return scores ? scores
                     : behind(in[2], {.kind = keep_unless, .term = in[1], .condition = in[0]});
     }
+    if (value.is(MapOp::tanh)) {
+      Value scores = scores_behind(in[0]);
+      const auto is_scale = [](const Change& c) { return c.kind == scale; };
+      if (!scores || !std::ranges::all_of(changes_, is_scale)) {
+        changes_.clear();
+        return {};
+      }
+      changes_.push_back({.kind = tanh});
+      return scores;
+    }
     if (!value.is<ir::Map>()) return {};
     double factor = 1;
     const Value unscaled = without_scale(value, factor);
@@ -266,9 +281,8 @@ class Matcher {
     const int rank = scores.rank();
     const Dim& head_size = scores.input(0).dim(-1);
     const Dim& value_head_size = attended.dim(-1);
-    for (const Dim* width : {&head_size, &value_head_size}) {
-      if (!width->is_constant() || width->sample() < 1 || width->sample() > kWidestHead) return {};
-    }
+    if (!ir::is_attention_head_size(head_size) || !ir::is_attention_head_size(value_head_size))
+      return {};
     double early_scale = 1;
     const Value q = without_modest_scale(scores.input(0), early_scale);
     const Value k =
@@ -297,6 +311,7 @@ class Matcher {
       logits.apply({change.kind, change.factor, by_head(change.term), by_head(change.condition)});
     const Value fill = logits.fill_operand();
     attention.scale = early_scale / attention.query_scale * logits.scale();
+    attention.softcap = logits.softcap();
     attention.has_bias = bool(logits.bias());
     attention.has_fill = bool(fill);
     if (attention.has_bias) inputs.push_back(logits.bias());

@@ -27,19 +27,34 @@ bool same_place(const ir::Layout& a, const ir::Layout& b) {
   return same(a.offset, b.offset) && same(a.shape, b.shape) && same(a.strides, b.strides);
 }
 
+bool has_place_of(const Operand& operand, const ir::Output& output) {
+  return operand.buffer != Operand::kAddresses && same_place(operand.layout, output.layout) &&
+         size_of(operand.dtype()) == size_of(output.value.dtype());
+}
+
 /// The operands of a map that it loads just as it stores its output.
 std::vector<int> overwritable_operands(const ir::Step& step) {
-  const ir::Output& output = step.outputs.front();
   std::vector<int> operands;
   for (const Instruction& instruction : step.epilogue.instructions) {
-    if (instruction.kind != Instruction::Kind::load) continue;
-    const Operand& operand = step.operands[instruction.operand];
-    if (operand.buffer != Operand::kAddresses && same_place(operand.layout, output.layout) &&
-        size_of(operand.dtype()) == size_of(output.value.dtype())) {
+    if (instruction.kind == Instruction::Kind::load &&
+        has_place_of(step.operands[instruction.operand], step.outputs.front())) {
       operands.push_back(instruction.operand);
     }
   }
   return operands;
+}
+
+/// Lets output `k` take the place of operand `k`, which it updates, in a Plan where they are of one
+/// size.
+void declare_update(ir::Step& step, int k) {
+  const Operand& old = step.operands[k];
+  if (is_dense(old.layout) && old.layout.offset.is(0)) step.outputs[k].may_overwrite = {k};
+}
+
+void declare_aliasing(ir::Step& step) {
+  if (step.core.is<ir::Map>()) step.outputs.front().may_overwrite = overwritable_operands(step);
+  if (step.core.is<ir::Append>() || step.core.is<ir::Scatter>()) declare_update(step, 0);
+  for (int k = 1; k < std::ssize(step.outputs); ++k) declare_update(step, k);
 }
 
 /// The core of a step that is only element-wise.
@@ -61,8 +76,10 @@ class StepBuilder {
 
   ir::Program run() && {
     for (const Value& value : uses_.order()) {
-      if (fusion_.is_root(value) && !as_positions(value) && !rematerialised_.contains(value.key()))
-        store(value);
+      const bool is_left_to_reader = rematerialised_.contains(value.key()) ||
+                                     (value.is<ir::Append>() && uses_.users(value).size() == 1 &&
+                                      appends_to_cache(uses_.users(value).front()));
+      if (fusion_.is_root(value) && !as_positions(value) && !is_left_to_reader) store(value);
     }
     for (size_t slot = 0; slot < outputs_.size(); ++slot) {
       const int buffer = whole_scratch_buffer(outputs_[slot]);
@@ -110,6 +127,7 @@ class StepBuilder {
   void store(const Value& value) {
     if (!stored_.insert(value.key()).second) return;
     if (value.is<ir::Concat>()) return add_concat(value);
+    if (appends_to_cache(value)) return add_appending_attention(value);
     const Value core = rematerialised_.contains(value.key()) ? Value() : fusion_.core_of(value);
     add_step(value, core, output_for(value));
   }
@@ -218,9 +236,9 @@ class StepBuilder {
   /// Returns the output's buffer, as the next does.
   int finish(ir::Step step, ir::Output output) {
     const int buffer = output.buffer;
-    step.outputs = {std::move(output)};
+    step.outputs.insert(step.outputs.begin(), std::move(output));
     coalesce(step);
-    if (step.core.is<ir::Map>()) step.outputs.front().may_overwrite = overwritable_operands(step);
+    declare_aliasing(step);
     program_.steps.push_back(std::move(step));
     return buffer;
   }
@@ -251,6 +269,34 @@ class StepBuilder {
     const bool fits = operand.buffer != Operand::kAddresses &&
                       reads_in_place(core, index, operand.layout, target_);
     return fits ? operand : copy_of(operand);
+  }
+
+  /// Whether `value` is an attention whose step also does the `Append`s of its keys and values.
+  bool appends_to_cache(const Value& value) const {
+    const auto* attention = value.as<ir::Attention>();
+    if (attention == nullptr || !attention->band || !target_.attention_appends) return false;
+    const auto appends_queries = [&](const Value& cache) {
+      return cache.is<ir::Append>() && uses_.users(cache).size() == 1 &&
+             cache.input(2) == value.input(attention->starts_operand()) &&
+             same(cache.input(1).dim(2), value.dim(1));
+    };
+    return appends_queries(value.input(1)) && appends_queries(value.input(2));
+  }
+
+  void add_appending_attention(const Value& attention) {
+    const Instruction identity{.kind = Instruction::Kind::result, .dtype = attention.dtype()};
+    ir::Step step{attention, {}, {}, {attention.shape(), {identity}}};
+    for (size_t k = 0; k < attention.inputs().size(); ++k) {
+      const Value& input = attention.input(k);
+      step.operands.push_back(k == 1 || k == 2 ? core_operand(input, 0, input.input(0))
+                                               : core_operand(attention, k, input));
+    }
+    for (const Value& cache : {attention.input(1), attention.input(2)}) {
+      step.operands.push_back(core_operand(cache, 1, cache.input(1)));
+      step.outputs.push_back(output_for(cache));
+      stored_.insert(cache.key());
+    }
+    finish(std::move(step), output_for(attention));
   }
 
   void add_concat(const Value& concat) {

@@ -87,7 +87,9 @@ class Packer {
  private:
   bool is_masked_attention(const Value& value) const {
     const auto reads_mask = [&](const Value& x) { return forms_.at(x).reads_mask; };
-    return value.is<ir::Attention>() && std::ranges::any_of(masks_of(value), reads_mask);
+    const auto* attention = value.as<ir::Attention>();
+    return attention != nullptr && !attention->band &&
+           std::ranges::any_of(masks_of(value), reads_mask);
   }
 
   // The sizes are taken from attention, since an export need not equate them with the mask's.

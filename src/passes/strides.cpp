@@ -22,9 +22,12 @@ bool has_evenly_spaced_pixels(const ir::Layout& layout) {
 bool reads_in_place(const Value& core, size_t operand, const ir::Layout& layout,
                     const ir::Target& target) {
   if (core.is<ir::MatMul>() || core.is<ir::BlockMatMul>() || core.is<ir::Concat>()) return true;
+  const bool has_dense_rows =
+      !layout.shape.empty() && (layout.shape.back().is(1) || layout.strides.back().is(1));
+  if (core.is<ir::Append>() && operand < 2) return has_dense_rows;
   if (const auto* attention = core.as<ir::Attention>()) {
-    if (operand < 3) return layout.shape.back().is(1) || layout.strides.back().is(1);
-    if (std::cmp_less(operand, attention->starts_operand())) return true;
+    if (operand < 3) return has_dense_rows;
+    if (std::cmp_less(operand, attention->sinks_operand())) return true;
   }
   if (core.is<ir::Conv>() && operand == 1 && core.input(1).is_constant()) return true;
   if (is_dense(layout)) return true;

@@ -63,7 +63,8 @@ class WorkQueue : public Interface {
 
   virtual Tensor allocate(DType dtype, std::vector<int64_t> shape) = 0;
 
-  /// Tensors are indexed by `Buffer::slot`. No output overlaps an input.
+  /// Tensors are indexed by `Buffer::slot`. No output overlaps an input, except as
+  /// `find_shared_bindings` allows.
   virtual void run(const Prepared& prepared, Tensors inputs, Tensors outputs) = 0;
 
   /// Runs and waits. Returns a time for each of the Plan's steps.

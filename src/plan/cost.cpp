@@ -33,17 +33,26 @@ double flops_of_core(const ir::Step& step, const PlannedStep& planned) {
   if (const auto* attention = step.core.as<ir::Attention>()) {
     const double sequences =
         attention->longest_sequence ? std::max(size(attention->starts_operand(), 0) - 1, 1.0) : 1;
-    return 2 * size(1, -2) / sequences * (count(planned.operands[0].shape) + results);
+    // With lengths as data, only the queries' own keys are sure to exist.
+    const double keys = attention->band ? size(0, -2) : size(1, -2);
+    return 2 * keys / sequences * (count(planned.operands[0].shape) + results);
   }
   return step.core.is<ir::Reduce>() || step.core.is<ir::Normalize>() ? count(planned.prologue_shape)
                                                                      : 0;
+}
+
+/// A KV cache that keeps its size is taken to be updated in place, which costs only the new rows.
+bool updates_in_place(const ir::Step& step, const PlannedStep& planned, size_t k) {
+  return !step.core.is<ir::Map>() && k < step.outputs.size() &&
+         !step.outputs[k].may_overwrite.empty() &&
+         planned.operands[k].shape == planned.outputs[k].shape;
 }
 
 double bytes_read(const ir::Step& step, const Plan& plan, const PlannedStep& planned) {
   double bytes = 0;
   for (size_t k = 0; k < step.operands.size(); ++k) {
     const ir::Operand& operand = step.operands[k];
-    if (operand.buffer == ir::Operand::kAddresses) continue;
+    if (operand.buffer == ir::Operand::kAddresses || updates_in_place(step, planned, k)) continue;
     const ir::ConcreteLayout& layout = planned.operands[k];
     double elements = 1;
     for (size_t axis = 0; axis < layout.shape.size(); ++axis) {
@@ -66,7 +75,9 @@ double bytes_read(const ir::Step& step, const Plan& plan, const PlannedStep& pla
 
 double bytes_written(const ir::Step& step, const PlannedStep& planned) {
   double elements = 0;
-  for (const ir::ConcreteLayout& output : planned.outputs) elements += count(output.shape);
+  for (size_t k = 0; k < planned.outputs.size(); ++k) {
+    if (!updates_in_place(step, planned, k)) elements += count(planned.outputs[k].shape);
+  }
   return elements * static_cast<double>(size_of(step.output_dtype()));
 }
 

@@ -4,6 +4,8 @@
 #include <functional>
 #include <optional>
 
+#include "base/memory.h"
+
 namespace headrace::plan {
 namespace {
 
@@ -70,7 +72,10 @@ class LifetimeFinder {
       const Lifetime& life = found_.all[index];
       const bool others_are_done =
           std::ranges::equal(life.last_on_lane, clock_at(i), std::less_equal<>());
-      if (is_only_read_so && others_are_done && life.bytes == plan_.buffers[output.buffer].bytes)
+      const size_t bytes = plan_.buffers[output.buffer].bytes;
+      const size_t bytes_read =
+          count_elements(plan_.steps[i].operands[k].shape) * size_of(operands[k].dtype());
+      if (is_only_read_so && others_are_done && life.bytes == bytes && bytes_read == bytes)
         return buffer;
     }
     return std::nullopt;

@@ -31,9 +31,13 @@ Tensor Call::allocate(Device device, DType dtype, const std::vector<int64_t>& sh
 }
 
 Tensor Call::allocate_output(size_t index, DType dtype, const std::vector<int64_t>& shape,
-                             std::span<const Tensor> inputs) {
+                             std::span<const Tensor> inputs, int shared) {
   if (const Tensor* buffer = buffer_for(index, dtype, shape)) {
-    const auto is_read = [&](const Tensor& input) { return overlap(*buffer, input); };
+    const auto is_read = [&](const Tensor& input) {
+      const bool is_updated = &input - inputs.data() == shared && input.data() == buffer->data() &&
+                              input.byte_count() == buffer->byte_count();
+      return !is_updated && overlap(*buffer, input);
+    };
     if (std::ranges::none_of(inputs, is_read)) return *buffer;
     return allocate(device(), dtype, shape);
   }

@@ -39,9 +39,10 @@ class Call {
   /// On the CPU or the call's device. It may be dropped while work on it is pending.
   Tensor allocate(Device device, DType dtype, const std::vector<int64_t>& shape);
 
-  /// Where the model's output `index` is best written by work that reads `inputs`.
+  /// Where the model's output `index` is best written by work that reads `inputs`, and that can
+  /// update input `shared` in place unless that is -1.
   Tensor allocate_output(size_t index, DType dtype, const std::vector<int64_t>& shape,
-                         std::span<const Tensor> inputs);
+                         std::span<const Tensor> inputs, int shared);
 
   /// Tensors may lie on the host, and need no alignment. Inputs that no step reads are not touched.
   void run(const CompiledSegment& segment, SymbolValues symbols, const ReadyPlan& ready,

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "ir/walk.h"
+#include "plan/shared_bindings.h"
 
 namespace headrace::runtime {
 namespace {
@@ -34,6 +35,16 @@ size_t estimated_bytes(const lower::Segment& segment, const ir::Program& program
   return bytes;
 }
 
+/// Without the inputs that results are assembled from, as those are read after the Program has run.
+std::vector<int> safe_shared_bindings(const lower::Segment& segment, const ir::Program& program) {
+  std::vector<int> inputs = plan::find_shared_bindings(program);
+  if (std::ranges::all_of(inputs, [](int slot) { return slot < 0; })) return {};
+  ir::walk(segment.results, [&](const ir::Value& value) {
+    if (const auto* slot = value.as<ir::Input>()) std::ranges::replace(inputs, slot->index, -1);
+  });
+  return inputs;
+}
+
 // A GPU's Plans are small, and beside its calls take long to make.
 size_t most_plans(Device device, const ir::Program& program) {
   constexpr size_t kLeast = 64;
@@ -56,6 +67,7 @@ CompiledSegment::CompiledSegment(Compiler& compiler, lower::Segment segment,
                                      {compiler.precision, padding})
                    : ir::Program()),
       planner_(program_),
+      shared_bindings_(safe_shared_bindings(lowered_, program_)),
       own_bytes_(estimated_bytes(lowered_, program_)),
       charge_(compiler.budget, own_bytes_),
       plans_(most_plans(compiler.device, program_)) {

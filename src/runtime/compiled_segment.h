@@ -62,6 +62,11 @@ class CompiledSegment {
   /// Which of the graph's outputs is just what `slot` holds; -1 if none is.
   int output_in_slot(size_t slot) const;
 
+  /// The input slot whose memory a computed value may have, if they are of one size; else -1.
+  int shared_binding(size_t computed) const {
+    return computed < shared_bindings_.size() ? shared_bindings_[computed] : -1;
+  }
+
   bool is_reference() const { return compiler_.backend == nullptr; }
   const ir::Program& program() const { return program_; }
   plan::Plan make_plan(SymbolValues symbols) const;
@@ -91,6 +96,7 @@ class CompiledSegment {
   std::atomic<bool> counts_by_size_ = false;
   ir::Program program_;
   plan::Planner planner_;
+  std::vector<int> shared_bindings_;
   std::unique_ptr<plan::Executable> executable_;
   size_t own_bytes_;
   CacheBudget::Charge charge_;

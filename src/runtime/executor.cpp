@@ -114,9 +114,9 @@ class SegmentExecutor {
     for (size_t i = 0; i < outputs.size(); ++i) {
       const DType dtype = lowered.computed[i].dtype();
       const int output = gives_outputs ? segment.output_in_slot(input_count + i) : -1;
-      outputs[i] = output >= 0
-                       ? call_.allocate_output(output, dtype, ready->output_shapes[i], inputs)
-                       : call_.allocate(call_.device(), dtype, ready->output_shapes[i]);
+      outputs[i] = output >= 0 ? call_.allocate_output(output, dtype, ready->output_shapes[i],
+                                                       inputs, segment.shared_binding(i))
+                               : call_.allocate(call_.device(), dtype, ready->output_shapes[i]);
     }
     call_.run(segment, symbols, *ready, inputs, outputs);
     segment.keep(ready);

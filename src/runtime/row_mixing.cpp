@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 #include <unordered_set>
+#include <utility>
 #include <vector>
 
 #include "ir/reference.h"
@@ -31,7 +32,11 @@ int carried_axis(const Value& result, size_t operand, int axis) {
   if (result.is<ir::MatMul>()) return unless(operand == 0 ? last : last - 1);
   if (result.is<ir::BlockMatMul>() || result.is<ir::Conv>() || result.is<ir::Pool>())
     return operand == 0 && axis == 0 ? 0 : kConsumed;
-  if (result.is<ir::Attention>() || result.is<ir::LinearAttention>())
+  if (const auto* attention = result.as<ir::Attention>();
+      attention != nullptr && attention->has_sinks &&
+      std::cmp_equal(operand, attention->sinks_operand()))
+    return kConsumed;
+  if (result.is<ir::Attention>() || result.is<ir::LinearAttention>() || result.is<ir::Append>())
     return axis == 0 ? 0 : kConsumed;
   if (result.is<ir::Recurrent>()) {
     const bool is_batch =

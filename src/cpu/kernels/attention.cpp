@@ -12,6 +12,7 @@ namespace headrace::cpu {
 namespace {
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
+constexpr int64_t kAllKeys = int64_t{1} << 60;
 constexpr int kBias = ir::Attention::kBiasOperand;
 
 class AttentionKernel final : public Kernel {
@@ -24,8 +25,12 @@ class AttentionKernel final : public Kernel {
         keys_(longest(1)),
         head_size_(setup.layout(0).shape[3]),
         value_head_size_(setup.layout(2).shape[3]),
-        causal_(attention_.causal.value_or(Causal{.offset = keys_, .fill = 0, .adds = true})),
+        causal_(attention_.causal.value_or(Causal{.offset = 0, .fill = -kInfinity, .adds = false})),
         causal_offset_(causal_.offset.evaluate(setup.symbols)),
+        before_(attention_.band ? attention_.band->before.value_or(kAllKeys) : kAllKeys),
+        after_(attention_.causal ? 0
+               : attention_.band ? attention_.band->after.value_or(kAllKeys)
+                                 : kAllKeys),
         all_heads_(sequences() * heads_),
         tiling_{{longest(0), simd::routines().panel_width}, {1}} {
     spread(tiling_, all_heads_, keys_ * (head_size_ + value_head_size_), setup.threads);
@@ -38,7 +43,7 @@ class AttentionKernel final : public Kernel {
       Head head = find_head(frame, task / queries.parts);
       const int64_t part = task % queries.parts;
       const int64_t end = std::min(queries.start(part + 1), head.query_count);
-      if (queries.start(part) < end) load_head(frame, workspace, head, queries.start(part));
+      if (queries.start(part) < end) load_head(frame, workspace, head, queries.start(part), end);
       for (int64_t query = queries.start(part); query < end; query += width) {
         run_panel(frame, workspace, head, query, std::min(width, end - query));
       }
@@ -55,6 +60,8 @@ class AttentionKernel final : public Kernel {
     int64_t start;  ///< Of its sequence, where those are packed.
     int64_t query_count;
     int64_t key_count;
+    int64_t position = 0;   ///< Of its first query among the keys.
+    int64_t first_key = 0;  ///< The one that `keys` and `values` begin with.
     Rows<const float> keys = {};
     Rows<const float> values = {};
     /// The largest magnitude in the keys, if any may be skipped. Not finite if a value is not.
@@ -73,9 +80,19 @@ class AttentionKernel final : public Kernel {
   }
 
   Head find_head(const Frame& frame, int64_t number) const {
-    if (!is_packed()) return {number / heads_, number % heads_, 0, tiling_.rows.size, keys_};
+    const int64_t batch = number / heads_;
+    const auto integer = [&](int k) { return setup_.address(k).in<const int64_t>(frame)[batch]; };
+    if (attention_.band) {
+      return {batch,
+              number % heads_,
+              0,
+              tiling_.rows.size,
+              integer(attention_.lengths_operand()),
+              integer(attention_.starts_operand())};
+    }
+    if (!is_packed()) return {batch, number % heads_, 0, tiling_.rows.size, keys_, causal_offset_};
     const int64_t* start =
-        setup_.address(attention_.starts_operand()).in<const int64_t>(frame) + number / heads_;
+        setup_.address(attention_.starts_operand()).in<const int64_t>(frame) + batch;
     return {0, number % heads_, start[0], start[1] - start[0], start[1] - start[0]};
   }
 
@@ -88,7 +105,16 @@ class AttentionKernel final : public Kernel {
   }
 
   int64_t keys_seen_before(const Head& head, int64_t query) const {
-    return std::min(head.key_count, query + causal_offset_);
+    return std::clamp<int64_t>(head.position + query + after_, 0, head.key_count);
+  }
+
+  int64_t first_key_seen(const Head& head, int64_t query) const {
+    return std::clamp<int64_t>(head.position + query - before_, 0, head.key_count);
+  }
+
+  /// The end of the keys that the queries before `query` visit, unless a check lets them skip more.
+  int64_t keys_visited(const Head& head, int64_t query) const {
+    return attention_.band ? keys_seen_before(head, query) : head.key_count;
   }
 
   /// Rows of float32 in whole vectors. Those that many panels will read are also made compact.
@@ -106,13 +132,17 @@ class AttentionKernel final : public Kernel {
     return {copy, stride};
   }
 
-  void load_head(const Frame& frame, Workspace& workspace, Head& head, int64_t first_query) const {
+  void load_head(const Frame& frame, Workspace& workspace, Head& head, int64_t first_query,
+                 int64_t end_query) const {
     const simd::Routines& routines = simd::routines();
-    const int64_t keys = head.key_count;
-    head.keys = staged(operand(frame, 1, head), keys, head_size_, workspace.left);
-    head.values = staged(operand(frame, 2, head), keys, value_head_size_, workspace.right);
+    head.first_key = first_key_seen(head, first_query);
+    const int64_t keys = keys_visited(head, end_query) - head.first_key;
+    if (keys <= 0) return;
+    const auto lines = [&](int k) { return operand(frame, k, head).from(head.first_key, 0); };
+    head.keys = staged(lines(1), keys, head_size_, workspace.left);
+    head.values = staged(lines(2), keys, value_head_size_, workspace.right);
     const int64_t first_panel_end = std::min(first_query + routines.panel_width, head.query_count);
-    if (keys_seen_before(head, first_panel_end) < keys &&
+    if (attention_.causal && keys_seen_before(head, first_panel_end) < keys &&
         std::isfinite(routines.largest_magnitude(head.values, keys, value_head_size_))) {
       head.key_bound = routines.largest_magnitude(head.keys, keys, head_size_);
     }
@@ -122,6 +152,7 @@ class AttentionKernel final : public Kernel {
   struct Panel {
     int64_t query;
     int64_t count;
+    int64_t first_key;
     int64_t keys;
     float* scores;
     float* bias;
@@ -139,14 +170,17 @@ class AttentionKernel final : public Kernel {
                     int64_t count) const {
     const simd::Routines& routines = simd::routines();
     const int64_t width = routines.panel_width;
-    const int64_t key_rows = (attention_.has_fill ? 3 : 2) * keys_;
+    const int64_t first_key = first_key_seen(head, query);
+    const int64_t keys = keys_visited(head, query + count) - first_key;
+    const int64_t key_rows = (attention_.has_fill ? 3 : 2) * keys + 1;  // And one for a sink.
     const Rows<float> room{workspace.partial.get(width * (key_rows + 2 * head_size_ + 1)), width};
     Panel p{.query = query,
             .count = count,
-            .keys = head.key_count,
+            .first_key = first_key,
+            .keys = keys,
             .scores = room[0],
-            .bias = room[keys_],
-            .fill = room[2 * keys_],
+            .bias = room[keys + 1],
+            .fill = room[2 * keys + 1],
             .queries = room[key_rows],
             .packed_queries = room[key_rows + head_size_],
             .totals = room[key_rows + 2 * head_size_]};
@@ -164,7 +198,7 @@ class AttentionKernel final : public Kernel {
   }
 
   simd::ScoreTerm load_term(const Matrix& all, const Panel& p, float* room) const {
-    const Matrix term = all.from(p.query, 0);
+    const Matrix term = all.from(p.query, p.first_key);
     if (term.row_stride != 0 && p.count > 1)
       return {.by_score = pack_panels(term.transposed(), p.keys, p.count, room).data};
     load_block(term, room, 0, 1, p.keys);
@@ -175,13 +209,23 @@ class AttentionKernel final : public Kernel {
     const auto term = [&](bool exists, int k, float* room) {
       return exists ? load_term(operand(frame, k, head), p, room) : simd::ScoreTerm{};
     };
+    float sink = -kInfinity;
+    if (attention_.has_sinks) {
+      const Matrix sinks =
+          as_matrix(setup_.address(attention_.sinks_operand()).in(frame), dtype_, 0);
+      load_block(sinks.shifted(head.index), &sink, 0, 1, 1);
+    }
+    const int64_t position = head.position + p.query - p.first_key;
     return {.scores = p.scores,
             .keys = p.keys,
             .queries = p.count,
             .scale = static_cast<float>(attention_.scale),
+            .softcap = static_cast<float>(attention_.softcap),
+            .sink = sink,
             .bias = term(attention_.has_bias, kBias, p.bias),
             .fill = term(attention_.has_fill, attention_.fill_operand(), p.fill),
-            .visible = keys_seen_before(head, p.query + 1),
+            .first_visible = std::max(position - before_, -p.count),
+            .visible = std::min(position + after_ + 1, p.keys),
             .causal_fill = static_cast<float>(causal_.fill),
             .adds_causal_fill = causal_.adds,
             .totals = p.totals};
@@ -193,7 +237,7 @@ class AttentionKernel final : public Kernel {
     routines.multiply({.rows = p.keys,
                        .columns = round_up(p.count, routines.lanes),
                        .k_size = head_size_,
-                       .a = {head.keys.data, head.keys.stride},
+                       .a = {head.keys[p.first_key - head.first_key], head.keys.stride},
                        .b = pack_panels(by_column, head_size_, p.count, p.packed_queries),
                        .c = {p.scores, routines.panel_width}});
     routines.attention_weights(describe_scores(frame, head, p));
@@ -204,7 +248,15 @@ class AttentionKernel final : public Kernel {
     const simd::Routines& routines = simd::routines();
     const simd::ScorePanel row = describe_scores(frame, head, p);
     float* scores = p.scores;
-    routines.dot_rows(head.keys, p.keys, p.queries, head_size_, row.scale, scores);
+    const Rows<const float> keys{head.keys[p.first_key - head.first_key], head.keys.stride};
+    const float scale = row.softcap != 0 ? row.scale / row.softcap : row.scale;
+    routines.dot_rows(keys, p.keys, p.queries, head_size_, scale, scores);
+    if (row.softcap != 0) {
+      const std::array<const void*, 1> argument{scores};
+      routines.find_map(ir::MapOp::tanh)(argument.data(), scores, p.keys);
+      const float divisor = 1 / row.softcap;
+      routines.divide_rows({scores, 0}, 1, p.keys, &divisor);
+    }
     if (row.bias.by_key != nullptr) {
       const std::array<const void*, 2> terms{scores, row.bias.by_key};
       routines.find_map(ir::MapOp::add)(terms.data(), scores, p.keys);
@@ -215,13 +267,18 @@ class AttentionKernel final : public Kernel {
     }
     for (int64_t key = row.visible; key < p.keys; ++key)
       scores[key] = (row.adds_causal_fill ? scores[key] : 0) + row.causal_fill;
-    routines.normalize({ir::NormKind::softmax, 0}, scores, scores, p.keys);
+    scores[p.keys] = row.sink;
+    routines.normalize({ir::NormKind::softmax, 0}, scores, scores,
+                       p.keys + (attention_.has_sinks ? 1 : 0));
     p.totals[0] = std::isnan(scores[0]) ? scores[0] : 1;
   }
 
   bool is_wholly_masked(const Frame& frame, const Head& head, const Panel& p, int64_t i) const {
-    load_block(operand(frame, kBias, head).from(p.query + i, 0), p.bias, 0, 1, p.keys);
-    return std::all_of(p.bias, p.bias + p.keys, [](float bias) { return bias == -kInfinity; });
+    const int64_t first = first_key_seen(head, p.query + i);
+    const int64_t keys = keys_visited(head, p.query + i + 1) - first;
+    if (keys <= 0 || !attention_.has_bias) return keys <= 0;
+    load_block(operand(frame, kBias, head).from(p.query + i, first), p.bias, 0, 1, keys);
+    return std::all_of(p.bias, p.bias + keys, [](float bias) { return bias == -kInfinity; });
   }
 
   void zero_undefined_rows(const Frame& frame, const Head& head, const Panel& p) const {
@@ -244,7 +301,8 @@ class AttentionKernel final : public Kernel {
                          .columns = value_head_size_,
                          .k_size = p.keys,
                          .a = {p.scores, p.count == 1 ? 0 : 1, stride},
-                         .b = {head.values.data, head.values.stride, routines.panel_width},
+                         .b = {head.values[p.first_key - head.first_key], head.values.stride,
+                               routines.panel_width},
                          .c = results});
     };
     multiply();
@@ -268,7 +326,7 @@ class AttentionKernel final : public Kernel {
     Rows<float> results{static_cast<float*>(output), stride};
     if (dtype_ != DType::f32)
       results = {workspace.sums.get(count * value_head_size_), value_head_size_};
-    if (head.key_count > 0) {
+    if (keys_visited(head, query + count) > first_key_seen(head, query)) {
       const Panel panel = start_panel(frame, workspace, head, query, count);
       if (count == 1) {
         weigh_one(frame, head, panel);
@@ -293,8 +351,10 @@ class AttentionKernel final : public Kernel {
   int64_t keys_;
   int64_t head_size_;
   int64_t value_head_size_;
-  Causal causal_;  ///< With no causal mask, one that hides nothing.
+  Causal causal_;  ///< Says what becomes of the scores of later keys, in a band too.
   int64_t causal_offset_;
+  int64_t before_;  ///< The keys that a query sees on either side of its position.
+  int64_t after_;
   int64_t all_heads_;
   TaskGrid tiling_;  ///< Its rows are the queries of one head.
 };

@@ -92,59 +92,6 @@ class RowByRowKernel final : public Kernel {
   Split tasks_;
 };
 
-// Threads take columns, so that each applies the updates in their order.
-class ScatterKernel final : public Kernel {
- public:
-  explicit ScatterKernel(const Setup& setup)
-      : combine_(setup.step.core.as<ir::Scatter>()->combine),
-        dtype_(setup.step.core.dtype()),
-        data_(setup.address(0)),
-        rows_(setup.address(1)),
-        updates_(setup.address(2)),
-        output_(setup.output()),
-        row_count_(setup.planned.core_shape[0]),
-        update_count_(setup.layout(1).shape[0]),
-        columns_(Split::at_most(kElementsPerTask / (row_count_ + update_count_),
-                                setup.planned.core_shape[1], 256)) {}
-
-  void run(const Frame& frame) const override {
-    frame.for_each(columns_.parts, [&](int64_t task, Workspace& /*workspace*/) {
-      with_type(dtype_,
-                [&]<class T> { update<T>(frame, columns_.start(task), columns_.length(task)); });
-    });
-  }
-
- private:
-  template <class T>
-  void update(const Frame& frame, int64_t column, int64_t columns) const {
-    const int64_t stride = columns_.size;
-    T* output = output_.in<T>(frame) + column;
-    copy_block(as_matrix(data_.in<T>(frame) + column, dtype_, stride), output, stride, row_count_,
-               columns);
-    for (int64_t u = 0; u < update_count_; ++u) {
-      const T* from = updates_.in<T>(frame) + u * stride + column;
-      T* to = output + rows_.in<int64_t>(frame)[u] * stride;
-      if (!combine_) {
-        std::copy_n(from, columns, to);
-        continue;
-      }
-      const ir::MapOp op = as_map(*combine_);
-      for (int64_t c = 0; c < columns; ++c)
-        to[c] = convert<T>(combine(op, convert<Accumulator<T>>(to[c]), from[c]));
-    }
-  }
-
-  std::optional<ir::ReduceOp> combine_;
-  DType dtype_;
-  BufferAddress data_;
-  BufferAddress rows_;
-  BufferAddress updates_;
-  BufferAddress output_;
-  int64_t row_count_;
-  int64_t update_count_;
-  Split columns_;
-};
-
 }  // namespace
 
 std::unique_ptr<Kernel> make_scan(const Setup& setup) {
@@ -153,10 +100,6 @@ std::unique_ptr<Kernel> make_scan(const Setup& setup) {
 
 std::unique_ptr<Kernel> make_argsort(const Setup& setup) {
   return std::make_unique<RowByRowKernel>(setup);
-}
-
-std::unique_ptr<Kernel> make_scatter(const Setup& setup) {
-  return std::make_unique<ScatterKernel>(setup);
 }
 
 }  // namespace headrace::cpu

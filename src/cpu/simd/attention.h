@@ -23,12 +23,14 @@ inline HWY_FLATTEN Vector finish_scores(const ScorePanel& panel, int64_t first) 
   const ScorePanel p = panel;  // A copy, which stores cannot be thought to change.
   const Rows<float> scores{p.scores + first, kPanelWidth};
   const Vector queries = hn::Iota(kTag, static_cast<float>(first));
-  Vector row_max = splat(-kInfinity);
+  Vector row_max = splat(p.sink);
   const auto finish = [&](int64_t key, auto& some) {
     const auto change = [&](const auto& changed) {
       some.for_each([&](Vector& v, int, int64_t c) { v = changed(v, key + c / kLanes); });
     };
     change([&](Vector v, int64_t) { return v * splat(p.scale); });
+    if (p.softcap != 0)
+      change([&](Vector v, int64_t) { return tanh(v * splat(1 / p.softcap)) * splat(p.softcap); });
     const auto combine = [&](const ScoreTerm& term, const auto& with) {
       if (term.by_key != nullptr)
         change([&](Vector v, int64_t k) { return with(v, splat(term.by_key[k])); });
@@ -43,6 +45,12 @@ inline HWY_FLATTEN Vector finish_scores(const ScorePanel& panel, int64_t first) 
       change([&](Vector v, int64_t k) {
         const Vector hidden = (p.adds_causal_fill ? v : splat(0)) + splat(p.causal_fill);
         return hn::IfThenElse(queries > splat(static_cast<float>(k - p.visible)), v, hidden);
+      });
+    }
+    if (key < p.first_visible + first + kLanes - 1) {
+      change([&](Vector v, int64_t k) {
+        const Vector last_query = splat(static_cast<float>(k - p.first_visible));
+        return hn::IfThenElse(queries > last_query, splat(-kInfinity), v);
       });
     }
     // A NaN reaches the total in any case.
@@ -65,6 +73,11 @@ inline HWY_FLATTEN void attention_weights(const ScorePanel& p) {
       some.for_each([&](Vector& weight, int, int64_t) { total += weight; });
     };
     for_keys<1>(scores, for_keys<kAbreast>(scores, 0, keys, weigh), keys, weigh);
+    if (p.sink != -kInfinity) {
+      Abreast<1> sink;
+      sink.for_each([&](Vector& v, int, int64_t) { v = splat(p.sink); });
+      weigh(0, sink);
+    }
     store(total, p.totals + first);
   }
 }

@@ -190,10 +190,13 @@ struct ScorePanel {
   int64_t keys;
   int64_t queries;
   float scale;
+  float softcap;  ///< 0 for none.
+  float sink;     ///< Minus infinity for none.
   ScoreTerm bias;
   ScoreTerm fill;
-  int64_t visible;    ///< Query `i` sees the keys below `visible + i`.
-  float causal_fill;  ///< Replaces the others' scores, unless it is added to them.
+  int64_t first_visible;  ///< Query `i` sees no key before `first_visible + i`.
+  int64_t visible;        ///< Query `i` sees the keys below `visible + i`.
+  float causal_fill;      ///< Replaces the others' scores, unless it is added to them.
   bool adds_causal_fill;
   float* totals;  ///< Of each query's weights, which are not divided by it. Has room for a panel.
 };

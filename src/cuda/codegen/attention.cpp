@@ -1,11 +1,12 @@
 #include <algorithm>
-#include <array>
+
 #include <bit>
 #include <utility>
 
 #include "base/dtype.h"
 #include "base/memory.h"
-#include "cuda/codegen/generator.h"
+#include "cuda/codegen/attention_grouped.h"
+#include "cuda/codegen/attention_source.h"
 #include "cuda/codegen/wgmma_source.h"
 #include "gpu/formula_source.h"
 #include "ir/attention.h"
@@ -82,15 +83,16 @@ class AttentionGenerator final : public Generator {
       : step_(step),
         options_(options),
         dtype_(step.core.dtype()),
-        head_size_(step.operands[0].layout.shape[3].sample()),
-        value_head_size_(step.core.dim(3).sample()),
+        head_size_(step_.head_size()),
+        value_head_size_(step_.value_head_size()),
         suits_decode_(suits_decode()) {}
 
   Variant default_variant() const override { return kMmaTile; }
 
   Variant choose_variant(const plan::PlannedStep& planned) const override {
     const auto& shape = planned.operands[0].shape;
-    const int64_t sequences = is_packed() ? planned.operands[starts()].shape[0] - 1 : shape[0];
+    const int64_t sequences =
+        step_.is_packed() ? planned.operands[attention().starts_operand()].shape[0] - 1 : shape[0];
     const int64_t queries = ceil_div(shape[0] * shape[2], std::max<int64_t>(sequences, 1));
     const int most_decode_queries =
         is_half(dtype_) ? kMostDecodeQueriesOfHalves : kMostDecodeQueriesOfFloats;
@@ -102,7 +104,7 @@ class AttentionGenerator final : public Generator {
     const QueryTile tile = choose_tile(heads, queries);
     const bool tiles_share =
         heads * ceil_div(queries, tile.queries) > options_.architecture.multiprocessors;
-    const int64_t keys = planned.operands[1].shape[2];
+    const int64_t keys = step_.capacity(planned);
     const bool hides_many =
         queries >= kFewestQueriesToSkip && keys <= kMostKeysPerQueryToSkip * queries;
     return attention().causal && tiles_share && hides_many ? tile.skipping() : tile;
@@ -123,20 +125,20 @@ class AttentionGenerator final : public Generator {
   }
 
   std::vector<Recipe> generate(const Variant& variant, bool wide_index) const override {
-    if (const auto split = variant.as<DecodeSplit>()) return {decode(*split, wide_index)};
+    std::vector<Recipe> recipes;
+    if (step_.appends()) recipes.push_back(append_recipe(step_.caches(), options_, wide_index));
+    if (const auto split = variant.as<DecodeSplit>()) {
+      recipes.push_back(decode(*split, wide_index));
+      return recipes;
+    }
     const QueryTile tile = variant.get<QueryTile>();
-    if (!tile.skips_hidden_keys) return {flash(tile, wide_index)};
-    return {bound_keys(wide_index), flash(tile, wide_index)};
+    if (tile.skips_hidden_keys) recipes.push_back(bound_keys(wide_index));
+    recipes.push_back(flash(tile, wide_index));
+    return recipes;
   }
 
  private:
-  int chunk() const { return full_width(dtype_); }
-  const Shape& query_shape() const { return step_.operands[0].layout.shape; }
-
-  const ir::Attention& attention() const { return *step_.core.as<ir::Attention>(); }
-  bool is_packed() const { return attention().longest_sequence.has_value(); }
-  int starts() const { return attention().starts_operand(); }
-  Dim longest() const { return attention().longest_sequence.value_or(query_shape()[2]); }
+  const ir::Attention& attention() const { return step_.attention(); }
 
   bool is_hopper() const { return options_.architecture.compute_capability == kHopper; }
   int64_t blocks_to_fill_gpu() const {
@@ -144,7 +146,7 @@ class AttentionGenerator final : public Generator {
   }
 
   /// The elements that a lane reads of each key.
-  int key_chunk() const { return full_width(step_.operands[1].dtype()); }
+  int key_chunk() const { return full_width(step_.operand(1).dtype()); }
 
   int64_t line_bytes() const {
     return (round_up(head_size_, kMmaElements) + round_up(value_head_size_, kMmaElements)) *
@@ -156,12 +158,8 @@ class AttentionGenerator final : public Generator {
   }
 
   bool suits_decode() const {
-    const auto is_aligned = [&](const ir::Operand& operand) {
-      return is_vectorisable(operand.layout, key_chunk());
-    };
-    return !is_packed() &&
-           std::max(head_size_, value_head_size_) <= int64_t{kWarpThreads} * key_chunk() &&
-           std::ranges::all_of(std::span(step_.operands).first(3), is_aligned);
+    return !step_.is_packed() && step_.is_vectorisable(key_chunk()) &&
+           std::max(head_size_, value_head_size_) <= int64_t{kWarpThreads} * key_chunk();
   }
 
   QueryTile choose_tile(int64_t heads, int64_t queries) const {
@@ -176,7 +174,7 @@ class AttentionGenerator final : public Generator {
 
   bool repays_cluster(const plan::PlannedStep& planned) const {
     const int64_t queries = count_elements(planned.core_shape) / value_head_size_;
-    const int64_t keys = planned.operands[1].shape[2];
+    const int64_t keys = step_.capacity(planned);
     const int64_t bytes_per_query =
         keys * (head_size_ + value_head_size_) * kChunkBytes / key_chunk();
     return is_hopper() && bytes_per_query >= kClusterCostBytes &&
@@ -227,8 +225,8 @@ class AttentionGenerator final : public Generator {
         .constant("kSplitKv", split.blocks)
         .constant("kChunk", key_chunk())
         .constant("kTeam", static_cast<int64_t>(std::bit_ceil(chunks)));
-    const std::vector<std::string> arguments = define_arguments(source, problem);
-    const Dim blocks = product(std::span(query_shape()).first(3)) * split.blocks;
+    const std::vector<std::string> arguments = step_.define_arguments(source, problem);
+    const Dim blocks = product(std::span(step_.query_shape()).first(3)) * split.blocks;
     return std::move(source).finish(
         "decode_attention", arguments,
         {.blocks = blocks, .threads = threads, .cluster_blocks = split.blocks});
@@ -242,12 +240,13 @@ class AttentionGenerator final : public Generator {
   Recipe bound_keys(bool wide_index) const {
     KernelSource source("attention_bounds.cuh", wide_index);
     Struct problem(source, "Problem");
-    add_sizes(problem);
+    step_.add_sizes(problem);
     add_bounds(problem);
     problem.constant("kThreads", kWarpgroupThreads);
-    const std::vector<std::string> arguments{problem.define(), define_operand(source, "Keys", 1),
-                                             define_operand(source, "Values", 2)};
-    const Shape& keys = step_.operands[1].layout.shape;
+    const std::vector<std::string> arguments{problem.define(),
+                                             step_.define_operand(source, "Keys", 1),
+                                             step_.define_operand(source, "Values", 2)};
+    const Shape keys = step_.operand(1).layout.shape;
     const Dim blocks = keys[0] * keys[1] * ceil_div(keys[2], kKeysPerBound);
     Recipe recipe = std::move(source).finish("bound_keys", arguments,
                                              {.blocks = blocks, .threads = kWarpgroupThreads});
@@ -267,7 +266,8 @@ class AttentionGenerator final : public Generator {
         .flag("kSkipsHiddenKeys", tile.skips_hidden_keys);
     if (tile.skips_hidden_keys) {
       add_bounds(problem);
-      problem.value("skipping_limit", real(skipping_limit(attention(), head_size_)));
+      problem.value("skipping_limit",
+                    literal(DType::f32, skipping_limit(attention(), head_size_), 0));
     }
     if (tile.uses_wgmma) {
       const Wgmma score{.dtype = dtype_, .columns = pipeline.keys};
@@ -278,86 +278,18 @@ class AttentionGenerator final : public Generator {
           .b_is_transposed = true};
       problem.member(wgmma_method("score", score)).member(wgmma_method("weigh", weigh));
     }
-    const std::vector<std::string> arguments = define_arguments(source, problem);
-    const Shape& shape = query_shape();
-    const Dim sequences = is_packed() ? step_.operands[starts()].layout.shape[0] - 1 : shape[0];
+    const std::vector<std::string> arguments = step_.define_arguments(source, problem);
+
     const int resident = tile.uses_wgmma && has_small_heads() ? kWgmmaBlocksWithSmallHeads : 1;
-    return std::move(source).finish(
-        "flash_attention", arguments,
-        {.blocks = sequences * shape[1] * ceil_div(longest(), tile.queries),
-         .threads = kWarpgroupThreads,
-         .shared_bytes = shared_bytes(tile, pipeline),
-         .blocks_per_multiprocessor = resident});
+    return std::move(source).finish("flash_attention", arguments,
+                                    {.blocks = step_.sequences() * step_.query_shape()[1] *
+                                               ceil_div(step_.longest(), tile.queries),
+                                     .threads = kWarpgroupThreads,
+                                     .shared_bytes = shared_bytes(tile, pipeline),
+                                     .blocks_per_multiprocessor = resident});
   }
 
-  static std::string real(double number) { return literal(DType::f32, number, 0); }
-
-  void add_sizes(Struct& problem) const {
-    problem.type("T", type_name(dtype_))
-        .constant("kHeadSize", head_size_)
-        .constant("kValueHeadSize", value_head_size_)
-        .flag("kPacked", is_packed())
-        .size("heads", query_shape()[1])
-        .size("queries", query_shape()[2])
-        .size("keys", step_.operands[1].layout.shape[2]);
-  }
-
-  std::vector<std::string> define_arguments(KernelSource& source, Struct& problem) const {
-    constexpr std::array kZeroRowsNames{"none", "undefined", "masked"};
-    constexpr int kBias = ir::Attention::kBiasOperand;
-    const ir::Attention& attention = this->attention();
-    const int fill = attention.fill_operand();
-    const auto causal =
-        attention.causal.value_or(ir::Attention::Causal{.offset = 0, .fill = 0, .adds = false});
-    // Products of float16 cannot overflow their float32 sums, so they may be scaled late.
-    const double query_scale = dtype_ == DType::f16 ? 1 : attention.query_scale;
-    const auto enumerator = [&](std::string_view name, std::string_view type, const char* value) {
-      problem.member(text("static constexpr auto {} = {}::{};", name, type, value));
-    };
-    enumerator("kBias", "TermKind", attention.has_bias ? term_kind(kBias) : "none");
-    enumerator("kFill", "TermKind", attention.has_fill ? term_kind(fill) : "none");
-    enumerator("kZeroRows", "ZeroRows", kZeroRowsNames.at(size_t(attention.zero_rows)));
-    add_sizes(problem);
-    if (is_packed()) problem.pointer("starts", memory_of(step_.operands[starts()]), DType::i64);
-    problem.size("longest", longest())
-        .flag("kCausal", attention.causal.has_value())
-        .flag("kAddsCausalFill", causal.adds)
-        .size("causal_offset", causal.offset)
-        .value("causal_fill", real(causal.fill))
-        .flag("kScalesQueries", query_scale != 1)
-        .value("query_scale", real(query_scale))
-        .value("scale", real(attention.scale * attention.query_scale / query_scale))
-        .pointer("output", output_memory(step_), dtype_);
-    return {problem.define(),
-            define_operand(source, "Queries", 0),
-            define_operand(source, "Keys", 1),
-            define_operand(source, "Values", 2),
-            attention.has_bias ? define_operand(source, "Bias", kBias) : "0",
-            attention.has_fill ? define_operand(source, "Fill", fill) : "0"};
-  }
-
-  const char* term_kind(int operand) const {
-    const ir::Layout& layout = step_.operands[operand].layout;
-    return layout.strides[2].is(0) || layout.shape[2].is(1) ? "by_key" : "full";
-  }
-
-  std::string define_operand(KernelSource& source, const char* name, size_t index) const {
-    const ir::Operand& operand = step_.operands[index];
-    const Shape& strides = operand.layout.strides;
-    const int64_t heads = operand.layout.shape[1].sample();
-    return Struct(source, name)
-        .constant("kGqaGroup", heads > 0 ? query_shape()[1].sample() / heads : 1)
-        .flag("kAligned", is_vectorisable(operand.layout, chunk()))
-        .flag("kConverted", operand.dtype() != dtype_)
-        .pointer("data", memory_of(operand), operand.dtype())
-        .size("batch_stride", strides[0])
-        .size("head_stride", strides[1])
-        .size("line_stride", strides[2])
-        .size("key_stride", strides[3])
-        .define();
-  }
-
-  const ir::Step& step_;
+  AttentionStep step_;
   GeneratorOptions options_;
   DType dtype_;
   int64_t head_size_;
@@ -369,7 +301,7 @@ class AttentionGenerator final : public Generator {
 
 std::unique_ptr<Generator> attention_generator(const ir::Step& step,
                                                const GeneratorOptions& options) {
-  return std::make_unique<AttentionGenerator>(step, options);
+  return with_grouped_decode(step, options, std::make_unique<AttentionGenerator>(step, options));
 }
 
 }  // namespace headrace::cuda

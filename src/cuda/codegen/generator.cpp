@@ -42,6 +42,7 @@ std::unique_ptr<Generator> make_generator(const ir::Step& step, const GeneratorO
       [&](const ir::Scan&) { return scan_generator(step); },
       [&](const ir::ArgSort&) { return argsort_generator(step); },
       [&](const ir::Scatter&) { return scatter_generator(step, options); },
+      [&](const ir::Append&) { return append_generator(step, options); },
       [&](const ir::MatMul&) { return matmul_generator(step, options); },
       [&](const ir::BlockMatMul&) { return matmul_generator(step, options); },
       [&](const ir::Conv& conv) {

@@ -22,6 +22,7 @@ std::unique_ptr<Generator> channelwise_generator(const ir::Step& step);
 std::unique_ptr<Generator> scan_generator(const ir::Step& step);
 std::unique_ptr<Generator> argsort_generator(const ir::Step& step);
 std::unique_ptr<Generator> scatter_generator(const ir::Step& step, const GeneratorOptions& options);
+std::unique_ptr<Generator> append_generator(const ir::Step& step, const GeneratorOptions& options);
 std::unique_ptr<Generator> attention_generator(const ir::Step& step,
                                                const GeneratorOptions& options);
 std::unique_ptr<Generator> recurrent_generator(const ir::Step& step,

@@ -1,4 +1,4 @@
-// Scans, sorts and scatters.
+// Scans and sorts.
 #include <utility>
 
 #include "base/dtype.h"
@@ -103,48 +103,6 @@ class ArgSortGenerator final : public Generator {
   const ir::Step& step_;
 };
 
-class ScatterGenerator final : public Generator {
- public:
-  ScatterGenerator(const ir::Step& step, bool deterministic)
-      : step_(step),
-        sorts_lists_(deterministic && is_float(step.core.dtype()) &&
-                     step.core.as<ir::Scatter>()->combine) {}
-
-  std::vector<Recipe> generate(const Variant& /*variant*/, bool wide_index) const override {
-    std::vector<Recipe> recipes{kernel("clear_lists", rows_of(step_), wide_index),
-                                kernel("link_updates", update_count(), wide_index)};
-    if (sorts_lists_) recipes.push_back(kernel("sort_lists", rows_of(step_), wide_index));
-    recipes.push_back(kernel("apply_updates", step_.core.element_count(), wide_index));
-    return recipes;
-  }
-
- private:
-  const Dim& update_count() const { return step_.operands[1].layout.shape.front(); }
-
-  Recipe kernel(std::string_view function, const Dim& threads, bool wide_index) const {
-    const DType dtype = step_.core.dtype();
-    const auto combine = step_.core.as<ir::Scatter>()->combine;
-    KernelSource source("ordering.cuh", wide_index);
-    Struct problem = problem_of(source, step_);
-    problem.type("Total", is_float(dtype) ? "f64" : "Wide<T>")
-        .flag("kCombines", combine.has_value())
-        .size("update_count", update_count())
-        .pointer("targets", memory_of(step_.operands[1]), DType::i64)
-        .pointer("updates", memory_of(step_.operands[2]), dtype)
-        .pointer("heads", workspace(0), DType::i64)
-        .pointer("links", workspace(rows_of(step_)), DType::i64)
-        .pointer("output", output_memory(step_), dtype);
-    if (combine) problem.reduction(*combine, dtype);
-    const std::string argument = problem.define();
-    Recipe recipe = std::move(source).finish(function, {argument}, one_thread_each(threads));
-    recipe.workspace_bytes = (rows_of(step_) + update_count()) * kWordBytes;
-    return recipe;
-  }
-
-  const ir::Step& step_;
-  bool sorts_lists_;
-};
-
 }  // namespace
 
 std::unique_ptr<Generator> scan_generator(const ir::Step& step) {
@@ -152,10 +110,6 @@ std::unique_ptr<Generator> scan_generator(const ir::Step& step) {
 }
 std::unique_ptr<Generator> argsort_generator(const ir::Step& step) {
   return std::make_unique<ArgSortGenerator>(step);
-}
-std::unique_ptr<Generator> scatter_generator(const ir::Step& step,
-                                             const GeneratorOptions& options) {
-  return std::make_unique<ScatterGenerator>(step, options.deterministic);
 }
 
 }  // namespace headrace::cuda

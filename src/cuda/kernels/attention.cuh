@@ -30,19 +30,26 @@ class FlashAttention {
     wait_for_previous_kernel();
     sequence_ = AttendedSequence::at(problem_, batch_);
     if (Problem::kPacked && first_query_ >= sequence_.queries) return;
-    Index steps = ceil_div(sequence_.keys, kTileKeys);
+    const Index last_query = min(first_query_ + kTileQueries, sequence_.queries) - 1;
+    const Index first_step = sequence_.first_key<Problem>(first_query_) / kTileKeys;
+    Index steps = ceil_div(sequence_.end_key<Problem>(last_query), kTileKeys);
     if constexpr (Matmuls::kQueriesAreShared)
       load_tile<Problem::kHeadSize, kPaddedHeadSize, Problem::kScalesQueries>(
           q_, query_tile(), first_query_, sequence_.queries);
 #pragma unroll 1
-    for (int step = 0; step < kStages - 1; ++step) load_step(step, steps);
+    for (int stage = 0; stage < kStages - 1; ++stage) load_step(first_step + stage, steps);
     if constexpr (!Matmuls::kQueriesAreShared) load_queries();
     if constexpr (Problem::kSkipsHiddenKeys) steps = steps_to_visit(steps);
+    const f32 sink = sink_of(problem_, head_);
 #pragma unroll
-    for (int i = 0; i < 2 * kBlocks; ++i) row_maxima_[i] = -infinity();
+    for (int i = 0; i < 2 * kBlocks; ++i) {
+      row_maxima_[i] = sink;
+      if (Problem::kSinks && lane() % 4 == 0)
+        totals_[i] = weight_of_sink(sink, unit_weight<T>(sequence_.keys));
+    }
 
 #pragma unroll 1
-    for (Index step = 0; step < steps; ++step) {
+    for (Index step = first_step; step < steps; ++step) {
       if constexpr (kStages == 1) {
         __syncthreads();
         load_step(step, steps);
@@ -205,12 +212,16 @@ class FlashAttention {
                               min(first_key + key, sequence_.keys - 1));
       };
       f32 bias = terms[key];
-      score = score * problem_.scale() + bias;
+      score = score_of(problem_, score) + bias;
       if constexpr (Problem::kBias == TermKind::full) {
         bias = element_of(bias_);
         score += bias;
       }
-      if constexpr (Problem::kZeroRows == ZeroRows::masked) is_open_[row] |= bias != -infinity();
+      if constexpr (Problem::kZeroRows == ZeroRows::masked) {
+        const bool is_in_band =
+            !Problem::kBand || sequence_.is_in_band<Problem>(query_of(row), first_key + key);
+        is_open_[row] |= is_in_band && bias != -infinity();
+      }
       if constexpr (Problem::kFill == TermKind::by_key)
         score = filled(score, terms[kTileKeys + key]);
       if constexpr (Problem::kFill == TermKind::full) {
@@ -218,6 +229,15 @@ class FlashAttention {
         score = first_key + key < sequence_.keys ? filled(score, fill) : -infinity();
       }
     });
+    if constexpr (Problem::kBand) {
+      const bool is_all_visible =
+          first_key >= sequence_.first_key<Problem>(warp_query_ + 16 * kBlocks - 1) &&
+          first_key + kTileKeys <= sequence_.end_key<Problem>(warp_query_);
+      if (is_all_visible) return;
+      each_sum(scores, [&](f32& score, int row, int key) {
+        if (!sequence_.is_in_band<Problem>(query_of(row), first_key + key)) score = -infinity();
+      });
+    }
     if constexpr (Problem::kCausal) {
       if (first_key + kTileKeys - 1 <= warp_query_ + problem_.causal_offset()) return;
       each_sum(scores, [&](f32& score, int row, int key) {
@@ -237,7 +257,7 @@ class FlashAttention {
     for (int row = 0; row < 2 * kBlocks; ++row) {
       f32 maximum = fmaxf(maxima[row], shuffle(maxima[row], lane() ^ 1));
       maximum = fmaxf(maximum, shuffle(maximum, lane() ^ 2));
-      maxima[row] = maximum == -infinity() ? 0 : maximum;  // No key is visible yet.
+      maxima[row] = base_for(maximum);
       decay[row] = op::fast_exp2((row_maxima_[row] - maxima[row]) * op::kLog2E);
       row_maxima_[row] = maximum;
       totals_[row] *= decay[row];

@@ -35,65 +35,53 @@ __forceinline__ void decode_attention(Problem problem, Queries q, Keys k, Values
   const int thread = blockIdx.x % kSplitKv * kThreads + threadIdx.x;
   const Index query = peel(batch, problem.queries()), head = peel(batch, problem.heads());
   static_assert(!Problem::kPacked);
-  const AttendedSequence sequence = AttendedSequence::at(problem, batch);
+  AttendedSequence sequence;
+
   const int column = threadIdx.x % kTeam * kChunk;
   const auto chunk_of = [&](const auto& source, Index line, int head_size) {
     return column < head_size ? load_as<T, kChunk>(sequence.line(source, head, line) + column)
                               : Packed<T, kChunk>{};
   };
-  const Index keys = problem.keys();
+
   if constexpr (kSplitKv > 1) arrive_in_cluster();
   wait_for_previous_kernel();
 
+  sequence = AttendedSequence::at(problem, batch);
+  const Index keys = sequence.end_key<Problem>(query);
   const auto stored_query = chunk_of(q, query, Problem::kHeadSize);
   const auto own_query =
       each_lane<kChunk>([&](int c) { return stored_query[c] * problem.query_scale(); });
   const f32 unit = unit_weight<T>(keys);
-  f32 maximum = -infinity(), total = 0;
+  f32 maximum = thread < kTeam ? sink_of(problem, head) : -infinity();
+  f32 total = Problem::kSinks ? weight_of_sink(maximum, unit) : 0;
   bool is_open = false;
   Vec<f32, kChunk> output = {};
-  // A weight of NaN shows in the total alone, so that the sums also serve a row that is zeroed.
-  const auto decay_to = [&](f32 base) {
-    return fmaxf(op::fast_exp2((maximum - base) * op::kLog2E), 0.0F);
-  };
   const auto raise_maximum = [&](f32 higher) {
-    const f32 base = higher == -infinity() ? 0 : higher;  // No key is visible yet.
-    const f32 decay = decay_to(base);
+    const f32 base = base_for(higher);
+    const f32 decay = decay_between(maximum, base);
     maximum = higher;
     total *= decay;
     output = each_lane<kChunk>([&](int c) { return output[c] * decay; });
     return base;
   };
-  for (Index first = 0; first < keys; first += kTeams * kBatch) {
+  for (Index first = sequence.first_key<Problem>(query); first < keys; first += kTeams * kBatch) {
     const auto key_at = [&](int i) { return first + i * kTeams + thread / kTeam; };
     const auto key_chunks = each_lane<kBatch>(
         [&](int i) { return chunk_of(k, key_at(i), key_at(i) < keys ? Problem::kHeadSize : 0); });
     const auto value_chunks = each_lane<kBatch>([&](int i) {
       return chunk_of(v, key_at(i), key_at(i) < keys ? Problem::kValueHeadSize : 0);
     });
-    auto scores = each_lane<kBatch>([&](int i) -> f32 {
-      if (key_at(i) >= keys) return -infinity();
-      if constexpr (Problem::kBias == TermKind::none) return 0;
-      if constexpr (Problem::kBias != TermKind::none)
-        return sequence.term(bias, head, query, key_at(i));
-    });
-    const auto fills = each_lane<kBatch>([&](int i) -> f32 {
-      if (key_at(i) >= keys) return -infinity();
-      if constexpr (Problem::kFill == TermKind::none) return no_fill();
-      if constexpr (Problem::kFill != TermKind::none)
-        return sequence.term(fill, head, query, key_at(i));
-    });
+    const auto terms = each_lane<kBatch>(
+        [&](int i) { return KeyTerms::at<Problem>(sequence, bias, fill, head, query, key_at(i)); });
+    Vec<f32, kBatch> scores;
     f32 higher = maximum;
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
       f32 dot = 0;
 #pragma unroll
       for (int c = 0; c < kChunk; ++c) dot += own_query[c] * key_chunks[i][c];
-      is_open |= scores[i] != -infinity();
-      scores[i] += combine_in_team<kTeam>(dot, add) * problem.scale();
-      if (Problem::kCausal && key_at(i) > query + problem.causal_offset())
-        scores[i] = hidden_logit(problem, scores[i]);
-      scores[i] = filled(scores[i], fills[i]);
+      is_open |= terms[i].bias != -infinity();
+      scores[i] = terms[i].logit(problem, combine_in_team<kTeam>(dot, add), query, key_at(i));
       higher = fmaxf(higher, scores[i]);
     }
     const f32 base = raise_maximum(higher);
@@ -137,7 +125,7 @@ __forceinline__ void decode_attention(Problem problem, Queries q, Keys k, Values
   maximum = partials[lane % kWarps].maximum;
   total = partials[lane % kWarps].total;
   const f32 highest = combine_in_team<kWarps>(maximum, larger);
-  const f32 decay = decay_to(highest == -infinity() ? 0 : highest);
+  const f32 decay = decay_between(maximum, base_for(highest));
   total = combine_in_team<kWarps>(total * decay, add);
   is_open = !kZeroesMaskedRows || __any_sync(kWholeWarp, partials[lane % kWarps].is_open != 0);
   for (int first = threadIdx.x - lane; first < Problem::kValueHeadSize; first += kThreads) {

@@ -1,7 +1,7 @@
 // What the attention kernels share. `ir::Attention` says what they compute.
 #pragma once
 
-#include "prelude.cuh"
+#include "ops.cuh"
 
 /// How a bias or a fill varies.
 enum class TermKind { none, by_key, full };
@@ -10,6 +10,7 @@ enum class ZeroRows { none, undefined, masked };
 /// The queries and keys of one sequence: a whole entry of the batch, or a stretch of the only one.
 struct AttendedSequence {
   Index batch, start, queries, keys;
+  Index position = 0;  ///< Of its first query among the keys, if there is a band.
 
   /// Reads what an earlier kernel may have written.
   template <class Problem>
@@ -17,9 +18,31 @@ struct AttendedSequence {
     if constexpr (Problem::kPacked) {
       const Index start = problem.starts()[index], length = problem.starts()[index + 1] - start;
       return {0, start, length, length};
+    } else if constexpr (Problem::kBand) {
+      return {index, 0, problem.queries(), Index(problem.lengths()[index]),
+              Index(problem.starts()[index])};
     } else {
       return {index, 0, problem.queries(), problem.keys()};
     }
+  }
+
+  /// The first key in the band of `query`.
+  template <class Problem>
+  __forceinline__ Index first_key(Index query) const {
+    if constexpr (Problem::kKeysBefore < 0) return 0;
+    return max(position + query - Problem::kKeysBefore, Index(0));
+  }
+
+  template <class Problem>
+  __forceinline__ Index end_key(Index query) const {
+    if constexpr (Problem::kKeysAfter < 0) return keys;
+    return max(position + query + 1 + min(Problem::kKeysAfter, keys - position - query - 1),
+               Index(0));
+  }
+
+  template <class Problem>
+  __forceinline__ bool is_in_band(Index query, Index key) const {
+    return key >= first_key<Problem>(query) && key < end_key<Problem>(query);
   }
 
   template <class Source>
@@ -40,6 +63,27 @@ struct AttendedSequence {
   }
 };
 
+/// `q . k`, scaled and perhaps soft-capped.
+template <class Problem>
+__forceinline__ f32 score_of(const Problem& problem, f32 dot) {
+  if constexpr (!Problem::kSoftCaps) {
+    return dot * problem.scale();
+  } else if constexpr (kIsHalf<typename Problem::T>) {
+    // tanh x is 2 sigmoid(2x) - 1, to within 1e-7.
+    const f32 sigmoid = op::sigmoid(dot * (2 * problem.scale() / problem.softcap()));
+    return sigmoid * (2 * problem.softcap()) - problem.softcap();
+  } else {
+    return op::tanh(dot * (problem.scale() / problem.softcap())) * problem.softcap();
+  }
+}
+
+/// The logit that an online softmax has seen before its first key.
+template <class Problem>
+__forceinline__ f32 sink_of(const Problem& problem, Index head) {
+  if constexpr (Problem::kSinks) return widen(problem.sinks()[head]);
+  return -infinity();
+}
+
 /// The fill that leaves a score as it is.
 __forceinline__ f32 no_fill() { return bit_cast<f32>(0x7fc00000); }
 
@@ -51,6 +95,30 @@ __forceinline__ f32 hidden_logit(const Problem& problem, f32 score) {
   return Problem::kAddsCausalFill ? score + problem.causal_fill() : problem.causal_fill();
 }
 
+/// One key's bias and fill, for the kernels that take keys one by one.
+struct KeyTerms {
+  f32 bias, fill;
+
+  template <class Problem, class Bias, class Fill>
+  static __forceinline__ KeyTerms at(const AttendedSequence& sequence, const Bias& bias,
+                                     const Fill& fill, Index head, Index query, Index key) {
+    if (!sequence.is_in_band<Problem>(query, key)) return {-infinity(), -infinity()};
+    KeyTerms terms{0, no_fill()};
+    if constexpr (Problem::kBias != TermKind::none)
+      terms.bias = sequence.term(bias, head, query, key);
+    if constexpr (Problem::kFill != TermKind::none)
+      terms.fill = sequence.term(fill, head, query, key);
+    return terms;
+  }
+
+  template <class Problem>
+  __forceinline__ f32 logit(const Problem& problem, f32 dot, Index query, Index key) const {
+    const f32 score = score_of(problem, dot) + bias;
+    const bool is_later = Problem::kCausal && key > query + problem.causal_offset();
+    return filled(is_later ? hidden_logit(problem, score) : score, fill);
+  }
+};
+
 /// What the row maximum weighs before the division. Values are summed first, so all the weights
 /// together must stay under 1. As a power of two it changes no rounding. Float16 cannot overflow.
 template <class T>
@@ -58,6 +126,20 @@ __forceinline__ f32 unit_weight(Index keys) {
   constexpr int kExponentBias = 127, kMantissaBits = 23;
   if constexpr (kSame<T, f16>) return 1;
   return bit_cast<f32>((kExponentBias - (64 - __clzll(keys))) << kMantissaBits);
+}
+
+/// What an online softmax subtracts from its logits, which is finite while no key is visible.
+__forceinline__ f32 base_for(f32 maximum) { return maximum == -infinity() ? 0 : maximum; }
+
+/// The factor that moves sums from one row maximum to a higher base. A NaN is left to show in the
+/// total alone, so that the sums also serve a row that is zeroed.
+__forceinline__ f32 decay_between(f32 maximum, f32 base) {
+  return fmaxf(op::fast_exp2((maximum - base) * op::kLog2E), 0.0F);
+}
+
+/// The total that an online softmax starts from, when its maximum starts from `sink`.
+__forceinline__ f32 weight_of_sink(f32 sink, f32 unit) {
+  return op::fast_exp2(sink - base_for(sink)) * unit;
 }
 
 /// Whether all of a row's weights are zero. `total` is its sum of exponentials, and `is_open` says

@@ -124,6 +124,14 @@ __forceinline__ void pin(i32 (&sums)[kBlocks][kCount]) {
 __forceinline__ void arrive_in_cluster() { asm volatile("barrier.cluster.arrive;" ::: "memory"); }
 __forceinline__ void wait_for_cluster() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
 
+/// The same place in the shared memory of another block of the cluster.
+template <class T>
+__forceinline__ T* in_block(u32 block, T* own) {
+  T* other;
+  asm("mapa.u64 %0, %1, %2;" : "=l"(other) : "l"(own), "r"(block));
+  return other;
+}
+
 template <class S>
 __forceinline__ void store_in_block(u32 block, u32 address, const S* four) {
   const auto words = each_lane<4>([&](int i) { return bit_cast<u32>(four[i]); });

@@ -1,9 +1,12 @@
 // The attention of ONNX Runtime's language models, where each sequence has its own length in a
 // KV cache that may be longer than any.
+#include <algorithm>
 #include <array>
 
+#include "ir/attention.h"
 #include "ops/families.h"
 #include "ops/nn/attention.h"
+#include "ops/nn/kv_cache.h"
 
 namespace headrace::ops {
 namespace {
@@ -52,120 +55,249 @@ Value lower_rotary_embedding(const Node& node) {
   return input.rank() == 3 ? join_heads(y) : y;
 }
 
-/// The query, key and value by head, from three inputs or from one that holds them side by side.
-std::array<Value, 3> projections(const Node& node) {
+/// The inputs of GroupQueryAttention.
+enum Input : uint8_t {
+  kQuery,
+  kKey,
+  kValue,
+  kPastKey,
+  kPastValue,
+  kLastPositions,
+  kTotalLength,
+  kCos,
+  kSin,
+  kPositions,
+  kBias,
+  kSinks,
+  kKeyScale,
+  kValueScale,
+  kQueryGain,
+  kKeyGain,
+  kQueryCounts,
+  kInputCount,
+};
+
+/// `[batch, heads, length, head_size]` each.
+struct Projections {
+  Value q, k, v;
+};
+
+/// From three inputs, or from one that holds them side by side.
+Projections projections(const Node& node) {
   const int64_t heads = node.count_attr("num_heads"), kv_heads = node.count_attr("kv_num_heads");
   const auto by_head = [&](size_t index, int64_t count) {
     require_rank(node.input(index), "an input", 3, 3);
     return split_heads(node.input(index), count);
   };
-  if (node.has_input(1)) return {by_head(0, heads), by_head(1, kv_heads), by_head(2, kv_heads)};
-  const Value all = by_head(0, heads + 2 * kv_heads);
+  if (node.has_input(kKey))
+    return {by_head(kQuery, heads), by_head(kKey, kv_heads), by_head(kValue, kv_heads)};
+  const Value all = by_head(kQuery, heads + 2 * kv_heads);
   return {slice(all, 1, 0, heads), slice(all, 1, heads, kv_heads),
           slice(all, 1, heads + kv_heads, kv_heads)};
 }
 
-/// A KV cache of `length`: each sequence's first `seen [B, 1, 1, 1]` entries of `past`, then those
-/// of `fresh`, then zeros.
-Value appended(const Value& past, const Value& fresh, const Value& seen, const Dim& length) {
-  const auto entries = [](const Value& x, const Value& at) {
-    const Value within = clamp(at, like(at, 0), ir::size_scalar(x.dim(2) - 1));
-    return x.dim(2) == 0 ? like(x, 0) : take_along(x, within, 2);
-  };
-  const Value position = iota_along(2, 4, length);
-  const Value place = position - seen;
-  Value cache =
-      select(place < ir::size_scalar(fresh.dim(2)), entries(fresh, place), like(fresh, 0));
-  if (past) {
-    require_shape(past, "the cache", {fresh.dim(0), fresh.dim(1), past.dim(2), fresh.dim(3)});
-    cache = select(place < 0, entries(past, position), cache);
-  }
-  return broadcast_to(cache, {fresh.dim(0), fresh.dim(1), length, fresh.dim(3)});
+/// The heads of the queries and then those of the keys, so that one step can rotate both. They
+/// mostly lie so already, in the result of one matmul.
+Value queries_and_keys(const Node& node, const Projections& given) {
+  const Dim heads = given.q.dim(1) + given.k.dim(1);
+  const Dim width = heads * given.q.dim(3);
+  const Value& first = node.input(kQuery);
+  if (!node.has_input(kKey)) return split_heads(slice(first, 2, 0, width), heads);
+  const Value rows = ir::concat({as_matrix(first, 2), as_matrix(node.input(kKey), 2)}, 1);
+  return split_heads(reshape(rows, {first.dim(0), first.dim(1), width}), heads);
 }
 
-/// With a sink, one more logit for each head takes a share of the weight and gives nothing.
-Value attention_weights(const Node& node, const Value& logits) {
-  const Value sinks = node.optional_input(11);
-  if (!sinks && node.int_attr("smooth_softmax", 0) != 1) {
-    return normalize(NormKind::softmax, logits, 3);
-  }
-  const Value sink = sinks ? per_channel(sinks, logits) : like(logits, 0);
-  return slice(normalize(NormKind::softmax, pad(logits, 3, 0, 1, sink), 3), 3, 0, logits.dim(3));
-}
-
-/// `x` with each head RMS-normalized, if the node has input `index` for its gain.
-Value with_head_norm(const Node& node, const Value& x, size_t index) {
-  if (!node.has_input(index)) return x;
-  require_shape(node.input(index), "a norm's weight", {x.dim(3)});
-  const double epsilon = node.float_attr(index == 14 ? "q_norm_epsilon" : "k_norm_epsilon",
+/// `x` with each head RMS-normalized, if the node has input `gain`.
+Value with_head_norm(const Node& node, const Value& x, Input gain) {
+  if (!node.has_input(gain)) return x;
+  require_shape(node.input(gain), "a norm's weight", {x.dim(3)});
+  const double epsilon = node.float_attr(gain == kQueryGain ? "q_norm_epsilon" : "k_norm_epsilon",
                                          node.float_attr("qk_norm_epsilon", 1e-6F));
-  return normalize(NormKind::rms, x, 3, epsilon) * node.input(index);
+  return normalize(NormKind::rms, x, 3, epsilon) * node.input(gain);
+}
+
+/// With the norms and RoPE that the node asks for. Each sequence begins at its `starts`.
+Projections positioned(const Node& node, const Projections& given, const Value& starts) {
+  const Value q = with_head_norm(node, given.q, kQueryGain);
+  const Value k = with_head_norm(node, given.k, kKeyGain);
+  if (!node.flag_attr("do_rotary")) return {q, k, given.v};
+  const Value positions = node.has_input(kPositions) ? node.input(kPositions)
+                                                     : unsqueeze(starts, 1) + ir::iota(q.dim(2));
+  require_shape(positions, "position_ids", {q.dim(0), q.dim(2)});
+  const auto rotated = [&](const Value& x) {
+    return rope_at(x, positions, node.input(kCos), node.input(kSin),
+                   node.flag_attr("rotary_interleaved"));
+  };
+  if (k.dim(2) != q.dim(2)) return {rotated(q), k, given.v};
+  if (!(q == given.q) || !(k == given.k)) return {rotated(q), rotated(k), given.v};
+  const Value both = rotated(queries_and_keys(node, given));
+  return {slice(both, 1, 0, q.dim(1)), slice(both, 1, q.dim(1), k.dim(1)), given.v};
 }
 
 // ONNX Runtime writes out these attributes' defaults in every model that it saves.
 void require_plain_cache(const Node& node) {
   node.choice_attr("k_quant_type", {"NONE"});
   node.choice_attr("v_quant_type", {"NONE"});
-  if (node.flag_attr("sliding_window_cache") || node.has_input(12) || node.has_input(13)) {
-    fail(ErrorKind::unsupported, "a cache that slides or is quantized is not supported");
+  if (node.has_input(kKeyScale) || node.has_input(kValueScale))
+    fail(ErrorKind::unsupported, "a quantized KV cache is not supported");
+}
+
+/// For each sequence, its number of tokens before the call and after it.
+struct Progress {
+  Value seen;
+  Value lengths;
+};
+
+// A prompt is padded on its right, so it may be longer than its stated length. The lookup reports a
+// length beyond the total.
+Progress progress_of(const Node& node, const Dim& batch, const Dim& queries, const Dim& total) {
+  const Value last = flattened(node.input(kLastPositions));
+  require_shape(last, "seqlens_k", {batch});
+  const Value lengths = take(ir::iota(total), cast(last, DType::i64), 0) + 1;
+  Value fresh = ir::size_scalar(queries);
+  if (node.has_input(kQueryCounts)) {
+    require_shape(node.input(kQueryCounts), "query_seqlens", {batch});
+    fresh = checked_lengths(node.input(kQueryCounts), queries);
   }
+  return {maximum(lengths - fresh, like(lengths, 0)), lengths};
+}
+
+/// How many of a sequence's `tokens` a sliding cache holds. It evicts all its slack at once.
+Value resident_tokens(const Value& tokens, const Dim& capacity, int64_t window) {
+  const Value evicted_at_once = ir::size_scalar(capacity - window + 1);
+  const Value excess = maximum(tokens - ir::size_scalar(capacity), like(tokens, 0));
+  return tokens - (excess + evicted_at_once - 1) / evicted_at_once * evicted_at_once;
+}
+
+/// Keys and values to attend to, and what the node returns of them.
+struct Caches {
+  Value keys, values;
+  Value present_keys, present_values;
+  Value dropped = {};  ///< For each sequence, the tokens before its first key; no value if none.
+};
+
+Value past_of(const Node& node, Input past, const Value& fresh) {
+  if (!node.has_input(past)) return slice(fresh, 2, 0, 0);
+  const Value& cache = node.input(past);
+  require_rank(cache, "the cache", 4, 4);
+  require_shape(cache, "the cache",
+                {fresh.dim(0), fresh.dim(1), node.input(kPastKey).dim(2), fresh.dim(3)});
+  return cache;
+}
+
+Caches full_caches(const Node& node, const Projections& fresh, const Progress& progress,
+                   const Dim& total) {
+  const Value past_keys = past_of(node, kPastKey, fresh.k);
+  const Value past_values = past_of(node, kPastValue, fresh.v);
+  const Dim capacity = past_keys.dim(2);
+  const Dim added = fresh.k.dim(2);
+  if (total < fresh.q.dim(2) || total > capacity + added) {
+    fail(ErrorKind::invalid_argument,
+         "total_sequence_length is {}, for {} new tokens and a cache of {}", total, fresh.q.dim(2),
+         capacity);
+  }
+  // A layer that borrows another's cache brings no keys of its own.
+  if (added != fresh.q.dim(2)) return {past_keys, past_values, past_keys, past_values};
+  const Dim length = max(capacity, total);
+  const Value starts = node.has_input(kQueryCounts)
+                           ? checked_lengths(progress.seen, min(capacity, length - added))
+                           : progress.seen;
+  const Value keys = ir::append(past_keys, fresh.k, starts, length);
+  const Value values = ir::append(past_values, fresh.v, starts, length);
+  return {keys, values, keys, values};
+}
+
+/// Of window size: the latest tokens lie in order from the first row on.
+Caches sliding_caches(const Node& node, const Projections& fresh, const Progress& progress) {
+  const Value past_keys = past_of(node, kPastKey, fresh.k);
+  const Dim capacity = past_keys.dim(2);
+  const int64_t window = node.int_attr("local_window_size", -1);
+  if (window <= 0 || capacity < window) {
+    fail(ErrorKind::invalid_argument, "a sliding cache of {} tokens cannot hold a window of {}",
+         capacity, window);
+  }
+  const Value resident = resident_tokens(progress.lengths, capacity, window);
+  if (fresh.k.dim(2) != fresh.q.dim(2)) {
+    const Value past_values = past_of(node, kPastValue, fresh.v);
+    return {past_keys, past_values, past_keys, past_values, progress.lengths - resident};
+  }
+  const Value held = resident_tokens(progress.seen, capacity, window);
+  const Dim length = capacity + fresh.k.dim(2);
+  const Value keys = ir::append(past_keys, fresh.k, held, length);
+  const Value values = ir::append(past_of(node, kPastValue, fresh.v), fresh.v, held, length);
+
+  const Value dropped = progress.seen - held;
+  const Value row = iota_along(2, 4, capacity);
+  const Value is_kept = row < with_rank(resident, 4);
+  const Value source = row + with_rank(progress.lengths - resident - dropped, 4);
+  const auto slid = [&](const Value& cache) {
+    return select(is_kept, take_along(cache, select(is_kept, source, row), 2), like(cache, 0));
+  };
+  return {keys, values, slid(keys), slid(values), dropped};
+}
+
+/// The columns of the bias, which are positions in the whole sequence, for the keys of `caches`.
+Value bias_for(const Node& node, const Caches& caches, const Dim& total) {
+  const Value bias = node.optional_input(kBias);
+  if (!bias) return {};
+  require_rank(bias, "attention_bias", 4, 4);
+  if (bias.dim(3) < total) {
+    fail(ErrorKind::invalid_argument, "attention_bias has shape {}, for {} keys", bias.shape(),
+         total);
+  }
+  if (!caches.dropped) return bias;
+  const Value position = with_rank(caches.dropped, 4) + ir::iota(caches.keys.dim(2));
+  return take_along(bias, minimum(position, ir::size_scalar(total - 1)), 3);
+}
+
+Value sinks_of(const Node& node, const Value& q) {
+  if (node.has_input(kSinks)) return node.input(kSinks);
+  return node.int_attr("smooth_softmax", 0) == 1 ? filled({q.dim(1)}, 0, q.dtype()) : Value();
 }
 
 Values lower_group_query_attention(const Node& node) {
   require_plain_cache(node);
-  auto [q, k, v] = projections(node);
-  q = with_head_norm(node, q, 14);
-  k = with_head_norm(node, k, 15);
-  const Dim batch = q.dim(0);
-  const Dim fresh = q.dim(2);
-  const Dim total = node.size(node.input(6));
-  const Value past_keys = node.optional_input(3);
-  const Value last = flattened(node.input(5));
-  require_shape(last, "seqlens_k", {batch});
-  require_shape(k, "the key, split into heads,", {batch, k.dim(1), fresh, q.dim(3)});
-  if (past_keys) require_rank(past_keys, "past_key", 4, 4);
-  const Dim capacity = past_keys ? past_keys.dim(2) : 0;
-  if (total < fresh || total > capacity + fresh) {
-    fail(ErrorKind::invalid_argument,
-         "total_sequence_length is {}, for {} new tokens and a cache of {}", total, fresh,
-         capacity);
-  }
-  // A prompt is padded on its right, so it may be longer than its stated length. The lookup
-  // reports a length beyond the total.
-  const Value lengths = take(ir::iota(total), cast(last, DType::i64), 0) + 1;
-  const Value seen = with_rank(maximum(lengths - ir::size_scalar(fresh), like(lengths, 0)), 4);
-  const Value query = seen + iota_along(2, 4, fresh);
-  const Value key = ir::iota(total);
-  if (node.flag_attr("do_rotary")) {
-    const Value positions = node.has_input(9) ? node.input(9) : reshape(query, {batch, fresh});
-    require_shape(positions, "position_ids", {batch, fresh});
-    for (Value* x : {&q, &k}) {
-      *x = rope_at(*x, positions, node.input(7), node.input(8),
-                   node.flag_attr("rotary_interleaved"));
-    }
-  }
-  const Value keys = appended(past_keys, k, seen, max(capacity, total));
-  const Value values = appended(past_keys ? node.input(4) : Value(), v, seen, keys.dim(2));
+  const Projections given = projections(node);
+  const Dim batch = given.q.dim(0);
+  const Dim queries = given.q.dim(2);
+  const Dim added = given.k.dim(2) == queries || given.k.dim(2) != 0 ? queries : 0;
+  require_shape(given.k, "the key, split into heads,",
+                {batch, given.k.dim(1), added, given.q.dim(3)});
+  require_shape(given.v, "the value, split into heads,",
+                {batch, given.k.dim(1), added, given.v.dim(3)});
+  const Dim total = node.size(node.input(kTotalLength));
+  const Progress progress = progress_of(node, batch, queries, total);
+  const Projections fresh = positioned(node, given, progress.seen);
+  const Caches caches = node.flag_attr("sliding_window_cache")
+                            ? sliding_caches(node, fresh, progress)
+                            : full_caches(node, fresh, progress, total);
 
-  Value scores = attention_scores(q, slice(keys, 2, 0, total), stated_scale(node));
-  if (const double cap = node.float_attr("softcap", 0); cap > 0) {
-    scores = map(MapOp::tanh, {scores / cap}) * cap;
-  }
-  if (const Value bias = node.optional_input(10)) {
-    require_rank(bias, "attention_bias", 4, 4);
-    scores = plus_optional(scores, bias.dim(3) > total ? slice(bias, 3, 0, total) : bias);
-  }
-  Value visible = node.flag_attr("causal", true) ? key <= query : key < with_rank(lengths, 4);
-  if (const int64_t window = node.int_attr("local_window_size", -1); window > 0) {
-    visible = visible & (query - key < ir::integer_scalar(window));
-  }
-  const Value logits = only_visible(scores, visible);
-  return {join_heads(weighted_values(attention_weights(node, logits), slice(values, 2, 0, total))),
-          keys, values};
+  const bool is_causal = node.flag_attr("causal", true);
+  const int64_t window = node.int_attr("local_window_size", -1);
+  const auto in_cache = [&](const Value& tokens) {
+    return caches.dropped ? tokens - caches.dropped : tokens;
+  };
+  const Value starts =
+      caches.keys.is<ir::Append>() ? caches.keys.input(2) : in_cache(progress.seen);
+  // The padding of a prompt attends to itself too.
+  const Value lengths = is_causal && same(added, queries) ? starts + ir::size_scalar(queries)
+                                                          : in_cache(progress.lengths);
+  const Value y = attend({.q = fresh.q,
+                          .k = caches.keys,
+                          .v = caches.values,
+                          .starts = starts,
+                          .lengths = lengths,
+                          .band = {.before = window > 0 ? band_side(window - 1) : std::nullopt,
+                                   .after = is_causal ? std::optional(0) : std::nullopt},
+                          .scale = stated_scale(node),
+                          .softcap = std::max(node.float_attr("softcap", 0), 0.0),
+                          .bias = bias_for(node, caches, total),
+                          .sinks = sinks_of(node, fresh.q)});
+  return {join_heads(y), caches.present_keys, caches.present_values};
 }
 
 constexpr auto kOperators = std::to_array<Operator>({
-    {"com.microsoft.GroupQueryAttention", lower_group_query_attention, 16,
+    {"com.microsoft.GroupQueryAttention", lower_group_query_attention, kInputCount,
      "causal do_rotary k_quant_type kv_num_heads local_window_size num_heads qk_norm_epsilon "
      "k_norm_epsilon kv_cache_bit_width q_norm_epsilon "
      "qk_output rotary_interleaved scale sliding_window_cache smooth_softmax softcap v_quant_type"},

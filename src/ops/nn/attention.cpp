@@ -1,11 +1,13 @@
 // Attention, spelled as the matmuls and softmax that the passes fuse, and RoPE.
 #include "ops/nn/attention.h"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 
 #include "ir/attention.h"
 #include "ops/families.h"
+#include "ops/nn/kv_cache.h"
 
 namespace headrace::ops {
 namespace {
@@ -20,46 +22,66 @@ Value by_head(const Node& node, size_t index, std::string_view heads) {
   return x.rank() == 3 ? split_heads(x, node.count_attr(heads)) : x;
 }
 
+/// How far before and after its own position a query sees.
+ir::Attention::Band band_of(const Node& node) {
+  const auto side = [&](std::string_view name) {
+    const int64_t size = node.int_attr(name, -1);
+    if (size < -1) fail(ErrorKind::invalid_model, "{} is {}, but must be at least -1", name, size);
+    return band_side(size);
+  };
+  const auto left = side("left_window_size"), right = side("right_window_size");
+  return {.before = left, .after = node.flag_attr("is_causal") ? 0 : right};
+}
+
+/// The position of each sequence's first query among its keys. `lengths` may be no value.
+Value first_positions(const Node& node, const Value& lengths, const Dim& queries) {
+  const Value past = node.optional_input(4);
+  return lengths && !past ? lengths - ir::size_scalar(queries)
+                          : ir::size_scalar(past ? past.dim(2) : 0);
+}
+
 /// Which keys each query may see, going by positions alone; no value if all.
-Value visible_keys(const Node& node, const Value& scores) {
-  const Value past = node.optional_input(4), given_lengths = node.optional_input(6);
-  const Value lengths = given_lengths ? with_rank(flattened(given_lengths), 4) : Value();
-  const Value offset = lengths && !past ? lengths - ir::size_scalar(scores.dim(2))
-                                        : ir::size_scalar(past ? past.dim(2) : 0);
-  const Value query = iota_along(2, 4, scores.dim(2)) + offset;
+Value visible_keys(const Node& node, const Value& given_lengths, const Value& scores) {
+  const Value lengths = given_lengths ? with_rank(given_lengths, 4) : Value();
+  const Value query =
+      iota_along(2, 4, scores.dim(2)) + first_positions(node, lengths, scores.dim(2));
   const Value key = ir::iota(scores.dim(3));
   Value visible;
   const auto require = [&](const Value& also) { visible = visible ? visible & also : also; };
-  const auto window = [&](std::string_view name) {
-    const int64_t size = node.int_attr(name, -1);
-    if (size < -1) fail(ErrorKind::invalid_model, "{} is {}, but must be at least -1", name, size);
-    return size < 0 ? Value() : ir::integer_scalar(size);
-  };
-  if (node.flag_attr("is_causal")) require(key <= query);
-  if (const Value left = window("left_window_size")) require(query - key <= left);
-  if (const Value right = window("right_window_size")) require(key - query <= right);
+  const auto [before, after] = band_of(node);
+  if (after) require(*after == 0 ? key <= query : key - query <= ir::integer_scalar(*after));
+  if (before) require(query - key <= ir::integer_scalar(*before));
   if (lengths) require(key < lengths);
   return visible;
 }
 
-Value as_bias(const Value& mask, const Value& scores) {
-  if (mask.dtype() != DType::boolean) return cast(mask, scores.dtype());
-  return select(mask, like(scores, 0), like(scores, -kInfinity));
+Value as_bias(const Value& mask, const Value& q) {
+  if (mask.dtype() != DType::boolean) return cast(mask, q.dtype());
+  return select(mask, like(q, 0), like(q, -kInfinity));
 }
 
-/// All the masks as one addend of the scores' shape, as ONNX defines them; no value if none.
-Value bias_of(const Node& node, const Value& scores) {
-  Value bias;
-  if (const Value mask = node.optional_input(3)) {
-    bias = with_rank(as_bias(mask, scores), 1);
-    if (bias.dim(-1) != scores.dim(3) && bias.dim(-1) < scores.dim(3)) {
-      bias = pad(bias, bias.rank() - 1, 0, scores.dim(3) - bias.dim(-1), like(bias, -kInfinity));
-    }
-    bias = broadcast_to(bias, scores.shape());
-  }
-  const Value visible = visible_keys(node, scores);
-  return visible ? plus_optional(broadcast_to(as_bias(visible, scores), scores.shape()), bias)
-                 : bias;
+/// The given mask as an addend, which hides the keys that it is too short for; no value if none.
+Value given_bias(const Node& node, const Value& q, const Dim& keys) {
+  const Value mask = node.optional_input(3);
+  if (!mask) return {};
+  Value bias = with_rank(as_bias(mask, q), 1);
+  if (bias.dim(-1) != keys && bias.dim(-1) < keys)
+    bias = pad(bias, bias.rank() - 1, 0, keys - bias.dim(-1), like(bias, -kInfinity));
+  return broadcast_to(bias, {q.dim(0), q.dim(1), q.dim(2), keys});
+}
+
+/// The output, and then each stage that `qk_matmul_output_mode` can name.
+std::array<Value, 5> attention_stages(const Node& node, const CachedAttention& a) {
+  const Value scores = attention_scores(a.q, a.k, a.scale);
+  const Value capped = soft_capped(scores, a.softcap);
+  Value bias = a.bias;
+  if (const Value visible = visible_keys(node, a.lengths, scores))
+    bias = plus_optional(broadcast_to(as_bias(visible, scores), scores.shape()), bias);
+  const Value logits = plus_optional(capped, bias);
+  const DType precision = node.type_attr("softmax_precision", a.q.dtype());
+  Value weights = cast(normalize(NormKind::softmax, cast(logits, precision), 3), a.q.dtype());
+  if (a.may_hide_rows) weights = select(ir::wholly_masked_rows(bias), like(a.q, 0), weights);
+  return {weighted_values(weights, a.v), scores, capped, logits, weights};
 }
 
 Values lower_attention(const Node& node) {
@@ -69,24 +91,33 @@ Values lower_attention(const Node& node) {
     k = ir::concat({node.input(4), k}, 2);
     v = ir::concat({node.input(5), v}, 2);
   }
-  const Value scores = attention_scores(q, k, node.find_attr<float>("scale"));
-  const double cap = node.float_attr("softcap", 0);
-  const Value capped = cap > 0 ? map(MapOp::tanh, {scores / cap}) * cap : scores;
-  const Value bias = bias_of(node, scores);
-  const Value logits = plus_optional(capped, bias);
-  const DType precision = node.type_attr("softmax_precision", q.dtype());
-  Value weights = cast(normalize(NormKind::softmax, cast(logits, precision), 3), q.dtype());
-  const bool may_hide_rows = node.optional_input(3) || node.optional_input(6) ||
-                             node.int_attr("left_window_size", -1) >= 0;
-  if (may_hide_rows) weights = select(ir::wholly_masked_rows(bias), like(q, 0), weights);
-  const Value y = weighted_values(weights, cast(v, q.dtype()));
+  const Value lengths = node.optional_input(6);
+  CachedAttention attention{
+      .q = q,
+      .k = k,
+      .v = cast(v, q.dtype()),
+      .starts = {},
+      .lengths = lengths ? checked_lengths(flattened(lengths), k.dim(2)) : Value(),
+      .band = band_of(node),
+      .scale = node.find_attr<float>("scale"),
+      .softcap = std::max(node.float_attr("softcap", 0), 0.0),
+      .bias = given_bias(node, q, k.dim(2))};
+  const auto [before, after] = attention.band;
+  attention.may_hide_rows = attention.bias || lengths || before;
 
-  const std::array stages{scores, capped, logits, weights};
+  const std::array stages = attention_stages(node, attention);
   const int64_t stage = node.int_attr("qk_matmul_output_mode", 0);
-  if (stage < 0 || stage >= std::ssize(stages)) {
+  if (stage < 0 || stage + 1 >= std::ssize(stages)) {
     fail(ErrorKind::unsupported, "qk_matmul_output_mode {} is not supported", stage);
   }
-  return {node.input(0).rank() == 3 ? join_heads(y) : y, k, v, stages.at(stage)};
+  Value y = stages.front();
+  // Lengths and windows spare keys from being read, and need no stored mask.
+  if (lengths || before || after.value_or(0) > 0) {
+    attention.starts = first_positions(node, attention.lengths, q.dim(2));
+    if (!lengths) attention.lengths = ir::size_scalar(k.dim(2));
+    y = attend(attention);
+  }
+  return {node.input(0).rank() == 3 ? join_heads(y) : y, k, v, stages.at(stage + 1)};
 }
 
 Value lower_rotary_embedding(const Node& node) {
@@ -127,6 +158,10 @@ Value attention_scores(const Value& q, const Value& k, std::optional<double> sca
   const Value keys = transposed(with_heads(k, q.dim(1)));
   // In the order in which nothing overflows unless the result does.
   return std::abs(factor) < 1 ? matmul(q * factor, keys) : matmul(q, keys) * factor;
+}
+
+Value soft_capped(const Value& scores, double cap) {
+  return cap > 0 ? map(MapOp::tanh, {scores / cap}) * cap : scores;
 }
 
 Value only_visible(const Value& scores, const Value& visible) {

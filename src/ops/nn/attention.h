@@ -14,6 +14,9 @@ ir::Value join_heads(const ir::Value& x);
 /// `q k^T * scale`, by default over the root of the head size. `k` may have fewer heads (GQA).
 ir::Value attention_scores(const ir::Value& q, const ir::Value& k, std::optional<double> scale);
 
+/// `cap * tanh(scores / cap)`, unless `cap` is not positive.
+ir::Value soft_capped(const ir::Value& scores, double cap);
+
 /// `scores`, with minus infinity in place of those that are not `visible`, whatever they were.
 ir::Value only_visible(const ir::Value& scores, const ir::Value& visible);
 

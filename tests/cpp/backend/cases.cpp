@@ -7,7 +7,7 @@ const Cases& all_cases() {
     Cases cases;
     for (const auto add : {add_elementwise_cases, add_movement_cases, add_concat_cases,
                            add_row_cases, add_matmul_cases, add_window_cases, add_attention_cases,
-                           add_quantized_cases, add_recurrent_cases}) {
+                           add_kv_cache_cases, add_quantized_cases, add_recurrent_cases}) {
       add(cases);
     }
     return cases;

@@ -37,6 +37,7 @@ void add_row_cases(Cases& cases);
 void add_matmul_cases(Cases& cases);
 void add_window_cases(Cases& cases);
 void add_attention_cases(Cases& cases);
+void add_kv_cache_cases(Cases& cases);
 void add_quantized_cases(Cases& cases);
 void add_recurrent_cases(Cases& cases);
 

@@ -1,0 +1,125 @@
+// The primitives that change some rows of a tensor. In its place, they touch no others.
+#include <algorithm>
+#include <cstring>
+
+#include "cpu/blocks.h"
+#include "cpu/formula/computed_type.h"
+#include "cpu/kernel.h"
+#include "ir/scalar_ops.h"
+
+namespace headrace::cpu {
+namespace {
+
+// Threads take columns, so that each applies the updates in their order.
+class ScatterKernel final : public Kernel {
+ public:
+  explicit ScatterKernel(const Setup& setup)
+      : combine_(setup.step.core.as<ir::Scatter>()->combine),
+        dtype_(setup.step.core.dtype()),
+        data_(setup.address(0)),
+        rows_(setup.address(1)),
+        updates_(setup.address(2)),
+        output_(setup.output()),
+        update_count_(setup.layout(1).shape[0]),
+        copies_(Split::at_most(kBytesPerCopy, setup.planned.core_shape[0] *
+                                                  setup.planned.core_shape[1] *
+                                                  static_cast<int64_t>(size_of(dtype_)))),
+        columns_(Split::at_most(kElementsPerTask / (update_count_ + 1), setup.planned.core_shape[1],
+                                256)) {}
+
+  void run(const Frame& frame) const override {
+    if (output_.in(frame) != data_.in(frame)) {
+      frame.for_each(copies_.parts, [&](int64_t task, Workspace& /*workspace*/) {
+        const int64_t start = copies_.start(task);
+        std::memcpy(output_.in(frame) + start, data_.in(frame) + start, copies_.length(task));
+      });
+    }
+    frame.for_each(columns_.parts, [&](int64_t task, Workspace& /*workspace*/) {
+      with_type(dtype_,
+                [&]<class T> { update<T>(frame, columns_.start(task), columns_.length(task)); });
+    });
+  }
+
+ private:
+  static constexpr int64_t kBytesPerCopy = 256 << 10;
+
+  template <class T>
+  void update(const Frame& frame, int64_t column, int64_t columns) const {
+    using Wide = std::conditional_t<std::is_integral_v<T>, T, double>;
+    const int64_t stride = columns_.size;
+    for (int64_t u = 0; u < update_count_; ++u) {
+      const T* from = updates_.in<T>(frame) + u * stride + column;
+      T* to = output_.in<T>(frame) + rows_.in<int64_t>(frame)[u] * stride + column;
+      if (!combine_) {
+        std::copy_n(from, columns, to);
+        continue;
+      }
+      const ir::MapOp op = as_map(*combine_);
+      for (int64_t c = 0; c < columns; ++c)
+        to[c] = convert<T>(ir::map_scalar<Wide>(op, convert<Wide>(to[c]), convert<Wide>(from[c])));
+    }
+  }
+
+  std::optional<ir::ReduceOp> combine_;
+  DType dtype_;
+  BufferAddress data_;
+  BufferAddress rows_;
+  BufferAddress updates_;
+  BufferAddress output_;
+  int64_t update_count_;
+  Split copies_;  ///< In bytes.
+  Split columns_;
+};
+
+class AppendKernel final : public Kernel {
+ public:
+  explicit AppendKernel(const Setup& setup) : setup_(setup), shape_(setup.planned.core_shape) {}
+
+  void run(const Frame& frame) const override {
+    const bool is_in_place = setup_.output().in(frame) == setup_.address(0).in(frame) &&
+                             setup_.layout(0).shape == shape_;
+    const int64_t rows = is_in_place ? setup_.layout(1).shape[2] : shape_[2];
+    const Split heads = split_rows(shape_[0] * shape_[1], std::max<int64_t>(rows * shape_[3], 1));
+    frame.for_each(heads.parts, [&](int64_t task, Workspace& /*workspace*/) {
+      for (int64_t head = heads.start(task); head < heads.start(task + 1); ++head)
+        append(frame, head, is_in_place);
+    });
+  }
+
+ private:
+  void append(const Frame& frame, int64_t head, bool is_in_place) const {
+    const DType dtype = setup_.step.core.dtype();
+    const int64_t batch = head / shape_[1];
+    const int64_t width = shape_[3];
+    const int64_t row_bytes = width * static_cast<int64_t>(size_of(dtype));
+    std::byte* const rows = setup_.output().in(frame) + head * shape_[2] * row_bytes;
+    const auto copy = [&](int k, int64_t first_row, int64_t count) {
+      const std::vector<int64_t>& strides = setup_.layout(k).strides;
+      if (count == 0) return;
+      copy_block(as_matrix(setup_.address(k).in(frame), dtype, strides[2])
+                     .shifted(batch * strides[0] + head % shape_[1] * strides[1]),
+                 rows + first_row * row_bytes, width, count, width);
+    };
+    const int64_t start = setup_.address(2).in<const int64_t>(frame)[batch];
+    const int64_t end = start + setup_.layout(1).shape[2];
+    copy(1, start, end - start);
+    if (is_in_place) return;
+    copy(0, 0, start);
+    std::memset(rows + end * row_bytes, 0, (shape_[2] - end) * row_bytes);
+  }
+
+  Setup setup_;
+  const std::vector<int64_t>& shape_;
+};
+
+}  // namespace
+
+std::unique_ptr<Kernel> make_scatter(const Setup& setup) {
+  return std::make_unique<ScatterKernel>(setup);
+}
+
+std::unique_ptr<Kernel> make_append(const Setup& setup) {
+  return std::make_unique<AppendKernel>(setup);
+}
+
+}  // namespace headrace::cpu

@@ -1,0 +1,176 @@
+#include "cuda/codegen/attention_grouped.h"
+
+#include <algorithm>
+#include <bit>
+#include <utility>
+
+#include "base/dtype.h"
+#include "base/memory.h"
+#include "cuda/codegen/attention_source.h"
+
+namespace headrace::cuda {
+namespace {
+
+struct GroupedDecode {
+  int warps;
+  int split_kv;
+  bool in_cluster = false;  ///< If not, a second kernel merges the splits.
+
+  std::string name() const {
+    return text("grouped/warps{}/splitkv{}{}", warps, split_kv, in_cluster ? "/cluster" : "");
+  }
+  bool operator==(const GroupedDecode&) const = default;
+};
+
+constexpr int kChunkElements = 8;
+constexpr int64_t kRowsPerBlock = 8;
+/// Beyond these queries for each key head, the blocks would read its keys too often.
+constexpr int64_t kMostRows = 32;
+constexpr int64_t kMostQueries = 8;
+
+constexpr int kFewWarps = 4;
+constexpr int kManyWarps = 8;
+constexpr int64_t kWarpsThatFillAMultiprocessor = 16;
+constexpr int kLargestCluster = 8;
+constexpr int kMostSplits = 32;
+/// Of keys, by each warp: up to here, more splits would not repay a second kernel.
+constexpr int64_t kMostPassesInCluster = 4;
+
+/// Up to here, a warp has registers for twice the keys.
+constexpr int64_t kSmallHead = 64;
+constexpr int64_t kMediumHead = 128;
+
+class GroupedDecodeGenerator final : public Generator {
+ public:
+  GroupedDecodeGenerator(const ir::Step& step, const GeneratorOptions& options,
+                         std::unique_ptr<Generator> general)
+      : step_(step),
+        architecture_(options.architecture),
+        general_(std::move(general)),
+        widest_head_(std::max(step_.head_size(), step_.value_head_size())) {}
+
+  Variant default_variant() const override { return general_->default_variant(); }
+
+  Variant choose_variant(const plan::PlannedStep& planned) const override {
+    const std::vector<int64_t>& shape = planned.operands[0].shape;
+    const int64_t rows = shape[2] * step_.gqa_group();
+    const bool has_few_rows = shape[2] == 1 || (shape[2] <= kMostQueries && rows <= kMostRows);
+    if (count_elements(shape) == 0 || !has_few_rows) return general_->choose_variant(planned);
+
+    const int64_t groups = shape[0] * shape[1] / step_.gqa_group() * ceil_div(rows, kRowsPerBlock);
+    const int64_t warps_each =
+        kWarpsThatFillAMultiprocessor * architecture_.multiprocessors / groups;
+    const int warps = warps_each < kManyWarps ? kFewWarps : most_warps();
+    const int64_t passes = ceil_div(keys_in_reach(planned), int64_t{warps} * tile_keys());
+    const int64_t useful = std::min(warps_each / warps, 2 * passes - 1);
+    // Few choices, so that a growing cache seldom needs a new kernel.
+    if (useful < 2) return GroupedDecode{.warps = warps, .split_kv = 1};
+    const auto most = static_cast<int>(
+        std::bit_floor(static_cast<uint64_t>(std::min<int64_t>(warps_each / warps, kMostSplits))));
+    const bool suits_cluster =
+        most <= 2 * kLargestCluster || passes <= kMostPassesInCluster * kLargestCluster;
+    if (is_hopper() && suits_cluster)
+      return GroupedDecode{warps, std::min(most, kLargestCluster), /*in_cluster=*/true};
+    return GroupedDecode{.warps = warps, .split_kv = most};
+  }
+
+  std::vector<Variant> candidates(const plan::PlannedStep& planned) const override {
+    std::vector<Variant> variants = general_->candidates(planned);
+    if (count_elements(planned.operands[0].shape) == 0) return variants;
+    variants.emplace_back(GroupedDecode{.warps = kFewWarps, .split_kv = 1});
+    variants.emplace_back(GroupedDecode{.warps = kFewWarps, .split_kv = kMostSplits});
+    if (is_hopper()) variants.emplace_back(GroupedDecode{most_warps(), kLargestCluster, true});
+    return variants;
+  }
+
+  std::vector<Recipe> generate(const Variant& variant, bool wide_index) const override {
+    const auto form = variant.as<GroupedDecode>();
+    if (!form) return general_->generate(variant, wide_index);
+    if (form->split_kv == 1 || form->in_cluster) return {attend(*form, wide_index)};
+    return {attend(*form, wide_index), merge(*form, wide_index)};
+  }
+
+ private:
+  bool is_hopper() const { return architecture_.compute_capability == kHopper; }
+  int tile_keys() const { return widest_head_ <= kSmallHead ? 32 : 16; }
+  int most_warps() const { return widest_head_ <= kMediumHead ? kManyWarps : kFewWarps; }
+
+  int64_t keys_in_reach(const plan::PlannedStep& planned) const {
+    const auto& band = step_.attention().band;
+    const int64_t capacity = step_.capacity(planned);
+    if (!band || !band->before || !band->after) return capacity;
+    return std::min(capacity, *band->before + *band->after + kMostQueries);
+  }
+
+  Dim groups() const {
+    const Shape& shape = step_.query_shape();
+    return shape[0] * floor_div(shape[1], step_.gqa_group()) *
+           ceil_div(shape[2] * step_.gqa_group(), kRowsPerBlock);
+  }
+
+  /// Of a `PartialRows`: each row has its sums, a maximum, a total and a flag.
+  int64_t partial_bytes() const {
+    return kRowsPerBlock * (step_.value_head_size() + 3) * int64_t{sizeof(float)};
+  }
+
+  Struct problem_of(KernelSource& source, const GroupedDecode& form) const {
+    Struct problem(source, "Problem");
+    problem.constant("kWarps", form.warps)
+        .constant("kSplitKv", form.split_kv)
+        .constant("kTileKeys", tile_keys())
+        .constant("kGqaGroup", step_.gqa_group())
+        .flag("kInCluster", form.in_cluster)
+        .flag("kAppends", step_.appends())
+        .pointer("partials", {.kind = MemoryRef::Kind::workspace}, DType::f32);
+    return problem;
+  }
+
+  Recipe attend(const GroupedDecode& form, bool wide_index) const {
+    KernelSource source("attention_grouped.cuh", wide_index);
+    Struct problem = problem_of(source, form);
+    const std::vector<std::string> arguments =
+        step_.define_arguments(source, problem, step_.appends());
+    const int cluster_blocks = form.in_cluster ? form.split_kv : 1;
+    const int partials = form.warps + (form.in_cluster ? form.split_kv : 0);
+    const int resident_warps =
+        widest_head_ <= kSmallHead ? kWarpsThatFillAMultiprocessor : kManyWarps;
+    return std::move(source).finish("grouped_attention", arguments,
+                                    {.blocks = groups() * form.split_kv,
+                                     .threads = form.warps * kWarpThreads,
+                                     .shared_bytes = static_cast<int>(partials * partial_bytes()),
+                                     .blocks_per_multiprocessor = resident_warps / form.warps,
+                                     .cluster_blocks = cluster_blocks});
+  }
+
+  Recipe merge(const GroupedDecode& form, bool wide_index) const {
+    KernelSource source("attention_grouped.cuh", wide_index);
+    Struct problem = problem_of(source, form);
+    const std::string argument = step_.define_problem(problem);
+    Recipe recipe =
+        std::move(source).finish("merge_splits", {argument}, {groups(), form.warps * kWarpThreads});
+    recipe.workspace_bytes = groups() * form.split_kv * partial_bytes();
+    return recipe;
+  }
+
+  AttentionStep step_;
+  Architecture architecture_;
+  std::unique_ptr<Generator> general_;
+  int64_t widest_head_;
+};
+
+}  // namespace
+
+std::unique_ptr<Generator> with_grouped_decode(const ir::Step& step,
+                                               const GeneratorOptions& options,
+                                               std::unique_ptr<Generator> general) {
+  const AttentionStep parts(step);
+  const auto has_whole_chunks = [](const AppendedCache& c) { return c.chunk() == kChunkElements; };
+  const bool suits = is_half(parts.dtype()) && uses_tensor_cores(parts.dtype(), options) &&
+                     (parts.gqa_group() > 1 || parts.attention().band) && !parts.is_packed() &&
+                     parts.is_vectorisable(kChunkElements) &&
+                     (!parts.appends() || std::ranges::all_of(parts.caches(), has_whole_chunks));
+  if (!suits) return general;
+  return std::make_unique<GroupedDecodeGenerator>(step, options, std::move(general));
+}
+
+}  // namespace headrace::cuda

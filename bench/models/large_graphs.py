@@ -172,4 +172,24 @@ def squeezes(count: int) -> LargeGraph:
     return LargeGraph(_model(nodes, [_floats("x", [8, count])], weights), sample)
 
 
-FAMILIES = (layers, unrolled_scan, wide_join, gated_blocks, filters, squeezes)
+def growing_list(count: int) -> LargeGraph:
+    """Appends each class's positive scores to a sequence, with a graph break for each."""
+    nodes = [_node("SequenceEmpty", "", "q0")]
+    for i in range(count):
+        nodes += [
+            _node("Gather", f"x i{i}", f"c{i}"),
+            _node("Greater", f"c{i} zero", f"m{i}"),
+            _node("Compress", f"c{i} m{i}", f"k{i}"),
+            _node("SequenceInsert", f"q{i} k{i}", f"q{i + 1}"),
+        ]
+    nodes.append(_node("ConcatFromSequence", f"q{count}", "y", axis=0))
+
+    def sample(random: np.random.Generator) -> tuple[Feed, Any]:
+        x = _normal(random, count, 20)
+        return {"x": x}, x[x > 0]
+
+    weights = {"zero": np.float32(0), **_indices(count)}
+    return LargeGraph(_model(nodes, [_floats("x", [count, "n"])], weights), sample)
+
+
+FAMILIES = (layers, unrolled_scan, wide_join, gated_blocks, filters, squeezes, growing_list)

@@ -1,5 +1,6 @@
 #include "lower/environment.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/elements.h"
@@ -9,24 +10,18 @@
 namespace headrace::lower {
 namespace {
 
-bool fits(const Tensor& tensor, const Import& import) {
-  if (tensor.dtype() != import.dtype || tensor.shape().size() != import.extents.size())
-    return false;
-  for (size_t axis = 0; axis < import.extents.size(); ++axis) {
-    const int64_t size = tensor.shape()[axis];
-    if (size < import.extents[axis].lowest || size > import.extents[axis].highest) return false;
-  }
-  return true;
+/// A symbol that an earlier import has given must have the same value here.
+bool give(int place, int64_t value, std::vector<int64_t>& given) {
+  if (place == std::ssize(given)) given.push_back(value);
+  return given[place] == value;
 }
 
-/// A symbol that an earlier import has given must have the same value here.
-bool give(std::span<const int> places, std::span<const int64_t> values,
-          std::vector<int64_t>& given) {
-  for (size_t i = 0; i < places.size(); ++i) {
-    if (places[i] == std::ssize(given)) given.push_back(values[i]);
-    if (given[places[i]] != values[i]) return false;
-  }
-  return true;
+bool fits(const Binding& binding, std::span<const Bounds> extents) {
+  return std::ranges::equal(binding.form->value.shape(), extents,
+                            [&](const Dim& dim, Bounds extent) {
+                              const int64_t size = dim.evaluate(binding.symbols);
+                              return size >= extent.lowest && size <= extent.highest;
+                            });
 }
 
 }  // namespace
@@ -38,6 +33,7 @@ const Binding* Environment::find(int id) const {
 
 Binding Export::bind(std::span<const Tensor> all_slots, SymbolValues all_symbols) const {
   Binding binding{form, {}, {}};
+  if (packed) binding.tensors.push_back(assemble(packed, all_slots, all_symbols));
   for (const int slot : slots) binding.tensors.push_back(all_slots[slot]);
   for (const int symbol : symbols) binding.symbols.push_back(all_symbols[symbol]);
   return binding;
@@ -47,27 +43,24 @@ bool Import::collect_symbols(const Environment& environment, std::vector<int64_t
   const Binding* binding = environment.find(id);
   if (binding == nullptr || kind == Kind::unbound)
     return binding == nullptr && kind == Kind::unbound;
-  if (kind == Kind::exact)
-    return binding->form->key == form && give(symbols, binding->symbols, given);
-  if (binding->form->value.dtype() != dtype) return false;
-  const Tensor tensor = assemble(*binding);
-  return fits(tensor, *this) && give(symbols, tensor.shape(), given);
-}
-
-void Import::collect_tensors(const Environment& environment, Tensors& slots) const {
-  if (kind == Kind::unbound) return;
-  const Binding& binding = *environment.find(id);
-  if (kind == Kind::loose) {
-    slots.push_back(as_stored(assemble(binding)));
-  } else {
-    slots.insert(slots.end(), binding.tensors.begin(), binding.tensors.end());
+  const ir::Value& value = binding->form->value;
+  if (kind == Kind::passed) return value.dtype() == dtype;
+  const bool is_exact = kind == Kind::exact;
+  const bool suits =
+      is_exact ? binding->form->key == form : value.dtype() == dtype && fits(*binding, extents);
+  if (!suits) return false;
+  for (size_t i = 0; i < symbols.size(); ++i) {
+    const int64_t size =
+        is_exact ? binding->symbols[i] : value.shape()[i].evaluate(binding->symbols);
+    if (!give(symbols[i], size, given)) return false;
   }
+  return true;
 }
 
 bool Import::is_mismatched(const Environment& environment) const {
   const Binding* binding = environment.find(id);
-  if (binding == nullptr || kind == Kind::unbound) return false;
-  return kind == Kind::exact ? binding->form->key != form : !fits(assemble(*binding), *this);
+  if (binding == nullptr || kind == Kind::unbound || kind == Kind::passed) return false;
+  return kind == Kind::exact ? binding->form->key != form : !fits(*binding, extents);
 }
 
 Tensor assemble(const ir::Value& value, std::span<const Tensor> slots, SymbolValues symbols) {

@@ -32,6 +32,7 @@ struct Form {
   ir::Value value;
   std::vector<Symbol> symbols;
   Key key;
+  bool holds_large_constant = false;
 };
 
 /// An exported value in one call.
@@ -61,6 +62,8 @@ struct Export {
   std::shared_ptr<const Form> form;
   std::vector<int> slots;    ///< The segment's, for each of the Binding's tensors.
   std::vector<int> symbols;  ///< Likewise.
+  /// If set, the Binding's one tensor is this sequence, whose parts name the segment's slots.
+  ir::Value packed = {};
 
   Binding bind(std::span<const Tensor> all_slots, SymbolValues all_symbols) const;
 };
@@ -70,11 +73,13 @@ struct Import {
   enum class Kind : uint8_t {
     exact,    ///< It has the Form that the segment was lowered for.
     loose,    ///< It has any Form, and is taken as a tensor of `dtype` within `extents`.
+    passed,   ///< It is any tensor of `dtype`, and is only handed on as an output of the model.
     unbound,  ///< It is an input that the caller left at its default.
   };
 
   int id;
   Kind kind;
+  int place;  ///< Of its first reader.
   Key form = {};
   DType dtype = DType::none;
   std::vector<Bounds> extents = {};
@@ -83,7 +88,6 @@ struct Import {
 
   /// False if the value does not suit. If it does, its symbols are added to `given`.
   bool collect_symbols(const Environment& environment, std::vector<int64_t>& given) const;
-  void collect_tensors(const Environment& environment, Tensors& slots) const;
 
   /// Whether it is the value's Form or shape that does not suit.
   bool is_mismatched(const Environment& environment) const;

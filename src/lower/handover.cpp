@@ -5,12 +5,22 @@
 
 #include "ir/build.h"
 #include "ir/reference.h"
+#include "ir/simplify.h"
 #include "ir/storage.h"
 #include "lower/composite.h"
 
 namespace headrace::lower {
 
 using ir::Value;
+
+namespace {
+
+bool holds_large_constant(const Value& value) {
+  if (is_composite(value)) return std::ranges::any_of(value.inputs(), holds_large_constant);
+  return value.is_constant() && value.element_count().sample() > ir::kMostFoldedElements;
+}
+
+}  // namespace
 
 Value Handover::result(const Value& value) {
   return with_parts(value, [&](const Value& part) {
@@ -56,8 +66,16 @@ Export Handover::exported(int id, const Value& value) {
     return static_cast<int>(exported.slots.size()) - 1;
   });
   form.key = key_of(form.value, form.symbols);
+  form.holds_large_constant = holds_large_constant(form.value);
   exported.form = std::make_shared<const Form>(std::move(form));
   return exported;
+}
+
+Export Handover::packed(int id, const Value& sequence) {
+  Export whole = exported(id, any_input(0, DType::sequence, {}));
+  whole.slots.clear();
+  whole.packed = result(sequence);
+  return whole;
 }
 
 Value Handover::in_slot(const Value& part) {

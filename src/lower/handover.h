@@ -22,6 +22,9 @@ class Handover {
   /// For later segments.
   Export exported(int id, const ir::Value& value);
 
+  /// As `exported`, but as one tensor, whose Form says nothing of the sequence's items.
+  Export packed(int id, const ir::Value& sequence);
+
  private:
   ir::Value in_slot(const ir::Value& part);
   int compute(const ir::Value& value);

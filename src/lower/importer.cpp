@@ -1,6 +1,5 @@
 #include "lower/importer.h"
 
-#include <algorithm>
 #include <utility>
 
 #include "ir/build.h"
@@ -16,12 +15,6 @@ Shape substitute(const Shape& dims, std::span<const Dim> symbols) {
   Shape result;
   for (const Dim& dim : dims) result.push_back(dim.substitute(symbols));
   return result;
-}
-
-/// A large constant is worth a Program of its own, which can prepack it.
-bool holds_large_constant(const Value& value) {
-  if (is_composite(value)) return std::ranges::any_of(value.inputs(), holds_large_constant);
-  return value.is_constant() && value.element_count().sample() > ir::kMostFoldedElements;
 }
 
 /// A size stays fixed if it has never been another.
@@ -56,22 +49,24 @@ Importer::Importer(const Frontier& start, SymbolValues sample, const Environment
       slot_count_(static_cast<int>(start.arrivals.size())),
       given_count_(static_cast<int>(sample.size())) {}
 
-Value Importer::import(int id, const std::vector<Bounds>* loose_within) {
-  if (!imported_.contains(id)) imported_.emplace(id, add_import(id, loose_within));
+Value Importer::import(const Request& request) {
+  const int id = request.id;
+  if (!imported_.contains(id)) imported_.emplace(id, add_import(request));
   const Imported& imported = imported_.at(id);
   const Import& import = imports_[imported.import];
   if (import.kind == Import::Kind::unbound) return {};
 
   Shape dims;
   for (const int symbol : imported.symbols) dims.push_back(symbols_->values()[symbol]);
-  if (import.kind == Import::Kind::loose) return any_input(imported.first_slot, import.dtype, dims);
+  if (import.kind != Import::Kind::exact) return any_input(imported.first_slot, import.dtype, dims);
   return renumbered(environment_.find(id)->form->value, dims,
                     [&](int slot) { return imported.first_slot + slot; });
 }
 
-Importer::Imported Importer::add_import(int id, const std::vector<Bounds>* loose_within) {
+Importer::Imported Importer::add_import(const Request& request) {
+  const auto [id, place, loosening, is_only_passed] = request;
   Imported imported{imports_.size(), slot_count_, {}};
-  Import& import = imports_.emplace_back(Import{id, Import::Kind::unbound});
+  Import& import = imports_.emplace_back(Import{id, Import::Kind::unbound, place});
   const Binding* binding = environment_.find(id);
   if (binding == nullptr) return imported;
   const auto take = [&](SymbolIndex symbol) {
@@ -81,10 +76,15 @@ Importer::Imported Importer::add_import(int id, const std::vector<Bounds>* loose
 
   const Form& form = *binding->form;
   import.dtype = form.value.dtype();
-  if (loose_within != nullptr && !holds_large_constant(form.value)) {
-    const std::vector<int64_t> shape = assemble(*binding).shape();
+  if (loosening != nullptr && is_only_passed) {
+    import.kind = Import::Kind::passed;
+    ++slot_count_;
+    return imported;
+  }
+  if (loosening != nullptr && (loosening->covers_large_constants || !form.holds_large_constant)) {
+    const std::vector<int64_t> shape = evaluate(form.value.shape(), binding->symbols);
     import.kind = Import::Kind::loose;
-    import.extents = widened(*loose_within, shape);
+    import.extents = widened(loosening->extents, shape);
     for (size_t axis = 0; axis < shape.size(); ++axis)
       take(add_symbol(shape[axis], import.extents[axis]));
     ++slot_count_;

@@ -19,9 +19,16 @@ class Importer {
   const std::vector<Import>& imports() const { return imports_; }
   int slot_count() const { return slot_count_; }
 
-  /// Null if the environment has no such value. With `loose_within`, which holds the sizes that it
-  /// has had, it is taken as a plain tensor if that loses no weight.
-  ir::Value import(int id, const std::vector<Bounds>* loose_within);
+  struct Request {
+    int id;
+    int place;                   ///< Of the reader.
+    const Loosening* loosening;  ///< Null for a value that is to keep its Form.
+    /// It is only handed on as an output of the model. If it is loosened, it comes with no shape.
+    bool is_only_passed;
+  };
+
+  /// Null if the environment has no such value.
+  ir::Value import(const Request& request);
 
   bool is_loose(int id) const;
 
@@ -40,7 +47,7 @@ class Importer {
     int among_given;
   };
 
-  Imported add_import(int id, const std::vector<Bounds>* loose_within);
+  Imported add_import(const Request& request);
   SymbolIndex add_symbol(int64_t sample, Bounds bounds);
 
   const Environment& environment_;

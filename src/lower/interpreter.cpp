@@ -19,8 +19,14 @@ namespace {
 /// So few nodes after an If are compiled with each of its branches, which spares a segment.
 constexpr int kLongestSharedTail = 8;
 
-bool has_input(const onnx::Node& node, int id) {
-  return std::ranges::count(node.inputs, id, &onnx::Name::id) > 0;
+bool has_id(const std::vector<onnx::Name>& names, int id) {
+  return std::ranges::count(names, id, &onnx::Name::id) > 0;
+}
+
+/// Each segment that imports or exports a list of known items pays for all of them.
+bool is_long_list(const Value& value) {
+  constexpr size_t kLongestShortList = 16;
+  return has_known_items(value) && value.inputs().size() > kLongestShortList;
 }
 
 class Interpreter final : public Oracle {
@@ -113,7 +119,7 @@ class Interpreter final : public Oracle {
     defined_.push_back(id);
   }
 
-  Value value_of(int id) {
+  Value value_of(int id, bool is_only_passed = false) {
     if (id == onnx::Name::kAbsent) return {};
     if (const auto found = values_.find(id); found != values_.end()) return found->second;
     const Value& weight = model_.weights()[id];
@@ -121,8 +127,13 @@ class Interpreter final : public Oracle {
     // A formula that starts over must see the operands that it saw, or it might ask anew.
     const auto loose = advice_.loose.find(id);
     const bool is_loose = loose != advice_.loose.end() &&
-                          !(is_resumed() && has_input(*outline_.node_at(start_.place), id));
-    const Value imported = inputs_.import(id, is_loose ? &loose->second : nullptr);
+                          !(is_resumed() && has_id(outline_.node_at(start_.place)->inputs, id));
+    const Value imported =
+        inputs_.import({id, place_, is_loose ? &loose->second : nullptr, is_only_passed});
+    if (imported && is_long_list(imported)) {
+      has_read_long_list_ = true;
+      defined_.push_back(id);
+    }
     return values_[id] = imported ? imported : weight;
   }
 
@@ -147,6 +158,7 @@ class Interpreter final : public Oracle {
     }
     guard_places_.resize(symbols_.guards().size(), place);
     remember_answers(*outline_.node_at(place));
+    drop_dead_lists(*outline_.node_at(place));
     elements_.clear();
     results_.clear();
     questions_ = 0;
@@ -160,6 +172,16 @@ class Interpreter final : public Oracle {
     if (is_if(source)) return enter_branch(node);
     if (node.output_count() > 0) define_outputs(source, model_.apply(node), origin);
     place_ = outline_.after(place_);
+  }
+
+  // A list that grows item by item would otherwise be held at each of its lengths.
+  void drop_dead_lists(const onnx::Node& node) {
+    for (const onnx::Name& input : node.inputs) {
+      if (input.id == onnx::Name::kAbsent || outline_.is_live(input.id, place_)) continue;
+      const auto found = values_.find(input.id);
+      if (found != values_.end() && found->second && is_long_list(found->second))
+        values_.erase(found);
+    }
   }
 
   void define_outputs(const onnx::Node& node, const Values& results, const std::string& origin) {
@@ -218,9 +240,10 @@ class Interpreter final : public Oracle {
   }
 
   Values outputs_of(const onnx::Graph& graph) {
+    const bool is_main = &graph == &model_.graph();
     Values outputs;
     for (const onnx::Declaration& output : graph.outputs)
-      outputs.push_back(value_of(output.name.id));
+      outputs.push_back(value_of(output.name.id, /*is_only_passed=*/is_main));
     return outputs;
   }
 
@@ -296,11 +319,20 @@ class Interpreter final : public Oracle {
     std::ranges::sort(defined_);
     defined_.erase(std::unique(defined_.begin(), defined_.end()), defined_.end());
     for (const int id : defined_) {
-      if (outline_.is_live(id, place_))
-        segment.exports.push_back(handover.exported(id, values_.at(id)));
+      if (!outline_.is_live(id, place_)) continue;
+      const Value& value = values_.at(id);
+      segment.exports.push_back(should_pack(id, value, segment) ? handover.packed(id, value)
+                                                                : handover.exported(id, value));
     }
     segment.released = outline_.dying_between(start_.place, place_);
     segment.next = Frontier{start_.graph, place_};
+  }
+
+  /// The items of a long list stay known to the first segment that reads them, but not to any
+  /// number of later ones, nor to each run of a body.
+  bool should_pack(int id, const Value& value, const Segment& segment) const {
+    if (!is_long_list(value)) return false;
+    return has_read_long_list_ || (segment.body && has_id(outline_.node_at(place_)->captures, id));
   }
 
   Body body_of(const Subgraph& subgraph, Segment& segment, Handover& handover) const {
@@ -334,6 +366,7 @@ class Interpreter final : public Oracle {
 
   int place_;
   bool is_at_join_ = false;
+  bool has_read_long_list_ = false;
   std::unordered_map<int, Value> values_;  ///< By value id.
   std::vector<int> defined_;  ///< The ids that the environment lacks, or has otherwise.
 

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "ir/simplify.h"
+#include "lower/chains.h"
 #include "lower/composite.h"
 #include "lower/interpreter.h"
 #include "lower/support.h"
@@ -54,10 +55,12 @@ Lowering::Lowering(onnx::Model model, const OperatorTable& operators,
 }
 
 Values Lowering::supported_weights() {
-  require_support(model_.graph, operators_,
-                  [&](const onnx::Node& node) { return find_extra(node) != nullptr; });
+  const auto is_custom = [&](const onnx::Node& node) { return find_extra(node) != nullptr; };
+  require_support(model_.graph, operators_, is_custom);
   Values weights(model_.value_count);
   take_weights(model_.graph, weights);
+  chain_variadic_nodes(model_, is_custom);
+  weights.resize(model_.value_count);
   return weights;
 }
 

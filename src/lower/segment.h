@@ -90,11 +90,16 @@ struct Segment {
   bool reads_counter = false;
 };
 
+/// How a value whose Form keeps changing is imported as a plain tensor.
+struct Loosening {
+  std::vector<Bounds> extents;  ///< The sizes that it has had.
+  /// Otherwise a large constant keeps its Form, so that it can be prepacked.
+  bool covers_large_constants = false;
+};
+
 /// What the runtime has learnt from earlier calls, so that fewer Programs will serve the next.
 struct Advice {
-  /// Values whose Form keeps changing, by id, with the sizes that they have had. They are imported
-  /// as plain tensors.
-  std::unordered_map<int, std::vector<Bounds>> loose;
+  std::unordered_map<int, Loosening> loose;  ///< By value id.
   /// Whether to end a segment before a place, though nothing is asked there.
   std::function<bool(int place)> is_cut = nullptr;
 };

@@ -7,6 +7,21 @@
 
 namespace headrace::runtime {
 
+CodeCache::Elements::Elements(CacheBudget& budget, Tensor evaluated)
+    : tensor(std::move(evaluated)), charge(budget, tensor.byte_count()) {}
+
+Tensor CodeCache::elements_of(const ir::Value& constant) {
+  const Key key = constant.key();
+  if (const std::scoped_lock lock(mutex_); constants_.contains(key)) {
+    const Elements& found = constants_.at(key);
+    found.charge.touch();
+    return found.tensor;
+  }
+  Tensor evaluated = lower::assemble(constant, {}, {});
+  const std::scoped_lock lock(mutex_);
+  return constants_.try_emplace(key, compiler_.budget, std::move(evaluated)).first->second.tensor;
+}
+
 void CodeCache::begin_call() {
   if (compiler_.budget.bytes() > limit_) trim();
   compiler_.budget.begin_call();
@@ -17,13 +32,19 @@ void CodeCache::trim() {
   const std::scoped_lock lock(mutex_);
   const uint64_t latest = compiler_.budget.latest_call();
   std::vector<std::pair<uint64_t, size_t>> charges;
-  for (const auto& [key, cache] : caches_) cache->list_charges(charges);
+  size_t segments = 0;  // Of the latest call.
+  for (const auto& [key, cache] : caches_) {
+    cache->list_charges(charges);
+    if (cache->charge().last_call() >= latest) ++segments;
+  }
+  for (const auto& [key, elements] : constants_)
+    charges.emplace_back(elements.charge.last_call(), elements.charge.bytes());
   std::ranges::sort(charges, std::greater<>());
 
   size_t kept = 0;
   auto next = charges.begin();
   for (; next != charges.end() && next->first >= latest; ++next) kept += next->second;
-  limit_ = std::max<size_t>(limit_, kAllowance + 2 * kept);
+  limit_ = std::max<size_t>(limit_, kAllowance + 2 * kept + segments * kAllowancePerSegment);
   if (compiler_.budget.bytes() <= limit_) return;
 
   // With room to spare, so that the next calls need not look through it all again.
@@ -43,6 +64,8 @@ void CodeCache::evict_before(uint64_t call, Evicted& evicted) {
   for (const auto& [key, cache] : caches_) cache->evict_before(call, evicted);
   std::erase_if(caches_,
                 [&](const auto& entry) { return entry.second->charge().last_call() < call; });
+  std::erase_if(constants_,
+                [&](const auto& entry) { return entry.second.charge.last_call() < call; });
 }
 
 }  // namespace headrace::runtime

@@ -49,7 +49,7 @@ class SegmentExecutor {
       const bool gives_outputs = outer == nullptr && segment->is_last();
 
       for (const lower::Import& import : lowered.imports)
-        import.collect_tensors(environment, inputs.slots);
+        collect_tensors(import, environment, inputs.slots);
       const size_t input_count = inputs.slots.size();
       compute(*segment, inputs, gives_outputs);
       Tensors results;
@@ -71,6 +71,20 @@ class SegmentExecutor {
 
  private:
   class OpaqueStepContext;
+
+  void collect_tensors(const lower::Import& import, const Environment& environment,
+                       Tensors& slots) {
+    if (import.kind == lower::Import::Kind::unbound) return;
+    const lower::Binding& binding = *environment.find(import.id);
+    if (import.kind == lower::Import::Kind::exact) {
+      slots.insert(slots.end(), binding.tensors.begin(), binding.tensors.end());
+      return;
+    }
+    const lower::Form& form = *binding.form;
+    const bool is_worth_keeping = form.holds_large_constant && is_plain(form.value.dtype());
+    slots.push_back(lower::as_stored(is_worth_keeping ? code_.elements_of(form.value)
+                                                      : lower::assemble(binding)));
+  }
 
   /// Adds to `inputs` what the segment's last node asked for, and returns the Programs that go on.
   std::shared_ptr<ProgramCache> answer(CompiledSegment& segment, Tensors results,

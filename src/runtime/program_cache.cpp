@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cstring>
+#include <map>
+#include <set>
 #include <utility>
 
 #include "runtime/devices.h"
@@ -15,6 +17,9 @@ constexpr size_t kMostPrograms = 32;
 constexpr size_t kMostFailures = 32;
 /// Up to here a Program is compiled for each Form of an import, which knows the most of it.
 constexpr int64_t kProgramsBeforeLoosening = 6;
+
+/// A node that sees no more combinations of large constants gets a Program for each.
+constexpr size_t kMostChoicesOfWeights = 8;
 
 constexpr size_t kBytesPerFrontier = 1000;
 constexpr size_t kBytesPerImport = 200;
@@ -126,22 +131,57 @@ void ProgramCache::learn_from_miss(SymbolValues symbols, const lower::Environmen
   if (!latest || compiled_ < kProgramsBeforeLoosening) return;
   const lower::Segment& lowered = latest->lowered();
   for (const lower::Import& import : lowered.imports) {
-    if (import.is_mismatched(environment)) advice_.loose[import.id] = import.extents;
+    if (import.is_mismatched(environment)) advice_.loose[import.id].extents = import.extents;
   }
 
-  std::vector<int64_t> all(symbols.begin(), symbols.end());
   const bool thrashes = std::cmp_greater_equal(compiled_, kMostPrograms);
-  if (compiler_.may_cut && thrashes && complete_symbols(lowered, environment, all))
+  if (!compiler_.may_cut || !thrashes) return;
+  std::vector<int64_t> all(symbols.begin(), symbols.end());
+  if (complete_symbols(lowered, environment, all)) {
     cut_at_failed_guards(lowered, all);
+  } else {
+    separate_failed_imports(lowered, environment);
+  }
+}
+
+// Loosening helps neither a value of another rank nor, so far, a large constant. Their readers get
+// segments of their own. A constant becomes data only where one node sees too many of them.
+void ProgramCache::separate_failed_imports(const lower::Segment& segment,
+                                           const lower::Environment& environment) {
+  std::map<int, std::set<Key>> forms_read = forms_read_by_place();
+  for (const lower::Import& import : segment.imports) {
+    if (!import.is_mismatched(environment)) continue;
+    const lower::Form& form = *environment.find(import.id)->form;
+    if (form.holds_large_constant && forms_read[import.place].size() > kMostChoicesOfWeights) {
+      advice_.loose[import.id].covers_large_constants = true;
+    } else if (form.holds_large_constant || form.value.shape().size() != import.extents.size()) {
+      cut_at(import.place);
+    }
+  }
+}
+
+std::map<int, std::set<Key>> ProgramCache::forms_read_by_place() {
+  std::map<int, std::set<Key>> combinations;
+  const std::scoped_lock lock(mutex_);
+  for (const auto& segment : segments_) {
+    std::map<int, Key> forms;
+    for (const lower::Import& import : segment->lowered().imports)
+      forms[import.place] = key_of(forms[import.place], import.form);
+    for (const auto& [place, combination] : forms) combinations[place].insert(combination);
+  }
+  return combinations;
 }
 
 void ProgramCache::cut_at_failed_guards(const lower::Segment& segment, SymbolValues symbols) {
   const std::span<const Guard> guards = segment.symbols->guards();
   for (size_t i = 0; i < segment.guard_places.size(); ++i) {
-    if (guards[i].holds(symbols)) continue;
-    const int place = segment.guard_places[i];
-    compiler_.cuts.add(place <= start_.place ? compiler_.model.outline().after(place) : place);
+    if (!guards[i].holds(symbols)) cut_at(segment.guard_places[i]);
   }
+}
+
+// Before the node, or after it if the segment starts there.
+void ProgramCache::cut_at(int place) {
+  compiler_.cuts.add(place <= start_.place ? compiler_.model.outline().after(place) : place);
 }
 
 void ProgramCache::list_charges(std::vector<std::pair<uint64_t, size_t>>& charges) {

@@ -1,9 +1,11 @@
 #pragma once
 
 #include <list>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "runtime/compiled_segment.h"
@@ -48,6 +50,11 @@ class ProgramCache {
                                            const lower::Environment& environment);
   void learn_from_miss(SymbolValues symbols, const lower::Environment& environment);
   void cut_at_failed_guards(const lower::Segment& segment, SymbolValues symbols);
+  void separate_failed_imports(const lower::Segment& segment,
+                               const lower::Environment& environment);
+  /// For each node, the combinations of Forms that the Programs import for it.
+  std::map<int, std::set<Key>> forms_read_by_place();
+  void cut_at(int place);
 
   Compiler& compiler_;
   const lower::Frontier start_;

@@ -30,6 +30,7 @@ def run_samples(session, graph, seeds):
         (large_graphs.gated_blocks, 60, 2 * 60 + 1),
         (large_graphs.squeezes, 20, 3 * 20),
         (large_graphs.filters, 40, 2 * 40),
+        (large_graphs.growing_list, 40, 2 * 40),
         (large_graphs.wide_join, 300, 1),
         (large_graphs.unrolled_scan, 300, 1),
     ],
@@ -89,6 +90,110 @@ def test_a_constant_that_depends_on_the_path_becomes_data(provider):
         bits = (number >> np.arange(count) & 1).astype(bool)
         assert_same(session.run(None, {"bits": bits}), [F32([number])])
     assert programs(session) < 10 * count
+
+
+def gated(count, then_node, else_node):
+    """Ifs on the elements of `gates`. Each branch is a kind and its inputs, and gives `y{i}`."""
+    nodes = []
+    for i in range(count):
+        sides = {"then_branch": then_node(i), "else_branch": else_node(i)}
+        branches = {side: branch(*node, f"{side}{i}") for side, node in sides.items()}
+        nodes += [op("Gather", f"gates i{i}", f"c{i}"), op("If", f"c{i}", f"y{i}", **branches)]
+    return nodes, {f"i{i}": np.int64(i) for i in range(count)}
+
+
+def assert_settles(session, count, x, wanted):
+    """Each call takes a new path, yet the last hundred hardly compile."""
+    random = np.random.default_rng(0)
+    for call in range(500):
+        if call == 400:
+            settled = programs(session)
+        gates = random.random(count) < 0.5
+        got = session.run(None, {"x": x, "gates": gates})
+        assert_same(got[0] if isinstance(got[0], list) else got, wanted(gates), 1e-3)
+    assert programs(session) - settled < 20
+
+
+def gated_model(nodes, weights, x, count, outputs):
+    return build(nodes, [value("x", x.shape), value("gates", [count], bool)], outputs, weights)
+
+
+@pytest.mark.parametrize("is_one_reader", [False, True])
+def test_ifs_that_choose_large_constants(provider, is_one_reader):
+    count, x = 16, noise(0, 2, 40)
+    pairs = noise(1, count, 2, 40, 40) / 6
+    nodes, weights = gated(count, lambda i: ("Identity", f"a{i}"), lambda i: ("Identity", f"b{i}"))
+    for i, (b, a) in enumerate(pairs):
+        weights |= {f"a{i}": a, f"b{i}": b}
+    if is_one_reader:
+        chosen = " ".join(f"y{i}" for i in range(count))
+        nodes += [op("Concat", chosen, "w", axis=1), op("MatMul", "x w", f"x{count}")]
+    else:
+        nodes += [op("MatMul", f"x{i or ''} y{i}", f"x{i + 1}") for i in range(count)]
+
+    def wanted(gates):
+        chosen = pairs[np.arange(count), gates.astype(int)]
+        return [x @ np.hstack(chosen) if is_one_reader else np.linalg.multi_dot([x, *chosen])]
+
+    session = load(gated_model(nodes, weights, x, count, [value(f"x{count}")]), provider)
+    assert_settles(session, count, x, wanted)
+
+
+def test_ifs_that_transform_a_large_constant(provider):
+    count, x, w = 12, noise(0, 2, 40), noise(1, 40, 40)
+    nodes, weights = gated(count, lambda i: ("Sin", f"y{i - 1}"), lambda i: ("Neg", f"y{i - 1}"))
+    nodes.append(op("MatMul", f"x y{count - 1}", "z"))
+
+    def wanted(gates):
+        transformed = w
+        for gate in gates:
+            transformed = np.sin(transformed) if gate else -transformed
+        return [x @ transformed]
+
+    session = load(gated_model(nodes, weights | {"y-1": w}, x, count, [value("z")]), provider)
+    assert_settles(session, count, x, wanted)
+
+
+@pytest.mark.parametrize("reader", ["Sum", "Mean", "Max", "SequenceConstruct", "outputs"])
+def test_one_reader_of_many_ranks(provider, reader):
+    count, x = 16, noise(0, 3)
+    nodes, weights = gated(count, lambda _: ("Neg", "x"), lambda _: ("Unsqueeze", "x first"))
+    names = [f"y{i}" for i in range(count)]
+    if reader == "outputs":
+        outputs = [value(name) for name in names]
+    else:
+        nodes.append(op(reader, " ".join(names), "z"))
+        is_list = reader == "SequenceConstruct"
+        outputs = [helper.make_tensor_sequence_value_info("z", 1, None) if is_list else value("z")]
+
+    def wanted(gates):
+        values = [-x if gate else x[None] for gate in gates]
+        combine = {"Sum": np.sum, "Mean": np.mean, "Max": np.max}.get(reader)
+        return [combine(np.broadcast_arrays(*values), axis=0)] if combine else values
+
+    session = load(gated_model(nodes, weights | {"first": i64(0)}, x, count, outputs), provider)
+    assert_settles(session, count, x, wanted)
+
+
+def test_the_code_of_thousands_of_segments_is_kept():
+    graph = large_graphs.squeezes(2000)
+    session = load(graph.model)
+    run_samples(session, graph, range(30))
+    assert programs(session) <= 2 * 2000 + 1
+
+
+def test_a_long_list_is_read_after_each_of_many_graph_breaks(provider):
+    count = 40
+    nodes = [op("SplitToSequence", "x", "rows", keepdims=0)]
+    weights = {"zero": F32(0)} | {f"i{i}": np.int64(i) for i in range(count)}
+    for i in range(count):
+        nodes += [op("SequenceAt", f"rows i{i}", f"r{i}"), op("Greater", f"r{i} zero", f"m{i}")]
+        nodes.append(op("Compress", f"r{i} m{i}", f"k{i}"))
+    nodes.append(op("Concat", " ".join(f"k{i}" for i in range(count)), "y", axis=0))
+    session = load(build(nodes, [value("x", [count, "n"])], [value("y")], weights), provider)
+    for size in (5, 7):
+        x = noise(size, count, size)
+        assert_same(session.run(None, {"x": x}), [x[x > 0]])
 
 
 def test_guards_that_vary_independently_are_cut_apart(provider):

@@ -1,11 +1,15 @@
-// Convolutions.
+// Convolutions. As ONNX defines them, Conv multiplies the zeros of its padding, and ConvTranspose
+// only its input. That shows only where a weight is infinite or NaN.
 #include "ops/nn/convolutions.h"
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <numeric>
 #include <utility>
 
+#include "base/elements.h"
+#include "ir/reference.h"
 #include "ir/simplify.h"
 #include "ops/families.h"
 #include "ops/nn/window.h"
@@ -25,6 +29,25 @@ Value absorb_padding(const Value& x, ir::Window& window) {
   return absorb_padding(x.input(before ? 1 : 0), window);
 }
 
+bool is_known_finite(const Value& weights) {
+  if (!is_float(weights.dtype())) return true;
+  if (!weights.is_constant()) return false;
+  const Tensor elements = ir::evaluate(ir::unbroadcast(weights));
+  const auto is_finite = [](auto weight) { return std::isfinite(weight); };
+  if (elements.dtype() == DType::f32)
+    return std::ranges::all_of(elements.elements<const float>(), is_finite);
+  return std::ranges::all_of(to_reals(elements), is_finite);
+}
+
+/// `x` with the window's padding stored around it, which leaves the window none.
+Value with_stored_padding(Value x, PlacedWindow& placed) {
+  for (size_t i = 0; i < placed.positions.size(); ++i) {
+    const Dim before = std::exchange(placed.window.pads[i], 0);
+    x = pad(x, 2 + static_cast<int>(i), before, placed.pads_after[i], like(x, 0));
+  }
+  return x;
+}
+
 /// The result in ONNX's order of axes, from one in NHWC.
 Value with_bias(const Value& y, const Value& bias) {
   return channels_first(bias ? y + flattened(per_channel(bias, channels_first(y))) : y);
@@ -33,10 +56,14 @@ Value with_bias(const Value& y, const Value& bias) {
 Value lower_conv(const Node& node) {
   const Value &x = node.input(0), &weights = node.input(1);
   PlacedWindow placed = place_window(node, spatial_shape(x), kernel_size(node, weights));
-  const Value inner = channels_last(absorb_padding(x, placed.window));
-  return with_bias(conv(inner, channels_last(weights), placed.window, node.count_attr("group", 1),
-                        placed.positions),
-                   node.optional_input(2));
+  const int64_t groups = node.count_attr("group", 1);
+  // Depthwise kernels skip the taps that fall in the padding.
+  const bool is_depthwise = weights.dim(1).is(1) && weights.dim(0).is(groups);
+  const Value inner = is_depthwise && !is_known_finite(weights) ? with_stored_padding(x, placed)
+                                                                : absorb_padding(x, placed.window);
+  return with_bias(
+      conv(channels_last(inner), channels_last(weights), placed.window, groups, placed.positions),
+      node.optional_input(2));
 }
 
 /// The part of one axis of a transposed convolution's whole result that the node asks for.
@@ -79,12 +106,14 @@ struct Phases {
 /// input nor the weights are filled with zeros, which would cost time, and spread a NaN.
 class TransposedConv {
  public:
-  /// Each phase gets `positions` results.
-  TransposedConv(Value x, ir::Window window, int64_t groups, Shape positions)
+  /// Each phase gets `positions` results. If a weight `may_be_infinite`, or NaN, its products with
+  /// the padding of those convolutions must be left out, so each has a single tap.
+  TransposedConv(Value x, ir::Window window, int64_t groups, Shape positions, bool may_be_infinite)
       : x_(std::move(x)),
         window_(std::move(window)),
         groups_(groups),
-        positions_(std::move(positions)) {}
+        positions_(std::move(positions)),
+        may_be_infinite_(may_be_infinite) {}
 
   /// `[N, positions_0, phases_0, positions_1, phases_1..., O]`, for weights
   /// `[C, O / groups, window...]`. Along the first axes, only the `chosen` phases.
@@ -106,7 +135,7 @@ class TransposedConv {
       sum = plus_optional(ir::concat(std::exchange(parts, {}), phase_axis), sum);
     };
     chosen.emplace_back();
-    for (const Phases& phases : is_narrow(weights, axis) ? by_taps(axis) : by_phases(axis)) {
+    for (const Phases& phases : parts_along(weights, axis)) {
       if (phases.first < done) add_parts();
       chosen.back() = phases;
       const Value part = all_phases(weights, chosen);
@@ -121,6 +150,22 @@ class TransposedConv {
   /// The taps of one phase lie this far apart.
   int64_t period(size_t axis) const {
     return window_.strides[axis] / std::gcd(window_.strides[axis], window_.dilations[axis]);
+  }
+
+  std::vector<Phases> parts_along(const Value& weights, size_t axis) const {
+    if (may_be_infinite_) return by_single_taps(axis);
+    return is_narrow(weights, axis) ? by_taps(axis) : by_phases(axis);
+  }
+
+  std::vector<Phases> by_single_taps(size_t axis) const {
+    const int64_t size = window_.size[axis], stride = window_.strides[axis];
+    const int64_t together = window_.dilations[axis] == 1 ? stride : 1;
+    std::vector<Phases> all;
+    for (int64_t tap = 0; tap < size; tap += together) {
+      const int64_t offset = tap * window_.dilations[axis];
+      all.push_back({offset % stride, std::min(together, size - tap), tap, 1, offset / stride});
+    }
+    return all;
   }
 
   /// With few filters, reading the windows is most of the work, and each tap should be read once.
@@ -193,7 +238,15 @@ class TransposedConv {
     const Dim per_group = divide_evenly(weights.dim(0), groups_, "the number of channels");
     // As `[groups * phases * O / groups, taps..., C / groups]`.
     weights = merge_axes(permute(split_axis(weights, 0, {groups_, per_group}), order), 0, 2 + rank);
-    Value y = split_axis(conv(x_, weights, window, groups_, positions_), rank + 1, channels);
+    Value y = conv(x_, weights, window, groups_, positions_);
+    for (int i = 0; i < rank && may_be_infinite_; ++i) {
+      const Value position = iota_along(1 + i, y.rank(), positions_[i]);
+      const Dim& first = window.pads[i];
+      const Value reads_input = (ir::size_scalar(first) <= position) &
+                                (position < ir::size_scalar(first + x_.dim(1 + i)));
+      y = select(reads_input, y, like(y, 0));
+    }
+    y = split_axis(y, rank + 1, channels);
     for (int i = 0; i < rank; ++i) y = move_axis(y, rank + 2 + i, 2 + 2 * i);
     return merge_axes(y, y.rank() - 2, y.rank());
   }
@@ -202,7 +255,23 @@ class TransposedConv {
   ir::Window window_;
   int64_t groups_;
   Shape positions_;
+  bool may_be_infinite_;
 };
+
+/// Whether a transposed convolution's weights could be infinite or NaN where that would spread.
+bool needs_single_taps(const Node& node, const Value& weights, const ir::Window& window) {
+  // More convolutions would cost more than the graph break that rules them out.
+  constexpr double kMostConvolutions = 64;
+  if (is_known_finite(weights)) return false;
+  double convolutions = 1;
+  for (size_t i = 0; i < window.size.size(); ++i) {
+    const int64_t together = window.dilations[i] == 1 ? window.strides[i] : 1;
+    convolutions *= std::ceil(static_cast<double>(window.size[i]) / static_cast<double>(together));
+  }
+  if (weights.is_constant() || convolutions <= kMostConvolutions) return true;
+  const Value is_finite = flattened(abs(weights) < kInfinity);
+  return node.size(sum(cast(~is_finite, DType::i64), {0})) != 0;
+}
 
 Value lower_conv_transpose(const Node& node) {
   const Value &x = node.input(0), &weights = node.input(1);
@@ -218,7 +287,8 @@ Value lower_conv_transpose(const Node& node) {
     positions.push_back(max(input[i] + (span_of(window, i) - 1) / window.strides[i],
                             ceil_div(crop.start + crop.size, window.strides[i])));
   }
-  Value y = TransposedConv(channels_last(x), window, node.count_attr("group", 1), positions)
+  Value y = TransposedConv(channels_last(x), window, node.count_attr("group", 1), positions,
+                           needs_single_taps(node, weights, window))
                 .all_phases(weights);
   for (int i = 0; i < rank; ++i) y = merge_axes(y, 1 + i, 3 + i);
   for (int i = 0; i < rank; ++i) y = slice(y, 1 + i, crops[i].start, checked_size(crops[i].size));

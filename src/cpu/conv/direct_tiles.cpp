@@ -3,76 +3,132 @@
 #include <algorithm>
 #include <utility>
 
-#include "cpu/matmul/panels.h"
+#include "cpu/matmul/gemm.h"
 
 namespace headrace::cpu {
 namespace {
 
-void write(const DirectTiles::Job& job, int64_t y, int64_t x, int64_t column, float sum) {
-  const simd::Finish& finish = job.finish;
-  const int64_t row = job.tile.first_pixel + y * job.tile.image_width + x;
-  for (int i = 0; i < finish.addend_count; ++i) sum += finish.addends[i][row][column];
-  job.sums[row][column] = std::clamp(sum, finish.lowest, finish.highest);
+int64_t row_of(const simd::WinogradTile& tile, int64_t y, int64_t x) {
+  return tile.first_pixel + y * tile.image_width + x;
 }
 
-}  // namespace
-
-DirectTiles::DirectTiles(Tensor filters, WinogradVariant variant)
-    : filters_(std::move(filters)),
-      channels_(filters_.shape().back()),
-      k_size_(kWinogradTaps * channels_),
-      span_(edge_of(variant) + 2) {}
-
-// The filters are the GEMM's left matrix, which needs no packed form.
-void DirectTiles::compute_tile(const Job& job, ScratchBuffer& scratch) const {
-  const int64_t width = job.tile.width, pixels = job.tile.height * width;
-  const int64_t filters = job.block.columns;
-  float* windows = scratch.get(pixels * k_size_ + packed_size(k_size_, pixels) + filters * pixels +
-                               room_for(filters));
-  float* panels = windows + pixels * k_size_;
-  const Rows<float> sums{panels + packed_size(k_size_, pixels), pixels};
-  for (int64_t i = 0; i < pixels; ++i)
-    copy_window(job, i / width, i % width, windows + i * k_size_);
-  const Rows<const float> weights = filters_from(job.block.column, filters, sums[filters]);
-  simd::routines().multiply({.rows = filters,
-                             .columns = pixels,
-                             .k_size = k_size_,
-                             .a = {weights.data, weights.stride},
-                             .b = pack_panels(as_matrix(windows, DType::f32, k_size_).transposed(),
-                                              k_size_, pixels, panels),
-                             .c = sums});
-  for (int64_t y = 0; y < job.tile.height; ++y) {
-    for (int64_t x = 0; x < width; ++x) {
-      for (int64_t filter = 0; filter < filters; ++filter)
-        write(job, y, x, filter, sums[filter][y * width + x]);
+/// Calls `visit(tile, y, x, index)` for each pixel of the tiles' results.
+template <class Visit>
+void for_each_pixel(std::span<const FloatTile* const> tiles, const Visit& visit) {
+  int64_t index = 0;
+  for (const FloatTile* tile : tiles) {
+    for (int64_t y = 0; y < tile->results.height; ++y) {
+      for (int64_t x = 0; x < tile->results.width; ++x) visit(*tile, y, x, index++);
     }
   }
 }
 
-void DirectTiles::compute_result(const Job& job, simd::WinogradResult result,
-                                 ScratchBuffer& scratch) const {
-  float* window = scratch.get(k_size_ + room_for(1));
-  copy_window(job, result.y, result.x, window);
-  float sum = 0;
-  simd::routines().dot_rows(filters_from(job.block.column + result.channel, 1, window + k_size_), 1,
-                            window, k_size_, 1, &sum);
-  write(job, result.y, result.x, result.channel, sum);
+}  // namespace
+
+void DirectTiles::Target::write_pixel(const simd::WinogradTile& tile, int64_t y, int64_t x,
+                                      float* pixel) const {
+  const int64_t row = row_of(tile, y, x);
+  const int64_t count = block.columns;
+  for (int i = 0; i < finish.addend_count; ++i) {
+    const float* addend = finish.addends[i][row];
+    for (int64_t c = 0; c < count; ++c) pixel[c] += addend[c];
+  }
+  const float lowest = finish.lowest, highest = finish.highest;
+  float* target = sums[row];
+  for (int64_t c = 0; c < count; ++c) target[c] = std::min(std::max(pixel[c], lowest), highest);
 }
 
-void DirectTiles::copy_window(const Job& job, int64_t y, int64_t x, float* target) const {
-  for (int64_t tap = 0; tap < kWinogradTaps; ++tap)
-    target = std::copy_n(job.pixels[(y + tap / 3) * span_ + x + tap % 3], channels_, target);
+void DirectTiles::Target::write(const simd::WinogradTile& tile, simd::WinogradResult result,
+                                float sum) const {
+  const int64_t row = row_of(tile, result.y, result.x);
+  for (int i = 0; i < finish.addend_count; ++i) sum += finish.addends[i][row][result.channel];
+  sums[row][result.channel] = std::clamp(sum, finish.lowest, finish.highest);
 }
 
-int64_t DirectTiles::room_for(int64_t count) const {
-  return filters_.dtype() == DType::f32 ? 0 : count * k_size_;
+DirectTiles::DirectTiles(Tensor filters, std::span<const int64_t> exact, WinogradVariant variant)
+    : filters_(std::move(filters)),
+      channels_(filters_.shape().back()),
+      span_(edge_of(variant) + 2) {
+  for (int64_t y = 0; y < filters_.shape()[1]; ++y) {
+    for (int64_t x = 0; x < filters_.shape()[2]; ++x) tap_offsets_.push_back(y * span_ + x);
+  }
+  for (const int64_t index : exact) {
+    std::vector<float> weights(tap_offsets_.size() * channels_);
+    load_block(filters_from(index), weights.data(), 0, 1, std::ssize(weights));
+    ExactFilter& filter = exact_filters_.emplace_back(ExactFilter{index, {}});
+    for (int64_t k = 0; k < std::ssize(weights); ++k) {
+      if (weights[k] != 0) filter.terms.push_back({k / channels_, k % channels_, weights[k]});
+    }
+  }
 }
 
-Rows<const float> DirectTiles::filters_from(int64_t first, int64_t count, float* room) const {
-  const Matrix stored = as_matrix(filters_.data(), filters_.dtype(), k_size_).from(first, 0);
-  if (stored.dtype == DType::f32) return {stored.floats(), k_size_};
-  load_block(stored, room, k_size_, count, k_size_);
-  return {room, k_size_};
+// One GEMM for each tap, over all the tiles, which share the cost of packing its weights.
+void DirectTiles::compute_tiles(std::span<const FloatTile* const> tiles, const Target& target,
+                                Workspace& workspace) const {
+  int64_t count = 0;
+  for (const FloatTile* tile : tiles) count += tile->results.height * tile->results.width;
+  const int64_t filters = target.block.columns;
+  const int64_t stride = channels_ + kRowPadding;
+  const Rows<float> pixels{workspace.left.get(count * stride), stride};
+  const Rows<float> sums{workspace.partial.get(count * filters), filters};
+  float* panels = workspace.right.get(packed_size(channels_, filters));
+
+  for (int64_t tap = 0; tap < std::ssize(tap_offsets_); ++tap) {
+    for_each_pixel(tiles, [&](const FloatTile& tile, int64_t y, int64_t x, int64_t index) {
+      std::copy_n(pixel_at(tile, y, x, tap), channels_, pixels[index]);
+    });
+    const Matrix weights = filters_from(target.block.column).from(0, tap * channels_).transposed();
+    simd::Finish earlier_taps;
+    if (tap > 0) earlier_taps.add({sums.data, sums.stride});
+    simd::routines().multiply({.rows = count,
+                               .columns = filters,
+                               .k_size = channels_,
+                               .a = {pixels.data, stride},
+                               .b = pack_panels(weights, channels_, filters, panels),
+                               .c = sums,
+                               .finish = earlier_taps});
+  }
+  for_each_pixel(tiles, [&](const FloatTile& tile, int64_t y, int64_t x, int64_t index) {
+    target.write_pixel(tile.results, y, x, sums[index]);
+  });
+}
+
+float DirectTiles::sum(const FloatTile& tile, int64_t y, int64_t x, int64_t filter,
+                       ScratchBuffer& scratch) const {
+  const int64_t k_size = std::ssize(tap_offsets_) * channels_;
+  float* window = scratch.get(2 * k_size);
+  for (int64_t tap = 0; tap < std::ssize(tap_offsets_); ++tap)
+    std::copy_n(pixel_at(tile, y, x, tap), channels_, window + tap * channels_);
+  const Matrix stored = filters_from(filter);
+  const float* weights = stored.floats();
+  if (stored.dtype != DType::f32) {
+    load_block(stored, window + k_size, k_size, 1, k_size);
+    weights = window + k_size;
+  }
+  float total = 0;
+  simd::routines().dot_rows({weights, k_size}, 1, window, k_size, 1, &total);
+  return total;
+}
+
+void DirectTiles::compute_exact_filters(const FloatTile& tile, const Target& target) const {
+  for (const auto& [index, terms] : exact_filters_) {
+    const auto column = static_cast<int32_t>(index - target.block.column);
+    if (column < 0 || column >= target.block.columns) continue;
+    for (int64_t y = 0; y < tile.results.height; ++y) {
+      for (int64_t x = 0; x < tile.results.width; ++x) {
+        float total = 0;
+        for (const Term& term : terms)
+          total += term.weight * pixel_at(tile, y, x, term.tap)[term.channel];
+        target.write(tile.results, {static_cast<uint8_t>(y), static_cast<uint8_t>(x), column},
+                     total);
+      }
+    }
+  }
+}
+
+Matrix DirectTiles::filters_from(int64_t first) const {
+  const int64_t k_size = std::ssize(tap_offsets_) * channels_;
+  return as_matrix(filters_.data(), filters_.dtype(), k_size).from(first, 0);
 }
 
 }  // namespace headrace::cpu

@@ -114,8 +114,8 @@ class Int8WinogradKernel final : public Kernel {
     const auto products = tiles_.points_in<int32_t>(workspace.partial, count * sums.stride);
     for (int64_t i = 0; i < count; ++i) {
       WinogradTiles::Sources<uint8_t> sources;  // NOLINT(*-member-init)
-      tiles_.find_sources(tiles_.image().stored_pixels<uint8_t>(frame), zeros_.data(), first + i,
-                          sources);
+      tiles_.find_sources(tiles_.image().stored_pixels<uint8_t>(frame), zeros_.data(),
+                          tiles_.corner_of(first + i), sources);
       routines_.input(sources.data(), channels, inputs.from(0, i * even_channels));
     }
     const Rows<const int16_t> panels{
@@ -133,7 +133,7 @@ class Int8WinogradKernel final : public Kernel {
     }
     for (int64_t i = 0; i < count; ++i) {
       routines_.output(products.from(0, i * sums.stride), block.columns,
-                       tiles_.results(first + i, block), sums);
+                       tiles_.results(tiles_.corner_of(first + i), block), sums);
     }
   }
 

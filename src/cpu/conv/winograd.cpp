@@ -1,6 +1,7 @@
 // Winograd's method on floats, with the direct method for what fails its check.
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <functional>
 #include <vector>
 
@@ -34,17 +35,21 @@ std::vector<std::array<double, 3>> filter_transform(WinogradVariant variant) {
 Tensor transform_filters(const Tensor& elements, WinogradVariant variant,
                          plan::WeightStore& store) {
   const int64_t filters = elements.shape().front(), channels = elements.shape().back();
+  const int64_t height = elements.shape()[1], row_size = elements.shape()[2] * channels;
   const int64_t width = simd::routines().panel_width;
   const int64_t size = packed_size(channels, filters);
   const auto transform = filter_transform(variant);
-  const Matrix by_column = as_matrix(elements.data(), elements.dtype(), 9 * channels).transposed();
+  const Matrix by_column =
+      as_matrix(elements.data(), elements.dtype(), height * row_size).transposed();
   Tensor packed = store.allocate(DType::f32, {count_points(edge_of(variant)), size});
   const int64_t tap_size = channels * width;
   std::vector<float> taps(9 * tap_size);
   std::vector<double> line(3 * tap_size);
   for (int64_t filter = 0; filter < filters; filter += width) {
-    pack_panels(by_column.from(0, filter), 9 * channels, std::min(width, filters - filter),
-                taps.data());
+    for (int64_t y = 0; y < height; ++y) {
+      pack_panels(by_column.from(y * row_size, filter), row_size, std::min(width, filters - filter),
+                  &taps[3 * y * tap_size]);
+    }
     float* target = packed.elements<float>().data() + filter * channels;
     for (const auto [top, middle, bottom] : transform) {
       for (int64_t i = 0; i < 3 * tap_size; ++i) {
@@ -62,7 +67,7 @@ Tensor transform_filters(const Tensor& elements, WinogradVariant variant,
   return packed;
 }
 
-/// The filters as `[O, 3, 3, C]`. They replace their source, so they cost no memory.
+/// The filters as `[O, height, width, C]`. They replace their source, so they cost no memory.
 Tensor direct_filters(const ir::Step& step, plan::WeightStore& weights,
                       const std::optional<Tensor>& elements = std::nullopt) {
   const ir::Value& filters = step.operands[1].value;
@@ -78,6 +83,18 @@ Tensor gains_of(const ir::Step& step, plan::WeightStore& weights) {
   });
 }
 
+/// From this size on, an input has most likely left the caches. Below it, prefetching only costs.
+constexpr int64_t kLeastBytesOutOfCache = 8 << 20;
+
+/// The floats need not exist.
+void prefetch_floats(const float* base, int64_t offset, int64_t count) {
+  constexpr int64_t kFloatsPerLine = 16;
+  for (int64_t i = offset; i < offset + count; i += kFloatsPerLine) {
+    const uintptr_t address = reinterpret_cast<uintptr_t>(base) + i * sizeof(float);
+    __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(*-no-int-to-ptr)
+  }
+}
+
 class WinogradKernel final : public Kernel {
  public:
   WinogradKernel(const Setup& setup, WinogradVariant variant)
@@ -86,49 +103,93 @@ class WinogradKernel final : public Kernel {
         transforms_(variant == WinogradVariant::f2x2 ? simd::routines().winograd_of_2
                                                      : simd::routines().winograd_of_4),
         weights_(winograd_weights(setup.step, setup.weights, variant)),
-        check_(gains_of(setup.step, setup.weights), tiles_.image()->input_channels, variant),
-        direct_(direct_filters(setup.step, setup.weights), variant),
-        zeros_(tiles_.image()->input_channels) {}
+        check_(gains_of(setup.step, setup.weights), samples(setup.step.operands[1].value.shape()),
+               variant),
+        direct_(direct_filters(setup.step, setup.weights), check_.exact_filters(), variant),
+        zeros_(tiles_.image()->input_channels),
+        is_out_of_cache_(count_elements(setup.layout(0).shape) * int64_t{sizeof(float)} >=
+                         kLeastBytesOutOfCache) {}
 
   void run(const Frame& frame) const override {
     tiles_.image().widen(frame);
     frame.for_each(tiles_.tasks(), [&](int64_t task, Workspace& workspace) {
       const MatrixBlock block = tiles_.block(task);
       const Rows<float> sums = epilogue_.place(frame, workspace, block);
+      const simd::Finish finish = epilogue_.finish(frame, block);
       tiles_.for_each_run(task, [&](int64_t first, int64_t count) {
-        run_tiles(frame, workspace, first, count, block, sums);
+        run_tiles(frame, workspace, first, count, {block, sums, finish});
       });
       epilogue_.complete(frame, workspace, block, sums);
     });
   }
 
  private:
+  using Target = DirectTiles::Target;
   template <class T>
   using ForEachTile = std::array<T, WinogradTiles::kMostTiles>;
 
+  struct JudgedTile {
+    const FloatTile* tile;
+    TileVerdict verdict;
+  };
+
   void run_tiles(const Frame& frame, Workspace& workspace, int64_t first, int64_t count,
-                 const MatrixBlock& block, Rows<float> sums) const {
+                 const Target& target) const {
+    const int64_t channels = tiles_.image()->input_channels;
+    const int64_t filters = target.block.columns;
+    const Rows<const float> image = tiles_.image().pixels(frame);
+    const auto inputs = tiles_.points_in<float>(workspace.left, count * channels);
+    ForEachTile<FloatTile> tiles;            // NOLINT(*-member-init)
+    ForEachTile<const FloatTile*> unsuited;  // NOLINT(*-member-init)
+    ForEachTile<JudgedTile> suited;          // NOLINT(*-member-init)
+    int64_t suited_count = 0;
+    size_t unsuited_count = 0;
+    auto corner = tiles_.corner_of(first);
+    for (int64_t i = 0; i < count; ++i, corner = tiles_.after(corner)) {
+      tiles_.find_sources(image, zeros_.data(), corner, tiles[i].pixels);
+      tiles[i].results = tiles_.results(corner, target.block);
+    }
+    for (int64_t i = 0; i < count; ++i) {
+      const FloatTile& tile = tiles[i];
+      const float energy = transforms_.input(tile.pixels.data(), channels, check_.channel_gains(),
+                                             inputs.from(0, suited_count * channels));
+      const TileVerdict verdict = check_.judge(tile, energy);
+      if (verdict.kind == TileVerdict::Kind::unsuited) {
+        unsuited[unsuited_count++] = &tile;
+      } else if (verdict.kind == TileVerdict::Kind::blank) {
+        write_blank(tile, target, workspace);
+      } else {
+        suited[suited_count++] = {&tile, verdict};
+      }
+    }
+
+    const auto products = tiles_.points_in<float>(workspace.partial, count * filters);
+    if (suited_count > 0)
+      multiply(inputs, suited_count, products, std::span(tiles).first(count), image.stride, target);
+    for (int64_t i = 0; i < suited_count; ++i) {
+      const auto& [tile, verdict] = suited[i];
+      if (verdict.kind == TileVerdict::Kind::sparse) {
+        write_sparse(*tile, verdict, products.from(0, i * filters), target, workspace);
+      } else {
+        write_ordinary(*tile, verdict, products.from(0, i * filters), target, workspace);
+      }
+      if (direct_.has_exact_filters()) direct_.compute_exact_filters(*tile, target);
+    }
+    if (unsuited_count > 0)
+      direct_.compute_tiles(std::span(unsuited).first(unsuited_count), target, workspace);
+  }
+
+  void multiply(Rows<const float> inputs, int64_t count, Rows<float> products,
+                std::span<const FloatTile> run, int64_t pixel_stride, const Target& target) const {
+    const MatrixBlock& block = target.block;
     const simd::Routines& routines = simd::routines();
     const int64_t channels = tiles_.image()->input_channels;
     const int64_t width = routines.panel_width;
-    const auto inputs = tiles_.points_in<float>(workspace.left, count * channels);
-    const auto products = tiles_.points_in<float>(workspace.partial, count * block.columns);
-    ForEachTile<WinogradTiles::Sources<float>> sources;  // NOLINT(*-member-init)
-    ForEachTile<simd::WinogradTile> results;             // NOLINT(*-member-init)
-    ForEachTile<float> energies;                         // NOLINT(*-member-init)
-    ForEachTile<std::optional<float>> noise_scales;
-    for (int64_t i = 0; i < count; ++i) {
-      tiles_.find_sources(tiles_.image().pixels(frame), zeros_.data(), first + i, sources[i]);
-      results[i] = tiles_.results(first + i, block);
-      energies[i] = transforms_.input(sources[i].data(), channels, check_.channel_gains(),
-                                      inputs.from(0, i * channels));
-    }
-    for (int64_t i = 0; i < count; ++i)
-      noise_scales[i] = check_.noise_scale(sources[i].data(), energies[i], results[i]);
     const Rows<const float> panels{
         static_cast<const float*>(weights_.data()) + block.column * channels,
         weights_.shape().back()};
     for (int64_t point = 0; point < tiles_.points(); ++point) {
+      if (is_out_of_cache_ && point < std::ssize(run)) prefetch(run[point], pixel_stride, target);
       routines.multiply({.rows = count,
                          .columns = block.columns,
                          .k_size = channels,
@@ -137,20 +198,73 @@ class WinogradKernel final : public Kernel {
                          .c = {products[point], block.columns},
                          .upcoming = panels[(point + 1) % tiles_.points()]});
     }
-    const simd::Finish finish = epilogue_.finish(frame, block);
-    auto* doubts = workspace.right.get<simd::WinogradResult>(tiles_.points() * block.columns);
-    const float* noise = check_.noise() + block.column;
-    for (int64_t i = 0; i < count; ++i) {
-      const DirectTiles::Job job{sources[i].data(), results[i], block, sums, finish};
-      const std::optional<float> scale = noise_scales[i];
-      if (!scale) {
-        direct_.compute_tile(job, workspace.left);
-        continue;
+  }
+
+  /// Fetches a tile's results, and the pixels that the tile below it will add to its own. The
+  /// transforms would wait for them, while the GEMMs leave memory idle.
+  void prefetch(const FloatTile& tile, int64_t pixel_stride, const Target& target) const {
+    const int64_t edge = tiles_.edge();
+    const int64_t down = edge * tiles_.image()->input[2] * pixel_stride;
+    for (int64_t y = 0; y < edge; ++y) {
+      for (int64_t x = 0; x < edge; ++x) {
+        prefetch_floats(tile.pixels[(y + 2) * (edge + 2) + x + 1], down,
+                        tiles_.image()->input_channels);
+        const int64_t row = tile.results.first_pixel + y * tile.results.image_width + x;
+        prefetch_floats(target.sums.data, row * target.sums.stride, target.block.columns);
       }
-      const int64_t listed = transforms_.output(products.from(0, i * block.columns), block.columns,
-                                                results[i], sums, finish, {noise, *scale, doubts});
-      for (const simd::WinogradResult& result : std::span(doubts, listed))
-        direct_.compute_result(job, result, workspace.left);
+    }
+  }
+
+  void write_ordinary(const FloatTile& tile, const TileVerdict& verdict, Rows<const float> products,
+                      const Target& target, Workspace& workspace) const {
+    const int64_t filters = target.block.columns;
+    auto* doubts = workspace.right.get<simd::WinogradResult>(tiles_.points() * filters);
+    const int64_t listed =
+        transforms_.output(products, filters, tile.results, target.sums, target.finish,
+                           {check_.noise() + target.block.column, verdict.noise_scale, doubts});
+    for (const simd::WinogradResult& result : std::span(doubts, listed)) {
+      const int64_t filter = target.block.column + result.channel;
+      target.write(tile.results, result,
+                   direct_.sum(tile, result.y, result.x, filter, workspace.left));
+    }
+  }
+
+  // Every result of a blank window would be in doubt, though it is known to be zero.
+  void write_sparse(const FloatTile& tile, const TileVerdict& verdict, Rows<const float> products,
+                    const Target& target, Workspace& workspace) const {
+    const int64_t filters = target.block.columns;
+    const int64_t height = tile.results.height, width = tile.results.width;
+    const float* noise = check_.noise() + target.block.column;
+    const Rows<float> sums{workspace.right.get(height * width * filters), filters};
+    transforms_.output(products, filters, {0, width, height, width}, sums, {}, {noise, 0, nullptr});
+    for (int64_t y = 0; y < height; ++y) {
+      for (int64_t x = 0; x < width; ++x) {
+        float* pixel = sums[y * width + x];
+        if ((verdict.blank_windows & TileVerdict::window_bit(y, x)) != 0) {
+          std::fill_n(pixel, filters, 0.0F);
+        } else {
+          const auto is_in_doubt = [&](int64_t c) {
+            return std::abs(pixel[c]) < verdict.noise_scale * noise[c];
+          };
+          int doubts = 0;
+          for (int64_t c = 0; c < filters; ++c) doubts += is_in_doubt(c) ? 1 : 0;
+          for (int64_t c = 0; c < filters && doubts > 0; ++c) {
+            if (is_in_doubt(c))
+              pixel[c] = direct_.sum(tile, y, x, target.block.column + c, workspace.left);
+          }
+        }
+        target.write_pixel(tile.results, y, x, pixel);
+      }
+    }
+  }
+
+  void write_blank(const FloatTile& tile, const Target& target, Workspace& workspace) const {
+    float* pixel = workspace.right.get(target.block.columns);
+    for (int64_t y = 0; y < tile.results.height; ++y) {
+      for (int64_t x = 0; x < tile.results.width; ++x) {
+        std::fill_n(pixel, target.block.columns, 0.0F);
+        target.write_pixel(tile.results, y, x, pixel);
+      }
     }
   }
 
@@ -161,6 +275,7 @@ class WinogradKernel final : public Kernel {
   WinogradCheck check_;
   DirectTiles direct_;
   std::vector<float> zeros_;
+  bool is_out_of_cache_;
 };
 
 }  // namespace

@@ -5,20 +5,38 @@
 // squares, with each channel weighted by the size of the weights that meet it.
 #pragma once
 
-#include <optional>
+#include <array>
+#include <vector>
 
 #include "cpu/conv/winograd_tiles.h"
 
 namespace headrace::cpu {
 
-/// What the check needs to know of filters `[O, 3, 3, C]`. Empty if they must always be applied
-/// directly: if a weight is huge or not finite, or a filter holds small integers, whose sums
-/// people compare exactly.
+/// What the check needs to know of filters `[O, height, width, C]`. Empty if they must always be
+/// applied directly: if a weight is huge or not finite, or many are in exact filters.
 Tensor winograd_gains(const Tensor& filters);
+
+/// What the check has found of a tile.
+struct TileVerdict {
+  enum class Kind : uint8_t {
+    ordinary,
+    sparse,    ///< Some of its windows hold only zeros.
+    blank,     ///< All do.
+    unsuited,  ///< It is not finite, or a window is far fainter than the whole but not blank.
+  };
+
+  Kind kind;
+  uint16_t blank_windows;
+  float noise_scale;  ///< What `WinogradCheck::noise` grows by in it.
+
+  static uint16_t window_bit(int64_t y, int64_t x) {
+    return static_cast<uint16_t>(1U << (4 * y + x));
+  }
+};
 
 class WinogradCheck {
  public:
-  WinogradCheck(Tensor gains, int64_t channels, WinogradVariant variant);
+  WinogradCheck(Tensor gains, const std::vector<int64_t>& filter_shape, WinogradVariant variant);
 
   /// The weight of each channel in an energy.
   const float* channel_gains() const { return channel_gains_; }
@@ -26,20 +44,26 @@ class WinogradCheck {
   /// For each filter, the most noise in a tile whose energy is 1. A smaller result is in doubt.
   const float* noise() const { return channel_gains() + channels_; }
 
-  /// What `noise` grows by in a tile. None if the method does not suit the tile: if it is not
-  /// finite, or one of its windows is far fainter than the whole.
-  std::optional<float> noise_scale(const float* const* pixels, float energy,
-                                   const simd::WinogradTile& tile) const;
+  /// The filters of small integers, whose sums people compare exactly. They are never in doubt,
+  /// since all their results must be computed directly.
+  std::vector<int64_t> exact_filters() const;
+
+  TileVerdict judge(const FloatTile& tile, float energy) const;
 
  private:
-  bool has_only_zeros(const float* const* pixels) const;
-  float faintest_central_pixel(const float* const* pixels) const;
-  float faintest_window(const float* const* pixels, const simd::WinogradTile& tile) const;
+  bool is_blank(const float* pixel) const;
+  float faintest_probe(const FloatTile& tile) const;
+  TileVerdict judge_windows(const FloatTile& tile, float energy) const;
+  float energy_beside_strongest_channel(const float* pixel) const;
 
   Tensor gains_;
   const float* channel_gains_;
   int64_t channels_;
+  int64_t window_height_;
+  int64_t window_width_;
   int64_t span_;  ///< Pixels along a side of a tile's input.
+  /// Every window holds one of these pixels of its tile.
+  std::array<int64_t, 4> probes_;
 };
 
 }  // namespace headrace::cpu

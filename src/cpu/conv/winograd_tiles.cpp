@@ -35,9 +35,12 @@ std::optional<WinogradVariant> choose_winograd(const ir::Step& step,
                                                std::span<const int64_t> shape) {
   const ir::Conv& conv = *step.core.as<ir::Conv>();
   const ir::Value& filters = step.operands[1].value;
-  const std::vector<int64_t> threes{3, 3}, ones{1, 1};
-  if (conv.groups != 1 || conv.window.size != threes || conv.window.strides != ones ||
-      conv.window.dilations != ones || !filters.is_constant() || is_turned_off()) {
+  const std::vector<int64_t> threes{3, 3}, ones{1, 1}, low{2, 3}, thin{3, 2};
+  const bool is_oblong =
+      (conv.window.size == low || conv.window.size == thin) && !step.multiplies_int8();
+  if (conv.groups != 1 || (conv.window.size != threes && !is_oblong) ||
+      conv.window.strides != ones || conv.window.dilations != ones || !filters.is_constant() ||
+      is_turned_off()) {
     return std::nullopt;
   }
   if (std::min(filters.dim(0).sample(), filters.dim(-1).sample()) < kLeastChannels)
@@ -51,7 +54,8 @@ std::optional<WinogradVariant> choose_winograd(const ir::Step& step,
     return count_points(edge) * std::max(tiles(edge), kWeightFetchMultiplications);
   };
   const int64_t small_edge = edge_of(WinogradVariant::f2x2);
-  const int64_t im2col_cost = cost(1);  // It multiplies as often as tiles of one pixel would.
+  const int64_t taps = conv.window.size[0] * conv.window.size[1];
+  const int64_t im2col_cost = taps * std::max(tiles(1), kWeightFetchMultiplications);
   const int64_t f2x2_cost = cost(small_edge);
   const int64_t f4x4_cost = cost(edge_of(WinogradVariant::f4x4));
   if (im2col_cost <= std::min(f2x2_cost, f4x4_cost)) return std::nullopt;
@@ -59,6 +63,7 @@ std::optional<WinogradVariant> choose_winograd(const ir::Step& step,
   const bool is_tiny_image = tiles(small_edge) <= kTinyImageTiles;
   if (is_tiny_image && filters.element_count().sample() > kMostWeightsOnTinyImage)
     return std::nullopt;
+  if (is_oblong && f2x2_cost < f4x4_cost) return std::nullopt;
   return f2x2_cost < f4x4_cost ? WinogradVariant::f2x2 : WinogradVariant::f4x4;
 }
 
@@ -90,14 +95,6 @@ MatrixBlock WinogradTiles::block(int64_t task) const {
   const MatrixBlock part = tiling_[task];
   const int64_t first = first_pixel(part.row);
   return {first, first_pixel(part.row + part.rows) - first, part.column, part.columns};
-}
-
-simd::WinogradTile WinogradTiles::results(int64_t tile, const MatrixBlock& block) const {
-  const int64_t row = tile / across_;
-  const int64_t x = tile % across_ * edge_;
-  return {first_pixel(row) + x - block.row, image_->output[2],
-          std::min(edge_, image_->output[1] - row % down_ * edge_),
-          std::min(edge_, image_->output[2] - x)};
 }
 
 }  // namespace headrace::cpu

@@ -1,7 +1,9 @@
 // 3x3 convolutions by Winograd's method: a tile of results takes one GEMM at each point. This is
-// what the float and int8 kernels share.
+// what the float and int8 kernels share. Floats may also have a window of 2x3 or 3x2, as the phases
+// of a transposed convolution do, which is taken as 3x3 with further weights of zero.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <memory>
 #include <optional>
@@ -19,8 +21,6 @@ enum class WinogradVariant : uint8_t { f2x2, f4x4 };
 constexpr int64_t edge_of(WinogradVariant variant) {
   return variant == WinogradVariant::f2x2 ? 2 : 4;
 }
-
-inline constexpr int64_t kWinogradTaps = 9;
 
 inline int64_t count_points(int64_t edge) { return (edge + 2) * (edge + 2); }
 
@@ -60,6 +60,7 @@ class WinogradTiles {
 
   const Image& image() const { return image_; }
   int64_t points() const { return count_points(edge_); }
+  int64_t edge() const { return edge_; }
   int64_t tasks() const { return tiling_.count(); }
 
   /// A task's part of the result.
@@ -74,34 +75,41 @@ class WinogradTiles {
       visit(part.row * across_ + runs.start(i), runs.length(i));
   }
 
+  /// Where a tile's first result lies.
+  struct Corner {
+    int64_t image;
+    int64_t y;
+    int64_t x;
+  };
+
+  Corner corner_of(int64_t tile) const {
+    return {tile / across_ / down_, tile / across_ % down_ * edge_, tile % across_ * edge_};
+  }
+
+  /// That of the next tile, without dividing.
+  Corner after(Corner corner) const {
+    if (corner.x + edge_ < image_->output[2]) return {corner.image, corner.y, corner.x + edge_};
+    if (corner.y + edge_ < image_->output[1]) return {corner.image, corner.y + edge_, 0};
+    return {corner.image + 1, 0, 0};
+  }
+
   /// Finds the pixels that a tile is computed from, in row-major order. `zeros` stands for padding.
   template <class T>
-  void find_sources(Rows<const T> pixels, const T* zeros, int64_t tile, Sources<T>& sources) const {
-    const int64_t row = tile / across_;
-    const int64_t height = image_->input[1];
-    const int64_t width = image_->input[2];
-    const int64_t top = row % down_ * edge_ - image_->pads[1];
-    const int64_t left = tile % across_ * edge_ - image_->pads[2];
-    const int64_t first_row = row / down_ * height;
-    const int64_t span = edge_ + 2;
-    auto* source = sources.data();
-    if (top >= 0 && top + span <= height && left >= 0 && left + span <= width) {
-      for (int64_t y = top; y < top + span; ++y) {
-        const T* line = pixels[(first_row + y) * width + left];
-        for (int64_t x = 0; x < span; ++x) *source++ = line + x * pixels.stride;
-      }
-      return;
-    }
-    for (int64_t y = top; y < top + span; ++y) {
-      for (int64_t x = left; x < left + span; ++x) {
-        const bool inside = y >= 0 && y < height && x >= 0 && x < width;
-        *source++ = inside ? pixels[(first_row + y) * width + x] : zeros;
-      }
+  void find_sources(Rows<const T> pixels, const T* zeros, Corner corner,
+                    Sources<T>& sources) const {
+    if (edge_ == edge_of(WinogradVariant::f2x2)) {
+      find_square<edge_of(WinogradVariant::f2x2) + 2>(pixels, zeros, corner, sources.data());
+    } else {
+      find_square<edge_of(WinogradVariant::f4x4) + 2>(pixels, zeros, corner, sources.data());
     }
   }
 
   /// Where a tile's results lie among the rows of `block`.
-  simd::WinogradTile results(int64_t tile, const MatrixBlock& block) const;
+  simd::WinogradTile results(Corner corner, const MatrixBlock& block) const {
+    const int64_t height = image_->output[1], width = image_->output[2];
+    return {(corner.image * height + corner.y) * width + corner.x - block.row, width,
+            std::min(edge_, height - corner.y), std::min(edge_, width - corner.x)};
+  }
 
   /// A row for each point. The spare line keeps them out of each other's cache sets.
   template <class T>
@@ -116,11 +124,39 @@ class WinogradTiles {
 
   int64_t first_pixel(int64_t row) const;
 
+  template <int64_t Span, class T>
+  void find_square(Rows<const T> pixels, const T* zeros, Corner corner, const T** source) const {
+    const int64_t height = image_->input[1];
+    const int64_t width = image_->input[2];
+    const int64_t top = corner.y - image_->pads[1];
+    const int64_t left = corner.x - image_->pads[2];
+    const int64_t first_row = corner.image * height;
+    if (top >= 0 && top + Span <= height && left >= 0 && left + Span <= width) {
+      for (int64_t y = 0; y < Span; ++y) {
+        const T* line = pixels[(first_row + top + y) * width + left];
+#pragma GCC unroll 6
+        for (int64_t x = 0; x < Span; ++x) *source++ = line + x * pixels.stride;
+      }
+      return;
+    }
+    for (int64_t y = top; y < top + Span; ++y) {
+      for (int64_t x = left; x < left + Span; ++x) {
+        const bool inside = y >= 0 && y < height && x >= 0 && x < width;
+        *source++ = inside ? pixels[(first_row + y) * width + x] : zeros;
+      }
+    }
+  }
+
   Image image_;
   int64_t edge_;
   int64_t down_;
   int64_t across_;
   TaskGrid tiling_;
+};
+
+struct FloatTile {
+  WinogradTiles::Sources<float> pixels;
+  simd::WinogradTile results;
 };
 
 }  // namespace headrace::cpu

@@ -1,7 +1,7 @@
 // Winograd's transforms. Points come in the order 0, a, -a, then b, -b for tiles of 4, infinity.
 #pragma once
 
-#include <cmath>
+#include <array>
 
 #include "cpu/simd/vector.h"
 
@@ -59,15 +59,21 @@ inline constexpr float kNoEnergy = 0x1p-110F;
 
 HWY_INLINE float sum_of_lanes(Vector v) { return hn::GetLane(hn::SumOfLanes(kTag, v)); }
 
+// Tiles and their probes come in fours, whose sums hide each other's latency.
 inline HWY_FLATTEN void pixel_energies(std::span<const float* const> pixels, int64_t channels,
                                        const float* gains, float* energies) {
-  for (const float* pixel : pixels) {
-    Vector energy = splat(kNoEnergy);
+  constexpr int kTogether = 4;
+  for (size_t first = 0; first < pixels.size(); first += kTogether) {
+    Line<kTogether> sums;
+    sums.fill(kNoEnergy);
     for_each_vector(channels, [&](int64_t c, int64_t lanes) {
-      const Vector v = load(pixel + c, lanes);
-      energy = hn::MulAdd(hn::MulAdd(v, v, splat(kNoEnergy)), load(gains + c, lanes), energy);
+      const Vector gain = load(gains + c, lanes);
+      sums.for_each([&](Vector& sum, int i, int64_t) {
+        const Vector v = load(pixels[first + i] + c, lanes);
+        sum = hn::MulAdd(hn::MulAdd(v, v, splat(kNoEnergy)), gain, sum);
+      });
     });
-    *energies++ = sum_of_lanes(energy);
+    sums.for_each([&](Vector& sum, int i, int64_t) { energies[first + i] = sum_of_lanes(sum); });
   }
 }
 
@@ -97,61 +103,86 @@ HWY_FLATTEN float winograd_input(const float* const* pixels, int64_t channels, c
   return sum_of_lanes(energy);
 }
 
-/// Lists the results that are in doubt among `width` pixels by a vector of channels, which start at
-/// `first`. Returns the list's new end. Out of line, since it is rare.
-inline HWY_NOINLINE WinogradResult* list_doubts(const float* sums, int64_t width, int64_t lanes,
-                                                WinogradResult first, const WinogradDoubts& doubts,
-                                                WinogradResult* end) {
-  for (int x = 0; x < width; ++x) {
-    for (int lane = 0; lane < std::min(lanes, kLanes); ++lane) {
-      const int32_t channel = first.channel + lane;
-      if (std::abs(sums[x * kLanes + lane]) < doubts.scale * doubts.noise[channel])
-        *end++ = {first.y, static_cast<uint8_t>(x), channel};
-    }
+/// Calls `visit(y, pixels)` for the first `height` rows of a tile's results, in a vector of
+/// channels.
+template <int Edge, class Visit>
+HWY_INLINE void for_each_result_row(Rows<const float> points, int64_t lanes, int64_t height,
+                                    const Visit& visit) {
+  constexpr int kSpan = Edge + 2;
+  RegisterTile<Edge, kSpan> half;
+  Line<kSpan> line;
+  for (int x = 0; x < kSpan; ++x) {
+    line.for_each([&](Vector& v, int y, int64_t) { v = load(points[y * kSpan + x], lanes); });
+    from_points(line).for_each([&](Vector& v, int y, int64_t) { half.sums[y][x] = v; });
   }
+  for (int y = 0; y < height; ++y) {
+    line.for_each([&](Vector& v, int x, int64_t) { v = half.sums[y][x]; });
+    Line<Edge> pixels = from_points(line);
+    visit(y, pixels);
+  }
+}
+
+/// Lists the results that are in doubt in the vector of channels from `first` on, and returns the
+/// list's new end. That is rare, so it transforms them again.
+template <int Edge>
+HWY_NOINLINE WinogradResult* list_doubts(Rows<const float> points, int64_t first, int64_t lanes,
+                                         const WinogradTile& tile, const WinogradDoubts& doubts,
+                                         WinogradResult* end) {
+  const Vector noise = splat(doubts.scale) * load(doubts.noise + first, lanes);
+  const auto list_row = [&](int y, Line<Edge>& pixels) {
+    pixels.for_each([&](Vector& v, int x, int64_t) {
+      if (x >= tile.width || hn::AllFalse(kTag, hn::Abs(v) < noise)) return;
+      std::array<float, kLanes> is_in_doubt;  // NOLINT(*-member-init)
+      store(hn::IfThenElseZero(hn::Abs(v) < noise, splat(1)), is_in_doubt.data());
+      for (int lane = 0; lane < kLanes; ++lane) {
+        if (is_in_doubt[lane] == 0) continue;
+        *end++ = {static_cast<uint8_t>(y), static_cast<uint8_t>(x),
+                  static_cast<int32_t>(first + lane)};
+      }
+    });
+  };
+  for_each_result_row<Edge>(points.from(0, first), lanes, tile.height, list_row);
   return end;
 }
 
-template <int Edge>
-HWY_FLATTEN int64_t winograd_output(Rows<const float> points, int64_t channels,
-                                    const WinogradTile& tile, Rows<float> result,
-                                    const Finish& finish, const WinogradDoubts& doubts) {
-  constexpr int kSpan = Edge + 2;
+/// Tiles that the image's right edge cuts short have code of their own, which would crowd the
+/// others' sums out of the registers.
+template <int Edge, bool IsCutShort>
+HWY_FLATTEN HWY_NOINLINE int64_t write_tile(Rows<const float> points, int64_t channels,
+                                            const WinogradTile& tile, Rows<float> result,
+                                            const Finish& finish, const WinogradDoubts& doubts) {
   WinogradResult* listed = doubts.list;
   for_each_vector(channels, [&](int64_t c, int64_t lanes) {
-    RegisterTile<Edge, kSpan> half;
-    Line<kSpan> line;
-    for (int x = 0; x < kSpan; ++x) {
-      line.for_each([&](Vector& v, int y, int64_t) { v = load(points[y * kSpan + x] + c, lanes); });
-      from_points(line).for_each([&](Vector& v, int y, int64_t) { half.sums[y][x] = v; });
-    }
-    const Vector noise = splat(doubts.scale) * load(doubts.noise + c, lanes);
-    for (int y = 0; y < tile.height; ++y) {
-      line.for_each([&](Vector& v, int x, int64_t) { v = half.sums[y][x]; });
-      Line<Edge> pixels = from_points(line);
-      Vector least = hn::Abs(pixels.sums[0][0]);
-      pixels.for_each([&](Vector& v, int x, int64_t) {
-        if (x > 0 && x < tile.width) least = hn::Min(least, hn::Abs(v));
-      });
-      if (HWY_UNLIKELY(!hn::AllFalse(kTag, least < noise))) {
-        std::array<float, Edge * kLanes> sums;  // NOLINT(*-member-init)
-        pixels.for_each([&](Vector& v, int x, int64_t) { store(v, &sums[x * kLanes]); });
-        const WinogradResult first{static_cast<uint8_t>(y), 0, static_cast<int32_t>(c)};
-        listed = list_doubts(sums.data(), tile.width, lanes, first, doubts, listed);
-        // Read again, so that the usual path need not save them around the call.
-        pixels.for_each([&](Vector& v, int x, int64_t) { v = load(&sums[x * kLanes]); });
-      }
+    Vector least = splat(kInfinity);
+    const auto write_row = [&](int y, Line<Edge>& pixels) {
       const int64_t first = tile.first_pixel + y * tile.image_width;
-      if (tile.width == Edge) {
+      if constexpr (IsCutShort) {
+        for (int x = 0; x < tile.width; ++x) {
+          least = hn::Min(least, hn::Abs(pixels.sums[x][0]));
+          Line<1>{{{pixels.sums[x][0]}}}.write(result, finish, first + x, c, lanes);
+        }
+      } else {
+        HEADRACE_UNROLL
+        for (int x = 0; x < Edge; x += 2)
+          least =
+              hn::Min(least, hn::Min(hn::Abs(pixels.sums[x][0]), hn::Abs(pixels.sums[x + 1][0])));
         pixels.write(result, finish, first, c, lanes);
-        continue;
       }
-      pixels.for_each([&](Vector& v, int x, int64_t) {
-        if (x < tile.width) Line<1>{{{v}}}.write(result, finish, first + x, c, lanes);
-      });
-    }
+    };
+    for_each_result_row<Edge>(points.from(0, c), lanes, tile.height, write_row);
+    const Vector noise = splat(doubts.scale) * load(doubts.noise + c, lanes);
+    if (HWY_UNLIKELY(!hn::AllFalse(kTag, least < noise)))
+      listed = list_doubts<Edge>(points, c, lanes, tile, doubts, listed);
   });
   return listed - doubts.list;
+}
+
+template <int Edge>
+int64_t winograd_output(Rows<const float> points, int64_t channels, const WinogradTile& tile,
+                        Rows<float> result, const Finish& finish, const WinogradDoubts& doubts) {
+  return tile.width == Edge
+             ? write_tile<Edge, false>(points, channels, tile, result, finish, doubts)
+             : write_tile<Edge, true>(points, channels, tile, result, finish, doubts);
 }
 
 }  // namespace headrace::cpu::simd::HWY_NAMESPACE

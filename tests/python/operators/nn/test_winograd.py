@@ -15,7 +15,7 @@ SIZES = [5, 23]  # For tiles of 2 and of 4, both ragged.
 
 def conv3x3(x, w):
     """With a border of zeros, by plain sums."""
-    windows = sliding_window_view(np.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1)]), (3, 3), (2, 3))
+    windows = sliding_window_view(np.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1)]), w.shape[2:], (2, 3))
     with np.errstate(invalid="ignore"):
         return np.einsum("nchwij,ocij->nohw", windows.astype(float), w.astype(float))
 
@@ -120,9 +120,50 @@ def test_half_precision_filters(provider):
     assert_as_good_as_direct(provider, x, noise(1, 16, 16, 3, 3).astype(np.float16), 1e-3)
 
 
-def test_direct_tiles_take_the_bias_the_residual_and_the_clamp(provider):
+@pytest.mark.parametrize("size", SIZES)
+@pytest.mark.parametrize("is_by_pixel", [False, True])
+def test_sparse_input(provider, size, is_by_pixel):
+    # A sum may have one term. Were that tiny, it would show the rounding of its whole tile.
+    x, w = (a + np.sign(a) for a in (noise(0, 1, 20, size, size), noise(1, 24, 20, 3, 3)))
+    x *= noise(2, 1, 1 if is_by_pixel else 20, size, size) > (1.3 if is_by_pixel else 2.5)
+    w[::2, :, 0] = 0
+    assert_as_good_as_direct(provider, x, w)
+
+
+def test_outlier_in_a_lone_pixel(provider):
+    x, w = np.zeros((1, 16, 23, 23), F32), noise(1, 16, 16, 3, 3)
+    x[0, :, 9, 9] = noise(0, 16)
+    x[0, 3, 9, 9] = 1e4
+    w[:, 3, 1, 1] = 0
+    assert_as_good_as_direct(provider, x, w)
+
+
+@pytest.mark.parametrize("size", SIZES)
+def test_identity_filters_among_others_are_exact(provider, size):
+    x, w = noise(0, 1, 16, size, size), noise(1, 300, 16, 3, 3)
+    x[:, :, 2:, 2:9] = 0
+    w[[1, 290]] = 0
+    w[1, 4, 1, 1], w[290, 5, 0, 2] = 1, -2
+    exact = np.s_[:, [1, 290]]
+    np.testing.assert_array_equal(convolved(provider, x, w)[exact], conv3x3(x, w)[exact])
+    assert_as_good_as_direct(provider, x, w)
+
+
+@pytest.mark.parametrize("window", [(2, 3), (3, 2)])
+@pytest.mark.parametrize("outlier", [1, 1e9, np.inf, np.nan])
+def test_oblong_windows(provider, window, outlier):
+    x, w = noise(0, 1, 32, 23, 23), noise(1, 32, 32, *window)
+    x[:, :, 3:5, 3:] = x[:, :, 12:, 7:9] = 0
+    x[0, 3, 8::5, 2::7] = outlier
+    assert_as_good_as_direct(provider, x, w)
+
+
+@pytest.mark.parametrize("hole", [0, 1e-9])
+def test_direct_tiles_take_the_bias_the_residual_and_the_clamp(provider, hole):
     x, w, bias = noise(0, 1, 16, 23, 23), noise(1, 16, 16, 3, 3), noise(2, 16)
-    x[:, :, 5:14, 7:18] = 0
+    x[:, :, 5:14, 7:18] = hole
+    w[7] = 0
+    w[7, 2, 1, 1] = 1
     nodes = [
         op("Relu", "x", "r"),
         op("Conv", "r w bias", "c", pads=[1] * 4),

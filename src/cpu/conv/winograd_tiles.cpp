@@ -63,7 +63,8 @@ std::optional<WinogradVariant> choose_winograd(const ir::Step& step,
   const bool is_tiny_image = tiles(small_edge) <= kTinyImageTiles;
   if (is_tiny_image && filters.element_count().sample() > kMostWeightsOnTinyImage)
     return std::nullopt;
-  if (is_oblong && f2x2_cost < f4x4_cost) return std::nullopt;
+  // With so few taps, a smaller saving would not pay for the transforms.
+  if (is_oblong && 2 * f4x4_cost > im2col_cost) return std::nullopt;
   return f2x2_cost < f4x4_cost ? WinogradVariant::f2x2 : WinogradVariant::f4x4;
 }
 

@@ -30,6 +30,12 @@ bool is_known(const Node& node, size_t index) {
          (!node.has_input(index) || node.input(index).is_constant());
 }
 
+/// Each insertion copies the list of known items, which past this length costs more than a step.
+bool is_cheap_to_extend(const Value& sequence) {
+  constexpr size_t kLongest = 4096;
+  return sequence.inputs().size() < kLongest;
+}
+
 int64_t known_position(const Node& node, size_t index, int64_t fallback) {
   return node.has_input(index) ? node.size(node.input(index)).sample() : fallback;
 }
@@ -91,7 +97,7 @@ std::vector<Item> without_item(std::vector<Item> items, int64_t position) {
 
 Value lower_insert(const Node& node) {
   const Value &sequence = node.any_input(0), &item = node.any_input(1);
-  if (is_known(node, 2)) {
+  if (is_known(node, 2) && is_cheap_to_extend(sequence)) {
     const Values& items = sequence.inputs();
     require_item_type(items, item);
     return sequence_of(with_item(items, known_position(node, 2, std::ssize(items)), item));

@@ -182,6 +182,20 @@ def test_the_code_of_thousands_of_segments_is_kept():
     assert programs(session) <= 2 * 2000 + 1
 
 
+def test_a_list_of_thousands_of_items_grows_at_run_time():
+    count = 4200
+    nodes = [op("SequenceConstruct", "x0", "q0")]
+    for i in range(count):
+        nodes += [
+            op("Neg", f"x{i}", f"x{i + 1}"),
+            op("SequenceInsert", f"q{i} x{i + 1}", f"q{i + 1}"),
+        ]
+    nodes.append(op("ConcatFromSequence", f"q{count}", "y", axis=0))
+    session = load(build(nodes, [value("x0", [1])], [value("y")]))
+    assert_same(session.run(None, {"x0": F32([1])}), [F32((-1) ** np.arange(count + 1))])
+    assert 1 < programs(session) < 200
+
+
 def test_a_long_list_is_read_after_each_of_many_graph_breaks(provider):
     count = 40
     nodes = [op("SplitToSequence", "x", "rows", keepdims=0)]

@@ -84,7 +84,7 @@ Tensor gains_of(const ir::Step& step, plan::WeightStore& weights) {
 }
 
 /// From this size on, an input has most likely left the caches. Below it, prefetching only costs.
-constexpr int64_t kLeastBytesOutOfCache = 8 << 20;
+constexpr int64_t kLeastBytesOutOfCache = 4 << 20;
 
 /// The floats need not exist.
 void prefetch_floats(const float* base, int64_t offset, int64_t count) {

@@ -51,9 +51,11 @@ void declare_update(ir::Step& step, int k) {
   if (is_dense(old.layout) && old.layout.offset.is(0)) step.outputs[k].may_overwrite = {k};
 }
 
+bool is_update(const Value& core) { return core.is<ir::Append>() || core.is<ir::Scatter>(); }
+
 void declare_aliasing(ir::Step& step) {
   if (step.core.is<ir::Map>()) step.outputs.front().may_overwrite = overwritable_operands(step);
-  if (step.core.is<ir::Append>() || step.core.is<ir::Scatter>()) declare_update(step, 0);
+  if (is_update(step.core)) declare_update(step, 0);
   for (int k = 1; k < std::ssize(step.outputs); ++k) declare_update(step, k);
 }
 
@@ -237,7 +239,8 @@ class StepBuilder {
   int finish(ir::Step step, ir::Output output) {
     const int buffer = output.buffer;
     step.outputs.insert(step.outputs.begin(), std::move(output));
-    coalesce(step);
+    // An update's output keeps the shape of the operand that it may replace.
+    if (!is_update(step.core)) coalesce(step);
     declare_aliasing(step);
     program_.steps.push_back(std::move(step));
     return buffer;

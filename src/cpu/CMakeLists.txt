@@ -1,4 +1,4 @@
-headrace_layer(cpu USES plan EXCEPT simd/target.cpp)
+headrace_layer(cpu USES plan EXCEPT simd/.*target.cpp)
 set_source_files_properties(
   blocks.cpp conv/int8_winograd.cpp conv/winograd.cpp conv/winograd_check.cpp
   formula/map_functions.cpp kernels/linear_attention.cpp kernels/recurrent.cpp
@@ -8,7 +8,7 @@ set_source_files_properties(
 # The inner loops, once for each instruction set that simd/dispatch.cpp may choose. A third
 # argument names the same set with int8 dot products.
 function(add_instruction_set name highway_target)
-  add_library(headrace_cpu_${name} OBJECT simd/target.cpp)
+  add_library(headrace_cpu_${name} OBJECT simd/target.cpp simd/array_target.cpp)
   target_link_libraries(headrace_cpu_${name} PRIVATE headrace_ir)
   target_compile_options(headrace_cpu_${name} PRIVATE -ftree-vectorize -fno-math-errno)
   target_compile_definitions(headrace_cpu_${name} PRIVATE

@@ -6,24 +6,18 @@
 
 #include "base/dtype.h"
 #include "base/memory.h"
+#include "cpu/simd/array_routines.h"
 
 namespace headrace::cpu {
 namespace {
 
 template <class T>
-void copy_elements(const Matrix& source, void* target, int64_t target_stride, int64_t rows,
-                   int64_t columns) {
-  const int64_t step = source.column_stride;
-  for (int64_t r = 0; r < rows; ++r) {
-    const T* from = reinterpret_cast<const T*>(source.data) + r * source.row_stride;
-    T* to = static_cast<T*>(target) + r * target_stride;
-    if (step == 1) {
-      std::memcpy(to, from, columns * sizeof(T));
-    } else if (step == 0) {
-      std::fill_n(to, columns, *from);
-    } else {
-      for (int64_t c = 0; c < columns; ++c) to[c] = from[c * step];
-    }
+void copy_singly(const Matrix& source, void* target, int64_t target_stride, int64_t rows,
+                 int64_t columns) {
+  for (int64_t c = 0; c < columns; ++c) {
+    const T* from = reinterpret_cast<const T*>(source.data) + c * source.column_stride;
+    T* to = static_cast<T*>(target) + c;
+    for (int64_t r = 0; r < rows; ++r) to[r * target_stride] = from[r * source.row_stride];
   }
 }
 
@@ -44,38 +38,58 @@ int64_t count_rows(std::span<const int64_t> shape) {
 
 void copy_block(const Matrix& source, void* target, int64_t target_stride, int64_t rows,
                 int64_t columns) {
+  constexpr int64_t kFewestColumnsForCalls = 8;
   if (columns == 0) return;
   const size_t size = size_of(source.dtype);
-  const Rows<float> words{static_cast<float*>(target), target_stride};
-  if (size == 4 && source.column_stride == 1) {
-    simd::routines().copy({source.floats(), source.row_stride}, words, rows, columns);
-  } else if (size == 4 && source.row_stride == 1 && source.column_stride != 0) {
-    simd::routines().transpose({source.floats(), source.column_stride}, words, rows, columns);
-  } else {
-    constexpr std::array kByLogSize{copy_elements<uint8_t>, copy_elements<uint16_t>,
-                                    copy_elements<uint32_t>, copy_elements<uint64_t>};
+  const auto row_of_target = [&](int64_t r) {
+    return static_cast<std::byte*>(target) + r * target_stride * static_cast<int64_t>(size);
+  };
+  if (size % sizeof(float) == 0 && source.column_stride == 1) {
+    const auto words = static_cast<int64_t>(size / sizeof(float));
+    simd::routines().copy({source.floats(), source.row_stride * words},
+                          {static_cast<float*>(target), target_stride * words}, rows,
+                          columns * words);
+  } else if (rows > 1 && source.row_stride == 1 && std::abs(source.column_stride) > 1) {
+    simd::array_routines().transpose(size, {source.data, source.column_stride},
+                                     {target, target_stride}, rows, columns);
+  } else if (columns < kFewestColumnsForCalls) {
+    constexpr std::array kByLogSize{copy_singly<uint8_t>, copy_singly<uint16_t>,
+                                    copy_singly<uint32_t>, copy_singly<uint64_t>};
     kByLogSize[std::countr_zero(size)](source, target, target_stride, rows, columns);
+  } else if (source.column_stride == 1) {
+    for (int64_t r = 0; r < rows; ++r)
+      std::memcpy(row_of_target(r), source.from(r, 0).data, columns * size);
+  } else {
+    const auto subsample = simd::array_routines().subsample;
+    for (int64_t r = 0; r < rows; ++r)
+      subsample(size, source.from(r, 0).data, source.column_stride, row_of_target(r), columns);
   }
 }
 
 void load_block(const Matrix& source, void* target, int64_t target_stride, int64_t rows,
                 int64_t columns) {
-  if (!is_half(source.dtype)) {
-    copy_block(source, target, target_stride, rows, columns);
-    return;
+  if (!is_half(source.dtype)) return copy_block(source, target, target_stride, rows, columns);
+  if (columns == 0) return;
+  const auto widen = [&](Rows<const uint16_t> halves, const MatrixBlock& block) {
+    const auto to =
+        Rows<float>{static_cast<float*>(target), target_stride}.from(block.row, block.column);
+    const bool is_one_run = halves.stride == block.columns && to.stride == block.columns;
+    for (int64_t r = 0; r < (is_one_run ? 1 : block.rows); ++r)
+      simd::routines().widen(source.dtype, halves[r], to[r],
+                             block.columns * (is_one_run ? block.rows : 1));
+  };
+  if (source.column_stride == 1) {
+    return widen({reinterpret_cast<const uint16_t*>(source.data), source.row_stride},
+                 {0, rows, 0, columns});
   }
-  const auto widen = simd::routines().widen;
-  std::array<uint16_t, 256> gathered;  // NOLINT(*-member-init)
-  for (int64_t r = 0; r < rows; ++r) {
-    float* to = static_cast<float*>(target) + r * target_stride;
-    if (source.column_stride == 1) {
-      widen(source.dtype, source.from(r, 0).data, to, columns);
-      continue;
-    }
-    for (int64_t c = 0; c < columns; c += std::ssize(gathered)) {
-      const int64_t count = std::min(columns - c, std::ssize(gathered));
-      copy_elements<uint16_t>(source.from(r, c), gathered.data(), 0, 1, count);
-      widen(source.dtype, gathered.data(), to + c, count);
+  constexpr int64_t kGathered = 2048, kWidest = 256;
+  std::array<uint16_t, kGathered> gathered;  // NOLINT(*-member-init)
+  for (int64_t c = 0; c < columns; c += kWidest) {
+    const int64_t width = std::min(columns - c, kWidest);
+    for (int64_t r = 0; r < rows; r += kGathered / width) {
+      const int64_t height = std::min(rows - r, kGathered / width);
+      copy_block(source.from(r, c), gathered.data(), width, height, width);
+      widen({gathered.data(), width}, {r, height, c, width});
     }
   }
 }

@@ -30,7 +30,8 @@ class ChannelwiseWindowKernel final : public Kernel {
 
   void run(const Frame& frame) const override {
     image_.widen(frame);
-    const float* weights = weights_for(frame);
+    const float* weights =
+        setup_.step.core.is<ir::Pool>() ? nullptr : depthwise_weights(setup_, frame, packed_);
     frame.for_each(tasks_.parts, [&](int64_t task, Workspace& workspace) {
       for (int64_t row = tasks_.start(task); row < tasks_.start(task + 1); ++row) {
         run_row(frame, workspace, row, weights);
@@ -40,14 +41,6 @@ class ChannelwiseWindowKernel final : public Kernel {
 
  private:
   bool is_8_bit() const { return is_integer(setup_.step.core.dtype()); }
-
-  const float* weights_for(const Frame& frame) const {
-    if (packed_) return static_cast<const float*>(packed_->data());
-    if (setup_.step.core.is<ir::Pool>()) return nullptr;
-    float* weights = frame.shared.right.get(image_->taps() * image_->output_channels);
-    transpose_weights(setup_.address(1).in(frame), setup_.step.core.input(1), weights);
-    return weights;
-  }
 
   void run_row(const Frame& frame, Workspace& workspace, int64_t row, const float* weights) const {
     const int64_t channels = image_->output_channels;
@@ -82,19 +75,7 @@ class ChannelwiseWindowKernel final : public Kernel {
               .pad = image_->pads[2],
               .result = sums,
               .finish = finish});
-    if (is_8_bit()) {
-      complete_as_8_bit(frame, workspace, block, sums.data);
-    } else {
-      epilogue_.complete(frame, workspace, block, sums);
-    }
-  }
-
-  void complete_as_8_bit(const Frame& frame, Workspace& workspace, const MatrixBlock& block,
-                         const void* maxima) const {
-    const DType dtype = setup_.step.core.dtype();
-    auto* bytes = workspace.partial.get<uint8_t>(block.rows * block.columns);
-    cast_function(DType::f32, dtype)(&maxima, bytes, block.rows * block.columns);
-    epilogue_.complete(frame, workspace, block, as_matrix(bytes, dtype, block.columns));
+    complete_window(setup_.step, epilogue_, frame, workspace, block, sums);
   }
 
   Setup setup_;
@@ -161,13 +142,34 @@ std::optional<Tensor> depthwise_weights(const ir::Step& step, plan::WeightStore&
   });
 }
 
+const float* depthwise_weights(const Setup& setup, const Frame& frame,
+                               const std::optional<Tensor>& packed) {
+  if (packed) return static_cast<const float*>(packed->data());
+  const ir::Value& filters = setup.step.core.input(1);
+  float* weights = frame.shared.right.get(filters.element_count().sample());
+  transpose_weights(setup.address(1).in(frame), filters, weights);
+  return weights;
+}
+
+void complete_window(const ir::Step& step, const Epilogue& epilogue, const Frame& frame,
+                     Workspace& workspace, const MatrixBlock& block, Rows<float> results) {
+  const DType dtype = step.core.dtype();
+  if (!is_integer(dtype)) return epilogue.complete(frame, workspace, block, results);
+  const void* maxima = results.data;
+  auto* bytes = workspace.partial.get<uint8_t>(block.rows * block.columns);
+  cast_function(DType::f32, dtype)(&maxima, bytes, block.rows * block.columns);
+  epilogue.complete(frame, workspace, block, as_matrix(bytes, dtype, block.columns));
+}
+
 std::unique_ptr<Kernel> make_depthwise(const Setup& setup) {
-  return std::make_unique<ChannelwiseWindowKernel>(setup, setup.step.core.as<ir::Conv>()->window,
-                                                   simd::routines().depthwise);
+  const ir::Window& window = setup.step.core.as<ir::Conv>()->window;
+  if (auto flat = make_flat_window(setup, window)) return flat;
+  return std::make_unique<ChannelwiseWindowKernel>(setup, window, simd::routines().depthwise);
 }
 
 std::unique_ptr<Kernel> make_pool(const Setup& setup) {
   const ir::Pool& pool = *setup.step.core.as<ir::Pool>();
+  if (auto flat = make_flat_window(setup, pool.window)) return flat;
   const simd::Routines& routines = simd::routines();
   return std::make_unique<ChannelwiseWindowKernel>(
       setup, pool.window, pool.op == ir::ReduceOp::sum ? routines.pool_sum : routines.pool_maximum);

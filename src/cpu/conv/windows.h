@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "cpu/blocks.h"
+#include "cpu/formula/epilogue.h"
 #include "cpu/kernel.h"
 #include "ir/window.h"
 
@@ -16,6 +17,10 @@ class Image {
   Image(const Setup& setup, const ir::Window& window);
 
   const ir::WindowGeometry* operator->() const { return &geometry_; }
+  const ir::WindowGeometry& operator*() const { return geometry_; }
+
+  /// Whether no gaps lie between the pixels.
+  bool is_dense() const { return pixel_stride_ == geometry_.input_channels; }
 
   /// To be called before the tasks start. Windows overlap, so other types become float32 just once.
   void widen(const Frame& frame) const;
@@ -42,6 +47,16 @@ class Image {
 
 /// Weights `[channels, taps]` as float32 `[taps, channels]`, if they are constant.
 std::optional<Tensor> depthwise_weights(const ir::Step& step, plan::WeightStore& weights);
+/// The same for one call: `packed` if that is set, and otherwise in the frame's shared memory.
+const float* depthwise_weights(const Setup& setup, const Frame& frame,
+                               const std::optional<Tensor>& packed);
+
+/// Takes a window's results through the epilogue. Those of an 8-bit pool are dense.
+void complete_window(const ir::Step& step, const Epilogue& epilogue, const Frame& frame,
+                     Workspace& workspace, const MatrixBlock& block, Rows<float> results);
+
 std::unique_ptr<Kernel> make_depthwise(const Setup& setup);
+/// For a pool or a depthwise convolution; null if vectors across its channels do better.
+std::unique_ptr<Kernel> make_flat_window(const Setup& setup, const ir::Window& window);
 
 }  // namespace headrace::cpu

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "cpu/formula/computed_type.h"
+#include "cpu/simd/array_routines.h"
 #include "ir/reference.h"
 
 namespace headrace::cpu {
@@ -19,6 +20,8 @@ constexpr int64_t kLongRow = 96;
 /// Chains read and write even rows this short where they lie, several at a time.
 constexpr int64_t kShortestChainRow = 32;
 constexpr int64_t kTransposedColumns = 32;
+/// From this length on, a value for each row is not worth repeating along it.
+constexpr int64_t kShortestSingleRow = 256;
 
 uint64_t literal_bits(const ir::Instruction& literal) {
   return with_computed_type(literal.dtype, [&]<class T> {
@@ -121,15 +124,21 @@ class FormulaEvaluator::Chunk {
 
   ValueRows load(const Operation& operation, void* target) const {
     const Offsets offsets = offsets_in(operation);
-    if (operation.address.buffer != ir::Operand::kAddresses) {
-      return read(operation, view(operation, offsets), target);
+    const bool is_one_a_row = operation.same_along_rows && !operation.is_read_whole;
+    const int64_t columns = is_one_a_row ? 1 : block_.columns;
+    if (operation.address.buffer == ir::Operand::kAddresses) {
+      for (int64_t r = 0; r < block_.rows; ++r) {
+        simd::array_routines().count_from(operation.layout->offset + offsets.at(r, 0),
+                                          offsets.column_stride,
+                                          static_cast<int64_t*>(target) + r * columns, columns);
+      }
+      return {target, columns};
     }
-    auto* address = static_cast<int64_t*>(target);
-    for (int64_t r = 0; r < block_.rows; ++r) {
-      for (int64_t c = 0; c < block_.columns; ++c)
-        *address++ = operation.layout->offset + offsets.at(r, c);
-    }
-    return {target, block_.columns};
+    const Matrix source = view(operation, offsets);
+    if (!is_one_a_row) return read(operation, source, target);
+    if (!is_half(source.dtype)) return {source.data, source.row_stride};
+    load_block(source, target, 1, block_.rows, 1);
+    return {target, 1};
   }
 
   Matrix view(const Operation& operation, const Offsets& offsets) const {
@@ -138,48 +147,98 @@ class FormulaEvaluator::Chunk {
         .shifted(offsets.corner);
   }
 
-  /// How far the indices at one position of the chunk move a gather.
-  int64_t indexed_offset(const Operation& operation, int64_t position) const {
-    int64_t offset = 0;
-    size_t axis = row_shape_.size() + 1;
-    for (const int argument : operation.arguments) {
-      const int64_t index = static_cast<const int64_t*>(values_[argument].data)[position];
-      const int64_t size = operation.layout->shape[axis];
-      if (index < -size || index >= size)
-        ir::index_out_of_range(operation.instruction->origin, index, size);
-      offset += (index < 0 ? index + size : index) * operation.layout->strides[axis++];
+  /// One of a gather's indices, along a row of the chunk.
+  struct Indices {
+    const int64_t* values;
+    int64_t size;
+    int64_t stride;
+    const std::string& origin;
+
+    int64_t offset_at(int64_t column) const {
+      int64_t index = values[column];
+      if (static_cast<uint64_t>(index) >= static_cast<uint64_t>(size)) [[unlikely]] {
+        if (index < -size || index >= size) ir::index_out_of_range(origin, index, size);
+        index += size;
+      }
+      return index * stride;
+    }
+  };
+
+  Indices indices_of(const Operation& gather, size_t k, int64_t row) const {
+    const ValueRows values = values_[gather.arguments[k]];
+    const size_t axis = row_shape_.size() + 1 + k;
+    return {static_cast<const int64_t*>(values.data) + row * values.stride,
+            gather.layout->shape[axis], gather.layout->strides[axis], gather.instruction->origin};
+  }
+
+  bool varies_along_rows(const Operation& gather, size_t k) const {
+    return !operations_[gather.arguments[k]].same_along_rows;
+  }
+
+  /// The offset that the indices which are the same along a row give it.
+  int64_t row_offset(const Operation& gather, const Offsets& offsets, int64_t row) const {
+    int64_t offset = offsets.at(row, 0);
+    for (size_t k = 0; k < gather.arguments.size(); ++k) {
+      if (!varies_along_rows(gather, k)) offset += indices_of(gather, k, row).offset_at(0);
     }
     return offset;
   }
 
-  void gather(const Operation& operation, void* target) const {
-    const Offsets offsets = offsets_in(operation);
-    const auto for_each_run = [&](int64_t length, const auto& visit) {
-      for (int64_t r = 0, i = 0; r < block_.rows; ++r) {
-        for (int64_t c = 0; c < block_.columns; c += length, i += length) {
-          visit(i, offsets.at(r, c) + indexed_offset(operation, i));
-        }
+  /// Writes `element(offset)` at each position. `last` is the last index that varies along rows.
+  template <class T, class Element>
+  void gather_elements(const Operation& gather, size_t last, T* target, Element element) const {
+    const Offsets offsets = offsets_in(gather);
+    const int64_t columns = block_.columns, step = offsets.column_stride;
+    std::array<int64_t, kChunkElements> others;  // NOLINT(*-member-init)
+    for (int64_t r = 0; r < block_.rows; ++r, target += columns) {
+      bool has_others = false;
+      for (size_t k = 0; k < last; ++k) {
+        if (!varies_along_rows(gather, k)) continue;
+        const Indices indices = indices_of(gather, k, r);
+        for (int64_t c = 0; c < columns; ++c)
+          others[c] = (has_others ? others[c] : 0) + indices.offset_at(c);
+        has_others = true;
       }
-    };
-    const auto same_along_rows = [&](int i) { return operations_[i].same_along_rows; };
-    if (operation.address.buffer == ir::Operand::kAddresses) {
-      for_each_run(1, [&](int64_t i, int64_t offset) {
-        static_cast<int64_t*>(target)[i] = operation.layout->offset + offset;
-      });
-    } else if (block_.columns > 1 && std::ranges::all_of(operation.arguments, same_along_rows)) {
-      const size_t size = size_of(operation.dtype);
-      for_each_run(block_.columns, [&](int64_t i, int64_t offset) {
-        load_block(view(operation, {offset, 0, offsets.column_stride}),
-                   static_cast<std::byte*>(target) + i * size, 0, 1, block_.columns);
-      });
-    } else {
-      with_type(operation.instruction->dtype, [&]<class T> {
-        const T* data = operation.address.in<const T>(frame_);
-        for_each_run(1, [&](int64_t i, int64_t offset) {
-          static_cast<Computed<T>*>(target)[i] = static_cast<Computed<T>>(data[offset]);
-        });
-      });
+      const Indices indices = indices_of(gather, last, r);
+      int64_t start = row_offset(gather, offsets, r);
+      for (int64_t c = 0; c < columns; ++c, start += step)
+        target[c] = element(start + (has_others ? others[c] : 0) + indices.offset_at(c));
     }
+  }
+
+  void gather_rows(const Operation& gather, void* target) const {
+    const Offsets offsets = offsets_in(gather);
+    const bool are_addresses = gather.address.buffer == ir::Operand::kAddresses;
+    const Matrix data = are_addresses ? kNoMatrix : view(gather, {0, 0, offsets.column_stride});
+    const bool are_runs = offsets.column_stride == 1 && !is_half(data.dtype);
+    const auto size = static_cast<int64_t>(size_of(gather.dtype));
+    for (int64_t r = 0; r < block_.rows; ++r) {
+      const int64_t offset = row_offset(gather, offsets, r);
+      void* row = static_cast<std::byte*>(target) + r * block_.columns * size;
+      if (are_addresses) {
+        simd::array_routines().count_from(gather.layout->offset + offset, offsets.column_stride,
+                                          static_cast<int64_t*>(row), block_.columns);
+      } else if (are_runs) {
+        std::memcpy(row, data.data + offset * size, block_.columns * size);
+      } else {
+        load_block(data.shifted(offset), row, 0, 1, block_.columns);
+      }
+    }
+  }
+
+  void gather(const Operation& operation, void* target) const {
+    size_t varying = operation.arguments.size();
+    while (varying > 0 && !varies_along_rows(operation, varying - 1)) --varying;
+    if (varying == 0) return gather_rows(operation, target);
+    if (operation.address.buffer == ir::Operand::kAddresses) {
+      return gather_elements(operation, varying - 1, static_cast<int64_t*>(target),
+                             [first = operation.layout->offset](int64_t at) { return first + at; });
+    }
+    with_type(operation.instruction->dtype, [&]<class T> {
+      const T* data = operation.address.in<const T>(frame_);
+      gather_elements(operation, varying - 1, static_cast<Computed<T>*>(target),
+                      [data](int64_t at) { return static_cast<Computed<T>>(data[at]); });
+    });
   }
 
   void map(const Operation& operation, Rows<void> target) const {
@@ -210,8 +269,9 @@ class FormulaEvaluator::Chunk {
 };
 
 FormulaEvaluator::FormulaEvaluator(const Setup& setup, const ir::Formula& formula,
-                                   std::span<const int64_t> shape, int result_at)
-    : shape_(shape) {
+                                   std::span<const int64_t> shape,
+                                   std::span<const ir::ConcreteLayout> layouts, int result_at)
+    : shape_(shape), layouts_(layouts) {
   const std::vector<bool> needed = needed_instructions(formula, result_at);
   std::vector<int> translated(needed.size());
   for (int i = 0; i < std::ssize(needed); ++i) {
@@ -230,6 +290,11 @@ FormulaEvaluator::FormulaEvaluator(const Setup& setup, const ir::Formula& formul
     translated[i] = translate(setup, instruction, std::move(arguments), argument_type);
   }
   value_ = translated.back();
+  const auto is_one_a_row = [](const Operation& operation) {
+    return operation.kind == Kind::load && operation.same_along_rows && !operation.is_uniform;
+  };
+  takes_single_rows_ = columns() >= kShortestSingleRow && !transposes_ &&
+                       std::ranges::any_of(operations_, is_one_a_row);
   find_leaks();
   join_chains();
   note_how_values_are_read();
@@ -291,7 +356,7 @@ int FormulaEvaluator::translate(const Setup& setup, const ir::Instruction& instr
     operation.literal = literal_bits(instruction);
     operation.same_along_rows = operation.is_uniform = true;
   } else {
-    operation.layout = &setup.layout(instruction.operand);
+    operation.layout = &layouts_[instruction.operand];
     const bool stored = setup.step.operands[instruction.operand].buffer != ir::Operand::kAddresses;
     operation.address =
         stored ? setup.address(instruction.operand) : BufferAddress{ir::Operand::kAddresses};
@@ -306,18 +371,60 @@ int FormulaEvaluator::translate(const Setup& setup, const ir::Instruction& instr
   return add(std::move(operation));
 }
 
+const FormulaEvaluator::Operation* FormulaEvaluator::sole_load() const {
+  const Operation& first = operations_.front();
+  const bool loads = first.kind == Kind::load && first.address.buffer != ir::Operand::kAddresses;
+  return loads && value_ == 0 ? &first : nullptr;
+}
+
+Matrix FormulaEvaluator::view_of(const Operation& load, const Frame& frame,
+                                 const MatrixBlock& block) const {
+  const int64_t* strides = load.layout->strides.data();
+  const size_t rank = shape_.size() - 1;
+  return Matrix{load.address.in(frame), load.instruction->dtype, rank == 0 ? 0 : strides[rank - 1],
+                strides[rank]}
+      .shifted(offset_of(block.row, shape_.first(rank), strides) + block.column * strides[rank]);
+}
+
+Rows<const void> FormulaEvaluator::read(const Frame& frame, Workspace& workspace,
+                                        const MatrixBlock& block, Rows<void> room) const {
+  const DType dtype = operations_[value_].dtype;
+  if (const Operation* load = sole_load();
+      load != nullptr && block.row % band_rows() + block.rows <= band_rows()) {
+    const Matrix source = view_of(*load, frame, block);
+    if (source.dtype == dtype && source.column_stride == 1) return {source.data, source.row_stride};
+  }
+  run(frame, workspace, block, kNoMatrix, {room.data, room.stride, dtype});
+  return {room.data, room.stride};
+}
+
 void FormulaEvaluator::run(const Frame& frame, Workspace& workspace, const MatrixBlock& block,
                            const Matrix& result, const Destination& target) const {
   if (block.columns == 0) return;
+  const int64_t last_axis = band_rows();
+  const auto element_size = static_cast<int64_t>(size_of(target.dtype));
+  // A copy needs no registers, and leaves half types as they are.
+  if (const Operation* load = sole_load();
+      load != nullptr && load->instruction->dtype == target.dtype) {
+    for (int64_t r = 0, rows = 0; r < block.rows; r += rows) {
+      rows = std::min(block.rows - r, last_axis - (block.row + r) % last_axis);
+      const Matrix source =
+          view_of(*load, frame, {block.row + r, rows, block.column, block.columns});
+      void* place = static_cast<std::byte*>(target.data) + r * target.stride * element_size;
+      if (place != source.data) copy_block(source, place, target.stride, rows, block.columns);
+    }
+    return;
+  }
   // No value of a chain is wider than half a register's element.
   const int64_t most = has_only_chains_ ? 2 * kChunkElements : kChunkElements;
-  const int64_t widest = has_only_chains_ && block.rows > 1 ? most / 4 : most;
-  const int64_t width = std::min(block.columns, transposes_ ? kTransposedColumns : widest);
-  int64_t height = width >= kLongRow && !has_only_chains_ ? 1 : most / width;
+  int64_t widest = has_only_chains_ && block.rows > 1 && !takes_single_rows_ ? most / 4 : most;
+  if (transposes_)
+    widest = std::max(kTransposedColumns, most / std::min(block.rows, last_axis) / 16 * 16);
+  const int64_t width = std::min(block.columns, widest);
+  const bool has_long_rows = width >= kLongRow && !has_only_chains_ && widest == most;
+  int64_t height = has_long_rows || takes_single_rows_ ? 1 : most / width;
   height = std::min(block.rows, height > 4 ? height / 4 * 4 : height);
-  const int64_t last_axis = shape_.size() > 1 ? shape_[shape_.size() - 2] : 1;
   const DType computed = operations_[value_].dtype;
-  const auto element_size = static_cast<int64_t>(size_of(target.dtype));
   Chunk chunk(*this, frame, workspace, height * width);
   for (int64_t r = 0, rows = 1; r < block.rows; r += rows) {
     if (height > 1)

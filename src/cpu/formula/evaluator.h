@@ -23,13 +23,25 @@ class FormulaEvaluator {
 
   /// The primitive's result stands for the instruction `result_at`, if that is not negative.
   FormulaEvaluator(const Setup& setup, const ir::Formula& formula, std::span<const int64_t> shape,
-                   int result_at = -1);
+                   int result_at = -1)
+      : FormulaEvaluator(setup, formula, shape, setup.planned.operands, result_at) {}
+  /// With the operands seen through other `layouts`, which have the same offsets.
+  FormulaEvaluator(const Setup& setup, const ir::Formula& formula, std::span<const int64_t> shape,
+                   std::span<const ir::ConcreteLayout> layouts, int result_at = -1);
 
   int64_t rows() const { return count_rows(shape_); }
   int64_t columns() const { return shape_.back(); }
 
   /// Whether some operand is read across its rows, which blocks of many rows do best.
   bool transposes() const { return transposes_; }
+
+  /// The length of the last axis of rows. Within each such band, rows are evenly spaced.
+  int64_t band_rows() const { return shape_.size() > 1 ? shape_[shape_.size() - 2] : 1; }
+
+  /// A block of a formula that reads no result, in its computed type: where it lies if it only
+  /// loads that, and otherwise in `room`.
+  Rows<const void> read(const Frame& frame, Workspace& workspace, const MatrixBlock& block,
+                        Rows<void> room) const;
 
   /// `result` and `target` start at the block's corner. They may be the same memory.
   void run(const Frame& frame, Workspace& workspace, const MatrixBlock& block, const Matrix& result,
@@ -59,7 +71,7 @@ class FormulaEvaluator {
     bool is_absorbed = false;
     bool leaks = false;          ///< It stands for `select(a < 0, a * b, a)` of its arguments.
     bool is_read_dense = false;  ///< If not, only chains read it, which take rows where they lie.
-    bool is_read_whole = false;  ///< If not, one element will do for a uniform value.
+    bool is_read_whole = false;  ///< If not, one element will do for each row that repeats it.
   };
   class Chunk;
 
@@ -73,6 +85,9 @@ class FormulaEvaluator {
   std::vector<int> count_readers() const;
   void find_leaks();
   void join_chains();
+  /// The one operation of a formula that only loads an operand; else null.
+  const Operation* sole_load() const;
+  Matrix view_of(const Operation& load, const Frame& frame, const MatrixBlock& block) const;
   void note_how_values_are_read();
   /// What a map does to its first argument, if it can be part of a chain.
   std::optional<Links> links_of(const Operation& map) const;
@@ -83,10 +98,13 @@ class FormulaEvaluator {
   double literal_at(int operation) const;
 
   std::span<const int64_t> shape_;
+  std::span<const ir::ConcreteLayout> layouts_;
   std::vector<Operation> operations_;
   int value_ = 0;
   bool transposes_ = false;
   bool has_only_chains_ = false;
+  /// A chunk is then part of one row, so that chains take a value for each row as uniform.
+  bool takes_single_rows_ = false;
 };
 
 }  // namespace headrace::cpu

@@ -63,7 +63,9 @@ std::optional<FormulaEvaluator::Links> FormulaEvaluator::links_of(const Operatio
   if ((op == Op::at_least || op == Op::at_most) && std::isnan(literal_at(other))) {
     return std::nullopt;
   }
-  return Links{{*op, other, operations_[other].is_uniform}};
+  const Operation& operand = operations_[other];
+  const bool is_uniform = operand.is_uniform || (takes_single_rows_ && operand.same_along_rows);
+  return Links{{*op, other, is_uniform}};
 }
 
 // Dequantizing often follows at once, and starts by taking a zero point away.
@@ -135,10 +137,16 @@ void FormulaEvaluator::note_how_values_are_read() {
     if (operation.is_absorbed) continue;
     if (operation.source >= 0) {
       operations_[operation.source].is_read_whole = true;
+      for (const simd::ChainLink& link : operation.links) {
+        if (link.op <= Op::subtract_integer && !link.is_uniform)
+          operations_[link.operand].is_read_whole = true;
+      }
       continue;
     }
     for (const int argument : operation.arguments) {
-      operations_[argument].is_read_whole = operations_[argument].is_read_dense = true;
+      Operation& read = operations_[argument];
+      read.is_read_dense = true;
+      if (operation.kind != Kind::gather || !read.same_along_rows) read.is_read_whole = true;
       has_only_chains_ = false;
     }
   }

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "cpu/formula/computed_type.h"
+#include "cpu/simd/array_routines.h"
 #include "ir/scalar_ops.h"
 
 namespace headrace::cpu {
@@ -75,9 +76,7 @@ MapFunction map_function(MapOp op, DType dtype) {
   if (dtype == DType::f32) {
     if (const MapFunction vectorised = simd::routines().find_map(op)) return vectorised;
   }
-  if (dtype == DType::i32) {
-    if (const MapFunction vectorised = simd::routines().find_integer_map(op)) return vectorised;
-  }
+  if (const MapFunction typed = simd::array_routines().find_map(op, dtype)) return typed;
   return with_computed_type(dtype, [&]<class T>() -> MapFunction {
     if (op == MapOp::select) return select_elements<T>;
     return look_up<T>(op, std::make_index_sequence<static_cast<size_t>(MapOp::select)>());
@@ -85,9 +84,10 @@ MapFunction map_function(MapOp op, DType dtype) {
 }
 
 MapFunction cast_function(DType from, DType to) {
-  const auto vectorised =
-      simd::routines().find_cast(accumulation_type(from), accumulation_type(to));
-  if (vectorised != nullptr) return vectorised;
+  from = accumulation_type(from);
+  to = accumulation_type(to);
+  if (const MapFunction vectorised = simd::routines().find_cast(from, to)) return vectorised;
+  if (const MapFunction typed = simd::array_routines().find_cast(from, to)) return typed;
   return with_computed_type(from, [&]<class From> {
     return with_computed_type(to,
                               []<class To>() -> MapFunction { return cast_elements<From, To>; });

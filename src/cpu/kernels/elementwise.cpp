@@ -8,9 +8,14 @@ class ElementwiseKernel final : public Kernel {
  public:
   explicit ElementwiseKernel(const Setup& setup)
       : formula_(setup, setup.step.epilogue, setup.planned.epilogue_shape), output_(setup) {
-    const int64_t widest = formula_.transposes() ? 256 : kElementsPerTask;
+    // A transposing block is high enough to read whole cache lines, or has all of a band's rows.
+    constexpr int64_t kTransposedRows = 64;
+    const int64_t height =
+        formula_.transposes() ? std::clamp<int64_t>(formula_.band_rows(), 1, kTransposedRows) : 1;
+    const int64_t widest = kElementsPerTask / height;
     tiling_.columns = Split::at_most(widest, formula_.columns(), 64);
-    tiling_.rows = split_rows(formula_.rows(), std::min(widest, formula_.columns()));
+    const int64_t width = std::clamp<int64_t>(formula_.columns(), 1, widest);
+    tiling_.rows = Split::at_most(kElementsPerTask / width, formula_.rows(), height);
   }
 
   void run(const Frame& frame) const override {

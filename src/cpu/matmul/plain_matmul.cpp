@@ -1,24 +1,28 @@
-// Matmuls of float64 and of integers: blocked and parallel, and vectorised by the compiler alone.
+// Matmuls of float64 and of integers, and pairwise distances. Both operands are copied in blocks.
 #include <algorithm>
-#include <type_traits>
+#include <cstring>
 
+#include "base/dtype.h"
 #include "cpu/matmul/gemm.h"
+#include "cpu/simd/array_routines.h"
 
 namespace headrace::cpu {
 namespace {
 
-/// `T` is `double` or unsigned, which wraps as a signed type of its size is to.
-template <class T>
 class PlainMatMulKernel final : public Kernel {
  public:
-  explicit PlainMatMulKernel(const Setup& setup)
+  PlainMatMulKernel(const Setup& setup, simd::PlainMultiply multiply)
       : setup_(setup),
         epilogue_(setup, Epilogue::Mode::plain),
+        multiply_(multiply),
+        dtype_(setup.step.core.dtype()),
+        element_bytes_(static_cast<int64_t>(size_of(dtype_))),
+        lanes_(simd::array_routines().vector_bytes / element_bytes_),
         k_size_(setup.layout(0).shape.back()) {
     const std::vector<int64_t>& shape = setup.planned.core_shape;
-    const int64_t rows = shape[shape.size() - 2];
+    const int64_t rows = shape[shape.size() - 2], panel = kPanelBytes / element_bytes_;
     count_ = count_rows(shape) / rows;
-    tiling_ = {Split::at_most(kEdge, rows), Split::at_most(2 * kEdge, shape.back(), 16)};
+    tiling_ = {Split::at_most(kMostRows, rows, 4), Split::at_most(4 * panel, shape.back(), panel)};
     spread(tiling_, count_, k_size_, setup.threads);
   }
 
@@ -29,35 +33,49 @@ class PlainMatMulKernel final : public Kernel {
   }
 
  private:
-  static constexpr int64_t kEdge = 64;
+  // A panel of the right matrix stays in the first-level cache, and the rest in the second.
+  static constexpr int64_t kPanelBytes = 256;
+  static constexpr int64_t kMostK = 128;
+  static constexpr int64_t kMostRows = 128;
 
   void run_block(const Frame& frame, Workspace& workspace, int64_t index, MatrixBlock block) const {
-    const int64_t rows = block.rows, columns = block.columns;
-    T* a = workspace.left.get<T>(rows * kEdge);
-    T* b = workspace.right.get<T>(kEdge * columns);
-    T* sums = workspace.sums.get<T>(rows * columns);
-    std::fill_n(sums, rows * columns, 0);
-    for (int64_t k = 0; k < k_size_; k += kEdge) {
-      const int64_t k_size = std::min(kEdge, k_size_ - k);
-      copy_block(matrix_operand(setup_, frame, 0, index).from(block.row, k), a, k_size, rows,
-                 k_size);
-      copy_block(matrix_operand(setup_, frame, 1, index).from(k, block.column), b, columns, k_size,
-                 columns);
-      for (int64_t r = 0; r < rows; ++r) {
-        for (int64_t i = 0; i < k_size; ++i) {
-          // Narrower types would be promoted to int, which may not overflow.
-          const std::common_type_t<T, unsigned> factor = a[r * k_size + i];
-          for (int64_t c = 0; c < columns; ++c)
-            sums[r * columns + c] += factor * b[i * columns + c];
-        }
+    const int64_t width = kPanelBytes / element_bytes_, panels = ceil_div(block.columns, width);
+    const Matrix left = matrix_operand(setup_, frame, 0, index).from(block.row, 0);
+    const Matrix right = matrix_operand(setup_, frame, 1, index).from(0, block.column);
+    auto* a = workspace.left.get<std::byte>(block.rows * kMostK * element_bytes_);
+    auto* b = workspace.right.get<std::byte>(kMostK * kPanelBytes);
+    const Rows<std::byte> sums{workspace.sums.get<std::byte>(panels * block.rows * kPanelBytes),
+                               block.rows * kPanelBytes};
+    const auto columns_of = [&](int64_t panel) {
+      return std::min(width, block.columns - panel * width);
+    };
+    for (int64_t panel = 0; panel < panels; ++panel)
+      std::memset(sums[panel], 0,
+                  block.rows * round_up(columns_of(panel), lanes_) * element_bytes_);
+    for (int64_t k = 0; k < k_size_; k += kMostK) {
+      const int64_t k_size = std::min(kMostK, k_size_ - k);
+      copy_block(left.from(0, k), a, k_size, block.rows, k_size);
+      for (int64_t panel = 0; panel < panels; ++panel) {
+        const int64_t columns = columns_of(panel), padded = round_up(columns, lanes_);
+        if (padded > columns) std::memset(b, 0, k_size * padded * element_bytes_);
+        copy_block(right.from(k, panel * width), b, padded, k_size, columns);
+        multiply_({block.rows, padded, k_size, {a, k_size}, b, sums[panel]});
       }
     }
-    block.row += index * tiling_.rows.size;
-    epilogue_.complete(frame, workspace, block, as_matrix(sums, setup_.step.core.dtype(), columns));
+    for (int64_t panel = 0; panel < panels; ++panel) {
+      const MatrixBlock part{index * tiling_.rows.size + block.row, block.rows,
+                             block.column + panel * width, columns_of(panel)};
+      epilogue_.complete(frame, workspace, part,
+                         as_matrix(sums[panel], dtype_, round_up(part.columns, lanes_)));
+    }
   }
 
   Setup setup_;
   Epilogue epilogue_;
+  simd::PlainMultiply multiply_;
+  DType dtype_;
+  int64_t element_bytes_;
+  int64_t lanes_;
   int64_t k_size_;
   int64_t count_ = 0;
   TaskGrid tiling_;
@@ -66,14 +84,8 @@ class PlainMatMulKernel final : public Kernel {
 }  // namespace
 
 std::unique_ptr<Kernel> make_plain_matmul(const Setup& setup) {
-  const DType dtype = setup.step.core.dtype();
-  if (dtype == DType::f64) return std::make_unique<PlainMatMulKernel<double>>(setup);
-  switch (size_of(dtype)) {
-    case 1: return std::make_unique<PlainMatMulKernel<uint8_t>>(setup);
-    case 2: return std::make_unique<PlainMatMulKernel<uint16_t>>(setup);
-    case 4: return std::make_unique<PlainMatMulKernel<uint32_t>>(setup);
-    default: return std::make_unique<PlainMatMulKernel<uint64_t>>(setup);
-  }
+  return std::make_unique<PlainMatMulKernel>(
+      setup, simd::array_routines().find_multiply(setup.step.core.dtype()));
 }
 
 }  // namespace headrace::cpu

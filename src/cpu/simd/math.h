@@ -78,23 +78,76 @@ HWY_INLINE Abreast<Count> normal_tail(const Abreast<Count>& x, float factor) {
                                  9.71286772e-06F, -4.40277006e-07F));
 }
 
-HWY_INLINE Vector exp(Vector x) {
-  return keeping_nan(x, hn::Exp(kTag, hn::Min(hn::Max(x, splat(-105)), splat(100))));
-}
-
 HWY_INLINE Vector log(Vector x) {
   const Vector beyond = hn::IfThenElse(x == splat(0), splat(-kInfinity), hn::Sqrt(x));
   return hn::IfThenElse(hn::And(x > splat(0), x < splat(kInfinity)), hn::Log(kTag, x), beyond);
 }
 
-HWY_INLINE Vector tanh(Vector x) { return keeping_nan(x, hn::Tanh(kTag, x)); }
-
-HWY_INLINE Vector sigmoid(Vector x) { return splat(1) / (splat(1) + exp(hn::Neg(x))); }
+// Where 1 + x rounds, the quotient undoes that.
+HWY_INLINE Vector log1p(Vector x) {
+  const Vector sum = x + splat(1);
+  const auto is_itself = hn::Or(sum == splat(1), x == splat(kInfinity));
+  return hn::IfThenElse(is_itself, x, log(sum) * (x / (sum - splat(1))));
+}
 
 using Vectors = Abreast<kAbreast>;
 
 HWY_INLINE Vectors squares(const Vectors& x) {
   return each([](Vector x) { return x * x; }, x);
+}
+
+/// `x` times two to the integer `power`, which is from -252 to 254.
+HWY_INLINE Vector scaled(Vector x, Vector power) {
+#if HWY_TARGET == HWY_AVX3
+  return Vector{_mm512_maskz_scalef_ps(0xffff, x.raw, power.raw)};
+#else
+  const auto two_to = [](WordVector n) {
+    const auto biased = hn::BitCast(hn::RebindToUnsigned<Tag>(), n + hn::Set(kWordTag, 127));
+    return hn::BitCast(kTag, hn::ShiftLeft<23>(biased));
+  };
+  const WordVector whole = hn::ConvertTo(kWordTag, power), half = hn::ShiftRight<1>(whole);
+  return x * two_to(half) * two_to(whole - half);
+#endif
+}
+
+HWY_INLINE Vectors exp(const Vectors& given) {
+  // ln 2 in two parts, of which the first multiplies any exponent exactly.
+  const Vector log_of_2 = splat(0.693359375F), rest_of_log = splat(-2.12194440e-4F);
+  const Vector rounder = splat(0x1.8p23F);
+  const Vectors x =
+      each([](Vector x) { return at_most(at_least(x, splat(-105)), splat(100)); }, given);
+  const Vectors powers = each(
+      [&](Vector x) {
+        return hn::MulAdd(x, splat(std::numbers::log2e_v<float>), rounder) - rounder;
+      },
+      x);
+  const Vectors rests =
+      each([&](Vector x,
+               Vector n) { return hn::NegMulAdd(n, rest_of_log, hn::NegMulAdd(n, log_of_2, x)); },
+           x, powers);
+  return each([](Vector x, Vector power) { return scaled(x, power); },
+              polynomial(rests, 1.0F, 1.0F, 0.49999994F, 0.166665211F, 0.0416683890F,
+                         0.00836871006F, 0.00138146139F),
+              powers);
+}
+
+HWY_INLINE Vectors sigmoid(const Vectors& x) {
+  return each([](Vector odds) { return splat(1) / (splat(1) + odds); },
+              exp(each([](Vector x) { return hn::Neg(x); }, x)));
+}
+
+// Near zero the quotient would cancel, and Taylor's series takes over.
+HWY_INLINE Vectors tanh(const Vectors& x) {
+  constexpr float kSlope = -2 * std::numbers::log2e_v<float>;
+  return each(
+      [](Vector x, Vector near_slope, Vector e) {
+        const Vector far = hn::CopySign((splat(1) - e) / (splat(1) + e), x);
+        return hn::IfThenElse(hn::Abs(x) < splat(0.4F), x * near_slope, far);
+      },
+      x,
+      polynomial(squares(x), 1.0F, -1.0F / 3, 2.0F / 15, -17.0F / 315, 62.0F / 2835,
+                 -1382.0F / 155925),
+      power_of_two(each([](Vector x) { return hn::Abs(x) * splat(kSlope); }, x)));
 }
 
 HWY_INLINE Vectors erf(const Vectors& x) {

@@ -25,6 +25,9 @@ HWY_INLINE float fold(int64_t count, const Term& term) {
     total = hn::IfThenElse(inside, Op::of(total, term(i, count - i)), total);
   }
   if constexpr (std::is_same_v<Op, Sum>) return hn::GetLane(hn::SumOfLanes(kTag, total));
+  if (hn::AllFalse(kTag, hn::IsNaN(total))) {
+    if constexpr (std::is_same_v<Op, Maximum>) return hn::GetLane(hn::MaxOfLanes(kTag, total));
+  }
   std::array<float, kLanes> lanes{};
   store(total, lanes.data());
   for (int64_t lane = 1; lane < kLanes; ++lane) total = Op::of(total, splat(lanes[lane]));

@@ -12,7 +12,13 @@ PlacedWindow place_pool(const Node& node) {
 }
 
 Value pooled(ReduceOp op, const Value& x, const PlacedWindow& placed) {
-  return channels_first(pool(op, channels_last(x), placed.window, placed.positions));
+  // A few channels are mostly a photograph's, which is not worth transposing for them.
+  constexpr int64_t kMostPlanes = 3;
+  if (!provably_at_most(x.dim(1), kMostPlanes))
+    return channels_first(pool(op, channels_last(x), placed.window, placed.positions));
+  const Value planes = with_rank(merge_axes(x, 0, 2), x.rank());
+  const Value y = squeeze(pool(op, planes, placed.window, placed.positions), x.rank() - 1);
+  return split_axis(y, 0, {x.dim(0), x.dim(1)});
 }
 
 /// The first place in `x`, counted through the whole tensor, where each window has its maximum.

@@ -46,6 +46,11 @@ KernelMaker choose_kernel(const ir::Step& step) {
       [](const ir::Map&) { return make_elementwise; },
       [](const ir::Concat&) { return make_concat; },
       [](const ir::Reduce&) { return make_reduce; },
+      [](const ir::ArgReduce&) { return make_arg_reduce; },
+      [](const ir::Compact&) { return make_compact; },
+      [](const ir::Fourier&) { return make_fourier; },
+      [](const ir::Distances&) { return make_distances; },
+      [](const ir::Eliminate&) { return make_eliminate; },
       [](const ir::Scan&) { return make_scan; },
       [](const ir::ArgSort&) { return make_argsort; },
       [](const ir::Scatter&) { return make_scatter; },
@@ -60,6 +65,9 @@ KernelMaker choose_kernel(const ir::Step& step) {
         const bool is_8_bit = size_of(step.core.dtype()) == 1;
         return is_8_bit && pool.op == ir::ReduceOp::maximum ? make_pool : if_float32(make_pool);
       },
+      [&](const ir::Resample&) { return if_float32(make_resample); },
+      [&](const ir::Sample&) { return if_float32(make_sample); },
+      [&](const ir::RegionPool&) { return if_float32(make_region_pool); },
       [&](const ir::Normalize&) { return if_float32(make_normalize); },
       [&](const ir::BlockMatMul&) { return if_float32(make_block_matmul); },
       [&](const ir::Attention&) { return if_float32(make_attention); },

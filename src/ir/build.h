@@ -80,9 +80,21 @@ Value scatter(const Value& data, const Value& rows, const Value& updates,
 Value reduce(ReduceOp op, const Value& x, Axes axes);
 /// Accumulates half types in float32.
 Value mean(const Value& x, const Axes& axes);
+/// Leaves `axis` with size 1.
+Value arg_reduce(ReduceOp op, const Value& x, int axis, bool takes_last = false);
 Value scan(ReduceOp op, const Value& x, int axis);
 Value normalize(NormKind kind, const Value& x, int axis, double epsilon = 0);
 Value argsort(const Value& x, int axis, const Dim& count, bool descending);
+/// Where the vector `mask` is true, which it is `count` times.
+Value compact(const Value& mask, const Dim& count);
+
+// ---- Resampling. The primitives describe their operands.
+
+Value resample(const Value& x, int axis, const Value& positions, const Value& weights);
+/// `images` may be no value. Here and below, one that is out of range is an error.
+Value sample(const Sample& how, const Value& x, const Value& points, const Value& images = {});
+Value region_pool(RegionPool::Method method, const Value& x, const Value& regions,
+                  const Value& images, int64_t rows, int64_t columns);
 
 // ---- Matmuls, convolutions and pools
 
@@ -96,6 +108,12 @@ Value int8_matmul(const Value& a, const Value& b);
 Value int8_conv(const Value& x, const Value& weights, Window window, int64_t groups,
                 const Shape& positions);
 Value pool(ReduceOp op, const Value& x, Window window, const Shape& positions);
+
+/// Between each row of `a` and each row of `b`.
+Value squared_distances(const Value& a, const Value& b);
+/// Of each square matrix in the last two axes, computed in float64.
+Value inverse(const Value& x);
+Value determinant(const Value& x);
 
 Axes identity_order(int rank);
 Axes inverse_order(const Axes& order);

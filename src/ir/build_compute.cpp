@@ -69,6 +69,19 @@ Shape windowed_shape(const Value& x, const Window& window, const Shape& position
   return shape;
 }
 
+Value checked_images(const Value& x, const Value& images) {
+  return take(iota(x.dim(0)), images, 0);
+}
+
+/// As `Eliminate` takes them.
+Value square_matrices(const Value& x) {
+  if (x.rank() < 2 || x.dim(-1) != x.dim(-2) || !is_float(x.dtype())) {
+    fail(ErrorKind::invalid_argument, "the input is {} {}, but must be square matrices of floats",
+         x.dtype(), x.shape());
+  }
+  return cast(merge_axes(x, 0, x.rank() - 2), DType::f64);
+}
+
 Value matmul_giving(DType dtype, const Value& a, const Value& b) {
   if (a.rank() == 0 || b.rank() == 0) {
     fail(ErrorKind::invalid_argument, "cannot multiply shapes {} and {}: one is a scalar",
@@ -256,7 +269,14 @@ Value mean(const Value& x, const Axes& axes) {
 
 Value scan(ReduceOp op, const Value& x, int axis) {
   require_type(is_defined_on(as_map(op), x.dtype()), x, "a running " + to_string(as_map(op)));
-  return along(axis, x, Scan{op}, x.dtype(), x.dim(axis));
+  require_axis(x, axis);
+  return apply(Scan{op, axis}, {x}, x.dtype(), x.shape());
+}
+
+Value arg_reduce(ReduceOp op, const Value& x, int axis, bool takes_last) {
+  if (x.dim(axis) == 0)
+    fail(ErrorKind::invalid_argument, "axis {} of shape {} is empty", axis, x.shape());
+  return apply(ArgReduce{op, axis, takes_last}, {x}, DType::i64, with_size(x.shape(), axis, 1));
 }
 
 Value normalize(NormKind kind, const Value& x, int axis, double epsilon) {
@@ -271,6 +291,56 @@ Value argsort(const Value& x, int axis, const Dim& count, bool descending) {
          axis, x.shape());
   }
   return along(axis, x, ArgSort{descending}, DType::i64, count);
+}
+
+Value compact(const Value& mask, const Dim& count) {
+  expect(mask.rank() == 1 && mask.dtype() == DType::boolean, "a vector of booleans");
+  return apply(Compact{}, {mask}, DType::i64, {count});
+}
+
+Value resample(const Value& x, int axis, const Value& positions, const Value& weights) {
+  expect(positions.rank() == 2 && positions.dtype() == DType::i64, "a table of positions");
+  return apply(Resample{axis}, {x, positions, broadcast_to(weights, positions.shape())},
+               weights.dtype(), with_size(x.shape(), axis, positions.dim(0)));
+}
+
+Value sample(const Sample& how, const Value& x, const Value& points, const Value& images) {
+  require_type(is_float(x.dtype()), x, "sampling");
+  expect(points.rank() == 3 && points.dim(2).is(x.rank() - 2), "a coordinate for each axis");
+  std::vector operands{x, cast(points, accumulation_type(x.dtype()))};
+  if (images) operands.push_back(checked_images(x, images));
+  return apply(how, std::move(operands), x.dtype(), {points.dim(0), points.dim(1), x.dim(-1)});
+}
+
+Value region_pool(RegionPool::Method method, const Value& x, const Value& regions,
+                  const Value& images, int64_t rows, int64_t columns) {
+  require_type(is_float(x.dtype()), x, "pooling regions");
+  return apply(RegionPool{method},
+               {x, cast(regions, accumulation_type(x.dtype())), checked_images(x, images)},
+               x.dtype(), {regions.dim(0), rows, columns, x.dim(-1)});
+}
+
+Value squared_distances(const Value& a, const Value& b) {
+  require_one_type(std::vector{a, b});
+  expect(a.dtype() == DType::f32 || a.dtype() == DType::f64, "float32 or float64");
+  if (a.rank() != 2 || b.rank() != 2 || a.dim(1) != b.dim(1)) {
+    fail(ErrorKind::invalid_argument,
+         "the inputs have shapes {} and {}, but must be matrices with as many columns", a.shape(),
+         b.shape());
+  }
+  return apply(Distances{}, {a, permute(b, {1, 0})}, a.dtype(), {a.dim(0), b.dim(0)});
+}
+
+Value inverse(const Value& x) {
+  const Value matrices = square_matrices(x);
+  const Value inverses = apply(Eliminate{true}, {matrices}, DType::f64, matrices.shape());
+  return cast(reshape(inverses, x.shape()), x.dtype());
+}
+
+Value determinant(const Value& x) {
+  const Value matrices = square_matrices(x);
+  const Value products = apply(Eliminate{false}, {matrices}, DType::f64, {matrices.dim(0)});
+  return cast(reshape(products, {x.shape().begin(), x.shape().end() - 2}), x.dtype());
 }
 
 Value matmul(const Value& a, const Value& b) {

@@ -20,10 +20,14 @@ constexpr auto kMapNames = std::to_array<std::string_view>(
 static_assert(kMapNames.size() == static_cast<size_t>(MapOp::quantize) + 1);
 
 constexpr auto kPrimitiveNames = std::to_array<std::string_view>(
-    {"input",        "constant",  "sizes",   "iota",      "map",       "gather",
-     "reshape",      "permute",   "slice",   "broadcast", "concat",    "reduce",
-     "scan",         "normalize", "argsort", "scatter",   "append",    "matmul",
-     "block_matmul", "conv",      "pool",    "attention", "recurrent", "linear_attention"});
+    {"input",        "constant",    "sizes",     "iota",
+     "map",          "gather",      "reshape",   "permute",
+     "slice",        "broadcast",   "concat",    "reduce",
+     "arg_reduce",   "scan",        "normalize", "argsort",
+     "compact",      "scatter",     "append",    "matmul",
+     "block_matmul", "conv",        "pool",      "resample",
+     "sample",       "region_pool", "fourier",   "distances",
+     "eliminate",    "attention",   "recurrent", "linear_attention"});
 static_assert(kPrimitiveNames.size() == std::variant_size_v<Primitive>);
 
 constexpr auto kNormNames =
@@ -57,13 +61,19 @@ Key key_of_primitive(const Primitive& primitive) {
       [](const Slice& p) { return key_of(p.axis, p.start, p.step); },
       [](const Concat& p) { return key_of(p.axis); },
       [](const Reduce& p) { return key_of(p.op, p.axis); },
-      [](const Scan& p) { return key_of(p.op); },
+      [](const ArgReduce& p) { return key_of(p.op, p.axis, p.takes_last); },
+      [](const Scan& p) { return key_of(p.op, p.axis); },
       [](const Normalize& p) { return key_of(p.kind, p.epsilon); },
       [](const ArgSort& p) { return key_of(p.descending); },
       [](const Scatter& p) { return p.combine ? key_of(*p.combine) : Key{}; },
       [](const BlockMatMul& p) { return key_of(p.bits, p.block); },
       [](const Conv& p) { return key_of(p.window, p.groups); },
       [](const Pool& p) { return key_of(p.op, p.window); },
+      [](const Resample& p) { return key_of(p.axis); },
+      [](const Sample& p) { return key_of(p.filter, p.padding, p.skips_zero_weights); },
+      [](const RegionPool& p) { return key_of(p.method); },
+      [](const Fourier& p) { return key_of(p.inverse); },
+      [](const Eliminate& p) { return key_of(p.inverts); },
       [](const Attention& p) { return key_of_attention(p); },
       [](const Recurrent& p) { return key_of(p.cell, p.activations, p.clip, p.backward); },
       [](const LinearAttention& p) { return key_of(p.keeps_states); },

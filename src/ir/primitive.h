@@ -145,9 +145,17 @@ struct Reduce {
   ReduceOp op;
   int axis;
 };
-/// The inclusive running reduction along the last axis.
+/// The int64 position of the first or last `minimum` or `maximum` along `axis`, which is not empty
+/// and is left with size 1. A NaN counts as either.
+struct ArgReduce {
+  ReduceOp op;
+  int axis;
+  bool takes_last;
+};
+/// The inclusive running reduction.
 struct Scan {
   ReduceOp op;
+  int axis;
 };
 /// Along the last axis.
 struct Normalize {
@@ -159,6 +167,8 @@ struct Normalize {
 struct ArgSort {
   bool descending;
 };
+/// The int64 positions where a boolean vector is true. The result's size is their number.
+struct Compact {};
 /// `data [R, C]` with row `rows[u]` replaced by, or combined with, `updates[u]`, in order of `u`.
 /// Operands: data, int64 rows [U] that are known to be in range, and updates [U, C].
 struct Scatter {
@@ -192,6 +202,55 @@ struct Pool {
   ReduceOp op;
   Window window;
 };
+
+/// Along `axis`, result `o` is the sum over `t` of `weights[o, t] * x[positions[o, t]]`. Operands:
+/// `x` of any type, int64 positions that are known to be in range, and weights of the result's
+/// float32 or float64. A weight of zero leaves its element out, even if that is NaN.
+struct Resample {
+  int axis;
+};
+/// Interpolates NHWC floats `x [N, spatial..., C]` at `points [G, P, axes]`, giving `[G, P, C]`.
+/// The points count pixels, in the type that `x` is computed in. Group `g` reads image `g`, or the
+/// one that a third operand names: int64 `[G]`, known to be in range. ir/sampling.h has the
+/// details.
+struct Sample {
+  enum class Filter : uint8_t { nearest, linear, cubic };
+  enum class Padding : uint8_t { zeros, border, mirrors_on_centres, mirrors_on_edges };
+
+  Filter filter;
+  Padding padding;
+  bool skips_zero_weights = false;
+};
+/// Pools regions of NHWC floats `x [N, H, W, C]` into `[R, rows, columns, C]`. The other operands
+/// are `[R, 2, 3]`, of the type that `x` is computed in: for each axis, where the region starts,
+/// the size of a bin and its number of samples; and the regions' images, as for `Sample`.
+struct RegionPool {
+  enum class Method : uint8_t {
+    mean,            ///< Of bilinear samples.
+    largest_corner,  ///< Of those samples' weighted pixels.
+    largest_pixel,   ///< Of all that the bin touches.
+  };
+  static constexpr int64_t kAxisNumbers = 3;
+
+  Method method;
+};
+
+/// The first bins of unscaled discrete Fourier transforms: `[1 or 2, rows, length]` gives
+/// `[2, rows, bins]`. The first axis is real and imaginary parts, of float32 or float64. The length
+/// is a constant within these limits; ir/fourier.h builds the others from such.
+struct Fourier {
+  static constexpr int64_t kLongest = 1024;
+  static constexpr int kLargestFactor = 13;  ///< Of the prime ones.
+
+  bool inverse;
+};
+/// As a `MatMul` of two float32 or float64 matrices, but it sums squared differences.
+struct Distances {};
+/// Of float64 `[B, N, N]`: the inverses, or else the determinants `[B]`.
+struct Eliminate {
+  bool inverts;
+};
+
 /// `softmax(logits) v`, giving `[B, S, H, Dv]`. Operands: `q [B, H, S, D]`, `k [B, H, L, D]`,
 /// `v [B, H, L, Dv]`, then those of `bias`, `fill` and `sinks` that it has. The first two are
 /// `[B, H, S, L]`, and broadcast views where they mask keys. The head sizes D and Dv are constants.
@@ -323,8 +382,9 @@ struct LinearAttention {
 
 using Primitive =
     std::variant<Input, Constant, Sizes, Iota, Map, Gather, Reshape, Permute, Slice, Broadcast,
-                 Concat, Reduce, Scan, Normalize, ArgSort, Scatter, Append, MatMul, BlockMatMul,
-                 Conv, Pool, Attention, Recurrent, LinearAttention>;
+                 Concat, Reduce, ArgReduce, Scan, Normalize, ArgSort, Compact, Scatter, Append,
+                 MatMul, BlockMatMul, Conv, Pool, Resample, Sample, RegionPool, Fourier, Distances,
+                 Eliminate, Attention, Recurrent, LinearAttention>;
 
 int arity(MapOp op);
 bool needs_floats(MapOp op);

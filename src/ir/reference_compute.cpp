@@ -9,6 +9,7 @@
 #include "base/elements.h"
 #include "base/memory.h"
 #include "ir/reference_attention.h"
+#include "ir/reference_numerics.h"
 #include "ir/reference_recurrent.h"
 #include "ir/scalar_ops.h"
 #include "ir/window.h"
@@ -67,7 +68,7 @@ class Loops {
   void operator()(const Reduce& reduce) const {
     const auto& shape = inputs_[0].shape();
     const int64_t count = shape[reduce.axis];
-    const int64_t inner = count_elements(std::span(shape).subspan(reduce.axis + 1));
+    const int64_t inner = inner_count(reduce.axis);
     const auto x = in(0);
     const auto y = out();
     std::ranges::fill(y, reduce_identity<T>(reduce.op));
@@ -83,8 +84,33 @@ class Loops {
   void operator()(const Scan& scan) const {
     const auto x = in(0);
     const auto y = out();
+    const int64_t inner = inner_count(scan.axis), count = result_.shape()[scan.axis];
     for (int64_t i = 0; i < std::ssize(y); ++i) {
-      y[i] = i % columns() == 0 ? x[i] : combine(scan.op, y[i - 1], x[i]);
+      y[i] = i / inner % count == 0 ? x[i] : combine(scan.op, y[i - inner], x[i]);
+    }
+  }
+
+  void operator()(const ArgReduce& reduce) const {
+    const int64_t inner = inner_count(reduce.axis), count = inputs_[0].shape()[reduce.axis];
+    const auto beats = [&](T a, T b) {
+      return (reduce.op == ReduceOp::minimum ? a < b : a > b) || (std::isnan(a) && !std::isnan(b));
+    };
+    const auto y = result_.elements<int64_t>();
+    for (int64_t i = 0; i < std::ssize(y); ++i) {
+      const auto x = in(0).subspan(i / inner * count * inner + i % inner);
+      y[i] = 0;
+      for (int64_t k = 1; k < count; ++k) {
+        const T next = x[k * inner], best = x[y[i] * inner];
+        if (reduce.takes_last ? !beats(best, next) : beats(next, best)) y[i] = k;
+      }
+    }
+  }
+
+  void operator()(const Compact& /*compact*/) const {
+    const auto y = result_.elements<int64_t>();
+    size_t found = 0;
+    for (int64_t i = 0; i < std::ssize(in(0)) && found < y.size(); ++i) {
+      if (in(0)[i] != 0) y[found++] = i;
     }
   }
 
@@ -211,6 +237,10 @@ class Loops {
   std::span<T> out() const { return result_.elements<T>(); }
   int64_t columns() const { return result_.shape().back(); }
 
+  int64_t inner_count(int axis) const {
+    return count_elements(std::span(result_.shape()).subspan(axis + 1));
+  }
+
   static T combine(ReduceOp op, T a, T b) { return map_scalar<T>(as_map(op), a, b); }
 
   static void add_product(T& sum, T a, T b) {
@@ -248,6 +278,20 @@ Tensor select_elements(const Tensor& condition, const Tensor& if_true, const Ten
   return result;
 }
 
+/// No tensor unless ir/reference_numerics.h has the primitive.
+std::optional<Tensor> numerics_of(const Primitive& primitive, std::span<const Tensor> inputs,
+                                  const std::vector<int64_t>& shape) {
+  const auto run = [&](const auto& typed) -> std::optional<Tensor> {
+    if constexpr (requires { run_numerics(typed, inputs, inputs[0]); }) {
+      const Tensor result(DType::f64, shape);
+      run_numerics(typed, inputs, result);
+      return result;
+    }
+    return std::nullopt;
+  };
+  return std::visit(run, primitive);
+}
+
 }  // namespace
 
 Tensor compute_primitive(const Primitive& primitive, std::span<const Tensor> inputs, DType dtype,
@@ -261,6 +305,7 @@ Tensor compute_primitive(const Primitive& primitive, std::span<const Tensor> inp
       return dtype == DType::u8 ? quantize_elements<uint8_t>(inputs, dtype)
                                 : quantize_elements<int8_t>(inputs, dtype);
   }
+  if (const auto result = numerics_of(primitive, inputs, shape)) return converted(*result, dtype);
   const bool multiplies =
       std::holds_alternative<MatMul>(primitive) || std::holds_alternative<Conv>(primitive);
   const auto widened = [&](DType type) {
@@ -270,7 +315,7 @@ Tensor compute_primitive(const Primitive& primitive, std::span<const Tensor> inp
   std::vector<Tensor> operands;
   for (const Tensor& input : inputs) operands.push_back(converted(input, widened(input.dtype())));
   const DType wide = operands.front().dtype();
-  const Tensor result(std::holds_alternative<ArgSort>(primitive) ? DType::i64 : wide, shape);
+  const Tensor result(dtype == DType::i64 ? dtype : wide, shape);
   with_type(wide, [&]<class T> {
     if constexpr (std::is_integral_v<T> || std::is_same_v<T, double>) {
       std::visit(Loops<T>(operands, result, symbols), primitive);

@@ -49,7 +49,23 @@ Value simplify_concat(const Value& value) {
   return parts.size() < value.inputs().size() ? with_inputs(value, std::move(parts)) : Value();
 }
 
+/// `x` before a cast to `dtype`, which only views have followed; else no value.
+Value before_cast(const Value& x, DType dtype) {
+  if (x.is(MapOp::cast)) return x.dtype() == dtype ? x.input(0) : Value();
+  if (!x.is<Permute>() && !x.is<Reshape>()) return {};
+  const Value source = before_cast(x.input(0), dtype);
+  return source ? apply(x.primitive(), {source}, source.dtype(), x.shape()) : Value();
+}
+
+// It converts as it reads, so a photograph is never stored as floats at its full size.
+Value simplify_resample(const Value& value) {
+  const Value source = before_cast(value.input(0), value.dtype());
+  if (!source || size_of(source.dtype()) > 2) return {};
+  return with_inputs(value, {source, value.input(1), value.input(2)});
+}
+
 Value simplify(const Value& value) {
+  if (value.is<Resample>()) return simplify_resample(value);
   if (value.is_view()) return simplify_view(value);
   if (value.is<Map>() || value.is<Gather>()) return simplify_elementwise(value);
   if (value.is<Concat>()) return simplify_concat(value);

@@ -10,7 +10,6 @@ const OperatorTable& builtin_operators() {
       cast_operators(),
       convolution_operators(),
       detection_operators(),
-      determinant_operators(),
       einsum_operators(),
       elementwise_operators(),
       gather_operators(),

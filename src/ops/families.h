@@ -19,7 +19,6 @@ std::span<const Operator> attention_operators();
 std::span<const Operator> cast_operators();
 std::span<const Operator> convolution_operators();
 std::span<const Operator> detection_operators();
-std::span<const Operator> determinant_operators();
 std::span<const Operator> einsum_operators();
 std::span<const Operator> elementwise_operators();
 std::span<const Operator> gather_operators();

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "base/dtype.h"
 #include "base/memory.h"
 #include "ir/build.h"
 #include "ir/simplify.h"
@@ -62,6 +63,8 @@ Values shape_convolutions(const Values& outputs, const ir::Target& target) {
     const auto* conv = value.as<ir::Conv>();
     if (conv == nullptr || conv->groups != 1) return {};
     if (Value lowered = as_matmul(value, conv->window)) return lowered;
+    const bool is_depthwise = value.input(1).dim(0).is(1) && value.input(1).dim(-1).is(1);
+    if (is_depthwise && is_float(value.dtype()) && value.input(1).is_constant()) return {};
     return with_aligned_pixels(value, target.row_alignment);
   });
 }

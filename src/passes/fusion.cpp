@@ -57,7 +57,8 @@ bool has_prologue(const Value& core) { return core.is<ir::Reduce>() || core.is<i
 
 bool has_epilogue(const Value& core) {
   return has_prologue(core) || core.is<ir::MatMul>() || core.is<ir::BlockMatMul>() ||
-         core.is<ir::Conv>() || core.is<ir::Pool>();
+         core.is<ir::Conv>() || core.is<ir::Pool>() || core.is<ir::Resample>() ||
+         core.is<ir::Sample>() || core.is<ir::RegionPool>() || core.is<ir::Distances>();
 }
 
 // Users are placed before what they read, so of two cores that one epilogue could take, the later

@@ -62,6 +62,10 @@ bool finds_extreme(const Value& value) {
          (reduce->op == ir::ReduceOp::minimum || reduce->op == ir::ReduceOp::maximum);
 }
 
+bool interpolates(const Value& value) {
+  return value.is<ir::Resample>() || value.is<ir::Sample>() || value.is<ir::RegionPool>();
+}
+
 class Narrower {
  public:
   Narrower(const Values& outputs, DType half) : outputs_(outputs), uses_(outputs), half_(half) {}
@@ -147,6 +151,15 @@ class Narrower {
            std::ranges::any_of(value.inputs(), &Value::is<ir::Input>);
   }
 
+  /// Coordinates and weights stay in float32, and a Resample gives that.
+  Value interpolated_halves(const Value& value) const {
+    Values inputs{done_.at(value.input(0))};
+    for (const Value& input : std::span(value.inputs()).subspan(1))
+      inputs.push_back(as_it_was(input));
+    const DType dtype = value.is<ir::Resample>() ? DType::f32 : half_;
+    return saturated(in_place_of(value, apply(value.primitive(), inputs, dtype, value.shape())));
+  }
+
   Value convert(const Value& value) const {
     const auto is_narrow = [this](const Value& input) { return is_narrowed(input); };
     if (const Value steps = quickly_quantized(value)) return in_place_of(value, steps);
@@ -154,6 +167,8 @@ class Narrower {
     if (finds_extreme(value) && is_narrow(value.input(0)))
       return cast(apply(value.primitive(), {done_.at(value.input(0))}, half_, value.shape()),
                   DType::f32);
+    if (interpolates(value) && value.dtype() == DType::f32 && is_narrow(value.input(0)))
+      return interpolated_halves(value);
     const bool narrows =
         value.dtype() == DType::f32 && !is_rounded_quotient(value) && !extends_input(value) &&
         (has_matmul(value) ||

@@ -118,10 +118,34 @@ bool may_rearrange(const Value& concat, const ir::Axes& order) {
   return joins_channels || std::ranges::none_of(concat.inputs(), &Value::is<ir::Input>);
 }
 
+/// The axis of a primitive that treats all the others alike, and reads its first operand densely.
+int* dense_axis_of(ir::Primitive& primitive) {
+  if (auto* scan = std::get_if<ir::Scan>(&primitive)) return &scan->axis;
+  if (auto* reduce = std::get_if<ir::ArgReduce>(&primitive)) return &reduce->axis;
+  if (auto* resample = std::get_if<ir::Resample>(&primitive)) return &resample->axis;
+  return nullptr;
+}
+
+// Such a primitive works on its operand as that lies, which spares a transpose.
+Value sink_past_axis(const Value& value) {
+  const Value& x = value.input(0);
+  ir::Primitive primitive = value.primitive();
+  int* axis = dense_axis_of(primitive);
+  if (axis == nullptr || !x.is<ir::Permute>()) return {};
+  const ir::Axes& order = x.as<ir::Permute>()->order;
+  *axis = order[*axis];
+  Values inputs = value.inputs();
+  inputs.front() = x.input(0);
+  Shape shape;
+  for (const int place : ir::inverse_order(order)) shape.push_back(value.dim(place));
+  return permute(sunk(std::move(primitive), std::move(inputs), value, std::move(shape)), order);
+}
+
 Value sink(const Value& value) {
+  if (value.inputs().empty()) return {};
   if (value.is_view()) return without_detours(value);
   if (value.is<ir::Reduce>()) return reduced_in_place(value);
-  if (!value.is<ir::Map>() && !value.is<ir::Concat>()) return {};
+  if (!value.is<ir::Map>() && !value.is<ir::Concat>()) return sink_past_axis(value);
   const Value leader = leading_operand(value);
   if (!leader) return {};
   if (const auto* permute = leader.as<ir::Permute>()) {

@@ -63,7 +63,7 @@ bool heeds_only_extremes(const Value& value) {
     return norm->kind == ir::NormKind::softmax || norm->kind == ir::NormKind::log_softmax;
   if (const auto* reduce = value.as<ir::Reduce>())
     return reduce->op == ir::ReduceOp::maximum || reduce->op == ir::ReduceOp::minimum;
-  return value.is<ir::ArgSort>();
+  return value.is<ir::ArgSort>() || value.is<ir::ArgReduce>();
 }
 
 /// The bias and the fill of an attention that is not packed, if it has them.

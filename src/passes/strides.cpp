@@ -25,6 +25,11 @@ bool reads_in_place(const Value& core, size_t operand, const ir::Layout& layout,
   const bool has_dense_rows =
       !layout.shape.empty() && (layout.shape.back().is(1) || layout.strides.back().is(1));
   if (core.is<ir::Append>() && operand < 2) return has_dense_rows;
+  if (core.is<ir::Distances>()) return true;
+  // A photograph's few planes are not worth transposing.
+  constexpr int64_t kMostPlanes = 4;
+  if (core.is<ir::Sample>() && operand == 0 && provably_at_most(layout.shape.back(), kMostPlanes))
+    return true;
   if (const auto* attention = core.as<ir::Attention>()) {
     if (operand < 3) return has_dense_rows;
     if (std::cmp_less(operand, attention->sinks_operand())) return true;

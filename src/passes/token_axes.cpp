@@ -39,6 +39,7 @@ std::optional<int> working_axis(const Value& value) {
   if (const auto* slice = value.as<ir::Slice>()) return slice->axis;
   if (const auto* concat = value.as<ir::Concat>()) return concat->axis;
   if (const auto* reduce = value.as<ir::Reduce>()) return reduce->axis;
+  if (const auto* reduce = value.as<ir::ArgReduce>()) return reduce->axis;
   if (value.is<ir::Normalize>()) return value.rank() - 1;
   return std::nullopt;
 }

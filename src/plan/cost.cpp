@@ -1,6 +1,7 @@
 #include "plan/cost.h"
 
 #include <algorithm>
+#include <cmath>
 #include <functional>
 #include <numeric>
 
@@ -23,8 +24,13 @@ double flops_of_core(const ir::Step& step, const PlannedStep& planned) {
     const std::vector<int64_t>& shape = planned.operands[operand].shape;
     return static_cast<double>(axis < 0 ? shape.end()[axis] : shape[axis]);
   };
-  if (step.core.is<ir::MatMul>() || step.core.is<ir::BlockMatMul>())
+  if (step.core.is<ir::MatMul>() || step.core.is<ir::BlockMatMul>() ||
+      step.core.is<ir::Distances>())
     return 2 * results * size(0, -1);
+  if (step.core.is<ir::Resample>()) return 2 * results * size(1, -1);
+  if (step.core.is<ir::Fourier>())
+    return 5 * count(planned.operands[0].shape) * std::log2(size(0, -1));
+  if (step.core.is<ir::Eliminate>()) return 2 * count(planned.operands[0].shape) * size(0, -1);
   if (step.core.is<ir::Recurrent>()) return 2 * count(planned.operands[0].shape) * size(1, -1);
   if (step.core.is<ir::LinearAttention>())
     return 6 * count(planned.operands[0].shape) * size(3, -1);

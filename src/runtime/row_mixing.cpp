@@ -16,6 +16,10 @@ using ir::Value;
 /// For an axis that a primitive works along, so that a result may depend on all of it.
 constexpr int kConsumed = -1;
 
+bool picks_images(const Value& value) {
+  return (value.is<ir::Sample>() || value.is<ir::RegionPool>()) && value.inputs().size() > 2;
+}
+
 /// The axis of `result` that each position along an operand's axis goes to, by itself.
 int carried_axis(const Value& result, size_t operand, int axis) {
   const int last = result.rank() - 1;
@@ -26,10 +30,18 @@ int carried_axis(const Value& result, size_t operand, int axis) {
   if (const auto* slice = result.as<ir::Slice>()) return unless(slice->axis);
   if (const auto* concat = result.as<ir::Concat>()) return unless(concat->axis);
   if (const auto* reduce = result.as<ir::Reduce>()) return unless(reduce->axis);
-  if (result.is<ir::Scan>() || result.is<ir::Normalize>() || result.is<ir::ArgSort>())
-    return unless(last);
+  if (const auto* reduce = result.as<ir::ArgReduce>()) return unless(reduce->axis);
+  if (const auto* scan = result.as<ir::Scan>()) return unless(scan->axis);
+  if (const auto* resample = result.as<ir::Resample>())
+    return operand == 0 ? unless(resample->axis) : kConsumed;
+  if (result.is<ir::Normalize>() || result.is<ir::ArgSort>()) return unless(last);
+  if (result.is<ir::Fourier>()) return axis == 1 ? 1 : kConsumed;
+  if (result.is<ir::Eliminate>()) return axis == 0 ? 0 : kConsumed;
+  if (picks_images(result) && operand == 0) return kConsumed;
+  if (result.is<ir::Sample>() || result.is<ir::RegionPool>()) return axis == 0 ? 0 : kConsumed;
   if (result.is<ir::Gather>()) return axis <= last ? axis : kConsumed;
-  if (result.is<ir::MatMul>()) return unless(operand == 0 ? last : last - 1);
+  if (result.is<ir::MatMul>() || result.is<ir::Distances>())
+    return unless(operand == 0 ? last : last - 1);
   if (result.is<ir::BlockMatMul>() || result.is<ir::Conv>() || result.is<ir::Pool>())
     return operand == 0 && axis == 0 ? 0 : kConsumed;
   if (const auto* attention = result.as<ir::Attention>();
@@ -96,7 +108,7 @@ class RowTracer {
   }
 
   bool indexes_rows(const Value& value) const {
-    if (value.is<ir::Scatter>()) return true;
+    if (value.is<ir::Scatter>() || picks_images(value)) return true;
     return value.is<ir::Gather>() &&
            any_varies_with_rows(std::span(value.input(0).shape()).subspan(value.rank()));
   }

@@ -28,7 +28,7 @@ class ScanKernel final : public Kernel {
         dtype_(setup.step.core.dtype()),
         input_(setup.address(0)),
         output_(setup.output()),
-        lines_(setup.planned.core_shape, static_cast<int>(setup.planned.core_shape.size()) - 1),
+        lines_(setup.planned.core_shape, setup.step.core.as<ir::Scan>()->axis),
         tasks_(lines_.tasks()) {}
 
   void run(const Frame& frame) const override {

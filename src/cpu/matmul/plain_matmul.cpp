@@ -88,4 +88,9 @@ std::unique_ptr<Kernel> make_plain_matmul(const Setup& setup) {
       setup, simd::array_routines().find_multiply(setup.step.core.dtype()));
 }
 
+std::unique_ptr<Kernel> make_distances(const Setup& setup) {
+  return std::make_unique<PlainMatMulKernel>(
+      setup, simd::array_routines().find_squared_distances(setup.step.core.dtype()));
+}
+
 }  // namespace headrace::cpu

@@ -97,6 +97,8 @@ struct ArrayRoutines {
                     int64_t count);
 
   void (*blend)(const Blend& blend);
+  /// As `blend` of float32, with the maximum of `lowest` and the terms in place of their sum.
+  void (*largest_term)(const Blend& blend, float lowest);
   void (*flat_sum)(const FlatWindow& window);
   void (*flat_maximum)(const FlatWindow& window);
 

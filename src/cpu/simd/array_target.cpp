@@ -21,6 +21,7 @@ extern constexpr ArrayRoutines HEADRACE_ISA{
     .transpose = transpose_any,
     .subsample = subsample_any,
     .blend = blend,
+    .largest_term = largest_term,
     .flat_sum = flat_sum,
     .flat_maximum = slide_flat<Maximum, false>,
     .fourier = fourier,

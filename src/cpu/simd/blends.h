@@ -43,6 +43,18 @@ inline void blend(const Blend& b) {
   blend_rows<float>(b);
 }
 
+inline HWY_FLATTEN void largest_term(const Blend& b, float lowest) {
+  const auto* source = static_cast<const float*>(b.source);
+  for (int64_t r = 0; r + 1 < std::ssize(b.starts); ++r) {
+    for_each_vector(b.columns, [&](int64_t c, int64_t lanes) {
+      Vector largest = splat(lowest);
+      for (const Tap& tap : std::span(b.taps + b.starts[r], b.taps + b.starts[r + 1]))
+        largest = Maximum::of(largest, load(source + tap.offset + c, lanes) * splat(tap.weight));
+      store(largest, b.result[r] + c, lanes);
+    });
+  }
+}
+
 template <class Op, bool HasWeights, int Width>
 HWY_INLINE void slide_flat_tile(const FlatWindow& w, int64_t first, int64_t lanes = kLanes) {
   RegisterTile<Width, 1> tile;

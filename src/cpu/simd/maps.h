@@ -106,7 +106,7 @@ inline MapFunction find_map(ir::MapOp op) {
     case ir::MapOp::sqrt: return unary<sqrt>;
     case ir::MapOp::exp: return unary_abreast<exp>;
     case ir::MapOp::log: return unary<log>;
-    case ir::MapOp::tanh: return unary_abreast<tanh>;
+    case ir::MapOp::tanh: return unary_abreast<tanh<kAbreast>>;
     case ir::MapOp::expm1: return within<Tag, ir::MapOp::expm1, hn::Expm1, 80>;
     case ir::MapOp::sin: return within<Tag, ir::MapOp::sin, hn::Sin, kMostAngle>;
     case ir::MapOp::cos: return within<Tag, ir::MapOp::cos, hn::Cos, kMostAngle>;

@@ -92,7 +92,8 @@ HWY_INLINE Vector log1p(Vector x) {
 
 using Vectors = Abreast<kAbreast>;
 
-HWY_INLINE Vectors squares(const Vectors& x) {
+template <int Count>
+HWY_INLINE Abreast<Count> squares(const Abreast<Count>& x) {
   return each([](Vector x) { return x * x; }, x);
 }
 
@@ -137,7 +138,8 @@ HWY_INLINE Vectors sigmoid(const Vectors& x) {
 }
 
 // Near zero the quotient would cancel, and Taylor's series takes over.
-HWY_INLINE Vectors tanh(const Vectors& x) {
+template <int Count>
+HWY_INLINE Abreast<Count> tanh(const Abreast<Count>& x) {
   constexpr float kSlope = -2 * std::numbers::log2e_v<float>;
   return each(
       [](Vector x, Vector near_slope, Vector e) {
@@ -149,6 +151,8 @@ HWY_INLINE Vectors tanh(const Vectors& x) {
                  -1382.0F / 155925),
       power_of_two(each([](Vector x) { return hn::Abs(x) * splat(kSlope); }, x)));
 }
+
+HWY_INLINE Vector tanh(Vector x) { return tanh(Abreast<1>{{{x}}}).sums[0][0]; }
 
 HWY_INLINE Vectors erf(const Vectors& x) {
   return each(

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/memory.h"
 #include "base/strided.h"
 #include "cuda/codegen/generator.h"
 #include "gpu/formula_source.h"
@@ -9,11 +10,38 @@
 namespace headrace::cuda {
 namespace {
 
+/// For a formula that reads across its rows, through tiles in shared memory.
+struct Transposing {
+  int dense_axis;
+
+  std::string name() const { return text("transposing{}", dense_axis); }
+  bool operator==(const Transposing&) const = default;
+};
+
 class MapGenerator final : public Generator {
  public:
   explicit MapGenerator(const ir::Step& step) : step_(step) {}
 
-  std::vector<Recipe> generate(const Variant& /*variant*/, bool wide_index) const override {
+  Variant choose_variant(const plan::PlannedStep& planned) const override {
+    constexpr int64_t kShortestEdge = 12, kFewestElements = 1 << 16;
+    const std::vector<int64_t>& shape = planned.epilogue_shape;
+    const std::optional<int> axis = dense_axis(planned);
+    if (!axis || std::min(shape[*axis], shape.back()) < kShortestEdge ||
+        count_elements(shape) < kFewestElements)
+      return OnlyVariant{};
+    return Transposing{*axis};
+  }
+
+  std::vector<Variant> candidates(const plan::PlannedStep& planned) const override {
+    std::vector<Variant> variants{OnlyVariant{}};
+    if (const std::optional<int> axis = dense_axis(planned))
+      variants.emplace_back(Transposing{*axis});
+    return variants;
+  }
+
+  std::vector<Recipe> generate(const Variant& variant, bool wide_index) const override {
+    if (const auto tiles = variant.as<Transposing>())
+      return {transpose(tiles->dense_axis, wide_index)};
     KernelSource source("map.cuh", wide_index);
     const Dim rows = row_count(step_.epilogue);
     const Dim columns = step_.epilogue.shape.back();
@@ -26,6 +54,47 @@ class MapGenerator final : public Generator {
   }
 
  private:
+  /// The axis of rows along which operands are dense, if no fewer are so than along the columns.
+  std::optional<int> dense_axis(const plan::PlannedStep& planned) const {
+    const auto last = std::ssize(planned.epilogue_shape) - 1;
+    std::optional<int> axis;
+    int votes = 0;
+    for (const ir::Instruction& instruction : step_.epilogue.instructions) {
+      if (instruction.kind != ir::Instruction::Kind::load ||
+          step_.operands[instruction.operand].buffer == ir::Operand::kAddresses) {
+        continue;
+      }
+      const std::vector<int64_t>& strides = planned.operands[instruction.operand].strides;
+      if (std::ranges::count(strides, 0) > 0) continue;
+      const auto dense = std::ranges::find(strides, 1) - strides.begin();
+      if (strides.back() == 1) {
+        --votes;
+      } else if (dense < last) {
+        axis = static_cast<int>(dense);
+        ++votes;
+      }
+    }
+    return votes >= 0 ? axis : std::nullopt;
+  }
+
+  Recipe transpose(int dense_axis, bool wide_index) const {
+    constexpr int kEdge = 32, kThreads = 128;
+    const std::span<const Dim> shape = step_.epilogue.shape;
+    const Dim inner_rows = product(shape.first(shape.size() - 1).subspan(dense_axis + 1));
+    KernelSource source("map.cuh", wide_index);
+    const std::string problem = Struct(source, "Problem")
+                                    .type("T", type_name(step_.output_dtype()))
+                                    .size("dense_rows", shape[dense_axis])
+                                    .size("inner_rows", inner_rows)
+                                    .size("columns", shape.back())
+                                    .pointer("output", output_memory(step_), step_.output_dtype())
+                                    .define();
+    const std::vector arguments{problem, define_epilogue(source, step_, 1)};
+    const Dim blocks = product(shape.first(dense_axis)) * inner_rows *
+                       ceil_div(shape[dense_axis], kEdge) * ceil_div(shape.back(), kEdge);
+    return std::move(source).finish("transposing_map", arguments, {blocks, kThreads});
+  }
+
   const ir::Step& step_;
 };
 

@@ -40,14 +40,23 @@ std::unique_ptr<Generator> make_generator(const ir::Step& step, const GeneratorO
       [&](const ir::Reduce&) { return reduce_generator(step); },
       [&](const ir::Normalize&) { return normalize_generator(step); },
       [&](const ir::Scan&) { return scan_generator(step); },
+      [&](const ir::ArgReduce&) { return arg_reduce_generator(step); },
+      [&](const ir::Compact&) { return compact_generator(step); },
+      [&](const ir::Resample&) { return resample_generator(step); },
+      [&](const ir::Sample&) { return sample_generator(step); },
+      [&](const ir::RegionPool&) { return region_pool_generator(step); },
+      [&](const ir::Fourier&) { return fourier_generator(step); },
+      [&](const ir::Distances&) { return distances_generator(step); },
+      [&](const ir::Eliminate&) { return eliminate_generator(step); },
       [&](const ir::ArgSort&) { return argsort_generator(step); },
       [&](const ir::Scatter&) { return scatter_generator(step, options); },
       [&](const ir::Append&) { return append_generator(step, options); },
       [&](const ir::MatMul&) { return matmul_generator(step, options); },
       [&](const ir::BlockMatMul&) { return matmul_generator(step, options); },
       [&](const ir::Conv& conv) {
-        return is_depthwise(step, conv) ? channelwise_generator(step)
-                                        : matmul_generator(step, options);
+        if (is_depthwise(step, conv)) return channelwise_generator(step);
+        if (auto grouped = grouped_generator(step)) return grouped;
+        return matmul_generator(step, options);
       },
       [&](const ir::Pool&) { return channelwise_generator(step); },
       [&](const ir::Attention&) { return attention_generator(step, options); },

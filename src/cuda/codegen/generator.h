@@ -20,6 +20,16 @@ std::unique_ptr<Generator> reduce_generator(const ir::Step& step);
 std::unique_ptr<Generator> normalize_generator(const ir::Step& step);
 std::unique_ptr<Generator> channelwise_generator(const ir::Step& step);
 std::unique_ptr<Generator> scan_generator(const ir::Step& step);
+std::unique_ptr<Generator> arg_reduce_generator(const ir::Step& step);
+std::unique_ptr<Generator> compact_generator(const ir::Step& step);
+std::unique_ptr<Generator> resample_generator(const ir::Step& step);
+std::unique_ptr<Generator> sample_generator(const ir::Step& step);
+std::unique_ptr<Generator> region_pool_generator(const ir::Step& step);
+std::unique_ptr<Generator> fourier_generator(const ir::Step& step);
+std::unique_ptr<Generator> distances_generator(const ir::Step& step);
+std::unique_ptr<Generator> eliminate_generator(const ir::Step& step);
+/// Null unless the step is a convolution in small groups.
+std::unique_ptr<Generator> grouped_generator(const ir::Step& step);
 std::unique_ptr<Generator> argsort_generator(const ir::Step& step);
 std::unique_ptr<Generator> scatter_generator(const ir::Step& step, const GeneratorOptions& options);
 std::unique_ptr<Generator> append_generator(const ir::Step& step, const GeneratorOptions& options);

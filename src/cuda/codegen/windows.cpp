@@ -1,7 +1,8 @@
-// Pooling and depthwise convolution, and the geometry that they share with other convolutions.
+// Pools, depthwise and grouped convolutions, and the geometry that they share with the others.
 #include <array>
 #include <utility>
 
+#include "base/dtype.h"
 #include "base/memory.h"
 #include "cuda/codegen/generator.h"
 #include "cuda/codegen/window_source.h"
@@ -22,6 +23,9 @@ struct PixelRun {
 constexpr PixelRun kOnePixel{1};
 constexpr PixelRun kTwoPixels{2};
 constexpr PixelRun kFourPixels{4};
+constexpr PixelRun kEightPixels{8};
+
+constexpr int kThreads = 128;
 
 class ChannelwiseGenerator final : public Generator {
  public:
@@ -80,7 +84,71 @@ class ChannelwiseGenerator final : public Generator {
   }
 
  private:
-  static constexpr int kThreads = 128;
+  const ir::Step& step_;
+};
+
+class GroupedGenerator final : public Generator {
+ public:
+  explicit GroupedGenerator(const ir::Step& step) : step_(step) {}
+
+  Variant default_variant() const override { return kTwoPixels; }
+
+  // A longer run shares each weight among more pixels, but leaves fewer threads.
+  Variant choose_variant(const plan::PlannedStep& planned) const override {
+    constexpr int64_t kThreadsThatFillTheGpu = 1 << 15;
+    const int64_t vectors = count_elements(planned.core_shape) / kMostWidth;
+    const int64_t output_width = planned.core_shape.end()[-2];
+    for (const PixelRun run : {kEightPixels, kFourPixels}) {
+      const bool wastes_little =
+          4 * round_up(output_width, int64_t{run.pixels}) <= 5 * output_width;
+      if (wastes_little && vectors / run.pixels >= kThreadsThatFillTheGpu) return run;
+    }
+    return kTwoPixels;
+  }
+
+  std::vector<Variant> candidates(const plan::PlannedStep& /*planned*/) const override {
+    return {kTwoPixels, kFourPixels, kEightPixels};
+  }
+
+  std::vector<Recipe> generate(const Variant& variant, bool wide_index) const override {
+    const int run = variant.get<PixelRun>().pixels;
+    const ir::Operand& input = step_.operands[0];
+    const ir::Value& weights = step_.operands[1].value;
+    const int64_t filters = weights.dim(0).sample();
+    const int64_t group_filters = filters / step_.core.as<ir::Conv>()->groups;
+    const int width = width_dividing(group_filters, kMostWidth);
+    int depth = kMostWidth;
+    for (const Dim& size : {weights.dim(-1), pixel_stride(step_), input.layout.offset})
+      depth = width_dividing(size, depth);
+    const ir::Value by_tap =
+        cast(permute(merge_axes(weights, 1, weights.rank()), {1, 0}), DType::f32);
+    const Dim lines = product(std::span(step_.core.shape()).first(step_.core.rank() - 2));
+
+    KernelSource source("window.cuh", wide_index);
+    const std::string problem =
+        Struct(source, "Problem")
+            .type("T", type_name(input.dtype()))
+            .constant("kRun", run)
+            .constant("kDepth", depth)
+            .constant("kFilters", filters)
+            .constant("kGroupFilters", group_filters)
+            .constant("kGroupInputs", weights.dim(-1).sample())
+            .size("lines", lines)
+            .size("pixel_stride", pixel_stride(step_))
+            .pointer("input", memory_of(input), input.dtype())
+            .pointer("weights", {.kind = MemoryRef::Kind::constant, .constant = by_tap}, DType::f32)
+            .define();
+    const std::vector arguments{problem, define_geometry(source, step_),
+                                define_epilogue(source, step_, width)};
+    const Dim blocks =
+        ceil_div(lines * ceil_div(step_.core.dim(-2), run) * (filters / width), kThreads);
+    Recipe recipe = std::move(source).finish("grouped", arguments, {blocks, kThreads});
+    recipe.relies_on_cache = true;
+    return {recipe};
+  }
+
+ private:
+  static constexpr int kMostWidth = 4;
 
   const ir::Step& step_;
 };
@@ -113,6 +181,15 @@ std::string define_geometry(KernelSource& source, const ir::Step& step) {
 
 std::unique_ptr<Generator> channelwise_generator(const ir::Step& step) {
   return std::make_unique<ChannelwiseGenerator>(step);
+}
+
+std::unique_ptr<Generator> grouped_generator(const ir::Step& step) {
+  constexpr int64_t kMostGroupFilters = 32;
+  const int64_t groups = step.core.as<ir::Conv>()->groups;
+  const ir::Value& weights = step.operands[1].value;
+  const bool suits = groups > 1 && accumulation_type(step.core.dtype()) == DType::f32 &&
+                     weights.is_constant() && weights.dim(0).sample() <= groups * kMostGroupFilters;
+  return suits ? std::make_unique<GroupedGenerator>(step) : nullptr;
 }
 
 }  // namespace headrace::cuda

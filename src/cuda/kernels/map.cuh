@@ -24,3 +24,36 @@ __forceinline__ void map(Problem problem, Epilogue epilogue) {
   const Index column = peel(row, vectors_per_row) * Epilogue::kWidth;
   epilogue.write(epilogue.fetch(row, column), NoResult{});
 }
+
+/// A formula whose operands are dense along some axis of its rows. A block computes a square tile
+/// with its lanes along that axis, and then writes it with its lanes along the columns. The rows
+/// are
+/// `[outer, dense_rows, inner_rows]`.
+template <class Problem, class Epilogue>
+__forceinline__ void transposing_map(Problem problem, Epilogue epilogue) {
+  constexpr int kEdge = 32, kWarps = 4, kEach = kEdge / kWarps;
+  __shared__ typename Epilogue::Result tile[kEdge][kEdge + 1];
+  wait_for_previous_kernel();
+  const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+  const Index height = problem.dense_rows(), width = problem.columns();
+  Index outer = blockIdx.x;
+  const Index left = peel(outer, ceil_div(width, kEdge)) * kEdge;
+  const Index top = peel(outer, ceil_div(height, kEdge)) * kEdge;
+  const Index inner = peel(outer, problem.inner_rows());
+  const auto row_at = [&](Index y) { return (outer * height + y) * problem.inner_rows() + inner; };
+
+  const Index row = row_at(min(top + lane, height - 1));
+  const auto fetched = each_lane<kEach>(
+      [&](int i) { return epilogue.fetch(row, min(left + warp + i * kWarps, width - 1)); });
+#pragma unroll
+  for (int i = 0; i < kEach; ++i)
+    tile[warp + i * kWarps][lane] = epilogue.compute(fetched[i], NoResult{})[0];
+  __syncthreads();
+#pragma unroll
+  for (int i = 0; i < kEach; ++i) {
+    const int y = warp + i * kWarps;
+    if (top + y >= height || left + lane >= width) break;
+    problem.output()[epilogue.output_row(row_at(top + y)) + left + lane] =
+        narrow<typename Problem::T>(tile[lane][y]);
+  }
+}

@@ -32,6 +32,20 @@ struct WindowOrigin {
   }
 };
 
+/// Writes a vector of channels at those of `kRun` adjacent pixels that exist.
+template <int kRun, class Epilogue, class Geometry, class Totals>
+__forceinline__ void write_run(const Epilogue& epilogue, const Geometry& geometry, Index line,
+                               Index first_x, Index channel, const Totals& totals) {
+  const Index first_pixel = line * geometry.output_x() + first_x;
+  const Index last = min(Index(kRun), geometry.output_x() - first_x) - 1;
+  const auto fetched = each_lane<kRun>(
+      [&](int p) { return epilogue.fetch(first_pixel + min(Index(p), last), channel); });
+#pragma unroll
+  for (int p = 0; p < kRun; ++p) {
+    if (p <= last) epilogue.write(fetched[p], totals[p]);
+  }
+}
+
 /// Pooling and depthwise convolution, where a channel of the output reads only its own. A thread
 /// takes a vector of channels at `kRun` adjacent pixels, whose windows share most of their inputs.
 /// Weights, if any, are `[tap][channel]`.
@@ -51,7 +65,6 @@ __forceinline__ void channelwise(Problem problem, Geometry geometry, Epilogue ep
   const Index first_x = peel(line, ceil_div(geometry.output_x(), kRun)) * kRun;
   if (line >= problem.lines()) return;
 
-  const Index first_pixel = line * geometry.output_x() + first_x;
   const WindowOrigin<Geometry> origin(geometry, line, first_x);
   auto totals = each_lane<kRun>(
       [&](int) { return each_lane<kWidth>([&](int) { return problem.identity(); }); });
@@ -83,11 +96,58 @@ __forceinline__ void channelwise(Problem problem, Geometry geometry, Epilogue ep
       }
     }
   }
-  const Index last = min(Index(kRun), geometry.output_x() - first_x) - 1;
-  const auto fetched = each_lane<kRun>(
-      [&](int p) { return epilogue.fetch(first_pixel + min(Index(p), last), channel); });
+  write_run<kRun>(epilogue, geometry, line, first_x, channel, totals);
+}
+
+/// A convolution whose groups are too small for tensor cores. A thread takes a vector of one
+/// group's filters at `kRun` adjacent pixels. Weights are float32 `[tap][input of the
+/// group][filter]`.
+template <class Problem, class Geometry, class Epilogue>
+__forceinline__ void grouped(Problem problem, Geometry geometry, Epilogue epilogue) {
+  using T = typename Problem::T;
+  constexpr int kWidth = Epilogue::kWidth, kRun = Problem::kRun, kDepth = Problem::kDepth;
+  constexpr int kTaps = Geometry::kSizeX <= 5 && Geometry::kDilationX == 1 ? Geometry::kSizeX : 1;
+  constexpr int kStep = kTaps == 1 || kTaps < Geometry::kStrideX ? kTaps : Geometry::kStrideX;
+  constexpr int kInputs = (kRun - 1) * kStep + kTaps;
+  constexpr Index kAllTaps = Geometry::kSizeX * Geometry::kSizeY * Geometry::kSizeZ;
+  wait_for_previous_kernel();
+  Index line = thread_in_grid();
+  const Index filter = peel(line, Problem::kFilters / kWidth) * kWidth;
+  const Index first_x = peel(line, ceil_div(geometry.output_x(), kRun)) * kRun;
+  if (line >= problem.lines()) return;
+
+  const T* group = problem.input() + filter / Problem::kGroupFilters * Problem::kGroupInputs;
+  const WindowOrigin<Geometry> origin(geometry, line, first_x);
+  auto totals = each_lane<kRun>([](int) { return each_lane<kWidth>([](int) { return 0.0F; }); });
+#pragma unroll 1
+  for (Index tap = 0; tap < kAllTaps; tap += kTaps) {
+    const auto sources = each_lane<kInputs>([&](int i) {
+      return origin.source(geometry, tap, i / kStep * Geometry::kStrideX + i % kStep);
+    });
+#pragma unroll 1
+    for (int channel = 0; channel < Problem::kGroupInputs; channel += kDepth) {
+      const auto inputs = each_lane<kInputs>([&](int i) {
+        Packed<T, kDepth> x{};
+        if (sources[i] >= 0)
+          x = load<kDepth>(group + (sources[i] * problem.pixel_stride() + channel));
+        return x;
+      });
+      const f32* first = problem.weights() +
+                         ((tap * Problem::kGroupInputs + channel) * Problem::kFilters + filter);
 #pragma unroll
-  for (int p = 0; p < kRun; ++p) {
-    if (p <= last) epilogue.write(fetched[p], totals[p]);
+      for (int d = 0; d < kDepth; ++d) {
+#pragma unroll
+        for (int k = 0; k < kTaps; ++k) {
+          const auto weights =
+              load<kWidth>(first + (k * Problem::kGroupInputs + d) * Problem::kFilters);
+#pragma unroll
+          for (int p = 0; p < kRun; ++p) {
+            const f32 x = inputs[p * kStep + k][d];
+            totals[p] = each_lane<kWidth>([&](int c) { return totals[p][c] + x * weights[c]; });
+          }
+        }
+      }
+    }
   }
+  write_run<kRun>(epilogue, geometry, line, first_x, filter, totals);
 }

@@ -41,7 +41,10 @@ Value lower_grouped_matmul(const Node& node) {
   return take_along(all, unsqueeze(groups, 2), 1);
 }
 
+Value lower_det(const Node& node) { return determinant(node.input(0)); }
+
 constexpr auto kOperators = std::to_array<Operator>({
+    {"Det", lower_det},
     {"Gemm", lower_gemm, 3, "alpha beta transA transB broadcast"},
     {"GroupedMatMul", lower_grouped_matmul, 4, "transB"},
     {"MatMul", lower_matmul, 2},

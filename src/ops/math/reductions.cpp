@@ -47,16 +47,7 @@ template <ReduceOp kOp>
 Value lower_arg_extreme(const Node& node) {
   const Value& x = node.input(0);
   const int axis = node.axis_attr("axis", x.rank(), 0);
-  if (x.dim(axis) == 0) {
-    fail(ErrorKind::invalid_argument, "axis {} of shape {} is empty", axis, x.shape());
-  }
-  Value is_extreme = equal(x, reduce(kOp, x, {axis}));
-  if (is_float(x.dtype())) is_extreme = is_extreme | map(MapOp::is_nan, {x});
-  const Value position = iota_along(axis, x.rank(), x.dim(axis));
-  const Value result =
-      node.flag_attr("select_last_index")
-          ? largest(select(is_extreme, position, like(position, 0)), {axis})
-          : smallest(select(is_extreme, position, ir::size_scalar(x.dim(axis))), {axis});
+  const Value result = arg_reduce(kOp, x, axis, node.flag_attr("select_last_index"));
   return node.flag_attr("keepdims", true) ? result : squeeze(result, axis);
 }
 

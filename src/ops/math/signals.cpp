@@ -1,7 +1,8 @@
-// Windows and Fourier transforms. A transform is a matmul with a matrix of angles.
+// Windows and Fourier transforms.
 #include <array>
 #include <numbers>
 
+#include "ir/fourier.h"
 #include "ops/families.h"
 
 namespace headrace::ops {
@@ -39,18 +40,12 @@ Value fourier(const Value& signal, const FourierTransform& transform) {
          transform.length);
   }
   const int axis = signal.rank() - 2;
-  const Dim samples = min(signal.dim(axis), transform.length);
-  const Value length = ir::size_scalar(transform.length);
-  const Value steps = map(
-      MapOp::remainder, {iota_along(0, 4, samples) * iota_along(2, 4, transform.outputs), length});
-  const Value angle =
-      cast(steps, DType::f64) * (transform.inverse ? kTurn : -kTurn) / cast(length, DType::f64);
-  const Value cos = map(MapOp::cos, {angle}), sin = map(MapOp::sin, {angle});
-  const Value turns = ir::concat({ir::concat({cos, sin}, 3), ir::concat({-sin, cos}, 3)}, 1);
-  const Value x = merge_axes(widened(slice(signal, axis, 0, samples)), axis, axis + 2);
-  const Value matrix = cast(as_matrix(slice(turns, 1, 0, signal.dim(-1)), 2), x.dtype());
-  const Value y = split_axis(matmul(x, matrix), axis, {transform.outputs, 2});
-  return cast(transform.inverse ? y / cast(length, y.dtype()) : y, signal.dtype());
+  const Value parts = move_axis(merge_axes(as_reals(signal), 0, axis), 2, 0);
+  const Value x = reshape(parts, {parts.dim(0).specialize(), parts.dim(1), parts.dim(2)});
+  Value y = ir::fourier(x, transform.length, transform.outputs, transform.inverse);
+  if (transform.inverse) y = y / size_like(y, transform.length);
+  const Shape batch(signal.shape().begin(), signal.shape().begin() + axis);
+  return split_axis(move_axis(cast(y, signal.dtype()), 0, 2), 0, batch);
 }
 
 // The half of a real signal's spectrum that is left out mirrors the rest, which so counts twice.

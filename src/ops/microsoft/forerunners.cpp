@@ -17,7 +17,7 @@ Value lower_range(const Node& node) {
   return lower_as("Range", node.with_inputs({start, node.input(1), delta}));
 }
 
-/// Where the rows or the columns of every crop lie in its image, as `[crops, 1, rows, columns]`.
+/// Where the rows or the columns of every crop lie in its image, as `[crops, rows, columns, 1]`.
 struct CropAxis {
   Value position;  ///< 0 where it is outside.
   Value is_inside;
@@ -28,7 +28,7 @@ CropAxis crop_axis(const Value& boxes, int axis, const Dim& size, const Dim& cou
   const Value start = with_rank(slice(boxes, 1, axis, 1), 4);
   const Value end = with_rank(slice(boxes, 1, axis + 2, 1), 4);
   const Value last = size_like(boxes, size - 1), gaps = size_like(boxes, count - 1);
-  const Value index = cast(iota_along(2 + axis, 4, count), boxes.dtype());
+  const Value index = cast(iota_along(1 + axis, 4, count), boxes.dtype());
   Value at = start * last + index * ((end - start) * last / gaps);
   // Rounding must not push the last sample off the image, and a lone one lies in the middle.
   at = select(equal(index, gaps), select(gaps > 0, end, (start + end) * 0.5) * last, at);
@@ -48,23 +48,15 @@ Value lower_crop_and_resize(const Node& node) {
   const CropAxis rows = crop_axis(boxes, 0, x.dim(2), size[0]);
   const CropAxis columns = crop_axis(boxes, 1, x.dim(3), size[1]);
 
-  const Value planes = split_axis(move_axis(x, 1, 0), 0, {x.dim(1), 1, 1});
-  const auto pixel = [&](const Value& row, const Value& column) {
-    return as_reals(gather(planes, {cast(with_rank(images, 4), DType::i64), cast(row, DType::i64),
-                                    cast(column, DType::i64)}));
-  };
-  const auto interpolated = [](const Value& at, const auto& sample) {
-    const Value low = sample(floor(at)), high = sample(map(MapOp::ceil, {at}));
-    return low + (high - low) * cast(at - floor(at), low.dtype());
-  };
-  const auto along_row = [&](const Value& row) {
-    return interpolated(columns.position, [&](const Value& column) { return pixel(row, column); });
-  };
-  const Value y = node.choice_attr("mode", {"bilinear", "nearest"}) == "bilinear"
-                      ? interpolated(rows.position, along_row)
-                      : pixel(floor(rows.position + 0.5), floor(columns.position + 0.5));
+  const bool interpolates = node.choice_attr("mode", {"bilinear", "nearest"}) == "bilinear";
+  const Value exact = select(iota_along(3, 4, 2) < 1, rows.position, columns.position);
+  const Value points = merge_axes(interpolates ? exact : floor(exact + 0.5), 1, 3);
+  const ir::Sample how{ir::Sample::Filter::linear, ir::Sample::Padding::border,
+                       /*skips_zero_weights=*/true};
+  const Value pixels = channels_last(is_float(x.dtype()) ? x : as_reals(x));
+  const Value y = split_axis(sample(how, pixels, points, images), 1, size);
   const Value outside = like(y, node.float_attr("extrapolation_value", 0));
-  return cast(select(rows.is_inside & columns.is_inside, y, outside), x.dtype());
+  return channels_first(cast(select(rows.is_inside & columns.is_inside, y, outside), x.dtype()));
 }
 
 constexpr auto kOperators = std::to_array<Operator>({

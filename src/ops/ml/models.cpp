@@ -54,8 +54,7 @@ Value kernel_matrix(const Node& node, const Value& vectors) {
   const double degree = parameters[2];
   if (kind == "RBF") {
     // As |x|^2 + |v|^2 - 2xv this would be a matmul, but would cancel where it matters most.
-    const Value gaps = unsqueeze(x, 1) - vectors;
-    return exp(squeeze(sum(gaps * gaps, {2}), 2) * -gamma);
+    return exp(squared_distances(x, vectors) * -gamma);
   }
   Value products = matmul(x, transposed(vectors));
   if (kind == "LINEAR") return products;

@@ -26,11 +26,9 @@ Value softmax(const Value& x, int axis) { return normalize(NormKind::softmax, x,
 Value log_softmax(const Value& x, int axis) { return normalize(NormKind::log_softmax, x, axis); }
 
 Value hardmax(const Value& x, int axis) {
+  if (x.dim(axis) == 0) return x;
   const Value position = iota_along(axis, x.rank(), x.dim(axis));
-  const Value is_maximum = equal(x, reduce(ReduceOp::maximum, x, {axis})) | map(MapOp::is_nan, {x});
-  const Value first =
-      reduce(ReduceOp::minimum, select(is_maximum, position, ir::size_scalar(x.dim(axis))), {axis});
-  return cast(equal(position, first), x.dtype());
+  return cast(equal(position, arg_reduce(ReduceOp::maximum, x, axis)), x.dtype());
 }
 
 Value variance(const Value& x, const Axes& axes) {

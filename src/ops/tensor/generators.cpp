@@ -1,7 +1,9 @@
 // Operators that make tensors from attributes and positions.
+#include <algorithm>
 #include <array>
 
 #include "base/elements.h"
+#include "base/symbolic/symbols.h"
 #include "lower/composite.h"
 #include "lower/moves.h"
 #include "ops/families.h"
@@ -64,9 +66,9 @@ Value lower_range(const Node& node) {
 Value lower_eye_like(const Node& node) {
   const Value& x = node.input(0);
   require_rank(x, "the input", 2, 2);
-  const Value offset = iota_along(1, 2, x.dim(1)) - iota_along(0, 2, x.dim(0));
-  return cast(equal(offset, ir::integer_scalar(node.int_attr("k", 0))),
-              node.type_attr("dtype", x.dtype()));
+  const int64_t k = std::clamp(node.int_attr("k", 0), -kSizeBounds.highest, kSizeBounds.highest);
+  const Value diagonal = iota_along(0, 2, x.dim(0)) + ir::integer_scalar(k);
+  return cast(equal(iota_along(1, 2, x.dim(1)), diagonal), node.type_attr("dtype", x.dtype()));
 }
 
 Value lower_trilu(const Node& node) {

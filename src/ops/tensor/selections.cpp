@@ -19,7 +19,7 @@ Values lower_top_k(const Node& node) {
 /// Where a boolean vector is true. Counting them ends the segment.
 Value true_positions(const Node& node, const Value& mask) {
   const Dim count = max(node.size(sum(cast(mask, DType::i64), {0})), 0);
-  return argsort(cast(mask, DType::i32), 0, count, /*descending=*/true);
+  return compact(mask, count);
 }
 
 Value lower_non_zero(const Node& node) {
@@ -28,8 +28,9 @@ Value lower_non_zero(const Node& node) {
   if (x.rank() == 0) return slice(rest, 0, 0, 0);
   Values coordinates(x.rank());
   for (int axis = x.rank() - 1; axis > 0; --axis) {
-    coordinates[axis] = map(MapOp::remainder, {rest, ir::size_scalar(x.dim(axis))});
-    rest = rest / ir::size_scalar(x.dim(axis));
+    const Value size = ir::size_scalar(x.dim(axis)), outer = rest / size;
+    coordinates[axis] = rest - outer * size;
+    rest = outer;
   }
   coordinates[0] = rest;
   return concat(coordinates, 0);
@@ -49,6 +50,12 @@ Value lower_compress(const Node& node) {
 
 Value sorted_order(const Value& vector) { return argsort(vector, 0, vector.dim(0), false); }
 
+/// The vector whose element `order[i]` is `values[i]`, where `order` is a permutation.
+Value put_back(const Value& values, const Value& order) {
+  const Value column = unsqueeze(values, 1);
+  return flattened(scatter(column, order, column, std::nullopt));
+}
+
 // Stable sorts by each column, last first, leave the rows in lexicographic order.
 Value row_order(const Value& rows) {
   constexpr int64_t kWidest = 4096;
@@ -57,6 +64,7 @@ Value row_order(const Value& rows) {
     fail(ErrorKind::invalid_argument, "slices of {} elements are not supported, only up to {}",
          width, kWidest);
   }
+  if (width == 1) return sorted_order(flattened(rows));
   Value order = ir::iota(rows.dim(0));
   for (int64_t column = width; column-- > 0;) {
     order = take(order, sorted_order(take(flattened(slice(rows, 1, column, 1)), order, 0)), 0);
@@ -83,13 +91,12 @@ Values unique_numbers(const Node& node) {
   const Value ends = slice(pad(starts, 0, 0, 1, ir::size_scalar(rows.dim(0))), 0, 1, starts.dim(0));
   Value first = take(order, starts, 0);
   Value counts = ends - starts;
-  Value inverse =
-      take(scan(ReduceOp::sum, cast(is_start, DType::i64), 0) - 1, sorted_order(order), 0);
+  Value inverse = put_back(scan(ReduceOp::sum, cast(is_start, DType::i64), 0) - 1, order);
   if (!node.flag_attr("sorted", true)) {
     const Value as_met = sorted_order(first);
     first = take(first, as_met, 0);
     counts = take(counts, as_met, 0);
-    inverse = take(sorted_order(as_met), inverse, 0);
+    inverse = take(put_back(ir::iota(as_met.dim(0)), as_met), inverse, 0);
   }
   return {take(x, first, axis), first, inverse, counts};
 }

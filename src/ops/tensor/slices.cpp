@@ -173,6 +173,47 @@ Value pad_axis(const Value& x, int axis, const Dim& before, const Dim& after, st
   return take(kept, source_positions(mode, positions - ir::size_scalar(front), size), axis);
 }
 
+/// The pads of an axis, each of which is one slice of the tensor.
+struct Borders {
+  int axis;
+  int64_t before;
+  int64_t after;
+};
+
+// The borders of an outer axis are padded by themselves, so every element is copied just once.
+Value with_borders(const Value& x, std::span<const Borders> borders, std::string_view mode) {
+  if (borders.empty()) return x;
+  const auto [axis, before, after] = borders.front();
+  const Dim& size = x.dim(axis);
+  const auto border = [&](int64_t count, bool is_before) {
+    if (mode == "reflect") return slice(x, axis, is_before ? count : size - 2, count, -1);
+    if (mode == "wrap") return slice(x, axis, is_before ? size - count : 0, count);
+    return repeat(slice(x, axis, is_before ? 0 : size - 1, 1), axis, count);
+  };
+  Values parts;
+  for (const Value& part : {border(before, true), x, border(after, false)}) {
+    if (!part.dim(axis).is(0)) parts.push_back(with_borders(part, borders.subspan(1), mode));
+  }
+  return concat(parts, axis);
+}
+
+/// No value unless the pads are few, fixed, and smaller than their axes.
+Value padded_by_slices(const Value& x, const Axes& axes, const Shape& pads, std::string_view mode) {
+  constexpr size_t kMostAxes = 3;
+  if (mode == "constant" || !is_constant(pads)) return {};
+  std::vector<Borders> borders;
+  for (size_t i = 0; i < axes.size(); ++i) {
+    const int64_t before = pads[i].sample(), after = pads[axes.size() + i].sample();
+    if (before == 0 && after == 0) continue;
+    const int64_t widest = std::max(before, after);
+    if (before < 0 || after < 0 || widest > kLargestAttribute) return {};
+    if (x.dim(axes[i]) < (mode == "edge" ? 1 : widest + (mode == "reflect" ? 1 : 0))) return {};
+    borders.push_back({axes[i], before, after});
+  }
+  std::ranges::sort(borders, {}, &Borders::axis);
+  return borders.size() <= kMostAxes ? with_borders(x, borders, mode) : Value();
+}
+
 Value lower_pad(const Node& node) {
   Value x = node.input(0);
   const auto mode = node.choice_attr("mode", {"constant", "reflect", "edge", "wrap"});
@@ -187,6 +228,7 @@ Value lower_pad(const Node& node) {
     fail(ErrorKind::invalid_argument, "{} axes need {} pads, not {}", axes.size(), 2 * axes.size(),
          pads);
   }
+  if (Value padded = padded_by_slices(x, axes, pads, mode)) return padded;
   for (size_t i = 0; i < axes.size(); ++i) {
     x = pad_axis(x, axes[i], pads[i], pads[axes.size() + i], mode, fill);
   }

@@ -48,8 +48,11 @@ struct Suppression {
   /// sorted.
   Integers select(std::span<const float> boxes, std::span<const float> scores) const {
     Integers candidates, chosen;
+    const float floor = score_floor.value_or(-std::numeric_limits<float>::infinity());
+    const bool admits_floor = !score_floor;
     for (int64_t i = 0; i < std::ssize(scores); ++i) {
-      if (score_floor ? scores[i] > *score_floor : !std::isnan(scores[i])) candidates.push_back(i);
+      if (scores[i] >= floor && (admits_floor || scores[i] > floor)) [[unlikely]]
+        candidates.push_back(int64_t{i});
     }
     const auto is_worse = [&](int64_t a, int64_t b) {
       return scores[a] < scores[b] || (scores[a] == scores[b] && a > b);
@@ -117,15 +120,6 @@ Value lower_suppression(const Node& node) {
       .front();
 }
 
-/// `[regions, bins, size]`: whether each position along one axis falls in each bin of a region.
-Value bin_members(const Value& first, const Value& last, int64_t bins, const Dim& size) {
-  const Value bin_size = maximum(last - first + 1, like(first, 1)) / static_cast<double>(bins);
-  const Value bin = cast(iota_along(1, 3, bins), DType::f32);
-  const Value position = cast(iota_along(2, 3, size), DType::f32) - first;
-  return (floor(bin * bin_size) <= position) &
-         (position < map(MapOp::ceil, {(bin + 1) * bin_size}));
-}
-
 Value lower_max_roi_pool(const Node& node) {
   const Value& x = node.input(0);
   const Value regions = cast(node.input(1), DType::f32);
@@ -137,21 +131,18 @@ Value lower_max_roi_pool(const Node& node) {
     fail(ErrorKind::invalid_argument, "regions of shape {} cannot be pooled to {}", regions.shape(),
          bins);
   }
-  const auto corner = [&](int column) {
+  // A corner lists its column before its row.
+  const auto corner = [&](int64_t row_at) {
     const Value scaled =
-        unsqueeze(slice(regions, 1, column, 1), 2) * node.float_attr("spatial_scale", 1);
+        unsqueeze(slice(regions, 1, row_at, 2, -1), 2) * node.float_attr("spatial_scale", 1);
     return map(MapOp::sign, {scaled}) * floor(abs(scaled) + 0.5);
   };
-  // Replaces the last axis by its bins, and swaps it with the one before. An empty bin gives 0.
-  const auto pooled = [&](const Value& planes, const Value& members) {
-    const Value mask = unsqueeze(unsqueeze(members, 2), 1);
-    const Value maxima =
-        reduce(ReduceOp::maximum, select(mask, unsqueeze(planes, 2), like(x, -kInfinity)), {4});
-    return squeeze(select(reduce(ReduceOp::maximum, mask, {4}), maxima, like(x, 0)), 4);
-  };
-  const Value images = take(x, cast(flattened(slice(regions, 1, 0, 1)), DType::i64), 0);
-  return pooled(pooled(images, bin_members(corner(1), corner(3), bins[1], x.dim(3))),
-                bin_members(corner(2), corner(4), bins[0], x.dim(2)));
+  const Value start = corner(2), extent = maximum(corner(4) - start + 1, like(start, 1));
+  const Value bin = extent / cast(unsqueeze(ir::size_vector(to_dims(bins)), 1), DType::f32);
+  const Value images = cast(flattened(slice(regions, 1, 0, 1)), DType::i64);
+  return channels_first(region_pool(ir::RegionPool::Method::largest_pixel, channels_last(x),
+                                    ir::concat({start, bin, filled(bin.shape(), 0, DType::f32)}, 2),
+                                    images, bins[0], bins[1]));
 }
 
 constexpr auto kOperators = std::to_array<Operator>({

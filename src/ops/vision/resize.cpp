@@ -6,7 +6,6 @@
 #include "base/elements.h"
 #include "ops/families.h"
 #include "ops/quantization/quantization.h"
-#include "ops/vision/sampling.h"
 
 namespace headrace::ops {
 namespace {
@@ -158,66 +157,86 @@ Value nearest_positions(const Node& node, const Scaling& scaling, const Value& c
   return mode == "floor" ? floor(coordinates) : ceil(coordinates);
 }
 
-Value take_clamped(const Value& x, const Value& positions, int axis) {
-  const Value last = ir::size_scalar(x.dim(axis) - 1);
-  return take(x, clamp(cast(positions, DType::i64), like(last, 0), last), axis);
+Value linear_weight(const Value& distance) { return maximum(1 - abs(distance), like(distance, 0)); }
+
+Value cubic_weight(const Value& distance, double a) {
+  const Value d = minimum(abs(distance), like(distance, 2));
+  return select(d < 1, (d * (a + 2) - (a + 3)) * d * d + 1, (d - 1) * (d - 2) * (d - 2) * a);
+}
+
+/// The pixels that each position of the result reads, as `[positions, taps]`.
+struct Filter {
+  Value taps;  ///< They may lie outside the axis.
+  Value weights;
+};
+
+/// `distance`, made whole where it is so but for rounding `error`. The filters are zero there.
+Value snapped(const Value& distance, const Value& error) {
+  const Value whole = map(MapOp::round, {distance});
+  return select(abs(distance - whole) <= error, whole, distance);
+}
+
+// The taps beyond an edge all read its pixel, whose infinity would cancel in weights of both signs.
+Value joined_at_edges(const Filter& filter, const Dim& length) {
+  const auto& [taps, weights] = filter;
+  const Value first = minimum(slice(taps, 1, taps.dim(1) - 1, 1), real(0));
+  const Value last = maximum(slice(taps, 1, 0, 1), real(length - 1));
+  const auto only = [&](const Value& where, const Value& x) {
+    return select(where, x, like(x, 0));
+  };
+  const Value joined = weights + only(equal(taps, first), sum(only(taps < first, weights), {1})) +
+                       only(equal(taps, last), sum(only(last < taps, weights), {1}));
+  return only((first <= taps) & (taps <= last), joined);
 }
 
 // To antialias is to widen the filter by as much as the axis shrinks.
-Value filtered(const Node& node, const Value& x, const Scaling& scaling, const Value& coordinates,
-               bool cubic) {
-  const int axis = scaling.axis;
+Filter interpolating_filter(const Node& node, const Scaling& scaling, const Value& coordinates,
+                            const Dim& length, bool cubic) {
+  constexpr double kRounding = 0x1p-22;
   const bool antialias = node.flag_attr("antialias");
   const Value width = antialias ? maximum(scaling.from / scaling.to, real(1)) : real(1);
   const Dim reach =
       max(node.size(cast(map(MapOp::ceil, {width * (cubic ? 2 : 1)}), DType::i64)), 1);
   const Value centres = unsqueeze(coordinates, 1);
-  Value taps = floor(centres) + (cast(ir::iota(2 * reach), DType::f32) - real(reach - 1));
-  const Value distance = (taps - centres) / width;
+  const Value taps = floor(centres) + (cast(ir::iota(2 * reach), DType::f32) - real(reach - 1));
+  Value distance = (taps - centres) / width;
+  if (antialias) distance = snapped(distance, (abs(centres) / width + 1) * kRounding);
   Value weights = cubic ? cubic_weight(distance, node.float_attr("cubic_coeff_a", -0.75))
                         : linear_weight(distance);
   const bool excludes = node.flag_attr("exclude_outside");
-  if (excludes) weights = select(~(taps < 0) & (taps < real(x.dim(axis))), weights, like(taps, 0));
+  if (excludes) weights = select(~(taps < 0) & (taps < real(length)), weights, like(taps, 0));
   if (excludes || antialias) weights = weights / sum(weights, {1});
-  if (!cubic && !antialias) {
-    // A tap of weight zero reads the other's pixel instead, and they halve its weight.
-    const Value is_unused = equal(weights, like(weights, 0));
-    const Value other = reverse(weights, 1);
-    taps = select(is_unused, reverse(taps, 1), taps);
-    weights = select(is_unused | equal(other, like(other, 0)), (weights + other) / 2, weights);
-  }
-  weights = with_rank(cast(weights, x.dtype()), x.rank() - axis + 1);
-  // A NaN or an infinity must not reach a result through a weight of zero.
-  const auto weighted = [&](const Value& positions, const Value& weight) {
-    Value term = take_clamped(x, positions, axis) * weight;
-    if (!cubic && !antialias) return term;
-    return select(equal(weight, like(weight, 0)), like(term, 0), term);
-  };
-  if (antialias) return squeeze(sum(weighted(taps, weights), {axis + 1}), axis + 1);
-
-  // A few taps are spelled out, so that they fuse into one pass.
-  Value total;
-  for (int64_t tap = 0; tap < 2 * reach; ++tap) {
-    const auto column = [&](const Value& table) { return squeeze(slice(table, 1, tap, 1), 1); };
-    const Value term = weighted(column(taps), column(weights));
-    total = total ? total + term : term;
-  }
-  return total;
+  return {taps, cubic && !excludes ? joined_at_edges({taps, weights}, length) : weights};
 }
 
+/// Whether float32 holds every value of the type.
+bool fits_float32(DType dtype) { return dtype == DType::f32 || size_of(dtype) <= 2; }
+
 Value resize_axis(const Node& node, const Value& x, const Scaling& scaling, std::string_view mode) {
-  const Dim& length = x.dim(scaling.axis);
+  const int axis = scaling.axis;
+  const Dim& length = x.dim(axis);
   if (length == 0 && scaling.size != 0) {
     fail(ErrorKind::invalid_argument, "cannot resize an empty axis to {}", scaling.size);
   }
   const Value coordinates = source_coordinates(node, scaling, length);
-  Value y = mode == "nearest"
-                ? take_clamped(x, nearest_positions(node, scaling, coordinates), scaling.axis)
-                : filtered(node, x, scaling, coordinates, mode == "cubic");
+  const auto clamped = [last = ir::size_scalar(length - 1)](const Value& taps) {
+    return clamp(cast(taps, DType::i64), like(last, 0), last);
+  };
+  Value y;
+  if (mode != "nearest") {
+    const Filter filter = interpolating_filter(node, scaling, coordinates, length, mode == "cubic");
+    const DType computed = fits_float32(x.dtype()) ? DType::f32 : DType::f64;
+    y = resample(x, axis, clamped(filter.taps), cast(filter.weights, computed));
+  } else {
+    const Value positions = clamped(nearest_positions(node, scaling, coordinates));
+    y = fits_float32(x.dtype())
+            ? cast(resample(x, axis, unsqueeze(positions, 1), real(1)), x.dtype())
+            : take(x, positions, axis);
+  }
   if (!scaling.crop_start) return y;
   const Value outside = (coordinates < 0) | (real(length - 1) < coordinates);
-  return select(with_rank(outside, x.rank() - scaling.axis),
-                like(x, node.float_attr("extrapolation_value", 0)), y);
+  return select(with_rank(outside, x.rank() - axis),
+                like(y, node.float_attr("extrapolation_value", 0)), y);
 }
 
 Value lower_resize(const Node& node) {
@@ -228,21 +247,18 @@ Value lower_resize(const Node& node) {
     return !scaling.crop_start && scaling.to == scaling.from &&
            scaling.size == input.dim(scaling.axis);
   });
-  // Images mostly lie between convolutions, which are NHWC.
-  const bool is_image =
-      input.rank() >= 4 &&
-      std::ranges::none_of(scalings, [](const Scaling& scaling) { return scaling.axis < 2; });
-  Value x = is_image ? channels_last(input) : input;
-  if (mode != "nearest") x = as_reals(x);
-  for (Scaling& scaling : scalings) {
-    if (is_image) --scaling.axis;
-    x = resize_axis(node, x, scaling, mode);
-  }
+  // An inner axis is the slowest to resample, so its turn comes when the tensor is smallest. Any
+  // order is right, so the samples decide and leave no guard.
+  std::ranges::sort(scalings, {}, [&](const Scaling& scaling) {
+    const bool shrinks = scaling.size.sample() < input.dim(scaling.axis).sample();
+    return std::pair(!shrinks, shrinks ? scaling.axis : -scaling.axis);
+  });
+  Value x = input;
+  for (const Scaling& scaling : scalings) x = resize_axis(node, x, scaling, mode);
   if (is_float(x.dtype()) && !is_float(input.dtype())) {
     x = quantized(x, like(x, 1), like(input, 0));
   }
-  x = cast(x, input.dtype());
-  return is_image ? channels_first(x) : x;
+  return cast(x, input.dtype());
 }
 
 constexpr auto kOperators = std::to_array<Operator>({

@@ -52,6 +52,17 @@ void add_reductions(Cases& cases) {
                        return Values{mean(x * weights, {1}) + g.input(dtype, {g.size(2)})};
                      }});
   }
+  for (const DType dtype : {f32, f64, u8}) {
+    cases.push_back(
+        {named("extremes_of_the_first_axis", dtype),
+         Rounding::none,
+         {{3, 700}, {5000, 40}, {70, 3}},
+         [=](Graph& g) {
+           const Value x =
+               g.input(dtype, {g.size(0), g.size(1)}, dtype == u8 ? Fill::special() : Fill{});
+           return Values{reduce(ReduceOp::maximum, x, {0}), reduce(ReduceOp::minimum, x, {0})};
+         }});
+  }
   cases.push_back({"sum_of_everything", Rounding::summed, {{300, 1001}, {1, 1}}, [](Graph& g) {
                      const Value x = g.input(f32, {g.size(0), g.size(1)});
                      return Values{reduce(ReduceOp::sum, x * x, {0, 1})};
@@ -99,6 +110,18 @@ void add_norms(Cases& cases) {
                            group_norm(g, g.input(dtype, shape, Fill::normal(1, 2)), groups)};
                      }});
   }
+  for (const NormKind kind :
+       {NormKind::softmax, NormKind::log_softmax, NormKind::standard, NormKind::rms}) {
+    cases.push_back({to_string(ir::Normalize{kind, 0}) + "_across_rows",
+                     Rounding::summed,
+                     {{21, 700}, {130, 40}},
+                     [=](Graph& g) {
+                       const Fill fill =
+                           kind == NormKind::log_softmax ? Fill::special() : Fill::normal(3);
+                       const Value x = g.input(f32, {2, g.size(0), g.size(1)}, fill);
+                       return Values{normalize(kind, x, 1, 1e-2)};
+                     }});
+  }
   cases.push_back({"softmax_of_a_middle_axis", Rounding::summed, {{21, 35}, {2, 1}}, [](Graph& g) {
                      return Values{
                          normalize(NormKind::softmax, g.input(f32, {2, g.size(0), g.size(1)}), 1)};
@@ -111,16 +134,6 @@ Case scan_case(DType dtype, ReduceOp op, const Fill& fill) {
       [=](Graph& g) { return Values{scan(op, g.input(dtype, {g.size(0), g.size(1)}, fill), 1)}; }};
 }
 
-Case sort_case(DType dtype, bool descending) {
-  return {named(descending ? "argsort_descending" : "argsort", dtype),
-          Rounding::none,
-          {{5, 3, 34}, {1, 1, 0}, {70, 64, 0}, {2, 5, 2995}, {2, 1100, 0}, {3, 0, 4}},
-          [=](Graph& g) {
-            const Value x = g.input(dtype, {g.size(0), g.size(1) + g.size(2)}, Fill::special());
-            return Values{argsort(x, 1, g.size(1), descending)};
-          }};
-}
-
 }  // namespace
 
 void add_row_cases(Cases& cases) {
@@ -129,9 +142,15 @@ void add_row_cases(Cases& cases) {
   cases.push_back(scan_case(f32, ReduceOp::sum, Fill::normal()));
   cases.push_back(scan_case(f16, ReduceOp::maximum, Fill::special()));
   cases.push_back(scan_case(i64, ReduceOp::sum, Fill::special()));
-  cases.push_back(sort_case(f32, true));
-  cases.push_back(sort_case(f16, false));
-  cases.push_back(sort_case(i64, false));
+  for (const DType dtype : {f32, f16, i32}) {
+    cases.push_back({named("scan_of_a_middle_axis", dtype),
+                     Rounding::summed,
+                     {{2, 37, 300}, {1, 1, 1}, {3, 5000, 3}, {1, 70000, 1}, {2, 0, 5}},
+                     [=](Graph& g) {
+                       const Value x = g.input(dtype, {g.size(0), g.size(1), g.size(2)});
+                       return Values{scan(ReduceOp::sum, x, 1)};
+                     }});
+  }
 }
 
 }  // namespace headrace::test

@@ -192,7 +192,8 @@ struct BlockMatMul {
   int64_t block;  ///< Weights along K that share a scale; a multiple of 8.
 };
 /// NHWC: `x [N, spatial..., C]` and `weights [O, window..., C / groups]`. Of floats, or uint8 by
-/// int8 as for `MatMul`.
+/// int8 as for `MatMul`. The padding is zeros, which are multiplied too. A depthwise kernel may
+/// skip them, so lowering gives one padding only with weights that are known to be finite.
 struct Conv {
   Window window;
   int64_t groups;

@@ -196,7 +196,7 @@ class Loops {
         const int64_t group = filter / (filters / conv.groups);
         for (int64_t c = 0; c < group_channels; ++c) {
           add_product(y[pixel * filters + filter],
-                      x[(source * conv.groups + group) * group_channels + c],
+                      source < 0 ? T{} : x[(source * conv.groups + group) * group_channels + c],
                       weights[(filter * window.taps() + tap) * group_channels + c]);
         }
       }
@@ -210,6 +210,7 @@ class Loops {
     const int64_t channels = columns();
     std::ranges::fill(y, reduce_identity<T>(pool.op));
     for_each_tap(window, [&](int64_t pixel, int64_t /*tap*/, int64_t source) {
+      if (source < 0) return;
       for (int64_t c = 0; c < channels; ++c) {
         T& target = y[pixel * channels + c];
         target = combine(pool.op, target, x[source * channels + c]);
@@ -251,12 +252,12 @@ class Loops {
     }
   }
 
+  /// The source pixel is negative for a tap in the padding.
   template <class Visit>
   static void for_each_tap(const WindowGeometry& window, Visit visit) {
     for (int64_t pixel = 0; pixel < window.output_pixels(); ++pixel) {
       for (int64_t tap = 0; tap < window.taps(); ++tap) {
-        const int64_t source = window.source_pixel(pixel, tap);
-        if (source >= 0) visit(pixel, tap, source);
+        visit(pixel, tap, window.source_pixel(pixel, tap));
       }
     }
   }

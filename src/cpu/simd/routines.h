@@ -267,7 +267,8 @@ struct Routines {
   void (*depthwise)(const WindowRow& row);
   void (*pool_sum)(const WindowRow& row);
   void (*pool_maximum)(const WindowRow& row);
-  /// For each pixel, the sum over its channels of the square times the channel's gain.
+  /// For each pixel, the sum over its channels of the square times the channel's gain. Their
+  /// number is a multiple of 4.
   void (*pixel_energies)(std::span<const float* const> pixels, int64_t channels, const float* gains,
                          float* energies);
   WinogradTransforms winograd_of_2;

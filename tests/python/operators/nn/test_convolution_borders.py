@@ -17,6 +17,9 @@ def assert_gives(provider, node, x, w, is_fed, wanted):
     model = build([node], inputs, [value("y")], {} if is_fed else {"w": w})
     (y,) = load(model, provider).run(None, feed)
     np.testing.assert_allclose(y, wanted, rtol=1e-4, atol=1e-4)
+    # Constants are folded by the reference loops.
+    (y,) = load(build([node], [], [value("y")], {"x": x, "w": w}), provider).run(None, {})
+    np.testing.assert_allclose(y, wanted, rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize(("channels", "groups"), [(1, 1), (16, 1), (8, 8), (4, 2)])

@@ -13,6 +13,9 @@
 namespace headrace::ir {
 namespace {
 
+/// Lengths that vary up to this share one Program.
+constexpr int64_t kShort = 32;
+
 bool is_smooth(int64_t length) {
   for (int64_t factor = 2; factor <= Fourier::kLargestFactor; ++factor) {
     while (length % factor == 0) length /= factor;
@@ -65,7 +68,7 @@ Value smooth_fourier(const Value& x, int64_t length, const Dim& bins, bool inver
 
 // Bluestein: jk = (j^2 + k^2 - (k - j)^2) / 2 makes the transform a convolution with a chirp.
 Value chirp_fourier(const Value& x, const Dim& length, const Dim& bins, bool inverse) {
-  int64_t padded = 1;
+  int64_t padded = length.is_constant() ? 1 : 2 * kShort;
   while (padded < 2 * length) padded *= 2;
   const auto chirp = [&](const Value& n, bool is_clockwise) {
     return turns(unsqueeze(n * n, 0), 2 * length, is_clockwise, x.dtype());
@@ -100,7 +103,7 @@ Value fourier(const Value& x, const Dim& length, const Dim& bins, bool inverse) 
   const Value samples = with_length(x, length);
   if (length.is_constant() && is_smooth(length.sample()))
     return smooth_fourier(samples, length.sample(), bins, inverse);
-  if (!std::has_single_bit(static_cast<uint64_t>(length.sample())))
+  if (length <= kShort || !std::has_single_bit(static_cast<uint64_t>(length.sample())))
     return chirp_fourier(samples, length, bins, inverse);
   return smooth_fourier(samples, length.specialize(), bins, inverse);
 }

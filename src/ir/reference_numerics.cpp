@@ -35,7 +35,7 @@ void transform(const Complex* x, size_t step, std::span<const Complex> roots,
   for (size_t first = 0; first < length; ++first) {
     for (size_t j = 0; j < radix; ++j) terms.at(j) = y[j * length + first];
     for (size_t k = first; k < y.size(); k += length) {
-      y[k] = terms[0];
+      y[k] = terms[0] * roots[0];
       for (size_t j = 1; j < radix; ++j) y[k] += terms[j] * roots[j * k * step % roots.size()];
     }
   }

@@ -42,8 +42,9 @@ HWY_FLATTEN void fourier_pass(int64_t given_radix, int64_t length, int64_t strid
   for (int64_t first = 0; first < apart; first += stride) {
     for (int64_t q = 0; q < stride; ++q) {
       const auto in = [&](int64_t j) { return Complex::at(x, first + q + j * apart); };
+      // Even a turn by nothing is multiplied, so that a NaN in either part reaches both.
       const auto out = [&](int64_t k, const Complex& z) {
-        (k == 0 ? z : z.times(root(first * k))).put(y, first * radix + k * stride + q);
+        z.times(root(first * k)).put(y, first * radix + k * stride + q);
       };
       if constexpr (Radix == 2) {
         out(0, in(0) + in(1));

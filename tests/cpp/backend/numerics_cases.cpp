@@ -36,7 +36,7 @@ void add_numerics_cases(Cases& cases) {
                      [=](Graph& g) {
                        const Value a = g.input(dtype, {g.size(0), g.size(2)});
                        const Value b = g.input(dtype, {g.size(1), g.size(2)});
-                       return Values{map(ir::MapOp::sqrt, {squared_distances(a, b)})};
+                       return Values{ir::map(ir::MapOp::sqrt, {squared_distances(a, b)})};
                      }});
   }
   cases.push_back({"inverse_and_determinant",

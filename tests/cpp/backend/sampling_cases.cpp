@@ -53,10 +53,10 @@ Case region_case(const std::string& name, DType dtype, ir::RegionPool::Method me
             const auto eighths = [&](int64_t lowest, int64_t limit) {
               return cast(g.input(i32, shape, Fill::index(lowest, limit)), f32) / 8;
             };
-            const Value starts = map(ir::MapOp::floor, {eighths(-40, 100)});
+            const Value starts = ir::map(ir::MapOp::floor, {eighths(-40, 100)});
             const Value counts =
-                map(ir::MapOp::shift_left,
-                    {ir::integer_scalar(1), g.input(i64, shape, Fill::index(0, 4))});
+                ir::map(ir::MapOp::shift_left,
+                        {ir::integer_scalar(1), g.input(i64, shape, Fill::index(0, 4))});
             const Value regions = ir::concat({starts, eighths(-2, 50), cast(counts, f32)}, 2);
             const Value images = g.input(i64, {g.size(2)}, Fill::index(0, g.size(0)));
             return Values{region_pool(method, x, regions, images, 3, 4) + 1};

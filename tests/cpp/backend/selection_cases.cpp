@@ -51,7 +51,7 @@ Case compact_case(int64_t period) {
           {{7}, {1}, {5000}, {0}},
           [=](Graph& g) {
             const Value places = g.input(i64, {g.size(0), 1}, Fill::index(0, period));
-            const Value mask = map(ir::MapOp::equal, {places, ir::iota(period)});
+            const Value mask = ir::map(ir::MapOp::equal, {places, ir::iota(period)});
             return Values{compact(merge_axes(mask, 0, 2), g.size(0))};
           }};
 }

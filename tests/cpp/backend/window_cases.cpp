@@ -47,7 +47,8 @@ void add_images(Cases& cases, DType dtype) {
   cases.push_back(conv_case("conv_in_groups_of_8", dtype, {32, 32, 4}, {.stride = 2, .pad = 1}));
   cases.push_back(conv_case("depthwise_of_1_channel", dtype, {1, 1, 1}, {.size = 5, .pad = 1}));
   cases.push_back(conv_case("depthwise_of_3_channels", dtype, {3, 3, 3}, {}));
-  cases.push_back(conv_case("depthwise_of_3_strided", dtype, {3, 3, 3}, {.stride = 3, .pad = 2, .dilation = 2}));
+  cases.push_back(conv_case("depthwise_of_3_strided", dtype, {3, 3, 3},
+                            {.stride = 3, .pad = 2, .dilation = 2}));
   cases.push_back(conv_case("depthwise", dtype, {48, 48, 48}, {.pad = 1}));
   cases.push_back(
       conv_case("depthwise_odd", dtype, {19, 19, 19}, {.size = 5, .stride = 2, .pad = 2}));
@@ -100,12 +101,13 @@ void add_window_cases(Cases& cases) {
   cases.push_back(pool_case(i8, ReduceOp::maximum, 5, {.size = 2, .dilation = 2}, Fill::special()));
   cases.push_back(pool_case(bf16, ReduceOp::maximum, 1, {.stride = 2, .pad = 1}, Fill::special()));
   cases.push_back(pool_case(f16, ReduceOp::sum, 20, {.size = 5, .pad = 2}, Fill::normal()));
-  cases.push_back({"windows_over_a_long_signal", Rounding::products, {{2, 20000}, {1, 40}}, [](Graph& g) {
-                     const Value x = g.input(f32, {g.size(0), g.size(1), 1});
-                     const Sliding sliding{.size = 31, .pad = 9};
-                     return Values{convolution(g, x, 1, sliding),
-                                   pool(ReduceOp::sum, x, sliding.window(x), sliding.positions(x))};
-                   }});
+  cases.push_back(
+      {"windows_over_a_long_signal", Rounding::products, {{2, 20000}, {1, 40}}, [](Graph& g) {
+         const Value x = g.input(f32, {g.size(0), g.size(1), 1});
+         const Sliding sliding{.size = 31, .pad = 9};
+         return Values{convolution(g, x, 1, sliding),
+                       pool(ReduceOp::sum, x, sliding.window(x), sliding.positions(x))};
+       }});
   cases.push_back(pool_case(f32, ReduceOp::sum, 40, {.pad = 1}, Fill::normal()));
 }
 

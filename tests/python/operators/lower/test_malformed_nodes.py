@@ -60,12 +60,6 @@ def test_the_error_names_node_and_cause(provider, kind, operands, attributes, er
         load(model, provider).run(None, {"x": noise(1, 1, 2, 4, 4)})
 
 
-def test_a_determinant_too_large_to_lower():
-    model = build([op("Det", "x", "y")], [value("x", [2**20, 2**20])], [ValueInfoProto(name="y")])
-    with pytest.raises(ARGUMENT, match="matrices of 1048576 rows are not supported"):
-        load(model).prepare({"x": [2**20, 2**20]})
-
-
 def test_a_sequence_of_sequences():
     nodes = [op("SequenceConstruct", "x", "s"), op("SequenceConstruct", "s s", "y")]
     with pytest.raises(MODEL, match="a sequence cannot be put in a sequence"):

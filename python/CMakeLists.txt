@@ -56,6 +56,11 @@ foreach(source ${sources})
   add_to_package(${source} ${name} --mode=644)
 endforeach()
 
+file(GLOB_RECURSE backend CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/backend backend/*.py)
+foreach(name ${backend})
+  add_to_package(${CMAKE_CURRENT_SOURCE_DIR}/backend/${name} python_backend/${name} --mode=644)
+endforeach()
+
 install(DIRECTORY ${package} DESTINATION . USE_SOURCE_PERMISSIONS COMPONENT python EXCLUDE_FROM_ALL
         PATTERN __pycache__ EXCLUDE)
 install(DIRECTORY ../include DESTINATION headrace COMPONENT python EXCLUDE_FROM_ALL)

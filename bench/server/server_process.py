@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -47,17 +48,20 @@ class ServerProcess:
         self.process = subprocess.Popen(
             [*launcher, executable(), "serve", *FREE_PORTS, *map(str, arguments)],
             stderr=self._log,
-            env={**os.environ, **hidden, **(environment or {})},
+            env={**os.environ, "HEADRACE_PYTHON": sys.executable, **hidden, **(environment or {})},
         )
+        self._wait_for("serving HTTP")
+        addresses = dict(re.findall(r"(HTTP|gRPC|metrics) on ([\d.]+:\d+)", self.log()))
+        self.http, self.grpc, self.metrics = map(addresses.get, ("HTTP", "gRPC", "metrics"))
+
+    def _wait_for(self, logged: str) -> None:
         try:
-            wait_until(lambda: "serving HTTP" in self.log() or self.process.poll() is not None, 300)
+            wait_until(lambda: logged in self.log() or self.process.poll() is not None, 300)
         except BaseException:
             self.process.kill()
             raise
         if self.process.poll() is not None:
             raise RuntimeError(f"the server exited with {self.process.returncode}:\n{self.log()}")
-        addresses = dict(re.findall(r"(HTTP|gRPC|metrics) on ([\d.]+:\d+)", self.log()))
-        self.http, self.grpc, self.metrics = map(addresses.get, ("HTTP", "gRPC", "metrics"))
 
     def log(self) -> str:
         return Path(self._log.name).read_text()

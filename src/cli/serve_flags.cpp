@@ -4,14 +4,17 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
+#include <map>
 #include <utility>
 
+#include "base/os/memory_limit.h"
 #include "base/os/process.h"
 #include "base/os/threads.h"
 #include "commands.h"
 #include "serve.h"
 #include "support/log.h"
 #include "support/text.h"
+#include "trace/tracer.h"
 
 namespace headrace::cli {
 namespace {
@@ -48,12 +51,6 @@ constexpr auto kIgnoredFlags = std::to_array<const char*>({
     "--sagemaker-port",
     "--sagemaker-safe-port-range",
     "--sagemaker-thread-count",
-    "--trace-config",
-    "--trace-count",
-    "--trace-file",
-    "--trace-level",
-    "--trace-log-frequency",
-    "--trace-rate",
     "--vertex-ai-default-model",
     "--vertex-ai-port",
     "--vertex-ai-thread-count",
@@ -117,11 +114,15 @@ class ServeFlags {
  public:
   explicit ServeFlags(CLI::App& command) : command_(command) {
     options_.http.threads = std::min(options_.http.threads, std::max(os::cores_in_affinity(), 1));
+    options_.repository.python.executable =
+        os::secure_environment_variable("HEADRACE_PYTHON").value_or("python3");
+    fit_limits_to_memory();
     add_models();
     add_network();
     add_security();
     add_limits();
     add_operations();
+    add_tracing();
     add_triton_only();
   }
 
@@ -134,22 +135,47 @@ class ServeFlags {
     if (models.folders.empty() && models.files.empty()) {
       throw CLI::RequiredError("An ONNX file or --model-repository");
     }
-    if (!models.startup_models.empty() && models.control != server::ControlMode::on_request) {
-      throw CLI::ValidationError("--load-model needs --model-control-mode=explicit");
+    if (!models.startup_models.empty() && !models.takes_load_calls()) {
+      throw CLI::ValidationError("--load-model needs --model-control-mode=explicit or on-demand");
+    }
+    if (models.model_memory_bytes > 0 && models.control != server::ControlMode::on_demand) {
+      throw CLI::ValidationError("--model-memory-budget needs --model-control-mode=on-demand");
     }
     if (!options_.http.enabled && !options_.grpc.enabled) {
       throw CLI::ValidationError("both HTTP and gRPC are turned off");
     }
     models.ort_library = ort_folder() / "libonnxruntime.so.1";
+    models.python.backend_folder = ort_folder().parent_path() / "python_backend";
     if (command_.count("--metrics-address") == 0) options_.metrics.address = options_.http.address;
     finish_tls(options_.http.tls, "http");
     finish_tls(options_.grpc.tls, "grpc");
     if (const auto token = os::environment_variable("HEADRACE_ADMIN_TOKEN")) require_token(*token);
+    if (models.allow_code_upload && !(guards_loads(options_.http) && guards_loads(options_.grpc))) {
+      throw CLI::ValidationError(
+          "--allow-code-upload lets clients run code, so it needs HEADRACE_ADMIN_TOKEN");
+    }
+    auto& resource = options_.trace.resource;
+    if (std::ranges::none_of(resource,
+                             [](const auto& item) { return item.first == "service.name"; }))
+      resource.emplace_back("service.name", options_.id);
     return options_;
   }
 
  private:
   using Setter = std::function<void(const std::string&)>;
+
+  static bool guards_loads(const Endpoint& endpoint) {
+    return !endpoint.enabled || std::ranges::any_of(endpoint.restrictions, [](const auto& rule) {
+      return std::ranges::count(rule.groups, "model-repository") > 0 && !rule.value.empty();
+    });
+  }
+
+  /// Decoding a gRPC message takes a few copies of it, and the models need most of the memory.
+  void fit_limits_to_memory() {
+    const uint64_t limit = os::memory_limit().value_or(UINT64_MAX);
+    options_.max_pending_bytes = std::min<uint64_t>(options_.max_pending_bytes, limit / 8);
+    options_.grpc.max_input_bytes = std::min<uint64_t>(options_.grpc.max_input_bytes, limit / 8);
+  }
 
   /// A flag with one value, which may be repeated.
   CLI::Option* add(const std::string& name, const std::string& type, const std::string& help,
@@ -200,17 +226,20 @@ class ServeFlags {
         [&](const std::string& folder) { models.folders.emplace_back(folder); });
     add_number("--max-batch-size", "Batch requests to ONNX files along their first axis",
                models.file_batch_size, 0);
-    add("--model-control-mode", "MODE", "none, poll or explicit [none]",
+    add("--model-control-mode", "MODE", "none, poll, explicit or on-demand [none]",
         [&](const std::string& value) {
-          const std::string mode = server::lower_case(value);
-          if (mode != "none" && mode != "poll" && mode != "explicit") {
-            throw std::invalid_argument(quote(value) + " is not none, poll or explicit");
-          }
-          models.control = mode == "none"   ? ControlMode::none
-                           : mode == "poll" ? ControlMode::poll
-                                            : ControlMode::on_request;
+          const std::map<std::string, ControlMode> modes = {{"none", ControlMode::none},
+                                                            {"poll", ControlMode::poll},
+                                                            {"explicit", ControlMode::on_request},
+                                                            {"on-demand", ControlMode::on_demand}};
+          const auto mode = modes.find(server::lower_case(value));
+          if (mode == modes.end())
+            throw std::invalid_argument(quote(value) + " is not none, poll, explicit or on-demand");
+          models.control = mode->second;
         });
-    add("--load-model", "NAME", "In explicit mode, a model to start with, or *; repeatable",
+    add_number("--model-memory-budget", "On demand, the bytes past which idle models are unloaded",
+               models.model_memory_bytes, 0);
+    add("--load-model", "NAME", "A model to start with, or *; repeatable",
         [&](const std::string& name) { models.startup_models.push_back(name); });
     add_number("--repository-poll-secs", "In poll mode, the time between looks",
                models.poll_seconds, 0);
@@ -229,7 +258,11 @@ class ServeFlags {
         [&](const std::string& file) {
           models.operator_libraries.push_back(std::filesystem::absolute(file));
         });
-    add("--backend-config", "SETTING", "default-max-batch-size=N or intra_op_thread_count=N",
+    add_text("--python", "FILE", "What runs Python models [HEADRACE_PYTHON, or python3]",
+             models.python.executable);
+    add("--backend-config", "SETTING",
+        "default-max-batch-size=N, intra_op_thread_count=N, python,cancel-timeout-seconds=N or "
+        "python,execute-timeout-seconds=N",
         [this](const std::string& value) { set_backend(value); });
     add("--cache-config", "local,size=N", "Bytes for the response cache",
         [&](const std::string& value) {
@@ -248,6 +281,10 @@ class ServeFlags {
       options_.repository.default_batch_size = number<uint16_t>(value);
     } else if (key == "intra_op_thread_count") {
       options_.repository.cpu_threads = number<uint8_t>(value);
+    } else if (key == "python,cancel-timeout-seconds") {
+      options_.repository.python.cancel_timeout_seconds = std::max<int>(number<uint16_t>(value), 1);
+    } else if (key == "python,execute-timeout-seconds") {
+      options_.repository.python.execute_timeout_seconds = number<uint16_t>(value);
     } else {
       ignore("--backend-config " + key);
     }
@@ -312,6 +349,8 @@ class ServeFlags {
     group_ = "Security (and HEADRACE_ADMIN_TOKEN in the environment)";
     add_switch("--allow-client-shm", "Let clients share memory with the server",
                options_.allow_shared_memory);
+    add_switch("--allow-code-upload", "Let load calls with the token bring Python and libraries",
+               options_.repository.allow_code_upload);
     add_tls("http", options_.http.tls);
     add_tls("grpc", options_.grpc.tls);
     add("--http-restricted-api", "GROUPS:KEY=VALUE", "These calls need that header; repeatable",
@@ -328,8 +367,9 @@ class ServeFlags {
   void require_token(const std::string& token) {
     if (token.empty()) throw CLI::ValidationError("HEADRACE_ADMIN_TOKEN is set but empty");
     for (Endpoint* endpoint : {&options_.http, &options_.grpc}) {
-      endpoint->restrictions.push_back(
-          {{"model-repository", "shared-memory", "logging"}, "authorization", "Bearer " + token});
+      endpoint->restrictions.push_back({{"model-repository", "shared-memory", "logging", "trace"},
+                                        "authorization",
+                                        "Bearer " + token});
     }
   }
 
@@ -364,12 +404,14 @@ class ServeFlags {
                options_.exit_timeout_seconds, 0);
     add_switch("--allow-gpu-metrics", "Report the GPUs' gauges", metrics.gpu);
     add_switch("--allow-cpu-metrics", "Report the machine's gauges", metrics.cpu);
-    add("--metrics-config", "SETTING", "counter_latencies=BOOL or summary_latencies=BOOL",
+    add("--metrics-config", "SETTING", "counter_, summary_ or histogram_latencies=BOOL",
         [&, this](const std::string& setting) {
           const auto [key, value] = split(setting, '=');
-          if (key != "counter_latencies" && key != "summary_latencies")
-            return ignore("--metrics-config " + key);
-          (key == "counter_latencies" ? metrics.counters : metrics.summaries) = truth(value);
+          const std::map<std::string, bool*> forms = {{"counter_latencies", &metrics.counters},
+                                                      {"summary_latencies", &metrics.summaries},
+                                                      {"histogram_latencies", &metrics.histograms}};
+          if (!forms.contains(key)) return ignore("--metrics-config " + key);
+          *forms.at(key) = truth(value);
         });
     add_switch("--log-info", "Log events", options_.log.info);
     add_switch("--log-warning", "Log warnings", options_.log.warning);
@@ -381,6 +423,50 @@ class ServeFlags {
     add("--log-format", "FORMAT", "default, ISO8601 or json",
         [this](const std::string& name) { options_.log.format = server::parse_log_format(name); });
     add_text("--log-file", "FILE", "In place of the standard error", options_.log.file);
+  }
+
+  void add_tracing() {
+    add("--trace-config", "SETTING",
+        "level=TIMESTAMPS, rate=N, count=N, triton,file=FILE, mode=opentelemetry or "
+        "opentelemetry,url=URL",
+        [this](const std::string& setting) {
+          const auto [key, value] = split(setting, '=');
+          set_tracing(key, value);
+        });
+    group_ = "";
+    for (const std::string key :
+         {"level", "rate", "count", "triton,file", "triton,log-frequency"}) {
+      add("--trace-" + key.substr(key.find(',') + 1), "", "",
+          [this, key](const std::string& value) { set_tracing(key, value); });
+    }
+  }
+
+  void set_tracing(const std::string& key, const std::string& value) {
+    server::TraceOptions& trace = options_.trace;
+    const auto positive = [&] { return std::max(number<int>(value), 1); };
+    if (key == "level" || key == "rate" || key == "count") {
+      server::change_trace_setting(trace.settings, "trace_" + key, {value});
+    } else if (key == "mode") {
+      if (value != "triton" && value != "opentelemetry")
+        throw std::invalid_argument(quote(value) + " is not triton or opentelemetry");
+      trace.open_telemetry = value == "opentelemetry";
+    } else if (key == "triton,file") {
+      trace.file = value;
+    } else if (key == "triton,log-frequency") {
+      trace.settings.log_frequency = number<uint32_t>(value);
+    } else if (key == "opentelemetry,url") {
+      trace.url = value;
+    } else if (key == "opentelemetry,resource") {
+      trace.resource.push_back(split(value, '='));
+    } else if (key == "opentelemetry,bsp_max_queue_size") {
+      trace.max_queue_size = positive();
+    } else if (key == "opentelemetry,bsp_max_export_batch_size") {
+      trace.max_batch_size = positive();
+    } else if (key == "opentelemetry,bsp_schedule_delay") {
+      trace.delay_milliseconds = positive();
+    } else {
+      ignore("--trace-config " + key);
+    }
   }
 
   /// These stay out of the help.

@@ -40,23 +40,26 @@ add_library(headrace_server STATIC
   http/api.cpp
   http/compression.cpp
   http/control.cpp
+  http/generate.cpp
   http/inference.cpp
   http/json_tensor.cpp
   http/listener.cpp
   http/message.cpp
-  http/message_json.cpp
   model/batch.cpp
   model/batch_picker.cpp
   model/batcher.cpp
   model/dynamic_queue.cpp
   model/ensemble.cpp
   model/model.cpp
+  model/parameters.cpp
+  model/parameters_json.cpp
   model/quick_shapes.cpp
   model/response_cache.cpp
   model/sequence_queue.cpp
   model/signature.cpp
   model/statistics.cpp
   model/tensors.cpp
+  model/warm_up.cpp
   protocol/access.cpp
   protocol/classification.cpp
   protocol/control.cpp
@@ -65,13 +68,22 @@ add_library(headrace_server STATIC
   protocol/metrics.cpp
   protocol/server.cpp
   protocol/shared_memory.cpp
+  python/connection.cpp
+  python/instance.cpp
+  python/launch.cpp
+  python/message.cpp
+  python/open_requests.cpp
+  python/services.cpp
+  python/worker.cpp
   repository/catalog.cpp
   repository/config_completion.cpp
   repository/config_file.cpp
   repository/config_schedulers.cpp
   repository/config_tensors.cpp
+  repository/eviction.cpp
   repository/loader.cpp
   repository/model_folder.cpp
+  repository/on_demand.cpp
   repository/repository.cpp
   rpc/api.cpp
   rpc/inference.cpp
@@ -83,8 +95,14 @@ add_library(headrace_server STATIC
   support/files.cpp
   support/json_reader.cpp
   support/log.cpp
+  support/metric_registry.cpp
+  support/protobuf_json.cpp
   support/task_pool.cpp
   support/text.cpp
+  trace/file_exporter.cpp
+  trace/otlp_exporter.cpp
+  trace/span.cpp
+  trace/tracer.cpp
 )
 target_include_directories(headrace_server PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_include_directories(headrace_server SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
@@ -96,10 +114,24 @@ if(HEADRACE_SANITIZE MATCHES address)
 elseif(HEADRACE_SANITIZE MATCHES thread)
   target_compile_options(headrace_server PRIVATE -U__SANITIZE_THREAD__ -D_GLIBCXX_TSAN=1)
   # g++ warns that ThreadSanitizer ignores Asio's fences. Its locks order all that crosses threads.
-  set_source_files_properties(http/listener.cpp PROPERTIES COMPILE_OPTIONS -Wno-tsan)
+  set_source_files_properties(http/listener.cpp trace/otlp_exporter.cpp PROPERTIES COMPILE_OPTIONS -Wno-tsan)
 endif()
 target_link_libraries(headrace_server PRIVATE
   headrace -Wl,--start-group ${archives} ${abseil} -Wl,--end-group Threads::Threads
 )
 target_link_libraries(headrace_server PUBLIC headrace_encoding headrace_os)
 target_link_options(headrace_server INTERFACE LINKER:--exclude-libs,ALL LINKER:--gc-sections)
+
+# What runs in a Python model's process lies beside the libraries, where the command looks for it.
+set(backend ${PROJECT_SOURCE_DIR}/python/backend)
+file(GLOB_RECURSE backend_files CONFIGURE_DEPENDS RELATIVE ${backend} ${backend}/*.py)
+add_custom_target(headrace_python_backend)
+foreach(name ${backend_files})
+  set(copy ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/python_backend/${name})
+  add_custom_command(OUTPUT ${copy} DEPENDS ${backend}/${name} VERBATIM
+                     COMMAND install -D --mode=644 ${backend}/${name} ${copy})
+  target_sources(headrace_python_backend PRIVATE ${copy})
+endforeach()
+add_dependencies(headrace_server headrace_python_backend)
+install(DIRECTORY ${backend}/ DESTINATION lib/python_backend FILES_MATCHING PATTERN *.py
+        PATTERN __pycache__ EXCLUDE)

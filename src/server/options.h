@@ -11,7 +11,20 @@
 
 namespace headrace::server {
 
-enum class ControlMode : uint8_t { none, poll, on_request };
+enum class ControlMode : uint8_t {
+  none,
+  poll,
+  on_request,  ///< By load and unload calls.
+  on_demand,   ///< By those, and by a model's first inference request.
+};
+
+struct PythonOptions {
+  std::string executable = "python3";
+  std::filesystem::path backend_folder;  ///< Holds triton_python_backend_utils.py.
+  /// How long `execute` may go on once its clients have left, and how long `finalize` may take.
+  int cancel_timeout_seconds = 15;
+  int execute_timeout_seconds = 0;  ///< 0: none.
+};
 
 struct RepositoryOptions {
   std::vector<std::filesystem::path> folders;
@@ -29,6 +42,13 @@ struct RepositoryOptions {
   size_t max_queue_size = 8192;                           ///< For each model that sets none itself.
   std::vector<std::filesystem::path> operator_libraries;  ///< For every model.
   std::filesystem::path ort_library;  ///< The stand-in for ONNX Runtime's, which loads those.
+  PythonOptions python;
+  bool allow_code_upload = false;
+  size_t model_memory_bytes = 0;  ///< With ControlMode::on_demand. 0: no limit.
+
+  bool takes_load_calls() const {
+    return control == ControlMode::on_request || control == ControlMode::on_demand;
+  }
 };
 
 struct TlsOptions {
@@ -78,7 +98,25 @@ struct LogSettings {
 
 struct MetricsOptions {
   bool cpu = true, gpu = true;
-  bool counters = true, summaries = false;  ///< The two forms of latencies.
+  bool counters = true, summaries = false, histograms = false;  ///< The forms of latencies.
+};
+
+/// What the trace calls can change, for all models or for one.
+struct TraceSettings {
+  bool enabled = false;
+  uint32_t rate = 1000;        ///< One request in so many is traced. 0: none.
+  int64_t count = -1;          ///< How many more may be. -1: any number.
+  uint32_t log_frequency = 0;  ///< Traces in each file. 0: all go into one.
+};
+
+struct TraceOptions {
+  TraceSettings settings;
+  bool open_telemetry = false;
+  std::string file;
+  std::string url = "http://localhost:4318/v1/traces";
+  std::vector<std::pair<std::string, std::string>> resource;
+  size_t max_queue_size = 2048, max_batch_size = 512;  ///< In spans.
+  int delay_milliseconds = 5000;
 };
 
 struct Options {
@@ -89,6 +127,7 @@ struct Options {
   Endpoint metrics{.port = 8002};
   GrpcOptions grpc_options;
   MetricsOptions metrics_options;
+  TraceOptions trace;
   LogSettings log;
   size_t max_pending_bytes = size_t{1} << 30;  ///< For the requests of both protocols.
   bool allow_shared_memory = false;

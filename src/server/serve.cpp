@@ -5,7 +5,6 @@
 
 #include <cstdlib>
 #include <future>
-#include <system_error>
 #include <thread>
 
 #include "base/os/process.h"
@@ -19,20 +18,6 @@ namespace headrace::server {
 namespace {
 
 using namespace std::chrono_literals;
-
-/// Runs a task that cannot be interrupted. A signal or the deadline ends the process instead.
-void run_or_exit(Log& log, const os::StopSignals& signals, Time deadline, std::string_view what,
-                 const std::function<void()>& task) {
-  std::future<void> done = std::async(std::launch::async, task);
-  while (done.wait_for(20ms) != std::future_status::ready) {
-    const bool signalled = signals.arrive_within({});
-    if (!signalled && Clock::now() < deadline) continue;
-    log.error(
-        text("{} while {}", signalled ? "stopped by a signal" : "the exit timeout passed", what));
-    std::_Exit(EXIT_FAILURE);
-  }
-  done.get();
-}
 
 /// Sends gRPC's messages to the log, in its format, and drops protobuf's, which only repeat what
 /// a client is told.
@@ -71,17 +56,30 @@ class Process {
   void run() {
     for (const std::string& flag : options_.ignored_flags) log_.warning(flag + " has no effect");
     bind();
-    run_or_exit(log_, signals_, kNever, "loading models", [this] { server_.repository.start(); });
+    run_or_exit(kNever, "loading models", [this] { server_.repository.start(); });
     if (options_.exit_on_error) require_all_loaded();
     listen();
     keep_house_until_signalled();
-    run_or_exit(log_, signals_, kNever, "waiting to drain", [this] { announce_leaving(); });
+    run_or_exit(kNever, "waiting to drain", [this] { announce_leaving(); });
     log_.info(text("shutting down; requests in flight: {}", server_.inferences_in_flight.load()));
     const Time deadline = Clock::now() + std::chrono::seconds(options_.exit_timeout_seconds);
-    run_or_exit(log_, signals_, deadline, "draining", [this] { drain(); });
+    run_or_exit(deadline, "draining", [this] { drain(); });
   }
 
  private:
+  /// Runs a task that cannot be interrupted. A signal or the deadline ends the process instead.
+  void run_or_exit(Time deadline, std::string_view what, std::function<void()> task) {
+    std::future<void> done = helpers_.start(std::move(task));
+    while (done.wait_for(20ms) != std::future_status::ready) {
+      const bool signalled = signals_.arrive_within({});
+      if (!signalled && Clock::now() < deadline) continue;
+      log_.error(
+          text("{} while {}", signalled ? "stopped by a signal" : "the exit timeout passed", what));
+      std::_Exit(EXIT_FAILURE);
+    }
+    done.get();
+  }
+
   void bind() {
     if (options_.http.enabled) {
       http_.emplace(options_.http, server_.pending_bytes,
@@ -109,7 +107,7 @@ class Process {
           text("{}{} on {}:{}", addresses.empty() ? "" : ", ", protocol, endpoint.address, port);
     };
     if (options_.grpc.enabled) {
-      rpc_.emplace(options_.grpc, options_.grpc_options, options_.max_pending_bytes,
+      rpc_.emplace(options_.grpc, options_.grpc_options, server_.pending_bytes,
                    [this](const RpcPtr& rpc) { rpc_api_.handle(rpc); });
     }
     if (http_) {
@@ -131,6 +129,7 @@ class Process {
     bool was_live = true;
     while (!signals_.arrive_within(200ms)) {
       rpc_api_.tick();
+      if (rpc_) rpc_->follow_budget();
       catalog_.release_replaced();
       if (was_live && !server_.is_live()) {
         was_live = false;
@@ -138,17 +137,9 @@ class Process {
       }
       const bool is_polling = poll_.valid() && poll_.wait_for(0s) != std::future_status::ready;
       if (Clock::now() >= next_poll && !is_polling) {
-        start_poll();
+        poll_ = helpers_.start([this] { server_.repository.poll(); });
         next_poll = Clock::now() + poll_interval;
       }
-    }
-  }
-
-  void start_poll() {
-    try {
-      poll_ = std::async(std::launch::async, [this] { server_.repository.poll(); });
-    } catch (const std::system_error& error) {  // Under a memory cap, a thread may get no stack.
-      log_.error(text("cannot poll the model repository: {}", error.what()));
     }
   }
 
@@ -191,6 +182,8 @@ class Process {
   RpcApi rpc_api_{server_};
   Metrics metrics_{server_};
   std::future<void> poll_;
+  /// One polls and one drains. They start now, since under a memory cap a later thread may not.
+  TaskPool helpers_{2};
 };
 
 }  // namespace

@@ -40,6 +40,7 @@ class Exchange final : public HttpExchange {
     std::promise(std::move(reply_)).set_value(std::move(make));
   }
 
+  void reply_in_part(std::function<HttpResponse()> make) override { make(); }
   void reply_here(const std::function<HttpResponse()>& make) override { reply(make); }
 
   HttpResponse wait() { return replied_.get()(); }

@@ -15,11 +15,12 @@ struct Route {
   std::string_view pattern;
   CallGroup group;
   routes::Answer* handler;  ///< Null for inference.
+  void (*infer)(Server&, const Subject&, HttpExchange&) = nullptr;
 };
 
 // The first match wins, so /models/stats stands before /models/{model}.
 constexpr auto kRoutes = std::to_array<Route>({
-    {"POST", "/models/{model}/infer", CallGroup::inference, nullptr},
+    {"POST", "/models/{model}/infer", CallGroup::inference, nullptr, handle_http_inference},
     {"GET", "", CallGroup::metadata, routes::server_metadata},
     {"GET", "/health/live", CallGroup::health, routes::server_live},
     {"GET", "/health/ready", CallGroup::health, routes::server_ready},
@@ -56,12 +57,13 @@ constexpr auto kRoutes = std::to_array<Route>({
      routes::unregister_cuda_memory},
     {"GET", "/logging", CallGroup::logging, routes::log_settings},
     {"POST", "/logging", CallGroup::logging, routes::log_settings},
-    {"GET", "/trace/setting", CallGroup::trace, routes::unsupported},
-    {"POST", "/trace/setting", CallGroup::trace, routes::unsupported},
-    {"GET", "/models/{model}/trace/setting", CallGroup::trace, routes::unsupported},
-    {"POST", "/models/{model}/trace/setting", CallGroup::trace, routes::unsupported},
-    {"POST", "/models/{model}/generate", CallGroup::inference, routes::unsupported},
-    {"POST", "/models/{model}/generate_stream", CallGroup::inference, routes::unsupported},
+    {"GET", "/trace/setting", CallGroup::trace, routes::trace_settings},
+    {"POST", "/trace/setting", CallGroup::trace, routes::trace_settings},
+    {"GET", "/models/{model}/trace/setting", CallGroup::trace, routes::trace_settings},
+    {"POST", "/models/{model}/trace/setting", CallGroup::trace, routes::trace_settings},
+    {"POST", "/models/{model}/generate", CallGroup::inference, nullptr, handle_generate},
+    {"POST", "/models/{model}/generate_stream", CallGroup::inference, nullptr,
+     handle_generate_stream},
 });
 
 std::string percent_decoded(std::string_view segment) {
@@ -105,11 +107,7 @@ std::optional<Subject> match(std::string_view pattern, std::string_view path) {
 }
 
 void run_route(Server& server, const Route& route, const Subject& subject, HttpExchange& exchange) {
-  HttpRequest& request = exchange.request();
-  const Endpoint& endpoint = server.options.http;
-  authorize(endpoint, route.group, [&](std::string_view name) { return request.header(name); });
-  decompress_body(request, endpoint.max_input_bytes);
-  if (route.handler == nullptr) return handle_http_inference(server, subject, exchange);
+  if (route.infer != nullptr) return route.infer(server, subject, exchange);
 
   auto call = [&server, &route, &exchange, subject] {
     HttpResponse response;
@@ -125,6 +123,26 @@ void run_route(Server& server, const Route& route, const Subject& subject, HttpE
     return server.run_in_background(std::move(call));
   }
   call();
+}
+
+void admit(Server& server, const Route& route, const Subject& subject, HttpExchange& exchange) {
+  HttpRequest& request = exchange.request();
+  const Endpoint& endpoint = server.options.http;
+  authorize(endpoint, route.group, [&](std::string_view name) { return request.header(name); });
+  decompress_body(request, endpoint.max_input_bytes);
+  const bool needs_model = route.infer != nullptr || route.handler == routes::model_metadata ||
+                           route.handler == routes::model_config;
+  if (!needs_model || !server.loads_on_demand()) return run_route(server, route, subject, exchange);
+
+  request.share.resize(request.body.size());
+  server.when_loaded(subject.name, [&server, &route, &exchange, subject](const auto& failure) {
+    try {
+      if (failure) throw Refusal(*failure);
+      run_route(server, route, subject, exchange);
+    } catch (...) {
+      exchange.reply([response = error_response(current_failure())] { return response; });
+    }
+  });
 }
 
 }  // namespace
@@ -143,7 +161,7 @@ void handle_http(Server& server, HttpExchange& exchange) {
       path.starts_with(kRoot) && take_segment(rest) == kRoot.substr(1)) {
     for (const Route& route : kRoutes) {
       const std::optional<Subject> subject = match(route.pattern, rest);
-      if (subject && route.method == method) return run_route(server, route, *subject, exchange);
+      if (subject && route.method == method) return admit(server, route, *subject, exchange);
       if (subject) other_method = &route;
     }
   }

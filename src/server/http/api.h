@@ -16,5 +16,7 @@ struct Subject {
 void handle_http(Server& server, HttpExchange& exchange);
 
 void handle_http_inference(Server& server, const Subject& model, HttpExchange& exchange);
+void handle_generate(Server& server, const Subject& model, HttpExchange& exchange);
+void handle_generate_stream(Server& server, const Subject& model, HttpExchange& exchange);
 
 }  // namespace headrace::server

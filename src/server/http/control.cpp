@@ -1,7 +1,7 @@
 #include "http/control.h"
 
-#include "http/message_json.h"
 #include "protocol/control.h"
+#include "support/protobuf_json.h"
 
 namespace headrace::server::routes {
 
@@ -183,8 +183,31 @@ HttpResponse log_settings(Server& server, const Subject& /*subject*/, const Json
   return json_response(json.finish());
 }
 
-HttpResponse unsupported(Server& /*server*/, const Subject& /*subject*/, const Json& /*body*/) {
-  refuse(Status::unsupported, "the trace and generate extensions are not supported");
+HttpResponse trace_settings(Server& server, const Subject& model, const Json& body) {
+  auto request = named<TraceSettingRequest>(model);
+  for (const auto& [key, value] : body.GetObject()) {
+    const std::string name(as_string(key, "a key"));
+    auto& setting = (*request.mutable_settings())[name];
+    if (value.IsArray()) {
+      for (const Json& item : value.GetArray())
+        setting.add_value(std::string(as_string(item, name)));
+    } else if (!value.IsNull()) {
+      setting.add_value(value.IsInt64() ? std::to_string(value.GetInt64())
+                                        : std::string(as_string(value, name)));
+    }
+  }
+  const TraceSettingResponse response = answer(server, request);
+  JsonWriter json;
+  json.object([&] {
+    for (const auto& [name, setting] : response.settings()) {
+      if (name == "trace_level") {
+        json.key(name).values(setting.value());
+      } else {
+        json.key(name).value(setting.value(0));
+      }
+    }
+  });
+  return json_response(json.finish());
 }
 
 }  // namespace headrace::server::routes

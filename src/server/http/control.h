@@ -14,7 +14,6 @@ Answer model_metadata, model_ready, model_config, model_statistics;
 Answer repository_index, load_model, unload_model;
 Answer system_memory_status, register_system_memory, unregister_system_memory;
 Answer cuda_memory_status, register_cuda_memory, unregister_cuda_memory;
-Answer log_settings;
-Answer unsupported;
+Answer log_settings, trace_settings;
 
 }  // namespace headrace::server::routes

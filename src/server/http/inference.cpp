@@ -5,42 +5,12 @@
 #include "http/api.h"
 #include "http/compression.h"
 #include "http/json_tensor.h"
+#include "model/parameters_json.h"
 
 namespace headrace::server {
 namespace {
 
 using InferencePtr = std::shared_ptr<Inference>;
-
-Parameters read_parameters(const Json& owner) {
-  Parameters parameters;
-  const Json* object = find(owner, "parameters");
-  if (object == nullptr) return parameters;
-  for (const auto& member : as_object(*object, "parameters").GetObject()) {
-    std::string name(as_string(member.name, "a key"));
-    const Json& value = member.value;
-    if (value.IsBool()) {
-      parameters.add(std::move(name), value.GetBool());
-    } else if (value.IsUint64()) {
-      parameters.add(std::move(name), value.GetUint64());
-    } else if (value.IsNumber()) {
-      parameters.add(std::move(name), value.GetDouble());
-    } else if (value.IsString()) {
-      parameters.add(std::move(name), std::string(as_string(value, "a parameter")));
-    } else if (!value.IsNull()) {
-      reject("parameter {} must be a string, a number or a boolean", quote(name));
-    }
-  }
-  return parameters;
-}
-
-Shape read_shape(const Json& input) {
-  Shape shape;
-  for (const Json& size : as_array(require(input, "shape"), "shape")) {
-    if (!size.IsInt64()) reject("'shape' must hold integers of 64 bits");
-    shape.push_back(size.GetInt64());
-  }
-  return shape;
-}
 
 /// `binary` is what follows the JSON. The input's share is taken off its front.
 void read_input(Inference& call, const Json& input, std::string_view& binary) {
@@ -53,8 +23,8 @@ void read_input(Inference& call, const Json& input, std::string_view& binary) {
     reject("input {} needs just one of data, binary_data_size and shared_memory_region",
            quote(name));
   }
-  call.add_input(name, as_string(require(input, "datatype"), "datatype"), read_shape(input),
-                 parameters, [&](DType dtype, Shape shape) {
+  call.add_input(name, as_string(require(input, "datatype"), "datatype"),
+                 read_shape(require(input, "shape")), parameters, [&](DType dtype, Shape shape) {
                    if (!size) return read_json_tensor(*data, dtype, std::move(shape));
                    if (*size > binary.size()) {
                      reject("binary_data_size is {}, but {} bytes are left in the body", *size,
@@ -155,15 +125,17 @@ void write_output(JsonWriter& json, const Inference::Output& output, Payload& bi
   }
 }
 
-HttpResponse encode(const Inference& call) {
+HttpResponse encode(const Inference& call, const Parameters& parameters) {
   HttpResponse response{.body = Payload(1)};
   JsonWriter json;
   json.object([&] {
     if (!call.id().empty()) json.key("id").value(call.id());
     json.key("model_name").value(call.config().name);
     json.key("model_version").value(std::to_string(call.version()));
+    if (!parameters.empty())
+      json.key("parameters").object([&] { write_parameters(json, parameters); });
     json.key("outputs").array([&] {
-      for (const Inference::Output& output : call.outputs()) {
+      for (const Inference::Output& output : call.results()) {
         json.object([&] { write_output(json, output, response.body); });
       }
     });
@@ -181,6 +153,7 @@ HttpResponse encode(const Inference& call) {
 
 void handle_http_inference(Server& server, const Subject& model, HttpExchange& exchange) {
   const InferencePtr call = decode(server, model, exchange.request());
+  call->trace(exchange.request().header("traceparent"));
   std::string().swap(exchange.request().body);
   call->submit(
       std::move(exchange.request().share), [&exchange] { return exchange.client_has_gone(); },
@@ -190,7 +163,7 @@ void handle_http_inference(Server& server, const Subject& model, HttpExchange& e
             call->is_quick_to_encode(response, !encoding_of_answer(exchange.request()).empty());
         auto make = [&exchange, call, response = std::move(response)] {
           call->accept(response);
-          HttpResponse encoded = encode(*call);
+          HttpResponse encoded = encode(*call, response.parameters);
           compress_body(exchange.request(), encoded);
           return encoded;
         };

@@ -8,12 +8,6 @@
 namespace headrace::server {
 namespace {
 
-int64_t count_leaves(const Json& data) {
-  int64_t count = 0;
-  for (const Json& item : data.GetArray()) count += item.IsArray() ? count_leaves(item) : 1;
-  return count;
-}
-
 /// False if the value is not one of the type's.
 template <class T>
 bool convert(const Json& value, T& element) {
@@ -38,14 +32,12 @@ bool convert(const Json& value, T& element) {
 
 template <class T>
 void fill(const Json& data, DType dtype, std::span<T> elements, size_t& filled) {
-  for (const Json& item : data.GetArray()) {
-    if (item.IsArray()) {
-      fill(item, dtype, elements, filled);
-    } else if (convert(item, elements[filled])) {
-      ++filled;
-    } else {
-      reject("element {} of the data is not a value of type {}", filled, wire_name(dtype));
-    }
+  if (data.IsArray()) {
+    for (const Json& item : data.GetArray()) fill(item, dtype, elements, filled);
+  } else if (convert(data, elements[filled])) {
+    ++filled;
+  } else {
+    reject("element {} of the data is not a value of type {}", filled, wire_name(dtype));
   }
 }
 
@@ -57,10 +49,21 @@ void require_json_form(DType dtype) {
   }
 }
 
+int64_t count_json_elements(const Json& data) {
+  if (!data.IsArray()) return 1;
+  int64_t count = 0;
+  for (const Json& item : data.GetArray()) count += item.IsArray() ? count_json_elements(item) : 1;
+  return count;
+}
+
 Tensor read_json_tensor(const Json& data, DType dtype, Shape shape) {
-  require_json_form(dtype);
   as_array(data, "data");
-  const int64_t given = count_leaves(data), expected = count_elements(shape);
+  return read_json_elements(data, dtype, std::move(shape));
+}
+
+Tensor read_json_elements(const Json& data, DType dtype, Shape shape) {
+  require_json_form(dtype);
+  const int64_t given = count_json_elements(data), expected = count_elements(shape);
   if (given != expected) {
     reject("shape {} has {} elements, but the data has {}", describe(shape), expected, given);
   }
@@ -76,6 +79,13 @@ void write_json_tensor(JsonWriter& json, const Tensor& tensor) {
   require_json_form(tensor.dtype());
   with_element_type(tensor.dtype(),
                     [&]<class T>(std::type_identity<T>) { json.values(tensor.elements<T>()); });
+}
+
+void write_json_elements(JsonWriter& json, const Tensor& tensor) {
+  if (tensor.element_count() != 1) return write_json_tensor(json, tensor);
+  require_json_form(tensor.dtype());
+  with_element_type(tensor.dtype(),
+                    [&]<class T>(std::type_identity<T>) { json.value(tensor.elements<T>()[0]); });
 }
 
 }  // namespace headrace::server

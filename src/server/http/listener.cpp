@@ -43,10 +43,13 @@ class Parser final : public http::basic_parser<true> {
     body_limit(most_body_bytes);
   }
 
+  bool takes_chunks() const { return version_ >= 11; }
+
  private:
   using View = boost::beast::string_view;
 
-  void on_request_impl(http::verb, View method, View target, int, error_code&) override {
+  void on_request_impl(http::verb, View method, View target, int version, error_code&) override {
+    version_ = version;
     request_.method = method;
     request_.target = target;
   }
@@ -72,6 +75,7 @@ class Parser final : public http::basic_parser<true> {
   void on_finish_impl(error_code&) override {}
 
   HttpRequest& request_;
+  int version_ = 0;
 };
 
 /// What all connections of a listener share.
@@ -101,6 +105,13 @@ struct EarlyBytes {
   std::mutex mutex;  ///< The steps of an ensemble may ask at once.
   size_t sent = 0;
   Time next;
+};
+
+/// An answer that is sent in parts. Its early bytes are zeros before the next chunk's size.
+struct Stream {
+  Payload waiting = {};
+  bool is_writing = false;
+  bool is_complete = false;
 };
 
 class Connection;
@@ -146,7 +157,11 @@ class Connection final : public HttpExchange, public std::enable_shared_from_thi
   }
 
   void close_if_late(Time now) {
-    if (now >= deadline_) close();
+    if (now < deadline_) return;
+    if (!stream_) return close();
+    // The socket stays open for `client_has_gone`, and the write that is under way fails.
+    error_code ignored;
+    socket_.shutdown(Socket::shutdown_both, ignored);
   }
 
   /// An idle connection closes, and a request that is still arriving is refused.
@@ -164,9 +179,14 @@ class Connection final : public HttpExchange, public std::enable_shared_from_thi
   void reply(std::function<HttpResponse()> make) override {
     asio::post(loop_.context, [this, make = std::move(make)] {
       const auto self = std::move(while_handled_);
+      if (stream_) return add_part(made_by(make), true);
       compose(made_by(make), parser_->keep_alive());
       finish_response();
     });
+  }
+
+  void reply_in_part(std::function<HttpResponse()> make) override {
+    asio::post(loop_.context, [this, make = std::move(make)] { add_part(made_by(make), false); });
   }
 
   // While a request is being answered, the loop touches neither the socket nor the response.
@@ -180,6 +200,7 @@ class Connection final : public HttpExchange, public std::enable_shared_from_thi
   }
 
   bool client_has_gone() override {
+    if (has_failed_) return true;
     if (!os::peer_has_closed(handle_)) return false;
     const std::scoped_lock lock(early_.mutex);
     if (early_.sent < EarlyBytes::kAll.size() && Clock::now() >= early_.next) send_early_byte();
@@ -192,13 +213,64 @@ class Connection final : public HttpExchange, public std::enable_shared_from_thi
   using Continuation = void (Connection::*)();
 
   void send_early_byte() {
+    early_.next = Clock::now() + std::chrono::milliseconds(500 << early_.sent);
+    if (stream_) {
+      ++early_.sent;
+      return asio::post(loop_.context, [this] {
+        if (parser_->takes_chunks()) send_in_stream({{"0", nullptr}});
+      });
+    }
     const auto byte = asio::buffer(EarlyBytes::kAll.substr(early_.sent, 1));
     error_code error;
     socket_.non_blocking(true, error);
     early_.sent += tls_ ? tls_->write_some(byte, error) : socket_.write_some(byte, error);
-    early_.next = Clock::now() + std::chrono::milliseconds(250 << early_.sent);
     // TLS cannot take back a record that the socket had no room for.
     if (error && tls_) socket_.shutdown(Socket::shutdown_both, error);
+  }
+
+  void add_part(HttpResponse part, bool is_last) {
+    Payload pieces;
+    if (!stream_) {
+      const std::scoped_lock lock(early_.mutex);
+      stream_.emplace();
+      keep_alive_ = parser_->keep_alive() && parser_->takes_chunks() && service_.keeps_alive;
+      const std::string_view framing =
+          parser_->takes_chunks() ? "Transfer-Encoding: chunked\r\n" : "";
+      pieces.push_back(
+          Bytes::holding(head_of(part, framing).substr(std::exchange(early_.sent, 0))));
+    }
+    const size_t size = total_size(part.body);
+    const bool is_chunk = parser_->takes_chunks() && size > 0;
+    if (is_chunk) pieces.push_back(Bytes::holding(text("{:x}\r\n", size)));
+    pieces.insert(pieces.end(), part.body.begin(), part.body.end());
+    if (is_chunk) pieces.push_back({"\r\n", nullptr});
+    if (is_last && parser_->takes_chunks()) pieces.push_back({"0\r\n\r\n", nullptr});
+    stream_->is_complete = is_last;
+    send_in_stream(pieces);
+  }
+
+  void send_in_stream(const Payload& pieces) {
+    if (has_failed_) return;
+    stream_->waiting.insert(stream_->waiting.end(), pieces.begin(), pieces.end());
+    if (!stream_->is_writing) continue_stream();
+  }
+
+  void continue_stream() {
+    response_.body = std::exchange(stream_->waiting, {});
+    stream_->is_writing = !response_.body.empty();
+    unsent_.clear();
+    for (const Bytes& piece : response_.body) unsent_.push_back(asio::buffer(piece.view));
+    if (stream_->is_writing) {
+      extend_deadline();
+      return write(&Connection::continue_stream);
+    }
+    deadline_ = kNever;
+    if (!stream_->is_complete) return;
+    stream_.reset();
+    early_.sent = 0;
+    early_.next = {};
+    request_.share.release();
+    finish_response();
   }
 
   void close() {
@@ -227,6 +299,7 @@ class Connection final : public HttpExchange, public std::enable_shared_from_thi
       return error ? 0 : INT_MAX;
     };
     auto done = [self = shared_from_this(), next](error_code error, size_t) {
+      if (error) self->has_failed_ = true;
       if (!error) (*self.*next)();
     };
     const std::span<const asio::const_buffer> pieces = unsent_;
@@ -298,17 +371,19 @@ class Connection final : public HttpExchange, public std::enable_shared_from_thi
     finish_response();
   }
 
+  std::string head_of(const HttpResponse& response, std::string_view framing) const {
+    return text("HTTP/1.1 {} {}\r\nContent-Type: {}\r\n{}Connection: {}\r\n{}\r\n", response.status,
+                std::string_view(http::obsolete_reason(http::int_to_status(response.status))),
+                response.content_type, framing, keep_alive_ ? "keep-alive" : "close",
+                response.more_headers);
+  }
+
   void compose(HttpResponse response, bool keep_alive) {
     response_ = std::move(response);
     std::string().swap(request_.body);
     request_.share.release();
     keep_alive_ = keep_alive && service_.keeps_alive;
-    head_ =
-        text("HTTP/1.1 {} {}\r\nContent-Type: {}\r\nContent-Length: {}\r\nConnection: {}\r\n{}\r\n",
-             response_.status,
-             std::string_view(http::obsolete_reason(http::int_to_status(response_.status))),
-             response_.content_type, total_size(response_.body),
-             keep_alive_ ? "keep-alive" : "close", response_.more_headers);
+    head_ = head_of(response_, text("Content-Length: {}\r\n", total_size(response_.body)));
     unsent_ = {asio::buffer(head_) + std::exchange(early_.sent, 0)};
     early_.next = {};
     if (request_.method != "HEAD") {
@@ -367,6 +442,8 @@ class Connection final : public HttpExchange, public std::enable_shared_from_thi
   bool answering_ = false;
   std::shared_ptr<Connection> while_handled_;
   EarlyBytes early_;
+  std::optional<Stream> stream_;
+  std::atomic<bool> has_failed_ = false;
   HttpResponse response_;
   bool keep_alive_ = false;
   std::string head_;

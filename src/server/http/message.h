@@ -41,6 +41,10 @@ class HttpExchange {
   /// Call it once, from any thread. `make` runs on the connection's own, and may throw.
   virtual void reply(std::function<HttpResponse()> make) = 0;
 
+  /// Sends a part of the answer, likewise. The first part gives the status and the headers, and
+  /// that of `reply` is the last.
+  virtual void reply_in_part(std::function<HttpResponse()> make) = 0;
+
   /// In place of `reply`: makes and sends the answer on this thread, with no wait for another to
   /// wake. It never blocks.
   virtual void reply_here(const std::function<HttpResponse()>& make) = 0;

@@ -7,10 +7,9 @@
 #include <thread>
 #include <utility>
 
-#include "model/batch.h"
 #include "model/queue.h"
 #include "model/quick_shapes.h"
-#include "model/signature.h"
+#include "model/session_instance.h"
 
 namespace headrace::server {
 namespace {
@@ -27,19 +26,27 @@ void fail_as_timed_out(std::span<const Request> requests) {
   fail_all(requests, {Status::unavailable, "the request timed out in the queue"});
 }
 
+struct Instances {
+  std::vector<std::unique_ptr<Instance>> all;
+  /// The last so many of them. A spare keeps a GPU busy while the others copy in and out. It takes
+  /// only full batches, so that it never splits one.
+  size_t spares = 0;
+  /// Set if a quick request may run on its caller's thread, for which the first will do.
+  std::optional<Session> cpu_session = {};
+};
+
 class Batcher final : public Scheduler {
  public:
-  Batcher(const ModelConfig& config, Statistics& statistics,
-          const std::vector<InstanceGroup>& groups, size_t max_queue_size)
+  Batcher(const ModelConfig& config, Statistics& statistics, Instances instances,
+          size_t max_queue_size)
       : config_(config),
         statistics_(statistics),
+        is_stateful_(config.sequence_batching && config.sequence_batching->stateful_instances > 0),
         queue_(config.sequence_batching ? make_sequence_queue(config, max_queue_size)
-                                        : make_dynamic_queue(config, max_queue_size)) {
-    const Session& first = groups.front().session;
-    if (groups.size() == 1 && first.device() == Device::cpu() && !config.sequence_batching)
-      cpu_session_ = first;
-    threads_.emplace_back([this] { watch_queue(); });
-  }
+                                        : make_dynamic_queue(config, max_queue_size)),
+        instances_(std::move(instances.all)),
+        first_spare_(instances_.size() - instances.spares),
+        cpu_session_(std::move(instances.cpu_session)) {}
 
   /// Requests keep their model alive, so none is left by now.
   ~Batcher() override {
@@ -50,15 +57,10 @@ class Batcher final : public Scheduler {
     for_watcher_.notify_all();
   }
 
-  void start(const InstanceGroup& group) {
-    for (int i = 0; i < group.count; ++i) {
-      threads_.emplace_back([this, session = group.session] { serve(session, false); });
-    }
-    // A spare keeps the GPU busy while the instances copy in and out. It takes only full batches,
-    // so that it never splits one.
-    if (group.session.device() != Device::cpu()) {
-      threads_.emplace_back([this, session = group.session] { serve(session, true); });
-    }
+  /// Not in the constructor, so that the destructor stops the others if a thread cannot start.
+  void start() {
+    threads_.emplace_back([this] { watch_queue(); });
+    for (size_t i = 0; i < instances_.size(); ++i) threads_.emplace_back([this, i] { serve(i); });
   }
 
   void enqueue(Request& request) override {
@@ -72,7 +74,7 @@ class Batcher final : public Scheduler {
     if (work.batch.empty()) watch_by(std::min(queue_->next_timeout(), now + kSweepInterval));
     lock.unlock();
     if (work.batch.empty()) wake();
-    if (run_here) perform(*cpu_session_, work, Thread::borrowed);
+    if (run_here) perform(*instances_.front(), work, Thread::borrowed);
   }
 
   void hurry() override {
@@ -84,7 +86,20 @@ class Batcher final : public Scheduler {
   /// The instances fail what waits, each request as its run begins.
   void abort() override {
     aborted_ = true;
+    for (const auto& instance : instances_) instance->abort();
     hurry();
+  }
+
+  bool is_broken() const override {
+    return std::ranges::all_of(instances_, [](const auto& instance) {
+      return instance->state() == Instance::State::broken;
+    });
+  }
+
+  size_t memory_bytes() const override {
+    size_t bytes = 0;
+    for (const auto& instance : instances_) bytes += instance->memory_bytes();
+    return bytes;
   }
 
   void supersede(const Restart& restart) override {
@@ -113,30 +128,52 @@ class Batcher final : public Scheduler {
   enum class Thread : bool { own, borrowed };
 
   void wake() {
+    if (is_stateful_) return for_instances_.notify_all();
     for_instances_.notify_one();
     for_spares_.notify_one();
   }
 
-  void serve(const Session& session, bool is_spare) {
-    while (std::optional<Work> work = wait_for_work(is_spare)) perform(session, *work, Thread::own);
+  void serve(size_t index) {
+    while (std::optional<Work> work = wait_for_work(index))
+      perform(*instances_[index], *work, Thread::own);
   }
 
-  void perform(const Session& session, Work& work, Thread thread) {
+  void perform(Instance& instance, Work& work, Thread thread) {
     fail_as_timed_out(work.timed_out);
     drop_abandoned(work.batch);
-    if (!work.batch.empty()) run(session, work.batch, thread);
+    if (!work.batch.empty()) run(instance, work.batch, thread);
   }
 
-  std::optional<Work> wait_for_work(bool is_spare) {
+  /// Requests wait for an instance that is restarting, and fail only if none can.
+  bool is_in_service(const Instance& instance) const {
+    return instance.state() == Instance::State::ready || aborted_ || is_broken();
+  }
+
+  Work take_work(size_t index, bool in_service) {
+    Demand demand{Clock::now(), hurried_, index >= first_spare_, aborted_, index};
+    if (!is_stateful_) return in_service ? queue_->take(demand) : Work();
+    for (const auto& instance : instances_) demand.in_service.push_back(is_in_service(*instance));
+    return queue_->take(demand);
+  }
+
+  std::optional<Work> wait_for_work(size_t index) {
+    constexpr auto kRestartCheckInterval = std::chrono::milliseconds(10);
     std::unique_lock lock(mutex_);
     while (!stopping_) {
-      Work work = queue_->take({Clock::now(), hurried_, is_spare, aborted_});
+      const bool in_service = is_in_service(*instances_[index]);
+      Work work = take_work(index, in_service);
       if (!work.batch.empty() || !work.timed_out.empty()) {
         if (queue_->size() > 0) wake();
         return work;
       }
-      auto& wakeup = is_spare ? for_spares_ : for_instances_;
-      wakeup.wait_until(lock, work.look_again);
+      if (in_service) {
+        auto& wakeup = index >= first_spare_ ? for_spares_ : for_instances_;
+        wakeup.wait_until(lock, work.look_again);
+      } else {
+        // It may have been woken in place of one that can work.
+        if (queue_->size() > 0) for_instances_.notify_one();
+        for_spares_.wait_for(lock, kRestartCheckInterval);
+      }
     }
     return std::nullopt;
   }
@@ -218,7 +255,7 @@ class Batcher final : public Scheduler {
 
   static void offer_outputs(std::span<const Request> batch, std::span<Response> responses) {
     for (size_t i = 0; i < batch.size(); ++i) {
-      if (responses[i].failure || !batch[i].take_outputs) continue;
+      if (responses[i].failure || responses[i].is_deferred || !batch[i].take_outputs) continue;
       try {
         batch[i].take_outputs(responses[i].outputs);
       } catch (...) {
@@ -227,8 +264,8 @@ class Batcher final : public Scheduler {
     }
   }
 
-  void run(const Session& session, const std::vector<Request>& batch, Thread thread) {
-    std::vector<Response> responses = run_batch(config_, session, batch, statistics_, aborted_);
+  void run(Instance& instance, const std::vector<Request>& batch, Thread thread) {
+    std::vector<Response> responses = instance.run(batch, statistics_);
     if (batch.size() == 1) learn_from(batch.front(), responses.front(), thread);
     offer_outputs(batch, responses);
     std::vector<Request> stranded;
@@ -238,21 +275,26 @@ class Batcher final : public Scheduler {
       responses.back().thread_is_free = thread == Thread::own && queue_->size() == 0;
     }
     for (size_t i = 0; i < batch.size(); ++i) {
+      if (responses[i].is_deferred) continue;
       if (responses[i].undo) responses[i].undo = under_lock(std::move(responses[i].undo));
       batch[i].respond(std::move(responses[i]));
     }
     for (const Request& request : stranded) {
-      request.respond({Failure{Status::invalid_argument,
-                               "the request that was to start this sequence failed"}});
+      request.respond(
+          {Failure{Status::invalid_argument,
+                   "the request that was to start this sequence failed, or its state was lost"}});
     }
   }
 
   const ModelConfig& config_;
   Statistics& statistics_;
+  const bool is_stateful_;
   mutable std::mutex mutex_;
   std::condition_variable for_instances_, for_spares_, for_watcher_;
   const std::unique_ptr<Queue> queue_;
-  std::optional<Session> cpu_session_;  ///< Set if a quick request may run on its caller's thread.
+  const std::vector<std::unique_ptr<Instance>> instances_;
+  const size_t first_spare_;
+  const std::optional<Session> cpu_session_;
   QuickShapes quick_shapes_;
   std::atomic<bool> cost_follows_from_values_ = false;
   Time next_watch_ = kNever;
@@ -261,49 +303,40 @@ class Batcher final : public Scheduler {
   std::vector<std::jthread> threads_;
 };
 
-/// A request for each row of the sample.
-std::vector<Request> requests_for(const ModelConfig& config, const WarmupSample& sample) {
-  Request request;
-  request.abandoned = [] { return false; };
-  for (const auto& [name, tensor] : sample.inputs) {
-    const TensorSpec* spec = find_spec(config.inputs, name);
-    request.inputs.emplace(name, spec != nullptr ? as_model_takes(config, *spec, tensor) : tensor);
-  }
-  for (const TensorSpec& output : config.outputs) request.outputs.push_back({output.name});
-  if (config.sequence_batching) {
-    request.scheduling = {.sequence = uint64_t{1}, .starts = true};
-    for (const SequenceBatching::Control& control : config.sequence_batching->controls) {
-      if (control.dtype == DType::string) request.scheduling.sequence = "warm-up";
-    }
-    add_sequence_inputs(config, request);
-  }
-  return std::vector<Request>(sample.rows, request);
+std::unique_ptr<Scheduler> start_batcher(const ModelConfig& config, Statistics& statistics,
+                                         Instances instances, size_t max_queue_size) {
+  auto batcher =
+      std::make_unique<Batcher>(config, statistics, std::move(instances), max_queue_size);
+  batcher->start();
+  return batcher;
 }
 
 }  // namespace
 
-void warm_up(const ModelConfig& config, const std::vector<InstanceGroup>& groups) {
-  Statistics unreported;
-  const std::atomic<bool> aborted = false;
-  for (const WarmupSample& sample : config.warmup) {
-    const std::vector<Request> batch = requests_for(config, sample);
-    for (const InstanceGroup& group : groups) {
-      for (uint32_t i = 0; i < sample.count; ++i) {
-        if (const auto failure =
-                run_batch(config, group.session, batch, unreported, aborted).front().failure) {
-          refuse(failure->status, "warm-up {} failed: {}", quote(sample.name), failure->message);
-        }
-      }
-    }
-  }
-}
-
 std::unique_ptr<Scheduler> make_batcher(const ModelConfig& config, Statistics& statistics,
                                         const std::vector<InstanceGroup>& groups,
                                         size_t max_queue_size) {
-  auto batcher = std::make_unique<Batcher>(config, statistics, groups, max_queue_size);
-  for (const InstanceGroup& group : groups) batcher->start(group);
-  return batcher;
+  Instances instances;
+  const auto add = [&](const InstanceGroup& group) {
+    instances.all.push_back(std::make_unique<SessionInstance>(config, group.session));
+  };
+  for (const InstanceGroup& group : groups) {
+    for (int i = 0; i < group.count; ++i) add(group);
+  }
+  for (const InstanceGroup& group : groups) {
+    if (group.session.device() == Device::cpu()) continue;
+    add(group);
+    ++instances.spares;
+  }
+  if (groups.size() == 1 && instances.spares == 0 && !config.sequence_batching)
+    instances.cpu_session = groups.front().session;
+  return start_batcher(config, statistics, std::move(instances), max_queue_size);
+}
+
+std::unique_ptr<Scheduler> make_batcher(const ModelConfig& config, Statistics& statistics,
+                                        std::vector<std::unique_ptr<Instance>> instances,
+                                        size_t max_queue_size) {
+  return start_batcher(config, statistics, {std::move(instances)}, max_queue_size);
 }
 
 }  // namespace headrace::server

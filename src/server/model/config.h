@@ -27,7 +27,8 @@ struct TensorSpec {
   bool ragged = false;
   std::string split_like = {};  ///< For an output: the input whose shapes divide it among requests.
   std::vector<std::string> labels = {};
-  /// For an output whose dims only the model's file gave: exporters often leave stale ones.
+  /// For an output whose dims only the model's file gave, since exporters often leave stale ones,
+  /// and for one that Python makes, which Triton does not check.
   bool dims_are_a_hint = false;
   bool string_as_bytes = false;  ///< For an input of one string, which the model takes as uint8.
 };
@@ -81,6 +82,8 @@ struct SequenceBatching {
   };
 
   size_t slots = 1;  ///< How many sequences may be under way.
+  /// If not 0, the model keeps state itself. Each sequence then stays on one of so many instances.
+  size_t stateful_instances = 0;
   Duration max_idle = {};
   std::vector<Control> controls;
   std::vector<State> states;
@@ -114,6 +117,11 @@ struct ModelConfig {
   std::vector<WarmupSample> warmup;
   bool preserve_ordering = false;
   bool cache_responses = false;
+  bool is_python = false;
+  bool is_decoupled = false;  ///< A request gets any number of responses.
+  /// The bounds of the latency histograms, in milliseconds.
+  std::vector<double> request_buckets = {1, 2, 5, 10, 20, 50, 100, 200, 500, 1000, 2000, 5000};
+  std::vector<double> first_response_buckets = {100, 500, 2000, 5000};
   std::map<std::string, std::string> metric_tags;
   std::shared_ptr<const inference::ModelConfig> message;  ///< The same, as clients read it.
 

@@ -46,8 +46,24 @@ class Passage : public std::enable_shared_from_this<Passage> {
                                [&](const auto& step) { return reads(step, tensor); });
   }
 
-  Request request_for(const EnsembleStep& step) {
+  bool streams(size_t step) const {
+    return config_.is_decoupled && members_[step]->config().is_decoupled;
+  }
+
+  /// With what every request that is made on behalf of this one has.
+  Request derived_request() {
     Request request;
+    request.id = request_.id;
+    request.parameters = request_.parameters;
+    request.trace = request_.trace;
+    request.scheduling = request_.scheduling;
+    request.abandoned = [this] { return aborted_ || request_.abandoned(); };
+    return request;
+  }
+
+  Request request_for(size_t index) {
+    const EnsembleStep& step = config_.steps[index];
+    Request request = derived_request();
     for (const auto& [own, shared] : step.inputs) {
       const auto found = tensors_.find(shared);
       if (found != tensors_.end()) request.inputs.emplace(own, found->second);
@@ -55,23 +71,62 @@ class Passage : public std::enable_shared_from_this<Passage> {
     for (const auto& [own, shared] : step.outputs) {
       request.outputs.push_back({own, may_stay_on_device(shared)});
     }
-    request.scheduling = request_.scheduling;
     request.scheduling.names_version = step.version.has_value();
+    if (streams(index)) {
+      request.respond_in_part = relay(step, false);
+      request.respond = relay(step, true);
+      return request;
+    }
     request.may_be_undone = true;
-    request.abandoned = [this] { return aborted_ || request_.abandoned(); };
     request.respond = [self = shared_from_this(), &step](Response response) {
       self->complete(step, std::move(response));
     };
     return request;
   }
 
+  /// Takes each response of a decoupled step through the remaining steps, one after another, so
+  /// that they keep their order.
+  std::function<void(Response)> relay(const EnsembleStep& step, bool is_last) {
+    return [self = shared_from_this(), &step, is_last](Response response) {
+      self->branches_.add({}, [self, &step, is_last, response = std::move(response)] {
+        self->branch(step, response, is_last);
+      });
+    };
+  }
+
+  void branch(const EnsembleStep& step, const Response& response, bool is_last) {
+    Request request = derived_request();
+    request.respond = [self = shared_from_this(), is_last,
+                       backlog = response.backlog](Response made) {
+      made.backlog = backlog;
+      if (is_last && !made.failure)
+        self->statistics_.record_execution(self->request_.rows, made.timing);
+      (is_last ? self->request_.respond : self->request_.respond_in_part)(std::move(made));
+      self->branches_.end({});
+    };
+    if (response.is_empty) return request.respond(response);
+    request.respond_in_part = request_.respond_in_part;
+    request.inputs = tensors_;
+    request.outputs = request_.outputs;
+    const auto rest =
+        std::make_shared<Passage>(config_, statistics_, members_, std::move(request), aborted_);
+    rest->is_branch_ = true;
+    rest->submitted_ = submitted_;
+    rest->running_ = 1;
+    rest->complete(step, response);
+  }
+
   void advance(std::unique_lock<std::mutex> lock) {
     if (aborted_) response_.failure = unloaded_by_force();
     std::vector<std::pair<ModelPtr, Request>> due;
-    for (size_t i = 0; i < members_.size() && !response_.failure; ++i) {
-      if (!submitted_[i] && is_ready(config_.steps[i])) {
+    // A decoupled step waits for all that can run without it, whose outputs its branches then
+    // share.
+    for (const bool decoupled : {false, true}) {
+      for (size_t i = 0; i < members_.size() && !response_.failure; ++i) {
+        if (submitted_[i] || streams(i) != decoupled || !is_ready(config_.steps[i])) continue;
+        if (decoupled && running_ + due.size() > 0) break;
         submitted_[i] = true;
-        due.emplace_back(members_[i], request_for(config_.steps[i]));
+        due.emplace_back(members_[i], request_for(i));
       }
     }
     running_ += due.size();
@@ -88,7 +143,8 @@ class Passage : public std::enable_shared_from_this<Passage> {
     if (response.undo) undo_steps_.push_back(std::move(response.undo));
     if (!response.failure) {
       for (const auto& [own, shared] : step.outputs) {
-        tensors_.emplace(shared, response.outputs.at(own));
+        const auto made = response.outputs.find(own);
+        if (made != response.outputs.end()) tensors_.emplace(shared, made->second);
       }
       response_.timing.input += response.timing.input;
       response_.timing.infer += response.timing.infer;
@@ -122,13 +178,18 @@ class Passage : public std::enable_shared_from_this<Passage> {
 
   void collect_outputs() {
     for (const WantedOutput& wanted : request_.outputs) {
+      if (!tensors_.contains(wanted.name)) {
+        if (is_branch_) continue;
+        refuse(Status::internal, "ensemble {} has no {}, since a step left out one of its outputs",
+               quote(config_.name), quote(wanted.name));
+      }
       const Tensor& made = tensors_.at(wanted.name);
       response_.outputs.emplace(wanted.name,
                                 as_client_sees(config_, require_output(config_, wanted.name),
                                                wanted.may_stay_on_device ? made : on_host(made)));
     }
     if (request_.take_outputs) request_.take_outputs(response_.outputs);
-    statistics_.record_execution(request_.rows, response_.timing);
+    if (!is_branch_) statistics_.record_execution(request_.rows, response_.timing);
   }
 
   // The request keeps the ensemble, and so these three, alive.
@@ -143,6 +204,8 @@ class Passage : public std::enable_shared_from_this<Passage> {
   size_t running_ = 0;
   Response response_;
   std::vector<std::function<void()>> undo_steps_;  ///< For the sequences that have moved on.
+  SequenceTurns branches_;
+  bool is_branch_ = false;
 };
 
 bool may_keep_state(const ModelPtr& member) {
@@ -241,9 +304,18 @@ const std::string* first_missing_input(const EnsembleStep& step, const Types& ty
   return nullptr;
 }
 
+void inherit(ModelConfig& ensemble, const ModelConfig& member) {
+  if (member.is_decoupled && std::exchange(ensemble.is_decoupled, true))
+    refuse(Status::unsupported, "only one step of an ensemble may be decoupled");
+  if (member.is_decoupled && ensemble.cache_responses)
+    reject("the responses of a decoupled model cannot be cached");
+  if (!member.is_python) return;
+  for (TensorSpec& output : ensemble.outputs) output.dims_are_a_hint = true;
+}
+
 }  // namespace
 
-void check_ensemble(const ModelConfig& config, const FindMember& find_member) {
+void complete_ensemble(ModelConfig& config, const FindMember& find_member) {
   Types types;
   for (const TensorSpec& input : config.inputs) types.emplace(input.name, input.dtype);
   std::vector<const EnsembleStep*> left;
@@ -255,7 +327,9 @@ void check_ensemble(const ModelConfig& config, const FindMember& find_member) {
       reject("step {} reads {}, which is neither an input nor made by a step that can run before",
              quote(left.front()->model), quote(*first_missing_input(*left.front(), types)));
     }
-    check_step(config, **next, find_member(**next, {})->config(), types);
+    const ModelPtr member = find_member(**next, {});
+    check_step(config, **next, member->config(), types);
+    inherit(config, member->config());
     left.erase(next);
   }
   for (const TensorSpec& output : config.outputs) {

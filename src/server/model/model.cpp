@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "model/signature.h"
+#include "trace/span.h"
 
 namespace headrace::server {
 
@@ -10,7 +11,9 @@ Model::Model(Parts parts, ResponseCache& cache, const MakeScheduler& make_schedu
     : parts_(std::move(parts)),
       cache_(cache),
       cache_owner_(cache.new_owner()),
-      scheduler_(make_scheduler(parts_.config, *parts_.statistics)) {}
+      scheduler_(make_scheduler(parts_.config, *parts_.statistics)) {
+  statistics()->set_buckets(config().request_buckets, config().first_response_buckets);
+}
 
 std::vector<uint64_t> Model::cache_owners() const {
   std::vector<uint64_t> owners = {cache_owner_};
@@ -18,12 +21,21 @@ std::vector<uint64_t> Model::cache_owners() const {
   return owners;
 }
 
+size_t Model::memory_bytes() const {
+  size_t bytes = scheduler_->memory_bytes();
+  for (const Session& session : sessions()) bytes += session.memory().total();
+  return bytes;
+}
+
 void Model::submit(Request request) {
   const Time arrived = Clock::now();
+  last_used_.store(arrived, std::memory_order_relaxed);
+  if (request.trace) trace(request);
   if (config().preserve_ordering) request.respond = in_order(std::move(request.respond));
 
   std::optional<Failure> failure;
   try {
+    if (config().is_decoupled) time_first_response(request, arrived);
     accept_inputs(config(), request);
     const bool may_cache = config().cache_responses && !request.scheduling.sequence;
     std::vector<uint64_t> owners = may_cache ? cache_owners() : std::vector<uint64_t>();
@@ -69,7 +81,7 @@ Model::Respond Model::cached(Respond respond, const ResponseCache::Key& key,
                              std::vector<uint64_t> owners, Duration lookup) {
   return [this, respond = std::move(respond), key, owners = std::move(owners),
           lookup](Response response) {
-    if (!response.failure) {
+    if (!response.failure && response.parameters.empty()) {
       const Time start = Clock::now();
       try {
         // If a member has changed since the key was made, either version may have answered.
@@ -84,6 +96,31 @@ Model::Respond Model::cached(Respond respond, const ResponseCache::Key& key,
     }
     respond(std::move(response));
   };
+}
+
+void Model::trace(Request& request) const {
+  request.trace = request.trace->start_child(config().name, version(), request.id);
+  request.respond = [span = request.trace,
+                     respond = std::move(request.respond)](Response response) {
+    span->finish(response);
+    respond(std::move(response));
+  };
+}
+
+void Model::time_first_response(Request& request, Time arrived) {
+  if (!request.respond_in_part) {
+    refuse(Status::unsupported,
+           "model {} is decoupled, and its responses need a gRPC stream or generate_stream",
+           quote(config().name));
+  }
+  const auto is_first = std::make_shared<bool>(true);
+  for (Respond* respond : {&request.respond_in_part, &request.respond}) {
+    *respond = [this, is_first, arrived, next = std::move(*respond)](Response response) {
+      if (!response.failure && !response.is_empty && std::exchange(*is_first, false))
+        statistics()->record_first_response(Clock::now() - arrived);
+      next(std::move(response));
+    };
+  }
 }
 
 Model::Respond Model::announced(Respond respond, const Scheduling& scheduling, Time arrived) {

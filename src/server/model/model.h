@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <vector>
@@ -35,6 +36,9 @@ class Model : public std::enable_shared_from_this<Model> {
   const std::vector<Session>& sessions() const { return parts_.sessions; }
   const std::shared_ptr<Statistics>& statistics() const { return parts_.statistics; }
   Scheduler& scheduler() const { return *scheduler_; }
+  /// On all devices together.
+  size_t memory_bytes() const;
+  Time last_used() const { return last_used_; }
 
   /// Its own number in the cache, then its members', so that a member's reload changes its keys.
   std::vector<uint64_t> cache_owners() const;
@@ -49,12 +53,15 @@ class Model : public std::enable_shared_from_this<Model> {
   Respond counted(Respond respond, Time arrived);
   Respond cached(Respond respond, const ResponseCache::Key& key, std::vector<uint64_t> owners,
                  Duration lookup);
+  void trace(Request& request) const;
+  void time_first_response(Request& request, Time arrived);
   Respond announced(Respond respond, const Scheduling& scheduling, Time arrived);
 
   const Parts parts_;
   ResponseCache& cache_;
   const uint64_t cache_owner_;
   ResponseOrder order_;
+  std::atomic<Time> last_used_ = Clock::now();
   const std::unique_ptr<Scheduler> scheduler_;
 };
 

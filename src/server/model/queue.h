@@ -17,6 +17,9 @@ struct Demand {
   bool hurried = false;    ///< Nothing should wait for company.
   bool full_only = false;  ///< Only a batch that could not be better will do.
   bool aborted = false;    ///< No sequence will go on, so none should keep its slot.
+  // These matter only where sequences stay on their instances.
+  size_t instance = 0;
+  std::vector<bool> in_service = {};  ///< Which instances may be given new sequences.
 };
 
 struct Work {

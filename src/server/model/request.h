@@ -2,16 +2,20 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <variant>
 #include <vector>
 
 #include "headrace/session.h"
+#include "model/parameters.h"
 #include "support/clock.h"
 #include "support/failure.h"
 
 namespace headrace::server {
+
+class Span;
 
 using SequenceId = std::variant<uint64_t, std::string>;
 
@@ -46,6 +50,15 @@ struct Response {
   /// Puts the sequence back as it was before the request, unless it has moved on since. It is set
   /// only if the request `may_be_undone`, and needs the model to be alive.
   std::function<void()> undo = nullptr;
+
+  // The rest come only from Python models.
+  Parameters parameters = {};
+  bool is_empty = false;     ///< It only ends a decoupled model's responses.
+  bool is_deferred = false;  ///< It is none: the instance responds to the request itself.
+  bool loses_sequence = false;
+  uint64_t epoch = 0;  ///< Which of the instance's processes made it.
+  /// To be kept until the response has left, since it counts what waits for a slow client.
+  std::shared_ptr<void> backlog = nullptr;
 };
 
 struct WantedOutput {
@@ -54,6 +67,8 @@ struct WantedOutput {
 };
 
 struct Request {
+  std::string id;
+  Parameters parameters;  ///< Those that are for the model, and not for the server.
   NamedTensors inputs;
   std::vector<WantedOutput> outputs;
   Scheduling scheduling;
@@ -63,10 +78,17 @@ struct Request {
   std::function<void(const NamedTensors&)> take_outputs;
   /// Called once, on any thread. It must not throw.
   std::function<void(Response)> respond;
+  /// Takes a decoupled model's responses before the last, one at a time. Unset if the client can
+  /// take only one.
+  std::function<void(Response)> respond_in_part;
+  std::shared_ptr<const Span> trace;  ///< Set if it is traced: the span within which it runs.
 
   bool may_be_undone = false;
   int64_t rows = 1;
   Time queued;
+  // For a sequence that stays on one instance:
+  size_t slot = 0;     ///< Its place among that instance's sequences.
+  uint64_t epoch = 0;  ///< That of its last response.
 };
 
 inline Failure client_gone() { return {Status::cancelled, "the client has gone"}; }

@@ -62,7 +62,16 @@ std::optional<ResponseCache::Key> ResponseCache::key_of(std::span<const uint64_t
     add(tensor.shape());
     add(encode_tensor(tensor).view);
   }
+  add(std::array{request.outputs.size()});
   for (const WantedOutput& output : request.outputs) add(output.name);
+  // gRPC gives the parameters in no fixed order.
+  const std::map<std::string, Parameters::Value> parameters(request.parameters.begin(),
+                                                            request.parameters.end());
+  for (const auto& [name, value] : parameters) {
+    add(name);
+    add(std::array{value.index()});
+    std::visit([&](const auto& held) { add(text("{}", held)); }, value);
+  }
   const XXH128_hash_t hash = XXH3_128bits_digest(&state);
   return Key{hash.low64, hash.high64};
 }

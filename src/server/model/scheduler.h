@@ -27,6 +27,12 @@ class Scheduler {
 
   virtual void supersede(const Restart& /*restart*/) {}
 
+  /// Whether it has no instance left that could run a request.
+  virtual bool is_broken() const { return false; }
+
+  /// What its instances take beyond the model's sessions.
+  virtual size_t memory_bytes() const { return 0; }
+
   virtual size_t waiting() const { return 0; }
   virtual bool holds(const SequenceId& /*sequence*/) const { return false; }
   virtual bool has_sequences() const { return false; }

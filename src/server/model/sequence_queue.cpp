@@ -35,7 +35,10 @@ Tensor id_tensor(const ModelConfig& config, const Control& control, const Sequen
 class SequenceQueue final : public Queue {
  public:
   SequenceQueue(const ModelConfig& config, const SequenceBatching& batching, size_t max_size)
-      : config_(config), batching_(batching), max_size_(max_size) {}
+      : config_(config),
+        batching_(batching),
+        is_stateful_(batching.stateful_instances > 0),
+        max_size_(max_size) {}
 
   void admit(Request& request) override {
     const SequenceId id = check(request);
@@ -58,6 +61,7 @@ class SequenceQueue final : public Queue {
     Work work;
     expire(demand.aborted ? kNever : demand.now, work.look_again);
     while (active_.size() < batching_.slots && !backlog_.empty()) {
+      if (is_stateful_ && !place(backlog_.front()->second, demand.in_service)) break;
       active_.push_back(backlog_.front());
       backlog_.pop_front();
     }
@@ -65,6 +69,7 @@ class SequenceQueue final : public Queue {
     std::vector<Sequence*> ready;
     for (const SequenceIterator entry : active_) {
       Sequence& sequence = entry->second;
+      if (is_stateful_ && sequence.instance != demand.instance) continue;
       if (!sequence.running && !sequence.waiting.empty()) ready.push_back(&sequence);
     }
     std::ranges::sort(ready, {}, [](const Sequence* it) { return it->waiting.front().queued; });
@@ -85,6 +90,7 @@ class SequenceQueue final : public Queue {
       const auto entry = sequences_.find(batch[i].scheduling.sequence.value());
       Sequence& sequence = entry->second;
       if (!responses[i].failure) advance(sequence, batch[i], responses[i]);
+      if (responses[i].loses_sequence) sequence.under_way = false;
       sequence.running = false;
       sequence.idle_since = Clock::now();
       while (!sequence.under_way && !sequence.waiting.empty() &&
@@ -131,6 +137,8 @@ class SequenceQueue final : public Queue {
     bool running = false;
     uint64_t last_step = 0;  ///< Among all of the queue's that have succeeded.
     Time started, idle_since;
+    size_t instance = 0, slot = 0;  ///< For a stateful model.
+    uint64_t epoch = 0;
   };
   using SequenceIterator = std::map<SequenceId, Sequence>::iterator;
 
@@ -152,6 +160,26 @@ class SequenceQueue final : public Queue {
              quote(config_.name), size_);
     }
     return *scheduling.sequence;
+  }
+
+  /// Gives the sequence the first free slot of the instance with the fewest, if there is one.
+  bool place(Sequence& sequence, const std::vector<bool>& in_service) const {
+    const size_t slots_each = batching_.slots / batching_.stateful_instances;
+    std::vector<std::vector<size_t>> taken(in_service.size());
+    for (const SequenceIterator entry : active_)
+      taken[entry->second.instance].push_back(entry->second.slot);
+    size_t fewest = slots_each;
+    for (size_t i = 0; i < taken.size(); ++i) {
+      if (!in_service[i] || taken[i].size() >= fewest) continue;
+      fewest = taken[i].size();
+      sequence.instance = i;
+    }
+    if (fewest == slots_each) return false;
+    std::vector<size_t>& slots = taken[sequence.instance];
+    std::ranges::sort(slots);
+    sequence.slot = 0;
+    while (sequence.slot < slots.size() && slots[sequence.slot] == sequence.slot) ++sequence.slot;
+    return true;
   }
 
   /// The state goes in before a batch is picked, since its shape decides who can share one.
@@ -180,6 +208,8 @@ class SequenceQueue final : public Queue {
   Request start_next(Sequence& sequence) {
     Request request = remove_next(sequence);
     sequence.running = true;
+    request.slot = sequence.slot;
+    request.epoch = sequence.epoch;
     for (const SequenceBatching::State& state : batching_.states) {
       request.outputs.push_back({state.output, true});
     }
@@ -218,7 +248,10 @@ class SequenceQueue final : public Queue {
 
   void advance(Sequence& sequence, const Request& request, Response& response) {
     const uint64_t step = ++steps_;
-    if (request.may_be_undone) {
+    // What a model keeps itself cannot be put back, and an ended sequence's slot is given away.
+    const bool can_be_undone =
+        !is_stateful_ || (!batching_.states.empty() && !request.scheduling.ends);
+    if (request.may_be_undone && can_be_undone) {
       const Checkpoint before{sequence.state,         sequence.under_way, sequence.superseded,
                               sequence.names_version, sequence.last_step, sequence.started};
       response.undo = [this, scheduling = request.scheduling, step, before] {
@@ -226,6 +259,7 @@ class SequenceQueue final : public Queue {
       };
     }
     sequence.last_step = step;
+    sequence.epoch = response.epoch;
     sequence.under_way = !request.scheduling.ends;
     for (const SequenceBatching::State& state : batching_.states) {
       sequence.state.insert_or_assign(state.input, response.outputs.at(state.output));
@@ -251,6 +285,7 @@ class SequenceQueue final : public Queue {
 
   const ModelConfig& config_;
   const SequenceBatching& batching_;
+  const bool is_stateful_;
   const size_t max_size_;
   std::map<SequenceId, Sequence> sequences_;
   std::vector<SequenceIterator> active_;

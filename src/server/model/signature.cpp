@@ -99,7 +99,8 @@ Tensor as_model_takes(const ModelConfig& config, const TensorSpec& input, const 
 }
 
 Tensor as_client_sees(const ModelConfig& config, const TensorSpec& output, const Tensor& tensor) {
-  if (tensor.dtype() != output.dtype) {
+  // Triton passes on what a Python model makes, and many a configuration is wrong about it.
+  if (tensor.dtype() != output.dtype && !config.is_python) {
     refuse(Status::internal, "output {} is {}, but the configuration of model {} expects {}",
            quote(output.name), wire_name(tensor.dtype()), quote(config.name),
            wire_name(output.dtype));

@@ -1,6 +1,26 @@
 #include "model/statistics.h"
 
 namespace headrace::server {
+namespace {
+
+double milliseconds(Duration time) {
+  return std::chrono::duration<double, std::milli>(time).count();
+}
+
+}  // namespace
+
+void Statistics::set_buckets(const std::vector<double>& request,
+                             const std::vector<double>& first_response) {
+  const std::scoped_lock lock(mutex_);
+  if (counters_.request_ms.bounds != request) counters_.request_ms = Histogram(request);
+  if (counters_.first_response_ms.bounds != first_response)
+    counters_.first_response_ms = Histogram(first_response);
+}
+
+void Statistics::record_first_response(Duration wait) {
+  const std::scoped_lock lock(mutex_);
+  counters_.first_response_ms.observe(milliseconds(wait));
+}
 
 void Statistics::record_arrival() {
   const auto now = std::chrono::system_clock::now().time_since_epoch();
@@ -20,6 +40,7 @@ void Statistics::record_request(const Response& response, Duration total) {
   if (recent_.size() < kRecent) recent_.emplace_back();
   recent_[counters_.compute.infer.count % kRecent] = {total, response.timing};
   counters_.success.add(total);
+  counters_.request_ms.observe(milliseconds(total));
   counters_.queue.add(response.timing.queue);
   counters_.compute.add(response.timing);
 }
@@ -28,6 +49,7 @@ void Statistics::record_cache_hit(Duration lookup) {
   const std::scoped_lock lock(mutex_);
   record_arrival();
   counters_.success.add(lookup);
+  counters_.request_ms.observe(milliseconds(lookup));
   counters_.queue.add({});
   counters_.cache_hit.add(lookup);
 }

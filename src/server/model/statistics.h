@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "model/request.h"
+#include "support/histogram.h"
 
 namespace headrace::server {
 
@@ -36,6 +37,7 @@ struct Counters {
   uint64_t rows = 0, executions = 0;
   uint64_t last_request_ms = 0;  ///< Since 1970.
   std::map<int64_t, ComputeTallies> by_batch_size;
+  Histogram request_ms, first_response_ms;
 };
 
 /// What one version of a model has done. A reload carries it over.
@@ -46,6 +48,10 @@ class Statistics {
     Timing timing;
   };
 
+  /// A histogram whose buckets change starts afresh.
+  void set_buckets(const std::vector<double>& request, const std::vector<double>& first_response);
+
+  void record_first_response(Duration wait);
   void record_request(const Response& response, Duration total);
   void record_cache_hit(Duration lookup);
   void record_cache_miss(Duration overhead);

@@ -128,6 +128,14 @@ Bytes encode_tensor(const Tensor& tensor) {
   return Bytes::holding(std::move(bytes));
 }
 
+size_t bytes_of(const Tensor& tensor, size_t bytes_per_string) {
+  if (tensor.dtype() != DType::string) return tensor.byte_count();
+  size_t bytes = 0;
+  for (const std::string& element : tensor.elements<std::string>())
+    bytes += bytes_per_string + element.size();
+  return bytes;
+}
+
 Tensor zeros(DType dtype, Shape shape) {
   count_elements(shape);
   Tensor tensor(dtype, std::move(shape));

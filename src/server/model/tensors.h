@@ -32,6 +32,9 @@ Bytes encode_tensor(const Tensor& tensor);
 /// Refuses `byte_count` unless a tensor of a plain type takes just that.
 void require_byte_count(DType dtype, std::span<const int64_t> shape, uint64_t byte_count);
 
+/// Each string counts with `bytes_per_string` more than its length.
+size_t bytes_of(const Tensor& tensor, size_t bytes_per_string);
+
 Tensor zeros(DType dtype, Shape shape);
 Tensor on_host(const Tensor& tensor);
 

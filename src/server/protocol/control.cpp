@@ -121,7 +121,7 @@ ServerMetadataResponse answer(Server& server, const ServerMetadataRequest& /*req
   for (const char* extension :
        {"classification", "sequence", "model_repository", "model_repository(unload_dependents)",
         "schedule_policy", "model_configuration", "system_shared_memory", "cuda_shared_memory",
-        "binary_tensor_data", "parameters", "statistics", "logging"}) {
+        "binary_tensor_data", "parameters", "statistics", "trace", "logging"}) {
     response.add_extensions(extension);
   }
   return response;
@@ -132,7 +132,7 @@ ModelMetadataResponse answer(Server& server, const ModelMetadataRequest& request
   const server::ModelConfig& config = model->config();
   ModelMetadataResponse response;
   response.set_name(config.name);
-  response.set_platform(config.message->platform());
+  response.set_platform(config.is_python ? "python" : config.message->platform());
   for (const auto& [version, sibling] : server.repository.catalog().versions(config.name)) {
     if (request.version().empty() || version == model->version())
       response.add_versions(std::to_string(version));
@@ -161,6 +161,19 @@ ModelStatisticsResponse answer(Server& server, const ModelStatisticsRequest& req
       continue;
     }
     describe_statistics(*model, *response.add_model_stats());
+  }
+  return response;
+}
+
+TraceSettingResponse answer(Server& server, const TraceSettingRequest& request) {
+  if (!request.model_name().empty()) find_model(server, request.model_name(), "");
+  Tracer::Settings changes;
+  for (const auto& [name, setting] : request.settings())
+    changes[name] = {setting.value().begin(), setting.value().end()};
+  TraceSettingResponse response;
+  for (const auto& [name, values] : server.tracer.change(request.model_name(), changes)) {
+    for (const std::string& value : values)
+      (*response.mutable_settings())[name].add_value(as_utf8(value));
   }
   return response;
 }

@@ -14,6 +14,7 @@ inference::ServerMetadataResponse answer(Server&, const inference::ServerMetadat
 inference::ModelMetadataResponse answer(Server&, const inference::ModelMetadataRequest&);
 inference::ModelConfigResponse answer(Server&, const inference::ModelConfigRequest&);
 inference::ModelStatisticsResponse answer(Server&, const inference::ModelStatisticsRequest&);
+inference::TraceSettingResponse answer(Server&, const inference::TraceSettingRequest&);
 inference::LogSettingsResponse answer(Server&, const inference::LogSettingsRequest&);
 inference::RepositoryIndexResponse answer(Server&, const inference::RepositoryIndexRequest&);
 

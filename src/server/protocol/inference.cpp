@@ -1,10 +1,12 @@
 #include "protocol/inference.h"
 
 #include <algorithm>
+#include <array>
 
 #include "encoding/utf8.h"
 #include "model/signature.h"
 #include "protocol/classification.h"
+#include "trace/span.h"
 
 namespace headrace::server {
 namespace {
@@ -29,6 +31,17 @@ Scheduling read_scheduling(const Parameters& parameters) {
           from_microseconds(parameters.count("timeout").value_or(0))};
 }
 
+Parameters for_the_model(const Parameters& parameters) {
+  constexpr std::array<std::string_view, 6> kOwn = {
+      "sequence_id", "sequence_start", "sequence_end", "priority", "timeout", "binary_data_output"};
+  Parameters passed;
+  for (const auto& [name, value] : parameters) {
+    if (std::ranges::count(kOwn, name) == 0 && !name.starts_with("triton_"))
+      passed.add(name, value);
+  }
+  return passed;
+}
+
 /// Names the tensor in whatever `action` refuses.
 template <class Action>
 void concerning(std::string_view role, std::string_view name, const Action& action) {
@@ -47,47 +60,7 @@ void require_utf8(const Tensor& tensor) {
   }
 }
 
-/// Each string counts with `bytes_per_string` more than its length.
-size_t bytes_of(const Tensor& tensor, size_t bytes_per_string) {
-  if (tensor.dtype() != DType::string) return tensor.byte_count();
-  size_t bytes = 0;
-  for (const std::string& element : tensor.elements<std::string>())
-    bytes += bytes_per_string + element.size();
-  return bytes;
-}
-
 }  // namespace
-
-const Parameters::Value* Parameters::find(std::string_view name) const {
-  for (const auto& [key, value] : items_) {
-    if (key == name) return &value;
-  }
-  return nullptr;
-}
-
-std::optional<bool> Parameters::flag(std::string_view name) const {
-  const Value* value = find(name);
-  if (value == nullptr) return std::nullopt;
-  if (const auto* flag = std::get_if<bool>(value)) return *flag;
-  reject("parameter {} must be true or false", quote(name));
-}
-
-std::optional<uint64_t> Parameters::count(std::string_view name) const {
-  const Value* value = find(name);
-  if (value == nullptr) return std::nullopt;
-  if (const auto* count = std::get_if<uint64_t>(value)) return *count;
-  if (const auto* count = std::get_if<int64_t>(value); count != nullptr && *count >= 0)
-    return *count;
-  reject("parameter {} must be an integer that is not negative", quote(name));
-}
-
-const std::string* Parameters::string(std::string_view name) const {
-  const Value* value = find(name);
-  if (value != nullptr && !std::holds_alternative<std::string>(*value)) {
-    reject("parameter {} must be a string", quote(name));
-  }
-  return std::get_if<std::string>(value);
-}
 
 Inference::Inference(Server& server, std::string_view model, std::string_view version,
                      std::string id, const Parameters& parameters)
@@ -99,6 +72,15 @@ Inference::Inference(Server& server, std::string_view model, std::string_view ve
   const std::optional<int64_t> number = parse_version(version);
   request_.scheduling.names_version = number.has_value();
   model_ = server.repository.catalog().find(model, number, request_.scheduling);
+  if (config().is_python || config().is_ensemble()) request_.parameters = for_the_model(parameters);
+}
+
+Inference::~Inference() {
+  if (span_) span_->finish({});
+}
+
+void Inference::trace(std::optional<std::string_view> traceparent) {
+  request_.trace = span_ = server_.tracer.sample(config().name, traceparent);
 }
 
 std::optional<SharedRange> Inference::shared_range(const Parameters& parameters) const {
@@ -144,8 +126,13 @@ void Inference::add_all_outputs(bool binary) {
 }
 
 void Inference::submit(ByteBudget::Share share, std::function<bool()> abandoned,
-                       std::function<void(Response)> respond) {
+                       std::function<void(Response)> respond,
+                       std::function<void(Response)> respond_in_part) {
   size_t input_bytes = id_.size();
+  for (const auto& [name, value] : request_.parameters) {
+    const auto* string = std::get_if<std::string>(&value);
+    input_bytes += sizeof value + name.size() + (string != nullptr ? string->size() : 0);
+  }
   for (const auto& [name, tensor] : request_.inputs)
     input_bytes += bytes_of(tensor, sizeof(std::string));
   share.resize(input_bytes);
@@ -155,11 +142,17 @@ void Inference::submit(ByteBudget::Share share, std::function<bool()> abandoned,
         output.shared && output.shared->region->description().device != Device::cpu();
     request_.outputs.push_back({output.name, goes_to_gpu});
   }
-  if (request_.scheduling.sequence && (config().sequence_batching || config().is_ensemble())) {
-    request_.take_outputs = [this](const NamedTensors& made) { take_outputs(made); };
+  if (request_.scheduling.sequence && !config().is_decoupled &&
+      (config().sequence_batching || config().is_ensemble())) {
+    request_.take_outputs = [this](const NamedTensors& made) {
+      outputs_taken_ = true;
+      take_outputs(made);
+    };
   }
+  request_.id = id_;
   request_.abandoned = std::move(abandoned);
   request_.respond = std::move(respond);
+  if (config().is_decoupled) request_.respond_in_part = std::move(respond_in_part);
   // The answer may come, and this object go, before the call returns.
   const ModelPtr model = model_;
   model->submit(std::move(request_));
@@ -169,8 +162,10 @@ bool Inference::is_quick_to_encode(const Response& response, bool compressed) co
   constexpr size_t kMostBytes = 4096;
   if (response.failure) return true;
   size_t bytes = id_.size();
-  for (const Output& output : outputs_) {
-    const Tensor& tensor = outputs_taken_ ? output.tensor : response.outputs.at(output.name);
+  for (const Output& output : outputs_taken_ ? results_ : outputs_) {
+    const auto made = response.outputs.find(output.name);
+    if (made == response.outputs.end()) continue;
+    const Tensor& tensor = outputs_taken_ ? output.tensor : made->second;
     const bool is_text = tensor.dtype() == DType::string;
     const bool goes_as_it_lies = output.shared || (output.binary && !compressed);
     if (goes_as_it_lies && !is_text && output.classes == 0) continue;
@@ -192,9 +187,11 @@ void Inference::accept(const Response& response) {
 }
 
 void Inference::take_outputs(const NamedTensors& made) {
-  outputs_taken_ = true;
   size_t message_bytes = id_.size();
-  for (Output& output : outputs_) {
+  results_.clear();
+  for (const Output& wanted : outputs_) {
+    if (!made.contains(wanted.name)) continue;
+    Output& output = results_.emplace_back(wanted);
     concerning("output", output.name, [&] {
       output.tensor = made.at(output.name);
       if (output.classes > 0) {

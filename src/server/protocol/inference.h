@@ -4,31 +4,11 @@
 #include <optional>
 #include <string>
 #include <utility>
-#include <variant>
 #include <vector>
 
 #include "protocol/server.h"
 
 namespace headrace::server {
-
-/// The `parameters` of a request or of one of its tensors.
-class Parameters {
- public:
-  using Value = std::variant<bool, int64_t, uint64_t, double, std::string>;
-
-  void add(std::string name, Value value) {
-    items_.emplace_back(std::move(name), std::move(value));
-  }
-
-  const Value* find(std::string_view name) const;
-  // Each of these refuses a value of another type.
-  std::optional<bool> flag(std::string_view name) const;
-  std::optional<uint64_t> count(std::string_view name) const;
-  const std::string* string(std::string_view name) const;
-
- private:
-  std::vector<std::pair<std::string, Value>> items_;
-};
 
 /// One inference call, whichever protocol it came by. The protocol describes it, submits it, and
 /// encodes its results.
@@ -46,6 +26,7 @@ class Inference {
 
   Inference(Server& server, std::string_view model, std::string_view version, std::string id,
             const Parameters& parameters);
+  ~Inference();
 
   const ModelConfig& config() const { return model_->config(); }
   int64_t version() const { return model_->version(); }
@@ -58,19 +39,25 @@ class Inference {
   void add_all_outputs(bool binary);
   const std::vector<Output>& outputs() const { return outputs_; }
 
+  /// Traces the call if it is its turn. `traceparent` is its header of that name.
+  void trace(std::optional<std::string_view> traceparent);
+
   /// For a protocol whose messages hold only so much.
   void limit_outputs(size_t most_bytes) { most_output_bytes_ = most_bytes; }
 
   /// `share` becomes that of the inputs, or else this throws. If it does not, `respond` is called
-  /// once, on any thread.
+  /// once, on any thread. A protocol that can stream also gives `respond_in_part`.
   void submit(ByteBudget::Share share, std::function<bool()> abandoned,
-              std::function<void(Response)> respond);
+              std::function<void(Response)> respond,
+              std::function<void(Response)> respond_in_part = nullptr);
 
   /// Whether an instance's thread can encode this answer without keeping its model waiting.
   bool is_quick_to_encode(const Response& response, bool compressed) const;
 
-  /// Fills `outputs()` and the client's shared memory, or throws the response's failure.
+  /// Fills `results()` and the client's shared memory, or throws the response's failure.
   void accept(const Response& response);
+  /// The outputs that the response has, since a Python model may leave some out.
+  const std::vector<Output>& results() const { return results_; }
 
  private:
   /// Counts the call as in flight, which a shutdown waits for.
@@ -94,9 +81,10 @@ class Inference {
   ByteBudget::Share share_;
   Request request_;
   ModelPtr model_;
-  std::vector<Output> outputs_;
+  std::shared_ptr<const Span> span_;
+  std::vector<Output> outputs_, results_;
   size_t most_output_bytes_ = SIZE_MAX;
-  bool outputs_taken_ = false;
+  bool outputs_taken_ = false;  ///< Before the response came, as a sequence needs.
 };
 
 }  // namespace headrace::server

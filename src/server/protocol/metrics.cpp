@@ -1,6 +1,7 @@
 #include "protocol/metrics.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 
 #include "base/os/machine.h"
@@ -65,6 +66,34 @@ std::string labels_of(const Model& model) {
          label("version", std::to_string(model.version()));
 }
 
+void add_histogram(Exposition& page, std::string_view name, std::string_view help,
+                   const std::string& labels, const Histogram& histogram) {
+  uint64_t count = 0;
+  for (size_t i = 0; i < histogram.counts.size(); ++i) {
+    count += histogram.counts[i];
+    const bool is_last = i == histogram.bounds.size();
+    if (!is_last && std::isinf(histogram.bounds[i]) && histogram.bounds[i] > 0) continue;
+    const std::string bound = label("le", is_last ? "+Inf" : text("{}", histogram.bounds[i]));
+    page.add(name, "histogram", help, "_bucket", labels.empty() ? bound : labels + ',' + bound,
+             count);
+  }
+  page.add(name, "histogram", help, "_sum", labels, histogram.sum);
+  page.add(name, "histogram", help, "_count", labels, count);
+}
+
+void add_custom(Exposition& page, const MetricRegistry::Metric& metric) {
+  using Kind = MetricRegistry::Kind;
+  const auto& [name, description, kind] = metric.family;
+  std::string labels, help;
+  for (const auto& [key, value] : metric.labels)
+    labels += (labels.empty() ? "" : ",") + label(key, value);
+  for (const char letter : on_one_line(description)) help.append(letter == '\\' ? 2 : 1, letter);
+  if (kind == Kind::histogram)
+    return add_histogram(page, name, help, labels, metric.values.histogram);
+  page.add(name, kind == Kind::counter ? "counter" : "gauge", help, "", labels,
+           metric.values.value);
+}
+
 uint64_t microseconds(const Tally& tally) { return tally.nanoseconds / 1000; }
 
 void add_counts(Exposition& page, const std::string& labels, const Counters& counters) {
@@ -123,6 +152,17 @@ void add_model(Exposition& page, const Model& model, const MetricsOptions& optio
   if (model.config().cache_responses) add_cache(page, labels, counters);
   page.gauge("nv_inference_pending_request_count", "Requests waiting to run", labels,
              model.scheduler().waiting());
+
+  if (options.histograms) {
+    add_histogram(page, "nv_inference_request_histogram_ms",
+                  "Milliseconds from a request's arrival to its answer", labels,
+                  counters.request_ms);
+  }
+  if (options.histograms && model.config().is_decoupled) {
+    add_histogram(page, "nv_inference_first_response_histogram_ms",
+                  "Milliseconds from a request's arrival to its first response", labels,
+                  counters.first_response_ms);
+  }
 
   const auto recent =
       options.summaries ? model.statistics()->recent() : std::vector<Statistics::Sample>();
@@ -185,6 +225,7 @@ std::string Metrics::scrape() {
   Exposition page;
   for (const ModelPtr& model : server_.repository.catalog().models())
     add_model(page, *model, options);
+  server_.custom_metrics.for_each([&](const auto& metric) { add_custom(page, metric); });
   if (options.gpu) {
     for (const GpuReading& gpu : read_gpus()) add_gpu(page, gpu);
   }

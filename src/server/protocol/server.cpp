@@ -10,9 +10,12 @@ Server::Server(Options given)
     : options(std::move(given)),
       log(options.log),
       pending_bytes(options.max_pending_bytes),
-      repository(options.repository, log),
+      tracer(options.trace, log),
+      repository(options.repository, log, pending_bytes, custom_metrics),
       shared_memory(options.allow_shared_memory),
-      background(options.repository.load_threads) {}
+      background(options.repository.load_threads) {
+  if (loads_on_demand()) on_demand.emplace(options.repository, repository);
+}
 
 bool Server::is_live() const {
   for (const ModelPtr& model : repository.catalog().models()) {
@@ -34,6 +37,14 @@ void Server::run_in_background(std::function<void()> task) {
     refuse(Status::unavailable, "{} repository calls are waiting already", kMostWaiting);
   }
   background.post(std::move(task));
+}
+
+void Server::when_loaded(const std::string& model, OnDemand::Call call) {
+  if (draining) return call(std::nullopt);
+  ++inferences_in_flight;
+  const std::shared_ptr<void> in_flight(nullptr, [this](void*) { --inferences_in_flight; });
+  on_demand.value().when_loaded(
+      model, [in_flight, call = std::move(call)](const auto& failure) { call(failure); });
 }
 
 std::optional<int64_t> parse_version(std::string_view text) {

@@ -59,26 +59,27 @@ void Catalog::end_earlier_sequences(const Model& model, const Scheduling& schedu
   std::ranges::for_each(entry->second.replaced, end_in);
 }
 
-const EnsembleStep* Catalog::missing_step(const Model& model) const {
+std::string Catalog::obstacle(const Model& model) const {
   for (const EnsembleStep& step : model.config().steps) {
     const ModelPtr member = serving(step.model, step.version);
-    if (!member || missing_step(*member) != nullptr) return &step;
+    if (!member || !obstacle(*member).empty())
+      return text("its step {} is not ready", quote(step.model));
   }
-  return nullptr;
+  return model.scheduler().is_broken() ? "its Python processes cannot restart" : "";
 }
 
 bool Catalog::is_ready(std::string_view name, std::optional<int64_t> version) const {
   const std::shared_lock lock(mutex_);
   const ModelPtr model = serving(name, version);
-  return model && missing_step(*model) == nullptr;
+  return model && obstacle(*model).empty();
 }
 
 bool Catalog::all_ready() const {
   const std::shared_lock lock(mutex_);
-  const auto lacks_step = [this](const ModelPtr& model) { return missing_step(*model) != nullptr; };
+  const auto is_hindered = [this](const ModelPtr& model) { return !obstacle(*model).empty(); };
   return std::ranges::none_of(entries_ | std::views::values, [&](const ModelRecord& entry) {
     return (entry.expected && entry.serving.empty()) ||
-           std::ranges::any_of(entry.serving | std::views::values, lacks_step);
+           std::ranges::any_of(entry.serving | std::views::values, is_hindered);
   });
 }
 
@@ -116,8 +117,8 @@ void Catalog::add_states(const std::string& name, const ModelRecord& entry,
   }
   for (const auto& [version, model] : entry.serving) {
     ModelState& row = rows[version];
-    if (const EnsembleStep* step = missing_step(*model)) {
-      row = {name, version, "UNAVAILABLE", text("its step {} is not ready", quote(step->model))};
+    if (const std::string reason = obstacle(*model); !reason.empty()) {
+      row = {name, version, "UNAVAILABLE", reason};
     } else {
       row = {name, version, "READY", row.reason.empty() ? "" : "a reload failed: " + row.reason,
              model};
@@ -194,6 +195,25 @@ void Catalog::withdraw(const std::string& name) {
   if (found == entries_.end()) return;
   replace(found->second, {});
   found->second.expected = false;
+}
+
+bool Catalog::withdraw_if_idle(const std::string& name) {
+  const auto is_idle = [](const ModelPtr& model) {
+    return model.use_count() == 1 && !model->scheduler().has_sequences();
+  };
+  const std::scoped_lock lock(mutex_);
+  const auto found = entries_.find(name);
+  if (found == entries_.end() ||
+      !std::ranges::all_of(found->second.serving | std::views::values, is_idle)) {
+    return false;
+  }
+  replace(found->second, {});
+  return true;
+}
+
+void Catalog::clear() {
+  const std::scoped_lock lock(mutex_);
+  entries_.clear();
 }
 
 void Catalog::forget_unless_serving(const std::string& name) {

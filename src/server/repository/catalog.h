@@ -49,6 +49,9 @@ class Catalog {
   /// The server is not ready while this model is not serving.
   void expect(const std::string& name);
   void withdraw(const std::string& name);
+  /// Unless the model has a request or a sequence, or someone holds it.
+  bool withdraw_if_idle(const std::string& name);
+  void clear();
   void forget_unless_serving(const std::string& name);
 
   /// Lets go of replaced models whose sequences have all ended.
@@ -70,7 +73,8 @@ class Catalog {
 
   // These need the lock.
   ModelPtr serving(std::string_view name, std::optional<int64_t> version) const;
-  const EnsembleStep* missing_step(const Model& model) const;
+  /// Why a model that is loaded cannot serve; empty if it can.
+  std::string obstacle(const Model& model) const;
   void add_states(const std::string& name, const ModelRecord& entry,
                   std::vector<ModelState>& states) const;
   static void replace(ModelRecord& entry, Versions versions);

@@ -14,6 +14,7 @@
 #include "repository/config_message.h"
 #include "support/failure.h"
 #include "support/json_reader.h"
+#include "support/protobuf_json.h"
 
 namespace headrace::server {
 namespace {
@@ -49,7 +50,9 @@ void parse_json(const std::string& text, Message& message) {
     reject("the JSON configuration is wrong: {}", on_one_line(status.message().as_string()));
 }
 
-void fill_identity(Message& config, const std::string& name) {
+bool runs_in_python(const Message& config) { return config.backend() == "python"; }
+
+void fill_identity(Message& config, const std::string& name, bool has_python_file) {
   if (config.name().empty()) config.set_name(name);
   if (config.name() != name) {
     reject("the configuration names the model {}, but its folder is {}", quote(config.name()),
@@ -60,57 +63,67 @@ void fill_identity(Message& config, const std::string& name) {
     config.set_platform("ensemble");
     return;
   }
+  const std::string& filename = config.default_model_filename();
+  if (config.backend().empty() && config.platform().empty() &&
+      (filename.empty() ? has_python_file : filename.ends_with(".py"))) {
+    config.set_backend("python");
+  }
+  if (runs_in_python(config)) {
+    if (filename.empty()) config.set_default_model_filename("model.py");
+    return;
+  }
   if (config.platform().empty()) config.set_platform("onnxruntime_onnx");
   if (config.backend().empty()) config.set_backend("onnxruntime");
   if (config.platform() != "onnxruntime_onnx" || config.backend() != "onnxruntime") {
-    refuse(Status::unsupported, "the model needs {}, and only ONNX models and ensembles are served",
+    refuse(Status::unsupported,
+           "the model needs {}, and only ONNX models, Python models and ensembles are served",
            quote(config.backend() == "onnxruntime" ? config.platform() : config.backend()));
   }
   if (config.default_model_filename().empty()) config.set_default_model_filename("model.onnx");
 }
 
-void fill_group(InstanceGroup& group, const Gpus& gpus) {
+void fill_group(InstanceGroup& group, bool is_python, const Surroundings& surroundings) {
   constexpr int kMostInstances = 256;
-  if (group.kind() == InstanceGroup::KIND_AUTO || group.kind() == InstanceGroup::KIND_MODEL) {
-    const bool has_gpus = gpus.count > 0 && std::ranges::all_of(group.gpus(), [&](int index) {
-                            return index < gpus.count;
-                          });
+  const std::vector<int>& gpus = surroundings.gpus;
+  const auto is_usable = [&](int index) { return std::ranges::count(gpus, index) > 0; };
+  // With KIND_MODEL, a Python model chooses its devices itself.
+  if (group.kind() == InstanceGroup::KIND_AUTO ||
+      (group.kind() == InstanceGroup::KIND_MODEL && !is_python)) {
+    const bool has_gpus = !gpus.empty() && std::ranges::all_of(group.gpus(), is_usable);
     group.set_kind(has_gpus ? InstanceGroup::KIND_GPU : InstanceGroup::KIND_CPU);
     if (!has_gpus) group.clear_gpus();
   }
-  if (group.count() == 0) group.set_count(group.kind() == InstanceGroup::KIND_CPU ? 2 : 1);
+  if (group.count() == 0)
+    group.set_count(group.kind() == InstanceGroup::KIND_CPU && !is_python ? 2 : 1);
   if (group.count() < 0 || group.count() > kMostInstances) {
     reject("instance group {} has count {}, which is not from 1 to {}", quote(group.name()),
            group.count(), kMostInstances);
   }
-  if (group.kind() == InstanceGroup::KIND_CPU) {
-    if (!group.gpus().empty())
-      reject("instance group {} is KIND_CPU but lists gpus", quote(group.name()));
-    return;
+  if (group.kind() != InstanceGroup::KIND_GPU) {
+    if (group.gpus().empty()) return;
+    reject("instance group {} is {} but lists gpus", quote(group.name()),
+           InstanceGroup::Kind_Name(group.kind()));
   }
-  if (gpus.count == 0) {
+  if (gpus.empty()) {
     reject(
         "instance group {} is KIND_GPU, but no GPU can be used ({}); "
         "KIND_AUTO takes one only if it is there",
-        quote(group.name()), gpus.problem);
+        quote(group.name()), surroundings.gpu_problem);
   }
-  if (group.gpus().empty()) {
-    for (int index = 0; index < gpus.count; ++index) group.add_gpus(index);
-  }
+  if (group.gpus().empty()) group.mutable_gpus()->Add(gpus.begin(), gpus.end());
   for (const int index : group.gpus()) {
-    if (index < 0 || index >= gpus.count) {
-      reject("instance group {} lists GPU {}, but the last is {}", quote(group.name()), index,
-             gpus.count - 1);
-    }
+    if (is_usable(index)) continue;
+    reject("instance group {} lists GPU {}, but those that can be used are {}", quote(group.name()),
+           index, describe(Shape(gpus.begin(), gpus.end())));
   }
 }
 
-void fill_groups(Message& config, const Gpus& gpus) {
+void fill_groups(Message& config, const Surroundings& surroundings) {
   if (config.instance_group().empty()) config.add_instance_group()->set_name(config.name());
   for (int i = 0; i < config.instance_group_size(); ++i) {
     InstanceGroup& group = *config.mutable_instance_group(i);
     if (group.name().empty()) group.set_name(text("{}_{}", config.name(), i));
-    fill_group(group, gpus);
+    fill_group(group, runs_in_python(config), surroundings);
   }
   if (std::ranges::all_of(config.instance_group(), &InstanceGroup::passive)) {
     reject("every instance group is passive, so nothing would run");
@@ -177,14 +190,13 @@ void add_ignored_settings(const Accelerator& accelerator, std::vector<std::strin
 }
 
 bool is_ignored(const pb::FieldDescriptor& field) {
-  constexpr std::array<std::string_view, 15> kIgnored = {
+  constexpr std::array<std::string_view, 14> kIgnored = {
       "cc_model_filenames",
       "host_policy",
       "is_non_linear_format_io",
       "is_shape_tensor",
       "iterative_sequence",
       "max_inflight_requests",
-      "model_metrics",
       "model_namespace",
       "model_repository_agents",
       "profile",
@@ -235,20 +247,23 @@ void check_enumerator(const pb::Message& message, const pb::FieldDescriptor& fie
 }  // namespace
 
 ConfigFile::ConfigFile(const std::string& model_name, const std::string& text, Syntax syntax,
-                       const Gpus& gpus) {
+                       const Surroundings& surroundings) {
   const auto message = std::make_shared<Message>();
   const auto parse = syntax == Syntax::json ? parse_json : parse_pbtxt;
   parse(text, *message);
   for_each_field(*message, "", check_enumerator);
-  fill_identity(*message, model_name);
-  if (message->model_transaction_policy().decoupled()) {
+  fill_identity(*message, model_name, surroundings.has_python_file);
+  if (runs_in_python(*message) && message->sequence_batching().iterative_sequence())
+    refuse(Status::unsupported, "iterative_sequence, or rescheduling a request, is not supported");
+  if (message->model_transaction_policy().decoupled() && !runs_in_python(*message) &&
+      !message->has_ensemble_scheduling()) {
     refuse(Status::unsupported, "an ONNX model gives one response, so it cannot be decoupled");
   }
   if (message->version_policy().policy_choice_case() ==
       inference::ModelVersionPolicy::POLICY_CHOICE_NOT_SET) {
     message->mutable_version_policy()->mutable_latest()->set_num_versions(1);
   }
-  if (!message->has_ensemble_scheduling()) fill_groups(*message, gpus);
+  if (!message->has_ensemble_scheduling()) fill_groups(*message, surroundings);
   message_ = message;
 }
 
@@ -268,11 +283,52 @@ std::vector<int64_t> ConfigFile::choose_versions(std::vector<int64_t> available)
   return available;
 }
 
+bool ConfigFile::is_python() const { return runs_in_python(*message_) && steps().empty(); }
+
 const std::string& ConfigFile::model_filename() const { return message_->default_model_filename(); }
 
 std::vector<std::string> ConfigFile::operator_libraries() const {
   const auto& names = message_->model_operations().op_library_filename();
   return {names.begin(), names.end()};
+}
+
+std::string ConfigFile::parameter(const std::string& key) const {
+  const auto found = message_->parameters().find(key);
+  return found == message_->parameters().end() ? "" : found->second.string_value();
+}
+
+std::vector<std::pair<std::string, std::string>> ConfigFile::code_references() const {
+  std::vector<std::pair<std::string, std::string>> references;
+  for (const std::string& library : operator_libraries())
+    references.emplace_back("an op_library_filename", library);
+  if (!is_python()) return references;
+  references.emplace_back("a Python file", model_filename());
+  if (const std::string environment = parameter("EXECUTION_ENV_PATH"); !environment.empty())
+    references.emplace_back("an EXECUTION_ENV_PATH", environment);
+  return references;
+}
+
+std::string to_json(const Message& message) {
+  JsonWriter json;
+  write_message(json, message);
+  return json.finish();
+}
+
+std::string ConfigFile::to_json() const { return server::to_json(*message_); }
+
+std::vector<python::Placement> ConfigFile::python_placements() const {
+  constexpr std::string_view kPrefix = "KIND_";
+  std::vector<python::Placement> placements;
+  for (const InstanceGroup& group : message_->instance_group()) {
+    if (group.passive()) continue;
+    const std::string kind = InstanceGroup::Kind_Name(group.kind()).substr(kPrefix.size());
+    for (int i = 0; i < group.count(); ++i) {
+      const std::string name = text("{}_{}", group.name(), i);
+      if (group.gpus().empty()) placements.push_back({name, kind});
+      for (const int gpu : group.gpus()) placements.push_back({name, kind, gpu});
+    }
+  }
+  return placements;
 }
 
 std::vector<Placement> ConfigFile::placements() const {
@@ -305,8 +361,8 @@ SessionOptions ConfigFile::apply_parameters(SessionOptions options) const {
       options.use_tf32 &= tf32_in(accelerator, key).value_or(true);
     }
   }
-  const auto mask = message_->parameters().find(std::string(kPaddingMask));
-  if (mask != message_->parameters().end()) options.padding_mask = mask->second.string_value();
+  if (const std::string mask = parameter(std::string(kPaddingMask)); !mask.empty())
+    options.padding_mask = mask;
   return options;
 }
 
@@ -321,9 +377,11 @@ std::vector<std::string> ConfigFile::ignored_fields() const {
   for (const Accelerator& cpu : accelerators.cpu_execution_accelerator())
     add_ignored_settings(cpu, paths);
   for (const auto& [key, value] : message_->parameters()) {
+    if (is_python()) break;
     if (key != kThreads && key != kMemoryLimit && key != kTf32 && key != kPaddingMask)
       paths.push_back("parameters." + key);
   }
+  if (is_python() && !message_->batch_input().empty()) paths.emplace_back("batch_input");
   if (message_->has_ensemble_scheduling()) {
     if (!message_->instance_group().empty()) paths.emplace_back("instance_group");
     if (!message_->model_warmup().empty()) paths.emplace_back("model_warmup");
@@ -335,7 +393,7 @@ std::vector<std::string> ConfigFile::ignored_fields() const {
 ModelConfig ConfigFile::complete(const Declared& declared, const Completion& completion,
                                  const std::filesystem::path& folder) const {
   const auto message = std::make_shared<Message>(*message_);
-  const bool is_onnx = !message->has_ensemble_scheduling();
+  const bool is_onnx = !message->has_ensemble_scheduling() && !is_python();
   if (is_onnx && completion.enabled) auto_complete(*message, declared, completion);
   fill_scheduler(*message);
   if (is_onnx) reshape_scalars(*message, declared);

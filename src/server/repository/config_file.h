@@ -8,6 +8,7 @@
 
 #include "headrace/session.h"
 #include "model/config.h"
+#include "python/launch.h"
 
 namespace headrace::server {
 
@@ -28,10 +29,11 @@ struct Placement {
   int instances;
 };
 
-/// The GPUs that can be used, or else why none can.
-struct Gpus {
-  int count = 0;
-  std::string problem;
+/// What a configuration's defaults depend on.
+struct Surroundings {
+  std::vector<int> gpus;    ///< Those that can be used.
+  std::string gpu_problem;  ///< Why the others cannot, or why there is none.
+  bool has_python_file = false;
 };
 
 /// A configuration as it was written, with the defaults that need no look at the model.
@@ -41,27 +43,37 @@ class ConfigFile {
 
   /// An empty `text` leaves everything to auto-completion.
   ConfigFile(const std::string& model_name, const std::string& text, Syntax syntax,
-             const Gpus& gpus);
+             const Surroundings& surroundings);
 
   /// Empty unless it is an ensemble.
   std::vector<EnsembleStep> steps() const;
   /// Those of `available`, which ascend, that the version policy serves.
   std::vector<int64_t> choose_versions(std::vector<int64_t> available) const;
+  bool is_python() const;
   const std::string& model_filename() const;
   std::vector<std::string> operator_libraries() const;
+  /// Empty if it is not set.
+  std::string parameter(const std::string& key) const;
+  /// The fields that say which code runs, each with its value.
+  std::vector<std::pair<std::string, std::string>> code_references() const;
   std::vector<Placement> placements() const;
+  std::vector<python::Placement> python_placements() const;
+  std::string to_json() const;
   /// `options` as the model's parameters change them.
   SessionOptions apply_parameters(SessionOptions options) const;
 
   /// The paths of the fields that are set and have no effect.
   std::vector<std::string> ignored_fields() const;
 
-  /// Fills in from the model, and checks against it. An ensemble declares nothing.
+  /// Fills in from the model, and checks against it. Only an ONNX file declares anything.
   ModelConfig complete(const Declared& declared, const Completion& completion,
                        const std::filesystem::path& folder) const;
 
  private:
   std::shared_ptr<const inference::ModelConfig> message_;
 };
+
+/// As the configuration call gives it.
+std::string to_json(const inference::ModelConfig& message);
 
 }  // namespace headrace::server

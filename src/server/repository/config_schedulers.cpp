@@ -137,6 +137,9 @@ void read_sequences(const Message& message, const fs::path& folder, ModelConfig&
         .max_delay = from_microseconds(sequences.direct().max_queue_delay_microseconds())};
   }
   batching.slots = slots * count_instances(message);
+  batching.stateful_instances = config.is_python ? count_instances(message) : 0;
+  if (config.is_decoupled && !sequences.state().empty())
+    reject("the server cannot keep the state of a decoupled model");
   batching.max_idle = from_microseconds(sequences.max_sequence_idle_microseconds());
   for (const Sequences::ControlInput& input : sequences.control_input()) {
     batching.controls.push_back(read_control(input, config));

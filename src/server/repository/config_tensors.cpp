@@ -6,6 +6,7 @@
 #include "repository/config_message.h"
 #include "support/failure.h"
 #include "support/files.h"
+#include "support/histogram.h"
 
 namespace headrace::server {
 namespace {
@@ -123,6 +124,22 @@ WarmupSample read_warmup(const inference::ModelWarmup& warmup, const ModelConfig
   return sample;
 }
 
+void read_buckets(const inference::ModelMetrics& metrics, ModelConfig& config) {
+  for (const auto& control : metrics.metric_control()) {
+    const std::string& family = control.metric_identifier().family();
+    const auto& given = control.histogram_options().buckets();
+    const std::vector<double> buckets(given.begin(), given.end());
+    if (!are_bucket_bounds(buckets)) reject("the buckets of {} do not ascend", quote(family));
+    if (family == "nv_inference_request_histogram_ms") {
+      config.request_buckets = buckets;
+    } else if (family == "nv_inference_first_response_histogram_ms") {
+      config.first_response_buckets = buckets;
+    } else {
+      reject("model_metrics names {}, which is not one of the server's histograms", quote(family));
+    }
+  }
+}
+
 }  // namespace
 
 inference::DataType to_data_type(DType dtype) {
@@ -145,6 +162,8 @@ ModelConfig to_plain(std::shared_ptr<const Message> message, const fs::path& fol
   ModelConfig config;
   config.name = message->name();
   config.max_batch_size = message->max_batch_size();
+  config.is_python = message->backend() == "python" && !message->has_ensemble_scheduling();
+  config.is_decoupled = config.is_python && message->model_transaction_policy().decoupled();
   if (config.max_batch_size < 0) reject("max_batch_size is negative");
   for (const inference::ModelInput& input : message->input()) {
     TensorSpec& spec = config.inputs.emplace_back(read_spec(input, config.inputs));
@@ -153,17 +172,21 @@ ModelConfig to_plain(std::shared_ptr<const Message> message, const fs::path& fol
   }
   for (const inference::ModelOutput& output : message->output()) {
     TensorSpec& spec = config.outputs.emplace_back(read_spec(output, config.outputs));
+    spec.dims_are_a_hint = config.is_python;
     if (!output.label_filename().empty()) {
       spec.labels = read_labels(path_within(folder, output.label_filename()));
     }
   }
-  if (config.outputs.empty()) reject("there is no output that can be served");
+  if (config.outputs.empty() && !config.is_python) reject("there is no output that can be served");
   read_ragged(*message, config);
   read_scheduler(*message, folder, config);
   for (const inference::ModelWarmup& warmup : message->model_warmup()) {
     config.warmup.push_back(read_warmup(warmup, config, folder));
   }
   config.cache_responses = message->response_cache().enable();
+  if (config.cache_responses && config.is_decoupled)
+    reject("the responses of a decoupled model cannot be cached");
+  read_buckets(message->model_metrics(), config);
   config.metric_tags = {message->metric_tags().begin(), message->metric_tags().end()};
   config.message = std::move(message);
   return config;

@@ -1,11 +1,14 @@
 #include "repository/loader.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/os/library.h"
 #include "base/os/memory.h"
 #include "compat/operator_library.h"
 #include "headrace/system.h"
+#include "model/session_instance.h"
+#include "python/instance.h"
 #include "support/files.h"
 
 namespace headrace::server {
@@ -13,10 +16,16 @@ namespace {
 
 namespace fs = std::filesystem;
 
-Gpus find_gpus() {
+Surroundings find_gpus() {
+  constexpr int kTuring = 75;
   const SystemInfo system = system_info();
-  if (!system.cuda_problem.empty()) return {0, system.cuda_problem};
-  return {static_cast<int>(system.gpus.size()), "none was found"};
+  Surroundings found{{}, system.cuda_problem.empty() ? "none was found" : system.cuda_problem};
+  for (int index = 0; index < std::ssize(system.gpus); ++index) {
+    if (system.gpus[index].compute_capability >= kTuring) found.gpus.push_back(index);
+  }
+  // A problem is that of the first card if it is too old, and else that of all.
+  if (!system.cuda_problem.empty() && std::ranges::count(found.gpus, 0) > 0) found.gpus.clear();
+  return found;
 }
 
 fs::path find_model_file(const Source& source, const ConfigFile& file, int64_t version) {
@@ -28,36 +37,63 @@ fs::path find_model_file(const Source& source, const ConfigFile& file, int64_t v
 
 }  // namespace
 
-Loader::Loader(const RepositoryOptions& options, Log& log, FindMember find_member,
+Loader::Loader(const python::Host& host, FindMember find_member,
                Model::SequenceStarted sequence_started)
-    : options_(options),
-      log_(log),
+    : host_(host),
       find_member_(std::move(find_member)),
       sequence_started_(std::move(sequence_started)),
-      gpus_(find_gpus()),
-      cpu_threads_(make_thread_pool(options.cpu_threads)),
-      cache_(options.cache_bytes) {}
+      machine_(find_gpus()),
+      cpu_threads_(make_thread_pool(options_.cpu_threads)),
+      cache_(options_.cache_bytes) {}
 
-Loader::~Loader() {
+bool Loader::wait_until_unused(Duration longest) {
   std::unique_lock lock(mutex_);
-  destroyed_.wait(lock, [this] { return alive_.empty() && being_destroyed_ == 0; });
+  return destroyed_.wait_for(lock, longest,
+                             [this] { return alive_.empty() && being_destroyed_ == 0; });
+}
+
+Surroundings Loader::surroundings_of(const Source& source) const {
+  Surroundings surroundings = machine_;
+  std::error_code error;
+  bool has_onnx_file = false;
+  for (fs::directory_iterator it(source.path, error); it != end(it); it.increment(error)) {
+    if (!parse_number<int64_t>(it->path().filename().native())) continue;
+    has_onnx_file |= fs::exists(it->path() / "model.onnx", error);
+    surroundings.has_python_file |= fs::exists(it->path() / "model.py", error);
+  }
+  surroundings.has_python_file &= !has_onnx_file;
+  return surroundings;
+}
+
+ConfigFile Loader::read_pbtxt(const Source& source) const {
+  std::string pbtxt = text("max_batch_size: {}", options_.file_batch_size);
+  if (fs::is_directory(source.path)) {
+    const fs::path named = source.path / "configs" / (options_.config_name + ".pbtxt");
+    const fs::path path = fs::exists(named) ? named : source.path / "config.pbtxt";
+    pbtxt = fs::exists(path) || !options_.auto_complete ? read_text_file(path) : "";
+  }
+  return {source.name, pbtxt, ConfigFile::Syntax::pbtxt, surroundings_of(source)};
+}
+
+/// A load call may name only the code that the repository's own configuration does.
+void Loader::refuse_new_code(const Source& source, const ConfigFile& file) const {
+  const auto references = file.code_references();
+  if (references.empty() || options_.allow_code_upload) return;
+  const auto known = source.upload ? decltype(references)() : read_pbtxt(source).code_references();
+  for (const auto& reference : references) {
+    if (std::ranges::count(known, reference) > 0) continue;
+    reject(
+        "a load call cannot name {} ({}), since that is code; "
+        "put it in the repository, or start the server with --allow-code-upload",
+        reference.first, quote(reference.second));
+  }
 }
 
 ConfigFile Loader::read_config(const Source& source) const {
-  using Syntax = ConfigFile::Syntax;
-  const auto read_pbtxt = [&]() -> std::string {
-    if (!fs::is_directory(source.path)) return text("max_batch_size: {}", options_.file_batch_size);
-    const fs::path named = source.path / "configs" / (options_.config_name + ".pbtxt");
-    const fs::path path = fs::exists(named) ? named : source.path / "config.pbtxt";
-    return fs::exists(path) || !options_.auto_complete ? read_text_file(path) : "";
-  };
-  ConfigFile file = source.config ? ConfigFile(source.name, *source.config, Syntax::json, gpus_)
-                                  : ConfigFile(source.name, read_pbtxt(), Syntax::pbtxt, gpus_);
-  if (source.config && !file.operator_libraries().empty()) {
-    reject(
-        "a load call cannot name an op_library_filename, since a library is code; "
-        "name it in the repository's config.pbtxt, or with --op-library");
-  }
+  ConfigFile file = source.config ? ConfigFile(source.name, *source.config,
+                                               ConfigFile::Syntax::json, surroundings_of(source))
+                                  : read_pbtxt(source);
+  if (source.config) refuse_new_code(source, file);
   for (const std::string& field : file.ignored_fields()) {
     log_.warning(text("model {}: {} has no effect", quote(source.name), field));
   }
@@ -97,43 +133,77 @@ std::vector<InstanceGroup> Loader::open_sessions(const Source& source, const Con
 ModelPtr Loader::load(const Source& source, const ConfigFile& file, int64_t version,
                       std::shared_ptr<Statistics> statistics) {
   Model::Parts parts{{}, version, {}, std::move(statistics), sequence_started_};
-  Model::MakeScheduler make_scheduler;
-  std::vector<InstanceGroup> groups;
-  if (file.steps().empty()) {
-    groups = open_sessions(source, file, version);
-    for (const InstanceGroup& group : groups) parts.sessions.push_back(group.session);
-    const Session& session = parts.sessions.front();
-    // Nothing says that a bare file's first axis is a batch, so only the command line can.
-    Completion completion = fs::is_directory(source.path)
-                                ? Completion{options_.auto_complete, options_.default_batch_size}
-                                : Completion{};
-    std::optional<RowMixing> mixing;
-    completion.row_mixing = [&] { return mixing.emplace(session.row_mixing()); };
-    parts.config = file.complete({session.inputs(), session.defaulted_inputs(), session.outputs()},
-                                 completion, source.path);
-    if (mixing) report_batch_axis(parts.config, *mixing);
-    for (const TensorInfo& output : session.outputs()) {
-      if (!wire_name(output.dtype).empty()) continue;
-      log_.warning(text("model {}: output {} is left out, since the protocol cannot carry {}",
-                        quote(source.name), quote(output.name), onnx_type_name(output)));
-    }
-    warm_up(parts.config, groups);
-    make_scheduler = [&](const ModelConfig& config, Statistics& counted) {
-      return make_batcher(config, counted, groups, options_.max_queue_size);
-    };
-  } else {
-    parts.config = file.complete({}, {}, source.path);
-    check_ensemble(parts.config, find_member_);
-    make_scheduler = [&](const ModelConfig& config, Statistics& counted) {
-      return make_ensemble(config, counted, find_member_, options_.max_queue_size);
-    };
+  if (!file.steps().empty()) return load_ensemble(source, file, std::move(parts));
+  if (file.is_python()) return load_python(source, file, std::move(parts));
+  return load_onnx(source, file, std::move(parts));
+}
+
+ModelPtr Loader::load_onnx(const Source& source, const ConfigFile& file, Model::Parts parts) {
+  const std::vector<InstanceGroup> groups = open_sessions(source, file, parts.version);
+  for (const InstanceGroup& group : groups) parts.sessions.push_back(group.session);
+  const Session& session = groups.front().session;
+  // Nothing says that a bare file's first axis is a batch, so only the command line can.
+  Completion completion = fs::is_directory(source.path)
+                              ? Completion{options_.auto_complete, options_.default_batch_size}
+                              : Completion{};
+  std::optional<RowMixing> mixing;
+  completion.row_mixing = [&] { return mixing.emplace(session.row_mixing()); };
+  parts.config = file.complete({session.inputs(), session.defaulted_inputs(), session.outputs()},
+                               completion, source.path);
+  if (mixing) report_batch_axis(parts.config, *mixing);
+  for (const TensorInfo& output : session.outputs()) {
+    if (!wire_name(output.dtype).empty()) continue;
+    log_.warning(text("model {}: output {} is left out, since the protocol cannot carry {}",
+                      quote(source.name), quote(output.name), onnx_type_name(output)));
   }
+  const std::vector<WarmupSample> samples = std::exchange(parts.config.warmup, {});
+  for (const Session& each : parts.sessions) {
+    SessionInstance instance(parts.config, each);
+    warm_up(parts.config, samples, instance);
+    if (each.device() != Device::cpu()) prepare_batch_sizes(parts.config, samples, each);
+  }
+  return make_model(std::move(parts), [&](const ModelConfig& config, Statistics& statistics) {
+    return make_batcher(config, statistics, groups, options_.max_queue_size);
+  });
+}
+
+ModelPtr Loader::load_python(const Source& source, ConfigFile file, Model::Parts parts) {
+  python::Launch launch{source.name, parts.version, fs::absolute(source.path)};
+  launch.file = path_within(launch.folder / std::to_string(parts.version), file.model_filename());
+  if (!fs::is_regular_file(launch.file)) reject("there is no file {}", quote(launch.file.native()));
+  launch.takes_gpu_inputs = file.parameter("FORCE_CPU_ONLY_INPUT_TENSORS") == "no";
+  if (source.upload) launch.temporary_folders.push_back(source.upload);
+  interpreters_.choose_for(launch, file.parameter("EXECUTION_ENV_PATH"));
+
+  python::Starter starter(std::move(launch), host_);
+  if (options_.auto_complete) {
+    if (const std::optional<std::string> completed = starter.auto_complete(file.to_json()))
+      file = ConfigFile(source.name, *completed, ConfigFile::Syntax::json, machine_);
+  }
+  parts.config = file.complete({}, {}, source.path);
+  const std::vector<WarmupSample> samples = std::exchange(parts.config.warmup, {});
+  return make_model(std::move(parts), [&](const ModelConfig& config, Statistics& statistics) {
+    auto instances = starter.start(config, to_json(*config.message), file.python_placements());
+    for (const auto& instance : instances) warm_up(config, samples, *instance);
+    return make_batcher(config, statistics, std::move(instances), options_.max_queue_size);
+  });
+}
+
+ModelPtr Loader::load_ensemble(const Source& source, const ConfigFile& file, Model::Parts parts) {
+  parts.config = file.complete({}, {}, source.path);
   parts.config.warmup.clear();
+  complete_ensemble(parts.config, find_member_);
+  return make_model(std::move(parts), [&](const ModelConfig& config, Statistics& statistics) {
+    return make_ensemble(config, statistics, find_member_, options_.max_queue_size);
+  });
+}
+
+ModelPtr Loader::make_model(Model::Parts parts, const Model::MakeScheduler& make_scheduler) {
   if (parts.config.cache_responses && !cache_.enabled()) {
     parts.config.cache_responses = false;
     log_.warning(
         text("model {}: response_cache has no effect without --cache-config local,size=BYTES",
-             quote(source.name)));
+             quote(parts.config.name)));
   }
   return adopt(std::make_unique<Model>(std::move(parts), cache_, make_scheduler));
 }

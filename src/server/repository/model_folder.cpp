@@ -15,6 +15,7 @@ namespace fs = std::filesystem;
 /// Something that vanishes meanwhile is passed over: the next look will differ from this one.
 uint64_t stamp_of(const fs::path& path, int depth = 0) {
   constexpr int kDeepest = 8;  // Links may form a loop.
+  if (path.filename() == "__pycache__") return 0;
   std::error_code error;
   if (!fs::is_directory(path, error)) {
     const std::optional<std::string> stamp = os::change_stamp(path);

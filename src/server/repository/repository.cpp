@@ -11,6 +11,7 @@ namespace {
 namespace fs = std::filesystem;
 
 std::string describe_instances(const Model& model) {
+  if (model.config().is_python) return "python";
   std::string devices;
   for (const Session& session : model.sessions()) {
     devices += (devices.empty() ? "" : ", ") + to_string(session.device());
@@ -47,17 +48,44 @@ class Repository::Turn {
   Record* record_;
 };
 
-Repository::Repository(const RepositoryOptions& options, Log& log)
+Repository::Repository(const RepositoryOptions& options, Log& log, ByteBudget& pending_bytes,
+                       MetricRegistry& custom_metrics)
     : options_(options),
       log_(log),
       loader_(
-          options, log,
+          {options, log, pending_bytes, custom_metrics, *this},
           [this](const EnsembleStep& step, const Scheduling& scheduling) {
             return catalog_.find(step.model, step.version, scheduling);
           },
           [this](const Model& model, const Scheduling& scheduling, Time arrived) {
             catalog_.end_earlier_sequences(model, scheduling, arrived);
           }) {}
+
+// Python models may use the repository, and even load others, until they are destroyed.
+Repository::~Repository() {
+  do {
+    catalog_.clear();
+  } while (!loader_.wait_until_unused(std::chrono::milliseconds(100)));
+}
+
+ModelPtr Repository::find(const std::string& name, std::optional<int64_t> version,
+                          const Scheduling& scheduling) {
+  const Versions held =
+      options_.control == ControlMode::on_demand ? load_on_demand(name) : Versions();
+  return catalog_.find(name, version, scheduling);
+}
+
+bool Repository::is_ready(const std::string& name, std::optional<int64_t> version) {
+  return catalog_.is_ready(name, version);
+}
+
+void Repository::load(const std::string& name, std::optional<std::string> config, Files files) {
+  load(name, Upload{std::move(config), std::move(files)});
+}
+
+void Repository::unload(const std::string& name, bool with_members) {
+  unload(name, Unloading{with_members});
+}
 
 std::set<std::string> Repository::list() const {
   std::set<std::string> names;
@@ -89,7 +117,7 @@ Source Repository::locate(const std::string& name) const {
 void Repository::start() {
   std::set<std::string> names = list();
   const std::vector<std::string>& chosen = options_.startup_models;
-  if (options_.control == ControlMode::on_request && std::ranges::count(chosen, "*") == 0) {
+  if (options_.takes_load_calls() && std::ranges::count(chosen, "*") == 0) {
     names = {chosen.begin(), chosen.end()};
     for (const fs::path& file : options_.files) names.insert(file.stem());
   }
@@ -122,19 +150,15 @@ void Repository::poll() {
 }
 
 std::map<std::string, std::string> Repository::refresh_all(const std::set<std::string>& names) {
+  std::map<std::string, std::future<void>> loads;
+  for (const std::string& name : names)
+    loads[name] = loaders_.start([this, name] { refresh(locate(name), Cause::repository); });
   std::map<std::string, std::string> failures;
-  std::mutex failures_mutex;
-  {
-    TaskPool pool(std::min(options_.load_threads, static_cast<int>(names.size())));
-    for (const std::string& name : names) {
-      pool.post([&] {
-        try {
-          refresh(locate(name), Cause::repository);
-        } catch (...) {
-          const std::scoped_lock lock(failures_mutex);
-          failures.emplace(name, current_failure().message);
-        }
-      });
+  for (auto& [name, load] : loads) {
+    try {
+      load.get();
+    } catch (...) {
+      failures.emplace(name, current_failure().message);
     }
   }
   return failures;
@@ -144,10 +168,11 @@ void Repository::refresh(const Source& source, Cause cause, Chain ensembles) {
   const std::string& name = source.name;
   ensembles.push_back(name);
   std::optional<Turn> turn(std::in_place, *this, name);
-  if (cause != Cause::ensemble) turn->record().asked_for = true;
+  const bool is_asked_for = cause == Cause::repository || cause == Cause::call;
+  if (is_asked_for) turn->record().asked_for = true;
   const Stamps stamps = read_stamps(source.path);
   const bool is_serving = catalog_.is_ready(name, std::nullopt);
-  if (cause == Cause::ensemble && turn->record().overridden) return;
+  if (!is_asked_for && turn->record().overridden) return;
   if (cause != Cause::call && stamps == turn->record().tried) {
     if (is_serving) return;
     if (const auto& failure = turn->record().failure) throw Refusal(*failure);
@@ -254,7 +279,7 @@ Versions Repository::load_versions(const Source& source, const ConfigFile& file,
 }
 
 void Repository::require_control() const {
-  if (options_.control != ControlMode::on_request) {
+  if (!options_.takes_load_calls()) {
     refuse(Status::unavailable, "loading and unloading need --model-control-mode=explicit");
   }
 }
@@ -263,12 +288,12 @@ void Repository::load(const std::string& name, const Upload& upload) {
   require_control();
   check_model_name(name);
   if (!upload.files.empty() && !upload.config) reject("uploaded files need a 'config' too");
-  std::optional<TemporaryFolder> folder;
-  if (!upload.files.empty()) folder.emplace();
+  const auto folder = upload.files.empty() ? nullptr : std::make_shared<TemporaryFolder>();
   for (const auto& [path, bytes] : upload.files) folder->write(path, bytes);
 
   Source source = folder ? Source{name, folder->path()} : locate(name);
   source.config = upload.config;
+  source.upload = folder;
   try {
     refresh(source, Cause::call);
   } catch (...) {

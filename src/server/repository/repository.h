@@ -25,9 +25,12 @@ struct Unloading {
 };
 
 /// Keeps the catalog in step with the repository's folders and with load and unload calls.
-class Repository {
+class Repository final : private python::Models {
  public:
-  Repository(const RepositoryOptions& options, Log& log);
+  Repository(const RepositoryOptions& options, Log& log, ByteBudget& pending_bytes,
+             MetricRegistry& custom_metrics);
+  /// Waits until every model is destroyed.
+  ~Repository();
 
   const Catalog& catalog() const { return catalog_; }
   Catalog& catalog() { return catalog_; }
@@ -40,6 +43,11 @@ class Repository {
   void load(const std::string& name, const Upload& upload);
   void unload(const std::string& name, Unloading how);
 
+  // A model is not unloaded to make room while the result of one of these is kept.
+  /// Empty if it needs loading.
+  Versions hold_if_serving(const std::string& name) const;
+  Versions load_on_demand(const std::string& name);
+
   /// The catalog's states, and a blank one for each model that was never loaded.
   std::vector<ModelState> index() const;
 
@@ -50,12 +58,22 @@ class Repository {
     Stamps tried;
     std::optional<Failure> failure;
     bool overridden = false;  ///< A load call's configuration is in force.
-    bool asked_for = false;   ///< By name, and not just as a member of an ensemble.
+    bool asked_for = false;   ///< By name, and not just for an ensemble or a request.
   };
   /// Who asks, which decides what an unchanged model needs.
-  enum class Cause : uint8_t { repository, call, ensemble };
+  enum class Cause : uint8_t { repository, call, ensemble, demand };
   using Chain = std::vector<std::string>;
   class Turn;
+
+  ModelPtr find(const std::string& name, std::optional<int64_t> version,
+                const Scheduling& scheduling) override;
+  bool is_ready(const std::string& name, std::optional<int64_t> version) override;
+  void load(const std::string& name, std::optional<std::string> config, Files files) override;
+  void unload(const std::string& name, bool with_members) override;
+
+  /// Unloads the idle models that were used longest ago, until `bytes` more fit in the budget.
+  void make_room(size_t bytes);
+  bool evict(const std::string& name);
 
   std::set<std::string> list() const;
   Source locate(const std::string& name) const;
@@ -74,13 +92,15 @@ class Repository {
   const RepositoryOptions& options_;
   Log& log_;
   Loader loader_;
-  Catalog catalog_;  ///< After the loader, which waits for the models that this holds.
+  Catalog catalog_;
 
   std::mutex wiring_mutex_;  ///< Ensembles change one at a time, so that no cycle slips in.
+  std::mutex eviction_mutex_;
   std::mutex mutex_;
   std::condition_variable turn_ended_;
   std::set<std::string> busy_;
   std::map<std::string, Record> records_;
+  TaskPool loaders_{options_.load_threads};
 };
 
 }  // namespace headrace::server

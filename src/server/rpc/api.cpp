@@ -26,6 +26,17 @@ void answer_now(Server& server, const RpcPtr& rpc) {
 }
 
 template <class Request>
+void answer_about_model(Server& server, const RpcPtr& rpc) {
+  rpc->read([&server, rpc](const std::optional<std::string>& bytes) {
+    const auto request = parse_message<Request>(bytes);
+    with_model(
+        server, request.name(), bytes.value().size(),
+        [&server, rpc, request] { rpc->finish_with(serialized(answer(server, request))); },
+        [rpc](const Failure& failure) { rpc->finish(failure); });
+  });
+}
+
+template <class Request>
 void answer_in_background(Server& server, const RpcPtr& rpc) {
   rpc->read([&server, rpc](const std::optional<std::string>& bytes) {
     const auto share = std::make_shared<ByteBudget::Share>(server.pending_bytes);
@@ -53,8 +64,8 @@ constexpr auto kMethods = std::to_array<Method>({
     {"ServerReady", CallGroup::health, answer_now<ServerReadyRequest>},
     {"ModelReady", CallGroup::health, answer_now<ModelReadyRequest>},
     {"ServerMetadata", CallGroup::metadata, answer_now<ServerMetadataRequest>},
-    {"ModelMetadata", CallGroup::metadata, answer_now<ModelMetadataRequest>},
-    {"ModelConfig", CallGroup::model_config, answer_now<ModelConfigRequest>},
+    {"ModelMetadata", CallGroup::metadata, answer_about_model<ModelMetadataRequest>},
+    {"ModelConfig", CallGroup::model_config, answer_about_model<ModelConfigRequest>},
     {"ModelStatistics", CallGroup::statistics, answer_now<ModelStatisticsRequest>},
     {"RepositoryIndex", CallGroup::model_repository, answer_now<RepositoryIndexRequest>},
     {"RepositoryModelLoad", CallGroup::model_repository,
@@ -72,6 +83,7 @@ constexpr auto kMethods = std::to_array<Method>({
      answer_now<CudaSharedMemoryRegisterRequest>},
     {"CudaSharedMemoryUnregister", CallGroup::shared_memory,
      answer_now<CudaSharedMemoryUnregisterRequest>},
+    {"TraceSetting", CallGroup::trace, answer_now<TraceSettingRequest>},
     {"LogSettings", CallGroup::logging, answer_now<LogSettingsRequest>},
 });
 
@@ -143,6 +155,23 @@ class HealthWatch final : public OpenStream {
 };
 
 }  // namespace
+
+void with_model(Server& server, const std::string& model, size_t bytes, std::function<void()> call,
+                std::function<void(const Failure&)> fail) {
+  if (!server.loads_on_demand()) return call();
+  const auto share = std::make_shared<ByteBudget::Share>(server.pending_bytes);
+  share->resize(bytes);
+  server.when_loaded(model,
+                     [share, call = std::move(call), fail = std::move(fail)](const auto& failure) {
+                       try {
+                         share->release();
+                         if (failure) throw Refusal(*failure);
+                         call();
+                       } catch (...) {
+                         fail(current_failure());
+                       }
+                     });
+}
 
 void RpcApi::handle(const RpcPtr& rpc) {
   const std::string_view path = rpc->method();

@@ -41,6 +41,11 @@ class RpcApi {
 void handle_rpc_inference(Server& server, const RpcPtr& rpc);
 std::shared_ptr<OpenStream> open_inference_stream(Server& server, const RpcPtr& rpc);
 
+/// Runs `call` once the model is loaded, if it is one that loads on demand. Meanwhile its message
+/// of `bytes` counts in the budget. A failure is either thrown or given to `fail`.
+void with_model(Server& server, const std::string& model, size_t bytes, std::function<void()> call,
+                std::function<void(const Failure&)> fail);
+
 template <class Message>
 Message parse_message(const std::optional<std::string>& bytes) {
   Message message;

@@ -18,6 +18,7 @@ using inference::ModelInferRequest;
 using inference::ModelInferResponse;
 using inference::ModelStreamInferResponse;
 using InferencePtr = std::shared_ptr<Inference>;
+using RequestPtr = std::shared_ptr<const ModelInferRequest>;
 
 Parameters read_parameters(const google::protobuf::Map<std::string, InferParameter>& given) {
   Parameters parameters;
@@ -29,6 +30,19 @@ Parameters read_parameters(const google::protobuf::Map<std::string, InferParamet
     if (value.has_string_param()) parameters.add(name, value.string_param());
   }
   return parameters;
+}
+
+void write_parameter(InferParameter& parameter, const Parameters::Value& value) {
+  if (const auto* flag = std::get_if<bool>(&value)) parameter.set_bool_param(*flag);
+  if (const auto* number = std::get_if<int64_t>(&value)) parameter.set_int64_param(*number);
+  if (const auto* number = std::get_if<double>(&value)) parameter.set_double_param(*number);
+  if (const auto* string = std::get_if<std::string>(&value)) parameter.set_string_param(*string);
+  if (const auto* count = std::get_if<uint64_t>(&value)) {
+    // Clients look for Python's integers under int64_param.
+    if (std::in_range<int64_t>(*count))
+      return parameter.set_int64_param(static_cast<int64_t>(*count));
+    parameter.set_uint64_param(*count);
+  }
 }
 
 template <class T>
@@ -75,7 +89,7 @@ Tensor read_contents(const inference::InferTensorContents& contents, DType dtype
   return tensor;
 }
 
-InferencePtr decode(Server& server, const ModelInferRequest& request) {
+InferencePtr decode(Server& server, const Rpc& rpc, const ModelInferRequest& request) {
   auto call = std::make_shared<Inference>(server, request.model_name(), request.model_version(),
                                           request.id(), read_parameters(request.parameters()));
   constexpr size_t kRoomForNamesAndShapes = 1 << 20;
@@ -98,6 +112,7 @@ InferencePtr decode(Server& server, const ModelInferRequest& request) {
   for (const auto& output : request.outputs())
     call->add_output(output.name(), read_parameters(output.parameters()), true);
   if (request.outputs().empty()) call->add_all_outputs(true);
+  call->trace(rpc.metadata("traceparent"));
   return call;
 }
 
@@ -111,19 +126,27 @@ Bytes field_prefix(int number, size_t size) {
   return Bytes::holding({prefix.data(), end});
 }
 
-void mark_final(ModelInferResponse& response) {
-  (*response.mutable_parameters())["triton_final_response"].set_bool_param(true);
+/// Where a response stands among those to its request.
+enum class Place : uint8_t { unary, in_stream, last_in_stream };
+
+void mark(ModelInferResponse& response, Place place) {
+  if (place == Place::unary) return;
+  (*response.mutable_parameters())["triton_final_response"].set_bool_param(place ==
+                                                                           Place::last_in_stream);
 }
 
 /// The tensors' bytes are appended as they lie, rather than copied into the message.
-Payload encode(const Inference& call, bool in_stream) {
+Payload encode(Inference& call, const Response& made, Place place) {
+  call.accept(made);
   ModelInferResponse response;
   response.set_model_name(call.config().name);
   response.set_model_version(std::to_string(call.version()));
   response.set_id(call.id());
-  if (in_stream) mark_final(response);
+  for (const auto& [name, value] : made.parameters)
+    write_parameter((*response.mutable_parameters())[name], value);
+  mark(response, place);
   Payload message(1);
-  for (const Inference::Output& output : call.outputs()) {
+  for (const Inference::Output& output : call.results()) {
     ModelInferResponse::InferOutputTensor& tensor = *response.add_outputs();
     tensor.set_name(output.name);
     tensor.set_datatype(std::string(wire_name(output.tensor.dtype())));
@@ -135,7 +158,7 @@ Payload encode(const Inference& call, bool in_stream) {
     if (!bytes.view.empty()) message.push_back(std::move(bytes));
   }
   message.front() = Bytes::holding(response.SerializeAsString());
-  if (in_stream) {
+  if (place != Place::unary) {
     message.insert(
         message.begin(),
         field_prefix(ModelStreamInferResponse::kInferResponseFieldNumber, total_size(message)));
@@ -147,15 +170,30 @@ Payload encode(const Inference& call, bool in_stream) {
   return message;
 }
 
-/// Gives the response to `answer`, away from the model's thread if encoding it takes long.
+/// Gives a response to `answer`, away from the model's thread if encoding it takes long.
 template <class Answer>
-void submit_call(Server& server, const RpcPtr& rpc, const InferencePtr& call, Answer answer) {
+std::function<void(Response)> in_order(const RpcPtr& rpc, const InferencePtr& call, Answer answer) {
+  return [rpc, call, answer = std::move(answer)](Response response) {
+    const bool is_quick = call->is_quick_to_encode(response, rpc->compresses());
+    rpc->run_in_order([answer, response = std::move(response)] { answer(response); }, is_quick);
+  };
+}
+
+void submit_unary(Server& server, const RpcPtr& rpc, const ModelInferRequest& request) {
+  const InferencePtr call = decode(server, *rpc, request);
   call->submit(
       ByteBudget::Share(server.pending_bytes), [rpc] { return rpc->is_cancelled(); },
-      [rpc, call, answer = std::move(answer)](Response response) {
-        const bool is_quick = call->is_quick_to_encode(response, rpc->compresses());
-        rpc->run_in_order([answer, response = std::move(response)] { answer(response); }, is_quick);
-      });
+      in_order(rpc, call, [rpc, call](const Response& response) {
+        try {
+          rpc->finish_with(encode(*call, response, Place::unary));
+        } catch (...) {
+          rpc->finish(current_failure());
+        }
+      }));
+}
+
+RequestPtr parse_request(const std::optional<std::string>& bytes) {
+  return std::make_shared<ModelInferRequest>(parse_message<ModelInferRequest>(bytes));
 }
 
 /// ModelStreamInfer. A request that fails gets an error_message, and the stream goes on.
@@ -199,39 +237,60 @@ class InferenceStream final : public OpenStream,
 
     std::string id;
     try {
-      const auto request = parse_message<ModelInferRequest>(bytes);
-      id = request.id();
-      submit(decode(server_, request));
+      const RequestPtr request = parse_request(bytes);
+      id = request->id();
+      const auto self = shared_from_this();
+      with_model(
+          server_, request->model_name(), bytes->size(),
+          [self, request] { self->submit(*request); },
+          [self, id](const Failure& failure) { self->report(id, failure); });
     } catch (...) {
       report(id, current_failure());
     }
   }
 
-  void submit(const InferencePtr& call) {
-    submit_call(server_, rpc_, call, [self = shared_from_this(), call](const Response& response) {
-      try {
-        call->accept(response);
-        self->send(encode(*call, true));
-      } catch (...) {
-        self->report(call->id(), current_failure());
-      }
-    });
+  void submit(const ModelInferRequest& request) {
+    const InferencePtr call = decode(server_, *rpc_, request);
+    const auto flag = request.parameters().find("triton_enable_empty_final_response");
+    const bool sends_empty = flag != request.parameters().end() && flag->second.bool_param();
+    const auto answer_as = [&](Place place) {
+      return in_order(
+          rpc_, call,
+          [self = shared_from_this(), call, place, sends_empty](const Response& response) {
+            if (response.is_empty && !sends_empty) return self->settle();
+            try {
+              self->send(encode(*call, response, place), place, response.backlog);
+            } catch (...) {
+              self->report(call->id(), current_failure(), place, response.backlog);
+            }
+          });
+    };
+    call->submit(
+        ByteBudget::Share(server_.pending_bytes), [rpc = rpc_] { return rpc->is_cancelled(); },
+        answer_as(Place::last_in_stream),
+        call->config().is_decoupled ? answer_as(Place::in_stream) : nullptr);
   }
 
-  void report(const std::string& id, const Failure& failure) {
+  void report(const std::string& id, const Failure& failure, Place place = Place::last_in_stream,
+              const std::shared_ptr<void>& backlog = nullptr) {
     if (errors_end_it_) {
       rpc_->finish(failure);
-      return settle();
+      if (place == Place::last_in_stream) settle();
+      return;
     }
     ModelStreamInferResponse response;
-    response.set_error_message(as_utf8(failure.message));
+    // Clients take an empty message for no error.
+    response.set_error_message(failure.message.empty() ? "the model failed"
+                                                       : as_utf8(failure.message));
     response.mutable_infer_response()->set_id(id);
-    mark_final(*response.mutable_infer_response());
-    send({Bytes::holding(response.SerializeAsString())});
+    mark(*response.mutable_infer_response(), place);
+    send({Bytes::holding(response.SerializeAsString())}, place, backlog);
   }
 
-  void send(Payload message) {
-    rpc_->write(std::move(message), [self = shared_from_this()] { self->settle(); });
+  void send(Payload message, Place place, const std::shared_ptr<void>& backlog) {
+    rpc_->write(std::move(message), [self = shared_from_this(), place, backlog] {
+      if (place == Place::last_in_stream) self->settle();
+    });
   }
 
   void settle() {
@@ -257,15 +316,11 @@ class InferenceStream final : public OpenStream,
 void handle_rpc_inference(Server& server, const RpcPtr& rpc) {
   rpc->read([&server, rpc](const std::optional<std::string>& bytes) {
     if (bytes) ByteBudget::Share(server.pending_bytes).require_room(bytes->size());
-    const InferencePtr call = decode(server, parse_message<ModelInferRequest>(bytes));
-    submit_call(server, rpc, call, [rpc, call](const Response& response) {
-      try {
-        call->accept(response);
-        rpc->finish_with(encode(*call, false));
-      } catch (...) {
-        rpc->finish(current_failure());
-      }
-    });
+    const RequestPtr request = parse_request(bytes);
+    with_model(
+        server, request->model_name(), bytes.value().size(),
+        [&server, rpc, request] { submit_unary(server, rpc, *request); },
+        [rpc](const Failure& failure) { rpc->finish(failure); });
   });
 }
 

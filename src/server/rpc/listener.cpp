@@ -64,13 +64,14 @@ grpc::ByteBuffer to_buffer(Payload message) {
 /// gRPC would inflate a message whole before it checked the size, so that is done here. It does not
 /// say which messages are compressed, but no request starts as gzip and zlib do: 0x1F is no tag,
 /// and 0x78 would be that of a field 15.
-std::string to_bytes(const grpc::ByteBuffer& buffer, size_t most_bytes) {
+std::string to_bytes(grpc::ByteBuffer& buffer, size_t most_bytes) {
   std::vector<grpc::Slice> slices;
   if (!buffer.Dump(&slices).ok()) reject("the message cannot be read");
   std::string bytes;
   bytes.reserve(buffer.Length());
   for (const grpc::Slice& slice : slices)
     bytes.append(reinterpret_cast<const char*>(slice.begin()), slice.size());
+  buffer.Clear();
   if (!bytes.starts_with('\x1F') && !bytes.starts_with('\x78')) return bytes;
   return inflated(bytes, most_bytes, "--grpc-max-input-size");
 }
@@ -306,8 +307,10 @@ std::shared_ptr<grpc::ServerCredentials> make_credentials(const TlsOptions& tls)
 
 class RpcListener::Impl {
  public:
-  Impl(const Endpoint& endpoint, const GrpcOptions& options, size_t arriving_bytes, Handler handler)
-      : service_{std::move(handler), endpoint.max_input_bytes, options.compress_responses} {
+  Impl(const Endpoint& endpoint, const GrpcOptions& options, const ByteBudget& budget,
+       Handler handler)
+      : service_{std::move(handler), endpoint.max_input_bytes, options.compress_responses},
+        budget_(budget) {
     constexpr int kMostCallsOnAConnection = 1024, kCallsAwaited = 16;
     const bool is_bare_ipv6 =
         endpoint.address.find(':') != std::string::npos && !endpoint.address.starts_with('[');
@@ -316,8 +319,8 @@ class RpcListener::Impl {
     grpc::ServerBuilder builder;
     builder.AddListeningPort(address, make_credentials(endpoint.tls), &port_);
     builder.RegisterAsyncGenericService(&service_.generic);
-    builder.SetResourceQuota(
-        grpc::ResourceQuota().Resize(arriving_bytes + endpoint.max_input_bytes));
+    follow_budget();
+    builder.SetResourceQuota(quota_);
     builder.SetMaxReceiveMessageSize(static_cast<int>(endpoint.max_input_bytes));
     builder.AddChannelArgument(GRPC_ARG_ENABLE_PER_MESSAGE_DECOMPRESSION, 0);
     builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, endpoint.reuse_port ? 1 : 0);
@@ -340,6 +343,11 @@ class RpcListener::Impl {
 
   uint16_t port() const { return static_cast<uint16_t>(port_); }
 
+  void follow_budget() {
+    constexpr size_t kForConnections = 32 << 20;
+    quota_.Resize(budget_.room() + service_.most_bytes + kForConnections);
+  }
+
   void stop() {
     // Answers get all the time they need; the grace is for connections to say goodbye.
     constexpr auto kGrace = std::chrono::seconds(1);
@@ -358,6 +366,8 @@ class RpcListener::Impl {
 
  private:
   RpcService service_;
+  const ByteBudget& budget_;
+  grpc::ResourceQuota quota_;
   int port_ = 0;
   std::vector<std::unique_ptr<grpc::ServerCompletionQueue>> queues_;
   std::unique_ptr<grpc::Server> server_;
@@ -365,11 +375,12 @@ class RpcListener::Impl {
 };
 
 RpcListener::RpcListener(const Endpoint& endpoint, const GrpcOptions& options,
-                         size_t arriving_bytes, Handler handler)
-    : impl_(std::make_unique<Impl>(endpoint, options, arriving_bytes, std::move(handler))) {}
+                         const ByteBudget& budget, Handler handler)
+    : impl_(std::make_unique<Impl>(endpoint, options, budget, std::move(handler))) {}
 
 RpcListener::~RpcListener() = default;
 uint16_t RpcListener::port() const { return impl_->port(); }
+void RpcListener::follow_budget() { impl_->follow_budget(); }
 void RpcListener::stop() { impl_->stop(); }
 
 }  // namespace headrace::server

@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "options.h"
+#include "support/byte_budget.h"
 #include "support/bytes.h"
 #include "support/failure.h"
 
@@ -49,12 +50,14 @@ class RpcListener {
   /// Sees to it that the call is finished, or else throws.
   using Handler = std::function<void(const RpcPtr&)>;
 
-  /// gRPC gathers each message itself. It may hold `arriving_bytes`, and one largest message.
-  RpcListener(const Endpoint& endpoint, const GrpcOptions& options, size_t arriving_bytes,
+  RpcListener(const Endpoint& endpoint, const GrpcOptions& options, const ByteBudget& budget,
               Handler handler);
   ~RpcListener();
 
   uint16_t port() const;
+  /// gRPC gathers each message itself, and says nothing until it is whole. This lets it hold the
+  /// room that the budget has now, and one largest message. Past that it fails calls.
+  void follow_budget();
   /// Takes no more calls, and waits until those taken are finished.
   void stop();
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstddef>
 #include <utility>
@@ -34,6 +35,9 @@ class ByteBudget {
   };
 
   explicit ByteBudget(size_t limit) : limit_(limit) {}
+
+  size_t limit() const { return limit_; }
+  size_t room() const { return limit_ - std::min(limit_, used_.load()); }
 
  private:
   const size_t limit_;

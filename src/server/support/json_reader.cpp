@@ -114,4 +114,13 @@ const Json& as_object(const Json& value, std::string_view what) {
   return value;  // NOLINT(bugprone-return-const-ref-from-parameter): it lies in a document.
 }
 
+std::vector<int64_t> read_shape(const Json& sizes) {
+  std::vector<int64_t> shape;
+  for (const Json& size : as_array(sizes, "shape")) {
+    if (!size.IsInt64()) reject("'shape' must hold integers of 64 bits");
+    shape.push_back(size.GetInt64());
+  }
+  return shape;
+}
+
 }  // namespace headrace::server

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace headrace::server {
 
@@ -36,5 +37,7 @@ uint64_t as_unsigned(const Json& value, std::string_view what);
 std::string_view as_string(const Json& value, std::string_view what);
 Json::ConstArray as_array(const Json& value, std::string_view what);
 const Json& as_object(const Json& value, std::string_view what);
+
+std::vector<int64_t> read_shape(const Json& sizes);
 
 }  // namespace headrace::server

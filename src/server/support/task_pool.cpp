@@ -4,7 +4,8 @@
 
 namespace headrace::server {
 
-TaskPool::TaskPool(int threads) {
+// By delegating, it has the destructor stop the others if a thread cannot start.
+TaskPool::TaskPool(int threads) : TaskPool() {
   for (int i = 0; i < threads; ++i) threads_.emplace_back([this] { work(); });
 }
 
@@ -18,6 +19,13 @@ void TaskPool::post(std::function<void()> task) {
   const std::scoped_lock lock(mutex_);
   tasks_.push_back(std::move(task));
   changed_.notify_one();
+}
+
+std::future<void> TaskPool::start(std::function<void()> task) {
+  const auto packaged = std::make_shared<std::packaged_task<void()>>(std::move(task));
+  std::future<void> done = packaged->get_future();
+  post([packaged] { (*packaged)(); });
+  return done;
 }
 
 size_t TaskPool::waiting() const {

@@ -3,6 +3,8 @@
 #include <condition_variable>
 #include <deque>
 #include <functional>
+#include <future>
+#include <memory>
 #include <mutex>
 #include <thread>
 #include <vector>
@@ -17,9 +19,13 @@ class TaskPool {
   ~TaskPool();
 
   void post(std::function<void()> task);
+  /// This task may throw, which the future then does.
+  std::future<void> start(std::function<void()> task);
   size_t waiting() const;
 
  private:
+  TaskPool() = default;
+
   void work();
 
   mutable std::mutex mutex_;

@@ -2,10 +2,14 @@
 
 import http.client
 import json
+import os
+import queue
 import re
 import socket
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,6 +21,7 @@ from server_process import FREE_PORTS, ServerProcess, executable, wait_until
 from tiny_models import parse
 
 FOREVER = 600_000_000  # Microseconds.
+PYTHON_MODELS = Path(__file__).with_name("python_models")
 
 
 def scale(factor, width=2):
@@ -71,6 +76,10 @@ def pipeline(*members, width=2, batch=4):
         ensemble_scheduling {{ {" ".join(steps)} }}"""
 
 
+def text(*strings):
+    return np.array([string.encode() for string in strings], np.object_)
+
+
 def rows(count=1, width=2, first=1):
     return np.arange(first, first + count * width, dtype=np.float32).reshape(count, width)
 
@@ -105,8 +114,19 @@ class Repository:
             self.write(f"{name}/{version}/model.onnx", model)
         return self
 
+    def add_python(self, name, source=None, config=None, version=1):
+        """With no source, it is the one in python_models, and `config` adds to its CONFIG."""
+        if source is None:
+            source = (PYTHON_MODELS / f"{name}.py").read_text()
+            found = re.search(r'^CONFIG = """(.*?)"""', source, re.DOTALL | re.MULTILINE)
+            config = found and f'backend: "python" {found[1]} {config or ""}'
+        self.write(f"{name}/{version}/model.py", source)
+        return self.add(name, config=config)
 
-class Server(ServerProcess):
+
+class Calls:
+    """For a server with the addresses `http`, `grpc` and `metrics`."""
+
     def request(self, method, path, body=None, headers=None, address=None):
         """The status, the headers and the body."""
         connection = http.client.HTTPConnection(address or self.http, timeout=60)
@@ -154,12 +174,56 @@ class Server(ServerProcess):
     def client(self, protocol="grpc"):
         return Client(self, protocol)
 
+    def events(self, model, body):
+        """The status and the events of a call of generate_stream."""
+        status, _, answer = self.request("POST", f"/v2/models/{model}/generate_stream", body)
+        *events, rest = answer.split(b"\n\n")
+        assert not rest
+        return status, [json.loads(event.removeprefix(b"data: ")) for event in events]
+
     def start_call(self, model, inputs, protocol="grpc", **options):
         """A future of the outputs."""
         pool = ThreadPoolExecutor(1)
         future = pool.submit(lambda: self.client(protocol).run(model, inputs, **options))
         pool.shutdown(wait=False)
         return future
+
+
+class Server(Calls, ServerProcess):
+    pass
+
+
+class Stream:
+    """A gRPC stream of the official client."""
+
+    def __init__(self, server):
+        self.client, self._answers = Client(server, "grpc"), queue.SimpleQueue()
+        self.client.start_stream(lambda result, error: self._answers.put(error or result))
+
+    def send(self, model, arrays, **options):
+        inputs = self.client.inputs(arrays)
+        self.client.async_stream_infer(model, inputs, enable_empty_final_response=True, **options)
+
+    def next(self):
+        """A result, or an error."""
+        return self._answers.get(timeout=60)
+
+    def until_final(self, output="y"):
+        """That output of each response that has it."""
+        values = []
+        while True:
+            if isinstance(answer := self.next(), Exception):
+                raise answer
+            if (value := answer.as_numpy(output)) is not None:
+                values.append(value.tolist())
+            if answer.get_response().parameters["triton_final_response"].bool_param:
+                return values
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        self.client.stop_stream(cancel_requests=True)
 
 
 class Client:
@@ -186,6 +250,11 @@ class Client:
             outputs = [self.output(o) if isinstance(o, str) else o for o in outputs]
         result = self.infer(model, self.inputs(arrays), outputs=outputs, **options)
         return {o["name"]: result.as_numpy(o["name"]) for o in self.response(result)["outputs"]}
+
+    def evaluate(self, code, inputs=None, model="evaluate", **options):
+        """The value of an expression in the model of python_models/evaluate.py."""
+        outputs = self.run(model, {"code": text(code), **(inputs or {})}, **options)
+        return json.loads(outputs["value"][0])
 
     def output(self, name, **options):
         return self.module.InferRequestedOutput(name, **options)
@@ -216,7 +285,8 @@ class Client:
 def failed_start(*arguments, status=1):
     """What a server prints that must not start."""
     command = [executable(), "serve", *FREE_PORTS, *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    environment = {**os.environ, "HEADRACE_PYTHON": sys.executable}
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120, env=environment)
     assert done.returncode == status, done.stderr
     return done.stderr
 

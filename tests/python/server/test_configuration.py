@@ -192,7 +192,7 @@ def test_warm_up_runs_before_a_model_serves_and_is_not_counted(serve, repository
 BAD_CONFIGURATIONS = {
     "max_batch_size: 4\nmax_batchsize: 4": "line 2, column 14",
     'name: "other"': "names the model 'other', but its folder is",
-    'backend: "python"': "needs 'python', and only ONNX models and ensembles are served",
+    'backend: "pytorch"': "needs 'pytorch', and only ONNX models, Python models and ensembles are",
     'platform: "tensorrt_plan"': "needs 'tensorrt_plan'",
     "max_batch_size: 1".encode("utf-16"): "is not text in UTF-8",
     "max_batch_size: -1": "max_batch_size is negative",

@@ -224,6 +224,7 @@ def test_streamed_requests_do_not_build_on_one_that_fails(running_total, ensembl
     client.start_stream(lambda result, error: answers.put(result and result.as_numpy("y").item()))
     for index, x in enumerate([1, 5, 1, 5, -2] * 20):
         inputs = client.inputs({"x": np.float32([[x]])})
-        client.async_stream_infer(ensemble, inputs, sequence_id=7, sequence_start=index == 0)
+        marks = {"sequence_id": 7, "sequence_start": index == 0, "sequence_end": index == 99}
+        client.async_stream_infer(ensemble, inputs, **marks)
     assert [answers.get(timeout=60) for _ in range(100)] == [11, None, 12, None, 10] * 20
     client.stop_stream()

@@ -58,7 +58,7 @@ def test_a_port_in_use(serve, repository, endpoint):
     ("flag", "message"),
     [
         ("--http-port=70000", "'70000' is not a number that it can take"),
-        ("--model-control-mode=auto", "is not none, poll or explicit"),
+        ("--model-control-mode=auto", "is not none, poll, explicit or on-demand"),
         ("--load-model=m", "needs --model-control-mode=explicit"),
         ("--exit-on-error=maybe", "is not true or false"),
         ("--grpc-use-ssl=1", "TLS needs --grpc-server-cert"),

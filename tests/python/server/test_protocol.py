@@ -286,11 +286,6 @@ def test_grpc_health_check(server):
             check(b"\x0a\x05other")
 
 
-def test_trace_is_refused_by_name(client):
-    with client.refuses("not supported", 501):
-        client.get_trace_settings()
-
-
 def test_http_details(server):
     body = b'{"inputs": [{"name": "x", "datatype": "FP32", "shape": [1, 2], "data": [1, 2]}]}'
     head = b"POST /v2/models/double/versions/1/infer?x=1 HTTP/1.1\r\nHost: h\r\n"
@@ -334,10 +329,8 @@ def test_our_messages_are_the_clients(tmp_path):
         for module in (model_config_pb2, service_pb2)
     ]
 
-    def facts(files, without):
-        messages = [
-            m for file in files for m in file.message_type if not m.name.startswith(without)
-        ]
+    def facts(files):
+        messages = [m for file in files for m in file.message_type if "HealthCheck" not in m.name]
         return wire_facts(messages, [enum for file in files for enum in file.enum_type])
 
-    assert facts(ours, without="HealthCheck") == facts(theirs, without="TraceSetting")
+    assert facts(ours) == facts(theirs)

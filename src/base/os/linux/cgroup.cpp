@@ -27,23 +27,29 @@ int cores_in_version_2(const std::string& group) {
 
 }  // namespace
 
-// Any ancestor may set the limit, and in a container the process's own group is mounted as the top.
-int cgroup_cores(const std::string& root) {
-  const std::string mount = root + "/sys/fs/cgroup", old_mount = mount + "/cpu";
-  int cores = INT_MAX;
+// In a container the process's own group is mounted as the top.
+std::vector<Cgroup> cgroups_of(const std::string& controller, const std::string& root) {
+  const std::string mount = root + "/sys/fs/cgroup", old_mount = mount + '/' + controller;
+  std::vector<Cgroup> found;
   std::ifstream groups(root + "/proc/self/cgroup");
   for (std::string line; std::getline(groups, line);) {
     // Such as "0::/a/b" in version 2, and "4:cpu,cpuacct:/a/b" in version 1.
     const size_t first = line.find(':') + 1, end = line.find(":/", first);
     if (end == std::string::npos) continue;
     const std::string controllers = "," + line.substr(first, end - first) + ",";
-    if (end != first && controllers.find(",cpu,") == std::string::npos) continue;
+    if (end != first && controllers.find(',' + controller + ',') == std::string::npos) continue;
     for (std::string path = line.substr(end + 1);; path.erase(path.rfind('/'))) {
-      cores = std::min(cores, end == first ? cores_in_version_2(mount + path)
-                                           : cores_in_version_1(old_mount + path));
+      found.push_back(end == first ? Cgroup{mount + path, 2} : Cgroup{old_mount + path, 1});
       if (path.empty()) break;
     }
   }
+  return found;
+}
+
+int cgroup_cores(const std::string& root) {
+  int cores = INT_MAX;
+  for (const auto& [folder, version] : cgroups_of("cpu", root))
+    cores = std::min(cores, version == 2 ? cores_in_version_2(folder) : cores_in_version_1(folder));
   return cores;
 }
 

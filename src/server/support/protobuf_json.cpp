@@ -1,4 +1,4 @@
-#include "http/message_json.h"
+#include "support/protobuf_json.h"
 
 #include <google/protobuf/descriptor.h>
 #include <google/protobuf/message.h>

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <atomic>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "python/connection.h"
+#include "python/launch.h"
+#include "python/open_requests.h"
+#include "python/services.h"
+
+namespace headrace::server::python {
+
+/// One Python process with a model in it. Its calls come one at a time, and each throws what the
+/// model raises.
+class Worker final : private Connection::Listener {
+ public:
+  Worker(const Launch& launch, const Host& host);
+
+  /// Gives the configuration as the model's `auto_complete_config` leaves it, if it has one.
+  std::optional<std::string> auto_complete(const std::string& config_json);
+  /// `config` must outlive this.
+  void initialize(const ModelConfig& config, const std::string& config_json,
+                  const Placement& placement);
+  /// Unset if the process had ended before it was given the batch.
+  std::optional<std::vector<Response>> execute(std::span<const Request> batch,
+                                               Statistics& statistics);
+  void finalize();
+
+  // These are for any thread.
+  /// Kills it, unless it has no request: then it refuses any, and can still be finalized.
+  void abort();
+  void kill(Failure why) { connection_.kill(std::move(why)); }
+  size_t resident_bytes() const { return connection_.resident_bytes(); }
+  bool has_ended() const { return connection_.has_ended(); }
+  Failure ending() { return connection_.ending(); }
+
+ private:
+  void received(const Incoming& message) override;
+  void tick() override;
+  void ended(const Failure& why) override;
+
+  void call(const Payload& message, const std::function<void(const Json&)>& take_reply = nullptr);
+  void write_location(JsonWriter& json) const;
+  void write_request(Outgoing& message, const Request& request, uint64_t key);
+
+  const Launch launch_;
+  const Host& host_;
+  Services services_;
+  const ModelConfig* config_ = nullptr;
+  std::optional<OpenRequests> open_;
+  std::atomic<bool> is_initialized_ = false;  ///< Only then may other threads use `open_`.
+  std::atomic<bool> is_ending_ = false;
+  std::atomic<Time> finalize_by_ = kNever;
+  Connection connection_;
+};
+
+}  // namespace headrace::server::python

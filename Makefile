@@ -11,6 +11,7 @@ TORCH_PYTHON ?= $(PYTHON)
 DEPENDENTS_PYTHON ?= $(abspath $(BUILD))/dependents/bin/python
 
 export PYTHONPATH := $(abspath $(BUILD))/python
+export TRITON_FOLDER := $(abspath $(BUILD))/triton
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 # For pip's builds, which ccache serves only if their flags are the same.
 export CMAKE_ARGS := $(CMAKE_FLAGS)
@@ -25,6 +26,7 @@ SHELL := bash
 .PHONY: help demo package build configure torch test lint format bench bench-gpu gpu-pack clean \
         test-full test-slow test-sanitized test-cpu-only test-install test-models \
         test-conformance test-tools test-threads test-dependents old-onnx docs test-server bench-serve \
+        triton test-triton bench-triton \
         test-neon test-scale test-fuzz wheel chart
 
 help:
@@ -84,7 +86,7 @@ docs: build ## Bring the list in docs/operators.md up to date
 chart: ## Bring the README's chart and figures up to date with docs/performance.md
 	python3 tools/headline.py
 
-test-full: test test-threads test-slow test-conformance test-sanitized test-fuzz test-cpu-only test-neon test-install test-models test-dependents test-server test-scale ## Run every test
+test-full: test test-threads test-slow test-conformance test-sanitized test-fuzz test-cpu-only test-neon test-install test-models test-dependents test-server test-triton test-scale ## Run every test
 
 test-slow: build ## Run the C++ tests that take minutes, such as compiling every CUDA kernel
 	$(BUILD)/bin/headrace_tests --gtest_brief=1 --gtest_also_run_disabled_tests \
@@ -134,8 +136,14 @@ test-server: package ## Run the server's tests, with a minute's soak, under each
 	  HEADRACE_COMMAND=$$folder/bin/headrace \
 	  TSAN_OPTIONS=ignore_interceptors_accesses=1:suppressions=$(CURDIR)/tests/python/server/races_in_libraries.txt \
 	  $(PYTHON) -m pytest --quiet --full tests/python/server \
-	    -k 'not (transformers or rolling or cuda or gpu)' || exit; \
+	    -k 'not (transformers or minilm or rolling or cuda or gpu)' || exit; \
 	done
+
+triton:
+	bench/server/install_triton.sh $(TRITON_FOLDER)
+
+test-triton: package test-tools triton ## Run one suite of Python models on headrace and on a real Triton
+	$(PYTHON) -m pytest --quiet tests/python/server/test_python_models.py
 
 test-cpu-only: ## Build without CUDA and run the C++ tests
 	@tools/setup.sh build
@@ -187,6 +195,10 @@ bench-serve: package ## Time the server, on the CPU and on the GPU if there is o
 	$(PYTHON) bench/server/speed.py cpu $(ARGS)
 	@if $(BUILD)/bin/headrace info | grep '^cuda:'; then \
 	  $(MAKE) torch && $(TORCH_PYTHON) bench/server/speed.py gpu $(ARGS); fi
+
+bench-triton: package triton ## Time a Python model on headrace and on a real Triton
+	@tools/setup.sh bench
+	$(PYTHON) bench/server/against_triton.py $(ARGS)
 
 gpu-pack: build ## Pack the library, tests and benchmark for a GPU machine with no network
 	tools/gpu_pack.sh $(ARGS)

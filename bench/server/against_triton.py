@@ -104,7 +104,10 @@ def compare(folder: Path, seconds: int, rounds: int) -> None:
         (folder / name / "1/model.py").write_text(MODEL)
         (folder / name / "config.pbtxt").write_text(f"{TENSORS} {config}")
     repository, busy = f"--model-repository={folder}", []
-    with ServerProcess(repository, f"--python={PYTHON}") as ours, TritonProcess(repository) as theirs:
+    with (
+        ServerProcess(repository, f"--python={PYTHON}") as ours,
+        TritonProcess(repository) as theirs,
+    ):
         print("| Model | Floats | Connections | headrace | Triton | Ratio | p99, ms | Triton's |")
         for case in CASES:
             results: list[list[Result]] = [[], []]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import atexit
+import ctypes
 import gc
 import importlib.machinery
 import importlib.util
@@ -228,8 +229,17 @@ def leave_stopping_to_the_server() -> None:
     os.register_at_fork(after_in_child=lambda: set_handlers(signal.SIG_DFL))
 
 
+def keep_freed_memory() -> None:
+    """Each large tensor would else be mapped afresh. These are the most that glibc itself picks."""
+    trim_threshold, mmap_threshold = -1, -3
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(mmap_threshold, 32 << 20)
+        mallopt(trim_threshold, 64 << 20)
+
+
 def main() -> NoReturn:
     leave_stopping_to_the_server()
+    keep_freed_memory()
     instance = Instance(link.open(read_tensors))
     status = 1
     try:

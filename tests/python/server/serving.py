@@ -50,6 +50,18 @@ ACCUMULATE = parse("""(float[n, 1] x, float[n, 1] before) => (float[n, 1] y, flo
     y = Identity(after)
 }""")
 
+# It loops as often as its largest element says, as a decoder does for the length asked of it.
+COUNTER = parse("""(float[n, m] x) => (float[n, m] y) {
+    largest = ReduceMax<keepdims = 0>(x)
+    count = Cast<to = 7>(largest)
+    yes = Constant<value = bool {1}>()
+    y = Loop(count, yes, x) <body = step (int64 i, bool go, float[n, m] before)
+                                      => (bool again, float[n, m] after) {
+        again = Identity(go)
+        after = Neg(before)
+    }>
+}""")
+
 
 def accumulator(settings="", state="", batch=4):
     """A configuration for ACCUMULATE."""

@@ -1,6 +1,9 @@
+import contextlib
 import itertools
 import os
 import random
+import re
+import signal
 import socket
 import struct
 import subprocess
@@ -10,20 +13,36 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from tritonclient.utils import InferenceServerException
 
 from server_process import FREE_PORTS, executable, wait_until
-from serving import ACCUMULATE, Repository, Server, accumulator, http_request, pipeline, rows, scale
+from serving import (
+    ACCUMULATE,
+    COUNTER,
+    Repository,
+    Server,
+    Stream,
+    accumulator,
+    http_request,
+    pipeline,
+    rows,
+    scale,
+    text,
+)
 from tiny_models import assert_same
 
 BATCHING = "max_batch_size: 16 dynamic_batching { max_queue_delay_microseconds: 500 }"
 WIDTH = 256
+LARGEST = 1 << 21  # Bytes in a request.
 
 
 class Soak:
-    """Clients that check every answer, while models change and other clients drop out."""
+    """Clients that check every answer, while models change, die or never end, and other clients
+    drop out or flood the server."""
 
     def __init__(self, server, repository):
         self.server, self.repository, self.over = server, repository, threading.Event()
+        self.lost, self.kills, self.slowest_probe = [], 0, 0.0
 
     def turns(self):
         return itertools.takewhile(lambda _: not self.over.is_set(), itertools.count())
@@ -83,6 +102,75 @@ class Soak:
             client.stop_stream(cancel_requests=True)
         return turn
 
+    def ask_python(self, number):
+        """Only a request that was running in a process as it was killed may fail."""
+        client = self.server.client(("http", "grpc")[number % 2])
+        for turn in self.turns():
+            x = rows(1 + turn % 3, first=number + turn % 50)
+            try:
+                assert_same(client.run("fan_out", {"x": x})["y"], 2 * x)
+                assert client.evaluate(f"{turn}") == turn
+            except InferenceServerException as error:
+                assert "killed by SIGKILL" in error.message()
+                self.lost.append(turn)
+        return turn
+
+    def stream(self, number):
+        for turn in self.turns():  # noqa: B007
+            with Stream(self.server) as stream:
+                stream.send("count", {"x": np.float32([[10, 0]])})
+                assert stream.until_final() == [[[10 + step, step]] for step in range(10)]
+                stream.send("count", {"x": np.float32([[1e6, 0.001]])})
+                assert stream.next().as_numpy("y")[0, 0] == 1e6
+            time.sleep(0.02)
+        return turn
+
+    def kill_python(self, number):
+        client = self.server.client()
+        for turn in self.turns():  # noqa: B007
+            with contextlib.suppress(InferenceServerException, ProcessLookupError):
+                os.kill(client.evaluate("os.getpid()"), signal.SIGKILL)
+                self.kills += 1
+            self.over.wait(0.5)
+        return turn
+
+    def run_for_ever(self, number):
+        client = self.server.client()
+        endless = [
+            ("counter", {"x": np.float32([[2.0**60]])}),
+            ("hanging", {"code": text("time.sleep(600)")}),
+        ]
+        model, inputs = endless[number % 2]
+        for turn in self.turns():  # noqa: B007
+            with pytest.raises(InferenceServerException, match="DEADLINE_EXCEEDED"):
+                client.run(model, inputs, client_timeout=0.1)
+            self.over.wait(0.3)
+        return turn
+
+    def flood(self, number):
+        """With requests that fill the budget, and with some that are over the limit."""
+        client = self.server.client(("http", "grpc")[number % 2])
+        for turn in self.turns():
+            x = np.ones((1, LARGEST // (8 if turn % 4 else 2)), np.float32)
+            try:
+                assert (client.run("counter", {"x": x})["y"] == -1).all()
+                assert x.nbytes < LARGEST
+            except InferenceServerException as error:
+                assert re.search(
+                    "max-pending-bytes|max-input-size|larger than max", error.message()
+                )
+            self.over.wait(0.02)
+        return turn
+
+    def probe(self, number):
+        clients = [self.server.client(protocol) for protocol in ("http", "grpc")]
+        for turn in self.turns():
+            start = time.monotonic()
+            assert clients[turn % 2].is_server_live()
+            self.slowest_probe = max(self.slowest_probe, time.monotonic() - start)
+            self.over.wait(0.02)
+        return turn
+
 
 @pytest.mark.parametrize("seconds", [4, pytest.param(60, marks=pytest.mark.full)])
 def test_64_clients_while_models_change_and_clients_drop_out(serve, repository, seconds, on_gpu):
@@ -91,9 +179,23 @@ def test_64_clients_while_models_change_and_clients_drop_out(serve, repository, 
     repository.add("cached", scale(5, WIDTH), "response_cache { enable: true }")
     repository.add("sum", ACCUMULATE, accumulator())
     flags = ["--model-control-mode=explicit", "--load-model=*", "--cache-config=local,size=500000"]
+    for name in ("evaluate", "fan_out", "double", "count"):
+        repository.add_python(name)
+    repository.add_python(
+        "hanging",
+        *(
+            (repository.path / "evaluate" / name).read_text()
+            for name in ("1/model.py", "config.pbtxt")
+        ),
+    )
+    repository.add("counter", COUNTER, "max_batch_size: 1 instance_group { kind: KIND_CPU }")
+    flags += [f"--{protocol}-max-input-size={LARGEST}" for protocol in ("http", "grpc")]
+    flags += [f"--max-pending-bytes={LARGEST}", "--backend-config=python,cancel-timeout-seconds=1"]
     server = serve(repository, *flags, gpu=on_gpu)
     soak = Soak(server, repository)
     roles = 56 * [soak.ask] + 8 * [soak.keep_sums] + 2 * [soak.change_models] + 2 * [soak.drop_out]
+    roles += 4 * [soak.ask_python] + 2 * [soak.run_for_ever] + 4 * [soak.flood]
+    roles += [soak.stream, soak.kill_python, soak.probe]
     with ThreadPoolExecutor(len(roles)) as pool:
         tasks = [pool.submit(role, number) for number, role in enumerate(roles)]
         try:
@@ -104,7 +206,12 @@ def test_64_clients_while_models_change_and_clients_drop_out(serve, repository, 
         finally:
             soak.over.set()
         turns = [1 + task.result() for task in tasks]
-    print(f"turns: {sum(turns[:64])} asking, {turns[64:66]} changing, {turns[66:]} dropping out")
+    print(f"turns: {sum(turns[:64])} asking, {turns[64:66]} changing, {turns[66:]} others")
+    print(
+        f"kills: {soak.kills}, failing {len(soak.lost)}; slowest probe: {soak.slowest_probe:.2f} s"
+    )
+    assert len(soak.lost) <= soak.kills > 0
+    assert soak.slowest_probe < 5
     print(f"memory: {settled / 2**20:.1f} MiB, then {growth / 2**20:+.1f}")
     # A sanitizer holds on to freed memory, and the short run has not settled.
     if seconds > 30 and "HEADRACE_COMMAND" not in os.environ:

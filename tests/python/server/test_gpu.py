@@ -127,3 +127,30 @@ def test_a_poisoned_context_turns_liveness_off(gpu, serve, repository, tmp_path)
         500,
     )
     wait_until(lambda: "needs a restart" in server.log(), 10)
+
+
+def test_every_batch_size_is_compiled_before_a_model_is_ready(gpu, serve, repository, tmp_path):
+    model = parse("""(float[n, 256] x) => (float[n, 256] y) {
+        shape = Constant<value = int64[2] {256, 256}>()
+        weights = ConstantOfShape<value = float[1] {0.5}>(shape)
+        y = MatMul(x, weights)
+    }""")
+    cache = tmp_path / "kernels"
+    repository.add("m", model, "max_batch_size: 64")
+    client = serve(repository, gpu=True, environment={"HEADRACE_CACHE_DIR": str(cache)}).client()
+    compiled = set(cache.rglob("*"))
+    assert compiled
+    for count in range(1, 65):
+        assert (client.run("m", {"x": np.ones((count, 256), np.float32)})["y"] == 128).all()
+    assert set(cache.rglob("*")) == compiled
+
+
+def test_the_cuda_accelerator_turns_tf32_off(gpu, serve, repository):
+    model = parse("(float[a, b] x, float[b, c] w) => (float[a, c] y) { y = MatMul(x, w) }")
+    strict = """optimization { execution_accelerators { gpu_execution_accelerator {
+        name: "cuda" parameters { key: "use_tf32" value: "0" } } } }"""
+    repository.add("default", model).add("strict", model, strict)
+    client = serve(repository, "--backend-config=default-max-batch-size=0", gpu=True).client()
+    inputs = {"x": np.full((64, 64), 1 + 2**-15, np.float32), "w": np.eye(64, dtype=np.float32)}
+    assert (client.run("default", inputs)["y"] == 1).all()
+    assert_same(client.run("strict", inputs)["y"], inputs["x"])

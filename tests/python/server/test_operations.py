@@ -331,3 +331,19 @@ def test_perf_analyzer(serve, repository, flags):
     assert "Successful request count" in done.stdout
     counts = server.statistics(model)["inference_stats"]
     assert (counts["success"]["count"] > 0, counts["fail"]["count"]) == (True, 0)
+
+
+def test_latency_histograms(serve, repository):
+    buckets = """model_metrics { metric_control {
+        metric_identifier { family: "nv_inference_request_histogram_ms" }
+        histogram_options { buckets: [0, 60000] } } }"""
+    server = serve(
+        repository.add("m", scale(2), buckets), "--metrics-config=histogram_latencies=true"
+    )
+    for _ in range(3):
+        server.client().run("m", {"x": rows()})
+    name = "nv_inference_request_histogram_ms"
+    counts = [server.metric(f"{name}_bucket", "m", more=f',le="{le}"') for le in (0, 60000, "+Inf")]
+    assert counts == [0, 3, 3]
+    total = server.metric("nv_inference_request_duration_us", "m")
+    assert server.metric(f"{name}_sum", "m") == pytest.approx(total / 1000, abs=0.001)

@@ -222,7 +222,11 @@ def test_a_model_calls_a_sequence(evaluate):
 def test_a_model_calls_a_decoupled_one(evaluate):
     # Triton's process may crash when it drops the iterator.
     kept = "kept.setdefault(os.urandom(8), call('count', decoupled=True, x=np.float32([[2, 0]])))"
-    assert evaluate(f"[values(response) for response in {kept}]") == [{"y": [[2, 0]]}, {"y": [[3, 1]]}, {}]
+    assert evaluate(f"[values(response) for response in {kept}]") == [
+        {"y": [[2, 0]]},
+        {"y": [[3, 1]]},
+        {},
+    ]
 
 
 def test_a_model_loads_and_unloads_another(evaluate):

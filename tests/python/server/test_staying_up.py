@@ -3,31 +3,25 @@
 import contextlib
 import http.client
 import json
+import os
+import re
+import resource
+import shutil
 import socket
 import ssl
+import struct
+import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
 from tritonclient.utils import InferenceServerException
 
-from server_process import wait_until
-from serving import FOREVER, http_request, make_certificate, pipeline, rows, scale
-from tiny_models import parse
+from server_process import executable, wait_until
+from serving import COUNTER, FOREVER, Server, http_request, make_certificate, pipeline, rows, scale
 
 ENDLESS = 2.0**60
 MEGABYTE = 2**20
-
-# It loops as often as its largest element says, as a decoder does for the length asked of it.
-COUNTER = parse("""(float[n, m] x) => (float[n, m] y) {
-    largest = ReduceMax<keepdims = 0>(x)
-    count = Cast<to = 7>(largest)
-    yes = Constant<value = bool {1}>()
-    y = Loop(count, yes, x) <body = step (int64 i, bool go, float[n, m] before)
-                                      => (bool again, float[n, m] after) {
-        again = Identity(go)
-        after = Neg(before)
-    }>
-}""")
 
 
 def steps(count, width=1):
@@ -206,3 +200,91 @@ def test_a_body_counts_as_it_arrives(counter):
         slow.sendall(bytes(200_000))
         wait_until(lambda: status() == 503)
     wait_until(lambda: status() == 200)
+
+
+@pytest.mark.skipif("HEADRACE_COMMAND" in os.environ, reason="sanitizers need their address space")
+def test_a_server_with_no_address_space_left_still_polls_and_stops(repository):
+    flags = "--model-control-mode=poll", "--repository-poll-secs=1"
+    with Server(repository.add("m", scale(2)).add("gone", scale(3)), *flags) as server:
+        pid = server.process.pid
+        pages = int(Path(f"/proc/{pid}/statm").read_text().split()[0])
+        # Less than a thread's stack.
+        resource.prlimit(pid, resource.RLIMIT_AS, (pages * resource.getpagesize() + MEGABYTE, -1))
+        shutil.rmtree(repository.path / "gone")
+        wait_until(lambda: "unloaded model 'gone'" in server.log())
+
+
+def test_the_default_limits_follow_the_containers_memory(tmp_path):
+    (tmp_path / "memory").mkdir()
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):  # Of cgroup versions 2 and 1.
+        (tmp_path / name).write_text(f"{800 * MEGABYTE}\n")
+    in_container = ["unshare", "--map-root-user", "--mount", "sh", "-c"]
+    in_container += ['mount --bind "$0" /sys/fs/cgroup && exec "$@"', tmp_path]
+    if subprocess.run([*in_container, "true"], capture_output=True).returncode != 0:
+        pytest.skip("needs a mount namespace")
+    usage = subprocess.check_output([*in_container, executable(), "serve", "--help"], text=True)
+    for flag in ("--max-pending-bytes", "--grpc-max-input-size"):
+        assert re.search(rf"{flag}[^[]*\[(\d+)\]", usage)[1] == str(100 * MEGABYTE)
+
+
+def unfinished_grpc_call(server, size):
+    """A connection that has sent all of a message but its end, unless the server stopped it."""
+    data, headers, reset, settings, go_away, window_update = 0, 1, 3, 4, 7, 8
+
+    def send(kind, payload=b"", flags=0, stream=1):
+        connection.sendall(
+            len(payload).to_bytes(3, "big") + struct.pack(">BBI", kind, flags, stream) + payload
+        )
+
+    def take_frame():
+        head = connection.recv(9, socket.MSG_WAITALL)
+        if len(head) < 9 or head[3] in (headers, reset, go_away):
+            raise ConnectionError
+        length, (kind, flags, stream) = (
+            int.from_bytes(head[:3], "big"),
+            struct.unpack(">BBI", head[3:]),
+        )
+        payload = connection.recv(length, socket.MSG_WAITALL) if length else b""
+        if kind == window_update:
+            windows[stream] += int.from_bytes(payload, "big")
+        elif kind == settings and not flags:
+            send(settings, flags=1, stream=0)
+            windows[1] += dict(struct.iter_unpack(">HI", payload)).get(4, 65535) - 65535
+
+    host, port = server.grpc.split(":")
+    connection, windows = socket.create_connection((host, int(port))), [65535, 65535]
+    fields = {":method": "POST", ":scheme": "http", ":authority": host, "te": "trailers"}
+    fields = {
+        ":path": "/inference.GRPCInferenceService/ModelInfer",
+        **fields,
+        "content-type": "application/grpc",
+    }
+    message = memoryview(struct.pack(">BI", 0, size) + bytes(size - 1))
+    with contextlib.suppress(ConnectionError):
+        connection.sendall(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")
+        send(settings, stream=0)
+        send(
+            headers,
+            "".join(f"\0{len(k):c}{k}{len(v):c}{v}" for k, v in fields.items()).encode(),
+            flags=4,
+        )
+        while message:
+            while min(windows) <= 0:
+                take_frame()
+            count = min(*windows, len(message), 16384)
+            send(data, bytes(message[:count]))
+            message, windows = message[count:], [window - count for window in windows]
+    return connection
+
+
+def test_arriving_grpc_messages_are_held_to_the_budget(counter):
+    server = counter(
+        f"--max-pending-bytes={32 * MEGABYTE}", f"--grpc-max-input-size={32 * MEGABYTE}"
+    )
+    before = server.resident_bytes()
+    with contextlib.ExitStack() as calls:
+        for _ in range(40):
+            calls.enter_context(unfinished_grpc_call(server, 24 * MEGABYTE))
+        growth = server.resident_bytes() - before
+        assert server.client("http").run("other", {"x": rows()})["y"].tolist() == [[2, 4]]
+    assert 24 * MEGABYTE < growth < 200 * MEGABYTE

@@ -2,7 +2,7 @@ headrace_layer(cpu USES plan EXCEPT simd/.*target.cpp)
 set_source_files_properties(
   blocks.cpp conv/int8_winograd.cpp conv/winograd.cpp conv/winograd_check.cpp
   formula/map_functions.cpp kernels/linear_attention.cpp kernels/recurrent.cpp
-  matmul/block_matmul.cpp kernels/selection.cpp
+  matmul/block_weights.cpp kernels/attention_decode.cpp kernels/selection.cpp
   PROPERTIES COMPILE_OPTIONS -ftree-vectorize)
 
 # The inner loops, once for each instruction set that simd/dispatch.cpp may choose. A third

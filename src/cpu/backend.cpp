@@ -70,6 +70,7 @@ KernelMaker choose_kernel(const ir::Step& step) {
       [&](const ir::RegionPool&) { return if_float32(make_region_pool); },
       [&](const ir::Normalize&) { return if_float32(make_normalize); },
       [&](const ir::BlockMatMul&) { return if_float32(make_block_matmul); },
+      [](const ir::GroupedMatMul&) { return make_grouped_matmul; },
       [&](const ir::Attention&) { return if_float32(make_attention); },
       [&](const ir::Recurrent&) { return if_float32(make_recurrent); },
       [&](const ir::LinearAttention&) { return if_float32(make_linear_attention); },
@@ -86,6 +87,7 @@ std::unique_ptr<Kernel> make_kernel(const Setup& setup) {
 /// Whether operand `k` is among the weights that `pack_weights` looks at.
 bool may_pack(const ir::Step& step, size_t k) {
   const ir::Value& core = step.core;
+  if (core.is<ir::GroupedMatMul>()) return k >= 2;
   if (core.is<ir::BlockMatMul>()) return k >= 1 && k <= 3;
   return k == 1 && (core.is<ir::MatMul>() || core.is<ir::Conv>() || core.is<ir::Recurrent>());
 }
@@ -96,6 +98,7 @@ bool pack_weights(const ir::Step& step, plan::WeightStore& weights) {
   if (step.multiplies_int8()) return pack_int8_weights(step, weights);
   if (!computes_in_float32(step)) return false;
   if (step.core.is<ir::BlockMatMul>()) return pack_block_weights(step, weights);
+  if (step.core.is<ir::GroupedMatMul>()) return pack_grouped_weights(step, weights);
   if (step.core.is<ir::Recurrent>()) return pack_recurrent_weights(step, weights);
   if (step.core.is<ir::MatMul>()) return pack_matmul_weights(step, weights);
   return step.core.is<ir::Conv>() && pack_convolution_weights(step, weights);

@@ -62,6 +62,7 @@ std::unique_ptr<Kernel> make_append(const Setup& setup);
 std::unique_ptr<Kernel> make_normalize(const Setup& setup);
 std::unique_ptr<Kernel> make_matmul(const Setup& setup);
 std::unique_ptr<Kernel> make_block_matmul(const Setup& setup);
+std::unique_ptr<Kernel> make_grouped_matmul(const Setup& setup);
 std::unique_ptr<Kernel> make_convolution(const Setup& setup);
 std::unique_ptr<Kernel> make_pool(const Setup& setup);
 std::unique_ptr<Kernel> make_resample(const Setup& setup);
@@ -84,6 +85,7 @@ std::unique_ptr<Kernel> make_for_rare_type(const Setup& setup);
 // ask for. They return false if the kernel reads operand 1 from its buffer instead.
 bool pack_matmul_weights(const ir::Step& step, plan::WeightStore& weights);
 bool pack_block_weights(const ir::Step& step, plan::WeightStore& weights);
+bool pack_grouped_weights(const ir::Step& step, plan::WeightStore& weights);
 bool pack_int8_weights(const ir::Step& step, plan::WeightStore& weights);
 bool pack_recurrent_weights(const ir::Step& step, plan::WeightStore& weights);
 bool pack_convolution_weights(const ir::Step& step, plan::WeightStore& weights);

@@ -20,14 +20,12 @@ constexpr auto kMapNames = std::to_array<std::string_view>(
 static_assert(kMapNames.size() == static_cast<size_t>(MapOp::quantize) + 1);
 
 constexpr auto kPrimitiveNames = std::to_array<std::string_view>(
-    {"input",        "constant",    "sizes",     "iota",
-     "map",          "gather",      "reshape",   "permute",
-     "slice",        "broadcast",   "concat",    "reduce",
-     "arg_reduce",   "scan",        "normalize", "argsort",
-     "compact",      "scatter",     "append",    "matmul",
-     "block_matmul", "conv",        "pool",      "resample",
-     "sample",       "region_pool", "fourier",   "distances",
-     "eliminate",    "attention",   "recurrent", "linear_attention"});
+    {"input",      "constant",  "sizes",           "iota",           "map",       "gather",
+     "reshape",    "permute",   "slice",           "broadcast",      "concat",    "reduce",
+     "arg_reduce", "scan",      "normalize",       "argsort",        "compact",   "scatter",
+     "append",     "matmul",    "block_matmul",    "grouped_matmul", "conv",      "pool",
+     "resample",   "sample",    "region_pool",     "fourier",        "distances", "eliminate",
+     "attention",  "recurrent", "linear_attention"});
 static_assert(kPrimitiveNames.size() == std::variant_size_v<Primitive>);
 
 constexpr auto kNormNames =
@@ -66,7 +64,8 @@ Key key_of_primitive(const Primitive& primitive) {
       [](const Normalize& p) { return key_of(p.kind, p.epsilon); },
       [](const ArgSort& p) { return key_of(p.descending); },
       [](const Scatter& p) { return p.combine ? key_of(*p.combine) : Key{}; },
-      [](const BlockMatMul& p) { return key_of(p.bits, p.block); },
+      [](const BlockMatMul& p) { return p.key(); },
+      [](const GroupedMatMul& p) { return p.format ? p.format->key() : Key{}; },
       [](const Conv& p) { return key_of(p.window, p.groups); },
       [](const Pool& p) { return key_of(p.op, p.window); },
       [](const Resample& p) { return key_of(p.axis); },

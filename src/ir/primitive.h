@@ -190,6 +190,20 @@ struct MatMul {};
 struct BlockMatMul {
   int bits;       ///< 4 or 8.
   int64_t block;  ///< Weights along K that share a scale; a multiple of 8.
+  /// Whether a kernel may round `x` to int8, with a scale for each block or part of one.
+  bool may_round_input = false;
+  /// What each of the 16 values of 4 bits stands for in place of `q`. Usually empty.
+  std::vector<float> levels = {};
+  bool is_high_first = false;  ///< Whether a byte has its first 4 bits in its high half after all.
+
+  Key key() const { return key_of(bits, block, may_round_input, levels, is_high_first); }
+};
+/// Each row times the matrices that it chooses, as an MoE's tokens choose experts. Operands:
+/// `x [T, C or 1, K]`, int64 `choices [T, C]` that are known to be in range, and constant weights
+/// `[E, N, K]`. The result is `[T, C, N]`. With a `format`, the weights are three operands as for
+/// `BlockMatMul`, each with E as a first axis. `x` is not float64.
+struct GroupedMatMul {
+  std::optional<BlockMatMul> format;
 };
 /// NHWC: `x [N, spatial..., C]` and `weights [O, window..., C / groups]`. Of floats, or uint8 by
 /// int8 as for `MatMul`. The padding is zeros, which are multiplied too. A depthwise kernel may
@@ -384,8 +398,8 @@ struct LinearAttention {
 using Primitive =
     std::variant<Input, Constant, Sizes, Iota, Map, Gather, Reshape, Permute, Slice, Broadcast,
                  Concat, Reduce, ArgReduce, Scan, Normalize, ArgSort, Compact, Scatter, Append,
-                 MatMul, BlockMatMul, Conv, Pool, Resample, Sample, RegionPool, Fourier, Distances,
-                 Eliminate, Attention, Recurrent, LinearAttention>;
+                 MatMul, BlockMatMul, GroupedMatMul, Conv, Pool, Resample, Sample, RegionPool,
+                 Fourier, Distances, Eliminate, Attention, Recurrent, LinearAttention>;
 
 int arity(MapOp op);
 bool needs_floats(MapOp op);

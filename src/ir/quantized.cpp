@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/dtype.h"
 #include "base/elements.h"
 #include "base/fail.h"
 #include "base/memory.h"
@@ -72,6 +73,21 @@ Value for_each_filter(const Value& by_group, const Dim& filters) {
   return merge_axes(broadcast_to(unsqueeze(by_group, rank), shape), rank - 1, rank + 1);
 }
 
+bool suits_grouped_matmul(const Value& x, const std::vector<Value>& weights) {
+  return accumulation_type(x.dtype()) == DType::f32 && !weights[0].element_count().is(0) &&
+         std::ranges::all_of(weights, &Value::is_constant);
+}
+
+Value apply_grouped(const GroupedMatMul& primitive, const Value& x, const Value& choices,
+                    std::vector<Value> operands) {
+  const Dim matrices = operands[0].dim(0);
+  const Shape shape{choices.dim(0), choices.dim(1), operands[0].dim(1)};
+  const bool is_in_range = choices.is<ArgSort>() && same(choices.input(0).dim(1), matrices);
+  operands.insert(operands.begin(), {reshape(x, {x.dim(0), x.dim(1), x.dim(2).specialize()}),
+                                     is_in_range ? choices : take(iota(matrices), choices, 0)});
+  return apply(primitive, std::move(operands), x.dtype(), shape);
+}
+
 }  // namespace
 
 Value quantize(const Value& x, const Value& scale, const Value& zero_point) {
@@ -137,6 +153,66 @@ Value block_matmul(const Value& x, const BlockWeights& weights) {
   shape.back() = values.dim(0);
   return reshape(
       apply(format, {rows, values, scales, zeros}, x.dtype(), {rows.dim(0), values.dim(0)}), shape);
+}
+
+Value dequantized_weights(const BlockWeights& weights, const Dim& k_size) {
+  const auto& [format, values, scales, zero_points] = weights;
+  const int last = values.rank() - 1;
+  Value bytes = values;
+  if (format.is_high_first)
+    bytes = values * 16 + map(MapOp::shift_right, {values, integer_scalar(4, DType::u8)});
+  const Value quantized = unpacked(bytes, format.bits, k_size);
+  const Value steps =
+      format.levels.empty() ? cast(quantized, DType::f32) : take(levels_of(format), quantized, 0);
+  const auto spread = [&](const Value& by_block) {
+    const Value wide = broadcast_to(cast(by_block, DType::f32), scales.shape());
+    return for_each_position(wide, last, weights.format.block, k_size);
+  };
+  return (uniform_number(zero_points) == 0 ? steps : steps - spread(zero_points)) * spread(scales);
+}
+
+Value levels_of(const BlockMatMul& format) {
+  return constant(from_reals(DType::f32, {std::ssize(format.levels)},
+                             std::vector<double>(format.levels.begin(), format.levels.end())));
+}
+
+Value grouped_matmul(const Value& x, const Value& choices, const Value& weights) {
+  if (suits_grouped_matmul(x, {weights}) && weights.dtype() == x.dtype() &&
+      weights.dim(2) == x.dim(2))
+    return apply_grouped({}, x, choices, {weights});
+  const Value all = matmul(unsqueeze(merge_axes(x, 0, 2), 0), permute(weights, {0, 2, 1}));
+  const Value by_row = reshape(move_axis(all, 0, 2), {x.dim(0), x.dim(1), all.dim(2), all.dim(0)});
+  return gather(by_row, {unsqueeze(choices, 2)});
+}
+
+Value grouped_matmul(const Value& x, const Value& choices, const BlockWeights& weights) {
+  const auto& [format, values, scales, zero_points] = weights;
+  const Value zeros = broadcast_to(cast(zero_points, scales.dtype()), scales.shape());
+  if (suits_grouped_matmul(x, {values, scales, zeros}) && scales.dtype() != DType::f64)
+    return apply_grouped({format}, x, choices, {values, scales, zeros});
+  return grouped_matmul(x, choices, cast(dequantized_weights(weights, x.dim(2)), x.dtype()));
+}
+
+Value unpacked(const Value& bytes, int bits, const Dim& count) {
+  const int last = bytes.rank() - 1;
+  const Value shifts = cast(iota(8 / bits) * bits, DType::u8);
+  const Value shifted = map(MapOp::shift_right, {unsqueeze(bytes, last + 1), shifts});
+  const Value values = map(MapOp::bit_and, {shifted, integer_scalar((1 << bits) - 1, DType::u8)});
+  return slice(bits == 8 ? bytes : merge_axes(values, last, last + 2), last, 0, count);
+}
+
+Value packed(const Value& values, int bits) {
+  if (bits == 8) return values;
+  const int last = values.rank() - 1;
+  const Dim pairs = floor_div(values.dim(last), 2);
+  return slice(values, last, 0, pairs, 2) + slice(values, last, 1, pairs, 2) * 16;
+}
+
+Value for_each_position(const Value& parameters, int axis, int64_t block, const Dim& count) {
+  Shape shape = parameters.shape();
+  shape.insert(shape.begin() + axis + 1, block);
+  const Value repeated = broadcast_to(unsqueeze(parameters, axis + 1), shape);
+  return slice(merge_axes(repeated, axis, axis + 2), axis, 0, count);
 }
 
 Value padded_to_multiple(const Value& x, int axis, int64_t multiple) {

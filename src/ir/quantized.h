@@ -38,6 +38,25 @@ struct BlockWeights {
 /// `x [..., K]` times the weights.
 Value block_matmul(const Value& x, const BlockWeights& weights);
 
+/// The float32 weights, as `[..., N, k_size]`.
+Value dequantized_weights(const BlockWeights& weights, const Dim& k_size);
+
+/// `BlockMatMul::levels` as a constant.
+Value levels_of(const BlockMatMul& format);
+
+/// `GroupedMatMul`, for any weights: those that are not constant are all multiplied. A choice out
+/// of range is an error.
+Value grouped_matmul(const Value& x, const Value& choices, const Value& weights);
+Value grouped_matmul(const Value& x, const Value& choices, const BlockWeights& weights);
+
+/// The first `count` quantized values that the last axis of `bytes` holds, lowest bits first.
+Value unpacked(const Value& bytes, int bits, const Dim& count);
+/// The reverse, for values of 4 or 8 bits that fill their bytes.
+Value packed(const Value& values, int bits);
+
+/// One of `parameters` for each of `count` positions along `axis`, which come in blocks.
+Value for_each_position(const Value& parameters, int axis, int64_t block, const Dim& count);
+
 /// `x` with zeros after its end, until its constant `axis` is a multiple of `multiple`.
 Value padded_to_multiple(const Value& x, int axis, int64_t multiple);
 

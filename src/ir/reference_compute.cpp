@@ -166,21 +166,24 @@ class Loops {
   void operator()(const BlockMatMul& format) const
     requires std::is_same_v<T, double>
   {
-    const int64_t k_size = inputs_[0].shape().back(), blocks = inputs_[2].shape().back();
-    const auto packed = inputs_[1].elements<const uint8_t>();
-    const auto x = in(0);
-    const auto scales = in(2);
-    const auto zero_points = in(3);
+    const auto y = out();
+    for (int64_t i = 0; i < std::ssize(y); ++i)
+      y[i] = dot_with_blocks(format, 1, i / columns(), i % columns());
+  }
+
+  void operator()(const GroupedMatMul& grouped) const
+    requires std::is_same_v<T, double>
+  {
+    const int64_t k_size = inputs_[0].shape().back();
+    const int64_t copies = result_.shape()[1] / inputs_[0].shape()[1];
+    const auto choices = inputs_[1].elements<const int64_t>();
     const auto y = out();
     for (int64_t i = 0; i < std::ssize(y); ++i) {
-      y[i] = 0;
-      for (int64_t k = 0; k < k_size; ++k) {
-        const int64_t weight = i % columns() * blocks * format.block + k;
-        const int64_t bit = weight * format.bits;
-        const int64_t block = weight / format.block;
-        const int quantized = packed[bit / 8] >> bit % 8 & ((1 << format.bits) - 1);
-        y[i] += x[i / columns() * k_size + k] * (quantized - zero_points[block]) * scales[block];
-      }
+      const int64_t row = i / columns() / copies;
+      const int64_t line = choices[i / columns()] * columns() + i % columns();
+      const auto x = in(0).subspan(row * k_size, k_size);
+      y[i] = grouped.format ? dot_with_blocks(*grouped.format, 2, row, line)
+                            : std::inner_product(x.begin(), x.end(), &in(2)[line * k_size], 0.0);
     }
   }
 
@@ -234,6 +237,27 @@ class Loops {
   }
 
  private:
+  /// A row of the first operand times a line of the block-quantized weights from operand `first`
+  /// on.
+  double dot_with_blocks(const BlockMatMul& format, size_t first, int64_t row, int64_t line) const {
+    const int64_t k_size = inputs_[0].shape().back();
+    const int64_t blocks = inputs_[first + 1].shape().back();
+    const auto packed = inputs_[first].elements<const uint8_t>();
+    const auto x = in(0);
+    const auto scales = in(first + 1);
+    const auto zero_points = in(first + 2);
+    double sum = 0;
+    for (int64_t k = 0; k < k_size; ++k) {
+      const int64_t weight = line * blocks * format.block + k;
+      const int64_t bit = (format.is_high_first ? weight ^ 1 : weight) * format.bits;
+      const int64_t block = weight / format.block;
+      const int quantized = packed[bit / 8] >> bit % 8 & ((1 << format.bits) - 1);
+      const double level = format.levels.empty() ? quantized : double{format.levels[quantized]};
+      sum += x[row * k_size + k] * (level - zero_points[block]) * scales[block];
+    }
+    return sum;
+  }
+
   std::span<const T> in(size_t k) const { return inputs_[k].elements<const T>(); }
   std::span<T> out() const { return result_.elements<T>(); }
   int64_t columns() const { return result_.shape().back(); }

@@ -17,6 +17,8 @@ struct Target {
   bool has_costly_transposes = false;
   /// Whether an attention's step can also append to its KV cache.
   bool attention_appends = false;
+  /// Whether its `BlockMatMul` takes `levels` and `is_high_first`.
+  bool looks_up_levels = false;
   /// Whether the kernel for `core` can read that operand in another of float32 and the half types.
   bool (*converts_operand)(const Value& core, size_t operand) = [](const Value&, size_t) {
     return false;

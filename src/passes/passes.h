@@ -15,6 +15,9 @@ Values gather_before_casting(const Values& outputs);
 /// too, they multiply the integers; otherwise a matmul keeps its weights block-quantized.
 Values recognise_quantized(const Values& outputs);
 
+/// Turns block-quantized weights that pick among levels into floats.
+Values decode_levels(const Values& outputs);
+
 /// Finds GELU in its erf and tanh forms, however the products are grouped.
 Values recognise_gelu(const Values& outputs);
 

@@ -162,16 +162,12 @@ Value as_block_matmul(const Value& x, const Dequantized& weights) {
   const auto [bits, lowest] = range_of(weights.quantized);
   Value quantized = cast(permute(weights.quantized, {1, 0}), DType::u8);
   quantized = ir::padded_to_multiple(quantized + ir::integer_scalar(-lowest, DType::u8), 1, block);
-  if (bits == 4) {
-    const Dim pairs = floor_div(quantized.dim(1), 2);
-    quantized = slice(quantized, 1, 0, pairs, 2) + slice(quantized, 1, 1, pairs, 2) * 16;
-  }
   const auto by_column = [&](const BlockwiseValues& blocks) {
     const int64_t count = blocks.length == 0 ? 1 : ceil_div(k_size, block);
     return permute(slice(blocks.values, 0, 0, count), {1, 0});
   };
   return ir::block_matmul(x, {{bits, block},
-                              quantized,
+                              ir::packed(quantized, bits),
                               by_column(*scales),
                               cast(by_column(*zeros), DType::f32) - static_cast<double>(lowest)});
 }
@@ -213,6 +209,18 @@ Values share_uint8(const Values& outputs) {
 }
 
 }  // namespace
+
+Values decode_levels(const Values& outputs) {
+  if (!contains<ir::BlockMatMul>(outputs)) return outputs;
+  return rewrite(outputs, [](const Value& value) -> Value {
+    const auto* format = value.as<ir::BlockMatMul>();
+    if (format == nullptr || (format->levels.empty() && !format->is_high_first)) return {};
+    const Value& x = value.input(0);
+    const Value weights = ir::dequantized_weights(
+        {*format, value.input(1), value.input(2), value.input(3)}, x.dim(1));
+    return matmul(x, permute(cast(weights, x.dtype()), {1, 0}));
+  });
+}
 
 Values recognise_quantized(const Values& outputs) {
   return share_uint8(rewrite(outputs, recognise));

@@ -25,7 +25,7 @@ double flops_of_core(const ir::Step& step, const PlannedStep& planned) {
     return static_cast<double>(axis < 0 ? shape.end()[axis] : shape[axis]);
   };
   if (step.core.is<ir::MatMul>() || step.core.is<ir::BlockMatMul>() ||
-      step.core.is<ir::Distances>())
+      step.core.is<ir::GroupedMatMul>() || step.core.is<ir::Distances>())
     return 2 * results * size(0, -1);
   if (step.core.is<ir::Resample>()) return 2 * results * size(1, -1);
   if (step.core.is<ir::Fourier>())

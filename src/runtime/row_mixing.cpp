@@ -42,6 +42,7 @@ int carried_axis(const Value& result, size_t operand, int axis) {
   if (result.is<ir::Gather>()) return axis <= last ? axis : kConsumed;
   if (result.is<ir::MatMul>() || result.is<ir::Distances>())
     return unless(operand == 0 ? last : last - 1);
+  if (result.is<ir::GroupedMatMul>()) return operand < 2 && axis == 0 ? 0 : kConsumed;
   if (result.is<ir::BlockMatMul>() || result.is<ir::Conv>() || result.is<ir::Pool>())
     return operand == 0 && axis == 0 ? 0 : kConsumed;
   if (const auto* attention = result.as<ir::Attention>();

@@ -13,7 +13,7 @@ struct QuantizedWord {
   static constexpr int kPerWord = 32 / Bits;
   static constexpr int32_t kMask = (1 << Bits) - 1;
 
-  static HWY_INLINE Vector enlarged(WordVector words, int i) {
+  static HWY_INLINE Vector enlarged(const BlockPanels& /*b*/, WordVector words, int i) {
     if (i + 1 < kPerWord) return hn::ConvertTo(kTag, words & hn::Set(kWordTag, kMask << Bits * i));
     const auto bits = hn::BitCast(hn::RebindToUnsigned<Tag>(), words);
     return hn::ConvertTo(kTag, hn::BitCast(kWordTag, hn::ShiftRight<32 - Bits>(bits)));
@@ -25,6 +25,39 @@ struct QuantizedWord {
   }
 };
 
+/// Values of 4 bits that pick among `BlockPanels::levels`.
+struct LevelWord {
+  static constexpr int kPerWord = 8;
+
+  static HWY_INLINE Vector enlarged(const BlockPanels& b, WordVector words, int i) {
+    const WordVector shifted = hn::ShiftRightSame(words, 4 * i);
+    // x86's permutations read only the lowest bits of an index.
+#if HWY_TARGET == HWY_AVX3
+    return Vector{_mm512_maskz_permutexvar_ps(0xffff, shifted.raw, load(b.levels).raw)};
+#elif HWY_TARGET == HWY_AVX2
+    const __m256 low = _mm256_permutevar8x32_ps(load(b.levels).raw, shifted.raw);
+    const __m256 high = _mm256_permutevar8x32_ps(load(b.levels + kLanes).raw, shifted.raw);
+    return Vector{_mm256_blendv_ps(low, high, hn::BitCast(kTag, hn::ShiftLeft<28>(shifted)).raw)};
+#else
+    return hn::GatherIndex(kTag, b.levels, shifted & hn::Set(kWordTag, 15));
+#endif
+  }
+
+  static constexpr float shrinkage(int /*i*/) { return 1; }
+};
+
+/// Calls `visit` with the way to read the words of `b`.
+template <class Visit>
+HWY_INLINE void with_word_of(const BlockPanels& b, const Visit& visit) {
+  if (b.levels != nullptr) {
+    visit(LevelWord());
+  } else if (b.bits == 4) {
+    visit(QuantizedWord<4>());
+  } else {
+    visit(QuantizedWord<8>());
+  }
+}
+
 HWY_INLINE WordVector load_quantized(const uint32_t* quantized) {
   return hn::LoadU(kWordTag, reinterpret_cast<const int32_t*>(quantized));
 }
@@ -34,9 +67,9 @@ HWY_INLINE Vector zero_points_at(const BlockPanels& b, int64_t offset) {
 }
 
 // Notes each block's sum, for the zero points, and shrinks each element as its weight is enlarged.
-template <int Bits>
+template <class Word>
 void prepare_row_for(const BlockPanels& b, float* row) {
-  constexpr int kPerWord = QuantizedWord<Bits>::kPerWord;
+  constexpr int kPerWord = Word::kPerWord;
   float* sums = row + b.words * kPerWord;
   for (int64_t block = 0; block < b.words / b.words_per_block; ++block) {
     std::array<float, kPerWord> partial{};
@@ -44,7 +77,7 @@ void prepare_row_for(const BlockPanels& b, float* row) {
       HEADRACE_UNROLL
       for (int i = 0; i < kPerWord; ++i) {
         partial[i] += row[i];
-        row[i] *= QuantizedWord<Bits>::shrinkage(i);
+        row[i] *= Word::shrinkage(i);
       }
     }
     sums[block] = 0;
@@ -53,17 +86,13 @@ void prepare_row_for(const BlockPanels& b, float* row) {
 }
 
 inline void prepare_block_row(const BlockPanels& b, float* row) {
-  if (b.bits == 4) {
-    prepare_row_for<4>(b, row);
-  } else {
-    prepare_row_for<8>(b, row);
-  }
+  with_word_of(b, [&]<class Word>(Word) { prepare_row_for<Word>(b, row); });
 }
 
-template <int Bits, int Height>
+template <class Word, int Height>
 HWY_NOINLINE HWY_FLATTEN void block_gemv_microkernel(const BlockGemv& p, int64_t row,
                                                      int64_t column) {
-  constexpr int kPerWord = QuantizedWord<Bits>::kPerWord;
+  constexpr int kPerWord = Word::kPerWord;
   // Sums that a lone row keeps apart, so that enough multiplications are under way.
   constexpr int kChains = Height == 1 ? 2 : 1;
   constexpr int64_t kAhead = 2048 / sizeof(uint32_t);
@@ -85,7 +114,7 @@ HWY_NOINLINE HWY_FLATTEN void block_gemv_microkernel(const BlockGemv& p, int64_t
         part.for_each([&](Vector& sum, int r, int64_t c) {
           if (r / Height != i % kChains) return;
           sum = hn::MulAdd(splat(x[r % Height][i]),
-                           QuantizedWord<Bits>::enlarged(load_quantized(quantized + c), i), sum);
+                           Word::enlarged(b, load_quantized(quantized + c), i), sum);
         });
       }
       quantized += kPanelWidth;
@@ -106,23 +135,23 @@ HWY_NOINLINE HWY_FLATTEN void block_gemv_microkernel(const BlockGemv& p, int64_t
   });
 }
 
-template <int Bits>
+template <class Word>
 void multiply_blocks_of(const BlockGemv& p) {
   for (int64_t column = 0; column < p.columns; column += kPanelWidth) {
     int64_t row = 0;
-    for (; row + 2 <= p.rows; row += 2) block_gemv_microkernel<Bits, 2>(p, row, column);
-    if (row < p.rows) block_gemv_microkernel<Bits, 1>(p, row, column);
+    for (; row + 2 <= p.rows; row += 2) block_gemv_microkernel<Word, 2>(p, row, column);
+    if (row < p.rows) block_gemv_microkernel<Word, 1>(p, row, column);
   }
 }
 
 inline void multiply_blocks(const BlockGemv& p) {
-  p.b.bits == 4 ? multiply_blocks_of<4>(p) : multiply_blocks_of<8>(p);
+  with_word_of(p.b, [&]<class Word>(Word) { multiply_blocks_of<Word>(p); });
 }
 
-template <int Bits>
+template <class Word>
 HWY_FLATTEN void decode_blocks_of(const BlockPanels& b, int64_t panels, int64_t first,
                                   int64_t words, float* target) {
-  constexpr int kPerWord = QuantizedWord<Bits>::kPerWord;
+  constexpr int kPerWord = Word::kPerWord;
   const int64_t blocks = b.words / b.words_per_block;
   for (int64_t panel = 0; panel < panels; ++panel) {
     for (int64_t word = first; word < first + words; ++word, target += kPerWord * kPanelWidth) {
@@ -134,8 +163,8 @@ HWY_FLATTEN void decode_blocks_of(const BlockPanels& b, int64_t panels, int64_t 
         const Vector zero = zero_points_at(b, offset + c);
         HEADRACE_UNROLL
         for (int i = 0; i < kPerWord; ++i) {
-          const Vector steps = hn::MulSub(QuantizedWord<Bits>::enlarged(quantized, i),
-                                          splat(QuantizedWord<Bits>::shrinkage(i)), zero);
+          const Vector steps =
+              hn::MulSub(Word::enlarged(b, quantized, i), splat(Word::shrinkage(i)), zero);
           store(steps * scale, target + i * kPanelWidth + c);
         }
       }
@@ -145,8 +174,8 @@ HWY_FLATTEN void decode_blocks_of(const BlockPanels& b, int64_t panels, int64_t 
 
 inline void decode_blocks(const BlockPanels& b, int64_t panels, int64_t first, int64_t words,
                           float* target) {
-  const auto decode = b.bits == 4 ? decode_blocks_of<4> : decode_blocks_of<8>;
-  decode(b, panels, first, words, target);
+  with_word_of(b,
+               [&]<class Word>(Word) { decode_blocks_of<Word>(b, panels, first, words, target); });
 }
 
 }  // namespace headrace::cpu::simd::HWY_NAMESPACE

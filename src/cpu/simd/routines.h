@@ -94,6 +94,7 @@ struct BlockPanels {
   const float* scales;        ///< `[panel][block][Routines::panel_width]`
   const float* zero_points;   ///< Likewise; or null, and all are `zero_point`.
   float zero_point;
+  const float* levels;  ///< As in `ir::BlockMatMul`, or null.
 };
 
 /// `c = finish(a b)` as a GEMV, straight from the quantized values.
@@ -104,6 +105,34 @@ struct BlockGemv {
   BlockPanels b;
   Rows<float> c;
   Finish finish;
+};
+
+/// A run of a row's elements that were rounded to int8 with one scale.
+struct RoundedRun {
+  float scale;
+  float sum;  ///< Of the integers.
+};
+
+/// Runs have this many elements, or half as many where blocks of weights require it.
+inline constexpr int64_t kLongestRun = 32;
+
+/// `c = finish(a b)` by int8 dot products, with rows as `RoundedBlockRoutines::round` leaves them.
+struct RoundedBlockGemm {
+  int64_t rows;
+  int64_t columns;
+  int64_t run;
+  Rows<const int8_t> a;
+  Rows<const RoundedRun> runs;
+  BlockPanels b;
+  Rows<float> c;
+  Finish finish;
+};
+
+/// For block-quantized weights of one width. Null where floats are multiplied as fast.
+struct RoundedBlockRoutines {
+  /// Takes `count` runs of `run` elements. Returns false if an element is not finite.
+  bool (*round)(const float* row, int64_t count, int64_t run, int8_t* values, RoundedRun* runs);
+  void (*multiply)(const RoundedBlockGemm& gemm);
 };
 
 /// One row of a depthwise convolution's or a pool's result, in NHWC.
@@ -201,6 +230,26 @@ struct ScorePanel {
   float* totals;  ///< Of each query's weights, which are not divided by it. Has room for a panel.
 };
 
+/// `scores[q][k] = scale * (queries[q] . keys[k])`, for a few queries and keys that are not in
+/// cache. Each row of scores has room for whole vectors.
+struct KeyScores {
+  Rows<const float> queries;
+  int64_t query_count;
+  Rows<const float> keys;
+  int64_t key_count;
+  int64_t head_size;  ///< In whole vectors.
+  float scale;
+  Rows<float> scores;
+};
+
+/// What merges the softmax of some scores with that of others. Unless `total` is positive, the
+/// weights are zeros: it is 0 if all scores are minus infinity, and NaN if the softmax is
+/// undefined.
+struct SoftmaxPart {
+  float maximum;
+  float total;  ///< Of `exp(score - maximum)`.
+};
+
 /// `count` results of an element-wise operation. A result may take the place of its argument.
 using MapFunction = void (*)(const void* const* arguments, void* result, int64_t count);
 
@@ -263,6 +312,8 @@ struct Routines {
   /// Writes the weights of `words` words from `first` on as dense panels.
   void (*decode_blocks)(const BlockPanels& b, int64_t panels, int64_t first, int64_t words,
                         float* target);
+  RoundedBlockRoutines rounded_by_4_bits;
+  RoundedBlockRoutines rounded_by_8_bits;
 
   void (*depthwise)(const WindowRow& row);
   void (*pool_sum)(const WindowRow& row);
@@ -289,6 +340,9 @@ struct Routines {
   void (*dot_rows)(Rows<const float> x, int64_t rows, const float* vector, int64_t count,
                    float scale, float* y);
   void (*attention_weights)(const ScorePanel& panel);
+  void (*score_keys)(const KeyScores& scores);
+  /// Turns scores into their softmax, in place.
+  SoftmaxPart (*partial_softmax)(float* scores, int64_t count);
   /// NaN if any element is.
   float (*largest_magnitude)(Rows<const float> x, int64_t rows, int64_t columns);
   void (*divide_rows)(Rows<float> x, int64_t rows, int64_t columns, const float* divisors);

@@ -14,8 +14,8 @@ inline constexpr int kPanelRowLines = std::max<int>(1, kPanelRowBytes / kCacheLi
 /// Rows are shared evenly, since a low tile cannot keep the multipliers busy.
 class RowTiles {
  public:
-  HWY_INLINE explicit RowTiles(int64_t rows)
-      : count_((rows + kTileRows - 1) / kTileRows),
+  HWY_INLINE explicit RowTiles(int64_t rows, int64_t tallest = kTileRows)
+      : count_((rows + tallest - 1) / tallest),
         height_(rows / count_),
         taller_(rows % count_),
         share_((kPanelRowBytes / kPanelRowLines + count_ - 1) / count_) {}

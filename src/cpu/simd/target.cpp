@@ -6,12 +6,14 @@
 #include "cpu/simd/attention.h"
 #include "cpu/simd/chain.h"
 #include "cpu/simd/convert.h"
+#include "cpu/simd/decode_attention.h"
 #include "cpu/simd/int8_winograd.h"
 #include "cpu/simd/integer_maps.h"
 #include "cpu/simd/maps.h"
 #include "cpu/simd/multiply.h"
 #include "cpu/simd/multiply_blocks.h"
 #include "cpu/simd/multiply_int8.h"
+#include "cpu/simd/multiply_rounded.h"
 #include "cpu/simd/rows.h"
 #include "cpu/simd/windows.h"
 #include "cpu/simd/winograd.h"
@@ -30,6 +32,8 @@ extern constexpr Routines HEADRACE_ISA{
     .prepare_block_row = prepare_block_row,
     .multiply_blocks = multiply_blocks,
     .decode_blocks = decode_blocks,
+    .rounded_by_4_bits = kRoundedWithoutDot,
+    .rounded_by_8_bits = {},
     .depthwise = slide<Weighted>,
     .pool_sum = slide<Pooled<Sum>>,
     .pool_maximum = slide<Pooled<Maximum>>,
@@ -46,6 +50,8 @@ extern constexpr Routines HEADRACE_ISA{
     .normalize = normalize,
     .dot_rows = dot_rows,
     .attention_weights = attention_weights,
+    .score_keys = score_keys,
+    .partial_softmax = partial_softmax,
     .largest_magnitude = largest_magnitude,
     .divide_rows = divide_rows,
     .widen = widen,
@@ -60,6 +66,8 @@ extern constexpr Routines HEADRACE_DOT_ISA = [] {
   Routines routines = HEADRACE_ISA;
   routines.name = HWY_STR(HEADRACE_DOT_ISA);
   routines.multiply_int8 = multiply_int8<Int8Dot>;
+  routines.rounded_by_4_bits = kRounded<WeightDot<4>, 4>;
+  routines.rounded_by_8_bits = kRounded<WeightDot<8>, 8>;
   routines.int8_winograd_of_2 = routines.int8_winograd_of_4 = {};
   return routines;
 }();

@@ -61,6 +61,7 @@ std::unique_ptr<Generator> make_generator(const ir::Step& step, const GeneratorO
       [&](const ir::Pool&) { return channelwise_generator(step); },
       [&](const ir::Attention&) { return attention_generator(step, options); },
       [&](const ir::Recurrent&) { return recurrent_generator(step, options); },
+      [&](const ir::GroupedMatMul&) { return grouped_matmul_generator(step, options); },
       [&](const ir::LinearAttention&) { return linear_attention_generator(step); },
       [](const NeverAStep auto&) { return std::unique_ptr<Generator>(); },
   };

@@ -40,6 +40,8 @@ std::unique_ptr<Generator> recurrent_generator(const ir::Step& step,
 std::unique_ptr<Generator> linear_attention_generator(const ir::Step& step);
 std::unique_ptr<Generator> mma_matmul_generator(const ir::Step& step,
                                                 const GeneratorOptions& options);
+std::unique_ptr<Generator> grouped_matmul_generator(const ir::Step& step,
+                                                    const GeneratorOptions& options);
 /// Null unless the GPU is a Hopper and the step suits its TMA.
 std::unique_ptr<Generator> hopper_matmul_generator(const ir::Step& step,
                                                    const GeneratorOptions& options);

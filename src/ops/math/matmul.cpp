@@ -2,6 +2,7 @@
 #include <array>
 #include <cmath>
 
+#include "ir/quantized.h"
 #include "ops/families.h"
 
 namespace headrace::ops {
@@ -27,7 +28,6 @@ Value lower_gemm(const Node& node) {
   return c && beta != 0 ? product + broadcast_to(scaled(c, beta), product.shape()) : product;
 }
 
-// Multiplies by every group and keeps the chosen results, which needs no copy of any weight.
 Value lower_grouped_matmul(const Node& node) {
   const Value& x = node.input(0);
   const Value& weights = node.input(1);
@@ -35,10 +35,11 @@ Value lower_grouped_matmul(const Node& node) {
   require_rank(x, "the input", 2, 2);
   require_rank(weights, "the weights", 3, 3);
   require_rank(groups, "group_indices", 2, 2);
-  Value all = matmul(x, node.int_attr("transB", 0) != 0 ? transposed(weights) : weights);
-  all = move_axis(all, 0, 1);
-  if (const Value bias = node.optional_input(3)) all = all + broadcast_to(bias, all.shape());
-  return take_along(all, unsqueeze(groups, 2), 1);
+  require_shape(groups, "group_indices", {x.dim(0), groups.dim(1)});
+  const Value y = ir::grouped_matmul(
+      unsqueeze(x, 1), groups, node.int_attr("transB", 0) != 0 ? weights : transposed(weights));
+  const Value bias = node.optional_input(3);
+  return bias ? y + take(broadcast_to(bias, {weights.dim(0), y.dim(2)}), groups, 0) : y;
 }
 
 Value lower_det(const Node& node) { return determinant(node.input(0)); }

@@ -18,20 +18,6 @@ int bits_attr(const Node& node) {
   return static_cast<int>(bits);
 }
 
-/// The first `count` quantized values that the last axis of `bytes` holds, lowest bits first.
-Value unpacked(const Value& bytes, int bits, const Dim& count) {
-  const int last = bytes.rank() - 1;
-  const Value shifts = cast(ir::iota(8 / bits) * bits, DType::u8);
-  const Value quantized =
-      map(MapOp::shift_right, {unsqueeze(bytes, last + 1), shifts}) & like(bytes, (1 << bits) - 1);
-  return slice(bits == 8 ? bytes : merge_axes(quantized, last, last + 2), last, 0, count);
-}
-
-/// One of `parameters` for each of `count` positions along `axis`.
-Value for_each_position(const Value& parameters, int axis, int64_t block, const Dim& count) {
-  return slice(repeat(parameters, axis, block), axis, 0, count);
-}
-
 Value reshaped_input(const Node& node, size_t index, std::string_view name, const Shape& shape) {
   const Value& x = node.input(index);
   if (x.element_count() != product(shape)) {
@@ -49,7 +35,6 @@ void require_k(const Value& a, int64_t k_size) {
   }
 }
 
-// `accuracy_level` is the least precision that a model allows its input; ours stays a float.
 Value lower_matmul_nbits(const Node& node) {
   const int64_t k_size = node.count_attr("K"), columns = node.count_attr("N");
   const int64_t block = node.count_attr("block_size");
@@ -73,7 +58,11 @@ Value lower_matmul_nbits(const Node& node) {
   const Value groups = node.optional_input(4), bias = node.optional_input(5);
   if (quantized.is_constant() && scales.is_constant() && zeros.is_constant() && !groups &&
       bits != 2 && a.dtype() != DType::f64 && scales.dtype() == a.dtype()) {
-    return plus_optional(ir::block_matmul(a, {{bits, block}, quantized, scales, zeros}), bias);
+    const ir::BlockMatMul format{
+        .bits = bits,
+        .block = block,
+        .may_round_input = node.int_attr("accuracy_level", 0) == kInt8Accuracy};
+    return plus_optional(ir::block_matmul(a, {format, quantized, scales, zeros}), bias);
   }
 
   if (groups && groups.element_count() < k_size) require_shape(groups, "g_idx", {k_size});
@@ -138,7 +127,7 @@ constexpr std::array kNormalFloat4{
     -1.0,      -0.6961928, -0.52507305, -0.39491749, -0.28444138, -0.18477343, -0.09105004, 0.0,
     0.0795803, 0.1609302,  0.2461123,   0.33791524,  0.44070983,  0.562617,    0.72295684,  1.0};
 
-// Blocks run on across the rows here, so the weights are decoded as they load.
+// Blocks run on across the rows here. If one does, the weights are decoded as they load.
 Value lower_matmul_bnb4(const Node& node) {
   const int64_t k_size = node.count_attr("K"), columns = node.count_attr("N");
   const int64_t block = node.count_attr("block_size");
@@ -148,10 +137,17 @@ Value lower_matmul_bnb4(const Node& node) {
   require_k(a, transposes ? k_size : columns);
   node.input(1, DType::u8);
   const Value bytes = reshaped_input(node, 1, "B", {ceil_div(count, 2), 1});
-  const Value quantized = slice(flattened(reverse(unpacked(bytes, 4, 2), 1)), 0, 0, count);
-  const Value table = ir::constant(
-      from_reals(a.dtype(), {16}, node.flag_attr("quant_type") ? kNormalFloat4 : kFloat4));
   const Value absmax = reshaped_input(node, 2, "absmax", {ceil_div(count, block)});
+  const auto& levels = node.flag_attr("quant_type") ? kNormalFloat4 : kFloat4;
+  if (transposes && block % 8 == 0 && k_size % block == 0 && bytes.is_constant() &&
+      absmax.is_constant() && absmax.dtype() == a.dtype() && a.dtype() != DType::f64) {
+    const ir::BlockMatMul format{
+        .bits = 4, .block = block, .levels = {levels.begin(), levels.end()}, .is_high_first = true};
+    return ir::block_matmul(a, {format, reshape(bytes, {columns, k_size / 2}),
+                                reshape(absmax, {columns, k_size / block}), ir::integer_scalar(0)});
+  }
+  const Value quantized = slice(flattened(reverse(unpacked(bytes, 4, 2), 1)), 0, 0, count);
+  const Value table = ir::constant(from_reals(a.dtype(), {16}, levels));
   const Value weights = reshape(
       take(table, quantized, 0) * for_each_position(absmax, 0, block, count), {columns, k_size});
   return matmul(a, transposes ? transposed(weights) : weights);

@@ -5,6 +5,13 @@
 
 namespace headrace::ops {
 
+using ir::for_each_position;
+using ir::packed;
+using ir::unpacked;
+
+/// The `accuracy_level` at which com.microsoft's matmuls may round their input to int8.
+inline constexpr int64_t kInt8Accuracy = 4;
+
 /// `round(x / scale) + zero_point`, saturated to the type of the zero point.
 ir::Value quantized(const ir::Value& x, const ir::Value& scale, const ir::Value& zero_point);
 

@@ -201,23 +201,68 @@ struct BlockCase {
   bool has_zero_points;
 };
 
+/// `lines` is N, or E and N.
+ir::BlockWeights block_weights(Graph& g, DType dtype, const BlockCase& c, const Sizes& lines) {
+  const int64_t blocks = (c.k_size + c.format.block - 1) / c.format.block;
+  const int64_t levels = int64_t{1} << c.format.bits;
+  const double spread = 3 / std::sqrt(c.k_size) / static_cast<double>(levels);
+  const auto shape = [&](int64_t last) {
+    Sizes all = lines;
+    all.push_back(last);
+    return all;
+  };
+  return {c.format, quantized_weight(g, u8, shape(blocks * c.format.block * c.format.bits / 8)),
+          g.weight(dtype, shape(blocks), Fill::normal(spread)),
+          c.has_zero_points ? g.weight(u8, shape(blocks), Fill::index(0, levels))
+                            : ir::integer_scalar(levels / 2)};
+}
+
+/// Where the format allows rounding to int8, floats that it leaves as they are.
+Value block_input(Graph& g, DType dtype, const BlockCase& c, Shape shape) {
+  shape.push_back(c.k_size);
+  if (!c.format.may_round_input) return g.input(dtype, shape);
+  const Value place = ir::map(ir::MapOp::remainder, {ir::iota(c.k_size), ir::integer_scalar(16)});
+  const Value integers =
+      select(ir::map(ir::MapOp::equal, {place, ir::integer_scalar(0)}),
+             ir::integer_scalar(-127, i8), g.input(i8, shape, Fill::index(-127, 128)));
+  const Value gains = ir::iota(c.k_size) / ir::integer_scalar(32);
+  const Value exponents = ir::map(ir::MapOp::remainder, {gains, ir::integer_scalar(3)});
+  const Value powers = ir::map(ir::MapOp::shift_left, {ir::integer_scalar(1), exponents});
+  return cast(cast(integers, f32) * cast(powers, f32) / 128, dtype);
+}
+
 void add_block_matmul(Cases& cases, DType dtype, const BlockCase& c) {
+  cases.push_back({named(c.name, dtype),
+                   Rounding::products,
+                   {{33}, {1}, {2}, {3}, {7}, {130}, {0}},
+                   [=](Graph& g) {
+                     const ir::BlockWeights weights = block_weights(g, dtype, c, {c.columns});
+                     return Values{block_matmul(block_input(g, dtype, c, {g.size(0)}), weights) +
+                                   g.weight(dtype, {c.columns})};
+                   }});
+}
+
+// With 0 bits, the weights are floats. A row is shared by its choices, or there is one for each.
+void add_grouped_matmul(Cases& cases, DType dtype, const BlockCase& c, int64_t rows_per_token) {
+  constexpr int64_t kMatrices = 5;
   cases.push_back(
-      {named(c.name, dtype),
-       Rounding::products,
-       {{33}, {1}, {2}, {3}, {7}, {130}, {0}},
-       [=](Graph& g) {
-         const auto [bits, block] = c.format;
-         const int64_t blocks = (c.k_size + block - 1) / block, levels = int64_t{1} << bits;
-         const double spread = 3 / std::sqrt(c.k_size) / static_cast<double>(levels);
-         const ir::BlockWeights weights{
-             c.format, quantized_weight(g, u8, {c.columns, blocks * block * bits / 8}),
-             g.weight(dtype, {c.columns, blocks}, Fill::normal(spread)),
-             c.has_zero_points ? g.weight(u8, {c.columns, blocks}, Fill::index(0, levels))
-                               : ir::integer_scalar(levels / 2)};
-         return Values{block_matmul(g.input(dtype, {g.size(0), c.k_size}), weights) +
-                       g.weight(dtype, {c.columns})};
+      {named(c.name, dtype), Rounding::products, {{9}, {1}, {2}, {170}, {0}}, [=](Graph& g) {
+         const Value x = block_input(g, dtype, c, {g.size(0), rows_per_token});
+         const Value choices = g.input(i64, {g.size(0), 2}, Fill::index(0, kMatrices));
+         if (c.format.bits != 0)
+           return Values{
+               grouped_matmul(x, choices, block_weights(g, dtype, c, {kMatrices, c.columns}))};
+         const Fill fill = Fill::normal(1 / std::sqrt(c.k_size));
+         return Values{
+             grouped_matmul(x, choices, g.weight(dtype, {kMatrices, c.columns, c.k_size}, fill))};
        }});
+}
+
+ir::BlockMatMul with_levels(int64_t block, bool is_high_first) {
+  return {.bits = 4,
+          .block = block,
+          .levels = {0, 1, 3, 4, 9, 12, 15, 2.5, -1, 7, 8, 6, 5, 0.5, 13, 11},
+          .is_high_first = is_high_first};
 }
 
 }  // namespace
@@ -238,6 +283,17 @@ void add_quantized_cases(Cases& cases) {
     add_block_matmul(cases, dtype, {"deep_four_bit_linear", {4, 128}, 17000, 6, true});
     add_block_matmul(cases, dtype, {"four_bit_linear_of_odd_sizes", {4, 16}, 77, 67, true});
     add_block_matmul(cases, dtype, {"eight_bit_linear", {8, 24}, 200, 70, true});
+    add_block_matmul(cases, dtype, {"linear_of_levels", with_levels(64, true), 192, 70, false});
+    add_block_matmul(cases, dtype, {"int8_by_four_bits", {4, 32, true}, 320, 500, false});
+    add_block_matmul(cases, dtype, {"int8_by_four_bits_of_odd_sizes", {4, 16, true}, 77, 67, true});
+    add_block_matmul(cases, dtype, {"int8_by_eight_bits", {8, 64, true}, 200, 70, true});
+    add_grouped_matmul(cases, dtype, {"grouped_linear", {0, 0}, 264, 96, false}, 1);
+    add_grouped_matmul(cases, dtype, {"grouped_linear_of_odd_sizes", {0, 0}, 37, 43, false}, 2);
+    add_grouped_matmul(cases, dtype, {"grouped_int8_by_four_bits", {4, 32, true}, 672, 70, false},
+                       1);
+    add_grouped_matmul(cases, dtype, {"grouped_eight_bit_linear", {8, 24}, 70, 33, true}, 2);
+    add_grouped_matmul(cases, dtype,
+                       {"grouped_linear_of_levels", with_levels(32, false), 96, 40, false}, 2);
   }
   add_block_matmul(cases, bf16, {"eight_bit_linear", {8, 64}, 128, 64, false});
 }

@@ -13,6 +13,7 @@ const OperatorTable& builtin_operators() {
       einsum_operators(),
       elementwise_operators(),
       gather_operators(),
+      generation_operators(),
       generator_operators(),
       image_operators(),
       integer_operators(),
@@ -26,8 +27,12 @@ const OperatorTable& builtin_operators() {
       microsoft_fused_operators(),
       microsoft_group_query_attention_operators(),
       microsoft_linear_algebra_operators(),
+      microsoft_mixture_of_experts_operators(),
       microsoft_norm_operators(),
+      microsoft_paged_attention_operators(),
       microsoft_quantized_operators(),
+      microsoft_rotary_embedding_operators(),
+      microsoft_state_space_operators(),
       ml_feature_operators(),
       ml_model_operators(),
       ml_tree_operators(),
@@ -53,8 +58,10 @@ const OperatorTable& builtin_operators() {
   return *table;
 }
 
-Value lower_as(std::string_view name, const Node& node) {
-  return builtin_operators().rows().at(name)->apply(node).front();
+Value lower_as(std::string_view name, const Node& node) { return lower_all_as(name, node).front(); }
+
+Values lower_all_as(std::string_view name, const Node& node) {
+  return builtin_operators().rows().at(name)->apply(node);
 }
 
 }  // namespace headrace::ops

@@ -13,6 +13,8 @@ const OperatorTable& builtin_operators();
 
 /// The first result of the operator `name` on a node of another, which is built around it.
 Value lower_as(std::string_view name, const Node& node);
+/// All its results.
+Values lower_all_as(std::string_view name, const Node& node);
 
 std::span<const Operator> activation_operators();
 std::span<const Operator> attention_operators();
@@ -22,6 +24,7 @@ std::span<const Operator> detection_operators();
 std::span<const Operator> einsum_operators();
 std::span<const Operator> elementwise_operators();
 std::span<const Operator> gather_operators();
+std::span<const Operator> generation_operators();
 std::span<const Operator> generator_operators();
 std::span<const Operator> image_operators();
 std::span<const Operator> integer_operators();
@@ -35,8 +38,12 @@ std::span<const Operator> microsoft_forerunner_operators();
 std::span<const Operator> microsoft_fused_operators();
 std::span<const Operator> microsoft_group_query_attention_operators();
 std::span<const Operator> microsoft_linear_algebra_operators();
+std::span<const Operator> microsoft_mixture_of_experts_operators();
 std::span<const Operator> microsoft_norm_operators();
+std::span<const Operator> microsoft_paged_attention_operators();
 std::span<const Operator> microsoft_quantized_operators();
+std::span<const Operator> microsoft_rotary_embedding_operators();
+std::span<const Operator> microsoft_state_space_operators();
 std::span<const Operator> ml_feature_operators();
 std::span<const Operator> ml_model_operators();
 std::span<const Operator> ml_tree_operators();

@@ -2,6 +2,7 @@
 #include <array>
 
 #include "ops/families.h"
+#include "ops/microsoft/shared_cache.h"
 #include "ops/nn/attention.h"
 #include "ops/quantization/quantization.h"
 
@@ -15,10 +16,9 @@ struct Heads {
 
 /// Which keys count: from each sequence's end, then perhaps its start; or from a mask of keys, or
 /// of queries and keys.
-Value unmasked_keys(const Value& mask, const Value& scores) {
-  const Dim& batch = scores.dim(0);
+Value unmasked_keys(const Value& mask, const Dim& batch, const Dim& keys) {
   if (mask.rank() == 1) {
-    const Value key = ir::iota(scores.dim(3));
+    const Value key = ir::iota(keys);
     const auto bounds = [&](const Dim& first) {
       return with_rank(cast(slice(mask, 0, first, batch), DType::i64), 4);
     };
@@ -40,19 +40,39 @@ Value attended_values(const Value& logits, const Value& v) {
   return join_heads(weighted_values(normalize(NormKind::softmax, logits, 3), v));
 }
 
+/// What `mask` adds to the scores; no value if that is none.
+Value mask_penalty(const Node& node, const Value& mask, const Value& q, const Dim& keys) {
+  if (!mask) return {};
+  return select(unmasked_keys(mask, q.dim(0), keys), like(q, 0),
+                like(q, node.float_attr("mask_filter_value", -1e4)));
+}
+
 /// `mask` and `bias` may be no value. A mask only adds a penalty, but later keys are not seen.
-Value attend(const Node& node, const Heads& heads, const Value& mask, const Value& bias) {
+Value logits_of(const Node& node, const Heads& heads, const Value& mask, const Value& bias) {
   const auto& [q, k, v] = heads;
-  Value scores = biased_scores(node, heads, bias);
-  if (mask) {
-    const Value penalty = like(scores, node.float_attr("mask_filter_value", -1e4));
-    scores = plus_optional(scores, select(unmasked_keys(mask, scores), like(scores, 0), penalty));
-  }
-  if (node.flag_attr("unidirectional")) {
-    const Value query = iota_along(0, 2, q.dim(2)) + ir::size_scalar(k.dim(2) - q.dim(2));
-    scores = only_visible(scores, ir::iota(k.dim(2)) <= query);
-  }
-  return attended_values(scores, v);
+  const Value scores =
+      plus_optional(biased_scores(node, heads, bias), mask_penalty(node, mask, q, k.dim(2)));
+  if (!node.flag_attr("unidirectional")) return scores;
+  const Value query = iota_along(0, 2, q.dim(2)) + ir::size_scalar(k.dim(2) - q.dim(2));
+  return only_visible(scores, ir::iota(k.dim(2)) <= query);
+}
+
+/// The same attention over the keys and values of `cache`, which has the new ones too.
+Value attend_in(const Node& node, const SharedCache& cache, const Heads& cached, const Value& mask,
+                const Value& bias) {
+  const Value penalty = mask_penalty(node, mask, cached.q, cached.k.dim(2));
+  return join_heads(cache.attend(
+      {.q = cached.q,
+       .k = cached.k,
+       .v = cached.v,
+       .starts = {},
+       .lengths = {},
+       .band = {.before = std::nullopt,
+                .after = node.flag_attr("unidirectional") ? std::optional(0) : std::nullopt},
+       .scale = stated_scale(node),
+       .bias = bias && penalty ? bias + penalty
+               : bias          ? bias
+                               : penalty}));
 }
 
 /// Splits `[batch, length, width]`, which has the query, key and value side by side.
@@ -77,24 +97,41 @@ Value projected(const Node& node) {
   return plus_optional(matmul(node.input(0), node.input(1)), node.optional_input(2));
 }
 
+/// The optional inputs that say what is seen, beside the new tokens' keys and values.
+struct Context {
+  Value mask;
+  Value bias;
+  Value past_length = {};  ///< Of a past that shares its buffer with the present.
+  Value indirection = {};
+};
+
 /// For the operators whose KV cache is one tensor of keys and then values.
-Values attend_with_kv_cache(const Node& node, const Value& projections, const Value& mask,
-                            const Value& past, const Value& bias) {
-  for (const char* name : {"do_rotary", "past_present_share_buffer"}) {
-    if (node.flag_attr(name)) fail(ErrorKind::unsupported, "{} is not supported", name);
-  }
+Values attend_with_kv_cache(const Node& node, const Value& projections, const Value& past,
+                            const Context& context) {
+  if (node.flag_attr("do_rotary")) fail(ErrorKind::unsupported, "do_rotary is not supported");
   auto [q, k, v] = split_projections(node, projections);
+  if (past) require_rank(past, "past", 5, 5);
+  if (past && node.flag_attr("past_present_share_buffer")) {
+    const SharedCache cache(context.past_length, context.indirection, past.dim(3), q);
+    const Dim batch = q.dim(0);
+    const Value both = cache.appended(merge_axes(past, 0, 2), ir::concat({k, v}, 0));
+    const Heads cached{q, slice(both, 0, 0, batch), slice(both, 0, batch, batch)};
+    return {attend_in(node, cache, cached, context.mask, context.bias),
+            reshape(both, past.shape())};
+  }
   if (past) {
     k = ir::concat({take(past, ir::integer_scalar(0), 0), k}, 2);
     v = ir::concat({take(past, ir::integer_scalar(1), 0), v}, 2);
   }
-  return {attend(node, {q, k, v}, mask, bias),
+  return {attended_values(logits_of(node, {q, k, v}, context.mask, context.bias), v),
           node.wants_output(1) ? ir::concat({unsqueeze(k, 0), unsqueeze(v, 0)}, 0) : Value()};
 }
 
+// DecoderMaskedSelfAttention is the same, with two more inputs for beams.
 Values lower_attention(const Node& node) {
-  return attend_with_kv_cache(node, projected(node), node.optional_input(3), node.optional_input(4),
-                              node.optional_input(5));
+  return attend_with_kv_cache(node, projected(node), node.optional_input(4),
+                              {node.optional_input(3), node.optional_input(5),
+                               node.optional_input(6), node.optional_input(8)});
 }
 
 Values lower_quantized_attention(const Node& node) {
@@ -103,13 +140,13 @@ Values lower_quantized_attention(const Node& node) {
                                            {node.input(1), node.input(4), node.optional_input(7)});
   const Value& bias = node.input(2);
   return attend_with_kv_cache(node, plus_optional(cast(projected, bias.dtype()), bias),
-                              node.optional_input(5), node.optional_input(8), {});
+                              node.optional_input(8), {node.optional_input(5), {}});
 }
 
-/// The query, key and value of the multi-head operators, with the bias that is input 3. Each is
+/// The query, key and value of the multi-head operators, plus `bias` unless it is no value. Each is
 /// `[batch, length, width]`, or already split into heads, or packed with others into
 /// `[batch, length, heads, parts, head_size]`.
-Heads separate_heads(const Node& node, Values given) {
+Heads separate_heads(const Node& node, Values given, const Value& bias) {
   for (size_t i = 0; i < 2; ++i) {
     const Value packed = given[i];
     if (!packed || packed.rank() != 5) continue;
@@ -122,7 +159,6 @@ Heads separate_heads(const Node& node, Values given) {
       given[i + part] = merge_axes(slice(packed, 3, part, 1), 2, 5);
     }
   }
-  const Value bias = node.optional_input(3);
   Dim start = 0;
   const auto by_head = [&](size_t index) {
     Value x = given[index];
@@ -136,14 +172,46 @@ Heads separate_heads(const Node& node, Values given) {
   return {by_head(0), by_head(1), by_head(2)};
 }
 
-Values lower_multi_head_attention(const Node& node) {
-  auto [q, k, v] =
-      separate_heads(node, {node.input(0), node.optional_input(1), node.optional_input(2)});
-  if (node.has_input(6) || node.has_input(7)) {
-    k = ir::concat({node.input(6), k}, 2);
-    v = ir::concat({node.input(7), v}, 2);
+/// The result, the present keys and values, and the logits. The pasts are inputs `past` and the
+/// next.
+Values attend_with_pasts(const Node& node, Heads heads, size_t past, const Context& context) {
+  auto& [q, k, v] = heads;
+  const bool has_past = node.has_input(past) || node.has_input(past + 1);
+  if (has_past && context.past_length) {
+    require_rank(node.input(past), "past_key", 4, 4);
+    const SharedCache cache(context.past_length, context.indirection, node.input(past).dim(2), q);
+    k = cache.appended(node.input(past), k);
+    v = cache.appended(node.input(past + 1), v);
+    const Value y = attend_in(node, cache, heads, context.mask, context.bias);
+    if (!node.wants_output(3)) return {y, k, v};
+    const Heads used{q, cache.in_use(node, k), {}};
+    return {y, k, v, logits_of(node, used, context.mask, context.bias)};
   }
-  return {attend(node, {q, k, v}, node.optional_input(4), node.optional_input(5)), k, v};
+  if (has_past) {
+    k = ir::concat({node.input(past), k}, 2);
+    v = ir::concat({node.input(past + 1), v}, 2);
+  }
+  const Value logits = logits_of(node, heads, context.mask, context.bias);
+  return {attended_values(logits, v), k, v, logits};
+}
+
+Values lower_multi_head_attention(const Node& node) {
+  const Heads heads =
+      separate_heads(node, {node.input(0), node.optional_input(1), node.optional_input(2)},
+                     node.optional_input(3));
+  return attend_with_pasts(node, heads, 6,
+                           {node.optional_input(4), node.optional_input(5), node.optional_input(8),
+                            node.optional_input(9)});
+}
+
+Values lower_decoder_masked_attention(const Node& node) {
+  const Value bias = node.optional_input(10);
+  const Heads heads =
+      node.has_input(1) ? separate_heads(node, {node.input(0), node.input(1), node.input(2)}, bias)
+                        : split_projections(node, plus_optional(node.input(0), bias));
+  return attend_with_pasts(node, heads, 5,
+                           {node.optional_input(3), node.optional_input(4), node.optional_input(7),
+                            node.optional_input(9)});
 }
 
 // ---- Tokens without their padding
@@ -221,14 +289,19 @@ Value lower_packed_multi_head_attention(const Node& node) {
   for (size_t i = 0; i < given.size(); ++i) {
     if (node.has_input(i)) given[i] = packing.padded(node.input(i));
   }
-  return attend_packed(node, packing, separate_heads(node, given), node.optional_input(6));
+  return attend_packed(node, packing, separate_heads(node, given, node.optional_input(3)),
+                       node.optional_input(6));
 }
 
 constexpr auto kOperators = std::to_array<Operator>({
-    {"com.microsoft.Attention", lower_attention, 6,
+    {"com.microsoft.Attention", lower_attention, 7,
      "do_rotary mask_filter_value num_heads past_present_share_buffer qkv_hidden_sizes "
      "rotary_embedding_dim scale unidirectional"},
-    {"com.microsoft.MultiHeadAttention", lower_multi_head_attention, 8,
+    {"com.microsoft.DecoderMaskedMultiHeadAttention", lower_decoder_masked_attention, 11,
+     "mask_filter_value num_heads output_qk past_present_share_buffer scale"},
+    {"com.microsoft.DecoderMaskedSelfAttention", lower_attention, 9,
+     "do_rotary mask_filter_value num_heads past_present_share_buffer scale"},
+    {"com.microsoft.MultiHeadAttention", lower_multi_head_attention, 10,
      "mask_filter_value num_heads scale unidirectional"},
     {"com.microsoft.PackedAttention", lower_packed_attention, 6,
      "num_heads qkv_hidden_sizes scale"},

@@ -4,56 +4,15 @@
 #include <array>
 
 #include "ir/attention.h"
+#include "lower/composite.h"
 #include "ops/families.h"
+#include "ops/microsoft/cache_format.h"
+#include "ops/microsoft/rotary_embedding.h"
 #include "ops/nn/attention.h"
 #include "ops/nn/kv_cache.h"
 
 namespace headrace::ops {
 namespace {
-
-/// RoPE of `x [B, H, S, D]`, by the rows of the tables that `positions [B or 1, S]` pick.
-Value rope_at(const Value& x, const Value& positions, const Value& cos, const Value& sin,
-              bool interleaved) {
-  require_rank(cos, "cos_cache", 2, 2);
-  require_shape(sin, "sin_cache", cos.shape());
-  if (cos.dim(1) * 2 > x.dim(3)) {
-    fail(ErrorKind::invalid_argument, "a cache of shape {} is too wide for heads of {} elements",
-         cos.shape(), x.dim(3));
-  }
-  const auto rows = [&](const Value& cache) { return unsqueeze(take(cache, positions, 0), 1); };
-  return apply_rope(x, rows(cos), rows(sin), interleaved);
-}
-
-// A lone position is that of the first token.
-Value lower_rotary_embedding(const Node& node) {
-  const Value& input = node.input(0);
-  const Value& given = node.input(1);
-  const Value& cos = node.input(2);
-  require_rank(input, "the input", 3, 4);
-  require_rank(cos, "cos_cache", 2, 2);
-  if (const double scale = node.float_attr("scale", 1); scale != 1 && scale != 0)
-    fail(ErrorKind::unsupported, "scale is {}, but must be 1, or 0 for none", scale);
-  Value x = input;
-  if (input.rank() == 3) {
-    const bool is_stated = node.int_attr("num_heads", 0) != 0;
-    x = split_heads(input, is_stated ? node.count_attr("num_heads")
-                                     : divide_evenly(input.dim(2), cos.dim(1) * 2, "the width"));
-  }
-  const Value positions = given.rank() < 2 ? as_scalar(given) + iota_along(1, 2, x.dim(2)) : given;
-  if (given.rank() >= 2) require_shape(given, "position_ids", {x.dim(0), x.dim(2)});
-  const int64_t rotary_size = node.int_attr("rotary_embedding_dim", 0);
-  if (rotary_size < 0 || rotary_size % 2 != 0 || rotary_size > cos.dim(1) * 2) {
-    fail(ErrorKind::invalid_argument, "a cache of shape {} does not rotate {} elements",
-         cos.shape(), rotary_size);
-  }
-  require_shape(node.input(3), "sin_cache", cos.shape());
-  const auto used = [&](const Value& cache) {
-    return rotary_size == 0 ? cache : slice(cache, 1, 0, rotary_size / 2);
-  };
-  const Value y =
-      rope_at(x, positions, used(cos), used(node.input(3)), node.flag_attr("interleaved"));
-  return input.rank() == 3 ? join_heads(y) : y;
-}
 
 /// The inputs of GroupQueryAttention.
 enum Input : uint8_t {
@@ -134,14 +93,6 @@ Projections positioned(const Node& node, const Projections& given, const Value& 
   return {slice(both, 1, 0, q.dim(1)), slice(both, 1, q.dim(1), k.dim(1)), given.v};
 }
 
-// ONNX Runtime writes out these attributes' defaults in every model that it saves.
-void require_plain_cache(const Node& node) {
-  node.choice_attr("k_quant_type", {"NONE"});
-  node.choice_attr("v_quant_type", {"NONE"});
-  if (node.has_input(kKeyScale) || node.has_input(kValueScale))
-    fail(ErrorKind::unsupported, "a quantized KV cache is not supported");
-}
-
 /// For each sequence, its number of tokens before the call and after it.
 struct Progress {
   Value seen;
@@ -178,10 +129,10 @@ struct Caches {
 
 Value past_of(const Node& node, Input past, const Value& fresh) {
   if (!node.has_input(past)) return slice(fresh, 2, 0, 0);
-  const Value& cache = node.input(past);
+  const Value& cache = storage_of(node.any_input(past));
   require_rank(cache, "the cache", 4, 4);
   require_shape(cache, "the cache",
-                {fresh.dim(0), fresh.dim(1), node.input(kPastKey).dim(2), fresh.dim(3)});
+                {fresh.dim(0), fresh.dim(1), node.any_input(kPastKey).dim(2), fresh.dim(3)});
   return cache;
 }
 
@@ -256,7 +207,6 @@ Value sinks_of(const Node& node, const Value& q) {
 }
 
 Values lower_group_query_attention(const Node& node) {
-  require_plain_cache(node);
   const Projections given = projections(node);
   const Dim batch = given.q.dim(0);
   const Dim queries = given.q.dim(2);
@@ -268,9 +218,18 @@ Values lower_group_query_attention(const Node& node) {
   const Dim total = node.size(node.input(kTotalLength));
   const Progress progress = progress_of(node, batch, queries, total);
   const Projections fresh = positioned(node, given, progress.seen);
+  const CacheFormat key_format(node, "k", kPastKey, kKeyScale, fresh.k);
+  const CacheFormat value_format(node, "v", kPastValue, kValueScale, fresh.v);
+  const Projections stored{fresh.q, key_format.stored(fresh.k), value_format.stored(fresh.v)};
   const Caches caches = node.flag_attr("sliding_window_cache")
-                            ? sliding_caches(node, fresh, progress)
-                            : full_caches(node, fresh, progress, total);
+                            ? sliding_caches(node, stored, progress)
+                            : full_caches(node, stored, progress, total);
+  // A quantized cache is decoded only as far as it is in use.
+  const auto decoded = [&](const CacheFormat& format, const Value& cache) {
+    if (!key_format.is_quantized() && !value_format.is_quantized()) return cache;
+    return format.loaded(caches.dropped ? cache : slice(cache, 2, 0, min(total, cache.dim(2))));
+  };
+  const Value keys = decoded(key_format, caches.keys);
 
   const bool is_causal = node.flag_attr("causal", true);
   const int64_t window = node.int_attr("local_window_size", -1);
@@ -282,18 +241,20 @@ Values lower_group_query_attention(const Node& node) {
   // The padding of a prompt attends to itself too.
   const Value lengths = is_causal && same(added, queries) ? starts + ir::size_scalar(queries)
                                                           : in_cache(progress.lengths);
-  const Value y = attend({.q = fresh.q,
-                          .k = caches.keys,
-                          .v = caches.values,
-                          .starts = starts,
-                          .lengths = lengths,
-                          .band = {.before = window > 0 ? band_side(window - 1) : std::nullopt,
-                                   .after = is_causal ? std::optional(0) : std::nullopt},
-                          .scale = stated_scale(node),
-                          .softcap = std::max(node.float_attr("softcap", 0), 0.0),
-                          .bias = bias_for(node, caches, total),
-                          .sinks = sinks_of(node, fresh.q)});
-  return {join_heads(y), caches.present_keys, caches.present_values};
+  const Value y = attend(
+      {.q = fresh.q,
+       .k = keys,
+       .v = decoded(value_format, caches.values),
+       .starts = starts,
+       .lengths = keys == caches.keys ? lengths : minimum(lengths, ir::size_scalar(keys.dim(2))),
+       .band = {.before = window > 0 ? band_side(window - 1) : std::nullopt,
+                .after = is_causal ? std::optional(0) : std::nullopt},
+       .scale = stated_scale(node),
+       .softcap = std::max(node.float_attr("softcap", 0), 0.0),
+       .bias = bias_for(node, caches, total),
+       .sinks = sinks_of(node, fresh.q)});
+  return {join_heads(y), key_format.labelled(caches.present_keys),
+          value_format.labelled(caches.present_values)};
 }
 
 constexpr auto kOperators = std::to_array<Operator>({
@@ -301,8 +262,6 @@ constexpr auto kOperators = std::to_array<Operator>({
      "causal do_rotary k_quant_type kv_num_heads local_window_size num_heads qk_norm_epsilon "
      "k_norm_epsilon kv_cache_bit_width q_norm_epsilon "
      "qk_output rotary_interleaved scale sliding_window_cache smooth_softmax softcap v_quant_type"},
-    {"com.microsoft.RotaryEmbedding", lower_rotary_embedding, 4,
-     "interleaved is_packed_batching num_heads rotary_embedding_dim scale"},
 });
 
 }  // namespace

@@ -28,6 +28,20 @@ Session load(const ModelFileOrBytes& model, const SessionOptions& options) {
   return Session::from_bytes(std::get<std::span<const std::byte>>(model), options);
 }
 
+// Given this input, ONNX Runtime's CUDA kernels read keys in a layout of their own, into which
+// GenAI then shuffles its caches. Read as plain keys, those would give wrong results.
+void refuse_reordered_keys(const Session& session) {
+  const auto is_indirection = [](const TensorInfo& input) {
+    return input.name == "cache_indirection";
+  };
+  if (session.device() == Device::cpu() || std::ranges::none_of(session.inputs(), is_indirection))
+    return;
+  refuse(
+      "a model with the input 'cache_indirection' runs only on the CPU; export it without a "
+      "shared buffer, as ONNX Runtime GenAI's builder does",
+      ErrorKind::unsupported);
+}
+
 OrtSession* create(const OrtEnv& env, const OrtSessionOptions* given,
                    const ModelFileOrBytes& model) {
   const OrtSessionOptions chosen = given != nullptr ? *given : OrtSessionOptions();
@@ -38,6 +52,7 @@ OrtSession* create(const OrtEnv& env, const OrtSessionOptions* given,
   if (chosen.shares_threads) options.thread_pool = env.pool;
 
   const Session session = load(model, options);
+  refuse_reordered_keys(session);
   if (!chosen.save_to.empty()) compat::save_optimized_model(model, chosen.save_to, chosen.config);
   logger.log(kInformation, "CreateSession",
              ("the model runs on " + to_string(session.device())).c_str());

@@ -10,7 +10,8 @@ set_source_files_properties(
 function(add_instruction_set name highway_target)
   add_library(headrace_cpu_${name} OBJECT simd/target.cpp simd/array_target.cpp)
   target_link_libraries(headrace_cpu_${name} PRIVATE headrace_ir)
-  target_compile_options(headrace_cpu_${name} PRIVATE -ftree-vectorize -fno-math-errno)
+  target_compile_options(headrace_cpu_${name} PRIVATE -ftree-vectorize -fno-math-errno
+                                                      -fno-trapping-math)
   target_compile_definitions(headrace_cpu_${name} PRIVATE
     HEADRACE_ISA=${name} HWY_COMPILE_ONLY_STATIC HWY_BASELINE_TARGETS=${highway_target}
     $<$<BOOL:${ARGN}>:HEADRACE_DOT_ISA=${ARGN}>)

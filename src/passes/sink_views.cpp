@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cstring>
+#include <optional>
 #include <utility>
 
 #include "ir/build.h"
@@ -126,19 +127,40 @@ int* dense_axis_of(ir::Primitive& primitive) {
   return nullptr;
 }
 
+/// The order of its axes in which a view is all of its base, if it only rearranges that.
+std::optional<ir::Axes> stored_order(const Value& view) {
+  const auto layout = layout_in_base(view);
+  if (!layout || is_dense(*layout) || !layout->offset.is(0)) return std::nullopt;
+  ir::Axes order = ir::identity_order(view.rank());
+  Dim inner = 1;
+  for (auto end = order.end(); end != order.begin(); --end) {
+    const auto innermost = std::find_if(order.begin(), end, [&](int axis) {
+      return !view.dim(axis).is(1) && same(layout->strides[axis], inner);
+    });
+    if (innermost == end) {
+      if (!std::all_of(order.begin(), end, [&](int axis) { return view.dim(axis).is(1); }))
+        return std::nullopt;
+      break;
+    }
+    inner = inner * view.dim(*innermost);
+    std::rotate(innermost, innermost + 1, end);
+  }
+  return same(inner, view_base(view).element_count()) ? std::optional(order) : std::nullopt;
+}
+
 // Such a primitive works on its operand as that lies, which spares a transpose.
 Value sink_past_axis(const Value& value) {
   const Value& x = value.input(0);
   ir::Primitive primitive = value.primitive();
   int* axis = dense_axis_of(primitive);
-  if (axis == nullptr || !x.is<ir::Permute>()) return {};
-  const ir::Axes& order = x.as<ir::Permute>()->order;
-  *axis = order[*axis];
+  const auto order = axis != nullptr ? stored_order(x) : std::nullopt;
+  if (!order) return {};
+  const ir::Axes places = ir::inverse_order(*order);
+  *axis = places[*axis];
   Values inputs = value.inputs();
-  inputs.front() = x.input(0);
-  Shape shape;
-  for (const int place : ir::inverse_order(order)) shape.push_back(value.dim(place));
-  return permute(sunk(std::move(primitive), std::move(inputs), value, std::move(shape)), order);
+  inputs.front() = apply(ir::Reshape{}, {view_base(x)}, x.dtype(), permute(x, *order).shape());
+  const Shape shape = permute(value, *order).shape();
+  return permute(sunk(std::move(primitive), std::move(inputs), value, shape), places);
 }
 
 Value sink(const Value& value) {

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "cpu/conv/im2col.h"
+#include "cpu/conv/narrow.h"
 #include "cpu/conv/winograd_tiles.h"
 #include "cpu/matmul/gemm.h"
 
@@ -76,6 +77,7 @@ class Im2colConvKernel final : public GemmKernel {
 
 std::unique_ptr<Kernel> make_convolution(const Setup& setup) {
   if (is_depthwise(setup.step)) return make_depthwise(setup);
+  if (is_narrow(setup.step)) return make_narrow(setup);
   const auto variant = choose_winograd(setup.step, setup.planned.core_shape);
   if (variant && filters_suit_winograd(setup.step, setup.weights))
     return make_winograd(setup, *variant);
@@ -84,6 +86,10 @@ std::unique_ptr<Kernel> make_convolution(const Setup& setup) {
 
 bool pack_convolution_weights(const ir::Step& step, plan::WeightStore& weights) {
   if (is_depthwise(step)) return depthwise_weights(step, weights).has_value();
+  if (is_narrow(step)) {
+    narrow_weights(step, weights);
+    return true;
+  }
   const auto variant = choose_winograd(step, likely_shape(step));
   if (variant && !has_fixed_image(step)) return true;
   if (!variant || !filters_suit_winograd(step, weights))

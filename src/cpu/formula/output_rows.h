@@ -10,9 +10,10 @@ namespace headrace::cpu {
 /// Where the rows of a step's epilogue go. Each is dense, but there may be gaps between them.
 class OutputRows {
  public:
-  explicit OutputRows(const Setup& setup)
+  explicit OutputRows(const Setup& setup) : OutputRows(setup, setup.planned.outputs.front()) {}
+  /// `layout` is the output's, with its rows in any order.
+  OutputRows(const Setup& setup, const ir::ConcreteLayout& layout)
       : address_(setup.output()), dtype_(setup.step.output_dtype()) {
-    const ir::ConcreteLayout& layout = setup.planned.outputs.front();
     size_t axis = layout.shape.size() - 1;
     stride_ = layout.shape[axis];
     for (; axis > 0; --axis) {

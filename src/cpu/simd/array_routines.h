@@ -55,6 +55,22 @@ struct FlatWindow {
   float* result;
 };
 
+/// How many sets of a `NarrowRow`'s weights are multiplied at once.
+inline constexpr int kNarrowSets = 4;
+
+/// Part of a row of a convolution's result. With few filters, each is a set of weights. With small
+/// groups, set `s` takes input channel `c` to output channel `c ^ s`.
+struct NarrowRow {
+  const float* const* pixels;     ///< Of the input, or zeros for its padding.
+  std::span<const int64_t> taps;  ///< Where in `pixels` the first window's are.
+  int64_t stride;                 ///< How much further on the next window's are.
+  int64_t width;
+  int64_t channels;
+  int64_t sets;
+  const float* weights;  ///< `[vector of channels][tap][set][lane]`
+  Rows<float> result;
+};
+
 /// Transforms of one length, one in each lane.
 struct FourierBatch {
   std::span<const int> radices;  ///< Their product is the length.
@@ -99,6 +115,8 @@ struct ArrayRoutines {
   void (*blend)(const Blend& blend);
   /// As `blend` of float32, with the maximum of `lowest` and the terms in place of their sum.
   void (*largest_term)(const Blend& blend, float lowest);
+  void (*convolve_to_few)(const NarrowRow& row);
+  void (*convolve_groups)(const NarrowRow& row);
   void (*flat_sum)(const FlatWindow& window);
   void (*flat_maximum)(const FlatWindow& window);
 

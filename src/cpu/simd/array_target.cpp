@@ -3,6 +3,7 @@
 #include "cpu/simd/folds.h"
 #include "cpu/simd/fourier.h"
 #include "cpu/simd/multiply_plain.h"
+#include "cpu/simd/narrow_windows.h"
 #include "cpu/simd/rearrange.h"
 #include "cpu/simd/typed_maps.h"
 
@@ -22,6 +23,8 @@ extern constexpr ArrayRoutines HEADRACE_ISA{
     .subsample = subsample_any,
     .blend = blend,
     .largest_term = largest_term,
+    .convolve_to_few = convolve_to_few,
+    .convolve_groups = convolve_groups,
     .flat_sum = flat_sum,
     .flat_maximum = slide_flat<Maximum, false>,
     .fourier = fourier,

@@ -70,7 +70,12 @@ class ChainTile {
   template <class T, class Data, class Visit>
   HWY_INLINE void each_in(Rows<Data> array, const Visit& visit) {
     const auto rows = Rows<T>{static_cast<T*>(array.data), array.stride}.from(row_, column_);
-    tile_.for_each([&](Vector& v, int r, int64_t c) { visit(v, rows[r] + c); });
+    tile_.for_each([&](Vector& v, int r, int64_t c) {
+      // Choosing the operations fills the processor's window, which then sees few loads ahead.
+      constexpr int64_t kLine = 64 / sizeof(T), kAhead = 16 * kLine;
+      if (Height == 1 && Width > 1 && c % kLine == 0) __builtin_prefetch(rows[r] + c + kAhead);
+      visit(v, rows[r] + c);
+    });
   }
 
   template <class Visit>

@@ -68,11 +68,15 @@ template <size_t Edge, class T>
 HWY_NOINLINE void transpose_squares(Rows<const T> source, Rows<T> target, int64_t rows,
                                     int64_t columns) {
   constexpr auto kEdge = static_cast<int64_t>(Edge);
-  for (int64_t column = 0; column < columns; column += kEdge) {
-    const int64_t c = std::min(column, columns - kEdge);
+  // Each cache line of the target is finished at once, since those of many rows may share a set.
+  constexpr int64_t kLine = 64 / sizeof(T);
+  for (int64_t first = 0; first < columns; first += kLine) {
     for (int64_t row = 0; row < rows; row += kEdge) {
       const int64_t r = std::min(row, rows - kEdge);
-      transpose_square<Edge>(source.from(c, r), target.from(r, c));
+      for (int64_t column = first; column < std::min(first + kLine, columns); column += kEdge) {
+        const int64_t c = std::min(column, columns - kEdge);
+        transpose_square<Edge>(source.from(c, r), target.from(r, c));
+      }
     }
   }
 }

@@ -24,6 +24,9 @@ class Dictionary {
   DType dtype_;
   std::unordered_map<std::string, int64_t> strings_;
   std::unordered_map<int64_t, int64_t> numbers_;
+  /// In place of `numbers_`, for integers that lie close together: by distance from the lowest.
+  std::vector<int64_t> nearby_;
+  int64_t lowest_ = 0;
 };
 
 }  // namespace headrace::ops

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <limits>
 
 #include "base/elements.h"
 #include "lower/arrays.h"
@@ -27,14 +28,39 @@ struct BoundingBox {
   }
 
   float area() const { return (high[0] - low[0]) * (high[1] - low[1]); }
+};
 
-  float intersection_over_union(const BoundingBox& other) const {
-    float shared = 1;
+/// A few boxes side by side, so that a candidate is compared with them in one vector.
+struct BoxBlock {
+  static constexpr size_t kBoxes = 8;
+  using Numbers = std::array<float, kBoxes>;
+
+  // An unused place is an empty box, which overlaps nothing.
+  std::array<Numbers, 2> low{};
+  std::array<Numbers, 2> high{};
+  Numbers area{};
+
+  void set(size_t place, const BoundingBox& box) {
     for (size_t axis = 0; axis < 2; ++axis) {
-      shared *= std::max(
-          std::min(high[axis], other.high[axis]) - std::max(low[axis], other.low[axis]), 0.0F);
+      low[axis][place] = box.low[axis];
+      high[axis][place] = box.high[axis];
     }
-    return shared > 0 ? shared / (area() + other.area() - shared) : 0;
+    area[place] = box.area();
+  }
+
+  /// Whether the intersection over union of `box` and one of these exceeds `most`.
+  bool covers(const BoundingBox& box, float most) const {
+    Numbers shared{};
+    const auto extent = [&](size_t axis, size_t i) {
+      const float a = high[axis][i], b = box.high[axis], c = low[axis][i], d = box.low[axis];
+      const float length = (b < a ? b : a) - (c < d ? d : c);
+      return (length + std::abs(length)) / 2;
+    };
+    for (size_t i = 0; i < kBoxes; ++i) shared[i] = extent(0, i) * extent(1, i);
+    int count = 0;
+    for (size_t i = 0; i < kBoxes; ++i)
+      count += static_cast<int>(shared[i] / (area[i] + box.area() - shared[i]) > most);
+    return count > 0;
   }
 };
 
@@ -58,15 +84,14 @@ struct Suppression {
       return scores[a] < scores[b] || (scores[a] == scores[b] && a > b);
     };
     std::ranges::make_heap(candidates, is_worse);
-    std::vector<BoundingBox> kept;
-    for (; !candidates.empty() && std::ssize(kept) < most_kept; candidates.pop_back()) {
+    std::vector<BoxBlock> kept;
+    for (; !candidates.empty() && std::ssize(chosen) < most_kept; candidates.pop_back()) {
       std::ranges::pop_heap(candidates, is_worse);
       const BoundingBox box = BoundingBox::from(boxes.subspan(4 * candidates.back(), 4), centred);
-      const auto covers = [&](const BoundingBox& better) {
-        return better.intersection_over_union(box) > most_overlap;
-      };
+      const auto covers = [&](const BoxBlock& better) { return better.covers(box, most_overlap); };
       if (std::ranges::any_of(kept, covers)) continue;
-      kept.push_back(box);
+      if (chosen.size() % BoxBlock::kBoxes == 0) kept.emplace_back();
+      kept.back().set(chosen.size() % BoxBlock::kBoxes, box);
       chosen.push_back(candidates.back());
     }
     return chosen;

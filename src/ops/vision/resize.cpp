@@ -2,6 +2,8 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <optional>
+#include <utility>
 
 #include "base/elements.h"
 #include "ops/families.h"
@@ -16,6 +18,8 @@ struct Scaling {
   Dim size;
   Value to;
   Value from;
+  /// The same fraction, if it is one of sizes. It then takes no graph break to size a filter.
+  std::optional<std::pair<Dim, Dim>> sizes = {};
   Value crop_start = {};  ///< With `crop_end`, the region of interest as parts of the axis.
   Value crop_end = {};
 };
@@ -77,7 +81,8 @@ std::vector<Scaling> by_sizes(const Node& node, const Axes& axes, const Shape& s
     const size_t k = policy == "stretch" ? i : leader;
     const Dim size =
         k == i ? sizes[i] : floor_div(2 * given(i) * sizes[k] + given(k), max(2 * given(k), 1));
-    scalings.push_back({axes[i], size, real(sizes[k]), real(given(k))});
+    scalings.push_back(
+        {axes[i], size, real(sizes[k]), real(given(k)), std::pair(sizes[k], given(k))});
   }
   return scalings;
 }
@@ -195,8 +200,12 @@ Filter interpolating_filter(const Node& node, const Scaling& scaling, const Valu
   constexpr double kRounding = 0x1p-22;
   const bool antialias = node.flag_attr("antialias");
   const Value width = antialias ? maximum(scaling.from / scaling.to, real(1)) : real(1);
-  const Dim reach =
-      max(node.size(cast(map(MapOp::ceil, {width * (cubic ? 2 : 1)}), DType::i64)), 1);
+  const int64_t radius = cubic ? 2 : 1;
+  const Dim reach = max(
+      antialias && scaling.sizes
+          ? ceil_div(scaling.sizes->second * radius, max(scaling.sizes->first, 1))
+          : node.size(cast(map(MapOp::ceil, {width * static_cast<double>(radius)}), DType::i64)),
+      radius);
   const Value centres = unsqueeze(coordinates, 1);
   const Value taps = floor(centres) + (cast(ir::iota(2 * reach), DType::f32) - real(reach - 1));
   Value distance = (taps - centres) / width;

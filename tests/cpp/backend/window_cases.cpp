@@ -45,6 +45,9 @@ void add_images(Cases& cases, DType dtype) {
   cases.push_back(conv_case("conv_grouped", dtype, {32, 48, 4}, {.pad = 1}));
   cases.push_back(conv_case("conv_in_groups_of_4", dtype, {48, 48, 12}, {.pad = 1}));
   cases.push_back(conv_case("conv_in_groups_of_8", dtype, {32, 32, 4}, {.stride = 2, .pad = 1}));
+  cases.push_back(conv_case("conv_in_groups_of_16", dtype, {32, 32, 2}, {.pad = 2, .dilation = 2}));
+  cases.push_back(conv_case("conv_to_3_filters", dtype, {37, 3}, {.pad = 1}));
+  cases.push_back(conv_case("conv_to_1_filter", dtype, {32, 1}, {.size = 2, .stride = 3}));
   cases.push_back(conv_case("depthwise_of_1_channel", dtype, {1, 1, 1}, {.size = 5, .pad = 1}));
   cases.push_back(conv_case("depthwise_of_3_channels", dtype, {3, 3, 3}, {}));
   cases.push_back(conv_case("depthwise_of_3_strided", dtype, {3, 3, 3},

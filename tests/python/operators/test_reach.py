@@ -79,6 +79,7 @@ LINEAR = [
     resize([2, 2], mode="linear", coordinate_transformation_mode="asymmetric"),
     resize([2, 4], mode="cubic", coordinate_transformation_mode="asymmetric"),
     resize([2, 2], mode="cubic", exclude_outside=1),
+    resize([0.5, 0.5], mode="cubic", antialias=1),
     resize([0.5, 0.375], mode="linear", antialias=1, exclude_outside=1),
     regions(sampling_ratio=2),
     regions(sampling_ratio=0),
@@ -115,8 +116,6 @@ def test_linear_operator(provider, case):
             if np.isfinite(poison):
                 want = rest[reached] / poison + slope[reached]
                 np.testing.assert_allclose(got[reached] / poison, want, atol=1e-4)
-            elif attributes.get("mode") == "cubic":  # Taps of both signs meet a border's pixel.
-                assert not np.isfinite(got[reached]).any()
             else:
                 np.testing.assert_array_equal(got[reached], slope[reached] * poison)
 
@@ -137,6 +136,16 @@ def test_half_precision(provider, case):
             (got,) = session.run(None, {"x0": poisoned(x, place, poison)})
             (want,) = peer.run(None, {"x0": F32(poisoned(x, place, poison))})
             np.testing.assert_allclose(got, want, rtol=2e-2, atol=2e-2)
+
+
+def test_antialiasing_ignores_a_pixel_at_the_very_end_of_its_filter(provider):
+    """At 0.75, pixel `p` is under result `r` if `|3p - 4r| < 4`. Float32 rounds both sides."""
+    how = {"mode": "linear", "antialias": 1, "coordinate_transformation_mode": "asymmetric"}
+    x = np.where(np.eye(96, dtype=bool), F32(np.nan), F32(1))
+    model, feed = one_node("Resize", [Fed(x), None, F32([1, 0.75])], **how)
+    (got,) = load(model, provider).run(None, feed)
+    under = abs(3 * np.arange(96)[:, None] - 4 * np.arange(72)) < 4
+    np.testing.assert_array_equal(np.isnan(got), under)
 
 
 @pytest.mark.parametrize("rows", [1, 3, 20])

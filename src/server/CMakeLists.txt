@@ -86,6 +86,7 @@ add_library(headrace_server STATIC
   repository/on_demand.cpp
   repository/repository.cpp
   rpc/api.cpp
+  rpc/arrivals.cpp
   rpc/inference.cpp
   rpc/listener.cpp
   serve.cpp

@@ -129,7 +129,6 @@ class Process {
     bool was_live = true;
     while (!signals_.arrive_within(200ms)) {
       rpc_api_.tick();
-      if (rpc_) rpc_->follow_budget();
       catalog_.release_replaced();
       if (was_live && !server_.is_live()) {
         was_live = false;

@@ -26,6 +26,14 @@ void fail_as_timed_out(std::span<const Request> requests) {
   fail_all(requests, {Status::unavailable, "the request timed out in the queue"});
 }
 
+/// Several fit in any socket's buffer, so that sending them never waits for the first to be run.
+bool is_small(const Request& request) {
+  constexpr size_t kMostBytes = 2048, kBytesForEach = 64;
+  size_t bytes = request.id.size() + request.parameters.byte_count();
+  for (const auto& [name, tensor] : request.inputs) bytes += bytes_of(tensor, kBytesForEach);
+  return bytes <= kMostBytes;
+}
+
 struct Instances {
   std::vector<std::unique_ptr<Instance>> all;
   /// The last so many of them. A spare keeps a GPU busy while the others copy in and out. It takes
@@ -141,7 +149,9 @@ class Batcher final : public Scheduler {
   void perform(Instance& instance, Work& work, Thread thread) {
     fail_as_timed_out(work.timed_out);
     drop_abandoned(work.batch);
-    if (!work.batch.empty()) run(instance, work.batch, thread);
+    if (work.batch.empty()) return;
+    if (work.is_in_turn) return instance.run_in_turn(work.batch, statistics_);
+    run(instance, work.batch, thread);
   }
 
   /// Requests wait for an instance that is restarting, and fail only if none can.
@@ -156,12 +166,27 @@ class Batcher final : public Scheduler {
     return queue_->take(demand);
   }
 
+  /// A quick instance takes the next requests too, and so wakes once for them all. With another
+  /// instance, that could leave them stuck behind one that hangs.
+  void add_those_behind(Work& work) {
+    constexpr size_t kMostRequests = 16;
+    if (!config_.is_first_come_first_served || instances_.size() > 1 || work.batch.empty() ||
+        queue_->size() == 0 || !instances_.front()->is_quick() || !is_small(work.batch.front())) {
+      return;
+    }
+    while (work.batch.size() < kMostRequests && queue_->size() > 0 && is_small(*queue_->next())) {
+      work.batch.push_back(std::move(queue_->take({Clock::now()}).batch.front()));
+      work.is_in_turn = true;
+    }
+  }
+
   std::optional<Work> wait_for_work(size_t index) {
     constexpr auto kRestartCheckInterval = std::chrono::milliseconds(10);
     std::unique_lock lock(mutex_);
     while (!stopping_) {
       const bool in_service = is_in_service(*instances_[index]);
       Work work = take_work(index, in_service);
+      add_those_behind(work);
       if (!work.batch.empty() || !work.timed_out.empty()) {
         if (queue_->size() > 0) wake();
         return work;

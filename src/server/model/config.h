@@ -111,6 +111,7 @@ struct ModelConfig {
   std::vector<TensorSpec> inputs, outputs;
   std::vector<BatchInput> batch_inputs;
   BatchRule batch_rule;
+  bool is_first_come_first_served = false;  ///< With no batching, priorities or timeouts.
   DynamicBatching dynamic_batching;
   std::optional<SequenceBatching> sequence_batching;
   std::vector<EnsembleStep> steps;

@@ -46,6 +46,10 @@ class DynamicQueue final : public Queue {
     return work;
   }
 
+  const Request* next() const override {
+    return waiting_.empty() ? nullptr : &waiting_.begin()->second.request;
+  }
+
   std::vector<Request> take_timed_out(Time now) override {
     std::vector<Request> timed_out;
     if (now >= next_deadline_) expire(now, timed_out);

@@ -33,6 +33,12 @@ class Instance {
   /// it later, in which case the response `is_deferred`.
   virtual std::vector<Response> run(std::span<const Request> batch, Statistics& statistics) = 0;
 
+  /// Whether its calls are so short that handing each over costs as much as running it.
+  virtual bool is_quick() const { return false; }
+  /// Only if it `is_quick`: takes several small requests at once, runs each as a batch of its own,
+  /// and responds to each as it ends. It never throws.
+  virtual void run_in_turn(std::span<const Request> /*requests*/, Statistics& /*statistics*/) {}
+
   /// Fails what it is running, and all that follows. For any thread.
   virtual void abort() = 0;
 };

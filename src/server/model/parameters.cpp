@@ -4,6 +4,15 @@
 
 namespace headrace::server {
 
+size_t Parameters::byte_count() const {
+  size_t bytes = 0;
+  for (const auto& [name, value] : items_) {
+    const auto* string = std::get_if<std::string>(&value);
+    bytes += sizeof value + name.size() + (string != nullptr ? string->size() : 0);
+  }
+  return bytes;
+}
+
 const Parameters::Value* Parameters::find(std::string_view name) const {
   for (const auto& [key, value] : items_) {
     if (key == name) return &value;

@@ -20,6 +20,7 @@ class Parameters {
   }
 
   bool empty() const { return items_.empty(); }
+  size_t byte_count() const;
   auto begin() const { return items_.begin(); }
   auto end() const { return items_.end(); }
 

@@ -24,6 +24,7 @@ struct Demand {
 
 struct Work {
   std::vector<Request> batch;
+  bool is_in_turn = false;  ///< Each request of `batch` is a batch of its own.
   std::vector<Request> timed_out;
   Time look_again = kNever;  ///< When time alone may change the answer.
 };
@@ -36,6 +37,8 @@ class Queue {
   /// Moves from `request` unless it throws.
   virtual void admit(Request& request) = 0;
   virtual Work take(const Demand& demand) = 0;
+  /// The request that is next in line, if that is known.
+  virtual const Request* next() const { return nullptr; }
   /// Gives up the requests that have waited too long.
   virtual std::vector<Request> take_timed_out(Time /*now*/) { return {}; }
   /// No request times out before this.

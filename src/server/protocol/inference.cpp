@@ -128,11 +128,7 @@ void Inference::add_all_outputs(bool binary) {
 void Inference::submit(ByteBudget::Share share, std::function<bool()> abandoned,
                        std::function<void(Response)> respond,
                        std::function<void(Response)> respond_in_part) {
-  size_t input_bytes = id_.size();
-  for (const auto& [name, value] : request_.parameters) {
-    const auto* string = std::get_if<std::string>(&value);
-    input_bytes += sizeof value + name.size() + (string != nullptr ? string->size() : 0);
-  }
+  size_t input_bytes = id_.size() + request_.parameters.byte_count();
   for (const auto& [name, tensor] : request_.inputs)
     input_bytes += bytes_of(tensor, sizeof(std::string));
   share.resize(input_bytes);

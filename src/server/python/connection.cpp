@@ -30,16 +30,18 @@ Connection::Connection(const os::Command& command, Listener& listener)
 
 Connection::~Connection() { kill({Status::unavailable, "the model was unloaded"}); }
 
-Connection::Outcome Connection::call(const Payload& message,
-                                     const std::function<void(const Incoming&)>& take_reply) {
+Connection::Outcome Connection::call(const Payload& messages,
+                                     const std::function<void(const Incoming&)>& take_reply,
+                                     size_t calls) {
   if (!watcher_.joinable()) watcher_ = std::jthread([this] { watch(); });
   watch_.set_muted(true);
   std::unique_lock lock(reading_);
   Outcome outcome = Outcome::unsent;
-  if (!is_exhausted_ && send(calls_.ours, message)) {
+  if (!is_exhausted_ && send(calls_.ours, messages)) {
     take_reply_ = &take_reply;
-    while (take_reply_ != nullptr && !is_exhausted_) read(Wait::yes);
-    outcome = std::exchange(take_reply_, nullptr) ? Outcome::unanswered : Outcome::replied;
+    replies_due_ = calls;
+    while (replies_due_ > 0 && !is_exhausted_) read(Wait::yes);
+    outcome = std::exchange(replies_due_, 0) > 0 ? Outcome::unanswered : Outcome::replied;
   }
   lock.unlock();
   watch_.set_muted(false);
@@ -126,9 +128,9 @@ void Connection::read(Wait wait) {
 
 void Connection::dispatch(const Incoming& message) {
   if (message.op() != "reply") return listener_.received(message);
-  if (take_reply_ == nullptr) reject("it replied to no call");
+  if (replies_due_ == 0) reject("it replied to no call");
   (*take_reply_)(message);
-  take_reply_ = nullptr;
+  --replies_due_;
 }
 
 }  // namespace headrace::server::python

@@ -43,8 +43,9 @@ class Connection {
   Connection(const os::Command& command, Listener& listener);
   ~Connection();
 
-  /// One at a time.
-  Outcome call(const Payload& message, const std::function<void(const Incoming&)>& take_reply);
+  /// Sends as many calls as `take_reply` is to be given replies. For one thread at a time.
+  Outcome call(const Payload& messages, const std::function<void(const Incoming&)>& take_reply,
+               size_t calls = 1);
   /// Sends a message that has no reply. It never waits.
   void notify(Payload message);
 
@@ -74,10 +75,11 @@ class Connection {
   const os::SocketWatch watch_{messages_.ours};
   const os::ChildProcess process_;
 
-  std::mutex reading_;  ///< Guards the next four.
+  std::mutex reading_;  ///< Guards the next five.
   Tensor buffer_;
   size_t filled_ = 0;
   const std::function<void(const Incoming&)>* take_reply_ = nullptr;
+  size_t replies_due_ = 0;
   bool is_exhausted_ = false;
 
   std::mutex mutex_;

@@ -73,6 +73,24 @@ class PythonInstance final : public Instance {
     }
   }
 
+  bool is_quick() const override {
+    const std::scoped_lock lock(mutex_);
+    return worker_->is_quick();
+  }
+
+  void run_in_turn(std::span<const Request> requests, Statistics& statistics) override {
+    size_t answered = 0;
+    try {
+      answered = wait_for_worker(0).first->execute_in_turn(requests, statistics);
+    } catch (const std::exception&) {
+      answered = 0;  // None has begun, and each meets the same cause below.
+    }
+    for (const Request& request : requests.subspan(answered)) {
+      Response response = std::move(run({&request, 1}, statistics).front());
+      if (!response.is_deferred) request.respond(std::move(response));
+    }
+  }
+
   void abort() override {
     std::unique_lock lock(mutex_);
     stopping_ = true;

@@ -56,10 +56,19 @@ uint64_t OpenRequests::begin_call(std::span<const Request> batch) {
     refuse(Status::unavailable, "model {} is still answering {} requests", quote(config_.name),
            kept_);
   }
+  add(batch);
+  return first_in_call_;
+}
+
+void OpenRequests::begin_sent_call(std::span<const Request> batch) {
+  const std::scoped_lock lock(mutex_);
+  add(batch);
+}
+
+void OpenRequests::add(std::span<const Request> batch) {
   call_began_ = Clock::now();
   for (const Request& request : batch)
     open_.emplace_hint(open_.end(), next_key_++, Open{.request = &request, .started = call_began_});
-  return first_in_call_;
 }
 
 void OpenRequests::take_returned(const Incoming& reply) {

@@ -18,9 +18,11 @@ class OpenRequests {
   OpenRequests(const ModelConfig& config, const Host& host, const GpuTensors& gpu_tensors)
       : config_(config), host_(host), gpu_tensors_(gpu_tensors) {}
 
-  /// Begins a call of `execute`, and gives the first of the batch's keys, which are consecutive.
-  /// The batch must last until `end_call`.
+  /// Begins a call of `execute`, and gives the first of the batch's keys. Keys are consecutive,
+  /// also from call to call. The batch must last until `end_call`.
   uint64_t begin_call(std::span<const Request> batch);
+  /// The same for a call that the process has been sent already, and that cannot be refused.
+  void begin_sent_call(std::span<const Request> batch);
   /// Takes the responses that `execute` returned.
   void take_returned(const Incoming& reply);
   /// With a `failure`, that is the response of each request that has none yet. Without, those
@@ -57,6 +59,7 @@ class OpenRequests {
   };
 
   // These need the lock.
+  void add(std::span<const Request> batch);
   bool is_in_call(uint64_t key) const { return key >= first_in_call_; }
   Response read_response(const Incoming& message, const Json& fields, const Request& request) const;
   void answer(Open& open, Response response);

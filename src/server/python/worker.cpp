@@ -84,44 +84,93 @@ void Worker::write_request(Outgoing& message, const Request& request, uint64_t k
   if (request.trace) json.key("traceparent").value(request.trace->traceparent());
 }
 
+Payload Worker::make_call(std::span<const Request> batch, uint64_t key) {
+  return Outgoing::make("execute", [&](Outgoing& out) {
+    out.json.key("requests").objects(batch, [&](const Request& request) {
+      write_request(out, request, key++);
+    });
+  });
+}
+
+std::optional<Failure> Worker::take_reply(const Incoming& reply) {
+  std::optional<Failure> failure = read_failure(reply.head());
+  if (!failure) open_->take_returned(reply);
+  return failure;
+}
+
+std::vector<Response> Worker::end_call(std::span<const Request> batch,
+                                       const std::optional<Failure>& failure, Time start,
+                                       const Timing& timing, Statistics& statistics) {
+  constexpr auto kQuick = std::chrono::microseconds(250);
+  std::vector<Response> responses = open_->end_call(failure);
+  is_quick_ = !failure && timing.infer < kQuick && !config_->is_decoupled;
+  if (failure) return responses;
+  int64_t rows = 0;
+  for (size_t i = 0; i < batch.size(); ++i) {
+    rows += batch[i].rows;
+    responses[i].timing = timing;
+    responses[i].timing.queue = start - batch[i].queued;
+  }
+  statistics.record_execution(rows, timing);
+  return responses;
+}
+
 std::optional<std::vector<Response>> Worker::execute(std::span<const Request> batch,
                                                      Statistics& statistics) {
   const Time start = Clock::now();
-  uint64_t key = open_->begin_call(batch);
+  const uint64_t key = open_->begin_call(batch);
   Time encoded = start, replied = start;
   std::optional<Failure> failure;
   auto outcome = Connection::Outcome::replied;
   try {
-    const Payload message = Outgoing::make("execute", [&](Outgoing& out) {
-      out.json.key("requests").objects(batch, [&](const Request& request) {
-        write_request(out, request, key++);
-      });
-    });
+    const Payload message = make_call(batch, key);
     encoded = Clock::now();
     outcome = connection_.call(message, [&](const Incoming& reply) {
       replied = Clock::now();
-      failure = read_failure(reply.head());
-      if (!failure) open_->take_returned(reply);
+      failure = take_reply(reply);
     });
   } catch (...) {
     failure = current_failure();
   }
   if (outcome != Connection::Outcome::replied) failure = connection_.ending();
-  std::vector<Response> responses = open_->end_call(failure);
+  const Timing timing{{}, encoded - start, replied - encoded, Clock::now() - replied};
+  std::vector<Response> responses = end_call(batch, failure, start, timing, statistics);
   if (outcome == Connection::Outcome::unsent) return std::nullopt;
-  if (failure) return responses;
   // It may have ended just after its reply, when these requests were still the call's to answer.
   if (is_ending_) open_->fail_all(connection_.ending());
-
-  int64_t rows = 0;
-  for (const Request& request : batch) rows += request.rows;
-  Timing timing{{}, encoded - start, replied - encoded, Clock::now() - replied};
-  statistics.record_execution(rows, timing);
-  for (size_t i = 0; i < batch.size(); ++i) {
-    timing.queue = start - batch[i].queued;
-    responses[i].timing = timing;
-  }
   return responses;
+}
+
+size_t Worker::execute_in_turn(std::span<const Request> requests, Statistics& statistics) {
+  Time start = Clock::now();
+  const uint64_t first_key = open_->begin_call(requests.first(1));
+  Payload messages;
+  try {
+    for (size_t i = 0; i < requests.size(); ++i)
+      std::ranges::move(make_call(requests.subspan(i, 1), first_key + i),
+                        std::back_inserter(messages));
+  } catch (...) {
+    open_->end_call(current_failure());
+    throw;
+  }
+  size_t answered = 0;
+  const auto respond = [&](const std::optional<Failure>& failure) {
+    const Time began = std::exchange(start, Clock::now());
+    const std::span batch = requests.subspan(answered++, 1);
+    Response response =
+        std::move(end_call(batch, failure, began, {.infer = start - began}, statistics).front());
+    if (!response.is_deferred) batch.front().respond(std::move(response));
+  };
+  const auto take_next = [&](const Incoming& reply) {
+    respond(take_reply(reply));
+    if (answered < requests.size()) open_->begin_sent_call(requests.subspan(answered, 1));
+  };
+  switch (connection_.call(messages, take_next, requests.size())) {
+    case Connection::Outcome::replied: break;
+    case Connection::Outcome::unanswered: respond(connection_.ending()); break;
+    case Connection::Outcome::unsent: open_->end_call(connection_.ending()); break;
+  }
+  return answered;
 }
 
 void Worker::abort() {

@@ -28,12 +28,16 @@ class Worker final : private Connection::Listener {
   /// Unset if the process had ended before it was given the batch.
   std::optional<std::vector<Response>> execute(std::span<const Request> batch,
                                                Statistics& statistics);
+  /// Calls `execute` for each request in turn, and responds to it. Gives how many it has responded
+  /// to; the process ended before it came to the rest.
+  size_t execute_in_turn(std::span<const Request> requests, Statistics& statistics);
   void finalize();
 
   // These are for any thread.
   /// Kills it, unless it has no request: then it refuses any, and can still be finalized.
   void abort();
   void kill(Failure why) { connection_.kill(std::move(why)); }
+  bool is_quick() const { return is_quick_; }
   size_t resident_bytes() const { return connection_.resident_bytes(); }
   bool has_ended() const { return connection_.has_ended(); }
   Failure ending() { return connection_.ending(); }
@@ -44,6 +48,11 @@ class Worker final : private Connection::Listener {
   void ended(const Failure& why) override;
 
   void call(const Payload& message, const std::function<void(const Json&)>& take_reply = nullptr);
+  Payload make_call(std::span<const Request> batch, uint64_t key);
+  std::optional<Failure> take_reply(const Incoming& reply);
+  std::vector<Response> end_call(std::span<const Request> batch,
+                                 const std::optional<Failure>& failure, Time start,
+                                 const Timing& timing, Statistics& statistics);
   void write_location(JsonWriter& json) const;
   void write_request(Outgoing& message, const Request& request, uint64_t key);
 
@@ -53,7 +62,7 @@ class Worker final : private Connection::Listener {
   const ModelConfig* config_ = nullptr;
   std::optional<OpenRequests> open_;
   std::atomic<bool> is_initialized_ = false;  ///< Only then may other threads use `open_`.
-  std::atomic<bool> is_ending_ = false;
+  std::atomic<bool> is_ending_ = false, is_quick_ = false;
   std::atomic<Time> finalize_by_ = kNever;
   Connection connection_;
 };

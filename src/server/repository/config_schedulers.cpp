@@ -170,6 +170,8 @@ std::vector<EnsembleStep> read_steps(const Message& message) {
 }
 
 void read_scheduler(const Message& message, const fs::path& folder, ModelConfig& config) {
+  config.is_first_come_first_served =
+      !message.has_dynamic_batching() && !message.has_sequence_batching();
   if (message.has_dynamic_batching()) {
     read_rule(message.dynamic_batching(), config);
     config.dynamic_batching = read_priorities(message.dynamic_batching());

@@ -15,6 +15,7 @@
 #include <thread>
 
 #include "encoding/utf8.h"
+#include "rpc/arrivals.h"
 #include "support/deflate.h"
 #include "support/files.h"
 
@@ -81,6 +82,7 @@ struct RpcService {
   const RpcListener::Handler handler;
   const size_t most_bytes;
   const bool compresses;
+  Arrivals arrivals;
   grpc::AsyncGenericService generic = {};
   std::mutex mutex = {};
   std::condition_variable calls_ended = {};
@@ -150,6 +152,7 @@ class GrpcCall final : public Rpc, public std::enable_shared_from_this<GrpcCall>
     const std::scoped_lock lock(mutex_);
     if (status_) return;
     reader_ = std::move(reader);
+    traffic_->begin_read();
     stream_.Read(&received_, begin(reading_));
   }
 
@@ -198,6 +201,7 @@ class GrpcCall final : public Rpc, public std::enable_shared_from_this<GrpcCall>
     if (outbox_.empty()) return stream_.Finish(*status_, begin(finishing_));
     Outgoing& next = outbox_.front();
     const grpc::ByteBuffer buffer = to_buffer(std::move(next.message));
+    traffic_->note_write(buffer.Length());
     if (status_ && status_->ok() && outbox_.size() == 1 && !next.sent) {
       stream_.WriteAndFinish(buffer, {}, *status_, begin(finishing_));
     } else {
@@ -238,6 +242,7 @@ class GrpcCall final : public Rpc, public std::enable_shared_from_this<GrpcCall>
     }
     // A call that never starts is never said to end.
     if (!ok) return ending_.hold.reset();
+    traffic_.emplace(service_.arrivals, context_.peer(), weak_from_this());
     guarded([this] { service_.handler(shared_from_this()); });
   }
 
@@ -246,6 +251,7 @@ class GrpcCall final : public Rpc, public std::enable_shared_from_this<GrpcCall>
     const Reader reader = std::exchange(reader_, nullptr);
     grpc::ByteBuffer message;
     message.Swap(&received_);
+    traffic_->end_read(ok ? std::optional(message.Length()) : std::nullopt);
     lock.unlock();
     guarded(
         [&] { reader(ok ? std::optional(to_bytes(message, service_.most_bytes)) : std::nullopt); });
@@ -274,6 +280,7 @@ class GrpcCall final : public Rpc, public std::enable_shared_from_this<GrpcCall>
       writing_{*this, &GrpcCall::written}, finishing_{*this, &GrpcCall::finished},
       ending_{*this, &GrpcCall::ended}, working_{*this, &GrpcCall::run_task};
   std::atomic<bool> cancelled_ = false;
+  std::optional<Arrivals::Call> traffic_;  ///< Set once the call has started.
 
   std::mutex mutex_;
   Reader reader_;
@@ -307,10 +314,11 @@ std::shared_ptr<grpc::ServerCredentials> make_credentials(const TlsOptions& tls)
 
 class RpcListener::Impl {
  public:
-  Impl(const Endpoint& endpoint, const GrpcOptions& options, const ByteBudget& budget,
-       Handler handler)
-      : service_{std::move(handler), endpoint.max_input_bytes, options.compress_responses},
-        budget_(budget) {
+  Impl(const Endpoint& endpoint, const GrpcOptions& options, ByteBudget& budget, Handler handler)
+      : service_{std::move(handler),
+                 endpoint.max_input_bytes,
+                 options.compress_responses,
+                 {budget, endpoint.max_input_bytes}} {
     constexpr int kMostCallsOnAConnection = 1024, kCallsAwaited = 16;
     const bool is_bare_ipv6 =
         endpoint.address.find(':') != std::string::npos && !endpoint.address.starts_with('[');
@@ -319,8 +327,10 @@ class RpcListener::Impl {
     grpc::ServerBuilder builder;
     builder.AddListeningPort(address, make_credentials(endpoint.tls), &port_);
     builder.RegisterAsyncGenericService(&service_.generic);
-    follow_budget();
-    builder.SetResourceQuota(quota_);
+    // The last resort, for what arrives between two reviews or escapes their count.
+    constexpr size_t kSlack = 512 << 20;
+    builder.SetResourceQuota(
+        grpc::ResourceQuota().Resize(budget.limit() + endpoint.max_input_bytes + kSlack));
     builder.SetMaxReceiveMessageSize(static_cast<int>(endpoint.max_input_bytes));
     builder.AddChannelArgument(GRPC_ARG_ENABLE_PER_MESSAGE_DECOMPRESSION, 0);
     builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, endpoint.reuse_port ? 1 : 0);
@@ -331,6 +341,7 @@ class RpcListener::Impl {
     for (int i = 0; i < endpoint.threads; ++i) queues_.push_back(builder.AddCompletionQueue());
     server_ = builder.BuildAndStart();
     if (!server_) reject("cannot listen for gRPC on {}", address);
+    service_.arrivals.start(port());
 
     const std::scoped_lock lock(service_.mutex);
     for (const auto& queue : queues_) {
@@ -342,11 +353,6 @@ class RpcListener::Impl {
   ~Impl() { stop(); }
 
   uint16_t port() const { return static_cast<uint16_t>(port_); }
-
-  void follow_budget() {
-    constexpr size_t kForConnections = 32 << 20;
-    quota_.Resize(budget_.room() + service_.most_bytes + kForConnections);
-  }
 
   void stop() {
     // Answers get all the time they need; the grace is for connections to say goodbye.
@@ -366,21 +372,18 @@ class RpcListener::Impl {
 
  private:
   RpcService service_;
-  const ByteBudget& budget_;
-  grpc::ResourceQuota quota_;
   int port_ = 0;
   std::vector<std::unique_ptr<grpc::ServerCompletionQueue>> queues_;
   std::unique_ptr<grpc::Server> server_;
   std::vector<std::jthread> threads_;
 };
 
-RpcListener::RpcListener(const Endpoint& endpoint, const GrpcOptions& options,
-                         const ByteBudget& budget, Handler handler)
+RpcListener::RpcListener(const Endpoint& endpoint, const GrpcOptions& options, ByteBudget& budget,
+                         Handler handler)
     : impl_(std::make_unique<Impl>(endpoint, options, budget, std::move(handler))) {}
 
 RpcListener::~RpcListener() = default;
 uint16_t RpcListener::port() const { return impl_->port(); }
-void RpcListener::follow_budget() { impl_->follow_budget(); }
 void RpcListener::stop() { impl_->stop(); }
 
 }  // namespace headrace::server

@@ -50,14 +50,11 @@ class RpcListener {
   /// Sees to it that the call is finished, or else throws.
   using Handler = std::function<void(const RpcPtr&)>;
 
-  RpcListener(const Endpoint& endpoint, const GrpcOptions& options, const ByteBudget& budget,
+  RpcListener(const Endpoint& endpoint, const GrpcOptions& options, ByteBudget& budget,
               Handler handler);
   ~RpcListener();
 
   uint16_t port() const;
-  /// gRPC gathers each message itself, and says nothing until it is whole. This lets it hold the
-  /// room that the budget has now, and one largest message. Past that it fails calls.
-  void follow_budget();
   /// Takes no more calls, and waits until those taken are finished.
   void stop();
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <atomic>
 #include <cstddef>
 #include <utility>
@@ -37,7 +36,6 @@ class ByteBudget {
   explicit ByteBudget(size_t limit) : limit_(limit) {}
 
   size_t limit() const { return limit_; }
-  size_t room() const { return limit_ - std::min(limit_, used_.load()); }
 
  private:
   const size_t limit_;

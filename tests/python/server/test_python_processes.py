@@ -287,3 +287,22 @@ def test_a_flag_and_a_token_allow_it(serve, repository, protocol):
         client.load_model("new", **UPLOAD)
     client.load_model("new", **UPLOAD, headers={"authorization": "Bearer secret"})
     assert_same(client.run("new", {"x": rows()})["y"], 2 * rows())
+
+
+def test_requests_that_are_handed_over_together_still_run_and_fail_alone(serve, repository):
+    server = serve(repository.add_python("evaluate"))
+    codes = [f"len(kept.setdefault('a', [])), kept['a'].append({i})" for i in range(12)]
+    codes[3], codes[7] = "1 / 0", "os._exit(1)"
+    for _ in range(3):  # Only a quick model gets several at once.
+        process = server.client().evaluate("os.getpid()")
+    os.kill(process, signal.SIGSTOP)
+    with Stream(server) as stream:
+        for code in ["0"] * 20 + codes:
+            stream.send("evaluate", {"code": text(code)})
+        wait_until(lambda: server.metric("nv_inference_pending_request_count", "evaluate") >= 16)
+        os.kill(process, signal.SIGCONT)
+        answers = [stream.next() for _ in range(32)][20:]
+    assert "exited with status 1" in answers.pop(7).message()
+    assert "ZeroDivisionError" in answers.pop(3).message()
+    counts = [json.loads(answer.as_numpy("value")[0])[0] for answer in answers]
+    assert counts == [0, 1, 2, 3, 4, 5, 0, 1, 2, 3]

@@ -277,14 +277,24 @@ def unfinished_grpc_call(server, size):
     return connection
 
 
-def test_arriving_grpc_messages_are_held_to_the_budget(counter):
-    server = counter(
-        f"--max-pending-bytes={32 * MEGABYTE}", f"--grpc-max-input-size={32 * MEGABYTE}"
-    )
-    before = server.resident_bytes()
-    with contextlib.ExitStack() as calls:
+def test_arriving_grpc_messages_count_in_the_budget(counter):
+    limits = f"--max-pending-bytes={32 * MEGABYTE}", f"--grpc-max-input-size={32 * MEGABYTE}"
+    server, large = counter(*limits), {"x": steps(1, MEGABYTE)}
+
+    def is_refused():
+        error = server.start_call("other", {"x": rows(1, MEGABYTE)}, "http").exception(60)
+        return "--max-pending-bytes" in error.message()
+
+    with endless_run(server), contextlib.ExitStack() as flood:
+        accepted = [server.start_call("m", large) for _ in range(3)]
+        server.wait_for_queue("m", 3)
+        before = server.resident_bytes()
+        flood.enter_context(unfinished_grpc_call(server, 24 * MEGABYTE))
+        wait_until(is_refused)
         for _ in range(40):
-            calls.enter_context(unfinished_grpc_call(server, 24 * MEGABYTE))
-        growth = server.resident_bytes() - before
-        assert server.client("http").run("other", {"x": rows()})["y"].tolist() == [[2, 4]]
-    assert 24 * MEGABYTE < growth < 200 * MEGABYTE
+            flood.enter_context(unfinished_grpc_call(server, 24 * MEGABYTE))
+        assert server.resident_bytes() - before < 400 * MEGABYTE
+        assert server.client().run("other", {"x": rows()})["y"].tolist() == [[2, 4]]
+    for call in accepted:
+        assert (call.result(60)["y"] == -1).all()
+    wait_until(lambda: not is_refused())

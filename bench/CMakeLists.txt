@@ -1,2 +1,5 @@
 add_executable(gpu_steps cuda/steps.cpp)
 target_link_libraries(gpu_steps PRIVATE headrace_runtime headrace_cuda_enabled)
+
+add_executable(many_cores cpu/many_cores.cpp)
+target_link_libraries(many_cores PRIVATE headrace_runtime headrace_cuda_enabled)

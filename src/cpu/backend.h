@@ -9,7 +9,7 @@
 namespace headrace::cpu {
 
 /// Its kernels need no alignment, and its steps cost little beyond their work.
-inline constexpr ir::Target kTarget{.looks_up_levels = true};
+inline constexpr ir::Target kTarget{.looks_up_levels = true, .has_winograd = true};
 
 std::unique_ptr<plan::Backend> make_backend(std::shared_ptr<ThreadPool> pool);
 

@@ -19,6 +19,8 @@ struct Target {
   bool attention_appends = false;
   /// Whether its `BlockMatMul` takes `levels` and `is_high_first`.
   bool looks_up_levels = false;
+  /// Whether an undilated 3x3 convolution of floats takes far fewer multiplications than it has.
+  bool has_winograd = false;
   /// Whether the kernel for `core` can read that operand in another of float32 and the half types.
   bool (*converts_operand)(const Value& core, size_t operand) = [](const Value&, size_t) {
     return false;

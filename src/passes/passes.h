@@ -36,8 +36,8 @@ Values narrow_floats(const Values& outputs, DType half);
 /// Computes only the real tokens of a padded batch. Its outputs differ at the padded ones.
 Values skip_padding(const Values& outputs, const Padding& padding);
 
-/// Turns convolutions whose windows do not overlap into matmuls, and pads the channels of
-/// the others as the target asks.
+/// Turns convolutions whose windows do not overlap into matmuls, splits dilated ones into phases
+/// where that pays, and pads the channels of the others as the target asks.
 Values shape_convolutions(const Values& outputs, const ir::Target& target);
 
 /// Moves permutes and reshapes past element-wise work. Convolutions are lowered as NHWC

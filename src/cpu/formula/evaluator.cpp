@@ -17,6 +17,8 @@ constexpr int64_t kChunkElements = 1024;
 constexpr int64_t kRegisterBytes = kChunkElements * 8 + 64;
 /// Rows this long are read and written where they lie; shorter ones are joined in registers.
 constexpr int64_t kLongRow = 96;
+/// The same where a function is computed, which takes eight vectors at a time.
+constexpr int64_t kLongRowOfFunctions = 384;
 /// Chains read and write even rows this short where they lie, several at a time.
 constexpr int64_t kShortestChainRow = 32;
 constexpr int64_t kTransposedColumns = 32;
@@ -352,6 +354,8 @@ int FormulaEvaluator::translate(const Setup& setup, const ir::Instruction& instr
   if (instruction.kind == Kind::map) {
     operation.function = map_function(instruction.op, accumulation_type(argument_type));
     operation.op = instruction.op;
+    has_functions_ = has_functions_ ||
+                     (instruction.op >= ir::MapOp::exp && instruction.op <= ir::MapOp::gelu_tanh);
   } else if (instruction.kind == Kind::literal) {
     operation.literal = literal_bits(instruction);
     operation.same_along_rows = operation.is_uniform = true;
@@ -421,7 +425,8 @@ void FormulaEvaluator::run(const Frame& frame, Workspace& workspace, const Matri
   if (transposes_)
     widest = std::max(kTransposedColumns, most / std::min(block.rows, last_axis) / 16 * 16);
   const int64_t width = std::min(block.columns, widest);
-  const bool has_long_rows = width >= kLongRow && !has_only_chains_ && widest == most;
+  const bool has_long_rows = width >= (has_functions_ ? kLongRowOfFunctions : kLongRow) &&
+                             !has_only_chains_ && widest == most;
   int64_t height = has_long_rows || takes_single_rows_ ? 1 : most / width;
   height = std::min(block.rows, height > 4 ? height / 4 * 4 : height);
   const DType computed = operations_[value_].dtype;

@@ -103,6 +103,7 @@ class FormulaEvaluator {
   int value_ = 0;
   bool transposes_ = false;
   bool has_only_chains_ = false;
+  bool has_functions_ = false;  ///< Transcendental ones.
   /// A chunk is then part of one row, so that chains take a value for each row as uniform.
   bool takes_single_rows_ = false;
 };

@@ -124,7 +124,14 @@ class LookupTable {
   Tensor operator()(const Tensor& queries) const {
     Integers positions = keys_.find(queries);
     std::ranges::replace(positions, Dictionary::kMissing, count_);
-    return picked(values_, positions, queries.shape());
+    if (!is_computable(values_.dtype())) return picked(values_, positions, queries.shape());
+    Tensor found(values_.dtype(), queries.shape());
+    with_type(values_.dtype(), [&]<class T> {
+      const std::span values = values_.elements<const T>();
+      std::ranges::transform(positions, found.elements<T>().begin(),
+                             [&](int64_t i) { return values[i]; });
+    });
+    return found;
   }
 
  private:

@@ -61,6 +61,11 @@ void add_images(Cases& cases, DType dtype) {
 
 void add_window_cases(Cases& cases) {
   for (const DType dtype : {f32, f16}) add_images(cases, dtype);
+  cases.push_back(conv_case("conv_by_phases", f32, {64, 70}, {.pad = 3, .dilation = 3}));
+  cases.push_back({"conv_by_phases_of_a_fixed_image", Rounding::products, {{2}, {1}}, [](Graph& g) {
+                     const Value x = g.input(f32, {g.size(0), 16, 23, 64});
+                     return Values{relu(convolution(g, x, 64, {.pad = 8, .dilation = 8}))};
+                   }});
   cases.push_back(conv_case("conv_unpadded", bf16, {32, 32}, {}));
   cases.push_back(conv_case("conv_unpadded", f32, {35, 37}, {}));
   cases.push_back(conv_case("conv_grouped", f64, {6, 4, 2}, {.pad = 2}));

@@ -121,7 +121,8 @@ class StepTimer {
  private:
   gpu::Variant choose(const gpu::Generator& generator, const plan::PlannedStep& planned) {
     const ir::Step& step = program_.steps[planned.step];
-    const bool has_weights = step.core.is<ir::MatMul>() || step.core.is<ir::Conv>();
+    const bool has_weights =
+        step.core.is<ir::MatMul>() || step.core.is<ir::BlockMatMul>() || step.core.is<ir::Conv>();
     const std::string name = text("{} {} {}", describe(step), planned.core_shape,
                                   has_weights ? to_string(planned.operands[1].shape) : "");
     const StepKind if_new{generator.choose_variant(planned), generator.candidates(planned)};

@@ -220,14 +220,16 @@ Address GpuExecutable::upload(const MemoryRef& place) const {
   const bool in_buffer = place.kind == MemoryRef::Kind::buffer &&
                          program_.buffers[place.buffer].kind == ir::Buffer::Kind::constant;
   if (!in_buffer && place.kind != MemoryRef::Kind::constant) return 0;
-  const auto copy_to_gpu = [&](const Tensor& host) {
+  const auto copy_to_gpu = [&](const Tensor& elements) {
+    const Tensor host = place.repacking != nullptr ? place.repacking->apply(elements) : elements;
     const std::shared_ptr<void> memory =
         model_.heap->allocate(host.byte_count(), &MemoryUsage::weights);
     model_.accelerator.copy(memory.get(), host.data(), host.byte_count());
     return Tensor(host.dtype(), host.shape(), memory.get(), model_.accelerator.device(), memory);
   };
   const ir::Value& constant = in_buffer ? program_.buffers[place.buffer].value : place.constant;
-  const Tensor uploaded = weights_->get(constant, "device", copy_to_gpu);
+  const std::string_view form = place.repacking != nullptr ? place.repacking->name : "device";
+  const Tensor uploaded = weights_->get(constant, form, copy_to_gpu);
   return address_of(uploaded.data());
 }
 

@@ -106,7 +106,9 @@ class FormulaWriter {
 
   std::string expression(const Instruction& instruction, size_t n) {
     switch (instruction.kind) {
-      case Kind::result: return "result";
+      case Kind::result:
+        if (!step_.pairs_columns()) return "result";
+        return over_lanes(text("result[2 * i + {}]", instruction.integer));
       case Kind::literal: return number(instruction);
       case Kind::load: return load(step_.operands[instruction.operand], n);
       case Kind::gather: return gather(instruction, n);
@@ -271,6 +273,7 @@ std::string define_prologue(KernelSource& source, const ir::Step& step, int widt
 }
 
 std::string define_epilogue(KernelSource& source, const ir::Step& step, int width) {
+  if (step.pairs_columns()) width /= 2;
   Struct epilogue(source, "Epilogue");
   const Instruction& last = step.epilogue.instructions.back();
   const bool packs_words =
@@ -284,13 +287,15 @@ std::string define_epilogue(KernelSource& source, const ir::Step& step, int widt
   const std::string output = source.pointer(output_memory(step), type_name(step.output_dtype()));
   const ir::Layout& layout = step.outputs.front().layout;
   expect(layout.shape.back().is(0) || is_vectorisable(layout, width), "an output of whole vectors");
-  return with_output_rows(epilogue, layout)
-      .member(text(
-          "template <class X> __forceinline__ void write(const Fetched& fetched, const X& result) "
-          "const {{\n"
-          "    store({} + (output_row(fetched.row) + fetched.column), {});\n  }}",
-          output, value))
-      .define();
+  const std::string instance =
+      with_output_rows(epilogue, layout)
+          .member(text("template <class X> __forceinline__ void write(const Fetched& fetched, "
+                       "const X& result) "
+                       "const {{\n"
+                       "    store({} + (output_row(fetched.row) + fetched.column), {});\n  }}",
+                       output, value))
+          .define();
+  return step.pairs_columns() ? text("ColumnPairs<Epilogue>{{{}}}", instance) : instance;
 }
 
 }  // namespace headrace::gpu

@@ -13,6 +13,9 @@ int full_width(DType dtype);
 /// The largest power of two up to `limit` that is sure to divide `columns`.
 int width_dividing(const Dim& columns, int limit);
 
+/// The fewest adjacent results that an epilogue takes at once.
+inline int least_width(const ir::Step& step) { return step.pairs_columns() ? 2 : 1; }
+
 Dim row_count(const ir::Formula& formula);
 
 // Each defines a struct, and returns an expression that makes it. `width` divides the columns.

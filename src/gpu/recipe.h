@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "ir/program.h"
@@ -15,6 +16,12 @@ struct Architecture {
   int compute_capability = 0;  ///< 90 for 9.0.
   int multiprocessors = 0;
   int shared_bytes_per_block = 0;
+};
+
+/// An order of a constant's elements that no view can express.
+struct Repacking {
+  std::string_view name;
+  Tensor (*apply)(const Tensor& elements);
 };
 
 /// Memory that a kernel is handed.
@@ -31,6 +38,7 @@ struct MemoryRef {
   int buffer = -1;
   ir::Value constant = {};
   Dim byte_offset = 0;
+  const Repacking* repacking = nullptr;  ///< Of `constant`, before it is uploaded.
 };
 
 /// A tensor as Hopper's TMA sees it. Axes are innermost first. Boxes are 128 bytes wide

@@ -50,7 +50,7 @@ class Variant {
   }
 
  private:
-  static constexpr size_t kCapacityBytes = 32;
+  static constexpr size_t kCapacityBytes = 40;
 
   struct Methods {
     bool (*equal)(const Variant&, const Variant&);

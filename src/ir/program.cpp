@@ -1,11 +1,18 @@
 #include "ir/program.h"
 
+#include <algorithm>
+
 #include "base/text.h"
 
 namespace headrace::ir {
 
 bool Step::multiplies_int8() const {
   return (core.is<MatMul>() || core.is<Conv>()) && core.input(0).dtype() != core.dtype();
+}
+
+bool Step::pairs_columns() const {
+  return std::ranges::count(epilogue.instructions, Instruction::Kind::result, &Instruction::kind) ==
+         2;
 }
 
 std::string describe(const Step& step) {

@@ -87,9 +87,11 @@ struct Output {
 /// | `Map` | nothing: the epilogue is the whole step | any |
 /// | `Reduce` | the prologue, whose columns are the reduced axis | one, and the same rows |
 /// | `Normalize` | the prologue | the prologue's, and the same rows |
-/// | `MatMul` | operands 0 and 1, with any strides | N |
+/// | `MatMul`, `Distances` | operands 0 and 1, with any strides | N |
 /// | `BlockMatMul` | operand 0, with any strides, and the constants | N |
 /// | `Conv`, `Pool` | pixels with a `row_stride`; weights, dense or constant | channels |
+/// | `Resample`, `RegionPool` | their operands, dense | the last axis |
+/// | `Sample` | the same, but up to 4 channels may have any strides | channels |
 /// | `Attention` | operands 0 to 2, with dense rows; bias and fill, with any strides | none |
 /// | `Append` | operands 0 and 1, with dense rows | none |
 /// | `Concat` | the parts that are not in place already, with any strides | none |
@@ -115,6 +117,9 @@ struct Step {
   const Primitive& primitive() const { return core.primitive(); }
   /// Whether it is a matmul or a convolution of uint8 by int8.
   bool multiplies_int8() const;
+  /// Whether it is a matmul whose epilogue makes one column of each two, as a gated MLP's does. The
+  /// `integer` of a `result` then says which of the two it is.
+  bool pairs_columns() const;
   /// Whether it is an attention that also appends to its KV cache.
   bool appends_to_cache() const { return core.is<Attention>() && outputs.size() > 1; }
   DType output_dtype() const { return epilogue.instructions.back().dtype; }

@@ -21,6 +21,8 @@ struct Target {
   bool looks_up_levels = false;
   /// Whether an undilated 3x3 convolution of floats takes far fewer multiplications than it has.
   bool has_winograd = false;
+  /// Whether its float matmuls with constant weights can have `Step::pairs_columns`.
+  bool pairs_columns = false;
   /// Whether the kernel for `core` can read that operand in another of float32 and the half types.
   bool (*converts_operand)(const Value& core, size_t operand) = [](const Value&, size_t) {
     return false;

@@ -20,7 +20,9 @@ ir::Program compile(Values outputs, const ir::Target& target, const CompileOptio
   outputs = fold_sign_flips(outputs);
   outputs = merge_matmuls(outputs);
   outputs = repeat_gathers(outputs);
-  return schedule(outputs, target);
+  ir::Program program = schedule(outputs, target);
+  if (target.pairs_columns) pair_matmuls(program);
+  return program;
 }
 
 }  // namespace headrace::passes

@@ -61,4 +61,8 @@ Values repeat_gathers(const Values& outputs);
 /// Groups values into steps and resolves views into strides.
 ir::Program schedule(const Values& outputs, const ir::Target& target);
 
+/// Makes one step of two matmuls that share their input and meet in an epilogue, as the gate and up
+/// projections of an MLP do. Their columns then alternate, and the gate is never stored.
+void pair_matmuls(ir::Program& program);
+
 }  // namespace headrace::passes

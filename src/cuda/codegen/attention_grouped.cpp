@@ -30,24 +30,22 @@ constexpr int64_t kMostQueries = 8;
 
 constexpr int kFewWarps = 4;
 constexpr int kManyWarps = 8;
-constexpr int64_t kWarpsThatFillAMultiprocessor = 16;
+
 constexpr int kLargestCluster = 8;
 constexpr int kMostSplits = 32;
 /// Of keys, by each warp: up to here, more splits would not repay a second kernel.
 constexpr int64_t kMostPassesInCluster = 4;
 
-/// Up to here, a warp has registers for twice the keys.
-constexpr int64_t kSmallHead = 64;
-constexpr int64_t kMediumHead = 128;
+constexpr int64_t kTileKeys = 16;
+constexpr int kMostStages = 3;
+/// So that two blocks fit a multiprocessor.
+constexpr int kSharedBytesBudget = 112 << 10;
 
 class GroupedDecodeGenerator final : public Generator {
  public:
   GroupedDecodeGenerator(const ir::Step& step, const GeneratorOptions& options,
                          std::unique_ptr<Generator> general)
-      : step_(step),
-        architecture_(options.architecture),
-        general_(std::move(general)),
-        widest_head_(std::max(step_.head_size(), step_.value_head_size())) {}
+      : step_(step), architecture_(options.architecture), general_(std::move(general)) {}
 
   Variant default_variant() const override { return general_->default_variant(); }
 
@@ -58,28 +56,29 @@ class GroupedDecodeGenerator final : public Generator {
     if (count_elements(shape) == 0 || !has_few_rows) return general_->choose_variant(planned);
 
     const int64_t groups = shape[0] * shape[1] / step_.gqa_group() * ceil_div(rows, kRowsPerBlock);
-    const int64_t warps_each =
-        kWarpsThatFillAMultiprocessor * architecture_.multiprocessors / groups;
-    const int warps = warps_each < kManyWarps ? kFewWarps : most_warps();
-    const int64_t passes = ceil_div(keys_in_reach(planned), int64_t{warps} * tile_keys());
-    const int64_t useful = std::min(warps_each / warps, 2 * passes - 1);
-    // Few choices, so that a growing cache seldom needs a new kernel.
-    if (useful < 2) return GroupedDecode{.warps = warps, .split_kv = 1};
-    const auto most = static_cast<int>(
-        std::bit_floor(static_cast<uint64_t>(std::min<int64_t>(warps_each / warps, kMostSplits))));
+    const int64_t multiprocessors = architecture_.multiprocessors;
+    const int warps =
+        groups > 2 * multiprocessors ? fitting_warps(kFewWarps) : fitting_warps(kManyWarps);
+    const int64_t passes = ceil_div(keys_in_reach(planned), warps * kMostStages * kTileKeys);
+    // Whatever the length, so that a growing cache seldom needs a new kernel.
+    const auto splits = static_cast<int>(std::bit_floor(
+        static_cast<uint64_t>(std::clamp<int64_t>(multiprocessors / groups, 1, kMostSplits))));
+    if (passes <= 1 || splits == 1) return GroupedDecode{.warps = warps, .split_kv = 1};
     const bool suits_cluster =
-        most <= 2 * kLargestCluster || passes <= kMostPassesInCluster * kLargestCluster;
+        splits <= 2 * kLargestCluster || passes <= kMostPassesInCluster * kLargestCluster;
     if (is_hopper() && suits_cluster)
-      return GroupedDecode{warps, std::min(most, kLargestCluster), /*in_cluster=*/true};
-    return GroupedDecode{.warps = warps, .split_kv = most};
+      return GroupedDecode{warps, std::min(splits, kLargestCluster), /*in_cluster=*/true};
+    return GroupedDecode{.warps = warps, .split_kv = splits};
   }
 
   std::vector<Variant> candidates(const plan::PlannedStep& planned) const override {
     std::vector<Variant> variants = general_->candidates(planned);
     if (count_elements(planned.operands[0].shape) == 0) return variants;
-    variants.emplace_back(GroupedDecode{.warps = kFewWarps, .split_kv = 1});
-    variants.emplace_back(GroupedDecode{.warps = kFewWarps, .split_kv = kMostSplits});
-    if (is_hopper()) variants.emplace_back(GroupedDecode{most_warps(), kLargestCluster, true});
+    variants.emplace_back(GroupedDecode{.warps = fitting_warps(kFewWarps), .split_kv = 1});
+    variants.emplace_back(
+        GroupedDecode{.warps = fitting_warps(kFewWarps), .split_kv = kMostSplits});
+    if (is_hopper())
+      variants.emplace_back(GroupedDecode{fitting_warps(kManyWarps), kLargestCluster, true});
     return variants;
   }
 
@@ -92,8 +91,28 @@ class GroupedDecodeGenerator final : public Generator {
 
  private:
   bool is_hopper() const { return architecture_.compute_capability == kHopper; }
-  int tile_keys() const { return widest_head_ <= kSmallHead ? 32 : 16; }
-  int most_warps() const { return widest_head_ <= kMediumHead ? kManyWarps : kFewWarps; }
+
+  int64_t tile_bytes() const {
+    const auto pitch = [](int64_t head_size) {
+      return round_up(head_size, int64_t{16}) + kChunkElements;
+    };
+    return kTileKeys * (pitch(step_.head_size()) + pitch(step_.value_head_size())) *
+           static_cast<int64_t>(size_of(step_.dtype()));
+  }
+
+  int64_t tiles_that_fit() const {
+    return std::min(kSharedBytesBudget, architecture_.shared_bytes_per_block) / tile_bytes();
+  }
+
+  /// Each has room for two tiles.
+  int fitting_warps(int wanted) const {
+    return std::min(wanted,
+                    static_cast<int>(std::bit_floor(static_cast<uint64_t>(tiles_that_fit() / 2))));
+  }
+
+  int64_t stages(const GroupedDecode& form) const {
+    return std::min<int64_t>(kMostStages, tiles_that_fit() / form.warps);
+  }
 
   int64_t keys_in_reach(const plan::PlannedStep& planned) const {
     const auto& band = step_.attention().band;
@@ -108,16 +127,16 @@ class GroupedDecodeGenerator final : public Generator {
            ceil_div(shape[2] * step_.gqa_group(), kRowsPerBlock);
   }
 
-  /// Of a `PartialRows`: each row has its sums, a maximum, a total and a flag.
+  /// Of a `PartialRows`: each row has its padded sums, a maximum, a total and a flag.
   int64_t partial_bytes() const {
-    return kRowsPerBlock * (step_.value_head_size() + 3) * int64_t{sizeof(float)};
+    return kRowsPerBlock * (step_.value_head_size() + 4 + 3) * int64_t{sizeof(float)};
   }
 
   Struct problem_of(KernelSource& source, const GroupedDecode& form) const {
     Struct problem(source, "Problem");
     problem.constant("kWarps", form.warps)
         .constant("kSplitKv", form.split_kv)
-        .constant("kTileKeys", tile_keys())
+        .constant("kStages", stages(form))
         .constant("kGqaGroup", step_.gqa_group())
         .flag("kInCluster", form.in_cluster)
         .flag("kAppends", step_.appends())
@@ -131,14 +150,13 @@ class GroupedDecodeGenerator final : public Generator {
     const std::vector<std::string> arguments =
         step_.define_arguments(source, problem, step_.appends());
     const int cluster_blocks = form.in_cluster ? form.split_kv : 1;
-    const int partials = form.warps + (form.in_cluster ? form.split_kv : 0);
-    const int resident_warps =
-        widest_head_ <= kSmallHead ? kWarpsThatFillAMultiprocessor : kManyWarps;
+    const int64_t shared_bytes = form.warps * stages(form) * tile_bytes() +
+                                 (form.in_cluster ? form.split_kv * partial_bytes() : 0);
     return std::move(source).finish("grouped_attention", arguments,
                                     {.blocks = groups() * form.split_kv,
                                      .threads = form.warps * kWarpThreads,
-                                     .shared_bytes = static_cast<int>(partials * partial_bytes()),
-                                     .blocks_per_multiprocessor = resident_warps / form.warps,
+                                     .shared_bytes = static_cast<int>(shared_bytes),
+                                     .blocks_per_multiprocessor = 2,
                                      .cluster_blocks = cluster_blocks});
   }
 
@@ -155,7 +173,6 @@ class GroupedDecodeGenerator final : public Generator {
   AttentionStep step_;
   Architecture architecture_;
   std::unique_ptr<Generator> general_;
-  int64_t widest_head_;
 };
 
 }  // namespace

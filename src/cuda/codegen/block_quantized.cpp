@@ -52,7 +52,7 @@ class BlockQuantizedGemvGenerator final : public GemvGenerator {
                                     .pointer("input", memory_of(x), x.dtype())
                                     .define(),
                                 define_block_quantized_weights(source, step_),
-                                define_epilogue(source, step_, 1)};
+                                define_epilogue(source, step_, least_width(step_))};
     return std::move(source).finish("block_quantized_gemv", arguments,
                                     {ceil_div(columns, kQuad), threads});
   }

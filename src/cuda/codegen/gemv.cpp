@@ -7,8 +7,15 @@
 namespace headrace::cuda {
 namespace {
 
-/// Beyond this, tiles are faster.
+/// Beyond these rows tiles are faster: those on `mma.sync`, and Hopper's.
 constexpr int kMostRowsAheadOfTiles = 4;
+constexpr int kMostRowsAheadOfWgmma = 1;
+
+// Float32 stays here beyond the rows at which tiles get faster, as it is not rounded here.
+int most_chosen_rows(const ir::Step& step, const WeightLines& weights) {
+  if (step.core.dtype() == DType::f32) return GemvGenerator::kMostRows;
+  return weights.in_feeding_order ? kMostRowsAheadOfWgmma : kMostRowsAheadOfTiles;
+}
 
 /// A thread loads this many chunks of weights while the previous kernel still runs.
 constexpr int kChunksPerThread = 6;
@@ -17,10 +24,8 @@ constexpr int kBlockThreadsForWarpTeams = 128;
 
 class DenseGemvGenerator final : public GemvGenerator {
  public:
-  // Float32 stays here beyond the rows at which tiles get faster, as it is not rounded here.
   DenseGemvGenerator(const ir::Step& step, WeightLines weights, std::unique_ptr<Generator> tiled)
-      : GemvGenerator(step.core.dtype() == DType::f32 ? kMostRows : kMostRowsAheadOfTiles,
-                      std::move(tiled)),
+      : GemvGenerator(most_chosen_rows(step, weights), std::move(tiled)),
         step_(step),
         weights_(std::move(weights)) {}
 
@@ -29,7 +34,8 @@ class DenseGemvGenerator final : public GemvGenerator {
     const ir::Operand& a = step_.operands[0];
     const int64_t size_k = step_.operands[1].layout.shape.front().sample();
     const int64_t chunks = size_k / chunk_elements(a.dtype());
-    const int team = threads_sharing(chunks, kChunksPerThread, kWarpThreads, kLargestTeam);
+    const int width = least_width(step_);
+    const int team = threads_sharing(chunks * width, kChunksPerThread, kWarpThreads, kLargestTeam);
     const int threads = team == kWarpThreads ? kBlockThreadsForWarpTeams : team;
 
     KernelSource source("gemv.cuh", wide_index);
@@ -48,8 +54,8 @@ class DenseGemvGenerator final : public GemvGenerator {
             .pointer("weights", {.kind = MemoryRef::Kind::constant, .constant = weights_.lines},
                      a.dtype())
             .define(),
-        define_epilogue(source, step_, 1)};
-    const Dim blocks = ceil_div(weights_.lines.dim(0), threads / team);
+        define_epilogue(source, step_, width)};
+    const Dim blocks = ceil_div(weights_.lines.dim(0), threads / team * width);
     return std::move(source).finish("gemv", arguments, {blocks, threads});
   }
 

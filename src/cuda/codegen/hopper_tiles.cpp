@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 
 #include "base/memory.h"
@@ -89,7 +90,7 @@ int HopperTile::threads() const {
 int HopperTile::shared_bytes() const {
   constexpr int kBarrierBytesPerStage = 16;
   constexpr int kSumBytes = 4;
-  const int stage_bytes = (rows + columns) * kStepBytes + kBarrierBytesPerStage;
+  const int stage_bytes = (loaded_rows() + columns) * kStepBytes + kBarrierBytesPerStage;
   const int exchange_bytes = split_k > 1 ? rows * columns * kSumBytes : 0;
   return kSwizzleAlignmentBytes + stages * stage_bytes + exchange_bytes;
 }
@@ -100,10 +101,37 @@ std::string HopperTile::name() const {
   if (ping_pong > 1) name += "/pingpong";
   if (split_k > 1) name += text("/splitk{}", split_k);
   if (multicast > 1) name += "/multicast";
+  if (few_rows > 0) name += text("/rows{}", few_rows);
   return name;
 }
 
 std::span<const HopperTile> hopper_tiles() { return kTiles; }
+
+HopperTile few_rows_tile(int64_t rows, int columns, int split_k) {
+  constexpr int kHalfOfSharedMemory = 112 << 10;
+  HopperTile tile{.rows = 64,
+                  .columns = columns,
+                  .stages = 1,
+                  .blocks_per_multiprocessor = 2,
+                  .split_k = split_k,
+                  .few_rows = static_cast<int>(std::bit_ceil(std::max<uint64_t>(rows, 8)))};
+  while (tile.shared_bytes() <= kHalfOfSharedMemory) ++tile.stages;
+  --tile.stages;
+  return tile;
+}
+
+// As many blocks as are resident at once: fewer would be packed on some of the multiprocessors.
+HopperTile choose_few_rows_tile(const MatMulSize& size, int multiprocessors) {
+  constexpr int kColumns = 64;
+  constexpr int kLargestSplit = 4;
+  constexpr int64_t kFewestStepsPerSplit = 3;
+  int split_k = 1;
+  while (ceil_div(size.columns, kColumns) * split_k <= multiprocessors && split_k < kLargestSplit &&
+         size.steps >= 2 * kFewestStepsPerSplit * split_k) {
+    split_k *= 2;
+  }
+  return few_rows_tile(size.rows, kColumns, split_k);
+}
 
 double estimate_microseconds(const HopperTile& tile, const MatMulSize& size, int multiprocessors) {
   const int64_t row_tiles = round_up(ceil_div(size.rows, tile.rows), tile.multicast);

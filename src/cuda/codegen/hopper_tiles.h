@@ -16,7 +16,11 @@ struct HopperTile {
   int ping_pong = 1;    ///< Warpgroups that take turns at tiles.
   int split_k = 1;      ///< Blocks of a cluster that share a tile's K.
   int multicast = 1;    ///< Blocks of a cluster that share each load of the weights.
+  /// Unless 0, the matmul has no more rows than this, and only these are loaded: TMA is slow to
+  /// fill the others with zeros, and the stages are better spent on weights.
+  int few_rows = 0;
 
+  int loaded_rows() const { return few_rows > 0 ? few_rows : rows; }
   int threads() const;
   int shared_bytes() const;
 
@@ -33,6 +37,12 @@ struct MatMulSize {
   int64_t steps;           ///< Of `kStepBytes` along K.
   int epilogue_additions;  ///< The epilogue's work for each element.
 };
+
+inline constexpr int64_t kMostFewRows = 32;
+
+/// For a matmul of up to `kMostFewRows` rows, whose time is that of reading its weights.
+HopperTile few_rows_tile(int64_t rows, int columns, int split_k);
+HopperTile choose_few_rows_tile(const MatMulSize& size, int multiprocessors);
 
 /// The time that a matmul should take. Only the order of estimates matters.
 double estimate_microseconds(const HopperTile& tile, const MatMulSize& size, int multiprocessors);

@@ -5,7 +5,9 @@
 #include "base/dtype.h"
 #include "base/memory.h"
 #include "cuda/codegen/block_quantized.h"
+#include "cuda/codegen/fragment_matmul.h"
 #include "cuda/codegen/generator.h"
+#include "cuda/codegen/weight_fragments.h"
 #include "cuda/codegen/window_source.h"
 #include "gpu/formula_source.h"
 #include "ir/build.h"
@@ -105,8 +107,7 @@ class MmaMatMulGenerator final : public Generator {
         problem.define(),
         conv_ != nullptr ? define_im2col(source)
                          : define_matrix(source, "A", {memory_of(a), a.layout}),
-        is_block_quantized() ? define_block_quantized_weights(source, step_)
-                             : define_matrix(source, "B", b_),
+        define_b(source),
         define_epilogue(source, step_,
                         is_tiled() ? width_dividing(columns_, full_width(dtype_)) : 1)};
     if (!is_tiled()) {
@@ -176,6 +177,12 @@ class MmaMatMulGenerator final : public Generator {
     return text("MatrixSource<{}>{{{}}}", name, instance);
   }
 
+  std::string define_b(KernelSource& source) const {
+    if (suits_weight_fragments(step_, options_)) return define_weight_fragments(source, step_);
+    return is_block_quantized() ? define_block_quantized_weights(source, step_)
+                                : define_matrix(source, "B", b_);
+  }
+
   std::string define_im2col(KernelSource& source) const {
     const ir::Operand& image = step_.operands[0];
     const int64_t group_channels = step_.operands[1].layout.shape.back().sample();
@@ -205,6 +212,8 @@ class MmaMatMulGenerator final : public Generator {
 std::unique_ptr<Generator> mma_matmul_generator(const ir::Step& step,
                                                 const GeneratorOptions& options) {
   auto tiled = std::make_unique<MmaMatMulGenerator>(step, options);
+  if (suits_weight_fragments(step, options))
+    return fragment_matmul_generator(step, options, std::move(tiled));
   if (step.core.is<ir::BlockMatMul>()) return with_block_quantized_gemv(step, std::move(tiled));
   const ir::Value& weights = step.operands[1].value;
   if (!weights.is_constant() || weights.rank() != 2) return tiled;

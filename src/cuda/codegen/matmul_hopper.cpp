@@ -7,6 +7,7 @@
 #include "cuda/codegen/block_quantized.h"
 #include "cuda/codegen/generator.h"
 #include "cuda/codegen/hopper_tiles.h"
+#include "cuda/codegen/weight_fragments.h"
 #include "cuda/codegen/wgmma_source.h"
 #include "cuda/codegen/window_source.h"
 #include "gpu/formula_source.h"
@@ -161,6 +162,7 @@ class HopperMatMulGenerator final : public Generator {
                           .columns = columns_,
                           .steps = steps_,
                           .epilogue_additions = epilogue_additions_};
+    if (has_few_rows(planned)) return choose_few_rows_tile(size, multiprocessors_);
     HopperTile fastest = hopper_tiles().front();
     double least_time = std::numeric_limits<double>::infinity();
     for (const HopperTile& tile : hopper_tiles()) {
@@ -177,6 +179,12 @@ class HopperMatMulGenerator final : public Generator {
     if (!is_addressable(planned)) return {mma_->default_variant()};
     std::vector<Variant> variants;
     for (const HopperTile& tile : hopper_tiles()) {
+      if (suits(tile) && !has_few_rows(planned)) variants.emplace_back(tile);
+    }
+    if (!has_few_rows(planned)) return variants;
+    for (const auto& [columns, split_k] :
+         {std::pair{64, 1}, {64, 2}, {64, 4}, {32, 2}, {32, 4}, {128, 1}, {128, 4}}) {
+      const HopperTile tile = few_rows_tile(planned.core_shape.front(), columns, split_k);
       if (suits(tile)) variants.emplace_back(tile);
     }
     return variants;
@@ -195,6 +203,10 @@ class HopperMatMulGenerator final : public Generator {
   bool is_block_quantized() const { return step_.core.is<ir::BlockMatMul>(); }
   bool suits(const HopperTile& tile) const { return tile.split_k <= steps_; }
 
+  bool has_few_rows(const plan::PlannedStep& planned) const {
+    return !step_.core.is<ir::Conv>() && planned.core_shape.front() <= kMostFewRows;
+  }
+
   // TMA takes neither an empty tensor nor a very long axis.
   static bool is_addressable(const plan::PlannedStep& planned) {
     return std::ranges::all_of(planned.operands[0].shape,
@@ -206,7 +218,7 @@ class HopperMatMulGenerator final : public Generator {
     const bool convolves = step_.core.is<ir::Conv>();
     const Dim rows = row_count(step_.epilogue);
     TensorMapSpec a = convolves ? im2col_map(step_) : matrix_map(step_);
-    a.box_lines = tile.rows;
+    a.box_lines = tile.loaded_rows();
     TensorMapSpec b = weights_;
     b.box_lines = tile.columns / tile.multicast;
 
@@ -215,6 +227,7 @@ class HopperMatMulGenerator final : public Generator {
         Struct(source, "Problem")
             .type("T", type_name(dtype))
             .constant("kTileRows", tile.rows)
+            .constant("kLoadedRows", tile.loaded_rows())
             .constant("kTileColumns", tile.columns)
             .constant("kStages", tile.stages)
             .constant("kCooperative", tile.cooperative)
@@ -268,7 +281,7 @@ std::unique_ptr<Generator> hopper_matmul_generator(const ir::Step& step,
   const bool suits = options.architecture.compute_capability == kHopper &&
                      uses_tensor_cores(step, options) && weights.is_constant() &&
                      !weights.element_count().is(0) && suits_tma(step);
-  if (!suits) return nullptr;
+  if (!suits || suits_weight_fragments(step, options)) return nullptr;
   if (step.core.is<ir::BlockMatMul>()) {
     if (!is_worth_dequantizing(step)) return nullptr;
     return with_block_quantized_gemv(step, std::make_unique<HopperMatMulGenerator>(step, options));

@@ -1,7 +1,6 @@
 // Decode attention on the tensor cores, for half types. A block takes one key head and up to 8 of
-// the queries that share it, so the KV cache is read once. Each warp takes its own tiles of keys,
-// straight from memory into fragments: the order of a head's elements is free, so a lane keeps
-// whole chunks of 16 bytes.
+// the queries that share it, so the KV cache is read once. Each warp streams its own tiles of 16
+// keys through shared memory, and waits for no other.
 //
 //   scores [query][key]      = q k^T      the queries are the upper half of the A operand
 //   output [element][query] += v^T p^T    which leaves them as the next B operand
@@ -15,7 +14,7 @@
 #include "rows.cuh"
 #include "updates.cuh"
 
-constexpr int kGroupedRows = 8;
+constexpr int kGroupedRows = 8, kGroupedTileKeys = 16;
 
 /// Of one element of the output: the share of a softmax that some of the keys make.
 struct PartialElement {
@@ -26,7 +25,7 @@ struct PartialElement {
 /// The same for all of a block's rows. Sums and totals are scaled by their own maximum.
 template <int kWidth>
 struct alignas(16) PartialRows {
-  f32 sums[kGroupedRows][kWidth];
+  f32 sums[kGroupedRows][kWidth + 4];  ///< Padded, against bank conflicts.
   f32 maximum[kGroupedRows], total[kGroupedRows];
   u32 is_open[kGroupedRows];
 
@@ -66,7 +65,7 @@ template <class Problem>
 struct QueryGroup {
   using Partial = PartialRows<Problem::kValueHeadSize>;
   static constexpr int kGroup = Problem::kGqaGroup;
-  static constexpr int kKeysPerPass = Problem::kWarps * Problem::kTileKeys;
+  static constexpr int kKeysInFlight = Problem::kWarps * Problem::kStages * kGroupedTileKeys;
 
   Problem problem;
   Index batch, key_head, first_row;
@@ -92,19 +91,22 @@ struct QueryGroup {
   }
 
   __forceinline__ int splits() const {
-    return min(max(ceil_div(end_key - first_key, kKeysPerPass), Index(1)), Problem::kSplitKv);
+    return min(max(ceil_div(end_key - first_key, kKeysInFlight), Index(1)), Problem::kSplitKv);
   }
 
   /// Calls `visit(row, column)` for this thread's elements of the output.
   template <class Visit>
   __forceinline__ void each_element(Visit visit) const {
     constexpr int kWidth = Problem::kValueHeadSize;
+#pragma unroll 1
     for (int i = threadIdx.x; i < rows() * kWidth; i += 32 * Problem::kWarps)
       visit(i / kWidth, i % kWidth);
   }
 
   __forceinline__ void write(int row, int column, const PartialElement& x) const {
-    const f32 y = weighs_nothing(problem, x.total, x.is_open) ? 0 * x.sum : x.sum / x.total;
+    const f32 y = weighs_nothing(problem, x.total, x.is_open)
+                      ? 0 * x.sum
+                      : x.sum * op::fast_reciprocal(x.total);
     sequence.output(problem, head(row), query(row))[column] = narrow<typename Problem::T>(y);
   }
 
@@ -115,7 +117,7 @@ struct QueryGroup {
   }
 };
 
-/// Keys or values that are only read, with the methods of an `AppendedHead`.
+/// Keys or values that are only read, in place of an `AppendedHead`.
 template <class Source>
 struct StoredHead {
   Source source;
@@ -141,39 +143,26 @@ class GroupedAttention {
         v_(v),
         bias_(bias),
         fill_(fill),
-        by_warp_(reinterpret_cast<Partial*>(shared)),
+        shared_(shared),
         group_(problem, blockIdx.x / kSplitKv) {}
 
   __forceinline__ void run() {
+    let_next_kernel_start();
     if constexpr (Problem::kInCluster) {
-      arrive_in_cluster();
+      arrive_in_cluster_relaxed();
       wait_for_cluster();  // Until every block has started.
     }
-    prefetch_first_tile();
     wait_for_previous_kernel();
 
     const auto queries = load_queries();
     group_.read_lengths();
-    const auto keys = head_of(k_);
-    const auto values = head_of(v_);
     const int splits = group_.splits();
-    if (split() < splits) {
-      if (unit_index() == 0) maximum_ = sink_of(problem_, group_.head(own_row()));
-      if (Problem::kSinks && lane() % 4 == 0) total_ = weight_of_sink(maximum_, unit());
-      const Index stride = splits * kWarps * kTileKeys;
-#pragma unroll 1
-      for (Index key = first_tile(); key < group_.end_key; key += stride) {
-        const Tile tile = load_tile(keys, values, key);
-        prefetch_tile(keys, values, key + stride);
-        attend(queries, tile, key);
-        if constexpr (Problem::kAppends) keep_tile(keys, values, tile, key);
-      }
-    }
+    if (split() < splits) stream_keys(queries, splits * kWarps * kTileKeys);
     if constexpr (Problem::kAppends) {
-      const int thread = unit_index() * 32 + lane(), threads = kSplitKv * kWarps * 32;
+      const int thread = warp_in_group() * 32 + lane(), threads = kSplitKv * kWarps * 32;
       if (group_.first_row == 0) {
-        keys.write_all_but(group_.first_key, group_.end_key, thread, threads);
-        values.write_all_but(group_.first_key, group_.end_key, thread, threads);
+        head_of(k_).write_all_but(group_.first_key, group_.end_key, thread, threads);
+        head_of(v_).write_all_but(group_.first_key, group_.end_key, thread, threads);
       }
     }
     finish(splits);
@@ -182,32 +171,36 @@ class GroupedAttention {
  private:
   using T = typename Problem::T;
   using Partial = typename QueryGroup<Problem>::Partial;
-  using Chunk = Vec<u32, 4>;
   static constexpr int kWarps = Problem::kWarps, kSplitKv = Problem::kSplitKv;
-  static constexpr int kTileKeys = Problem::kTileKeys;
+  static constexpr int kTileKeys = kGroupedTileKeys, kStages = Problem::kStages;
   static constexpr int kHeadSize = Problem::kHeadSize, kValueHeadSize = Problem::kValueHeadSize;
-  /// That a lane holds. Four lanes share a key, and eight a value.
-  static constexpr int kKeyChunks = ceil_div(kHeadSize, 32);
-  static constexpr int kValueChunks = ceil_div(kValueHeadSize, 64);
+  /// Of 16 elements each.
+  static constexpr int kKeyParts = ceil_div(kHeadSize, 16),
+                       kValueParts = ceil_div(kValueHeadSize, 16);
+  using QueryFragments = Vec<Vec<u32, 2>, kKeyParts>;
 
+  // One spare chunk on each line keeps the lines of a matrix in different banks.
   struct Tile {
-    Chunk keys[kTileKeys / 8][kKeyChunks];
-    Chunk values[kTileKeys / 4][kValueChunks];
+    T keys[kTileKeys][16 * kKeyParts + 8];
+    T values[kTileKeys][16 * kValueParts + 8];
   };
+  /// The warps' tiles, or afterwards their partial results. In a cluster, the blocks' follow.
+  static constexpr int kWarpBytes = kWarps * kStages * sizeof(Tile);
+  static_assert(sizeof(Partial) <= sizeof(Tile));
 
   static __forceinline__ int lane() { return threadIdx.x % 32; }
   static __forceinline__ int split() { return blockIdx.x % kSplitKv; }
-  /// Of this warp among all that share the keys.
-  static __forceinline__ int unit_index() { return split() * kWarps + threadIdx.x / 32; }
-
-  /// The key of a lane's score `i`, and of its value `i`.
-  static __forceinline__ int scored_key(int i) { return i / 2 * 8 + lane() % 4 * 2 + i % 2; }
-  static __forceinline__ int key_column(int chunk) { return (chunk * 4 + lane() % 4) * 8; }
-  static __forceinline__ int value_column(int chunk) { return (chunk * 8 + lane() / 4) * 8; }
+  static __forceinline__ int warp_in_group() { return split() * kWarps + threadIdx.x / 32; }
 
   __forceinline__ int own_row() const { return min(lane() / 4, group_.rows() - 1); }
-  __forceinline__ Index first_tile() const { return group_.first_key + unit_index() * kTileKeys; }
+  __forceinline__ Index first_tile() const {
+    return group_.first_key + warp_in_group() * kTileKeys;
+  }
   __forceinline__ f32 unit() const { return unit_weight<T>(group_.sequence.keys); }
+
+  __forceinline__ Tile& tile_at(u32 turn) const {
+    return reinterpret_cast<Tile*>(shared_)[threadIdx.x / 32 * kStages + turn % kStages];
+  }
 
   template <class Source>
   __forceinline__ auto head_of(const Source& source) const {
@@ -219,134 +212,116 @@ class GroupedAttention {
     }
   }
 
-  template <class KeyHead, class ValueHead>
-  __forceinline__ void prefetch_tile(const KeyHead& keys, const ValueHead& values,
-                                     Index first) const {
-    constexpr int kLineElements = 64;
-    const Index key = first + lane();
-    if (lane() >= kTileKeys || key >= group_.end_key) return;
-#pragma unroll
-    for (int c = 0; c < kHeadSize; c += kLineElements) prefetch_to_l2(keys.line(key) + c);
-#pragma unroll
-    for (int c = 0; c < kValueHeadSize; c += kLineElements) prefetch_to_l2(values.line(key) + c);
-  }
-
-  // The lengths may not be written yet, so here they are only a hint, and are kept in bounds.
-  __forceinline__ void prefetch_first_tile() {
-    group_.read_lengths();
-    if constexpr (Problem::kAppends) {
-      group_.end_key = min(group_.end_key, k_.past_rows());
-      group_.sequence.position = group_.end_key;
-    }
-    group_.end_key = min(group_.end_key, problem_.keys());
-    if (group_.first_key < 0 || group_.first_key >= group_.end_key) return;
-    prefetch_tile(head_of(k_), head_of(v_), first_tile());
-  }
-
-  __forceinline__ Vec<Chunk, kKeyChunks> load_queries() const {
+  __forceinline__ QueryFragments load_queries() const {
     const T* line = group_.sequence.line(q_, group_.head(own_row()), group_.query(own_row()));
-    return each_lane<kKeyChunks>([&](int c) {
-      if (key_column(c) >= kHeadSize) return Chunk{};
-      const auto stored = load<8>(line + key_column(c));
-      if constexpr (!Problem::kScalesQueries) return bit_cast<Chunk>(stored);
-      return each_lane<4>([&](int i) {
-        const f32 scale = problem_.query_scale();
-        return narrow_pair<T>(stored[2 * i] * scale, stored[2 * i + 1] * scale);
+    return each_lane<kKeyParts>([&](int part) {
+      return each_lane<2>([&](int half) -> u32 {
+        if (16 * part + 8 * half >= kHeadSize) return 0;
+        const auto pair = load<2>(line + 16 * part + 8 * half + lane() % 4 * 2);
+        if constexpr (!Problem::kScalesQueries) return bit_cast<u32>(pair);
+        return narrow_pair<T>(pair[0] * problem_.query_scale(), pair[1] * problem_.query_scale());
       });
     });
   }
 
-  /// Calls `visit(the head, a key, a column, the chunk of the tile, whether that exists)`.
-  template <class KeyHead, class ValueHead, class AnyTile, class Visit>
-  __forceinline__ void each_chunk(const KeyHead& keys, const ValueHead& values, AnyTile& tile,
-                                  Index first, Visit visit) const {
+  /// Calls `visit(a key, a column, its chunk of `lines`, whether that exists)` on a lane's chunks.
+  template <int kWidth, int kPitch, class Visit>
+  __forceinline__ void each_chunk(T (&lines)[kTileKeys][kPitch], Index first, Visit visit) const {
+    constexpr int kChunks = kPitch / 8 - 1;
 #pragma unroll
-    for (int i = 0; i < kTileKeys / 8 * kKeyChunks; ++i) {
-      const Index key = first + i / kKeyChunks * 8 + lane() / 4;
-      const int column = key_column(i % kKeyChunks);
-      visit(keys, key, column, tile.keys[i / kKeyChunks][i % kKeyChunks],
-            key < group_.end_key && column < kHeadSize);
-    }
-#pragma unroll
-    for (int i = 0; i < kTileKeys / 4 * kValueChunks; ++i) {
-      const Index key = first + scored_key(i / kValueChunks);
-      const int column = value_column(i % kValueChunks);
-      visit(values, key, column, tile.values[i / kValueChunks][i % kValueChunks],
-            key < group_.end_key && column < kValueHeadSize);
+    for (int i = 0; i < kTileKeys * kChunks; i += 32) {
+      const int line = (i + lane()) / kChunks, column = (i + lane()) % kChunks * 8;
+      visit(first + line, column, &lines[line][column],
+            first + line < group_.end_key && column < kWidth);
     }
   }
 
-  template <class KeyHead, class ValueHead>
-  __forceinline__ Tile load_tile(const KeyHead& keys, const ValueHead& values, Index first) const {
-    Tile tile;
-    each_chunk(keys, values, tile, first,
-               [&](const auto& head, Index key, int column, Chunk& chunk, bool exists) {
-                 chunk = exists ? bit_cast<Chunk>(load_as<T, 8>(head.line(key) + column)) : Chunk{};
-               });
-    return tile;
+  template <int kWidth, class Head, class Lines>
+  __forceinline__ void copy_lines(const Head& head, Lines& lines, Index first) const {
+    each_chunk<kWidth>(lines, first, [&](Index key, int column, T* chunk, bool exists) {
+      const auto* source = head.line(min(key, group_.end_key - 1)) + min(column, kWidth - 8);
+      if constexpr (kSame<decltype(source), const T*>) {
+        copy_chunk(chunk, source, exists);
+      } else {
+        store(chunk, exists ? load_as<T, 8>(source) : Packed<T, 8>{});
+      }
+    });
   }
 
-  template <class KeyHead, class ValueHead>
-  __forceinline__ void keep_tile(const KeyHead& keys, const ValueHead& values, const Tile& tile,
-                                 Index first) const {
-    if (group_.first_row != 0) return;
-    each_chunk(keys, values, tile, first,
-               [&](const auto& head, Index key, int column, const Chunk& chunk, bool exists) {
-                 if (exists) head.keep(key, column, bit_cast<Packed<T, 8>>(chunk));
-               });
+  template <int kWidth, class Head, class Lines>
+  __forceinline__ void keep_lines(const Head& head, Lines& lines, Index first) const {
+    if (group_.first_row != 0 || !head.changes_rows_before(first + kTileKeys)) return;
+    each_chunk<kWidth>(lines, first, [&](Index key, int column, T* chunk, bool exists) {
+      if (exists) head.keep(key, column, load<8>(chunk));
+    });
   }
 
-  __forceinline__ void attend(const Vec<Chunk, kKeyChunks>& queries, const Tile& tile,
-                              Index first) {
+  // One loop also fills the stages, which keeps the code short: a decoder runs it only a few times.
+  __forceinline__ void stream_keys(const QueryFragments& queries, Index stride) {
+    if (warp_in_group() == 0) maximum_ = sink_of(problem_, group_.head(own_row()));
+    if (Problem::kSinks && lane() % 4 == 0) total_ = weight_of_sink(maximum_, unit());
+    const auto keys = head_of(k_);
+    const auto values = head_of(v_);
+    u32 turn = 0;
+#pragma unroll 1
+    for (Index key = first_tile() - (kStages - 1) * stride; key < group_.end_key; key += stride) {
+      if (const Index next = key + (kStages - 1) * stride; next < group_.end_key) {
+        copy_lines<kHeadSize>(keys, tile_at(turn).keys, next);
+        copy_lines<kValueHeadSize>(values, tile_at(turn).values, next);
+      }
+      commit_copies();
+      if (++turn < kStages) continue;
+      wait_for_own_copies<kStages - 1>();
+      __syncwarp();
+      attend(queries, tile_at(turn), key);
+      if constexpr (Problem::kAppends) {
+        keep_lines<kHeadSize>(keys, tile_at(turn).keys, key);
+        keep_lines<kValueHeadSize>(values, tile_at(turn).values, key);
+      }
+      __syncwarp();
+    }
+  }
+
+  __forceinline__ void attend(const QueryFragments& queries, const Tile& tile, Index first) {
+    // Matrices 0 and 1 are of the first 8 keys, and 2 and 3 of the others.
+    const int line = lane() % 8 + lane() / 16 * 8, column = lane() / 8 % 2 * 8;
+    f32 dots[2][4] = {};
+#pragma unroll
+    for (int part = 0; part < kKeyParts; ++part) {
+      const Vec<u32, 4> k = load_matrices(&tile.keys[line][16 * part + column]);
+      const Vec<u32, 4> q{queries[part][0], 0, queries[part][1], 0};
+      TensorCores<T>::multiply(dots[0], q, {k[0], k[1]});
+      TensorCores<T>::multiply(dots[1], q, {k[2], k[3]});
+    }
     const Index head = group_.head(own_row()), query = group_.query(own_row());
-    f32 logits[kTileKeys / 4];
     f32 higher = maximum_;
-#pragma unroll
-    for (int j = 0; j < kTileKeys / 8; ++j) {
-      f32 dots[4] = {};
-#pragma unroll
-      for (int i = 0; i < 4 * kKeyChunks; i += 2) {
-        const Chunk &q = queries[i / 4], &k = tile.keys[j][i / 4];
-        TensorCores<T>::multiply(dots, {q[i % 4], 0, q[i % 4 + 1], 0}, {k[i % 4], k[i % 4 + 1]});
-      }
-#pragma unroll
-      for (int i = 2 * j; i < 2 * j + 2; ++i) {
-        const Index key = first + scored_key(i);
-        const auto terms = KeyTerms::at<Problem>(group_.sequence, bias_, fill_, head, query, key);
-        is_open_ |= terms.bias != -infinity();
-        logits[i] = terms.logit(problem_, dots[i % 2], query, key);
-        higher = fmaxf(higher, logits[i]);
-      }
-    }
+    const auto logits = each_lane<4>([&](int i) {
+      const Index key = first + i / 2 * 8 + lane() % 4 * 2 + i % 2;
+      const auto terms = KeyTerms::at<Problem>(group_.sequence, bias_, fill_, head, query, key);
+      is_open_ |= terms.bias != -infinity();
+      const f32 logit = terms.logit(problem_, dots[i / 2][i % 2], query, key);
+      higher = fmaxf(higher, logit);
+      return logit;
+    });
 
     higher = combine_in_team<4>(higher, [](f32 a, f32 b) { return fmaxf(a, b); });
     const f32 base = base_for(higher), decay = decay_between(maximum_, base);
     maximum_ = higher;
     total_ *= decay;
-    const auto decays = each_lane<2>([&](int i) { return shuffle(decay, lane() % 4 * 8 + 4 * i); });
-#pragma unroll
-    for (int i = 0; i < 16 * kValueChunks; ++i) output_[i / 4][i % 4] *= decays[i % 2];
-
-    const auto weights = each_lane<kTileKeys / 4>([&](int i) {
+    const auto weights = each_lane<4>([&](int i) {
       const f32 exponential = op::fast_exp2((logits[i] - base) * op::kLog2E) * unit();
       total_ += exponential;
       return fmaxf(exponential, 0.0F);
     });
+    const Vec<u32, 2> p{narrow_pair<T>(weights[0], weights[1]),
+                        narrow_pair<T>(weights[2], weights[3])};
+    const auto decays = each_lane<2>([&](int i) { return shuffle(decay, lane() % 4 * 8 + 4 * i); });
 #pragma unroll
-    for (int i = 0; i < kTileKeys / 4; i += 4) {
-      const Vec<u32, 2> p{narrow_pair<T>(weights[i], weights[i + 1]),
-                          narrow_pair<T>(weights[i + 2], weights[i + 3])};
+    for (int part = 0; part < kValueParts; ++part) {
 #pragma unroll
-      for (int word = 0; word < 4 * kValueChunks; ++word) {
-        const auto transposed = each_lane<4>([&](int part) {
-          constexpr u32 kLowHalves = 0x5410, kHighHalves = 0x7632;
-          const int key = i + part / 2 * 2;
-          return __byte_perm(tile.values[key][word / 4][word % 4],
-                             tile.values[key + 1][word / 4][word % 4],
-                             part % 2 == 0 ? kLowHalves : kHighHalves);
-        });
-        TensorCores<T>::multiply(output_[word], transposed, p);
-      }
+      for (int i = 0; i < 4; ++i) output_[part][i] *= decays[i % 2];
+      TensorCores<T>::multiply(output_[part],
+                               load_matrices_transposed(&tile.values[line][16 * part + column]), p);
     }
   }
 
@@ -359,17 +334,13 @@ class GroupedAttention {
       own.is_open[lane() / 4] = is_open;
     }
 #pragma unroll
-    for (int i = 0; i < 2 * kValueChunks; ++i) {
-      const int row = lane() % 4 * 2 + i % 2, chunk = i / 2;
-      if (row >= group_.rows() || value_column(chunk) >= kValueHeadSize) continue;
-      store(&own.sums[row][value_column(chunk)],
-            each_lane<8>([&](int c) { return output_[chunk * 4 + c / 2][c % 2 * 2 + i % 2]; }));
-    }
+    for (int i = 0; i < kValueHeadSize / 4; ++i)
+      own.sums[lane() % 4 * 2 + i % 2][i / 2 * 8 + lane() / 4] = output_[i / 4][i % 4];
   }
 
   __forceinline__ Partial* by_split() const {
     if constexpr (Problem::kInCluster) {
-      return in_block(0, by_warp_ + kWarps);
+      return in_block(0, reinterpret_cast<Partial*>(shared_ + kWarpBytes));
     } else {
       return reinterpret_cast<Partial*>(problem_.partials()) + blockIdx.x / kSplitKv * kSplitKv;
     }
@@ -377,11 +348,13 @@ class GroupedAttention {
 
   __forceinline__ void finish(int splits) const {
     if (split() < splits) {
-      store_partial(by_warp_[threadIdx.x / 32]);
+      Partial* by_warp = reinterpret_cast<Partial*>(shared_);
+      __syncthreads();
+      store_partial(by_warp[threadIdx.x / 32]);
       __syncthreads();
       group_.each_element([&](int row, int column) {
         const PartialElement element =
-            Partial::template merged<kWarps>(by_warp_, kWarps, row, column);
+            Partial::template merged<kWarps>(by_warp, kWarps, row, column);
         if (kSplitKv == 1 || splits == 1) return group_.write(row, column, element);
         by_split()[split()].set(row, column, element);
       });
@@ -390,7 +363,7 @@ class GroupedAttention {
       if (splits == 1) return;
       arrive_in_cluster();
       wait_for_cluster();
-      if (split() == 0) group_.write_merged(by_warp_ + kWarps);
+      if (split() == 0) group_.write_merged(reinterpret_cast<Partial*>(shared_ + kWarpBytes));
     }
   }
 
@@ -400,9 +373,9 @@ class GroupedAttention {
   Values v_;
   Bias bias_;
   Fill fill_;
-  Partial* by_warp_;  ///< In a cluster, one for each block follows.
+  char* shared_;
   QueryGroup<Problem> group_;
-  f32 output_[4 * kValueChunks][4] = {};
+  f32 output_[kValueParts][4] = {};
   f32 maximum_ = -infinity();
   f32 total_ = 0;  ///< Of this lane's keys only, until the end.
   bool is_open_ = false;

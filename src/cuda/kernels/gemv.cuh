@@ -1,6 +1,6 @@
 // GEMV: a few rows times constant weights. Reading the weights is all the work, so the float units
 // do as well as the tensor cores, and float32 is not rounded to TF32.
-// A team of threads takes a column.
+// A team of threads takes a column, or the pair that the epilogue combines.
 #pragma once
 
 #include "matmul_epilogue.cuh"
@@ -23,18 +23,21 @@ template <class Problem, class Epilogue>
 __forceinline__ void gemv(Problem problem, Epilogue epilogue) {
   using T = typename Problem::T;
   constexpr int kChunk = 16 / sizeof(T), kTeam = Problem::kTeam, kRows = Problem::kRows;
-  constexpr int kTurns = ceil_div(Problem::kSizeK, kTeam * kChunk);
-  constexpr int kMostHeld = 6;  // Chunks that load while the previous kernel runs.
+  constexpr int kWidth = Epilogue::kWidth, kTurns = ceil_div(Problem::kSizeK, kTeam * kChunk);
+  constexpr int kMostHeld = 6 / kWidth;  // Chunks that load while the previous kernel runs.
   constexpr int kHeld = kTurns < kMostHeld ? kTurns : kMostHeld;
+  let_next_kernel_start();
   const int member = threadIdx.x % kTeam;
-  const Index line = row_of_team<kTeam>();
+  const Index line = row_of_team<kTeam>() * kWidth;
   const Index column = Problem::kInFeedingOrder ? column_fed_at<T>(line) : line;
   const bool exists = column < Problem::kColumns;
   const auto k_at = [&](int turn) { return (turn * kTeam + member) * kChunk; };
   const auto load_weights = [&](int turn) {
     const bool inside = exists && k_at(turn) < Problem::kSizeK;
-    return inside ? load<kChunk>(problem.weights() + line * Problem::kPitch + k_at(turn))
-                  : Packed<T, kChunk>{};
+    return each_lane<kWidth>([&](int i) {
+      const T* chunk = problem.weights() + (line + i) * Problem::kPitch + k_at(turn);
+      return bit_cast<Packed<T, kChunk>>(inside ? load_once(chunk) : uint4{});
+    });
   };
   const auto held = each_lane<kHeld>(load_weights);
   wait_for_previous_kernel();
@@ -42,13 +45,15 @@ __forceinline__ void gemv(Problem problem, Epilogue epilogue) {
   const bool writes = exists && member < problem.rows();
   typename Epilogue::Fetched fetched;
   if (writes) fetched = epilogue.fetch(member, column);
-  Sum<T> sums[kRows] = {};
-  const auto accumulate = [&](int turn, const Packed<T, kChunk>& weights) {
+  Sum<T> sums[kRows][kWidth] = {};
+  const auto accumulate = [&](int turn, const Vec<Packed<T, kChunk>, kWidth>& weights) {
     if (k_at(turn) >= Problem::kSizeK) return;
 #pragma unroll
     for (int row = 0; row < kRows; ++row) {
       const Index start = min(Index(row), problem.rows() - 1) * problem.row_stride();
-      add_dot_product(sums[row], load<kChunk>(problem.input() + start + k_at(turn)), weights);
+      const auto x = load<kChunk>(problem.input() + start + k_at(turn));
+#pragma unroll
+      for (int i = 0; i < kWidth; ++i) add_dot_product(sums[row][i], x, weights[i]);
     }
   };
 #pragma unroll
@@ -56,11 +61,12 @@ __forceinline__ void gemv(Problem problem, Epilogue epilogue) {
 #pragma unroll 4
   for (int turn = kHeld; turn < kTurns; ++turn) accumulate(turn, load_weights(turn));
 
-  Sum<T> own = 0;
+  Vec<Sum<T>, kWidth> own = {};
 #pragma unroll
-  for (int row = 0; row < kRows; ++row) {
-    const Sum<T> sum = combine_in_team<kTeam>(sums[row], [](Sum<T> a, Sum<T> b) { return a + b; });
-    if (member == row) own = sum;
+  for (int i = 0; i < kRows * kWidth; ++i) {
+    const Sum<T> sum = combine_in_team<kTeam>(sums[i / kWidth][i % kWidth],
+                                              [](Sum<T> a, Sum<T> b) { return a + b; });
+    if (member == i / kWidth) own[i % kWidth] = sum;
   }
-  if (writes) epilogue.write(fetched, Vec<Sum<T>, 1>{own});
+  if (writes) epilogue.write(fetched, own);
 }

@@ -122,6 +122,10 @@ __forceinline__ void pin(i32 (&sums)[kBlocks][kCount]) {
 }
 
 __forceinline__ void arrive_in_cluster() { asm volatile("barrier.cluster.arrive;" ::: "memory"); }
+/// As `arrive_in_cluster`, but without waiting for this thread's writes to be seen.
+__forceinline__ void arrive_in_cluster_relaxed() {
+  asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
+}
 __forceinline__ void wait_for_cluster() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
 
 /// The same place in the shared memory of another block of the cluster.

@@ -1,4 +1,5 @@
-// Matmuls with block-quantized weights of 4 or 8 bits.
+// Matmuls with block-quantized weights of 4 or 8 bits, for the types and sizes that
+// weight_fragments.cuh does not take.
 //
 // Four adjacent columns, a quad, are stored together: a word of quantized values from each in
 // turn, and likewise their scales and zero points. One load then serves four columns at one k.
@@ -6,6 +7,7 @@
 
 #include "matmul.cuh"
 #include "rows.cuh"
+#include "weight_fragments.cuh"
 
 template <class Stored>
 struct BlockQuantizedSource : Stored {
@@ -93,7 +95,8 @@ __forceinline__ void block_quantized_gemv(Problem problem, Weights weights, Epil
   wait_for_previous_kernel();
 
   const Index own_row = threadIdx.x / 4, own_column = first_column + threadIdx.x % 4;
-  const bool writes = own_row < problem.rows() && own_column < Problem::kColumns;
+  const bool writes = threadIdx.x % Epilogue::kWidth == 0 && own_row < problem.rows() &&
+                      own_column < Problem::kColumns;
   typename Epilogue::Fetched fetched;
   if (writes) fetched = epilogue.fetch(own_row, own_column);
   f32 sums[kRows * 4] = {};
@@ -125,8 +128,11 @@ __forceinline__ void block_quantized_gemv(Problem problem, Weights weights, Epil
   }
   __syncthreads();
   if (!writes) return;
-  f32 total = 0;
+  epilogue.write(fetched, each_lane<Epilogue::kWidth>([&](int i) {
+                   f32 total = 0;
 #pragma unroll
-  for (int warp = 0; warp < kThreads / 32; ++warp) total += by_warp[warp][threadIdx.x];
-  epilogue.write(fetched, Vec<f32, 1>{total});
+                   for (int warp = 0; warp < kThreads / 32; ++warp)
+                     total += by_warp[warp][threadIdx.x + i];
+                   return total;
+                 }));
 }

@@ -25,6 +25,34 @@ __forceinline__ int position_that_feeds(int column) {
   return column / kSpan * kSpan + column % kRun / 2 * 8 + column % kSpan / kRun * 2 + column % 2;
 }
 
+/// An epilogue that makes one column of each two, in terms of the matmul's columns.
+template <class Inner>
+struct ColumnPairs : Inner {
+  using Fetched = typename Inner::Fetched;
+  static constexpr int kWidth = 2 * Inner::kWidth;
+
+  __forceinline__ auto fetch_by_column(Index column) const {
+    return Inner::fetch_by_column(column / 2);
+  }
+
+  __forceinline__ Fetched fetch_by_row(Index row, Index column) const {
+    Fetched fetched = Inner::fetch_by_row(row, column / 2);
+    fetched.column = column;
+    return fetched;
+  }
+
+  __forceinline__ Fetched fetch(Index row, Index column) const {
+    Fetched fetched = fetch_by_row(row, column);
+    fetched.by_column = fetch_by_column(column);
+    return fetched;
+  }
+
+  __forceinline__ void write(Fetched fetched, const Vec<f32, kWidth>& sums) const {
+    fetched.column /= 2;
+    Inner::write(fetched, sums);
+  }
+};
+
 /// The part of the output that a warp may write, and where its 16 rows and first column lie.
 struct WarpTile {
   Index row, column;

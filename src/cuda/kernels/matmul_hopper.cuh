@@ -55,6 +55,7 @@ class WgmmaMatmul {
 
   template <class Rows, class Epilogue>
   __forceinline__ void run(Rows rows, Epilogue epilogue) const {
+    if constexpr (kLoadedRows < kRows) let_next_kernel_start();
     const bool is_producer = threadIdx.x == 128 * kConsumers;
     if (is_producer) {
       prefetch_tensor_map(problem_.a());
@@ -91,6 +92,8 @@ class WgmmaMatmul {
  private:
   using T = typename Problem::T;
   static constexpr int kRows = Problem::kTileRows, kColumns = Problem::kTileColumns;
+  /// A wgmma of fewer rows also reads what follows them, and its results for those are dropped.
+  static constexpr int kLoadedRows = Problem::kLoadedRows;
   static constexpr int kStages = Problem::kStages;
   static constexpr int kCooperative = Problem::kCooperative, kPingPong = Problem::kPingPong;
   static constexpr int kConsumers = kCooperative * kPingPong;
@@ -100,7 +103,7 @@ class WgmmaMatmul {
   static constexpr int kBlocks = kRows / 64 / kCooperative;  ///< Of 64 rows, for each warpgroup.
   static constexpr int kTileK = 128 / sizeof(T);
   static constexpr int kSwizzleAlignment = 1024;
-  static constexpr int kStageBytes = (kRows + kColumns) * 128;
+  static constexpr int kStageBytes = (kLoadedRows + kColumns) * 128;
   static constexpr int kExchangeBytes = kSplitK > 1 ? sizeof(Sum<T>) * kRows* kColumns : 0;
   static constexpr int kColumnTiles = ceil_div(Problem::kColumns, kColumns);
   using Sums = Sum<T>[kBlocks][kColumns / 2];
@@ -110,7 +113,7 @@ class WgmmaMatmul {
   };
 
   __forceinline__ u32 tile_a(int stage) const { return stages_ + stage * kStageBytes; }
-  __forceinline__ u32 tile_b(int stage) const { return tile_a(stage) + kRows * 128; }
+  __forceinline__ u32 tile_b(int stage) const { return tile_a(stage) + kLoadedRows * 128; }
   __forceinline__ Mbarrier filled(int stage) const {
     return {tile_a(kStages) + kExchangeBytes + 8 * stage};
   }
@@ -121,6 +124,7 @@ class WgmmaMatmul {
     return blockIdx.x / kCluster + turn * (gridDim.x / kCluster);
   }
   __forceinline__ bool has_tile(Index turn) const {
+    if constexpr (kSplitK > 1) return turn == 0;
     return tile_at(turn) < row_tiles_ * kColumnTiles;
   }
 
@@ -162,7 +166,12 @@ class WgmmaMatmul {
     for (int stage = 0; stage < early; ++stage)
       copy_weights(stage, first_step_ + stage, first_column);
     if (kMulticast == 1 && corner_at(0).row == 0) {
-      for (int step = first_step_ + early; step < end_step_; ++step) {
+      // More would evict the weights of the kernel that still runs.
+      constexpr i64 kMostPrefetchedBytes = 8 << 20;
+      constexpr int kPrefetchedSteps =
+          kMostPrefetchedBytes / (i64(kColumnTiles) * kColumns * 128 * kSplitK);
+      const int end = min(end_step_, first_step_ + early + kPrefetchedSteps);
+      for (int step = first_step_ + early; step < end; ++step) {
         tma_prefetch(problem_.b(), step * kTileK, first_column);
       }
     }
@@ -260,12 +269,12 @@ class WgmmaMatmul {
     };
     wait_for_cluster();  // Until every block has started.
 #pragma unroll
-    for (int quad = 0; quad < kColumns / 8; ++quad) {
+    for (int quad = 0; quad < kColumns / 8 && 16 * warp < kLoadedRows; ++quad) {
       store_in_block(warp % kSplitK, stages_ + slot(blockIdx.x % kSplitK, quad), &sums[4 * quad]);
     }
     arrive_in_cluster();
     wait_for_cluster();
-    if (warp % kSplitK != blockIdx.x % kSplitK) return;
+    if (warp % kSplitK != blockIdx.x % kSplitK || 16 * warp >= kLoadedRows) return;
 #pragma unroll
     for (int sender = 0; sender < kSplitK; ++sender) {
 #pragma unroll

@@ -37,13 +37,19 @@ __forceinline__ void commit_copies() {
 #endif
 }
 
+/// Waits until all but the latest `kPending` commits of this thread have landed.
+template <int kPending>
+__forceinline__ void wait_for_own_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+#endif
+}
+
 /// Waits until all but the latest `kPending` commits of the whole block have landed. Each thread
 /// calls `publish` once its own have.
 template <int kPending, class Publish>
 __forceinline__ void wait_for_copies(Publish publish) {
-#if __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
-#endif
+  wait_for_own_copies<kPending>();
   publish();
   __syncthreads();
 }

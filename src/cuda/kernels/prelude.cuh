@@ -64,17 +64,31 @@ __forceinline__ Index peel(Index& position, Index size) {
 __forceinline__ Index thread_in_grid() { return Index(blockIdx.x) * blockDim.x + threadIdx.x; }
 
 /// From Hopper on, programmatic dependent launch starts a kernel while the one before it still
-/// runs. It may touch nothing but weights until this returns. Every block must call it, or the
+/// runs, once every block of that has come here. A decoder's kernels call this first of all, so
+/// that weights keep loading through several short kernels.
+__forceinline__ void let_next_kernel_start() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+/// A kernel may rely on nothing but weights until this returns. Every block must call it, or the
 /// kernel after could overtake.
 __forceinline__ void wait_for_previous_kernel() {
 #if __CUDA_ARCH__ >= 900
+  constexpr int kFewBlocks = 32;  // These leave the GPU to the next kernel in any case.
+  if (gridDim.x <= kFewBlocks) let_next_kernel_start();
   asm volatile("griddepcontrol.wait;" ::: "memory");
   asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 
-__forceinline__ void prefetch_to_l2(const void* line) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(line));
+/// By the lanes of a warp.
+__forceinline__ void prefetch_to_l2(const void* start, int bytes) {
+  constexpr int kLineBytes = 128;
+#pragma unroll 1
+  for (int i = threadIdx.x % 32 * kLineBytes; i < bytes; i += 32 * kLineBytes)
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(static_cast<const char*>(start) + i));
 }
 
 __forceinline__ u64 nanoseconds() {
@@ -195,6 +209,15 @@ __forceinline__ Packed<T, N> load(const T* source) {
   using P = Packed<T, N>;
   const auto* words = reinterpret_cast<const typename P::Word*>(source);
   return {each_lane<P::kWords>([&](int i) { return words[i]; })};
+}
+
+/// 16 bytes of weights that no other thread of the multiprocessor reads, and so are not kept in L1.
+__forceinline__ uint4 load_once(const void* source) {
+  uint4 words;
+  asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w)
+               : "l"(source));
+  return words;
 }
 
 template <int N, class T>

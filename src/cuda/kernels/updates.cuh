@@ -36,10 +36,13 @@ class AppendedHead {
                         : fresh_ + (row - start_) * cache_.fresh_line_stride();
   }
 
+  __forceinline__ bool changes_rows_before(Index end) const {
+    return end > start_ || !is_in_place(cache_);
+  }
+
   /// Puts a chunk of `line(row)` in the result, unless it lies there.
   __forceinline__ void keep(Index row, int column, const Packed<T, kChunk>& chunk) const {
-    if (row >= start_ || !is_in_place(cache_))
-      store(present_ + row * Cache::kWidth + column, chunk);
+    if (changes_rows_before(row + 1)) store(present_ + row * Cache::kWidth + column, chunk);
   }
 
   __forceinline__ void write(Index row, int column) const {
@@ -49,14 +52,15 @@ class AppendedHead {
 
   /// Writes the rows outside `first` to `end`, with `threads` threads.
   __forceinline__ void write_all_but(Index first, Index end, int thread, int threads) const {
-    const auto write_rows = [&](Index from, Index to) {
-      for (Index i = from * kChunks + thread; i < to * kChunks; i += threads)
-        write(i / kChunks, i % kChunks * kChunk);
-    };
     const Index lowest = is_in_place(cache_) ? start_ : 0;
     const Index limit = is_in_place(cache_) ? start_ + cache_.fresh_rows() : cache_.rows();
-    write_rows(lowest, min(first, limit));
-    write_rows(max(max(first, end), lowest), limit);
+    const Index gap_start = min(max(first, lowest), limit);
+    const Index gap = min(max(end, gap_start), limit) - gap_start;
+#pragma unroll 1
+    for (Index i = lowest * kChunks + thread; i < (limit - gap) * kChunks; i += threads) {
+      const Index row = i / kChunks;
+      write(row < gap_start ? row : row + gap, i % kChunks * kChunk);
+    }
   }
 
  private:

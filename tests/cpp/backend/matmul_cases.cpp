@@ -19,6 +19,16 @@ void add_constant_weights(Cases& cases, DType dtype) {
                      return Values{
                          spelled_out_gelu(linear(g, g.input(dtype, {g.size(0), 192}), 320))};
                    }});
+  // Its two projections share a step on a GPU.
+  cases.push_back({named("gated_linear", dtype),
+                   Rounding::products,
+                   {{33}, {1}, {3}, {7}, {200}},
+                   [=](Graph& g) {
+                     const int64_t columns = dtype == f32 ? 67 : 200;
+                     const Value x = g.input(dtype, {g.size(0), 192});
+                     const Value gate = spelled_out_gelu(linear(g, x, columns));
+                     return Values{gate * linear(g, x, columns) + g.input(dtype, gate.shape())};
+                   }});
   if (dtype == bf16) return;
   cases.push_back(
       {named("linear_of_odd_sizes", dtype),

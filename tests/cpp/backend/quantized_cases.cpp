@@ -193,6 +193,25 @@ void add_int8_pool(Cases& cases, DType dtype) {
                    }});
 }
 
+// Its two projections share a step on a GPU.
+void add_gated_block_matmul(Cases& cases, DType dtype, int64_t k_size, int64_t columns) {
+  cases.push_back({named("gated_four_bit_linear", dtype),
+                   Rounding::products,
+                   {{33}, {1}, {6}, {130}},
+                   [=](Graph& g) {
+                     const Value x = g.input(dtype, {g.size(0), k_size});
+                     const auto projection = [&] {
+                       return block_matmul(
+                           x, {{4, 32},
+                               quantized_weight(g, u8, {columns, k_size / 2}),
+                               g.weight(dtype, {columns, k_size / 32}, Fill::normal(0.01)),
+                               ir::integer_scalar(8)});
+                     };
+                     const Value gate = projection();
+                     return Values{gate * ir::map(ir::MapOp::sigmoid, {gate}) * projection()};
+                   }});
+}
+
 struct BlockCase {
   const char* name;
   ir::BlockMatMul format;
@@ -280,6 +299,7 @@ void add_quantized_cases(Cases& cases) {
   add_dequantized(cases, i8, i8);
   for (const DType dtype : {f32, f16}) {
     add_block_matmul(cases, dtype, {"four_bit_linear", {4, 32}, 320, 136, false});
+    add_gated_block_matmul(cases, dtype, 256, 100);
     add_block_matmul(cases, dtype, {"deep_four_bit_linear", {4, 128}, 17000, 6, true});
     add_block_matmul(cases, dtype, {"four_bit_linear_of_odd_sizes", {4, 16}, 77, 67, true});
     add_block_matmul(cases, dtype, {"eight_bit_linear", {8, 24}, 200, 70, true});
@@ -296,6 +316,10 @@ void add_quantized_cases(Cases& cases) {
                        {"grouped_linear_of_levels", with_levels(32, false), 96, 40, false}, 2);
   }
   add_block_matmul(cases, bf16, {"eight_bit_linear", {8, 64}, 128, 64, false});
+  add_block_matmul(cases, bf16, {"four_bit_linear", {4, 64}, 256, 200, true});
+  add_block_matmul(cases, f16, {"four_bit_linear_of_many_steps", {4, 128}, 4800, 77, true});
+  add_block_matmul(cases, f16, {"four_bit_linear_of_small_blocks", {4, 16}, 64, 16, true});
+  add_block_matmul(cases, f16, {"eight_bit_linear_of_whole_steps", {8, 32}, 1088, 130, false});
 }
 
 }  // namespace headrace::test

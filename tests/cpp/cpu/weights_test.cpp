@@ -64,7 +64,7 @@ TEST_F(CpuWeights, OneMergedMatrixReplacesEachOfItsParts) {
   const Value x = rows(f32, 40);
   const Value y = ir::concat(
       {matmul(x, weight(f32, {40, 33})), matmul(x, permute(weight(f32, {50, 40}), {1, 0}))}, 1);
-  ASSERT_EQ(graph.compile({y}).steps.size(), 2);
+  ASSERT_EQ(graph.compile({y}).steps.size(), 1);
   expect_replaced_by({y});
 }
 

@@ -26,6 +26,7 @@ def free_ports(count: int) -> list[int]:
 class TritonProcess(ServerProcess):
     def __init__(self, *arguments: object, launcher: Sequence[str] = ()) -> None:
         command = [*launcher, HOME / "bin/tritonserver", f"--backend-directory={HOME}/backends"]
+        command.append("--exit-timeout-secs=5")
         for service, port in zip(("http", "grpc", "metrics"), free_ports(3)):
             command += [f"--{service}-address=127.0.0.1", f"--{service}-port={port}"]
             setattr(self, service, f"127.0.0.1:{port}")
@@ -38,3 +39,8 @@ class TritonProcess(ServerProcess):
             env={**os.environ, **python, "PYTHONPATH": "", "CUDA_VISIBLE_DEVICES": ""},
         )
         self._wait_for("Started Metrics Service")
+
+    def stop(self) -> None:
+        """How Triton exits is not under test, and it may wait for requests that were cancelled."""
+        with contextlib.suppress(RuntimeError):
+            super().stop()

@@ -191,14 +191,13 @@ class Batcher final : public Scheduler {
         if (queue_->size() > 0) wake();
         return work;
       }
-      if (in_service) {
-        auto& wakeup = index >= first_spare_ ? for_spares_ : for_instances_;
-        wakeup.wait_until(lock, work.look_again);
-      } else {
+      if (!in_service) {
         // It may have been woken in place of one that can work.
         if (queue_->size() > 0) for_instances_.notify_one();
-        for_spares_.wait_for(lock, kRestartCheckInterval);
+        work.look_again = Clock::now() + kRestartCheckInterval;
       }
+      auto& wakeup = in_service && index < first_spare_ ? for_instances_ : for_spares_;
+      wakeup.wait_until(lock, work.look_again);
     }
     return std::nullopt;
   }

@@ -44,7 +44,7 @@ std::shared_ptr<MetricRegistry::Metric> MetricRegistry::find_or_add(
   }
   std::shared_ptr<Metric> metric = members[labels].lock();
   if (!metric) {
-    metric.reset(new Metric{family, labels});
+    metric = std::make_shared<Metric>(family, labels);
     metric->values.histogram = Histogram(buckets);
     members[labels] = metric;
   }

@@ -27,10 +27,12 @@ class MetricRegistry {
     Histogram histogram = {};
   };
   struct Metric {
+    Metric(Family of, Labels with) : family(std::move(of)), labels(std::move(with)) {}
+
     const Family family;
     const Labels labels;
-    std::mutex mutex = {};
-    Values values = {};
+    std::mutex mutex;
+    Values values;
   };
 
   /// Those who ask for the same name and labels share one metric.

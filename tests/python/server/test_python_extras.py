@@ -1,8 +1,10 @@
 """What Python models get beyond what test_python_models.py can also check on a real Triton."""
 
+import contextlib
 import http.client
 import json
 import socket
+import ssl
 
 import numpy as np
 import pytest
@@ -15,6 +17,7 @@ from serving import (
     Stream,
     accumulator,
     failed_start,
+    make_certificate,
     pipeline,
     rows,
     scale,
@@ -148,6 +151,21 @@ def test_a_stream_reaches_a_client_that_has_stopped_sending(serve, repository, v
         assert response.chunked == (version == "1.1")
         events = response.read().split(b"\n\n")[:-1]
     assert [json.loads(event[len("data: ") :])["y"][0] for event in events] == [3, 4, 5]
+
+
+def test_a_connection_serves_on_after_a_stream_over_tls(serve, repository, tmp_path):
+    certificate, key = make_certificate(tmp_path, "a")
+    flags = "--http-use-ssl=1", f"--http-server-cert={certificate}", f"--http-server-key={key}"
+    server = serve(repository.add_python("count"), *flags)
+    context = ssl.create_default_context(cafile=certificate)
+    with contextlib.closing(
+        http.client.HTTPSConnection(server.http, context=context)
+    ) as connection:
+        for count in (3, 0, 200):
+            connection.request("POST", "/v2/models/count/generate_stream", f'{{"x": [{count}, 0]}}')
+            response = connection.getresponse()
+            assert not response.will_close
+            assert response.read().count(b"data: ") == count
 
 
 def test_a_client_that_does_not_read_holds_only_so_much(serve, repository):

@@ -3,6 +3,7 @@
 #include "base/dtype.h"
 #include "cpu/formula/epilogue.h"
 #include "cpu/formula/map_functions.h"
+#include "cpu/matmul/gemm.h"
 
 namespace headrace::cpu {
 namespace {
@@ -23,8 +24,10 @@ class ChannelwiseWindowKernel final : public Kernel {
         image_(setup, window),
         epilogue_(setup, is_8_bit() ? Epilogue::Mode::plain : Epilogue::Mode::finishing),
         routine_(routine),
-        tasks_(split_rows(image_->output_pixels() / image_->output[2],
-                          image_->output[2] * image_->output_channels)) {
+        tasks_{split_rows(image_->output_pixels() / image_->output[2],
+                          image_->output[2] * image_->output_channels),
+               {image_->output_channels, kChannelsInTask}} {
+    spread(tasks_, 1, image_->output[2] * image_->taps() * kTapCost, setup.threads);
     if (setup.step.core.is<ir::Conv>()) packed_ = depthwise_weights(setup.step, setup.weights);
   }
 
@@ -32,19 +35,32 @@ class ChannelwiseWindowKernel final : public Kernel {
     image_.widen(frame);
     const float* weights =
         setup_.step.core.is<ir::Pool>() ? nullptr : depthwise_weights(setup_, frame, packed_);
-    frame.for_each(tasks_.parts, [&](int64_t task, Workspace& workspace) {
-      for (int64_t row = tasks_.start(task); row < tasks_.start(task + 1); ++row) {
-        run_row(frame, workspace, row, weights);
+    frame.for_each(tasks_.count(), [&](int64_t task, Workspace& workspace) {
+      const MatrixBlock part = tasks_[task];
+      const int64_t width = image_->output[2];
+      const MatrixBlock block{part.row * width, part.rows * width, part.column, part.columns};
+      const Rows<float> sums =
+          is_8_bit() ? Rows<float>{workspace.sums.get(block.rows * block.columns), block.columns}
+                     : epilogue_.place(frame, workspace, block);
+      for (int64_t r = 0; r < part.rows; ++r) {
+        run_row(frame, workspace, {block.row + r * width, width, block.column, block.columns},
+                weights, sums.from(r * width, 0));
       }
+      complete_window(setup_.step, epilogue_, frame, workspace, block, sums);
     });
   }
 
  private:
+  static constexpr int64_t kChannelsInTask = 64;
+  /// In a GEMM's multiplications, which need no load of their own.
+  static constexpr int64_t kTapCost = 4;
+
   bool is_8_bit() const { return is_integer(setup_.step.core.dtype()); }
 
-  void run_row(const Frame& frame, Workspace& workspace, int64_t row, const float* weights) const {
+  void run_row(const Frame& frame, Workspace& workspace, const MatrixBlock& block,
+               const float* weights, Rows<float> sums) const {
     const int64_t channels = image_->output_channels;
-    const int64_t width = image_->output[2];
+    const int64_t width = block.rows, row = block.row / width;
     const int64_t window_rows = image_->size[0] * image_->size[1];
     auto* lines = workspace.left.get<simd::WindowRow::Line>(window_rows);
     const Rows<const float> pixels = image_.pixels(frame);
@@ -53,19 +69,17 @@ class ChannelwiseWindowKernel final : public Kernel {
       const int64_t source = image_.source_row(row, i);
       if (source < 0) continue;
       lines[line_count++] = {
-          pixels[source], weights == nullptr ? nullptr : weights + i * image_->size[2] * channels};
+          pixels[source] + block.column,
+          weights == nullptr ? nullptr : weights + i * image_->size[2] * channels + block.column};
     }
-    const MatrixBlock block{row * width, width, 0, channels};
-    const Rows<float> sums = is_8_bit()
-                                 ? Rows<float>{workspace.sums.get(width * channels), channels}
-                                 : epilogue_.place(frame, workspace, block);
     simd::Finish finish = epilogue_.finish(frame, block);
     // A window that is all padding must give the lowest value. Minus infinity converts to
     // that only for uint8.
     if (setup_.step.core.dtype() == DType::i8) finish = {.clamps = true, .lowest = -128};
     routine_({.lines = lines,
               .line_count = line_count,
-              .channels = channels,
+              .channels = block.columns,
+              .weight_stride = channels,
               .pixel_stride = pixels.stride,
               .input_width = image_->input[2],
               .output_width = width,
@@ -75,14 +89,13 @@ class ChannelwiseWindowKernel final : public Kernel {
               .pad = image_->pads[2],
               .result = sums,
               .finish = finish});
-    complete_window(setup_.step, epilogue_, frame, workspace, block, sums);
   }
 
   Setup setup_;
   Image image_;
   Epilogue epilogue_;
   Routine routine_;
-  Split tasks_;
+  TaskGrid tasks_;
   std::optional<Tensor> packed_;
 };
 

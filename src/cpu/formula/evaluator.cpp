@@ -298,6 +298,7 @@ FormulaEvaluator::FormulaEvaluator(const Setup& setup, const ir::Formula& formul
   takes_single_rows_ = columns() >= kShortestSingleRow && !transposes_ &&
                        std::ranges::any_of(operations_, is_one_a_row);
   find_leaks();
+  find_swishes();
   join_chains();
   note_how_values_are_read();
 }

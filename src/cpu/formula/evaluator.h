@@ -84,6 +84,7 @@ class FormulaEvaluator {
 
   std::vector<int> count_readers() const;
   void find_leaks();
+  void find_swishes();
   void join_chains();
   /// The one operation of a formula that only loads an operand; else null.
   const Operation* sole_load() const;

@@ -5,6 +5,7 @@
 #include <initializer_list>
 
 #include "cpu/formula/evaluator.h"
+#include "cpu/simd/array_routines.h"
 
 namespace headrace::cpu {
 namespace {
@@ -104,6 +105,21 @@ void FormulaEvaluator::find_leaks() {
     if (literal_at(test.arguments[1]) != 0) continue;
     test.is_absorbed = product.is_absorbed = choice.leaks = true;
     choice.arguments = product.arguments;
+  }
+}
+
+void FormulaEvaluator::find_swishes() {
+  const std::vector<int> readers = count_readers();
+  for (Operation& product : operations_) {
+    if (product.op != MapOp::multiply || product.dtype != DType::f32 || product.is_absorbed)
+      continue;
+    const int x = std::ranges::min(product.arguments), later = std::ranges::max(product.arguments);
+    Operation& gate = operations_[later];
+    if (gate.op != MapOp::sigmoid || gate.arguments[0] != x || readers[later] != 1) continue;
+    gate.is_absorbed = true;
+    product.arguments = {x};
+    product.function = simd::array_routines().swish;
+    product.op.reset();
   }
 }
 

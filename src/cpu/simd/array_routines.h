@@ -97,6 +97,7 @@ struct ArrayRoutines {
   /// For operands of a computed type; null where the portable loop is as good.
   MapFunction (*find_map)(ir::MapOp op, DType dtype);
   MapFunction (*find_cast)(DType from, DType to);
+  MapFunction swish;  ///< `x * sigmoid(x)` of float32.
   /// `target[i] = first + i * step`.
   void (*count_from)(int64_t first, int64_t step, int64_t* target, int64_t count);
 

@@ -15,6 +15,7 @@ extern constexpr ArrayRoutines HEADRACE_ISA{
     .vector_bytes = kPackBytes,
     .find_map = find_typed_map,
     .find_cast = find_typed_cast,
+    .swish = unary_abreast<swish>,
     .count_from = count_from,
     .find_folds = find_folds,
     .find_extremes = find_extremes,

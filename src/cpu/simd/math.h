@@ -137,6 +137,11 @@ HWY_INLINE Vectors sigmoid(const Vectors& x) {
               exp(each([](Vector x) { return hn::Neg(x); }, x)));
 }
 
+HWY_INLINE Vectors swish(const Vectors& x) {
+  return each([](Vector x, Vector odds) { return x / (splat(1) + odds); }, x,
+              exp(each([](Vector x) { return hn::Neg(x); }, x)));
+}
+
 // Near zero the quotient would cancel, and Taylor's series takes over.
 template <int Count>
 HWY_INLINE Abreast<Count> tanh(const Abreast<Count>& x) {

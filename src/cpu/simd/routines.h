@@ -146,7 +146,8 @@ struct WindowRow {
   const Line* lines;
   int64_t line_count;
   int64_t channels;
-  int64_t pixel_stride;  ///< Of the input.
+  int64_t weight_stride;  ///< From one tap to the next.
+  int64_t pixel_stride;   ///< Of the input.
   int64_t input_width;
   int64_t output_width;
   int64_t size;

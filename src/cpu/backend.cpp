@@ -135,7 +135,8 @@ struct CpuPrepared final : plan::Prepared {
   const ir::Program& program;
   const plan::Plan& plan;
   std::span<void* const> constants;
-  std::vector<std::unique_ptr<Kernel>> kernels;
+  std::vector<const Kernel*> kernels;          ///< One for each step of the Plan.
+  std::vector<std::unique_ptr<Kernel>> owned;  ///< Those that no other Plan lends it.
 };
 
 class CpuExecutable final : public plan::Executable {
@@ -154,9 +155,21 @@ class CpuExecutable final : public plan::Executable {
 
   std::unique_ptr<plan::Prepared> prepare(const plan::Plan& plan) const override {
     auto prepared = std::make_unique<CpuPrepared>(program_, plan, constants_);
-    for (const plan::PlannedStep& planned : plan.steps) {
-      prepared->kernels.push_back(
-          make_kernel({program_.steps[planned.step], planned, plan.symbols, weights_, threads_}));
+    for (const plan::PlannedStep& planned : plan.steps)
+      prepared->kernels.push_back(add_kernel(*prepared, planned, plan.symbols));
+    return prepared;
+  }
+
+  std::unique_ptr<plan::Prepared> revise(const plan::Prepared& earlier,
+                                         const plan::Plan& revision) const override {
+    const auto& base = static_cast<const CpuPrepared&>(earlier);
+    auto prepared = std::make_unique<CpuPrepared>(program_, base.plan, constants_);
+    prepared->kernels = base.kernels;
+    for (const plan::PlannedStep& planned : revision.steps) {
+      const auto old =
+          std::ranges::lower_bound(base.plan.steps, planned.step, {}, &plan::PlannedStep::step);
+      prepared->kernels[old - base.plan.steps.begin()] =
+          add_kernel(*prepared, planned, revision.symbols);
     }
     return prepared;
   }
@@ -164,6 +177,12 @@ class CpuExecutable final : public plan::Executable {
   size_t derived_bytes() const override { return weights_.derived_bytes(); }
 
  private:
+  const Kernel* add_kernel(CpuPrepared& owner, const plan::PlannedStep& planned,
+                           SymbolValues symbols) const {
+    const Setup setup{program_.steps[planned.step], planned, symbols, weights_, threads_};
+    return owner.owned.emplace_back(make_kernel(setup)).get();
+  }
+
   /// Fills in `constants_` for each operand that `is_wanted(step, operand)`.
   template <class IsWanted>
   void find_constants(ThreadPool& pool, const IsWanted& is_wanted) {
@@ -243,7 +262,7 @@ class CpuQueue final : public plan::WorkQueue {
     }
     context_->workspaces.resize(pool_.threads());
     const Frame frame{buffers, pool_, context_->workspaces, context_->shared, cancellation_};
-    for (const auto& kernel : ready.kernels) {
+    for (const Kernel* kernel : ready.kernels) {
       cancellation_.check();
       kernel->run(frame);
       after_step();

@@ -39,6 +39,13 @@ class Executable : public Interface {
   /// `plan` outlives the result.
   virtual std::unique_ptr<Prepared> prepare(const Plan& plan) const = 0;
 
+  /// `base` with the steps of a `Reviser`'s Plan in place of its own; both outlive the result. Null
+  /// if the back end cannot do that.
+  virtual std::unique_ptr<Prepared> revise(const Prepared& /*base*/,
+                                           const Plan& /*revision*/) const {
+    return nullptr;
+  }
+
   /// As `WeightStore::derived_bytes`. It may grow with each Plan.
   virtual size_t derived_bytes() const { return 0; }
 };

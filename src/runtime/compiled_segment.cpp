@@ -54,6 +54,15 @@ size_t most_plans(Device device, const ir::Program& program) {
   return std::clamp(kStepsInAll / (program.steps.size() + 1), kLeast, kMost);
 }
 
+std::vector<std::vector<int64_t>> output_shapes(const lower::Segment& lowered,
+                                                SymbolValues symbols) {
+  std::vector<std::vector<int64_t>> shapes;
+  shapes.reserve(lowered.computed.size());
+  for (const ir::Value& output : lowered.computed)
+    shapes.push_back(evaluate(output.shape(), symbols));
+  return shapes;
+}
+
 }  // namespace
 
 CompiledSegment::CompiledSegment(Compiler& compiler, lower::Segment segment,
@@ -81,6 +90,7 @@ CompiledSegment::CompiledSegment(Compiler& compiler, lower::Segment segment,
     executable_ = compiler.backend->compile(program_);
     charge_.resize(own_bytes_ + executable_->derived_bytes());
   }
+  if (compiler.device == Device::cpu()) reviser_.emplace(program_);
   ++compiler.programs_compiled;
 }
 
@@ -101,6 +111,8 @@ std::shared_ptr<const ReadyPlan> CompiledSegment::plan_for(SymbolValues symbols)
     return *found;
   }
 
+  if (auto revised = revised_plan(symbols, key)) return revised;
+
   const bool is_on_cpu = compiler_.device == Device::cpu();
   const size_t step_bytes = is_on_cpu ? kBytesPerCpuKernel : kBytesPerGpuLaunch;
   const auto ready = std::make_shared<ReadyPlan>(
@@ -109,8 +121,7 @@ std::shared_ptr<const ReadyPlan> CompiledSegment::plan_for(SymbolValues symbols)
   ready->plan = make_plan(symbols);
   ready->has_steps = !ready->plan.steps.empty();
   plan::check_plan(program_, ready->plan);
-  for (const ir::Value& output : lowered_.computed)
-    ready->output_shapes.push_back(evaluate(output.shape(), symbols));
+  ready->output_shapes = output_shapes(lowered_, symbols);
   ready->prepared = executable_->prepare(ready->plan);
   if (!is_on_cpu) ready->plan = {};
   charge_.resize(own_bytes_ + executable_->derived_bytes());
@@ -118,9 +129,31 @@ std::shared_ptr<const ReadyPlan> CompiledSegment::plan_for(SymbolValues symbols)
   return ready;
 }
 
+std::shared_ptr<const ReadyPlan> CompiledSegment::revised_plan(SymbolValues symbols, Key key) {
+  std::unique_lock lock(mutex_);
+  const std::shared_ptr<const ReadyPlan> base = latest_base_.lock();
+  lock.unlock();
+  std::optional<plan::Plan> revision =
+      base && reviser_ ? reviser_->revise(base->plan, symbols) : std::nullopt;
+  if (!revision) return nullptr;
+  const size_t step_bytes =
+      sizeof(void*) * program_.steps.size() + kBytesPerCpuKernel * revision->steps.size();
+  const auto ready = std::make_shared<ReadyPlan>(compiler_.budget,
+                                                 kBytesPerPlan + symbols.size_bytes() + step_bytes);
+  base->charge.touch();
+  ready->base = base;
+  ready->key = key;
+  ready->plan = *std::move(revision);
+  ready->has_steps = base->has_steps;
+  ready->output_shapes = output_shapes(lowered_, symbols);
+  ready->prepared = executable_->revise(*base->prepared, ready->plan);
+  return ready->prepared ? ready : nullptr;
+}
+
 void CompiledSegment::keep(const std::shared_ptr<const ReadyPlan>& ready) {
   const std::scoped_lock lock(mutex_);
   plans_.insert(ready->key, ready);
+  latest_base_ = ready->base ? ready->base : ready;
 }
 
 void CompiledSegment::plan_ahead(SymbolValues symbols) {

@@ -11,6 +11,7 @@
 #include "passes/compile.h"
 #include "plan/backend.h"
 #include "plan/planner.h"
+#include "plan/revision.h"
 #include "runtime/cache_budget.h"
 #include "runtime/cuts.h"
 
@@ -34,8 +35,9 @@ struct ReadyPlan {
   ReadyPlan(CacheBudget& budget, size_t bytes) : charge(budget, bytes) {}
 
   CacheBudget::Charge charge;
-  Key key;          ///< Of its symbols.
-  plan::Plan plan;  ///< Kept only for the CPU, whose kernels refer to it.
+  std::shared_ptr<const ReadyPlan> base;  ///< If `plan` is only a revision of another.
+  Key key;                                ///< Of its symbols.
+  plan::Plan plan;                        ///< Kept only for the CPU, whose kernels refer to it.
   bool has_steps = false;
   std::vector<std::vector<int64_t>> output_shapes;
   std::unique_ptr<plan::Prepared> prepared;
@@ -88,6 +90,9 @@ class CompiledSegment {
   void evict_plans_before(uint64_t call, Evicted& evicted);
 
  private:
+  /// Null unless the latest Plan can be revised for these symbols.
+  std::shared_ptr<const ReadyPlan> revised_plan(SymbolValues symbols, Key key);
+
   Compiler& compiler_;
   lower::Segment lowered_;
   Key next_key_;
@@ -96,6 +101,7 @@ class CompiledSegment {
   std::atomic<bool> counts_by_size_ = false;
   ir::Program program_;
   plan::Planner planner_;
+  std::optional<plan::Reviser> reviser_;
   std::vector<int> shared_bindings_;
   std::unique_ptr<plan::Executable> executable_;
   size_t own_bytes_;
@@ -103,6 +109,7 @@ class CompiledSegment {
 
   std::mutex mutex_;
   LruCache<std::shared_ptr<const ReadyPlan>> plans_;
+  std::weak_ptr<const ReadyPlan> latest_base_;
   std::vector<int64_t> last_symbols_;
   std::vector<int64_t> expected_symbols_;
 };

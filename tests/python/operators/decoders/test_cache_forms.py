@@ -3,7 +3,8 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from graphs import F32, assert_same, load, noise, value
+from graphs import F32, assert_same, build, i64, load, noise, op, value
+from onnx import TensorProto
 from peer import Fed, check_node, integers, one_node, plain_peer, run_node
 
 import headrace
@@ -188,3 +189,33 @@ def test_a_slot_of_minus_one_is_not_written(provider):
     _, keys, _ = run_node(provider, MS + "PagedAttention", given, **GROUPED)
     cache[1, [0, 2]] = k.array[[0, 2]].reshape(2, SHARED, SIZE)
     assert_same([keys], [cache], 0)
+
+
+def test_a_generation_with_a_growing_mask_makes_one_plan_on_the_cpu():
+    nodes = [
+        op("ReduceSum", "mask one", "count", keepdims=0),
+        op("Sub", "count one", "wide_last"),
+        op("Cast", "wide_last", "last", to=TensorProto.INT32),
+        op("Shape", "mask", "wide_total", start=1),
+        op("Cast", "wide_total", "total", to=TensorProto.INT32),
+        op(
+            "GroupQueryAttention",
+            "x _ _ keys values last total",
+            "y new_keys new_values",
+            domain="com.microsoft",
+            num_heads=HEADS,
+            kv_num_heads=SHARED,
+        ),
+    ]
+    cache = ["batch", SHARED, "capacity", SIZE]
+    inputs = [value("x", ["batch", "new", 8 * SIZE]), value("keys", cache), value("values", cache)]
+    inputs.append(value("mask", ["batch", "total"], np.int64))
+    outputs = [value(name) for name in ("y", "new_keys", "new_values")]
+    model = build(nodes, inputs, outputs, {"one": i64(1)})
+    session, peer = load(model), plain_peer(model)
+    feed = {"x": noise(0, 1, 1, 8 * SIZE)}
+    feed |= {name: noise(i, 1, SHARED, 100, SIZE) for i, name in enumerate(["keys", "values"])}
+    for total in [*range(2, 101), 7, 101]:
+        feed["mask"] = np.ones((1, total), np.int64)
+        assert_same(session.run(None, feed)[:1], peer.run(None, feed)[:1])
+    assert session.statistics().plans_made == 2  # The 101st token outgrows the cache.

@@ -24,7 +24,8 @@ from speed import PAUSE_SECONDS, heading, milliseconds, ratio, row
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 RUNTIMES = ("onnxruntime", "headrace")
-NEW_TOKENS = 32
+NEW_TOKENS = 72
+"""More than headrace keeps Plans for, so that no round gains from the one before."""
 TOLERANCE = 0.1
 """Of the logits' norm. Rounding activations to int8 amplifies the least difference in a sum."""
 
@@ -36,6 +37,13 @@ class Generation(NamedTuple):
     prompt_seconds: float
     token_seconds: float
     logits: NDArray[np.float32]
+
+
+def build_model(folder: Path, precision: str) -> None:
+    builder = [sys.executable, "-m", "onnxruntime_genai.models.builder", "-m", MODEL]
+    settings = ["-p", precision, "-e", "cpu", "--extra_options", "hf_token=false"]
+    places = ["-o", str(folder), "-c", str(folder / "cache")]
+    subprocess.run([*builder, *places, *settings], check=True, stdout=sys.stderr)
 
 
 def _load(runtime: str, folder: Path, threads: int) -> None:
@@ -89,9 +97,7 @@ def main() -> None:
     arguments = parser.parse_args()
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     if not arguments.folder.exists():
-        builder = [sys.executable, "-m", "onnxruntime_genai.models.builder", "-m", MODEL]
-        settings = ["-p", "int4", "-e", "cpu", "--extra_options", "hf_token=false"]
-        subprocess.run([*builder, "-o", arguments.folder, *settings], check=True, stdout=sys.stderr)
+        build_model(arguments.folder, "int4")
 
     spawn = multiprocessing.get_context("spawn")
     processes = [ProcessPoolExecutor(1, spawn) for _ in RUNTIMES]

@@ -1,1 +1,2 @@
 headrace_layer(ir USES base)
+set_source_files_properties(quantized.cpp PROPERTIES COMPILE_OPTIONS -ftree-vectorize)

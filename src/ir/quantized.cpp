@@ -3,6 +3,7 @@
 #include "ir/quantized.h"
 
 #include <algorithm>
+#include <functional>
 #include <utility>
 
 #include "base/dtype.h"
@@ -42,6 +43,29 @@ Centred recoded(Centred x, DType dtype) {
 Value as_integers(const Centred& x) {
   const Value values = cast(x.values, DType::i32);
   return x.zero_point ? values - cast(x.zero_point, DType::i32) : values;
+}
+
+template <class T>
+Tensor sum_columns(const Tensor& matrix) {
+  const int64_t columns = matrix.shape()[1];
+  Tensor totals(DType::i32, {1, columns});
+  const std::span<uint32_t> sums = totals.elements<uint32_t>();
+  std::ranges::fill(sums, 0);
+  const T* row = matrix.elements<const T>().data();
+  for (int64_t k = 0; k < matrix.shape()[0]; ++k, row += columns)
+    std::transform(sums.begin(), sums.end(), row, sums.begin(), std::plus<uint32_t>());
+  return totals;
+}
+
+// The reference loops would widen all of a model's weights first, which is most of its loading.
+Value column_totals(const Centred& x) {
+  if (!x.values.is_constant() || x.values.rank() != 2)
+    return reduce(ReduceOp::sum, as_integers(x), {x.values.rank() - 2});
+  const Tensor matrix = evaluate(x.values);
+  const Value totals = constant(matrix.dtype() == DType::i8 ? sum_columns<int8_t>(matrix)
+                                                            : sum_columns<uint8_t>(matrix));
+  if (!x.zero_point) return totals;
+  return totals - cast(x.zero_point, DType::i32) * integer_scalar(matrix.shape()[0], DType::i32);
 }
 
 Value ones(const Shape& shape) { return broadcast_to(integer_scalar(1, DType::i8), shape); }
@@ -105,10 +129,7 @@ Value integer_matmul(const Centred& a, const Centred& b) {
   const Centred left = recoded(a, DType::u8);
   const Centred right = recoded(b, DType::i8);
   Value sums = int8_matmul(left.values, right.values);
-  if (left.zero_point) {
-    const Value totals = reduce(ReduceOp::sum, as_integers(right), {right.values.rank() - 2});
-    sums = sums - left.zero_point * totals;
-  }
+  if (left.zero_point) sums = sums - left.zero_point * column_totals(b);
   if (right.zero_point) {
     sums = sums - right.zero_point * int8_matmul(left.values, ones({left.values.dim(-1), 1}));
   }

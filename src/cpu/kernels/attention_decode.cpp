@@ -5,6 +5,7 @@
 #include <array>
 #include <cmath>
 
+#include "cpu/formula/map_functions.h"
 #include "cpu/kernels/attention_base.h"
 
 namespace headrace::cpu {
@@ -135,7 +136,7 @@ class DecodeAttentionKernel final : public AttentionBase {
                    float* scores, float* term) const {
     const std::array<const void*, 2> arguments{scores, term};
     const auto apply = [&](ir::MapOp op) {
-      simd::routines().find_map(op)(arguments.data(), scores, keys.count);
+      map_function(op, DType::f32)(arguments.data(), scores, keys.count);
     };
     const auto load_term = [&](int k) {
       load_block(operand(frame, k, head).from(query, keys.first), term, 0, 1, keys.count);

@@ -107,8 +107,10 @@ struct RunSums {
     constexpr int kParts = 8 / Bits;
     constexpr int64_t kAhead = 4096 / sizeof(uint32_t);
     HEADRACE_UNROLL
-    for (int i = 0; i < Height * kPanelVectors; ++i)
-      sums[i / kPanelVectors][i % kPanelVectors] = hn::Zero(kWordTag);
+    for (int r = 0; r < Height; ++r) {
+      HEADRACE_UNROLL
+      for (int v = 0; v < kPanelVectors; ++v) sums[r][v] = hn::Zero(kWordTag);
+    }
     do {
       HEADRACE_UNROLL
       for (int64_t i = 0; i < kPanelWidth; i += 16) __builtin_prefetch(quantized + kAhead + i);
@@ -119,7 +121,8 @@ struct RunSums {
   }
 
   HWY_INLINE void add(Rows<const uint8_t> x, const uint32_t* quantized, int part) {
-    asm("" : "+r"(quantized));  // Or the compiler keeps the words in registers that the sums need.
+    // Or the compiler keeps the words from part to part, in registers that the sums need.
+    if constexpr (Height > 4) asm volatile("" : "+r"(quantized));
     WordVector weights[kPanelVectors];
     HEADRACE_UNROLL
     for (int v = 0; v < kPanelVectors; ++v)

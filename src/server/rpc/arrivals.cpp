@@ -8,7 +8,6 @@ namespace headrace::server {
 namespace {
 
 constexpr auto kReviewInterval = std::chrono::milliseconds(40);
-constexpr auto kPatienceWithStreams = std::chrono::seconds(1);
 
 /// More than HTTP/2 and TLS add to a message, or than a client sends to acknowledge one.
 size_t overhead_of(size_t bytes) { return 128 + bytes / 128; }
@@ -58,13 +57,14 @@ void Arrivals::Call::end_read(std::optional<size_t> bytes) {
   connection_->explained += explained;
   connection_->counted -= std::min(connection_->counted, explained);
   connection_->share.resize(connection_->counted);
-  connection_->refused_since = kNever;
 }
 
 void Arrivals::Call::note_write(size_t bytes) {
   const std::scoped_lock lock(mutex_);
   connection_->explained += overhead_of(bytes);
 }
+
+bool Arrivals::Call::is_slow() const { return reading_since_ < Clock::now() - kReviewInterval / 2; }
 
 void Arrivals::start(uint16_t port) {
   watcher_ = std::jthread([this, port](const std::stop_token& stop) { watch(port, stop); });
@@ -83,17 +83,22 @@ void Arrivals::watch(uint16_t port, const std::stop_token& stop) {
 
 void Arrivals::review_all(uint16_t port) {
   constexpr auto kPruneInterval = std::chrono::seconds(10);
-  Refusals refusals;
   std::unique_lock lock(mutex_);
   bool lacks_socket = false;
-  for (auto& [peer, connection] : connections_) lacks_socket |= !review(peer, connection, refusals);
+  for (auto& [peer, connection] : connections_) lacks_socket |= !review(peer, connection);
+  const std::vector<std::weak_ptr<Rpc>> cut = cut_excess();
   if (lacks_socket || (Clock::now() >= next_prune_ && !connections_.empty())) {
     find_sockets(port, lock);
     next_prune_ = Clock::now() + kPruneInterval;
   }
   lock.unlock();
-  for (const auto& [call, failure] : refusals) {
-    if (const RpcPtr rpc = call.lock()) rpc->finish(failure);
+  for (const std::weak_ptr<Rpc>& call : cut) {
+    if (const RpcPtr rpc = call.lock()) {
+      rpc->finish(Failure{
+          Status::unavailable,
+          text("the server is busy: more is arriving than fits in --max-pending-bytes, which is {}",
+               budget_.limit())});
+    }
   }
 }
 
@@ -114,45 +119,48 @@ void Arrivals::find_sockets(uint16_t port, std::unique_lock<std::mutex>& lock) {
   }
 }
 
-bool Arrivals::review(const std::string& peer, Connection& connection, Refusals& refusals) const {
-  const auto count = [&](size_t bytes) {
-    connection.share.resize(bytes);
-    connection.counted = bytes;
-    connection.refused_since = kNever;
-  };
-  const auto is_slow = [began = Clock::now() - kReviewInterval / 2](const Call* call) {
-    return call->reading_since_ < began;
-  };
-  if (std::ranges::none_of(connection.calls, is_slow)) {
-    count(0);
-    return true;
-  }
-  const std::optional<uint64_t> received = os::bytes_received(connection.socket, peer);
-  if (!received) return false;
-  if (std::exchange(connection.has_dropped_bytes, false) || connection.explained > *received)
-    connection.explained = *received;
-  try {
-    const size_t arriving = *received - connection.explained;
-    if (arriving > budget_.limit() + largest_message_) {
-      refuse(
-          Status::unavailable,
-          "the server is busy: this connection is sending {} bytes, and --max-pending-bytes is {}",
-          arriving, budget_.limit());
+bool Arrivals::review(const std::string& peer, Connection& connection) const {
+  connection.arriving = 0;
+  bool has_socket = true;
+  if (std::ranges::any_of(connection.calls, &Call::is_slow)) {
+    const std::optional<uint64_t> received = os::bytes_received(connection.socket, peer);
+    has_socket = received.has_value();
+    if (received) {
+      if (std::exchange(connection.has_dropped_bytes, false) || connection.explained > *received)
+        connection.explained = *received;
+      connection.arriving = *received - connection.explained;
     }
-    count(arriving);
-  } catch (const Refusal&) {
-    connection.refused_since = std::min(connection.refused_since, Clock::now());
-    // A stream that has had messages may be owed answers. It gets time to finish this one, which is
-    // then refused alone.
-    const bool spares_streams = Clock::now() - connection.refused_since < kPatienceWithStreams;
-    for (const Call* call : connection.calls) {
-      if (!is_slow(call) || (spares_streams && call->has_message_)) continue;
-      refusals.emplace_back(call->rpc_, current_failure());
-      connection.has_dropped_bytes = true;
-    }
-    if (connection.has_dropped_bytes) count(0);
   }
-  return true;
+  const size_t wanted = std::min(connection.arriving, budget_.limit());
+  if (connection.share.try_resize(wanted)) connection.counted = wanted;
+  return has_socket;
+}
+
+/// A small call may be waiting behind a large one on its connection, and nothing tells them apart.
+/// So calls fail here only when memory demands it; otherwise a message is refused once it is whole.
+std::vector<std::weak_ptr<Rpc>> Arrivals::cut_excess() {
+  constexpr size_t kLeastAllowed = 64 << 20;
+  std::multimap<size_t, Connection*, std::greater<>> most_first;
+  size_t excess = 0;
+  for (auto& [peer, connection] : connections_) {
+    if (connection.arriving <= connection.counted) continue;
+    excess += most_first.emplace(connection.arriving - connection.counted, &connection)->first;
+  }
+  std::vector<std::weak_ptr<Rpc>> cut;
+  for (const auto& [bytes, connection] : most_first) {
+    if (excess <= std::max(largest_message_, kLeastAllowed)) break;
+    excess -= bytes;
+    connection->has_dropped_bytes = true;
+    // A stream that has had messages may be owed answers, so another call is blamed if there is
+    // one.
+    const bool spares_streams = std::ranges::any_of(connection->calls, [](const Call* call) {
+      return call->reading_since_ != kNever && !call->has_message_;
+    });
+    for (const Call* call : connection->calls) {
+      if (call->is_slow() && !(spares_streams && call->has_message_)) cut.push_back(call->rpc_);
+    }
+  }
+  return cut;
 }
 
 }  // namespace headrace::server

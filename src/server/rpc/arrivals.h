@@ -17,7 +17,7 @@
 namespace headrace::server {
 
 /// Counts the gRPC messages that are still arriving in the byte budget, and fails their calls once
-/// it is full.
+/// they pass it by more than the largest message.
 ///
 /// gRPC says nothing of a message until it is whole, and its own quota ends calls at random, even
 /// those that were accepted. So what is arriving on a connection is taken to be what its socket has
@@ -43,6 +43,8 @@ class Arrivals {
    private:
     friend class Arrivals;
 
+    bool is_slow() const;
+
     std::mutex& mutex_;
     Connection* connection_;
     const std::weak_ptr<Rpc> rpc_;
@@ -62,17 +64,17 @@ class Arrivals {
     uint64_t explained = 0;
     bool has_dropped_bytes = false;  ///< gRPC has, of a number that is not known.
     ByteBudget::Share share;
-    size_t counted = 0;
-    Time refused_since = kNever;
+    size_t arriving = 0, counted = 0;  ///< The second is what the share holds of the first.
   };
-  using Refusals = std::vector<std::pair<std::weak_ptr<Rpc>, Failure>>;
 
   void watch(uint16_t port, const std::stop_token& stop);
   void review_all(uint16_t port);
   // These need the lock.
   void find_sockets(uint16_t port, std::unique_lock<std::mutex>& lock);
   /// False if its socket is not known.
-  bool review(const std::string& peer, Connection& connection, Refusals& refusals) const;
+  bool review(const std::string& peer, Connection& connection) const;
+  /// Gives the calls that must fail, since too much is arriving that the budget has no room for.
+  std::vector<std::weak_ptr<Rpc>> cut_excess();
 
   ByteBudget& budget_;
   const size_t largest_message_;

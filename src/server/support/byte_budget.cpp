@@ -38,6 +38,15 @@ void ByteBudget::Share::resize(size_t bytes) {
   held_ = bytes;
 }
 
+bool ByteBudget::Share::try_resize(size_t bytes) {
+  try {
+    resize(bytes);
+    return true;
+  } catch (const Refusal&) {
+    return false;
+  }
+}
+
 void ByteBudget::Share::release() {
   if (held_ > 0) budget_->used_ -= std::exchange(held_, 0);
 }

@@ -24,6 +24,8 @@ class ByteBudget {
     void require_room(size_t bytes) const;
     /// Refuses likewise, and then stays as it was.
     void resize(size_t bytes);
+    /// Tells whether it could.
+    bool try_resize(size_t bytes);
     void release();
 
    private:

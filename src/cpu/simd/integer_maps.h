@@ -1,4 +1,4 @@
-// The integer arithmetic and the casts around quantized matmuls. The compiler vectorises them.
+// The casts around quantized matmuls. The compiler vectorises them.
 #pragma once
 
 #include <cmath>
@@ -8,27 +8,6 @@
 
 HWY_BEFORE_NAMESPACE();
 namespace headrace::cpu::simd::HWY_NAMESPACE {
-
-template <ir::MapOp Op>
-void integer_binary(const void* const* arguments, void* result, int64_t count) {
-  const auto* a = static_cast<const uint32_t*>(arguments[0]);
-  const auto* b = static_cast<const uint32_t*>(arguments[1]);
-  auto* y = static_cast<uint32_t*>(result);
-  for (int64_t i = 0; i < count; ++i) {
-    if constexpr (Op == ir::MapOp::add) y[i] = a[i] + b[i];
-    if constexpr (Op == ir::MapOp::subtract) y[i] = a[i] - b[i];
-    if constexpr (Op == ir::MapOp::multiply) y[i] = a[i] * b[i];
-  }
-}
-
-inline MapFunction find_integer_map(ir::MapOp op) {
-  switch (op) {
-    case ir::MapOp::add: return integer_binary<ir::MapOp::add>;
-    case ir::MapOp::subtract: return integer_binary<ir::MapOp::subtract>;
-    case ir::MapOp::multiply: return integer_binary<ir::MapOp::multiply>;
-    default: return nullptr;
-  }
-}
 
 /// Whether every float converts to int32 as it is.
 HWY_INLINE bool fit_int32(const float* x, int64_t count) {

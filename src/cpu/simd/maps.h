@@ -94,6 +94,12 @@ HWY_INLINE Vector floor(Vector x) { return hn::Floor(x); }
 HWY_INLINE Vector ceil(Vector x) { return hn::Ceil(x); }
 HWY_INLINE Vector round(Vector x) { return hn::Round(x); }
 
+HWY_INLINE Vector tangent(Tag tag, Vector x) { return hn::Sin(tag, x) / hn::Cos(tag, x); }
+HWY_INLINE Vector hyperbolic_cosine(Tag tag, Vector x) {
+  const Vector half = hn::Exp(tag, hn::Abs(x)) * splat(0.5F);
+  return half + splat(0.25F) / half;
+}
+
 inline MapFunction find_map(ir::MapOp op) {
   constexpr int kMostAngle = 30'000;
   if (kLanes == 1 && arity(op) != 2) return nullptr;  // The C library does these better.
@@ -110,6 +116,8 @@ inline MapFunction find_map(ir::MapOp op) {
     case ir::MapOp::expm1: return within<Tag, ir::MapOp::expm1, hn::Expm1, 80>;
     case ir::MapOp::sin: return within<Tag, ir::MapOp::sin, hn::Sin, kMostAngle>;
     case ir::MapOp::cos: return within<Tag, ir::MapOp::cos, hn::Cos, kMostAngle>;
+    case ir::MapOp::tan: return within<Tag, ir::MapOp::tan, tangent, kMostAngle>;
+    case ir::MapOp::cosh: return within<Tag, ir::MapOp::cosh, hyperbolic_cosine, 80>;
     case ir::MapOp::asin: return within<Tag, ir::MapOp::asin, hn::Asin, 1>;
     case ir::MapOp::acos: return within<Tag, ir::MapOp::acos, hn::Acos, 1>;
     case ir::MapOp::atan: return within<Tag, ir::MapOp::atan, hn::Atan, 1'000'000>;

@@ -330,12 +330,10 @@ struct Routines {
 
   /// For float32 operands; null for an operation that has no vector form.
   MapFunction (*find_map)(ir::MapOp op);
-  /// The same for int32 operands, and for casts.
-  MapFunction (*find_integer_map)(ir::MapOp op);
+  /// The same for casts.
   MapFunction (*find_cast)(DType from, DType to);
   void (*run_chain)(const MapChain& chain, int64_t rows, int64_t columns);
 
-  float (*reduce)(ir::ReduceOp op, const float* x, int64_t count);
   void (*normalize)(const ir::Normalize& norm, const float* x, float* y, int64_t count);
   /// `y[r] = scale * (x[r] . vector)`.
   void (*dot_rows)(Rows<const float> x, int64_t rows, const float* vector, int64_t count,

@@ -1,6 +1,7 @@
 // Reductions and normalisations.
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <utility>
 
 #include "base/memory.h"
@@ -30,18 +31,22 @@ struct RowTeam {
   bool operator==(const RowTeam&) const = default;
 };
 
-/// For rows that lie side by side: a lane takes a row, and a block's warps share the columns.
+/// For rows that lie side by side: a lane takes a row or a vector of them, and a block's warps
+/// share the columns.
 struct LanePerRow {
   int warps;
+  bool takes_vectors = false;
 
-  std::string name() const { return text("across/warps{}", warps); }
+  std::string name() const {
+    return text("across/warps{}{}", warps, takes_vectors ? "/vectors" : "");
+  }
   bool operator==(const LanePerRow&) const = default;
 };
 
 /// For a few long rows: one kernel reduces parts of each, and another combines those.
 struct SplitRows {
   int parts;
-  bool across = false;  ///< The rows lie side by side.
+  bool across = false;  ///< The rows lie side by side, and a lane takes a vector of them.
 
   std::string name() const { return text("{}parts{}", across ? "across/" : "", parts); }
   bool operator==(const SplitRows&) const = default;
@@ -129,12 +134,21 @@ class ReduceGenerator final : public Generator {
     constexpr int64_t kFewestRowsAcross = kWarpThreads / 2;
     const int64_t columns = planned.prologue_shape.back();
     const int64_t rows = count_elements(planned.epilogue_shape);
-    const bool goes_across = rows >= kFewestRowsAcross && !has_adjacent_columns(planned);
+    const bool goes_across =
+        rows >= kFewestRowsAcross && has_bands() && !has_adjacent_columns(planned);
     return goes_across ? choose_across(rows, columns) : choose_along(rows, columns);
   }
 
   std::vector<Variant> candidates(const plan::PlannedStep& /*planned*/) const override {
-    return {kShort, kByWarp, kByBlock, kAcross, kAcrossLong, kByParts, kAcrossByParts};
+    if (!has_bands()) return {kShort, kByWarp, kByBlock, kByParts};
+    return {kShort,
+            kByWarp,
+            kByBlock,
+            kByParts,
+            kAcross,
+            kAcrossLong,
+            LanePerRow{kAcrossLong.warps, true},
+            kAcrossByParts};
   }
 
   std::vector<Recipe> generate(const Variant& variant, bool wide_index) const override {
@@ -167,52 +181,83 @@ class ReduceGenerator final : public Generator {
     return kByWarp;
   }
 
-  static Variant choose_across(int64_t rows, int64_t columns) {
+  Variant choose_across(int64_t rows, int64_t columns) const {
+    constexpr int64_t kFewestElementsForVectors = 1 << 21;
     constexpr int64_t kFewestColumnsForParts = 2048;
-    constexpr int64_t kMostRowsForParts = 2048;
-    constexpr int64_t kFewestLongColumns = 1024;
-    constexpr int64_t kRowsThatFillTheGpu = 4096;
-    if (columns >= kFewestColumnsForParts && rows <= kMostRowsForParts) return kAcrossByParts;
-    if (columns >= kFewestLongColumns && rows < kRowsThatFillTheGpu) return kAcrossLong;
-    return kAcross;
+    constexpr int64_t kFewestLongColumns = 512;
+    constexpr int64_t kBlocksThatFillTheGpu = 128;
+    constexpr int64_t kFewestParts = kWarpThreads, kMostParts = 256, kColumnsInPart = 32;
+    const bool takes_vectors = rows * columns >= kFewestElementsForVectors;
+    const int64_t blocks = ceil_div(rows, int64_t{kWarpThreads} * band_width());
+    if (columns >= kFewestColumnsForParts && blocks < kBlocksThatFillTheGpu) {
+      const int64_t wanted = std::min(8 * kBlocksThatFillTheGpu / blocks, columns / kColumnsInPart);
+      const auto parts =
+          std::bit_floor(static_cast<uint64_t>(std::clamp(wanted, kFewestParts, kMostParts)));
+      return SplitRows{static_cast<int>(parts), /*across=*/true};
+    }
+    const bool is_long = columns >= kFewestLongColumns && blocks < 2 * kBlocksThatFillTheGpu;
+    return LanePerRow{(is_long ? kAcrossLong : kAcross).warps, takes_vectors};
   }
 
-  std::vector<std::string> define_arguments(KernelSource& source, int team, int width) const {
-    return {row_problem(source, step_, team)
-                .reduction(step_.core.as<ir::Reduce>()->op, step_.core.dtype())
-                .define(),
-            define_prologue(source, step_, width), define_epilogue(source, step_, 1)};
+  // A band is the last axis of the rows.
+  bool has_bands() const { return step_.prologue.shape.size() > 1; }
+  const Dim& band_rows() const { return step_.prologue.shape.end()[-2]; }
+  int band_width() const { return width_dividing(band_rows(), full_width(step_.core.dtype())); }
+
+  std::string define_transposed_prologue(KernelSource& source, int width) const {
+    ir::Step transposed = step_;
+    const size_t last = step_.prologue.shape.size() - 1;
+    const auto swap_axes = [last](Shape& axes) { std::swap(axes[last - 1], axes[last]); };
+    swap_axes(transposed.prologue.shape);
+    for (const ir::Instruction& instruction : step_.prologue.instructions) {
+      if (instruction.operand < 0) continue;
+      swap_axes(transposed.operands[instruction.operand].layout.shape);
+      swap_axes(transposed.operands[instruction.operand].layout.strides);
+    }
+    return define_prologue(source, transposed, width);
+  }
+
+  Struct reduction_problem(KernelSource& source, int team) const {
+    Struct problem = row_problem(source, step_, team);
+    problem.reduction(step_.core.as<ir::Reduce>()->op, step_.core.dtype());
+    return problem;
+  }
+
+  Struct parts_problem(KernelSource& source, int parts) const {
+    return reduction_problem(source, parts)
+        .value("parts", source.pointer({.kind = MemoryRef::Kind::workspace}, "Wide<T>"));
   }
 
   Recipe reduce_along(const RowTeam& team, bool wide_index) const {
     KernelSource source("rows.cuh", wide_index);
-    const std::vector arguments = define_arguments(source, team.threads, row_width(step_));
+    const std::vector arguments{reduction_problem(source, team.threads).define(),
+                                define_prologue(source, step_, row_width(step_)),
+                                define_epilogue(source, step_, 1)};
     return std::move(source).finish("reduce_along", arguments,
                                     team.launch_shape(row_count(step_.prologue)));
   }
 
   Recipe reduce_across(const LanePerRow& lanes, bool wide_index) const {
+    const int width = lanes.takes_vectors ? band_width() : 1;
     KernelSource source("rows.cuh", wide_index);
-    const std::vector arguments = define_arguments(source, lanes.warps, 1);
-    const Dim blocks = ceil_div(row_count(step_.prologue), kWarpThreads);
+    const std::vector arguments{
+        reduction_problem(source, lanes.warps).size("band_rows", band_rows()).define(),
+        define_transposed_prologue(source, width), define_epilogue(source, step_, 1)};
+    const Dim blocks = ceil_div(row_count(step_.prologue), kWarpThreads * width);
     return std::move(source).finish("reduce_across", arguments,
                                     {blocks, lanes.warps * kWarpThreads});
-  }
-
-  std::string define_parts(KernelSource& source, int parts) const {
-    return row_problem(source, step_, parts)
-        .reduction(step_.core.as<ir::Reduce>()->op, step_.core.dtype())
-        .value("parts", source.pointer({.kind = MemoryRef::Kind::workspace}, "Wide<T>"))
-        .define();
   }
 
   Recipe reduce_parts(const SplitRows& split, bool wide_index) const {
     const auto [parts, across] = split;
     const Dim rows = row_count(step_.prologue);
     KernelSource source("rows.cuh", wide_index);
-    const std::vector arguments{define_parts(source, parts),
-                                define_prologue(source, step_, across ? 1 : row_width(step_))};
-    const Dim blocks_per_part = across ? ceil_div(rows, kWarpThreads) : rows;
+    Struct problem = parts_problem(source, parts);
+    if (across) problem.size("band_rows", band_rows());
+    const std::vector arguments{problem.define(),
+                                across ? define_transposed_prologue(source, band_width())
+                                       : define_prologue(source, step_, row_width(step_))};
+    const Dim blocks_per_part = across ? ceil_div(rows, kWarpThreads * band_width()) : rows;
     Recipe recipe = std::move(source).finish(across ? "reduce_parts_across" : "reduce_parts",
                                              arguments, {blocks_per_part * parts, kBlockThreads});
     recipe.workspace_bytes = rows * parts * int64_t{sizeof(double)};
@@ -222,7 +267,8 @@ class ReduceGenerator final : public Generator {
   Recipe combine_parts(const SplitRows& split, bool wide_index) const {
     const int parts = split.parts;
     KernelSource source("rows.cuh", wide_index);
-    const std::vector arguments{define_parts(source, parts), define_epilogue(source, step_, 1)};
+    const std::vector arguments{parts_problem(source, parts).define(),
+                                define_epilogue(source, step_, 1)};
     return std::move(source).finish("combine_parts", arguments, {row_count(step_.prologue), parts});
   }
 

@@ -217,29 +217,40 @@ __forceinline__ void combine_parts(Problem problem, Epilogue epilogue) {
   if (threadIdx.x == 0) epilogue.write(epilogue.fetch(blockIdx.x, 0), Vec<T, 1>{total});
 }
 
-/// For rows that lie side by side: a lane for each of 32 rows, and the columns shared among the
-/// warps of `kParts` blocks. Calls `finish(row, part, total)`.
+/// For rows that lie side by side: a lane for each vector of them, and the columns shared among the
+/// warps of `kParts` blocks. The prologue is transposed: its columns are one band of the rows.
+/// Calls `finish(row, part, total)`.
 template <int kWarps, int kParts, class Problem, class Prologue, class Finish>
 __forceinline__ void reduce_by_lanes(Problem problem, Prologue prologue, Finish finish) {
   using T = Wide<typename Problem::T>;
+  constexpr int kWidth = Prologue::kWidth;
+  static_assert(kWidth <= kWarps);
   wait_for_previous_kernel();
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32, part = blockIdx.x % kParts;
-  const Index row = Index(blockIdx.x / kParts) * 32 + lane;
+  const Index row = (Index(blockIdx.x / kParts) * 32 + lane) * kWidth;
   const bool exists = row < problem.rows();
-  Series series(problem.identity(), [](T a, T b) { return Problem::combine(a, b); });
-#pragma unroll 8
+  Index band = row;
+  const Index place = peel(band, problem.band_rows());
+  const auto combine = [](const Vec<T, kWidth>& a, const Vec<T, kWidth>& b) {
+    return each_lane<kWidth>([&](int i) -> T { return Problem::combine(a[i], b[i]); });
+  };
+  Series series(each_lane<kWidth>([&](int) -> T { return problem.identity(); }), combine);
+#pragma unroll(kWidth > 4 ? 4 : 8)
   for (Index column = part * kWarps + warp; exists && column < problem.columns();
        column += kWarps * kParts) {
-    series.add(prologue.compute(prologue.fetch(row, column), NoResult{})[0]);
+    series.add(
+        prologue.compute(prologue.fetch(band * problem.columns() + column, place), NoResult{}));
   }
-  T total = series.total();
-  __shared__ T partial[kWarps][32];
-  partial[warp][lane] = total;
+  const auto totals = series.total();
+  __shared__ T partial[kWidth][kWarps][32];
+#pragma unroll
+  for (int i = 0; i < kWidth; ++i) partial[i][warp][lane] = totals[i];
   __syncthreads();
-  if (warp != 0 || !exists) return;
+  if (warp >= kWidth || !exists) return;
+  T total = partial[warp][0][lane];
   for (int other = 1; other < kWarps; ++other)
-    total = Problem::combine(total, partial[other][lane]);
-  finish(row, part, total);
+    total = Problem::combine(total, partial[warp][other][lane]);
+  finish(row + warp, part, total);
 }
 
 template <class Problem, class Prologue, class Epilogue>

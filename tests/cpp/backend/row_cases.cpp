@@ -63,6 +63,16 @@ void add_reductions(Cases& cases) {
            return Values{reduce(ReduceOp::maximum, x, {0}), reduce(ReduceOp::minimum, x, {0})};
          }});
   }
+  for (const DType dtype : {f32, f16}) {
+    cases.push_back({named("mean_of_pixels", dtype),
+                     Rounding::summed,
+                     {{2, 49}, {1, 1}, {3, 2500}},
+                     [=](Graph& g) {
+                       const Value x =
+                           g.input(dtype, {g.size(0), g.size(1), 5, 8}, Fill::normal(1, 1));
+                       return Values{mean(x * g.input(dtype, {g.size(0), 1, 5, 1}), {1})};
+                     }});
+  }
   cases.push_back({"sum_of_everything", Rounding::summed, {{300, 1001}, {1, 1}}, [](Graph& g) {
                      const Value x = g.input(f32, {g.size(0), g.size(1)});
                      return Values{reduce(ReduceOp::sum, x * x, {0, 1})};

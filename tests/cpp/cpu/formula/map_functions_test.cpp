@@ -37,8 +37,8 @@ double worst_error(MapOp op, double floor) {
 TEST(CpuMath, IsGoodToAFewUnitsForEveryFloat) {
   constexpr double kUnit = 0x1p-23, kSmallestNormal = std::numeric_limits<float>::min();
   using enum MapOp;
-  for (const MapOp op : {exp, expm1, log, log1p, tanh, erf, sigmoid, sin, cos, asin, acos, atan,
-                         sinh, asinh, atanh}) {
+  for (const MapOp op : {exp, expm1, log, log1p, tanh, erf, sigmoid, sin, cos, tan, cosh, asin,
+                         acos, atan, sinh, asinh, atanh}) {
     // A sigmoid is the reciprocal of a float, so it has no subnormal results.
     const double floor = op == MapOp::sigmoid ? kSmallestNormal / kUnit : kSmallestNormal;
     EXPECT_LT(worst_error(op, floor), 4 * kUnit) << to_string(op);

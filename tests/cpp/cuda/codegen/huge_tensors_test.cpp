@@ -81,7 +81,7 @@ std::vector<HugeCase> huge_cases() {
          const Value table = rows(g, i8);
          return take(table, g.input(i64, {g.size(0)}, Fill::index(-kBatch, kBatch)), 0);
        }},
-      {"scan", "scan", Rounding::none,
+      {"scan", "scan_by_warp", Rounding::none,
        [](Graph& g) { return scan(ReduceOp::sum, rows(g, i8), 1); }},
   };
 }

@@ -154,8 +154,8 @@ class GroupedAttention {
     }
     wait_for_previous_kernel();
 
-    const auto queries = load_queries();
     group_.read_lengths();
+    const auto queries = load_queries();
     const int splits = group_.splits();
     if (split() < splits) stream_keys(queries, splits * kWarps * kTileKeys);
     if constexpr (Problem::kAppends) {

@@ -30,7 +30,10 @@ struct Split {
   static Split at_most(int64_t longest, int64_t size, int64_t unit = 1);
 
   int64_t units() const { return (size + unit - 1) / unit; }
-  int64_t start(int64_t part) const { return std::min(size, units() * part / parts * unit); }
+  int64_t start(int64_t part) const {
+    if (part == 0 || part == parts) return part == 0 ? 0 : size;  // Tiny tasks notice a division.
+    return std::min(size, units() * part / parts * unit);
+  }
   int64_t length(int64_t part) const { return start(part + 1) - start(part); }
 };
 

@@ -35,6 +35,12 @@ uint64_t literal_bits(const ir::Instruction& literal) {
   });
 }
 
+/// Asks for enough of a row that the processor will fetch the rest by itself.
+void prefetch_start(const std::byte* row, int64_t bytes) {
+  constexpr int64_t kLine = 64, kEnough = 8 * kLine;
+  for (int64_t at = 0; at < std::min(bytes, kEnough); at += kLine) __builtin_prefetch(row + at);
+}
+
 /// Which instructions the last depends on, not looking behind `result_at`.
 std::vector<bool> needed_instructions(const ir::Formula& formula, int result_at) {
   std::vector<bool> needed(formula.instructions.size());
@@ -214,13 +220,16 @@ class FormulaEvaluator::Chunk {
     const Matrix data = are_addresses ? kNoMatrix : view(gather, {0, 0, offsets.column_stride});
     const bool are_runs = offsets.column_stride == 1 && !is_half(data.dtype);
     const auto size = static_cast<int64_t>(size_of(gather.dtype));
+    int64_t next = row_offset(gather, offsets, 0);
     for (int64_t r = 0; r < block_.rows; ++r) {
-      const int64_t offset = row_offset(gather, offsets, r);
+      const int64_t offset = next;
+      if (r + 1 < block_.rows) next = row_offset(gather, offsets, r + 1);
       void* row = static_cast<std::byte*>(target) + r * block_.columns * size;
       if (are_addresses) {
         simd::array_routines().count_from(gather.layout->offset + offset, offsets.column_stride,
                                           static_cast<int64_t*>(row), block_.columns);
       } else if (are_runs) {
+        prefetch_start(data.data + next * size, block_.columns * size);
         std::memcpy(row, data.data + offset * size, block_.columns * size);
       } else {
         load_block(data.shifted(offset), row, 0, 1, block_.columns);
@@ -382,6 +391,14 @@ const FormulaEvaluator::Operation* FormulaEvaluator::sole_load() const {
   return loads && value_ == 0 ? &first : nullptr;
 }
 
+bool FormulaEvaluator::gathers_rows() const {
+  const auto is_index = [](const Operation& index) {
+    return index.kind == Kind::load && index.same_along_rows;
+  };
+  return operations_[value_].kind == Kind::gather &&
+         std::all_of(operations_.begin(), operations_.begin() + value_, is_index);
+}
+
 Matrix FormulaEvaluator::view_of(const Operation& load, const Frame& frame,
                                  const MatrixBlock& block) const {
   const int64_t* strides = load.layout->strides.data();
@@ -425,12 +442,17 @@ void FormulaEvaluator::run(const Frame& frame, Workspace& workspace, const Matri
   int64_t widest = has_only_chains_ && block.rows > 1 && !takes_single_rows_ ? most / 4 : most;
   if (transposes_)
     widest = std::max(kTransposedColumns, most / std::min(block.rows, last_axis) / 16 * 16);
-  const int64_t width = std::min(block.columns, widest);
+  int64_t width = std::min(block.columns, widest);
   const bool has_long_rows = width >= (has_functions_ ? kLongRowOfFunctions : kLongRow) &&
                              !has_only_chains_ && widest == most;
   int64_t height = has_long_rows || takes_single_rows_ ? 1 : most / width;
   height = std::min(block.rows, height > 4 ? height / 4 * 4 : height);
   const DType computed = operations_[value_].dtype;
+  // Rows that go straight to their place need a register only for their indices.
+  if (target.dtype == computed && target.stride == block.columns && gathers_rows()) {
+    width = block.columns;
+    height = std::min(block.rows, kChunkElements);
+  }
   Chunk chunk(*this, frame, workspace, height * width);
   for (int64_t r = 0, rows = 1; r < block.rows; r += rows) {
     if (height > 1)

@@ -88,6 +88,8 @@ class FormulaEvaluator {
   void join_chains();
   /// The one operation of a formula that only loads an operand; else null.
   const Operation* sole_load() const;
+  /// Whether the formula only gathers whole rows, by indices that it loads.
+  bool gathers_rows() const;
   Matrix view_of(const Operation& load, const Frame& frame, const MatrixBlock& block) const;
   void note_how_values_are_read();
   /// What a map does to its first argument, if it can be part of a chain.

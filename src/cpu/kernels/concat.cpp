@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <optional>
 #include <vector>
 
 #include "base/strided.h"
@@ -65,9 +66,23 @@ class ConcatKernel final : public Kernel {
       elements += count;
     }
     is_small_ = elements <= kElementsPerTask;
+    const int64_t rows = parts_.empty() ? 0 : parts_.front().tiling.rows.size;
+    const auto has_those_rows = [&](const OperandCopy& part) {
+      return part.tiling.rows.size == rows;
+    };
+    if (!is_small_ && elements <= rows * kElementsPerTask &&
+        std::ranges::all_of(parts_, has_those_rows))
+      shared_rows_ = split_rows(rows, elements / rows);
   }
 
   void run(const Frame& frame) const override {
+    if (shared_rows_) {
+      return frame.for_each(shared_rows_->parts, [&](int64_t task, Workspace&) {
+        for (const OperandCopy& part : parts_)
+          copy(frame, part,
+               {shared_rows_->start(task), shared_rows_->length(task), 0, part.shape.back()});
+      });
+    }
     const auto copy_task = [&](int64_t task) {
       const OperandCopy& part =
           std::ranges::upper_bound(parts_, task, {}, &OperandCopy::first_task)[-1];
@@ -101,6 +116,8 @@ class ConcatKernel final : public Kernel {
   std::vector<OperandCopy> parts_;
   int64_t task_count_ = 0;
   bool is_small_ = false;
+  /// If the parts lie side by side, a task takes some rows of all, while their lines are in cache.
+  std::optional<Split> shared_rows_;
 };
 
 }  // namespace

@@ -17,7 +17,8 @@ class VectorGenerator : public Generator {
 
   std::vector<Recipe> generate(const Variant& /*variant*/, bool wide_index) const final {
     const Dim rows = row_count(step_.epilogue), columns = step_.core.dim(-1);
-    const int width = width_dividing(columns, widest());
+    int width = width_dividing(columns, widest());
+    while (!is_vectorisable(step_.outputs.front().layout, width)) width /= 2;
     KernelSource source("sampling.cuh", wide_index);
     Struct problem(source, "Problem");
     problem.type("T", type_name(image().dtype()))

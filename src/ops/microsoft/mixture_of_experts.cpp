@@ -240,10 +240,13 @@ ir::BlockWeights float4_weights(const Node& node, const Layer& layer, int64_t k_
   const int64_t block = is_mx ? 32 : 16;
   const Dim blocks = divide_evenly(k_size, block, "a layer's depth");
   const bool is_by_column = !is_mx && node.int_attr("weights_prepacked", -1) == 1;
+  // Named, because g++ 12 destroys a nested aggregate twice if a later initializer throws.
+  const ir::BlockMatMul format{
+      .bits = 4,
+      .block = block,
+      .levels = {0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6}};
   return {
-      {.bits = 4,
-       .block = block,
-       .levels = {0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6}},
+      format,
       is_by_column ? reshape(bytes, {experts, columns, k_size / 2})
                    : packed(transposed(unpacked(bytes, 4, columns)), 4),
       widened(scales_of(node, layer, {experts, columns, blocks})) * global_scales_of(node, layer),

@@ -150,6 +150,8 @@ def test_qmoe_of_float4(provider, kind, block, tokens):
         provider, QMOE, [*given, *[None] * 7, overall, overall], quant_type=kind, **GPT_OSS
     )
     assert_same(got, as_float_experts(provider, tokens, weights))
+    with pytest.raises(headrace.errors.InvalidGraph, match="input 15"):
+        run_node(provider, QMOE, given, quant_type=kind, **GPT_OSS)
 
 
 def test_qmoe_of_float8(provider):

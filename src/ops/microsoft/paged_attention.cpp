@@ -35,10 +35,25 @@ enum Input : uint8_t {
   kInputCount,
 };
 
+/// What the caller promises of the new tokens and of the keys of any one sequence; 0 if nothing.
+/// These are read back once for all layers, where exact figures would break the graph in each.
+struct Bounds {
+  Dim queries = 0;
+  Dim keys = 0;
+};
+
+Bounds bounds_of(const Node& node) {
+  if (!node.has_input(kBounds)) return {};
+  const Shape given = node.sizes(node.input(kBounds));
+  if (given.size() < 2)
+    fail(ErrorKind::invalid_argument, "attention_metadata has under 2 elements");
+  return {given[0], given[1]};
+}
+
 /// Where the tokens of a call lie in the pages.
 class Pages {
  public:
-  Pages(const Node& node, const RaggedBatch& batch)
+  Pages(const Node& node, const RaggedBatch& batch, const Dim& most_keys)
       : table_(cast(node.input(kPageTable), DType::i64)) {
     const Value& cache = node.any_input(kKeyCache);
     require_rank(cache, "key_cache", 4, 4);
@@ -49,24 +64,30 @@ class Pages {
     if (page_size == 0 || table_.dim(1) == 0)
       fail(ErrorKind::invalid_argument, "there are no pages");
     const Value size = ir::integer_scalar(page_size);
-    starts_ = checked_lengths(node.input(kPastLengths), table_.dim(1) * page_size);
-    lengths_ = checked_lengths(starts_ + batch.lengths(), table_.dim(1) * page_size);
+    const Dim pages =
+        most_keys > 0 ? min(ceil_div(most_keys, page_size), table_.dim(1)) : table_.dim(1);
+    starts_ = checked_lengths(node.input(kPastLengths), pages * page_size);
+    lengths_ = checked_lengths(starts_ + batch.lengths(), pages * page_size);
     const Value is_token = batch.places() < take(batch.lengths(), batch.owners(), 0);
     positions_ = select(is_token, take(starts_, batch.owners(), 0) + batch.places(), like(size, 0));
 
-    Value slots =
-        gather(table_, {batch.owners(), positions_ / size}) * size + floor_mod(positions_, size);
+    Value slots;
     if (node.has_input(kSlots)) {
-      require_shape(node.input(kSlots), "slot_mapping", slots.shape());
+      require_shape(node.input(kSlots), "slot_mapping", positions_.shape());
       slots = cast(node.input(kSlots), DType::i64);
+      const Value is_skipped = ~is_token | (slots < 0);
+      const Dim count = checked_size(node.size(sum(cast(~is_skipped, DType::i64), {0})));
+      written_ = take(argsort(is_skipped, 0, slots.dim(0), false), ir::iota(count), 0);
+    } else {
+      slots =
+          gather(table_, {batch.owners(), positions_ / size}) * size + floor_mod(positions_, size);
+      // A token that has no place repeats the write of the first that has.
+      const Value is_skipped = ~is_token | (slots < 0);
+      written_ = select(is_skipped, argsort(is_skipped, 0, 1, false), ir::iota(slots.dim(0)));
     }
-    const Value is_skipped = ~is_token | (slots < 0);
-    const Value most_pages = (reduce(ReduceOp::maximum, lengths_, {0}) + (size - 1)) / size;
-    const Shape counts = checked_shape(
-        node.sizes(ir::concat({sum(cast(~is_skipped, DType::i64), {0}), most_pages}, 0)));
-    written_ = take(argsort(is_skipped, 0, is_skipped.dim(0), false), ir::iota(counts[0]), 0);
-    slots_ = take(ir::iota(cache.dim(0) * page_size), take(slots, written_, 0), 0);
-    table_ = take(table_, ir::iota(counts[1]), 1);
+    slots_ = checked_lengths(take(slots, written_, 0), cache.dim(0) * page_size - 1);
+    const Value in_use = (reduce(ReduceOp::maximum, lengths_, {0}) + (size - 1)) / size;
+    table_ = take(table_, ir::iota(most_keys > 0 ? pages : checked_size(node.size(in_use))), 1);
   }
 
   /// Of each token, in its sequence.
@@ -133,8 +154,9 @@ Values lower_paged_attention(const Node& node) {
   if (node.int_attr("rotary_offset", 0) != 0 || node.int_attr("v_head_size", 0) != 0)
     fail(ErrorKind::unsupported, "rotary_offset and v_head_size must be 0");
   const Values given = projections(node);
-  const RaggedBatch batch(node, node.input(kOffsets), given[0].dim(2));
-  const Pages pages(node, batch);
+  const Bounds bounds = bounds_of(node);
+  const RaggedBatch batch(node, node.input(kOffsets), given[0].dim(2), bounds.queries);
+  const Pages pages(node, batch, bounds.keys);
 
   struct Updated {
     Value cache, gathered;

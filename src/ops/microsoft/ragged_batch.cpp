@@ -4,7 +4,8 @@
 
 namespace headrace::ops {
 
-RaggedBatch::RaggedBatch(const Node& node, const Value& offsets, const Dim& tokens) {
+RaggedBatch::RaggedBatch(const Node& node, const Value& offsets, const Dim& tokens,
+                         const Dim& bound) {
   require_rank(offsets, "the cumulative lengths", 1, 1);
   if (offsets.dim(0) < 2 || tokens < 1)
     fail(ErrorKind::invalid_argument, "the batch has no sequences, or no tokens");
@@ -12,9 +13,11 @@ RaggedBatch::RaggedBatch(const Node& node, const Value& offsets, const Dim& toke
   const Value bounds = checked_lengths(offsets, tokens);
   const Value ends = slice(bounds, 0, 1, count);
   starts_ = slice(bounds, 0, 0, count);
-  lengths_ = checked_lengths(ends - starts_, tokens);
-  longest_ =
-      checked_size(node.size(maximum(reduce(ReduceOp::maximum, lengths_, {0}), like(ends, 1))));
+  longest_ = bound > 0 ? min(bound, tokens) : tokens;
+  lengths_ = checked_lengths(ends - starts_, longest_);
+  if (bound <= 0)
+    longest_ =
+        checked_size(node.size(maximum(reduce(ReduceOp::maximum, lengths_, {0}), like(ends, 1))));
   // Tokens after the last sequence are padding, and count as places past its length.
   const Value is_later = slice(ends, 0, 0, count - 1) <= iota_along(0, 2, tokens);
   owners_ = flattened(sum(cast(is_later, DType::i64), {1}));

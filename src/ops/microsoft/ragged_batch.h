@@ -7,9 +7,9 @@ namespace headrace::ops {
 
 class RaggedBatch {
  public:
-  /// `offsets` says where each sequence starts, and where the last ends. The longest one's length
-  /// is read back to the host.
-  RaggedBatch(const Node& node, const ir::Value& offsets, const Dim& tokens);
+  /// `offsets` says where each sequence starts, and where the last ends. None is longer than a
+  /// positive `bound`; without one, the longest one's length is read back to the host.
+  RaggedBatch(const Node& node, const ir::Value& offsets, const Dim& tokens, const Dim& bound = 0);
 
   Dim sequences() const { return lengths_.dim(0); }
   const Dim& longest() const { return longest_; }

@@ -86,6 +86,8 @@ RECIPES = {
     ),
     "whisper": Recipe("WhisperForConditionalGeneration"),
 }
+PAGES = ("use_paged_attention=true", "paged_block_size=16", "num_blocks=32")
+CUDA_RECIPES = RECIPES | {"llama_paged": Recipe("LlamaForCausalLM", options=PAGES)}
 
 
 def save_checkpoint(recipe, folder):
@@ -118,7 +120,7 @@ def add_mxfp4_experts(folder):
 
     file = Path(folder, "model.safetensors")
     tensors = safetensors.torch.load(file.read_bytes())
-    for name in [name for name in tensors if name.endswith(("gate_up_proj", "down_proj"))]:
+    for name in sorted(name for name in tensors if name.endswith(("gate_up_proj", "down_proj"))):
         experts, depth, width = tensors[name].shape
         blocks = (experts, width, depth // 32)
         tensors[f"{name}_blocks"] = torch.randint(256, (*blocks, 16), dtype=torch.uint8)
@@ -160,4 +162,4 @@ def build(recipe, device, target):
 
 if __name__ == "__main__":
     for name in sys.argv[3:] or RECIPES:
-        build(RECIPES[name], sys.argv[2], Path(sys.argv[1], name))
+        build(CUDA_RECIPES[name], sys.argv[2], Path(sys.argv[1], name))

@@ -24,9 +24,9 @@ def run(*command, **details):
     return subprocess.run(command, check=True, env=environment, **details)
 
 
-def built_for(device, factory):
+def built_for(device, factory, *names):
     folder = factory.mktemp(device)
-    run(sys.executable, HERE / "build_models.py", folder, device)
+    run(sys.executable, HERE / "build_models.py", folder, device, *names)
     return folder
 
 
@@ -69,15 +69,28 @@ def test_the_logits_are_the_same(name, provider, ours, theirs):
     assert np.linalg.norm(ours[name] - theirs[name]) <= tolerance * np.linalg.norm(theirs[name])
 
 
-@pytest.mark.parametrize("name", ["gpt_oss_int4"])
-def test_experts_built_for_cuda_run_on_the_cpu(name, theirs, tmp_path):
-    """Their weights are in the layout of CUTLASS's kernels."""
-    run(sys.executable, HERE / "build_models.py", tmp_path, "cuda", name)
-    config = json.loads((tmp_path / name / "genai_config.json").read_text())
-    config["model"]["decoder"]["session_options"]["provider_options"] = []
-    (tmp_path / name / "genai_config.json").write_text(json.dumps(config))
-    logits = generated(LAUNCHER, tmp_path, [name])[name]
+@pytest.fixture(scope="module")
+def moved_to_cpu(tmp_path_factory):
+    """Models in the forms that the builder writes only for CUDA, set to run on the CPU."""
+    folder = built_for("cuda", tmp_path_factory, "gpt_oss_int4", "llama", "llama_paged")
+    for file in folder.glob("*/genai_config.json"):
+        config = json.loads(file.read_text())
+        config["model"]["decoder"]["session_options"]["provider_options"] = []
+        file.write_text(json.dumps(config))
+    return folder
+
+
+def test_experts_in_the_layout_of_cutlass(moved_to_cpu, theirs):
+    name = "gpt_oss_int4"
+    logits = generated(LAUNCHER, moved_to_cpu, [name])[name]
     assert np.linalg.norm(logits - theirs[name]) <= 0.05 * np.linalg.norm(theirs[name])
+
+
+def test_continuous_batching_gives_each_prompt_its_own_text(moved_to_cpu):
+    models = [moved_to_cpu / "llama_paged", moved_to_cpu / "llama"]
+    printed = run(*LAUNCHER, HERE / "continuous_batch.py", *models, stdout=subprocess.PIPE).stdout
+    together, alone = json.loads(printed)
+    assert together == alone
 
 
 def test_the_chat_example(tmp_path):

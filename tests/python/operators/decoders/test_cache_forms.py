@@ -147,12 +147,14 @@ def test_a_past_length_beyond_the_buffer_is_refused(provider):
 
 
 @pytest.mark.parametrize("how", [{}, {"local_window_size": 3, "softcap": 2.0}])
-def test_paged_attention_is_gqa_for_each_sequence(provider, how):
+@pytest.mark.parametrize("bounds", [None, [0, 0], [6, 10, 0], [50, 99]])
+def test_paged_attention_is_gqa_for_each_sequence(provider, how, bounds):
     offsets, seen = np.int32([0, 1, 7, 9]), np.int32([9, 0, 3])
     table = np.int32([[5, 0, 7, -1], [2, 6, -1, -1], [1, 4, -1, -1]])
     fresh = [x.array[0] for x in tokens_of(1, 9)]
     caches = [noise(i, 8, 4, SHARED, SIZE) for i in (3, 4)]
     given = [*map(Fed, [*fresh, *caches, offsets, seen, table]), COS, SIN]
+    given += [*[None] * 6, Fed(np.int32(bounds))] if bounds else []
     model, feed = one_node(MS + "PagedAttention", given, do_rotary=1, **how, **GROUPED)
     y, *updated = run_in_place(load(model, provider), feed, {"y1": "x3", "y2": "x4"})
 
@@ -169,6 +171,15 @@ def test_paged_attention_is_gqa_for_each_sequence(provider, how):
         got = [y[None, first:end], *(rows(c, pages, total) for c in updated)]
         assert_same(got, plain_peer(model).run(None, feed))
     assert_same([c[3] for c in updated], [c[3] for c in caches], 0)
+
+
+def test_a_bound_that_is_too_low_is_refused(provider):
+    cache = Fed(noise(3, 2, 4, SHARED, SIZE))
+    given = [Fed(x.array[0]) for x in tokens_of(1, 3)] + [cache, cache]
+    given += [Fed(np.int32(x)) for x in ([0, 3], [2], [[1, 0]])] + [None] * 8
+    for bounds in ([2, 8], [3, 4]):
+        with pytest.raises(headrace.errors.InvalidArgument, match="out of range"):
+            run_node(provider, MS + "PagedAttention", [*given, Fed(np.int32(bounds))], **GROUPED)
 
 
 def test_a_slot_of_minus_one_is_not_written(provider):

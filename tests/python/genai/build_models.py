@@ -87,7 +87,10 @@ RECIPES = {
     "whisper": Recipe("WhisperForConditionalGeneration"),
 }
 PAGES = ("use_paged_attention=true", "paged_block_size=16", "num_blocks=32")
-CUDA_RECIPES = RECIPES | {"llama_paged": Recipe("LlamaForCausalLM", options=PAGES)}
+CUDA_RECIPES = RECIPES | {
+    "llama_paged": Recipe("LlamaForCausalLM", options=PAGES),
+    "gpt_oss_plain": Recipe("GptOssForCausalLM", GPT_OSS, "int4", ("qmoe_weights_prepacked=0",)),
+}
 
 
 def save_checkpoint(recipe, folder):

@@ -1,5 +1,6 @@
 import contextlib
 import itertools
+import json
 import os
 import random
 import re
@@ -7,6 +8,7 @@ import signal
 import socket
 import struct
 import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -34,6 +36,17 @@ from tiny_models import assert_same
 BATCHING = "max_batch_size: 16 dynamic_batching { max_queue_delay_microseconds: 500 }"
 WIDTH = 256
 LARGEST = 1 << 21  # Bytes in a request.
+PROBE = """
+import select, sys, time, tritonclient.grpc, tritonclient.http
+modules = tritonclient.http, tritonclient.grpc
+clients = [module.InferenceServerClient(address) for module, address in zip(modules, sys.argv[1:])]
+times = []
+while len(times) < 2 or not select.select([sys.stdin], [], [], 0.02)[0]:
+    start = time.monotonic()
+    assert clients[len(times) % 2].is_server_live()
+    times.append(time.monotonic() - start)
+print([len(times), max(times)])
+"""
 
 
 class Soak:
@@ -163,13 +176,12 @@ class Soak:
         return turn
 
     def probe(self, number):
-        clients = [self.server.client(protocol) for protocol in ("http", "grpc")]
-        for turn in self.turns():
-            start = time.monotonic()
-            assert clients[turn % 2].is_server_live()
-            self.slowest_probe = max(self.slowest_probe, time.monotonic() - start)
-            self.over.wait(0.02)
-        return turn
+        """From another process, since here a call may wait seconds for the interpreter's lock."""
+        command = [sys.executable, "-c", PROBE, self.server.http, self.server.grpc]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as prober:
+            self.over.wait()
+            turns, self.slowest_probe = json.loads(prober.communicate()[0])
+        return turns
 
 
 @pytest.mark.parametrize("seconds", [4, pytest.param(60, marks=pytest.mark.full)])

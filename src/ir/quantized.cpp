@@ -62,8 +62,8 @@ Value column_totals(const Centred& x) {
   if (!x.values.is_constant() || x.values.rank() != 2)
     return reduce(ReduceOp::sum, as_integers(x), {x.values.rank() - 2});
   const Tensor matrix = evaluate(x.values);
-  const Value totals = constant(matrix.dtype() == DType::i8 ? sum_columns<int8_t>(matrix)
-                                                            : sum_columns<uint8_t>(matrix));
+  Value totals = constant(matrix.dtype() == DType::i8 ? sum_columns<int8_t>(matrix)
+                                                      : sum_columns<uint8_t>(matrix));
   if (!x.zero_point) return totals;
   return totals - cast(x.zero_point, DType::i32) * integer_scalar(matrix.shape()[0], DType::i32);
 }

@@ -1,5 +1,7 @@
 // The attention of ONNX Runtime's language models, where each sequence has its own length in a
 // KV cache that may be longer than any.
+#include "ops/microsoft/group_query_attention.h"
+
 #include <algorithm>
 #include <array>
 
@@ -36,25 +38,6 @@ enum Input : uint8_t {
   kInputCount,
 };
 
-/// `[batch, heads, length, head_size]` each.
-struct Projections {
-  Value q, k, v;
-};
-
-/// From three inputs, or from one that holds them side by side.
-Projections projections(const Node& node) {
-  const int64_t heads = node.count_attr("num_heads"), kv_heads = node.count_attr("kv_num_heads");
-  const auto by_head = [&](size_t index, int64_t count) {
-    require_rank(node.input(index), "an input", 3, 3);
-    return split_heads(node.input(index), count);
-  };
-  if (node.has_input(kKey))
-    return {by_head(kQuery, heads), by_head(kKey, kv_heads), by_head(kValue, kv_heads)};
-  const Value all = by_head(kQuery, heads + 2 * kv_heads);
-  return {slice(all, 1, 0, heads), slice(all, 1, heads, kv_heads),
-          slice(all, 1, heads + kv_heads, kv_heads)};
-}
-
 /// The heads of the queries and then those of the keys, so that one step can rotate both. They
 /// mostly lie so already, in the result of one matmul.
 Value queries_and_keys(const Node& node, const Projections& given) {
@@ -66,19 +49,10 @@ Value queries_and_keys(const Node& node, const Projections& given) {
   return split_heads(reshape(rows, {first.dim(0), first.dim(1), width}), heads);
 }
 
-/// `x` with each head RMS-normalized, if the node has input `gain`.
-Value with_head_norm(const Node& node, const Value& x, Input gain) {
-  if (!node.has_input(gain)) return x;
-  require_shape(node.input(gain), "a norm's weight", {x.dim(3)});
-  const double epsilon = node.float_attr(gain == kQueryGain ? "q_norm_epsilon" : "k_norm_epsilon",
-                                         node.float_attr("qk_norm_epsilon", 1e-6F));
-  return normalize(NormKind::rms, x, 3, epsilon) * node.input(gain);
-}
-
 /// With the norms and RoPE that the node asks for. Each sequence begins at its `starts`.
 Projections positioned(const Node& node, const Projections& given, const Value& starts) {
-  const Value q = with_head_norm(node, given.q, kQueryGain);
-  const Value k = with_head_norm(node, given.k, kKeyGain);
+  const Value q = with_head_norm(node, given.q, kQueryGain, "q_norm_epsilon");
+  const Value k = with_head_norm(node, given.k, kKeyGain, "k_norm_epsilon");
   if (!node.flag_attr("do_rotary")) return {q, k, given.v};
   const Value positions = node.has_input(kPositions) ? node.input(kPositions)
                                                      : unsqueeze(starts, 1) + ir::iota(q.dim(2));
@@ -265,6 +239,26 @@ constexpr auto kOperators = std::to_array<Operator>({
 });
 
 }  // namespace
+
+Projections projections(const Node& node) {
+  const int64_t heads = node.count_attr("num_heads"), kv_heads = node.count_attr("kv_num_heads");
+  const auto by_head = [&](size_t index, int64_t count) {
+    require_rank(node.input(index), "an input", 3, 3);
+    return split_heads(node.input(index), count);
+  };
+  if (node.has_input(kKey))
+    return {by_head(kQuery, heads), by_head(kKey, kv_heads), by_head(kValue, kv_heads)};
+  const Value all = by_head(kQuery, heads + 2 * kv_heads);
+  return {slice(all, 1, 0, heads), slice(all, 1, heads, kv_heads),
+          slice(all, 1, heads + kv_heads, kv_heads)};
+}
+
+Value with_head_norm(const Node& node, const Value& x, size_t gain, std::string_view epsilon_name) {
+  if (!node.has_input(gain)) return x;
+  require_shape(node.input(gain), "a norm's weight", {x.dim(3)});
+  const double epsilon = node.float_attr(epsilon_name, node.float_attr("qk_norm_epsilon", 1e-6F));
+  return normalize(NormKind::rms, x, 3, epsilon) * node.input(gain);
+}
 
 std::span<const Operator> microsoft_group_query_attention_operators() { return kOperators; }
 

@@ -118,7 +118,7 @@ Value mixture(const Node& node, const Layers& layers, const Value& shares,
   const Routing routing = route(node, x.dim(0), first.dim(0), shares);
   const auto through = [&](const Value& rows, const Layer& layer) {
     if (!node.has_input(layer.weights)) return Value();
-    const Value y = widened(multiply(cast(rows, input.dtype()), routing.experts, layer));
+    Value y = widened(multiply(cast(rows, input.dtype()), routing.experts, layer));
     const Value bias = node.optional_input(layer.bias);
     if (!bias) return y;
     require_shape(bias, "a bias", {first.dim(0), y.dim(2)});
@@ -257,7 +257,7 @@ ir::BlockWeights float4_weights(const Node& node, const Layer& layer, int64_t k_
 Value float8_weights(const Node& node, const Layer& layer, int64_t k_size) {
   const Value weights = widened(node.numbers(layer.weights));
   require_rank(weights, "a layer's weights", 3, 3);
-  const Dim columns = weights.dim(1);
+  const Dim& columns = weights.dim(1);
   require_shape(weights, "a layer's weights", {node.any_input(2).dim(0), columns, k_size});
   if (node.int_attr("block_size", 0) <= 0) return weights * global_scales_of(node, layer);
   const int64_t block = node.count_attr("block_size");

@@ -6,6 +6,7 @@
 #include "lower/composite.h"
 #include "ops/families.h"
 #include "ops/microsoft/cache_format.h"
+#include "ops/microsoft/group_query_attention.h"
 #include "ops/microsoft/ragged_batch.h"
 #include "ops/microsoft/rotary_embedding.h"
 #include "ops/nn/attention.h"
@@ -118,30 +119,21 @@ class Pages {
   Value slots_;    ///< and where.
 };
 
-/// The queries, keys and values, as `[1, heads, tokens, head_size]`.
-Values projections(const Node& node) {
-  const int64_t heads = node.count_attr("num_heads");
-  const int64_t kv_heads = node.count_attr("kv_num_heads");
-  const auto by_head = [&](Input index, int64_t count) {
-    require_rank(node.input(index), "an input", 2, 2);
-    require_shape(node.input(index), "an input",
-                  {node.input(kQuery).dim(0), node.input(index).dim(1)});
-    return split_heads(unsqueeze(node.input(index), 0), count);
-  };
-  if (node.has_input(kKey))
-    return {by_head(kQuery, heads), by_head(kKey, kv_heads), by_head(kValue, kv_heads)};
-  const Value all = by_head(kQuery, heads + 2 * kv_heads);
-  return {slice(all, 1, 0, heads), slice(all, 1, heads, kv_heads),
-          slice(all, 1, heads + kv_heads, kv_heads)};
+/// As a batch of one.
+Projections packed_projections(const Node& node) {
+  Values inputs;
+  for (const Input index : {kQuery, kKey, kValue}) {
+    const Value x = node.optional_input(index);
+    if (x) require_rank(x, "an input", 2, 2);
+    if (x) require_shape(x, "an input", {node.input(kQuery).dim(0), x.dim(1)});
+    inputs.push_back(x ? unsqueeze(x, 0) : x);
+  }
+  return projections(node.with_inputs(inputs));
 }
 
 /// With the norm and RoPE that the node asks for.
 Value positioned(const Node& node, Value x, Input gain, const Value& positions) {
-  if (node.has_input(gain)) {
-    require_shape(node.input(gain), "a norm's weight", {x.dim(3)});
-    x = normalize(NormKind::rms, x, 3, node.float_attr("qk_norm_epsilon", 1e-6F)) *
-        node.input(gain);
-  }
+  x = with_head_norm(node, x, gain);
   if (!node.flag_attr("do_rotary")) return x;
   return rope_at(x, unsqueeze(positions, 0), node.input(kCos), node.input(kSin),
                  node.flag_attr("rotary_interleaved"));
@@ -153,9 +145,9 @@ Values lower_paged_attention(const Node& node) {
     node.choice_attr(name, {"", "float16", "bfloat16", "int8", "float8e4m3fn"});
   if (node.int_attr("rotary_offset", 0) != 0 || node.int_attr("v_head_size", 0) != 0)
     fail(ErrorKind::unsupported, "rotary_offset and v_head_size must be 0");
-  const Values given = projections(node);
+  const Projections given = packed_projections(node);
   const Bounds bounds = bounds_of(node);
-  const RaggedBatch batch(node, node.input(kOffsets), given[0].dim(2), bounds.queries);
+  const RaggedBatch batch(node, node.input(kOffsets), given.q.dim(2), bounds.queries);
   const Pages pages(node, batch, bounds.keys);
 
   struct Updated {
@@ -171,10 +163,10 @@ Values lower_paged_attention(const Node& node) {
     return Updated{format.labelled(cache), format.loaded(pages.gathered(cache))};
   };
   const Updated keys =
-      update("k", kKeyCache, kKeyScale, positioned(node, given[1], kKeyGain, pages.positions()));
-  const Updated values = update("v", kValueCache, kValueScale, given[2]);
+      update("k", kKeyCache, kKeyScale, positioned(node, given.k, kKeyGain, pages.positions()));
+  const Updated values = update("v", kValueCache, kValueScale, given.v);
 
-  const Value q = positioned(node, given[0], kQueryGain, pages.positions());
+  const Value q = positioned(node, given.q, kQueryGain, pages.positions());
   const int64_t window = node.int_attr("local_window_size", -1);
   const Value capacity = ir::size_scalar(keys.gathered.dim(2));
   const Value y = attend(

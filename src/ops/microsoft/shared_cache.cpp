@@ -13,7 +13,7 @@ SharedCache::SharedCache(const Value& past_length, const Value& indirection, con
   start_ = checked_lengths(as_scalar(past_length), capacity - added_);
   if (!indirection) return;
   require_rank(indirection, "cache_indirection", 3, 3);
-  const Dim beams = indirection.dim(1);
+  const Dim& beams = indirection.dim(1);
   if (beams == 1) return;
   require_shape(indirection, "cache_indirection",
                 {divide_evenly(q.dim(0), beams, "the batch"), beams, capacity});

@@ -151,7 +151,7 @@ Value rows_of(const Node& node, size_t index, Shape rows) {
 }
 
 Value delta_log_decay(const Node& node, const Dim& tokens, const Dim& heads) {
-  const Value raw = rows_of(node, kDecay, {tokens, heads});
+  Value raw = rows_of(node, kDecay, {tokens, heads});
   const std::string_view kind =
       node.choice_attr("gate_activation", {"none", "softplus", "qwen", "sigmoid", "kda"});
   if (!raw || kind == "none") return raw;

@@ -4,6 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from graphs import F32, assert_same, build, i64, load, noise, op, value
+from new_operators import judge
 from onnx import TensorProto
 from peer import Fed, check_node, integers, one_node, plain_peer, run_node
 
@@ -91,7 +92,7 @@ def shared_operands(batch, new, past, beams=1):
 def assert_same_in_use(provider, kind, given, total, **how):
     """Rows of the caches after the `total` in use are unspecified."""
     model, feed = one_node(MS + kind, given, num_heads=HEADS, **how)
-    got, want = (s.run(None, feed) for s in (load(model, provider), plain_peer(model)))
+    got, want = (s.run(None, feed) for s in (load(model, provider), judge(model, provider)))
     assert_same(*([y, k[:, :, :total], v[:, :, :total], *rest] for y, k, v, *rest in (got, want)))
 
 

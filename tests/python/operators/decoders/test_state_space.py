@@ -1,16 +1,12 @@
 """com.microsoft's causal convolutions, linear attention and gates."""
 
 import numpy as np
-import onnxruntime
 import pytest
 from graphs import F32, assert_same, noise
-from packaging.version import Version
-from peer import Fed, check_node, run_node
+from new_operators import check_node
+from peer import Fed, run_node
 
 MS = "com.microsoft."
-needs_new_peer = pytest.mark.skipif(
-    Version(onnxruntime.__version__) < Version("1.32"), reason="needs ONNX Runtime 1.32 as the peer"
-)
 OFFSETS = np.int32([0, 4, 5, 11])
 
 
@@ -66,7 +62,6 @@ def test_linear_attention(provider, rule, queries, keys, heads):
     check_node(provider, MS + "LinearAttention", given, outputs=2, **how)
 
 
-@needs_new_peer
 @pytest.mark.parametrize("gate", ["none", "softplus", "sigmoid"])
 @pytest.mark.parametrize("layout", ["batched", "uniform", "ragged", "packed"])
 def test_gated_delta_net(provider, layout, gate):
@@ -88,7 +83,6 @@ def test_linear_attention_gate(provider):
     check_node(provider, MS + "LinearAttentionGate", given, outputs=2)
 
 
-@needs_new_peer
 @pytest.mark.parametrize("how", [{}, {"activation": "sigmoid", "epsilon": 0.1}])
 def test_gated_rms_norm(provider, how):
     given = [Fed(noise(0, 2, 3, 24) * F32(0.01)), noise(1, 8), fed(2, 2, 3, 24)]

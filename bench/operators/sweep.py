@@ -155,6 +155,11 @@ def main() -> int:
     parser.add_argument("--seconds", type=float, default=0.03, help="to time each case for")
     parser.add_argument("--misses", action="store_true", help="print only the marked cases")
     arguments = parser.parse_args()
+    if (
+        arguments.device == "cuda"
+        and "CUDAExecutionProvider" not in onnxruntime.get_available_providers()
+    ):
+        parser.error("the peer has no CUDA provider: install onnxruntime-gpu")
     cases = [case for case in all_cases() if re.search(arguments.filter, case.name)]
     return int(sum(sweep(cases, size, arguments) for size in arguments.sizes) > 0)
 

@@ -25,6 +25,13 @@ bool is_depthwise(const ir::Step& step, const ir::Conv& conv) {
          weights.dim(0).is(conv.groups);
 }
 
+/// Whether a matmul is of a type that tensor cores do not take, and is not known to be thin.
+bool fills_plain_tiles(const ir::Step& step) {
+  constexpr int64_t kThin = 16;
+  return !is_tiled_matmul(step) && !provably_at_most(step.core.dim(-1), kThin) &&
+         !provably_at_most(step.core.dim(-2), kThin);
+}
+
 std::unique_ptr<Generator> matmul_generator(const ir::Step& step, const GeneratorOptions& options) {
   if (auto hopper = hopper_matmul_generator(step, options)) return hopper;
   return mma_matmul_generator(step, options);
@@ -46,12 +53,15 @@ std::unique_ptr<Generator> make_generator(const ir::Step& step, const GeneratorO
       [&](const ir::Sample&) { return sample_generator(step); },
       [&](const ir::RegionPool&) { return region_pool_generator(step); },
       [&](const ir::Fourier&) { return fourier_generator(step); },
-      [&](const ir::Distances&) { return distances_generator(step); },
+      [&](const ir::Distances&) { return plain_matmul_generator(step); },
       [&](const ir::Eliminate&) { return eliminate_generator(step); },
       [&](const ir::ArgSort&) { return argsort_generator(step); },
       [&](const ir::Scatter&) { return scatter_generator(step, options); },
       [&](const ir::Append&) { return append_generator(step, options); },
-      [&](const ir::MatMul&) { return matmul_generator(step, options); },
+      [&](const ir::MatMul&) {
+        return fills_plain_tiles(step) ? plain_matmul_generator(step)
+                                       : matmul_generator(step, options);
+      },
       [&](const ir::BlockMatMul&) { return matmul_generator(step, options); },
       [&](const ir::Conv& conv) {
         if (is_depthwise(step, conv)) return channelwise_generator(step);

@@ -6,7 +6,7 @@
 #include "base/dtype.h"
 #include "base/memory.h"
 #include "cuda/codegen/generator.h"
-#include "gpu/source.h"
+#include "gpu/formula_source.h"
 
 namespace headrace::cuda {
 namespace {
@@ -77,6 +77,10 @@ class RecurrentGenerator final : public Generator {
     const int64_t weight_bytes =
         cell.gates() * units * hidden_size_ * static_cast<int64_t>(size_of(dtype));
     const bool staged = weight_bytes <= architecture_.shared_bytes_per_block;
+    // A lane loads vectors, as long as they leave no other lane idle.
+    int width = width_dividing(step_.operands[1].layout.offset,
+                               width_dividing(hidden_size_, full_width(wide)));
+    while (width > 1 && hidden_size_ < int64_t{width} * kWarpThreads) width /= 2;
 
     KernelSource source("recurrent.cuh", wide_index);
     Struct problem(source, "Problem");
@@ -86,6 +90,7 @@ class RecurrentGenerator final : public Generator {
         .constant("kSize", hidden_size_)
         .constant("kDirections", directions)
         .constant("kRows", rows)
+        .constant("kWidth", width)
         .constant("kCluster", cluster_blocks_)
         .flag("kStaged", staged)
         .flag("kBackward", cell.backward)

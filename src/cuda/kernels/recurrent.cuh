@@ -90,7 +90,7 @@ class Recurrence {
   using Real = Wide<T>;
   static constexpr Cell kCell = Cell(Problem::kCell);
   static constexpr bool kIsLstm = kCell >= Cell::lstm;
-  static constexpr int kGates = Problem::kGates, kRows = Problem::kRows;
+  static constexpr int kGates = Problem::kGates, kRows = Problem::kRows, kWidth = Problem::kWidth;
   static constexpr int kCluster = Problem::kCluster;
   static constexpr Index kSize = Problem::kSize, kUnits = ceil_div(kSize, kCluster);
   static constexpr Index kGateStride = (Problem::kStaged ? kUnits : kSize) * kSize;
@@ -167,25 +167,34 @@ class Recurrence {
   __forceinline__ Vec<Real, kCount> gemv(const Real* state, int first_gate, Index unit) const {
     const T* line = weights_ + first_gate * kGateStride + (unit - first_unit_) * kSize;
     Real sums[kRows][kCount] = {};
-#pragma unroll(kRows == 1 ? 8 : 2)
-    for (Index k = lane(); k < kSize; k += 32) {
-      const auto w = each_lane<kCount>([&](int g) { return widen(line[g * kGateStride + k]); });
+#pragma unroll(kRows == 1 ? 8 / kWidth : (kWidth == 1 ? 2 : 1))
+    for (Index k = lane() * kWidth; k < kSize; k += 32 * kWidth) {
+      const auto w =
+          each_lane<kCount>([&](int g) { return load<kWidth>(line + g * kGateStride + k); });
 #pragma unroll
       for (int r = 0; r < kRows; ++r) {
-        const Real x = state[start_of(min(first_row_ + r, problem_.batch() - 1)) + k];
+        const auto x =
+            load<kWidth>(state + start_of(min(first_row_ + r, problem_.batch() - 1)) + k);
 #pragma unroll
-        for (int g = 0; g < kCount; ++g) sums[r][g] += x * w[g];
+        for (int at = 0; at < kCount * kWidth; ++at)
+          sums[r][at / kWidth] += x[at % kWidth] * w[at / kWidth][at % kWidth];
       }
     }
-    return each_lane<kCount>([&](int g) {
-      Real own = 0;
+    // In the first rounds a lane hands over half of its sequences, until only its own is left.
 #pragma unroll
-      for (int r = 0; r < kRows; ++r) {
-        const Real sum = sum_in_warp(sums[r][g]);
-        if (lane() == r) own = sum;
+    for (int distance = 1; distance < 32; distance *= 2) {
+      const bool is_upper = (lane() & distance) != 0;
+#pragma unroll
+      for (int r = 0; r < kRows; r += 2 * distance) {
+#pragma unroll
+        for (int g = 0; g < kCount; ++g) {
+          const Real lower = sums[r][g], upper = sums[distance < kRows ? r + distance : r][g];
+          sums[r][g] =
+              (is_upper ? upper : lower) + shuffle(is_upper ? lower : upper, lane() ^ distance);
+        }
       }
-      return own;
-    });
+    }
+    return each_lane<kCount>([&](int g) { return sums[0][g]; });
   }
 
   __forceinline__ void reset_state(Index step, Index unit) const {

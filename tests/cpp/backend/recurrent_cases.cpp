@@ -66,6 +66,8 @@ void add_recurrent_cases(Cases& cases) {
     add_network(cases, "lstm", dtype, {Cell::lstm, 70, 2, false, true});
   }
   add_network(cases, "wide_lstm", f32, {Cell::lstm, 345});
+  add_network(cases, "lstm_of_vectors", f16, {Cell::lstm, 132});
+  add_network(cases, "gru_of_vectors", f32, {Cell::gru, 256, 2});
   add_network(cases, "gru", f32, {Cell::gru, 41, 2, false, true});
   add_network(cases, "gru_reset_after", f32, {Cell::gru_reset_after, 16, 1, true, false, false});
   add_network(

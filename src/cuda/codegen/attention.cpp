@@ -6,10 +6,10 @@
 #include "base/dtype.h"
 #include "base/memory.h"
 #include "cuda/codegen/attention_grouped.h"
-#include "cuda/codegen/attention_source.h"
+#include "cuda/codegen/attention_pipelined.h"
+#include "cuda/codegen/attention_survey.h"
 #include "cuda/codegen/wgmma_source.h"
 #include "gpu/formula_source.h"
-#include "ir/attention.h"
 
 namespace headrace::cuda {
 namespace {
@@ -18,7 +18,7 @@ namespace {
 struct QueryTile {
   int queries;
   bool uses_wgmma = false;
-  /// Of a causal mask. It takes a kernel before this one, which checks that they are ordinary.
+  /// It takes a survey before this kernel.
   bool skips_hidden_keys = false;
 
   QueryTile skipping() const { return {queries, uses_wgmma, true}; }
@@ -54,13 +54,6 @@ constexpr int64_t kClusterCostBytes = 100'000;
 constexpr int64_t kBlocksThatFillTheGpu = 2;
 /// A tall tile may add one part in this many to the padded queries.
 constexpr int64_t kTallPaddingParts = 8;
-
-/// With fewer queries, too few keys are hidden from whole tiles to repay a pass over all of them.
-constexpr int64_t kFewestQueriesToSkip = 192;
-/// Nor after a long past, which every query sees.
-constexpr int64_t kMostKeysPerQueryToSkip = 8;
-/// The keys that one block of the checking kernel reads.
-constexpr int kKeysPerBound = 64;
 
 /// Of a key and its value. Up to here, there are registers for twice the queries.
 constexpr int64_t kSmallHeadBytes = 256;
@@ -104,17 +97,15 @@ class AttentionGenerator final : public Generator {
     const QueryTile tile = choose_tile(heads, queries);
     const bool tiles_share =
         heads * ceil_div(queries, tile.queries) > options_.architecture.multiprocessors;
-    const int64_t keys = step_.capacity(planned);
-    const bool hides_many =
-        queries >= kFewestQueriesToSkip && keys <= kMostKeysPerQueryToSkip * queries;
-    return attention().causal && tiles_share && hides_many ? tile.skipping() : tile;
+    return tiles_share && repays_survey(step_, planned) ? tile.skipping() : tile;
   }
 
-  std::vector<Variant> candidates(const plan::PlannedStep& /*planned*/) const override {
+  std::vector<Variant> candidates(const plan::PlannedStep& planned) const override {
     std::vector<Variant> variants;
     const auto add_tile = [&](const QueryTile& tile) {
       variants.emplace_back(tile);
-      if (attention().causal) variants.emplace_back(tile.skipping());
+      if (can_be_surveyed(step_) && step_.capacity(planned) > 0)
+        variants.emplace_back(tile.skipping());
     };
     add_tile(kMmaTile);
     if (has_small_heads()) add_tile(kTallMmaTile);
@@ -132,7 +123,8 @@ class AttentionGenerator final : public Generator {
       return recipes;
     }
     const QueryTile tile = variant.get<QueryTile>();
-    if (tile.skips_hidden_keys) recipes.push_back(bound_keys(wide_index));
+    if (tile.skips_hidden_keys)
+      recipes.push_back(survey_recipe(step_, tiling_of(tile), wide_index));
     recipes.push_back(flash(tile, wide_index));
     return recipes;
   }
@@ -189,17 +181,16 @@ class AttentionGenerator final : public Generator {
   }
 
   int shared_bytes(const QueryTile& tile, const KeyPipeline& pipeline) const {
-    const int64_t term_bytes = (attention().has_fill ? 2 : 1) * int64_t{sizeof(float)};
     const int64_t keys = int64_t{pipeline.stages} * pipeline.keys;
     if (!tile.uses_wgmma) {
-      constexpr int kSpareBytes =
-          2 * kChunkBytes;  // After a key and its value, against bank conflicts.
-      return static_cast<int>(keys * (line_bytes() + kSpareBytes + term_bytes));
+      // After a key and its value, against bank conflicts.
+      constexpr int kSpareBytes = 2 * kChunkBytes;
+      return static_cast<int>(keys * (line_bytes() + kSpareBytes));
     }
     const int64_t key_bytes = ceil_div(head_size_, kPanelElements) * kStepBytes;
     const int64_t value_bytes = ceil_div(value_head_size_, kPanelElements) * kStepBytes;
     const int64_t query_tile_bytes = tile.queries * key_bytes;
-    return static_cast<int>(keys * (key_bytes + value_bytes + term_bytes) + query_tile_bytes +
+    return static_cast<int>(keys * (key_bytes + value_bytes) + query_tile_bytes +
                             kSwizzleAlignmentBytes);
   }
 
@@ -232,26 +223,8 @@ class AttentionGenerator final : public Generator {
         {.blocks = blocks, .threads = threads, .cluster_blocks = split.blocks});
   }
 
-  static void add_bounds(Struct& problem) {
-    problem.constant("kKeysPerBound", kKeysPerBound)
-        .pointer("bounds", {.kind = MemoryRef::Kind::workspace}, DType::u32);
-  }
-
-  Recipe bound_keys(bool wide_index) const {
-    KernelSource source("attention_bounds.cuh", wide_index);
-    Struct problem(source, "Problem");
-    step_.add_sizes(problem);
-    add_bounds(problem);
-    problem.constant("kThreads", kWarpgroupThreads);
-    const std::vector<std::string> arguments{problem.define(),
-                                             step_.define_operand(source, "Keys", 1),
-                                             step_.define_operand(source, "Values", 2)};
-    const Shape keys = step_.operand(1).layout.shape;
-    const Dim blocks = keys[0] * keys[1] * ceil_div(keys[2], kKeysPerBound);
-    Recipe recipe = std::move(source).finish("bound_keys", arguments,
-                                             {.blocks = blocks, .threads = kWarpgroupThreads});
-    recipe.workspace_bytes = blocks * int64_t{sizeof(uint32_t)};
-    return recipe;
+  AttentionTiling tiling_of(const QueryTile& tile) const {
+    return {tile.queries, pipeline_for(tile).keys, tile.skips_hidden_keys};
   }
 
   Recipe flash(const QueryTile& tile, bool wide_index) const {
@@ -260,15 +233,8 @@ class AttentionGenerator final : public Generator {
     Struct problem(source, "Problem");
     problem.type("Matmuls", tile.uses_wgmma ? "WgmmaMatmuls<Problem>" : "MmaMatmuls<Problem>")
         .type("Unit", mma_unit(dtype_, options_))
-        .constant("kTileQueries", tile.queries)
-        .constant("kTileKeys", pipeline.keys)
-        .constant("kStages", pipeline.stages)
-        .flag("kSkipsHiddenKeys", tile.skips_hidden_keys);
-    if (tile.skips_hidden_keys) {
-      add_bounds(problem);
-      problem.value("skipping_limit",
-                    literal(DType::f32, skipping_limit(attention(), head_size_), 0));
-    }
+        .constant("kStages", pipeline.stages);
+    add_tiling(problem, step_, tiling_of(tile));
     if (tile.uses_wgmma) {
       const Wgmma score{.dtype = dtype_, .columns = pipeline.keys};
       const Wgmma weigh{
@@ -301,7 +267,9 @@ class AttentionGenerator final : public Generator {
 
 std::unique_ptr<Generator> attention_generator(const ir::Step& step,
                                                const GeneratorOptions& options) {
-  return with_grouped_decode(step, options, std::make_unique<AttentionGenerator>(step, options));
+  auto general = std::make_unique<AttentionGenerator>(step, options);
+  return with_grouped_decode(step, options,
+                             with_pipelined_attention(step, options, std::move(general)));
 }
 
 }  // namespace headrace::cuda

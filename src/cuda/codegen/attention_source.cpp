@@ -45,9 +45,13 @@ int64_t AttentionStep::gqa_group(const ir::Operand& operand) const {
   return heads > 0 ? query_shape()[1].sample() / heads : 1;
 }
 
-const char* AttentionStep::term_kind(int operand) const {
+bool AttentionStep::varies_by_query(int operand) const {
   const ir::Layout& layout = step_.operands[operand].layout;
-  return layout.strides[2].is(0) || layout.shape[2].is(1) ? "by_key" : "full";
+  return !layout.strides[2].is(0) && !layout.shape[2].is(1);
+}
+
+const char* AttentionStep::term_kind(int operand) const {
+  return varies_by_query(operand) ? "full" : "by_key";
 }
 
 void AttentionStep::add_sizes(Struct& problem) const {
@@ -87,6 +91,7 @@ std::string AttentionStep::define_problem(Struct& problem) const {
   if (attention.band) vector("lengths", attention.lengths_operand());
   return problem.size("longest", longest())
       .flag("kSinks", attention.has_sinks)
+      .flag("kHasPositiveScale", static_cast<float>(attention.scale * attention.query_scale) > 0)
       .flag("kSoftCaps", attention.softcap != 0)
       .value("softcap", real(attention.softcap))
       .flag("kCausal", attention.causal.has_value())

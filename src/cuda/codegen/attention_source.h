@@ -36,7 +36,9 @@ class AttentionStep {
   /// The keys that there is room for in a Plan. With a band, fewer may be in use.
   int64_t capacity(const plan::PlannedStep& planned) const;
 
-  void add_sizes(Struct& problem) const;
+  /// Whether a bias or a fill differs from query to query.
+  bool varies_by_query(int operand) const;
+
   /// Adds all that the primitive says, and returns `problem.define()`.
   std::string define_problem(Struct& problem) const;
   std::string define_operand(KernelSource& source, const char* name, int k) const;
@@ -48,6 +50,7 @@ class AttentionStep {
  private:
   int64_t gqa_group(const ir::Operand& operand) const;
   const char* term_kind(int operand) const;
+  void add_sizes(Struct& problem) const;
 
   const ir::Step& step_;
 };

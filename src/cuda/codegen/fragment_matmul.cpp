@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/memory.h"
+#include "cuda/codegen/batched_map.h"
 #include "cuda/codegen/weight_fragments.h"
 #include "cuda/codegen/wgmma_source.h"
 #include "gpu/formula_source.h"
@@ -51,7 +52,6 @@ constexpr int kNarrowTile = 64;
 constexpr int kWideTile = 128;
 constexpr int kLargestCluster = 8;
 constexpr int64_t kFewestStepsPerSplit = 4;
-constexpr int64_t kTmaSizeLimit = 1 << 30;
 
 /// Beside the weights of the kernel that still runs.
 bool fits_l2(int64_t bytes) { return bytes <= int64_t{16} << 20; }

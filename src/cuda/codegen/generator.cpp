@@ -6,6 +6,7 @@
 #include "base/dtype.h"
 #include "base/fail.h"
 #include "base/overloaded.h"
+#include "cuda/codegen/conv_small_groups.h"
 #include "gpu/source.h"
 
 namespace headrace::cuda {
@@ -65,6 +66,7 @@ std::unique_ptr<Generator> make_generator(const ir::Step& step, const GeneratorO
       [&](const ir::BlockMatMul&) { return matmul_generator(step, options); },
       [&](const ir::Conv& conv) {
         if (is_depthwise(step, conv)) return channelwise_generator(step);
+        if (auto bundled = small_groups_generator(step, options)) return bundled;
         if (auto grouped = grouped_generator(step)) return grouped;
         return matmul_generator(step, options);
       },

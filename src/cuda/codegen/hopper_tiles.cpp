@@ -29,6 +29,7 @@ constexpr auto kTiles = std::to_array<HopperTile>({
     {.rows = 64, .columns = 192, .stages = 6, .ping_pong = 2, .multicast = 2},
 
     {.rows = 128, .columns = 192, .stages = 5, .cooperative = 2, .multicast = 2},
+    {.rows = 128, .columns = 256, .stages = 4, .cooperative = 2, .multicast = 2},
     {.rows = 128, .columns = 96, .stages = 7, .ping_pong = 2},
     {.rows = 64, .columns = 128, .stages = 8, .ping_pong = 2, .multicast = 2},
     {.rows = 128, .columns = 64, .stages = 8, .cooperative = 2},
@@ -76,6 +77,26 @@ double cluster_time(const HopperTile& tile, double load) {
   if (tile.split_k > 1)
     return kSplitKTime + kSplitKTimePerExcessLoad * std::max(load - kSplitKFreeLoad, 0.0);
   return tile.multicast > 1 ? kMulticastTime : 0;
+}
+
+/// Only the order of estimates matters.
+double estimate_microseconds(const HopperTile& tile, const MatMulSize& size, int multiprocessors) {
+  const int64_t row_tiles = round_up(ceil_div(size.rows, tile.rows), tile.multicast);
+  const int64_t tiles =
+      size.batches * row_tiles * ceil_div(size.columns, tile.columns) * tile.split_k;
+  const double load = static_cast<double>(tiles) / multiprocessors;
+  const double waves = std::ceil(load);
+
+  const auto steps = static_cast<double>(ceil_div(size.steps, tile.split_k));
+  const double main_loop = steps * step_time(tile, size, load, waves);
+  const double epilogue = epilogue_time(tile, size);
+
+  // A multiprocessor runs one main loop at a time, and each of its warpgroups one tile at a time.
+  const double tiles_per_warpgroup =
+      std::ceil(waves / (tile.ping_pong * tile.blocks_per_multiprocessor));
+  const double multiprocessor_bound = waves * main_loop + epilogue;
+  const double warpgroup_bound = tiles_per_warpgroup * (main_loop + epilogue);
+  return std::max(multiprocessor_bound, warpgroup_bound) + cluster_time(tile, load);
 }
 
 }  // namespace
@@ -133,22 +154,11 @@ HopperTile choose_few_rows_tile(const MatMulSize& size, int multiprocessors) {
   return few_rows_tile(size.rows, kColumns, split_k);
 }
 
-double estimate_microseconds(const HopperTile& tile, const MatMulSize& size, int multiprocessors) {
-  const int64_t row_tiles = round_up(ceil_div(size.rows, tile.rows), tile.multicast);
-  const int64_t tiles = row_tiles * ceil_div(size.columns, tile.columns) * tile.split_k;
-  const double load = static_cast<double>(tiles) / multiprocessors;
-  const double waves = std::ceil(load);
-
-  const auto steps = static_cast<double>(ceil_div(size.steps, tile.split_k));
-  const double main_loop = steps * step_time(tile, size, load, waves);
-  const double epilogue = epilogue_time(tile, size);
-
-  // A multiprocessor runs one main loop at a time, and each of its warpgroups one tile at a time.
-  const double tiles_per_warpgroup =
-      std::ceil(waves / (tile.ping_pong * tile.blocks_per_multiprocessor));
-  const double multiprocessor_bound = waves * main_loop + epilogue;
-  const double warpgroup_bound = tiles_per_warpgroup * (main_loop + epilogue);
-  return std::max(multiprocessor_bound, warpgroup_bound) + cluster_time(tile, load);
+HopperTile fastest_tile(const MatMulSize& size, int multiprocessors,
+                        const std::function<bool(const HopperTile&)>& suits) {
+  return std::ranges::min(kTiles, {}, [&](const HopperTile& tile) {
+    return suits(tile) ? estimate_microseconds(tile, size, multiprocessors) : HUGE_VAL;
+  });
 }
 
 }  // namespace headrace::cuda

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <string>
 
@@ -36,6 +37,7 @@ struct MatMulSize {
   int64_t columns;
   int64_t steps;           ///< Of `kStepBytes` along K.
   int epilogue_additions;  ///< The epilogue's work for each element.
+  int64_t batches = 1;
 };
 
 inline constexpr int64_t kMostFewRows = 32;
@@ -44,7 +46,8 @@ inline constexpr int64_t kMostFewRows = 32;
 HopperTile few_rows_tile(int64_t rows, int columns, int split_k);
 HopperTile choose_few_rows_tile(const MatMulSize& size, int multiprocessors);
 
-/// The time that a matmul should take. Only the order of estimates matters.
-double estimate_microseconds(const HopperTile& tile, const MatMulSize& size, int multiprocessors);
+/// By an estimate of its time, among the `hopper_tiles` that suit.
+HopperTile fastest_tile(const MatMulSize& size, int multiprocessors,
+                        const std::function<bool(const HopperTile&)>& suits);
 
 }  // namespace headrace::cuda

@@ -4,7 +4,9 @@
 
 #include "base/dtype.h"
 #include "base/memory.h"
+#include "cuda/codegen/batched_map.h"
 #include "cuda/codegen/block_quantized.h"
+#include "cuda/codegen/conv_small_groups.h"
 #include "cuda/codegen/fragment_matmul.h"
 #include "cuda/codegen/generator.h"
 #include "cuda/codegen/weight_fragments.h"
@@ -18,8 +20,14 @@ namespace {
 struct MmaTile {
   int rows;
   int columns;
+  /// Whether the sizes of a Plan align an operand, where those of the model do not.
+  bool aligns_a = false;
+  bool aligns_b = false;
 
-  std::string name() const { return text("mma{}x{}", rows, columns); }
+  std::string name() const {
+    return text("mma{}x{}{}{}", rows, columns, aligns_a ? "/aligned_a" : "",
+                aligns_b ? "/aligned_b" : "");
+  }
   bool operator==(const MmaTile&) const = default;
 };
 
@@ -74,12 +82,13 @@ class MmaMatMulGenerator final : public Generator {
       const bool wastes_little = rows > tile.rows / 2 && columns > tile.columns / 2;
       if (wastes_little && blocks >= options_.architecture.multiprocessors) chosen = tile;
     }
-    return chosen;
+    return with_alignment(chosen, planned);
   }
 
-  std::vector<Variant> candidates(const plan::PlannedStep& /*planned*/) const override {
-    const std::span<const MmaTile> all = tiles();
-    return {all.begin(), all.end()};
+  std::vector<Variant> candidates(const plan::PlannedStep& planned) const override {
+    std::vector<Variant> variants;
+    for (const MmaTile& tile : tiles()) variants.emplace_back(with_alignment(tile, planned));
+    return variants;
   }
 
   std::vector<Recipe> generate(const Variant& variant, bool wide_index) const override {
@@ -105,9 +114,10 @@ class MmaMatMulGenerator final : public Generator {
     const ir::Operand& a = step_.operands[0];
     const std::vector arguments{
         problem.define(),
-        conv_ != nullptr ? define_im2col(source)
-                         : define_matrix(source, "A", {memory_of(a), a.layout}),
-        define_b(source),
+        conv_ != nullptr
+            ? define_im2col(source, step_, step_.operands[1].layout.shape.back().sample())
+            : define_matrix(source, "A", {memory_of(a), a.layout}, tile.aligns_a),
+        define_b(source, tile),
         define_epilogue(source, step_,
                         is_tiled() ? width_dividing(columns_, full_width(dtype_)) : 1)};
     if (!is_tiled()) {
@@ -156,47 +166,53 @@ class MmaMatMulGenerator final : public Generator {
       return {memory_of(b), {grouped, strides, b.layout.offset}};
     }
     if (b.value.is_constant() && rank == 2) return dense_constant(permute(b.value, {1, 0}));
-    MatrixLines lines{memory_of(b), b.layout};
-    std::swap(lines.layout.shape[rank - 2], lines.layout.shape[rank - 1]);
-    std::swap(lines.layout.strides[rank - 2], lines.layout.strides[rank - 1]);
-    return lines;
+    return {memory_of(b), transposed(b.layout)};
   }
 
-  std::string define_matrix(KernelSource& source, const char* name,
-                            const MatrixLines& lines) const {
+  bool is_transposed(const ir::Layout& lines) const {
+    return is_tiled() && is_float(dtype_) && !lines.strides.back().is(1) &&
+           lines.strides.end()[-2].is(1);
+  }
+
+  bool is_always_aligned(const ir::Layout& lines) const {
+    return is_vectorisable(is_transposed(lines) ? transposed(lines) : lines, chunk());
+  }
+
+  MmaTile with_alignment(MmaTile tile, const plan::PlannedStep& planned) const {
+    if (!step_.core.is<ir::MatMul>() || !is_tiled()) return tile;
+    const auto aligns = [&](const ir::Layout& lines, const ir::ConcreteLayout& sized) {
+      const ir::ConcreteLayout dense_last = is_transposed(lines) ? transposed(sized) : sized;
+      const bool is_dense = is_transposed(lines) || lines.strides.back().is(1);
+      return is_dense && !is_always_aligned(lines) && dense_last.shape.back() % chunk() == 0 &&
+             is_tma_addressable(dense_last, dtype_);
+    };
+    tile.aligns_a = aligns(step_.operands[0].layout, planned.operands[0]);
+    tile.aligns_b = b_.place.kind == MemoryRef::Kind::buffer &&
+                    aligns(b_.layout, transposed(planned.operands[1]));
+    return tile;
+  }
+
+  std::string define_matrix(KernelSource& source, const char* name, const MatrixLines& lines,
+                            bool is_aligned) const {
     const auto& [shape, strides, offset] = lines.layout;
     const size_t batch_axes = shape.size() - 2;
-    const std::string instance = Struct(source, name)
-                                     .flag("kAligned", is_vectorisable(lines.layout, chunk()))
-                                     .pointer("data", lines.place, dtype_)
-                                     .offset("batch_offset", std::span(shape).first(batch_axes),
-                                             std::span(strides).first(batch_axes))
-                                     .size("line_stride", strides[batch_axes])
-                                     .size("k_stride", strides.back())
-                                     .define();
+    const std::string instance =
+        Struct(source, name)
+            .flag("kIsTransposed", is_transposed(lines.layout))
+            .flag("kAligned", is_aligned || is_always_aligned(lines.layout))
+            .pointer("data", lines.place, dtype_)
+            .offset("batch_offset", std::span(shape).first(batch_axes),
+                    std::span(strides).first(batch_axes))
+            .size("line_stride", strides[batch_axes])
+            .size("k_stride", strides.back())
+            .define();
     return text("MatrixSource<{}>{{{}}}", name, instance);
   }
 
-  std::string define_b(KernelSource& source) const {
+  std::string define_b(KernelSource& source, const MmaTile& tile) const {
     if (suits_weight_fragments(step_, options_)) return define_weight_fragments(source, step_);
     return is_block_quantized() ? define_block_quantized_weights(source, step_)
-                                : define_matrix(source, "B", b_);
-  }
-
-  std::string define_im2col(KernelSource& source) const {
-    const ir::Operand& image = step_.operands[0];
-    const int64_t group_channels = step_.operands[1].layout.shape.back().sample();
-    const Dim stride = pixel_stride(step_);
-    const std::string instance =
-        Struct(source, "Image")
-            .flag("kAligned", group_channels % chunk() == 0 && divides(chunk(), stride) &&
-                                  divides(chunk(), image.layout.offset))
-            .constant("kGroupChannels", group_channels)
-            .size("pixel_stride", stride)
-            .pointer("data", memory_of(image), dtype_)
-            .define();
-    return text("Im2colSource<Image, Geometry>{{{}, {}}}", instance,
-                define_geometry(source, step_));
+                                : define_matrix(source, "B", b_, tile.aligns_b);
   }
 
   const ir::Step& step_;

@@ -1,14 +1,15 @@
 // Matmuls and convolutions with constant weights, on Hopper's TMA and wgmma.
 #include <algorithm>
-#include <limits>
+
 #include <utility>
 
 #include "base/memory.h"
+#include "cuda/codegen/batched_map.h"
 #include "cuda/codegen/block_quantized.h"
 #include "cuda/codegen/generator.h"
-#include "cuda/codegen/hopper_tiles.h"
+#include "cuda/codegen/hopper_kernel.h"
 #include "cuda/codegen/weight_fragments.h"
-#include "cuda/codegen/wgmma_source.h"
+
 #include "cuda/codegen/window_source.h"
 #include "gpu/formula_source.h"
 #include "ir/build.h"
@@ -18,7 +19,6 @@ namespace headrace::cuda {
 namespace {
 
 // The limits of TMA's fields.
-constexpr int64_t kTmaSizeLimit = 1 << 30;  ///< Coordinates have 32 bits, and tiles overshoot.
 constexpr int kIm2colMostStride = 8;
 constexpr int kIm2colMostOffset = 127;
 
@@ -127,22 +127,6 @@ bool suits_tma(const ir::Step& step) {
          std::ranges::all_of(map.last_window, is_small);
 }
 
-/// Its work for each element, in additions.
-int additions_in(const ir::Formula& epilogue) {
-  constexpr int kSpecialFunctionAdditions = 9, kQuantizeAdditions = 6;
-  int additions = 0;
-  for (const ir::Instruction& instruction : epilogue.instructions) {
-    if (instruction.kind != ir::Instruction::Kind::map) continue;
-    if (instruction.op == ir::MapOp::quantize) {
-      additions += kQuantizeAdditions;
-    } else {
-      const bool is_special = needs_floats(instruction.op) && instruction.op != ir::MapOp::round;
-      additions += is_special ? kSpecialFunctionAdditions : 1;
-    }
-  }
-  return additions;
-}
-
 class HopperMatMulGenerator final : public Generator {
  public:
   HopperMatMulGenerator(const ir::Step& step, const GeneratorOptions& options)
@@ -163,16 +147,8 @@ class HopperMatMulGenerator final : public Generator {
                           .steps = steps_,
                           .epilogue_additions = epilogue_additions_};
     if (has_few_rows(planned)) return choose_few_rows_tile(size, multiprocessors_);
-    HopperTile fastest = hopper_tiles().front();
-    double least_time = std::numeric_limits<double>::infinity();
-    for (const HopperTile& tile : hopper_tiles()) {
-      if (!suits(tile)) continue;
-      const double time = estimate_microseconds(tile, size, multiprocessors_);
-      if (time >= least_time) continue;
-      fastest = tile;
-      least_time = time;
-    }
-    return fastest;
+    return fastest_tile(size, multiprocessors_,
+                        [&](const HopperTile& tile) { return suits(tile); });
   }
 
   std::vector<Variant> candidates(const plan::PlannedStep& planned) const override {
@@ -223,45 +199,21 @@ class HopperMatMulGenerator final : public Generator {
     b.box_lines = tile.columns / tile.multicast;
 
     KernelSource source("matmul_hopper.cuh", wide_index);
-    const std::vector arguments{
-        Struct(source, "Problem")
-            .type("T", type_name(dtype))
-            .constant("kTileRows", tile.rows)
-            .constant("kLoadedRows", tile.loaded_rows())
-            .constant("kTileColumns", tile.columns)
-            .constant("kStages", tile.stages)
-            .constant("kCooperative", tile.cooperative)
-            .constant("kPingPong", tile.ping_pong)
-            .constant("kMulticast", tile.multicast)
-            .constant("kSplitK", tile.split_k)
-            .constant("kColumns", columns_)
-            .constant("kSteps", steps_)
-            .flag("kFollowsDequantizing", is_block_quantized())
-            .size("rows", rows)
-            .value("a", source.tensor_map(a))
-            .value("b", source.tensor_map(b))
-            .member(wgmma_method("multiply", {dtype, tile.columns}))
-            .define(),
-        convolves ? text("Im2colRows<Geometry, {}>{{{}}}",
-                         ceil_div(a.shape[0].sample() * element_bytes(step_), kStepBytes),
+    const std::string map = source.tensor_map(a);
+    const std::string row_source =
+        convolves ? text("Im2colRows<Geometry, {}>{{{}, {}}}",
+                         ceil_div(a.shape[0].sample() * element_bytes(step_), kStepBytes), map,
                          define_geometry(source, step_))
-                  : "MatrixRows{}",
-        define_epilogue(source, step_, width_dividing(columns_, full_width(dtype)))};
-    return std::move(source).finish("wgmma_matmul", arguments, launch_shape(tile, rows));
-  }
-
-  // Blocks are persistent, and walk over the tiles, unless they split_k K.
-  LaunchShape launch_shape(const HopperTile& tile, const Dim& rows) const {
-    const Dim tiles = ceil_div(rows, tile.rows * tile.multicast) * ceil_div(columns_, tile.columns);
-    const int resident_clusters =
-        multiprocessors_ * tile.blocks_per_multiprocessor / tile.multicast;
-    const Dim clusters = tile.split_k > 1 ? tiles : min(tiles, resident_clusters);
-    const int cluster_blocks = tile.split_k * tile.multicast;
-    return {.blocks = clusters * cluster_blocks,
-            .threads = tile.threads(),
-            .shared_bytes = tile.shared_bytes(),
-            .blocks_per_multiprocessor = tile.blocks_per_multiprocessor,
-            .cluster_blocks = cluster_blocks};
+                  : text("MatrixRows{{{}}}", map);
+    const std::string column_source =
+        text("WeightColumns<{}, {}>{{{}}}", tile.columns, tile.multicast, source.tensor_map(b));
+    const HopperProblem problem{.wgmma = {dtype, tile.columns},
+                                .batches = 1,
+                                .rows = rows,
+                                .steps = steps_,
+                                .has_constant_weights = !is_block_quantized()};
+    return finish_hopper_matmul(std::move(source), step_, tile, problem, row_source, column_source,
+                                multiprocessors_);
   }
 
   const ir::Step& step_;
@@ -278,9 +230,11 @@ class HopperMatMulGenerator final : public Generator {
 std::unique_ptr<Generator> hopper_matmul_generator(const ir::Step& step,
                                                    const GeneratorOptions& options) {
   const ir::Value& weights = step.operands[1].value;
-  const bool suits = options.architecture.compute_capability == kHopper &&
-                     uses_tensor_cores(step, options) && weights.is_constant() &&
-                     !weights.element_count().is(0) && suits_tma(step);
+  if (options.architecture.compute_capability != kHopper || !uses_tensor_cores(step, options))
+    return nullptr;
+  if (step.core.is<ir::MatMul>() && (!weights.is_constant() || step.core.rank() > 2))
+    return hopper_batched_matmul_generator(step, options);
+  const bool suits = weights.is_constant() && !weights.element_count().is(0) && suits_tma(step);
   if (!suits || suits_weight_fragments(step, options)) return nullptr;
   if (step.core.is<ir::BlockMatMul>()) {
     if (!is_worth_dequantizing(step)) return nullptr;

@@ -18,7 +18,8 @@ std::string operand_types(DType dtype) {
 std::string immediates(const Wgmma& wgmma) {
   if (wgmma.dtype == DType::u8) return "";
   if (wgmma.dtype == DType::f32) return ", 1, 1";
-  return text(", 1, 1{}, {:d}", wgmma.a_in_registers ? "" : ", 0", wgmma.b_is_transposed);
+  return text(", 1, 1{}, {:d}", wgmma.a_in_registers ? "" : text(", {:d}", wgmma.a_is_transposed),
+              wgmma.b_is_transposed);
 }
 
 }  // namespace

@@ -13,6 +13,7 @@ struct Wgmma {
   DType dtype;  ///< Of its left operand. uint8 is multiplied by int8.
   int64_t columns;
   bool a_in_registers = false;
+  bool a_is_transposed = false;  ///< Its rows are adjacent, not its K.
   bool b_is_transposed = false;  ///< Its columns are adjacent, not its K.
 };
 

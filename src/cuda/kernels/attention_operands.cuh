@@ -95,21 +95,32 @@ __forceinline__ f32 hidden_logit(const Problem& problem, f32 score) {
   return Problem::kAddsCausalFill ? score + problem.causal_fill() : problem.causal_fill();
 }
 
-/// One key's bias and fill, for the kernels that take keys one by one.
+/// The bias and the fill of one score.
 struct KeyTerms {
   f32 bias, fill;
 
+  /// Only those of the kind `kOnly`, unless that is `none`.
+  template <class Problem, TermKind kOnly = TermKind::none, class Bias, class Fill>
+  static __forceinline__ KeyTerms of(const AttendedSequence& sequence, const Bias& bias,
+                                     const Fill& fill, Index head, Index query, Index key) {
+    constexpr auto is_read = [](TermKind kind) {
+      return kOnly == TermKind::none ? kind != TermKind::none : kind == kOnly;
+    };
+    KeyTerms terms{0, no_fill()};
+    if constexpr (is_read(Problem::kBias)) terms.bias = sequence.term(bias, head, query, key);
+    if constexpr (is_read(Problem::kFill)) terms.fill = sequence.term(fill, head, query, key);
+    return terms;
+  }
+
+  /// For any key: one outside the band, or the sequence, is hidden.
   template <class Problem, class Bias, class Fill>
   static __forceinline__ KeyTerms at(const AttendedSequence& sequence, const Bias& bias,
                                      const Fill& fill, Index head, Index query, Index key) {
     if (!sequence.is_in_band<Problem>(query, key)) return {-infinity(), -infinity()};
-    KeyTerms terms{0, no_fill()};
-    if constexpr (Problem::kBias != TermKind::none)
-      terms.bias = sequence.term(bias, head, query, key);
-    if constexpr (Problem::kFill != TermKind::none)
-      terms.fill = sequence.term(fill, head, query, key);
-    return terms;
+    return of<Problem>(sequence, bias, fill, head, query, key);
   }
+
+  __forceinline__ bool is_plain() const { return bias == 0 && fill != fill; }
 
   template <class Problem>
   __forceinline__ f32 logit(const Problem& problem, f32 dot, Index query, Index key) const {

@@ -1,17 +1,7 @@
 // Attention's two matmuls, on `mma.sync`. Each of a warp's blocks is 16 queries.
 #pragma once
 
-#include "mma.cuh"
-
-/// The sums of one matmul already lie as the next wants its left operand.
-template <class T>
-__forceinline__ Vec<u32, 4> as_left_operand(const f32* sums) {
-  return each_lane<4>([&](int word) {
-    if constexpr (kIsHalf<T>) return narrow_pair<T>(sums[2 * word], sums[2 * word + 1]);
-    // Any order of keys will do if the values follow it: key 2t goes at t, key 2t + 1 at t + 4.
-    if constexpr (!kIsHalf<T>) return bit_cast<u32>(sums[word % 2 * 2 + word / 2]);
-  });
-}
+#include "attention_softmax.cuh"
 
 template <class Problem>
 struct MmaMatmuls {

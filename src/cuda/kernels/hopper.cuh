@@ -58,15 +58,36 @@ __forceinline__ void tma_load(u32 target, const TensorMap* map, int x, int y, Mb
       : "memory");
 }
 
+/// From one matrix of a batch that has two axes.
+__forceinline__ void tma_load(u32 target, const TensorMap* map, int x, int y, int inner, int outer,
+                              Mbarrier done) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(target),
+      "l"(map), "r"(x), "r"(y), "r"(inner), "r"(outer), "r"(done.address)
+      : "memory");
+}
+
+constexpr u16 kBothBlocks = 0b11;
+
 /// To the same place in both blocks of a cluster.
 __forceinline__ void tma_load_multicast(u32 target, const TensorMap* map, int x, int y,
                                         Mbarrier done) {
-  constexpr u16 kBothBlocks = 0b11;
   asm volatile(
       "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
       ".multicast::cluster"
       " [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(target),
       "l"(map), "r"(x), "r"(y), "r"(done.address), "h"(kBothBlocks)
+      : "memory");
+}
+
+__forceinline__ void tma_load_multicast(u32 target, const TensorMap* map, int x, int y, int inner,
+                                        int outer, Mbarrier done) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      ".multicast::cluster"
+      " [%0], [%1, {%2, %3, %4, %5}], [%6], %7;" ::"r"(target),
+      "l"(map), "r"(x), "r"(y), "r"(inner), "r"(outer), "r"(done.address), "h"(kBothBlocks)
       : "memory");
 }
 
@@ -86,14 +107,15 @@ __forceinline__ void tma_load_im2col(u32 target, const TensorMap* map, int chann
       : "memory");
 }
 
-/// Describes lines of 128 swizzled bytes, in groups of 8, to the tensor cores.
-__forceinline__ u64 tile_descriptor(u32 address) {
+/// Describes lines of 128 swizzled bytes, in groups of 8, to the tensor cores. If the lines run
+/// across K, an operand wider than one continues in the next panel of them.
+__forceinline__ u64 tile_descriptor(u32 address, u32 panel_bytes = 16) {
   // Addresses and offsets count 16 bytes.
   constexpr u32 kAddressMask = 0x3ffff;
-  constexpr u64 kLeadingOffset = u64(1) << 16;  // Swizzled tiles ignore it.
   constexpr u64 kGroupStride = u64(8 * 128 >> 4) << 32;
   constexpr u64 kSwizzle128Bytes = u64(1) << 62;
-  return (address & kAddressMask) >> 4 | kLeadingOffset | kGroupStride | kSwizzle128Bytes;
+  return (address & kAddressMask) >> 4 | u64(panel_bytes >> 4) << 16 | kGroupStride |
+         kSwizzle128Bytes;
 }
 
 __forceinline__ void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }

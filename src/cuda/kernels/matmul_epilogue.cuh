@@ -6,6 +6,7 @@
 #pragma once
 
 #include "map.cuh"
+#include "mma.cuh"
 
 /// The adjacent columns that a lane holds.
 template <class T>
@@ -150,4 +151,26 @@ class TileWriter {
   int row_step_;
   ByColumn by_column_[ceil_div(kSpans, 8) * kAcross];
   typename Epilogue::Fetched by_row_[kAhead][2 * kAcross];
+};
+
+/// For float sums whose columns could not be fed shuffled. The lanes exchange them instead.
+template <int kBlocks, int kColumns, class Epilogue>
+struct InOrderTileWriter : TileWriter<f16, kBlocks, kColumns, Epilogue> {
+  using Base = TileWriter<f16, kBlocks, kColumns, Epilogue>;
+
+  __forceinline__ InOrderTileWriter(Epilogue epilogue, WarpTile tile, int row_step)
+      : Base(epilogue, tile, row_step) {}
+
+  __forceinline__ void write(const f32 (&sums)[kBlocks][kColumns / 2]) {
+    f32 runs[kBlocks][kColumns / 2];
+#pragma unroll
+    for (int i = 0; i < kBlocks * kColumns / 8; ++i) {
+      const int block = i % kBlocks, first = i / kBlocks / 4 * 16 + i / kBlocks % 4;
+      auto items = each_lane<4>([&](int j) { return sums[block][first + 4 * j]; });
+      transpose_in_quad(items);
+#pragma unroll
+      for (int j = 0; j < 4; ++j) runs[block][first + 4 * j] = items[j];
+    }
+    Base::write(runs);
+  }
 };

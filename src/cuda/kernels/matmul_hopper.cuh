@@ -1,4 +1,4 @@
-// Matmuls with constant weights on Hopper. A producer thread keeps TMA filling a ring of stages,
+// Matmuls on Hopper. A producer thread keeps TMA filling a ring of stages,
 // and consumer warpgroups multiply from it with wgmma. A block walks over many tiles.
 //
 //   cooperative   two warpgroups share the rows of a large tile
@@ -6,7 +6,7 @@
 //   multicast     the two blocks of a cluster load the weights once for both of their tiles
 //   split-K       the blocks of a cluster share one tile's K
 //
-// The weights are `[N][K]`, with columns in the order of `column_fed_at`.
+// Each operand has a source, which can `seek(batch, first line)` and `copy` a step of its tile.
 #pragma once
 
 #include "hopper.cuh"
@@ -15,34 +15,90 @@
 
 /// Rows of a matrix.
 struct MatrixRows {
-  __forceinline__ void seek(Index first_row) { row = first_row; }
+  static constexpr bool kIsTransposed = false;
+
+  __forceinline__ void seek(Index, Index first_row) { row = first_row; }
 
   template <int kTileK>
-  __forceinline__ void copy(u32 target, const TensorMap* map, int step, Mbarrier done) const {
+  __forceinline__ void copy(u32 target, int step, Mbarrier done) const {
     tma_load(target, map, step * kTileK, row, done);
   }
 
+  const TensorMap* map;
   int row;
 };
 
 /// Rows of a convolution. Each tap takes `kStepsPerTap` steps, the last padded with zeros.
 template <class Geometry, int kStepsPerTap>
 struct Im2colRows {
-  __forceinline__ void seek(Index first_row) { origin = {geometry, first_row}; }
+  static constexpr bool kIsTransposed = false;
+
+  __forceinline__ void seek(Index, Index first_row) { origin = {geometry, first_row}; }
 
   template <int kTileK>
-  __forceinline__ void copy(u32 target, const TensorMap* map, int step, Mbarrier done) const {
+  __forceinline__ void copy(u32 target, int step, Mbarrier done) const {
     const int tap = step / kStepsPerTap;
     tma_load_im2col(target, map, step % kStepsPerTap * kTileK, origin.x, origin.y, origin.image,
                     tap % Geometry::kSizeX * Geometry::kDilationX,
                     tap / Geometry::kSizeX * Geometry::kDilationY, done);
   }
 
+  const TensorMap* map;
   Geometry geometry;
   WindowOrigin<Geometry> origin;
 };
 
-template <class Problem>
+/// Weights `[N][K]`, with columns in the order of `column_fed_at`.
+template <int kColumns, int kMulticast>
+struct WeightColumns {
+  static constexpr bool kIsTransposed = false, kInFeedingOrder = true;
+
+  __forceinline__ void seek(Index, Index first_column) { column = first_column; }
+
+  template <int kTileK>
+  __forceinline__ void copy(u32 target, int step, Mbarrier done) const {
+    const int share = blockIdx.x % kMulticast * (kColumns / kMulticast);
+    if constexpr (kMulticast == 1) tma_load(target, map, step * kTileK, column, done);
+    if constexpr (kMulticast > 1)
+      tma_load_multicast(target + share * 128, map, step * kTileK, column + share, done);
+  }
+
+  const TensorMap* map;
+  int column;
+};
+
+/// Rows or columns of a batch of matrices. If `kTransposed`, K is not their dense axis, and a tile
+/// is panels of 64 lines.
+template <class Map, int kLines, int kMulticast, bool kTransposed>
+struct BatchedLines {
+  static constexpr bool kIsTransposed = kTransposed, kInFeedingOrder = false;
+
+  __forceinline__ void seek(Index batch, Index first_line) {
+    inner = Map::inner(peel(batch, inner_batches));
+    outer = Map::outer(batch);
+    line = first_line;
+  }
+
+  template <int kTileK>
+  __forceinline__ void copy(u32 target, int step, Mbarrier done) const {
+    constexpr int kBoxLines = (kTransposed ? kTileK : kLines) / kMulticast;
+    const int share = blockIdx.x % kMulticast * kBoxLines;
+#pragma unroll
+    for (int first = 0; first < (kTransposed ? kLines : 1); first += 64) {
+      const int x = kTransposed ? line + first : step * kTileK;
+      const int y = (kTransposed ? step * kTileK : line) + share;
+      const u32 box = target + (first + share) * 128;
+      if constexpr (kMulticast == 1) tma_load(box, map, x, y, inner, outer, done);
+      if constexpr (kMulticast > 1) tma_load_multicast(box, map, x, y, inner, outer, done);
+    }
+  }
+
+  const TensorMap* map;
+  Index inner_batches;
+  int line, inner, outer;
+};
+
+template <class Problem, class Rows, class Columns>
 class WgmmaMatmul {
  public:
   __forceinline__ WgmmaMatmul(Problem problem, char* shared)
@@ -50,16 +106,16 @@ class WgmmaMatmul {
         shared_(aligned_in_shared<kSwizzleAlignment>(shared)),
         stages_(shared_address(shared_)),
         row_tiles_(ceil_div(problem.rows(), kRows * kMulticast)),
-        first_step_(blockIdx.x % kSplitK * Problem::kSteps / kSplitK),
-        end_step_((blockIdx.x % kSplitK + 1) * Problem::kSteps / kSplitK) {}
+        first_step_(blockIdx.x % kSplitK * problem.steps() / kSplitK),
+        end_step_((blockIdx.x % kSplitK + 1) * problem.steps() / kSplitK) {}
 
-  template <class Rows, class Epilogue>
-  __forceinline__ void run(Rows rows, Epilogue epilogue) const {
+  template <class Epilogue>
+  __forceinline__ void run(Rows rows, Columns columns, Epilogue epilogue) const {
     if constexpr (kLoadedRows < kRows) let_next_kernel_start();
     const bool is_producer = threadIdx.x == 128 * kConsumers;
     if (is_producer) {
-      prefetch_tensor_map(problem_.a());
-      prefetch_tensor_map(problem_.b());
+      prefetch_tensor_map(rows.map);
+      prefetch_tensor_map(columns.map);
       for (int stage = 0; stage < kStages; ++stage) {
         filled(stage).initialise(1);
         drained(stage).initialise(4 * kCooperative * kMulticast);
@@ -73,7 +129,7 @@ class WgmmaMatmul {
     if (threadIdx.x >= 128 * kConsumers) {
       if constexpr (kConsumers == 2)
         asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kProducerRegisters));
-      if (is_producer) produce(rows);
+      if (is_producer) produce(rows, columns);
       if constexpr (kSplitK > 1) {
         __syncwarp();
         wait_for_cluster();
@@ -105,12 +161,17 @@ class WgmmaMatmul {
   static constexpr int kSwizzleAlignment = 1024;
   static constexpr int kStageBytes = (kLoadedRows + kColumns) * 128;
   static constexpr int kExchangeBytes = kSplitK > 1 ? sizeof(Sum<T>) * kRows* kColumns : 0;
-  static constexpr int kColumnTiles = ceil_div(Problem::kColumns, kColumns);
+
   using Sums = Sum<T>[kBlocks][kColumns / 2];
+  /// From one wgmma's share of a step to the next, in the 16 bytes that descriptors count.
+  template <class Source>
+  static constexpr int kPartOf = Source::kIsTransposed ? 16 * 8 : 2;
 
   struct Corner {
-    Index row, column;
+    Index batch, row, column;
   };
+
+  __forceinline__ Index column_tiles() const { return ceil_div(problem_.columns(), kColumns); }
 
   __forceinline__ u32 tile_a(int stage) const { return stages_ + stage * kStageBytes; }
   __forceinline__ u32 tile_b(int stage) const { return tile_a(stage) + kLoadedRows * 128; }
@@ -125,16 +186,18 @@ class WgmmaMatmul {
   }
   __forceinline__ bool has_tile(Index turn) const {
     if constexpr (kSplitK > 1) return turn == 0;
-    return tile_at(turn) < row_tiles_ * kColumnTiles;
+    return tile_at(turn) < problem_.batches() * row_tiles_ * column_tiles();
   }
 
   // Tiles go down bands of rows, so that those in flight share both operands in L2.
   __forceinline__ Corner corner_at(Index turn) const {
     constexpr int kBand = 8;
-    Index band = tile_at(turn);
-    Index column = peel(band, kBand * kColumnTiles);
+    Index batch = tile_at(turn);
+    Index band = Problem::kBatched ? peel(batch, row_tiles_ * column_tiles()) : batch;
+    Index column = peel(band, kBand * column_tiles());
     const Index row = band * kBand + peel(column, min(Index(kBand), row_tiles_ - band * kBand));
-    return {Index(row * kMulticast + blockIdx.x % kMulticast) * kRows, column * kColumns};
+    return {Problem::kBatched ? batch : 0,
+            Index(row * kMulticast + blockIdx.x % kMulticast) * kRows, column * kColumns};
   }
 
   // A block's memory must outlive its partner's copies and arrivals.
@@ -146,49 +209,52 @@ class WgmmaMatmul {
     }
   }
 
-  __forceinline__ void copy_weights(int stage, int step, Index column) const {
-    filled(stage).arrive_expecting(kStageBytes);
-    if constexpr (kMulticast > 1) {
-      const int share = blockIdx.x % kMulticast * (kColumns / kMulticast);
-      tma_load_multicast(tile_b(stage) + share * 128, problem_.b(), step * kTileK, column + share,
-                         filled(stage));
-    } else {
-      tma_load(tile_b(stage), problem_.b(), step * kTileK, column, filled(stage));
+  /// Loads while the kernel before runs. Returns how many stages have their weights.
+  __forceinline__ int load_weights_early(Columns columns) const {
+    // More would evict the weights of the kernel that still runs.
+    constexpr i64 kMostPrefetchedBytes = 8 << 20;
+    const int early = min(kStages, end_step_ - first_step_);
+    columns.seek(0, corner_at(0).column);
+    for (int stage = 0; stage < early; ++stage) {
+      filled(stage).arrive_expecting(kStageBytes);
+      columns.template copy<kTileK>(tile_b(stage), first_step_ + stage, filled(stage));
     }
+    if (kMulticast > 1 || corner_at(0).row > 0) return early;
+    const int prefetched = kMostPrefetchedBytes / (i64(column_tiles()) * kColumns * 128 * kSplitK);
+    const int end = min(end_step_, first_step_ + early + prefetched);
+    for (int step = first_step_ + early; step < end; ++step)
+      tma_prefetch(columns.map, step * kTileK, columns.column);
+    return early;
   }
 
-  template <class Rows>
-  __forceinline__ void produce(Rows rows) const {
-    // Weights load while the kernel before runs, unless it is the one that dequantizes them.
-    if constexpr (Problem::kFollowsDequantizing) wait_for_previous_kernel();
-    const int early = min(kStages, end_step_ - first_step_);
-    const Index first_column = corner_at(0).column;
-    for (int stage = 0; stage < early; ++stage)
-      copy_weights(stage, first_step_ + stage, first_column);
-    if (kMulticast == 1 && corner_at(0).row == 0) {
-      // More would evict the weights of the kernel that still runs.
-      constexpr i64 kMostPrefetchedBytes = 8 << 20;
-      constexpr int kPrefetchedSteps =
-          kMostPrefetchedBytes / (i64(kColumnTiles) * kColumns * 128 * kSplitK);
-      const int end = min(end_step_, first_step_ + early + kPrefetchedSteps);
-      for (int step = first_step_ + early; step < end; ++step) {
-        tma_prefetch(problem_.b(), step * kTileK, first_column);
-      }
-    }
+  __forceinline__ void produce(Rows rows, Columns columns) const {
+    int early = 0;
+    if constexpr (Problem::kHasConstantWeights) early = load_weights_early(columns);
     wait_for_previous_kernel();
 
     u32 count = 0;
     for (Index turn = 0; has_tile(turn); ++turn) {
       const Corner corner = corner_at(turn);
-      rows.seek(corner.row);
+      rows.seek(corner.batch, corner.row);
+      columns.seek(corner.batch, corner.column);
       for (int step = first_step_; step < end_step_; ++step, ++count) {
         const int stage = count % kStages;
         if (count >= early) {
           drained(stage).wait((count / kStages + 1) % 2);
-          copy_weights(stage, step, corner.column);
+          filled(stage).arrive_expecting(kStageBytes);
+          columns.template copy<kTileK>(tile_b(stage), step, filled(stage));
         }
-        rows.template copy<kTileK>(tile_a(stage), problem_.a(), step, filled(stage));
+        rows.template copy<kTileK>(tile_a(stage), step, filled(stage));
       }
+    }
+  }
+
+  template <class Epilogue>
+  static __forceinline__ auto writer_for(Epilogue epilogue, const WarpTile& tile) {
+    if constexpr (Columns::kInFeedingOrder) {
+      return TileWriter<T, kBlocks, kColumns, Epilogue>(epilogue, tile, 64);
+    } else {
+      return InOrderTileWriter<kBlocks, kColumns, Epilogue>(epilogue, tile, 64);
     }
   }
 
@@ -200,10 +266,11 @@ class WgmmaMatmul {
     const int first_row = group % kCooperative * kBlocks * 64;
     for (Index turn = group % kPingPong; has_tile(turn); turn += kPingPong) {
       const Corner corner = corner_at(turn);
-      WarpTile tile{corner.row + first_row + 16 * warp, corner.column, problem_.rows(),
-                    Problem::kColumns};
+      const Index batch_row = corner.batch * problem_.rows();
+      WarpTile tile{batch_row + corner.row + first_row + 16 * warp, corner.column,
+                    batch_row + problem_.rows(), problem_.columns()};
       if (kSplitK > 1 && warp % kSplitK != blockIdx.x % kSplitK) tile.row_end = 0;
-      TileWriter<T, kBlocks, kColumns, Epilogue> writer(epilogue, tile, 64);
+      auto writer = writer_for(epilogue, tile);
       Sums sums;
       if (kPingPong == 2 && turn > 0) wait_for_turn(group);
       const int last_stage = multiply(sums, first_row, turn * (end_step_ - first_step_));
@@ -241,15 +308,14 @@ class WgmmaMatmul {
       const int stage = count % kStages;
       filled(stage).wait(count / kStages % 2);
       const u64 a = tile_descriptor(tile_a(stage) + first_row * 128);
-      const u64 b = tile_descriptor(tile_b(stage));
+      const u64 b = tile_descriptor(tile_b(stage), Columns::kIsTransposed ? kTileK * 128 : 16);
       wgmma_fence();
 #pragma unroll
       for (int part = 0; part < 4; ++part) {
 #pragma unroll
         for (int i = 0; i < kBlocks; ++i) {
-          // Descriptors count 16 bytes.
-          Problem::multiply(sums[i], a + i * 64 * 8 + 2 * part, b + 2 * part,
-                            step > first_step_ || part > 0);
+          Problem::multiply(sums[i], a + i * 64 * 8 + part * kPartOf<Rows>,
+                            b + part * kPartOf<Columns>, step > first_step_ || part > 0);
         }
       }
       wgmma_commit();
@@ -295,8 +361,8 @@ class WgmmaMatmul {
   int end_step_;
 };
 
-template <class Problem, class Rows, class Epilogue>
-__forceinline__ void wgmma_matmul(Problem problem, Rows rows, Epilogue epilogue) {
+template <class Problem, class Rows, class Columns, class Epilogue>
+__forceinline__ void wgmma_matmul(Problem problem, Rows rows, Columns columns, Epilogue epilogue) {
   extern __shared__ __align__(128) char shared[];
-  WgmmaMatmul<Problem>(problem, shared).run(rows, epilogue);
+  WgmmaMatmul<Problem, Rows, Columns>(problem, shared).run(rows, columns, epilogue);
 }

@@ -77,6 +77,23 @@ __forceinline__ Vec<u32, 4> load_matrices_transposed(const void* row) {
   return m;
 }
 
+/// Among each four lanes: item `j` of lane `t` becomes item `t` of lane `j`.
+template <class Item>
+__forceinline__ void transpose_in_quad(Vec<Item, 4>& items) {
+  const int lane = threadIdx.x % 32;
+#pragma unroll
+  for (int distance = 1; distance < 4; distance *= 2) {
+    const bool is_upper = (lane & distance) != 0;
+#pragma unroll
+    for (int low = 0; low < 4; ++low) {
+      if ((low & distance) != 0) continue;
+      const Item received = shuffle(is_upper ? items[low] : items[low + distance], lane ^ distance);
+      items[low] = is_upper ? received : items[low];
+      items[low + distance] = is_upper ? items[low + distance] : received;
+    }
+  }
+}
+
 template <class T>
 struct TensorCores {
   using A = Vec<u32, 4>;

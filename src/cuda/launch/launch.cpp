@@ -44,7 +44,7 @@ Words encode_tensor_map(const gpu::TensorMapForm& map, Words words, CUtensorMap*
   std::array<cuuint32_t, kMostAxes> steps{1, 1, 1, 1};
   std::ranges::copy(map.window_strides, steps.begin() + 1);
   if (map.window_strides.empty()) {
-    const std::array box{box_width, map.box_lines};
+    const std::array<cuuint32_t, kMostAxes> box{box_width, map.box_lines, 1, 1};
     check(driver().cuTensorMapEncodeTiled(encoded, type, map.rank, data, shape.data(),
                                           strides.data(), box.data(), steps.data(), kInterleave,
                                           kSwizzle, kPromotion, kZeroFill),

@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "base/memory.h"
-#include "cuda/memory/pinned.h"
 
 namespace headrace::cuda {
 namespace {
@@ -205,7 +204,7 @@ void StreamQueue::add_to_route(Route& route, const Tensor& tensor, int base, siz
   if (tensor.byte_count() == 0) return;
   gpu::Address& address = context_->bases[base];
   const Residence residence = locate(tensor);
-  if (is_staged(tensor, residence)) {
+  if (residence == Residence::pageable) {
     if (!route.staging) route.staging = std::make_shared<Staging>();
     address = route.staging->add(tensor);
     route.staged_bases.push_back(base);
@@ -233,23 +232,24 @@ Residence StreamQueue::locate(const Tensor& tensor) {
   return Residence::device;
 }
 
-// A call that waits anyway leaves a very large tensor to the driver, which needs no block that big.
-bool StreamQueue::is_staged(const Tensor& tensor, Residence residence) const {
-  return residence == Residence::pageable &&
-         (tensor.byte_count() <= kMostPooledBytes || !options_.waits || is_captured());
-}
-
 void StreamQueue::upload(const std::shared_ptr<Staging>& staging, CUdeviceptr target) {
   work_->keep(staging);
   if (!undelivered_.empty()) wait();  // One of those may be what is uploaded.
   is_pending_ = true;
-  staging->upload(gpu_, target, stream_.handle, is_captured());
+  using enum Staging::Patience;
+  staging->upload(gpu_, target, stream_.handle,
+                  is_captured()    ? captured
+                  : options_.waits ? waits
+                                   : enqueues);
 }
 
 void StreamQueue::download(const std::shared_ptr<Staging>& staging, CUdeviceptr source) {
   work_->keep(staging);
+  const bool may_wait = options_.waits && !is_captured();
+  if (may_wait && staging->is_large())
+    return staging->download_and_deliver(gpu_, source, stream_.handle);
   staging->download(gpu_, source, stream_.handle);
-  if (options_.waits && !is_captured()) {
+  if (may_wait) {
     undelivered_.push_back(staging.get());
   } else {
     staging->deliver_in_order(stream_.handle);
@@ -259,8 +259,8 @@ void StreamQueue::download(const std::shared_ptr<Staging>& staging, CUdeviceptr 
 void StreamQueue::copy(const Tensor& source, const Tensor& target) {
   if (source.byte_count() == 0) return;
   const Gpu::Scope scope(gpu_);
-  const bool from_host = is_staged(source, residence_of(gpu_, source));
-  const bool to_host = is_staged(target, residence_of(gpu_, target));
+  const bool from_host = residence_of(gpu_, source) == Residence::pageable;
+  const bool to_host = residence_of(gpu_, target) == Residence::pageable;
   if (source.device() == Device::cpu() && target.device() == Device::cpu()) {
     // By way of the GPU, which keeps it in the stream's order.
     const Tensor between = allocate(source.dtype(), source.shape());

@@ -40,7 +40,6 @@ class StreamQueue final : public plan::WorkQueue {
   Routes route_tensors(const gpu::Sequence& sequence, Tensors inputs, Tensors outputs);
   void add_to_route(Route& route, const Tensor& tensor, int base, size_t& arena_end);
   Residence locate(const Tensor& tensor);
-  bool is_staged(const Tensor& tensor, Residence residence) const;
   void upload(const std::shared_ptr<Staging>& staging, CUdeviceptr target);
   void download(const std::shared_ptr<Staging>& staging, CUdeviceptr source);
   void enqueue_copy(CUdeviceptr target, CUdeviceptr source, size_t bytes) const;

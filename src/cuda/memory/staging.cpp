@@ -7,6 +7,7 @@
 
 #include "base/fail.h"
 #include "base/memory.h"
+#include "base/thread_pool.h"
 #include "cuda/memory/pinned.h"
 #include "plan/plan.h"
 
@@ -23,6 +24,40 @@ Deliveries& deliveries() {
   static Deliveries& all = *new Deliveries;
   return all;
 }
+
+/// One slice crosses the bus while the next is being staged. A ring of them serves a copy of any
+/// size.
+constexpr size_t kSliceBytes = size_t{2} << 20;
+constexpr size_t kRingSlices = 8;
+
+/// One core copies memory at a fraction of the bus's speed. Never destroyed, as calls may outlive
+/// `main`.
+ThreadPool& copying_threads() {
+  constexpr int kEnoughForTheBus = 6;
+  static ThreadPool& pool = *new ThreadPool(std::min(available_cores(), kEnoughForTheBus));
+  return pool;
+}
+
+/// Marks when the bus has done with each slice of a ring.
+class RingEvents {
+ public:
+  RingEvents(const Gpu& gpu, CUstream stream) : gpu_(gpu), stream_(stream) {}
+
+  void record(size_t slice) {
+    Owned<CUevent>& event = events_.at(slice % kRingSlices);
+    if (!event) event = gpu_.make_event();
+    check(driver().cuEventRecord(event.get(), stream_), "copy a tensor");
+  }
+
+  void wait(size_t slice) const {
+    check(driver().cuEventSynchronize(events_.at(slice % kRingSlices).get()), "run the model");
+  }
+
+ private:
+  const Gpu& gpu_;
+  CUstream stream_;
+  std::array<Owned<CUevent>, kRingSlices> events_;
+};
 
 struct AddressOwner {
   CUmemorytype type{};  ///< 0 for memory that CUDA does not know.
@@ -72,47 +107,81 @@ size_t Staging::add(const Tensor& tensor) {
   return tensors_.back().offset;
 }
 
-void Staging::upload(const Gpu& gpu, CUdeviceptr target, CUstream stream, bool is_captured) {
-  block_ = allocate_pinned(gpu, bytes_);
-  size_t sent = 0;
-  const auto send_up_to = [&](size_t end) {
-    check(driver().cuMemcpyHtoDAsync(target + sent, staged(sent), end - sent, stream),
-          "copy a tensor");
-    sent = end;
+void Staging::copy_slice(size_t begin, size_t end, std::byte* pinned, Direction direction) const {
+  const auto copy = [&](size_t from, size_t to) {
+    auto item = std::ranges::upper_bound(tensors_, from, {}, &StagedTensor::offset) - 1;
+    for (; item != tensors_.end() && item->offset < to; ++item) {
+      const size_t first = std::max(from, item->offset);
+      const size_t last = std::min(to, item->offset + item->tensor.byte_count());
+      if (first >= last) continue;
+      std::byte* own = static_cast<std::byte*>(item->tensor.data()) + (first - item->offset);
+      if (direction == Direction::to_tensors) {
+        std::memcpy(own, pinned + (first - begin), last - first);
+      } else {
+        std::memcpy(pinned + (first - begin), own, last - first);
+      }
+    }
   };
-  const size_t end = tensors_.back().offset + tensors_.back().tensor.byte_count();
-  const bool defers_any = is_captured ? defer_all() : defer_undelivered();
+  if (!is_large()) return copy(begin, end);
+  constexpr size_t kTaskBytes = size_t{128} << 10;
+  const auto tasks = static_cast<int64_t>((end - begin + kTaskBytes - 1) / kTaskBytes);
+  copying_threads().for_each(tasks, [&](int64_t task, int /*thread*/) {
+    const size_t from = begin + task * kTaskBytes;
+    copy(from, std::min(from + kTaskBytes, end));
+  });
+}
+
+bool Staging::is_large() const { return bytes_ > kSliceBytes; }
+
+void Staging::upload(const Gpu& gpu, CUdeviceptr target, CUstream stream, Patience patience) {
+  const bool defers_any = patience == Patience::captured ? defer_all() : defer_undelivered();
+  const bool reuses_slices = !defers_any && patience == Patience::waits;
+  const size_t ring_bytes = reuses_slices ? std::min(bytes_, kRingSlices * kSliceBytes) : bytes_;
+  block_ = allocate_pinned(gpu, ring_bytes);
   if (defers_any) {
     gather(/*deferred=*/false);
     const auto gather_the_rest = [](void* self) {
       static_cast<Staging*>(self)->gather(/*deferred=*/true);
     };
     check(driver().cuLaunchHostFunc(stream, gather_the_rest, this), "copy a tensor");
-    send_up_to(end);
+    check(driver().cuMemcpyHtoDAsync(target, staged(0), end(), stream), "copy a tensor");
     return;
   }
-  // One slice crosses the bus while the next is being staged.
-  constexpr size_t kSliceBytes = size_t{1} << 20;
-  for (const auto& [tensor, offset, is_deferred] : tensors_) {
-    for (size_t done = 0; done < tensor.byte_count(); done += kSliceBytes) {
-      if (offset + done >= sent + kSliceBytes) send_up_to(offset + done);
-      std::memcpy(staged(offset + done), static_cast<const std::byte*>(tensor.data()) + done,
-                  std::min(kSliceBytes, tensor.byte_count() - done));
-    }
+  RingEvents events(gpu, stream);
+  for (size_t begin = 0; begin < end(); begin += kSliceBytes) {
+    const size_t bytes = std::min(kSliceBytes, end() - begin);
+    std::byte* slice = staged(begin % ring_bytes);
+    if (begin >= ring_bytes) events.wait(begin / kSliceBytes);
+    copy_slice(begin, begin + bytes, slice, Direction::from_tensors);
+    check(driver().cuMemcpyHtoDAsync(target + begin, slice, bytes, stream), "copy a tensor");
+    if (begin + ring_bytes < end()) events.record(begin / kSliceBytes);
   }
-  send_up_to(end);
+}
+
+void Staging::download_and_deliver(const Gpu& gpu, CUdeviceptr source, CUstream stream) {
+  const size_t ring_bytes = std::min(bytes_, kRingSlices * kSliceBytes);
+  block_ = allocate_pinned(gpu, ring_bytes);
+  RingEvents events(gpu, stream);
+  size_t fetched = 0;
+  for (size_t begin = 0; begin < end(); begin += kSliceBytes) {
+    for (; fetched < std::min(begin + ring_bytes, end()); fetched += kSliceBytes) {
+      check(driver().cuMemcpyDtoHAsync(staged(fetched % ring_bytes), source + fetched,
+                                       std::min(kSliceBytes, end() - fetched), stream),
+            "copy a tensor");
+      events.record(fetched / kSliceBytes);
+    }
+    events.wait(begin / kSliceBytes);
+    copy_slice(begin, std::min(begin + kSliceBytes, end()), staged(begin % ring_bytes),
+               Direction::to_tensors);
+  }
 }
 
 void Staging::download(const Gpu& gpu, CUdeviceptr source, CUstream stream) {
   block_ = allocate_pinned(gpu, bytes_);
-  const size_t end = tensors_.back().offset + tensors_.back().tensor.byte_count();
-  check(driver().cuMemcpyDtoHAsync(block_.get(), source, end, stream), "copy a tensor");
+  check(driver().cuMemcpyDtoHAsync(block_.get(), source, end(), stream), "copy a tensor");
 }
 
-void Staging::deliver() const {
-  for (const StagedTensor& item : tensors_)
-    std::memcpy(item.tensor.data(), staged(item.offset), item.tensor.byte_count());
-}
+void Staging::deliver() const { copy_slice(0, end(), staged(0), Direction::to_tensors); }
 
 void Staging::deliver_in_order(CUstream stream) {
   {

@@ -29,8 +29,16 @@ class Staging {
   size_t add(const Tensor& tensor);
   size_t bytes() const { return bytes_; }
 
+  /// What the caller of a copy can put up with.
+  enum class Patience : uint8_t { captured, enqueues, waits };
+
   /// Reads each tensor now; or, if the stream is captured or has yet to write it, in its order.
-  void upload(const Gpu& gpu, CUdeviceptr target, CUstream stream, bool is_captured);
+  void upload(const Gpu& gpu, CUdeviceptr target, CUstream stream, Patience patience);
+
+  /// Whether a caller that waits in any case had better use the next method than the three after.
+  bool is_large() const;
+  /// Waits for the stream, and writes the tensors.
+  void download_and_deliver(const Gpu& gpu, CUdeviceptr source, CUstream stream);
 
   /// Fetches the stretch, after which one of the next two must write it to the tensors.
   void download(const Gpu& gpu, CUdeviceptr source, CUstream stream);
@@ -49,6 +57,11 @@ class Staging {
   bool defer_all();
   bool defer_undelivered();
   void gather(bool deferred) const;
+  size_t end() const { return tensors_.back().offset + tensors_.back().tensor.byte_count(); }
+
+  enum class Direction : uint8_t { from_tensors, to_tensors };
+  /// Between `pinned` and the part of the tensors that the stretch has from `begin` to `end`.
+  void copy_slice(size_t begin, size_t end, std::byte* pinned, Direction direction) const;
 
   std::vector<StagedTensor> tensors_;
   size_t bytes_ = 0;

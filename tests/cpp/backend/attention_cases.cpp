@@ -4,6 +4,7 @@
 
 #include "backend/cases.h"
 #include "base/elements.h"
+#include "base/text.h"
 #include "ir/attention.h"
 #include "support/layers.h"
 
@@ -107,6 +108,43 @@ Case gqa_case(DType dtype) {
             };
             return Values{attention(g.input(dtype, {batch, 6, queries, 32}), shared(), shared(),
                                     g.input(dtype, {1, 6, queries, keys}))};
+          }};
+}
+
+// Stored, so that kernels must find its hidden tiles themselves. It has a window, and hides the
+// first keys, so that the earliest queries may see none.
+Case stored_mask_case(DType dtype, int64_t head_size, double hidden) {
+  return {named(text("attention_with_a_stored_mask_and_heads_of_{}", head_size), dtype),
+          Rounding::products,
+          {{2, 530, 300, 0}, {3, 400, 1000, 150}, {1, 70, 5, 0}},
+          [=](Graph& g) {
+            const Dim batch = g.size(0), length = g.size(1);
+            const auto lines = [&] { return g.input(dtype, {batch, 2, length, head_size}); };
+            const Value key = ir::positions({length, length}, 1);
+            const Value distance = ir::positions({length, length}, 0) - key;
+            const Value first = g.input(i64, {batch, 1, 1, 1}, Fill::index(0, g.size(3) + 1));
+            const auto at_most = [](const Value& a, const Value& b) {
+              return ir::map(MapOp::less_equal, {a, b});
+            };
+            const Value in_window =
+                ir::map(MapOp::bit_and, {at_most(ir::integer_scalar(0), distance),
+                                         at_most(distance, ir::size_scalar(g.size(2)))});
+            const Value visible = ir::map(MapOp::bit_and, {in_window, at_most(first, key)});
+            const Value bias = select(visible, ir::scalar(0, dtype), ir::scalar(hidden, dtype));
+            return Values{attention(lines(), lines(), lines(), bias, hidden == kHidden)};
+          }};
+}
+
+// More tiles than a GPU has multiprocessors, so that a persistent block takes several.
+Case many_heads_case(DType dtype, Bias bias) {
+  return {named(bias == Bias::causal ? "causal_attention_of_many_heads" : "attention_of_many_heads",
+                dtype),
+          Rounding::products,
+          {{9, 290}},
+          [=](Graph& g) {
+            const Shape scores{g.size(0), 12, g.size(1), g.size(1)};
+            const auto lines = [&] { return g.input(dtype, {g.size(0), 12, g.size(1), 8}); };
+            return Values{attention(lines(), lines(), lines(), bias_of(g, bias, dtype, scores))};
           }};
 }
 
@@ -278,6 +316,11 @@ void add_attention_cases(Cases& cases) {
   }
   for (const DType dtype : {f32, f16, bf16}) add_special_cases(cases, dtype);
   for (const DType dtype : {f32, bf16}) cases.push_back(overflow_case(dtype));
+  cases.push_back(stored_mask_case(f16, 80, kHidden));
+  cases.push_back(stored_mask_case(bf16, 16, -1e30));
+  cases.push_back(stored_mask_case(f32, 16, -1e30));
+  cases.push_back(many_heads_case(f16, Bias::key_mask));
+  cases.push_back(many_heads_case(f16, Bias::causal));
   cases.push_back(converted_kv_cache_case(f16, f32, 64));
   cases.push_back(converted_kv_cache_case(bf16, f16, 13));
   cases.push_back(attention_case("causal", bf16, 64, 64, Bias::causal));

@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "backend/cases.h"
+#include "base/text.h"
 #include "support/layers.h"
 
 namespace headrace::test {
@@ -72,6 +73,21 @@ void add_variable_operands(Cases& cases, DType dtype) {
                      const Value b = g.input(dtype, {g.size(1), g.size(2)});
                      return Values{matmul(transposed(a), transposed(b))};
                    }});
+  for (const int swapped : {0, 1, 2, 3}) {
+    cases.push_back({named(text("aligned_batched_matmul_{}", swapped), dtype),
+                     Rounding::products,
+                     {{2, 200, 72, 264}, {1, 48, 400, 56}, {3, 8, 16, 24}},
+                     [=](Graph& g) {
+                       const auto matrices = [&](int heads, int rows, int columns, bool swaps) {
+                         const Shape shape{g.size(0), heads, g.size(swaps ? columns : rows),
+                                           g.size(swaps ? rows : columns)};
+                         const Value stored = g.input(dtype, shape, Fill::normal(0.3));
+                         return swaps ? transposed(stored) : stored;
+                       };
+                       const Value a = matrices(3, 1, 3, (swapped & 1) != 0);
+                       return Values{matmul(a, matrices(1, 3, 2, (swapped & 2) != 0))};
+                     }});
+  }
   cases.push_back({named("batched_matmul", dtype),
                    Rounding::products,
                    {{2, 9, 21}, {1, 1, 1}, {3, 70, 64}, {0, 2, 2}},

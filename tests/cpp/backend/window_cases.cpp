@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "backend/cases.h"
 #include "support/layers.h"
 
@@ -46,6 +48,17 @@ void add_images(Cases& cases, DType dtype) {
   cases.push_back(conv_case("conv_in_groups_of_4", dtype, {48, 48, 12}, {.pad = 1}));
   cases.push_back(conv_case("conv_in_groups_of_8", dtype, {32, 32, 4}, {.stride = 2, .pad = 1}));
   cases.push_back(conv_case("conv_in_groups_of_16", dtype, {32, 32, 2}, {.pad = 2, .dilation = 2}));
+  cases.push_back(conv_case("conv_in_groups_of_2", dtype, {72, 72, 36}, {.pad = 1}));
+  cases.push_back(conv_case("conv_in_groups_of_32", dtype, {96, 96, 3}, {.size = 2}));
+  cases.push_back({named("conv_in_groups_that_keep_their_nan", dtype),
+                   Rounding::products,
+                   {{1, 9, 30}},
+                   [=](Graph& g) {
+                     const Value x = image(g, dtype, 16);
+                     const Value is_spoiled = ir::map(ir::MapOp::less, {ir::scalar(2.5, dtype), x});
+                     const Value spoiled = select(is_spoiled, ir::scalar(NAN, dtype), x);
+                     return Values{convolution(g, spoiled, 16, {.pad = 1}, 4)};
+                   }});
   cases.push_back(conv_case("conv_to_3_filters", dtype, {37, 3}, {.pad = 1}));
   cases.push_back(conv_case("conv_to_1_filter", dtype, {32, 1}, {.size = 2, .stride = 3}));
   cases.push_back(conv_case("depthwise_of_1_channel", dtype, {1, 1, 1}, {.size = 5, .pad = 1}));

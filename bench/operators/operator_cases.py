@@ -46,7 +46,10 @@ UNTIMED = {
         "ConcatFromSequence If Loop Scan SequenceAt SequenceConstruct SequenceEmpty SequenceErase "
         "SequenceInsert SequenceMap SplitToSequence",
     ),
-    "ONNX Runtime lacks it": named(
+    "its time is that of the decoder that it runs": named(
+        MS, "BeamSearch GreedySearch WhisperBeamSearch"
+    ),
+    "ONNX Runtime has no kernel for it": named(
         "",
         "CausalConvWithState DequantizePacked Expm1 GeGLU GroupedMatMul ImageDecoder "
         "LinearAttention Log1p LogCumSumExp Pack SwiGLU Unpack ai.onnx.preview.FlexAttention",
@@ -63,9 +66,12 @@ UNTIMED = {
         *named(MS, "BiasAdd BiasSoftmax BiasSplitGelu GroupNorm SkipGroupNorm"),
         *named(MS, "QEmbedLayerNormalization QAttention"),
     ],
-    "the benchmarks of decoding and of padded batches time it": [
+    "it needs packed weights, a packed batch or a decoder's state, and has no case yet": [
         *named(MS, "GatherBlockQuantized GroupQueryAttention MatMulBnb4 MatMulNBits"),
         *named(MS, "PackedAttention PackedMultiHeadAttention RemovePadding RestorePadding"),
+        *named(MS, "CausalConvWithState DecoderMaskedMultiHeadAttention GatedAdd GatedDeltaNet"),
+        *named(MS, "DecoderMaskedSelfAttention GatedRMSNorm LinearAttention LinearAttentionGate"),
+        *named(MS, "MRotaryEmbedding MoE PagedAttention QMoE VarlenCausalConvWithState"),
         "TensorScatter",
     ],
 }

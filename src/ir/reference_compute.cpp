@@ -154,10 +154,15 @@ class Loops {
     const auto a = in(0), b = in(1);
     const auto y = out();
     std::ranges::fill(y, T{});
-    for (int64_t row = 0; row * n < std::ssize(y); ++row) {
-      for (int64_t i = 0; i < k; ++i) {
-        for (int64_t j = 0; j < n; ++j) {
-          add_product(y[row * n + j], a[row * k + i], b[(row / m * k + i) * n + j]);
+    // A few rows of `b` at a time stay in cache. Folding the projection of a table needs that.
+    constexpr int64_t kRowsInCache = 32;
+    for (int64_t first = 0; first < k; first += kRowsInCache) {
+      for (int64_t row = 0; row * n < std::ssize(y); ++row) {
+        for (int64_t i = first; i < std::min(first + kRowsInCache, k); ++i) {
+          const T factor = a[row * k + i];
+          const T* terms = &b[(row / m * k + i) * n];
+          T* sums = &y[row * n];
+          for (int64_t j = 0; j < n; ++j) add_product(sums[j], factor, terms[j]);
         }
       }
     }

@@ -163,11 +163,29 @@ Value sink_past_axis(const Value& value) {
   return permute(sunk(std::move(primitive), std::move(inputs), value, shape), places);
 }
 
+// A kernel's vectors run along the last axis. If they do not divide that, they may divide a whole
+// row of the image, all of which is resampled alike.
+Value with_merged_rows(const Value& value) {
+  constexpr int64_t kVector = 4;
+  const auto* resample = value.as<ir::Resample>();
+  if (resample == nullptr || resample->axis + 2 >= value.rank() ||
+      exact_div(value.dim(-1), kVector))
+    return {};
+  const auto merged = [&](const Value& x) { return merge_axes(x, resample->axis + 1, x.rank()); };
+  Values inputs = value.inputs();
+  inputs.front() = merged(inputs.front());
+  const Value rows = apply(*resample, std::move(inputs), value.dtype(), merged(value).shape());
+  return apply(ir::Reshape{}, {rows}, value.dtype(), value.shape());
+}
+
 Value sink(const Value& value) {
   if (value.inputs().empty()) return {};
   if (value.is_view()) return without_detours(value);
   if (value.is<ir::Reduce>()) return reduced_in_place(value);
-  if (!value.is<ir::Map>() && !value.is<ir::Concat>()) return sink_past_axis(value);
+  if (!value.is<ir::Map>() && !value.is<ir::Concat>()) {
+    const Value moved = sink_past_axis(value);
+    return moved ? moved : with_merged_rows(value);
+  }
   const Value leader = leading_operand(value);
   if (!leader) return {};
   if (const auto* permute = leader.as<ir::Permute>()) {

@@ -168,7 +168,9 @@ class ConcatGenerator final : public Generator {
     const DType dtype = step_.core.dtype();
     ir::Layout from = operand.layout, to = step_.outputs[index].layout;
     int width = full_width(dtype);
-    while (!is_vectorisable(from, width) || !is_vectorisable(to, width)) width /= 2;
+    while (!is_vectorisable(to, width)) width /= 2;
+    part.flag("kLoadsVectors", is_vectorisable(from, width))
+        .size("column_stride", from.strides.back());
     to.shape.back() = floor_div(to.shape.back(), width);
     from.strides.back() = from.strides.back() * width;
     to.strides.back() = width;

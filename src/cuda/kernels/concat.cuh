@@ -9,8 +9,15 @@ __forceinline__ bool copy_part(Part part, Index& index) {
     index -= part.vectors();
     return false;
   }
-  store(part.target() + part.target_offset(index),
-        load_as<typename Part::T, Part::kWidth>(part.source() + part.source_offset(index)));
+  using T = typename Part::T;
+  const auto* source = part.source() + part.source_offset(index);
+  T* target = part.target() + part.target_offset(index);
+  if constexpr (Part::kLoadsVectors) {
+    store(target, load_as<T, Part::kWidth>(source));
+  } else {
+    const auto element = [&](int i) { return converted<T>(source[i * part.column_stride()]); };
+    store(target, bit_cast<Packed<T, Part::kWidth>>(each_lane<Part::kWidth>(element)));
+  }
   return true;
 }
 

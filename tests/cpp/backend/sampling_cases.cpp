@@ -71,6 +71,13 @@ void add_sampling_cases(Cases& cases) {
     cases.push_back(resample_case(dtype, 1, 40));
     cases.push_back(resample_case(dtype, 2, 3));
   }
+  cases.push_back(
+      {"resample_of_planes_stored_as_pixels", Rounding::summed, {{2, 9}, {1, 1}}, [](Graph& g) {
+         const Value x = permute(g.input(f32, {g.size(0), g.size(1), 8, 3}), {0, 3, 1, 2});
+         const Value rows = g.input(i64, {5, 2}, Fill::index(0, g.size(1)));
+         const Value y = resample(x, 2, rows, g.input(f32, {5, 2}));
+         return Values{y * g.input(f32, {3, 1, 1})};
+       }});
   cases.push_back(resample_case(f64, 1, 2));
   cases.push_back(resample_case(i8, 1, 1));
 

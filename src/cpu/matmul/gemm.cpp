@@ -97,8 +97,10 @@ simd::Panels GemmKernel::right_of(const Matrix& matrix, const MatrixBlock& block
                                   ScratchBuffer& scratch) const {
   const simd::Routines& routines = simd::routines();
   const Matrix b = matrix.from(block.row, block.column);
-  if (b.dtype == DType::f32 && b.column_stride == 1 &&
-      tiling_.rows.length(0) <= kMostRowsWithoutPacking && block.columns % routines.lanes == 0) {
+  const bool is_read_seldom = tiling_.rows.length(0) <= kMostRowsWithoutPacking;
+  const bool is_one_panel = std::abs(b.row_stride) <= routines.panel_width;
+  if (b.dtype == DType::f32 && b.column_stride == 1 && (is_read_seldom || is_one_panel) &&
+      block.columns % routines.lanes == 0) {
     return {b.floats(), b.row_stride, routines.panel_width};
   }
   return pack_panels(b, block.rows, block.columns,

@@ -6,7 +6,6 @@
 #include <cstring>
 #include <vector>
 
-#include "base/dtype.h"
 #include "base/memory.h"
 #include "cpu/matmul/gemm.h"
 #include "ir/reference.h"
@@ -63,35 +62,67 @@ void swap_nibbles(const Tensor& bytes) {
   for (uint8_t& byte : bytes.elements<uint8_t>()) byte = std::rotl(byte, 4);
 }
 
-/// Quantized values as words, lowest bits first, or floats as float32.
-Tensor as_panels(const ir::Value& lines, bool is_high_first, plan::WeightStore& store) {
-  const DType dtype = lines.dtype();
-  const int64_t per_word = dtype == DType::u8 ? sizeof(float) : 1;
-  const int64_t columns = lines.dim(-2).sample();
-  const WordPanels form{lines.rank() == 2 ? 1 : lines.dim(0).sample(), columns,
-                        lines.dim(-1).sample() / per_word};
-  const auto floats = [](const Tensor& x) { return static_cast<float*>(x.data()); };
-  const auto pack = [&](const Tensor& elements) {
-    Tensor words = elements;
-    if (is_half(dtype)) {
-      words = Tensor(DType::f32, elements.shape());
-      simd::routines().widen(dtype, elements.data(), floats(words), words.element_count());
-    }
-    const Tensor panels = store.allocate(words.dtype(), {form.size() * per_word});
-    form.pack(floats(words), floats(panels));
+float* words_of(const Tensor& x) { return static_cast<float*>(x.data()); }
+
+WordPanels panels_for(const ir::Value& lines, int64_t per_word) {
+  return {lines.rank() == 2 ? 1 : lines.dim(0).sample(), lines.dim(-2).sample(),
+          lines.dim(-1).sample() / per_word};
+}
+
+/// Lowest bits first.
+Tensor quantized_panels(const ir::Value& lines, bool is_high_first, plan::WeightStore& store) {
+  constexpr int64_t kWordBytes = sizeof(uint32_t);
+  const WordPanels form = panels_for(lines, kWordBytes);
+  const auto pack = [&](const Tensor& bytes) {
+    Tensor panels = store.allocate(DType::u8, {form.size() * kWordBytes});
+    form.pack(words_of(bytes), words_of(panels));
     if (is_high_first) swap_nibbles(panels);
     return panels;
   };
   const auto unpack = [=](const Tensor& panels) {
-    Tensor words(panels.dtype(), {form.matrices * form.columns * form.words * per_word});
-    form.unpack(floats(panels), floats(words));
-    if (is_high_first) swap_nibbles(words);
-    if (!is_half(dtype)) return words;
-    Tensor halves(dtype, words.shape());
-    simd::routines().narrow(dtype, floats(words), halves.data(), halves.element_count());
-    return halves;
+    Tensor bytes(DType::u8, {form.matrices * form.columns * form.words * kWordBytes});
+    form.unpack(words_of(panels), words_of(bytes));
+    if (is_high_first) swap_nibbles(bytes);
+    return bytes;
   };
   return store.get(lines, is_high_first ? "swapped word panels" : "word panels", pack, unpack);
+}
+
+Tensor as_float32(const Tensor& x) {
+  if (x.dtype() == DType::f32) return x;
+  Tensor wide(DType::f32, x.shape());
+  simd::routines().widen(x.dtype(), x.data(), words_of(wide), x.element_count());
+  return wide;
+}
+
+void store_floats(const Tensor& wide, const Tensor& target) {
+  store_block(as_matrix(wide.data(), DType::f32, 0), target.dtype(), target.data(), 0, 1,
+              wide.element_count());
+}
+
+/// As float32; or if `may_shorten`, as bfloat16 where that is exact. It is for the scales of most
+/// models, whose weights were bfloat16, and spares a token a tenth of what it reads.
+Tensor float_panels(const ir::Value& lines, bool may_shorten, plan::WeightStore& store) {
+  const WordPanels form = panels_for(lines, 1);
+  const auto pack = [&](const Tensor& elements) {
+    const Tensor wide(DType::f32, {form.size()});
+    form.pack(words_of(as_float32(elements)), words_of(wide));
+    const auto fits = [](float x) {
+      return std::bit_cast<uint32_t>(x) << 16 == 0 && !std::isnan(x);
+    };
+    const bool is_short = may_shorten && std::ranges::all_of(wide.elements<float>(), fits);
+    Tensor panels = store.allocate(is_short ? DType::bf16 : DType::f32, wide.shape());
+    store_floats(wide, panels);
+    return panels;
+  };
+  const auto unpack = [form, dtype = lines.dtype()](const Tensor& panels) {
+    const Tensor wide(DType::f32, {form.matrices * form.columns * form.words});
+    form.unpack(words_of(as_float32(panels)), words_of(wide));
+    Tensor elements(dtype, wide.shape());
+    store_floats(wide, elements);
+    return elements;
+  };
+  return store.get(lines, may_shorten ? "scale panels" : "float panels", pack, unpack);
 }
 
 /// A GEMV takes the zero points' share off its sums afterwards. There an infinity would cancel to
@@ -119,9 +150,9 @@ BlockQuantizedWeights::BlockQuantizedWeights(const ir::BlockMatMul& format,
       padded_columns_(packed_size(1, constants[1].dim(-2).sample())),
       blocks_(constants[1].dim(-1).sample()),
       zero_point_(uniform_number(constants[2])),
-      quantized_(as_panels(constants[0], format.is_high_first, store)),
-      scales_(as_panels(constants[1], false, store)) {
-  if (!zero_point_) zero_points_ = as_panels(constants[2], false, store);
+      quantized_(quantized_panels(constants[0], format.is_high_first, store)),
+      scales_(float_panels(constants[1], true, store)) {
+  if (!zero_point_) zero_points_ = float_panels(constants[2], false, store);
 }
 
 int64_t BlockQuantizedWeights::run() const {
@@ -140,15 +171,13 @@ simd::BlockPanels BlockQuantizedWeights::from(int64_t column, int64_t matrix) co
   const int64_t per_word = 32 / format_.bits;
   const int64_t words = padded_k() / per_word;
   const int64_t line = matrix * padded_columns_ + column;
-  const auto floats = [&](const Tensor& x) {
-    return static_cast<const float*>(x.data()) + line * blocks_;
-  };
   return {.bits = format_.bits,
           .words = words,
           .words_per_block = format_.block / per_word,
           .quantized = static_cast<const uint32_t*>(quantized_.data()) + line * words,
-          .scales = floats(scales_),
-          .zero_points = zero_points_ ? floats(*zero_points_) : nullptr,
+          .scales = as_matrix(scales_.data(), scales_.dtype(), blocks_).from(line, 0).data,
+          .has_short_scales = scales_.dtype() == DType::bf16,
+          .zero_points = zero_points_ ? words_of(*zero_points_) + line * blocks_ : nullptr,
           .zero_point = static_cast<float>(zero_point_.value_or(0)),
           .levels = format_.levels.empty() ? nullptr : format_.levels.data()};
 }

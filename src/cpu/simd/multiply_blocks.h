@@ -62,6 +62,13 @@ HWY_INLINE WordVector load_quantized(const uint32_t* quantized) {
   return hn::LoadU(kWordTag, reinterpret_cast<const int32_t*>(quantized));
 }
 
+HWY_INLINE Vector scales_at(const BlockPanels& b, int64_t offset) {
+  if (!b.has_short_scales) return load(static_cast<const float*>(b.scales) + offset);
+  const auto halves =
+      hn::LoadU(hn::Rebind<uint16_t, Tag>(), static_cast<const uint16_t*>(b.scales) + offset);
+  return hn::BitCast(kTag, hn::ShiftLeft<16>(hn::PromoteTo(kWordTag, halves)));
+}
+
 HWY_INLINE Vector zero_points_at(const BlockPanels& b, int64_t offset) {
   return b.zero_points == nullptr ? splat(b.zero_point) : load(b.zero_points + offset);
 }
@@ -126,7 +133,7 @@ HWY_NOINLINE HWY_FLATTEN void block_gemv_microkernel(const BlockGemv& p, int64_t
       if constexpr (kChains == 2) products += part.sums[Height + r][c / kLanes];
       products =
           hn::NegMulAdd(zero_points_at(b, offset + c), splat(block_sums[r][block]), products);
-      sum = hn::MulAdd(products, load(b.scales + offset + c), sum);
+      sum = hn::MulAdd(products, scales_at(b, offset + c), sum);
     });
   }
   total.for_each([&](Vector& sum, int r, int64_t c) {
@@ -159,7 +166,7 @@ HWY_FLATTEN void decode_blocks_of(const BlockPanels& b, int64_t panels, int64_t 
       for (int64_t c = 0; c < kPanelWidth; c += kLanes) {
         const WordVector quantized =
             load_quantized(b.quantized + (panel * b.words + word) * kPanelWidth + c);
-        const Vector scale = load(b.scales + offset + c);
+        const Vector scale = scales_at(b, offset + c);
         const Vector zero = zero_points_at(b, offset + c);
         HEADRACE_UNROLL
         for (int i = 0; i < kPerWord; ++i) {

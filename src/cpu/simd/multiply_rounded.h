@@ -162,28 +162,34 @@ HWY_NOINLINE HWY_FLATTEN void rounded_microkernel(const RoundedBlockGemm& p, int
   constexpr int64_t kScalesAhead = 4 * kPanelWidth;
   const BlockPanels b = p.b;  // A copy, which stores cannot be thought to change.
   const int64_t run = p.run;
+  const int64_t scale_bytes = b.has_short_scales ? sizeof(uint16_t) : sizeof(float);
   const int64_t words_per_run = run * Bits / 32;
   const int64_t blocks = b.words / b.words_per_block;
   const uint32_t* quantized = b.quantized + column * b.words;
   Rows<const uint8_t> x{reinterpret_cast<const uint8_t*>(p.a[row]), p.a.stride};
   Rows<const RoundedRun> runs = p.runs.from(row, 0);
-  // The registers are full of integers, so the totals stay in memory.
-  alignas(kCacheLine) std::array<float, Height * kPanelWidth> room{};
+  // The registers are full of integers, so the totals and the scales stay in memory.
+  alignas(kCacheLine) std::array<float, (Height + 1) * kPanelWidth> room{};
   float* totals = room.data();
   asm("" : "+r"(totals) : : "memory");
+  float* scales = totals + Height * kPanelWidth;
   for (int64_t block = 0; block < blocks; ++block) {
     const int64_t offset = column * blocks + block * kPanelWidth;
     HEADRACE_UNROLL
     for (int64_t i = 0; i < kPanelWidth; i += 16)
-      __builtin_prefetch(b.scales + offset + kScalesAhead + i);
+      __builtin_prefetch(static_cast<const char*>(b.scales) +
+                         (offset + kScalesAhead + i) * scale_bytes);
+    HEADRACE_UNROLL
+    for (int64_t c = 0; c < kPanelWidth; c += kLanes) store(scales_at(b, offset + c), scales + c);
+    asm("" : : : "memory");
     for (int64_t word = 0; word < b.words_per_block; word += words_per_run) {
       const RunSums<Unit, Bits, Height> sums(x, quantized, words_per_run);
       if (b.zero_points == nullptr) {
-        sums.scale_into(totals, runs, b.scales + offset, [&](float sum, int64_t /*c*/) {
+        sums.scale_into(totals, runs, scales, [&](float sum, int64_t /*c*/) {
           return splat((b.zero_point - Unit::kLoweredBy) * sum);
         });
       } else {
-        sums.scale_into(totals, runs, b.scales + offset, [&](float sum, int64_t c) {
+        sums.scale_into(totals, runs, scales, [&](float sum, int64_t c) {
           return (load(b.zero_points + offset + c) - splat(Unit::kLoweredBy)) * splat(sum);
         });
       }

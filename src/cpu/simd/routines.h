@@ -91,8 +91,10 @@ struct BlockPanels {
   int64_t words;  ///< Of each column.
   int64_t words_per_block;
   const uint32_t* quantized;  ///< `[panel][word][Routines::panel_width]`
-  const float* scales;        ///< `[panel][block][Routines::panel_width]`
-  const float* zero_points;   ///< Likewise; or null, and all are `zero_point`.
+  /// `[panel][block][Routines::panel_width]`, as float32, or as bfloat16 if `has_short_scales`.
+  const void* scales;
+  bool has_short_scales;
+  const float* zero_points;  ///< Likewise, as float32; or null, and all are `zero_point`.
   float zero_point;
   const float* levels;  ///< As in `ir::BlockMatMul`, or null.
 };

@@ -315,6 +315,7 @@ void add_quantized_cases(Cases& cases) {
     add_grouped_matmul(cases, dtype,
                        {"grouped_linear_of_levels", with_levels(32, false), 96, 40, false}, 2);
   }
+  add_block_matmul(cases, bf16, {"int8_by_four_bits", {4, 32, true}, 320, 136, false});
   add_block_matmul(cases, bf16, {"eight_bit_linear", {8, 64}, 128, 64, false});
   add_block_matmul(cases, bf16, {"four_bit_linear", {4, 64}, 256, 200, true});
   add_block_matmul(cases, f16, {"four_bit_linear_of_many_steps", {4, 128}, 4800, 77, true});

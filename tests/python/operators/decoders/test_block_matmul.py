@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from graphs import CPU, F32, assert_same, load, noise
+from ml_dtypes import bfloat16
 from peer import Fed, check_node, integers, one_node, plain_peer
 
 COLUMNS = 150
@@ -26,6 +27,19 @@ def test_rounding_loses_no_more_than_in_onnxruntime(rows, bits, block):
     model, feed = nbits(x, bits, block, accuracy_level=4)
     ours, theirs = (s.run(None, feed)[0] - exact for s in (load(model), plain_peer(model)))
     assert np.linalg.norm(ours) <= 1.1 * np.linalg.norm(theirs)
+
+
+def test_scales_that_fit_bfloat16_are_stored_so_and_lose_nothing():
+    values = integers(1, 0, 256, (512, 16, 16), np.uint8)
+    scales = noise(2, 512, 16)
+    held = []
+    for given in (scales, F32(scales.astype(bfloat16))):
+        operands = [Fed(noise(0, 3, 512)), values, given]
+        model, feed = one_node("com.microsoft.MatMulNBits", operands, K=512, N=512, block_size=32)
+        session = load(model, CPU)
+        assert_same(session.run(None, feed), plain_peer(model).run(None, feed), 1e-3)
+        held.append(session.memory().weights)
+    assert held[0] - held[1] == scales.nbytes // 2
 
 
 @pytest.mark.parametrize("bad", [np.inf, np.nan])

@@ -188,7 +188,9 @@ bench: package torch ## Time headrace against its peers, on the CPU and on the G
 bench-gpu: package torch ## Time headrace against PyTorch on the GPU
 	$(TORCH_PYTHON) bench/cuda/speed.py $(ARGS)
 	$(TORCH_PYTHON) bench/cuda/calls.py
-	$(TORCH_PYTHON) bench/cuda/quantized.py
+		$(TORCH_PYTHON) bench/cuda/quantized.py
+	$(TORCH_PYTHON) bench/cuda/decoding.py --alone
+
 
 bench-serve: package ## Time the server, on the CPU and on the GPU if there is one
 	@tools/setup.sh bench

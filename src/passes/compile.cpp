@@ -16,6 +16,7 @@ ir::Program compile(Values outputs, const ir::Target& target, const CompileOptio
   if (options.padding) outputs = skip_padding(outputs, *options.padding);
   outputs = shape_convolutions(outputs, target);
   outputs = sink_views(outputs, target);
+  outputs = widen_late(outputs);
   outputs = fold_requantization_scales(outputs);
   outputs = fold_sign_flips(outputs);
   outputs = merge_matmuls(outputs);

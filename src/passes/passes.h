@@ -45,6 +45,10 @@ Values shape_convolutions(const Values& outputs, const ir::Target& target);
 /// with.
 Values sink_views(const Values& outputs, const ir::Target& target);
 
+/// Moves a cast to float32 past the views between it and a reduction or a norm, in whose prologue
+/// it then fuses. What is stored is half as large.
+Values widen_late(const Values& outputs);
+
 /// Where int8 matmuls' sums are scaled and then quantized, divides the constants and not every sum.
 Values fold_requantization_scales(const Values& outputs);
 

@@ -154,6 +154,14 @@ Value reshaped(const Value& x, Shape shape) {
   return apply(ir::Reshape{}, {x}, x.dtype(), std::move(shape));
 }
 
+/// An exporter transposes keys with batch and heads merged, which would hide that heads are shared.
+Value with_matrices_transposed(const Value& x) {
+  const Value& source = regroups_matrices(x) ? x.input(0) : x;
+  Shape shape = x.shape();
+  std::swap(shape.end()[-2], shape.back());
+  return reshaped(move_axis(source, source.rank() - 1, source.rank() - 2), shape);
+}
+
 /// The sizes of batch and heads. A mask or the queries may show them though the scores do not.
 Shape batch_and_heads(const Value& q, Values witnesses) {
   witnesses.push_back(q);
@@ -278,15 +286,13 @@ class Matcher {
   }
 
   Value build(const Value& scores, const Value& attended) {
-    const int rank = scores.rank();
     const Dim& head_size = scores.input(0).dim(-1);
     const Dim& value_head_size = attended.dim(-1);
     if (!ir::is_attention_head_size(head_size) || !ir::is_attention_head_size(value_head_size))
       return {};
     double early_scale = 1;
     const Value q = without_modest_scale(scores.input(0), early_scale);
-    const Value k =
-        move_axis(without_modest_scale(scores.input(1), early_scale), rank - 1, rank - 2);
+    const Value k = with_matrices_transposed(without_modest_scale(scores.input(1), early_scale));
     Values terms;
     for (const Change& change : changes_) {
       if (change.term) terms.push_back(change.term);

@@ -1,9 +1,11 @@
 // The primitives that change some rows of a tensor. In its place, they touch no others.
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 #include "cpu/blocks.h"
 #include "cpu/formula/computed_type.h"
+#include "cpu/formula/map_functions.h"
 #include "cpu/kernel.h"
 #include "ir/scalar_ops.h"
 
@@ -43,21 +45,38 @@ class ScatterKernel final : public Kernel {
  private:
   static constexpr int64_t kBytesPerCopy = 256 << 10;
 
+  /// Calls `visit(update, row of the result)` in order, for the part that starts at `column`.
+  template <class T, class Visit>
+  [[gnu::flatten]] void for_each_update(const Frame& frame, int64_t column, Visit visit) const {
+    const int64_t stride = columns_.size;
+    const T* from = updates_.in<T>(frame) + column;
+    T* const results = output_.in<T>(frame) + column;
+    for (const int64_t row : std::span(rows_.in<int64_t>(frame), update_count_)) {
+      visit(from, results + row * stride);
+      from += stride;
+    }
+  }
+
   template <class T>
   void update(const Frame& frame, int64_t column, int64_t columns) const {
-    using Wide = std::conditional_t<std::is_integral_v<T>, T, double>;
-    const int64_t stride = columns_.size;
-    for (int64_t u = 0; u < update_count_; ++u) {
-      const T* from = updates_.in<T>(frame) + u * stride + column;
-      T* to = output_.in<T>(frame) + rows_.in<int64_t>(frame)[u] * stride + column;
-      if (!combine_) {
-        std::copy_n(from, columns, to);
-        continue;
-      }
-      const ir::MapOp op = as_map(*combine_);
-      for (int64_t c = 0; c < columns; ++c)
-        to[c] = convert<T>(ir::map_scalar<Wide>(op, convert<Wide>(to[c]), convert<Wide>(from[c])));
+    constexpr int64_t kFewestColumnsForVectors = 8;
+    const auto each = [&](auto visit) { for_each_update<T>(frame, column, visit); };
+    if (!combine_ && columns == 1) return each([](const T* from, T* to) { *to = *from; });
+    if (!combine_) return each([=](const T* from, T* to) { std::copy_n(from, columns, to); });
+    const ir::MapOp op = as_map(*combine_);
+    if (!kIsHalf<T> && columns >= kFewestColumnsForVectors) {
+      return each([=, function = map_function(op, dtype_)](const T* from, T* to) {
+        function(std::array<const void*, 2>{to, from}.data(), to, columns);
+      });
     }
+    each([=](const T* from, T* to) {
+      using Wide = Computed<T>;
+      for (int64_t c = 0; c < columns; ++c) {
+        const auto a = convert<Wide>(to[c]), b = convert<Wide>(from[c]);
+        to[c] = convert<T>(op == ir::MapOp::add ? ir::map_scalar(ir::MapOp::add, a, b)
+                                                : ir::map_scalar(op, a, b));
+      }
+    });
   }
 
   std::optional<ir::ReduceOp> combine_;

@@ -23,6 +23,12 @@ TEST_F(Fusion, AnEncoderLayerIsSevenSteps) {
                           "matmul+add+gelu", "matmul+add+add", "layer_norm+multiply+add"));
 }
 
+TEST_F(Fusion, ANormWidensEachHeadAsItReads) {
+  const Value wide = cast(input({batch, length, 32}, DType::f16), DType::f32);
+  const Value heads = reshape(slice(wide, 2, 8, 16), {batch, length, 2, 8});
+  EXPECT_THAT(steps({normalize(ir::NormKind::rms, heads, 3)}), ElementsAre("cast+rms_norm"));
+}
+
 TEST_F(Fusion, AResidualBlockIsAStepForEachConvolution) {
   const Value x = permute(relu(input({batch, length, length, 8})), {0, 3, 1, 2});
   const Value inner = relu(channels_first_convolution(graph, x, 4, {.pad = 1}));

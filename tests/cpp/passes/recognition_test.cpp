@@ -145,6 +145,16 @@ TEST_F(Attention, ReadsGqaHeadsWithoutRepeatingThem) {
   EXPECT_EQ(program.steps.size(), 1);
 }
 
+TEST_F(Attention, FindsGqaHeadsInKeysTransposedAsOneBatch) {
+  const auto repeated = [&](const Value& x) {
+    return merge_axes(broadcast_to(unsqueeze(x, 2), {batch, 2, 3, keys, 8}), 1, 3);
+  };
+  const Value transposed =
+      reshape(permute(merge_axes(repeated(k), 0, 2), {0, 2, 1}), {batch, 6, 8, keys});
+  only_step(matmul(softmax(matmul(input({batch, 6, length, 8}), transposed)), repeated(v)));
+  EXPECT_EQ(program.steps.size(), 1);
+}
+
 TEST_F(Attention, RopeIsOneStepAfterTwoSharedTables) {
   const Value cosine = input({length, 8}), sine = input({length, 8});
   const auto rotated = [&](const Value& x) {

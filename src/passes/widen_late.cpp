@@ -1,0 +1,24 @@
+#include "base/dtype.h"
+#include "ir/build.h"
+#include "ir/layout.h"
+#include "ir/simplify.h"
+#include "passes/fusion.h"
+#include "passes/passes.h"
+
+namespace headrace::passes {
+
+Values widen_late(const Values& outputs) {
+  const Uses uses(outputs);
+  return replace(outputs, [&](const Value& value) -> Value {
+    if (!has_prologue(value) || !value.input(0).is_view()) return {};
+    const Value* wide = &value.input(0);
+    while (wide->is_view() && uses.is_private(*wide)) wide = &wide->input(0);
+    if (!wide->is(MapOp::cast) || !uses.is_private(*wide) || wide->is_constant()) return {};
+    const Value& narrow = wide->input(0);
+    if (!is_half(narrow.dtype()) || wide->dtype() != DType::f32) return {};
+    const Value viewed = same_views_of(value.input(0), narrow);
+    return layout_in_base(viewed) ? with_inputs(value, {cast(viewed, DType::f32)}) : Value();
+  });
+}
+
+}  // namespace headrace::passes

@@ -50,6 +50,8 @@ list(FILTER sources EXCLUDE REGEX _shim.py$)
 add_to_package(${CMAKE_CURRENT_SOURCE_DIR}/headrace/_onnxruntime_shim.py ort/onnxruntime/__init__.py --mode=644)
 # Where programs look for the C library within ONNX Runtime's package.
 add_to_package($<TARGET_FILE:headrace_ort_alias> ort/onnxruntime/capi/libonnxruntime.so)
+# The companion wheel has a copy in its own package, beside this one.
+set_property(TARGET headrace_ort_alias APPEND PROPERTY INSTALL_RPATH $ORIGIN/../../headrace/ort)
 add_to_package($<TARGET_FILE:headrace_audit> ort/libheadrace_audit.so)
 foreach(source ${sources})
   cmake_path(GET source FILENAME name)

@@ -1,5 +1,7 @@
 #include "cuda/availability.h"
 
+#include <atomic>
+#include <cstdio>
 #include <string>
 #include <vector>
 
@@ -16,13 +18,24 @@ void require_supported(const SystemInfo::Gpu& gpu) {
        gpu.compute_capability / 10, gpu.compute_capability % 10);
 }
 
+bool is_meant_to_have_gpu() {
+  try {
+    driver();
+  } catch (const NoGpu&) {
+    return false;
+  } catch (const Error&) {
+    return true;  // The driver is there, but old or broken.
+  }
+  return true;
+}
+
 }  // namespace
 
 Gpu& usable_gpu(int index) {
   try {
     const SystemInfo::Gpu gpu = Gpu::describe(index);
     require_supported(gpu);
-    require_nvrtc_for(gpu);
+    code_target_for(gpu.compute_capability);
     return Gpu::at(index);
   } catch (const Error& error) {
     fail(error.kind(), "CUDA is not available: {}", error.what());
@@ -48,9 +61,16 @@ void describe_system(SystemInfo& info) {
   });
   attempt([&] {
     info.libraries.push_back(describe_nvrtc());
-    if (problems.empty()) require_nvrtc_for(info.gpus.front());
+    if (problems.empty()) code_target_for(info.gpus.front().compute_capability);
   });
   info.cuda_problem = join(problems, "; and ");
+}
+
+void warn_of_unusable_gpu(const SystemInfo& info) {
+  static constinit std::atomic_flag has_warned;
+  if (info.cuda_problem.empty() || !is_meant_to_have_gpu() || has_warned.test_and_set()) return;
+  const std::string line = text("headrace: running on the CPU, because {}\n", info.cuda_problem);
+  std::fputs(line.c_str(), stderr);
 }
 
 }  // namespace headrace::cuda

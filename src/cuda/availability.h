@@ -13,4 +13,7 @@ Gpu& usable_gpu(int index);
 /// Fills in the GPUs and libraries found, or why CUDA cannot be used.
 void describe_system(SystemInfo& info);
 
+/// Says why on standard error, once in a process. A machine with no GPU gets no warning.
+void warn_of_unusable_gpu(const SystemInfo& info);
+
 }  // namespace headrace::cuda

@@ -18,11 +18,10 @@ class NvrtcToolchain final : public gpu::Toolchain {
       : gpu_(gpu),
         generating_{gpu.architecture(), options.use_tf32, options.deterministic},
         cache_folder_(options.cache_folder) {
-    const bool is_for_older_gpu = options.as_compute_capability != 0;
-    if (is_for_older_gpu)
-      generating_.architecture.compute_capability = options.as_compute_capability;
-    target_ = {.compute_capability = generating_.architecture.compute_capability,
-               .portable = is_for_older_gpu};
+    int& compute_capability = generating_.architecture.compute_capability;
+    if (options.as_compute_capability != 0) compute_capability = options.as_compute_capability;
+    target_ = code_target_for(compute_capability);
+    if (compute_capability != gpu.architecture().compute_capability) target_.portable = true;
   }
 
   std::unique_ptr<gpu::Generator> generator_for(const ir::Step& step) const override {

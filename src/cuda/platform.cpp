@@ -16,7 +16,12 @@ namespace {
 class CudaPlatform final : public plan::Platform {
  public:
   void describe(SystemInfo& info) const override { describe_system(info); }
-  bool is_available(const SystemInfo& info) const override { return info.cuda_problem.empty(); }
+
+  bool is_available(const SystemInfo& info) const override {
+    warn_of_unusable_gpu(info);  // Only a session that would otherwise take the CPU asks.
+    return info.cuda_problem.empty();
+  }
+
   void check_health(int index) const override { usable_gpu(index).check_health(); }
 
   std::unique_ptr<plan::Backend> make_backend(int index,

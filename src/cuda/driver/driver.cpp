@@ -49,9 +49,9 @@ std::string remedy_at_start(CUresult result, const std::string& path) {
 Driver open_driver() {
   const auto library = Library::find(std::array<std::string, 1>{"libcuda.so.1"});
   if (!library) {
-    fail(ErrorKind::device,
-         "the NVIDIA driver (libcuda.so.1) was not found; install it, or start the container with "
-         "GPU access");
+    throw NoGpu(
+        "the NVIDIA driver (libcuda.so.1) was not found; install it, or start the container with "
+        "GPU access");
   }
   return Driver(*library);
 }
@@ -68,11 +68,13 @@ Driver::Driver(const Library& library) : path(library.path()) {
   HEADRACE_DRIVER_FUNCTIONS(HEADRACE_BIND_FUNCTION)
   if (const CUresult result = cuInit(0); result != CUDA_SUCCESS) {
     if (result == CUDA_ERROR_NOT_INITIALIZED) refuse_forked_child();  // Another library used it.
-    fail(ErrorKind::device, "the NVIDIA driver did not start: {}{}", explain(*this, result),
-         remedy_at_start(result, path));
+    const std::string problem = text("the NVIDIA driver did not start: {}{}",
+                                     explain(*this, result), remedy_at_start(result, path));
+    if (result == CUDA_ERROR_NO_DEVICE) throw NoGpu(problem);
+    throw Error(ErrorKind::device, problem);
   }
   cuDeviceGetCount(&device_count);
-  if (device_count == 0) fail(ErrorKind::device, "the NVIDIA driver finds no GPU");
+  if (device_count == 0) throw NoGpu("the NVIDIA driver finds no GPU");
   os::call_in_forked_children([] { is_forked_child = true; });
   // Registered after the driver's own handlers, so that it runs before them.
   std::atexit([] { driver_gate().close(); });

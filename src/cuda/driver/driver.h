@@ -8,6 +8,7 @@
 
 #include "base/process.h"
 #include "cuda/driver/library.h"
+#include "headrace/error.h"
 
 namespace headrace::cuda {
 
@@ -39,6 +40,11 @@ struct Driver {
   int device_count = 0;
 
   explicit Driver(const Library& library);
+};
+
+/// The process is not meant to have a GPU, as opposed to having one that it cannot use.
+struct NoGpu : Error {
+  explicit NoGpu(const std::string& message) : Error(ErrorKind::device, message) {}
 };
 
 /// Throws what is missing: the driver, a GPU, or a process that has not forked since using CUDA.

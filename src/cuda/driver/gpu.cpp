@@ -20,12 +20,14 @@ CUdevice device_at(int index) {
   return device;
 }
 
+int attribute_of(CUdevice device, CUdevice_attribute which) {
+  int value = 0;
+  check(driver().cuDeviceGetAttribute(&value, which, device), "read a property");
+  return value;
+}
+
 gpu::Architecture architecture_of(CUdevice device) {
-  const auto attribute = [&](CUdevice_attribute which) {
-    int value = 0;
-    check(driver().cuDeviceGetAttribute(&value, which, device), "read a property");
-    return value;
-  };
+  const auto attribute = [&](CUdevice_attribute which) { return attribute_of(device, which); };
   const int major = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
   const int minor = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
   return {
@@ -34,8 +36,10 @@ gpu::Architecture architecture_of(CUdevice device) {
       .shared_bytes_per_block = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)};
 }
 
-// It keeps nothing that is freed.
+// It keeps nothing that is freed. Null on a GPU that has no pools, as many vGPUs do not.
 CUmemoryPool make_pool(int index) {
+  if (attribute_of(device_at(index), CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED) == 0)
+    return nullptr;
   CUmemPoolProps properties{};
   properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
   properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, index};
@@ -94,6 +98,7 @@ Gpu::Scope::~Scope() {
 }
 
 std::shared_ptr<void> Gpu::allocate_private(size_t bytes) const {
+  if (pool_ == nullptr) return allocate_public(bytes);
   const Scope scope(*this);
   CUstream stream = allocation_stream_.get();
   CUdeviceptr address = 0;

@@ -38,21 +38,29 @@ std::vector<fs::path> search_folders() {
 
 }  // namespace
 
-std::optional<Library> Library::find(std::span<const std::string> names) {
+std::optional<Library> Library::find(std::span<const std::string> names,
+                                     const std::function<bool(const Library&)>& suits) {
+  bool has_any_loaded = false;
+  const auto will_do = [&](const os::Library& copy) {
+    has_any_loaded = true;
+    return !suits || suits(Library(copy));
+  };
   for (const std::string& name : names) {
-    if (const auto loaded = os::Library::if_loaded(name)) return Library(*loaded);
+    const auto loaded = os::Library::if_loaded(name);
+    if (loaded && will_do(*loaded)) return Library(*loaded);
   }
   std::string refusal;
   for (const fs::path& folder : search_folders()) {
     for (const std::string& name : names) {
       os::Library::Failure failure;
-      if (const auto opened = os::Library::try_open(folder / name, &failure))
-        return Library(*opened);
-      if (refusal.empty() && !failure.is_absent)
+      if (const auto opened = os::Library::try_open(folder / name, &failure)) {
+        if (will_do(*opened)) return Library(*opened);
+      } else if (refusal.empty() && !failure.is_absent) {
         refusal = text("{} is there but cannot be loaded: {}", name, failure.reason);
+      }
     }
   }
-  if (!refusal.empty()) fail(ErrorKind::device, "{}", refusal);
+  if (!has_any_loaded && !refusal.empty()) fail(ErrorKind::device, "{}", refusal);
   return std::nullopt;
 }
 

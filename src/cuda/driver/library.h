@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <span>
 #include <string>
@@ -14,8 +15,9 @@ class Library {
  public:
   /// The first of `names` that the process has already loaded; else one in NVIDIA's Python wheels,
   /// on the loader's path, or in a CUDA installation. Throws if the only ones there cannot be
-  /// loaded.
-  static std::optional<Library> find(std::span<const std::string> names);
+  /// loaded. Copies that `suits` declines are passed over.
+  static std::optional<Library> find(std::span<const std::string> names,
+                                     const std::function<bool(const Library&)>& suits = {});
 
   /// Sets `function`, or throws if the library is too old to have it.
   template <class Function>

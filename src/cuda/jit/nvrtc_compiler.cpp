@@ -11,6 +11,7 @@
 #include "base/fail.h"
 #include "base/process.h"
 #include "cuda/driver/driver.h"
+#include "cuda/driver/gpu.h"
 #include "cuda/driver/library.h"
 
 namespace headrace::cuda {
@@ -20,8 +21,7 @@ namespace {
 #define HEADRACE_NVRTC_FUNCTIONS(X) \
   X(nvrtcVersion) X(nvrtcGetErrorString) X(nvrtcCreateProgram) X(nvrtcDestroyProgram) \
   X(nvrtcCompileProgram) X(nvrtcGetProgramLogSize) X(nvrtcGetProgramLog) \
-  X(nvrtcGetCUBINSize) X(nvrtcGetCUBIN) X(nvrtcGetPTXSize) X(nvrtcGetPTX) \
-  X(nvrtcGetNumSupportedArchs) X(nvrtcGetSupportedArchs)
+  X(nvrtcGetCUBINSize) X(nvrtcGetCUBIN) X(nvrtcGetPTXSize) X(nvrtcGetPTX)
 // clang-format on
 
 // NVRTC has static objects, some of them made on first use, and crashes once they are destroyed.
@@ -53,21 +53,54 @@ std::string objection_to(const Library& library) {
   const std::string which = text("NVRTC {}.{} ({})", major, minor, library.path().native());
   if (major > newest_usable_series())
     return text("{} needs a driver for CUDA {}; update the driver, or run", which, major);
-  return major == 12 && minor < 3 ? which + " is older than 12.3; run" : "";
+  // 12.3 cannot compile the portable matmul.
+  return major == 12 && minor < 4 ? which + " is older than 12.4; run" : "";
 }
 
-/// A copy that the process has loaded comes first, but another is sought if that will not do.
+/// The compute capabilities that this copy has machine code for, in ascending order.
+std::vector<int> targets_of(const Library& library) {
+  HEADRACE_DECLARE_FUNCTION(nvrtcGetNumSupportedArchs)
+  HEADRACE_DECLARE_FUNCTION(nvrtcGetSupportedArchs)
+  HEADRACE_BIND_FUNCTION(nvrtcGetNumSupportedArchs)
+  HEADRACE_BIND_FUNCTION(nvrtcGetSupportedArchs)
+  int count = 0;
+  nvrtcGetNumSupportedArchs(&count);
+  std::vector<int> targets(count);
+  nvrtcGetSupportedArchs(targets.data());
+  return targets;
+}
+
+/// The compute capability of the machine's newest GPU, if it has any.
+std::optional<int> newest_gpu() {
+  try {
+    int newest = 0;
+    for (int index = 0; index < driver().device_count; ++index)
+      newest = std::max(newest, Gpu::describe(index).compute_capability);
+    return newest;
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+/// The first copy that has machine code for the GPU; failing that, the first that the driver can
+/// use.
 Library open_nvrtc() {
   const std::array<std::string, 2> names{"libnvrtc.so.13", "libnvrtc.so.12"};
-  const std::optional<Library> first = Library::find(names);
-  if (!first) fail(ErrorKind::device, "NVRTC (libnvrtc.so) was not found; run {}", remedy());
-  const std::string objection = objection_to(*first);
-  if (objection.empty()) return *first;
-  for (const std::string& name : names) {
-    const std::optional<Library> other = Library::find({&name, 1});
-    if (other && objection_to(*other).empty()) return *other;
-  }
-  fail(ErrorKind::device, "{} {}", objection, remedy());
+  const std::optional<int> gpu = newest_gpu();
+  std::optional<Library> first_usable;
+  std::string first_objection;
+  const auto suits = [&](const Library& copy) {
+    if (const std::string objection = objection_to(copy); !objection.empty()) {
+      if (first_objection.empty()) first_objection = objection;
+      return false;
+    }
+    if (!first_usable) first_usable = copy;
+    return !gpu || std::ranges::binary_search(targets_of(copy), *gpu);
+  };
+  if (const std::optional<Library> found = Library::find(names, suits)) return *found;
+  if (first_usable) return *first_usable;
+  if (!first_objection.empty()) fail(ErrorKind::device, "{} {}", first_objection, remedy());
+  fail(ErrorKind::device, "NVRTC (libnvrtc.so) was not found; run {}", remedy());
 }
 
 struct Nvrtc {
@@ -84,10 +117,7 @@ struct Nvrtc {
     HEADRACE_NVRTC_FUNCTIONS(HEADRACE_BIND_FUNCTION)
     path = library.path();
     nvrtcVersion(&major, &minor);
-    int count = 0;
-    nvrtcGetNumSupportedArchs(&count);
-    compute_capabilities.resize(count);
-    nvrtcGetSupportedArchs(compute_capabilities.data());
+    compute_capabilities = targets_of(library);
     at_start_of_exit(close_gate);
     std::atexit(close_gate);
     library.load_companions(text("libnvrtc-builtins.so.{}.{}", major, minor));
@@ -102,14 +132,16 @@ const Nvrtc& nvrtc() {
 }
 
 std::vector<std::string> options_for(const gpu::Recipe& recipe, CodeTarget target) {
-  // Only Hopper's own target has the warpgroup instructions.
-  const char* suffix = target.compute_capability == 90 ? "a" : "";
+  // Only Hopper's own target has the warpgroup instructions, and no later GPU runs its PTX.
+  const char* suffix = target.compute_capability == 90 && !target.portable ? "a" : "";
   std::vector<std::string> options{
       text("--gpu-architecture={}_{}{}", target.portable ? "compute" : "sm",
            target.compute_capability, suffix),
-      text("-DHEADRACE_INDEX={}", recipe.wide_index ? "long" : "int"), "--std=c++20",
-      "--device-as-default-execution-space", "--disable-warnings"};
-  if (nvrtc().major * 100 + nvrtc().minor >= 1204) options.emplace_back("--minimal");
+      text("-DHEADRACE_INDEX={}", recipe.wide_index ? "long" : "int"),
+      "--std=c++20",
+      "--device-as-default-execution-space",
+      "--disable-warnings",
+      "--minimal"};
   // Left to itself, NVRTC changes the stack limit of the whole process.
   options.emplace_back("--modify-stack-limit=false");
   return options;
@@ -130,10 +162,16 @@ SystemInfo::Library describe_nvrtc() {
   return {"NVRTC", text("{}.{}", nvrtc().major, nvrtc().minor), nvrtc().path};
 }
 
-void require_nvrtc_for(const SystemInfo::Gpu& gpu) {
-  if (std::ranges::count(nvrtc().compute_capabilities, gpu.compute_capability) > 0) return;
-  fail(ErrorKind::device, "NVRTC {}.{} ({}) is too old for the {}; run {}", nvrtc().major,
-       nvrtc().minor, nvrtc().path, gpu.name, remedy());
+CodeTarget code_target_for(int compute_capability) {
+  const std::vector<int>& known = nvrtc().compute_capabilities;
+  const auto later = std::ranges::upper_bound(known, compute_capability);
+  if (later == known.begin()) {
+    fail(ErrorKind::device, "NVRTC {}.{} ({}) cannot compile for compute capability {}.{}",
+         nvrtc().major, nvrtc().minor, nvrtc().path, compute_capability / 10,
+         compute_capability % 10);
+  }
+  const int nearest = *std::prev(later);
+  return {.compute_capability = nearest, .portable = nearest != compute_capability};
 }
 
 Key key_of_kernel(const gpu::Recipe& recipe, CodeTarget target) {

@@ -19,8 +19,8 @@ struct CodeTarget {
 /// Throws if no NVRTC is found that suits the driver.
 SystemInfo::Library describe_nvrtc();
 
-/// Also throws if it cannot compile for this GPU.
-void require_nvrtc_for(const SystemInfo::Gpu& gpu);
+/// Machine code if NVRTC knows the GPU, and otherwise PTX for the nearest earlier one that it does.
+CodeTarget code_target_for(int compute_capability);
 
 std::string compile_kernel(const gpu::Recipe& recipe, CodeTarget target);
 

@@ -44,7 +44,7 @@ std::string bench(const ModelArguments& arguments, const BenchOptions& options, 
   };
 
   progress.begin("compiling");
-  const double first_call_ms = time_call();
+  const double first_call_ms = advising_on_shapes(inputs, time_call);
   progress.begin("warming up");
   for (int i = 0; i < options.warmup; ++i) time_call();
   progress.begin("measuring");

@@ -45,7 +45,8 @@ Checked check(const ModelArguments& arguments, CheckOptions options, Format form
   const NamedTensors tensors = make_tensors(session, inputs);
   options.session = arguments.options;
   progress.begin("comparing with the reference");
-  const CheckReport report = headrace::check(arguments.model, tensors, options);
+  const CheckReport report = advising_on_shapes(
+      inputs, [&] { return headrace::check(arguments.model, tensors, options); });
 
   if (format == Format::text) {
     Table rows = input_rows(tensors, inputs);

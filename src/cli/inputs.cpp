@@ -1,8 +1,11 @@
 #include "inputs.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <charconv>
 #include <fstream>
+#include <ranges>
 
 #include "base/os/error.h"
 #include "base/os/file.h"
@@ -104,8 +107,39 @@ void add_shape_argument(NamedShapes& shapes, const Session& session, const std::
   add_shape(shapes, name, parse_sizes(std::string_view(argument).substr(equals + 1), argument));
 }
 
-void add_remaining_shapes(NamedShapes& shapes, const Session& session) {
-  std::map<std::string, int64_t> named_sizes;
+using NamedSizes = std::map<std::string, int64_t, std::less<>>;
+
+/// The size of an axis whose name is a sum, as exporters write them for a decoder's mask.
+int64_t size_of_sum(std::string_view name, const NamedSizes& sizes) {
+  if (name == "total_sequence_length") name = "past_sequence_length + sequence_length";
+  int64_t total = 0;
+  for (const auto part : std::views::split(name, std::string_view(" + "))) {
+    const std::string_view term(part.begin(), part.end());
+    int32_t number = 1;
+    std::from_chars(term.data(), term.data() + term.size(), number);
+    const auto named = sizes.find(term);
+    total += named == sizes.end() ? number : named->second;
+  }
+  return total;
+}
+
+/// 1, unless the axis looks like one that models do not take at that size.
+int64_t guess_size(const std::vector<Extent>& shape, size_t axis, const NamedSizes& sizes) {
+  constexpr int64_t kColours = 3;
+  constexpr int64_t kImageSide = 256;  // It halves evenly at every level of a feature pyramid.
+  const std::string& name = shape[axis].name;
+  if (name.find(" + ") != std::string::npos || name == "total_sequence_length")
+    return size_of_sum(name, sizes);
+  if (shape.size() != 4 || axis == 0) return 1;
+  if (name == "num_channels") return kColours;
+  const bool is_image = shape[1].size == kColours || shape[3].size == kColours;
+  const bool is_cache = name.find("seq") != std::string::npos;  // Of a model with three heads.
+  return (is_image && !is_cache) || name == "height" || name == "width" ? kImageSide : 1;
+}
+
+void add_remaining_shapes(Inputs& inputs, const Session& session) {
+  NamedShapes& shapes = inputs.shapes;
+  NamedSizes named_sizes;
   for (const TensorInfo& input : session.inputs()) {
     const auto given = shapes.find(input.name);
     if (given == shapes.end() || !input.shape) continue;
@@ -125,9 +159,18 @@ void add_remaining_shapes(NamedShapes& shapes, const Session& session) {
              input.name);
     }
     std::vector<int64_t>& shape = shapes[input.name];
+    bool is_guessed = false;
     for (const Extent& extent : *input.shape) {
-      shape.push_back(extent.size.value_or(named_sizes.emplace(extent.name, 1).first->second));
+      const auto named = named_sizes.find(extent.name);
+      if (extent.size || named != named_sizes.end()) {
+        shape.push_back(extent.size ? *extent.size : named->second);
+      } else {
+        shape.push_back(guess_size(*input.shape, shape.size(), named_sizes));
+        is_guessed = true;
+        if (!extent.name.empty()) named_sizes.emplace(extent.name, shape.back());
+      }
     }
+    if (is_guessed) inputs.guessed.push_back(input.name);
   }
 }
 
@@ -161,7 +204,7 @@ Inputs describe_inputs(const Session& session, const ModelArguments& arguments) 
     add_tensor(next->name, tensor);
   }
 
-  if (arguments.files.empty()) add_remaining_shapes(inputs.shapes, session);
+  if (arguments.files.empty()) add_remaining_shapes(inputs, session);
   return inputs;
 }
 
@@ -173,6 +216,17 @@ NamedTensors make_tensors(const Session& session, const Inputs& inputs) {
     tensors.emplace(name, generate(find_input(session, name)->dtype, shape, seed));
   }
   return tensors;
+}
+
+Error with_shape_advice(const Error& error, const Inputs& inputs) {
+  if (inputs.guessed.empty() || error.kind() != ErrorKind::invalid_argument) return error;
+  std::string options;
+  for (const std::string& name : inputs.guessed)
+    options += fmt::format(" --shape {}={}", name, fmt::join(inputs.shapes.at(name), "x"));
+  return {
+      error.kind(),
+      fmt::format("{}\nThe sizes of the inputs were guessed. Give input files, or change these:{}",
+                  error.what(), options)};
 }
 
 }  // namespace headrace::cli

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include <algorithm>
 #include "commands.h"
 #include "progress.h"
 #include "report.h"
@@ -82,7 +81,8 @@ std::string inspect(const ModelArguments& arguments, Format format) {
   if (!arguments.shapes.empty() || !arguments.files.empty() ||
       std::ranges::all_of(session.inputs(), has_fixed_shape)) {
     progress.begin("compiling");
-    plan = session.inspect(describe_inputs(session, arguments).shapes);
+    const Inputs inputs = describe_inputs(session, arguments);
+    plan = advising_on_shapes(inputs, [&] { return session.inspect(inputs.shapes); });
   }
 
   if (format == Format::text) {

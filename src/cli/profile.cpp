@@ -71,7 +71,8 @@ std::string profile(const ModelArguments& arguments, const ProfileOptions& optio
   const Session session = Session::from_file(arguments.model, arguments.options);
   const Inputs inputs = describe_inputs(session, arguments);
   const NamedTensors tensors = make_tensors(session, inputs);
-  const std::shared_ptr<Profile> recorded = record(session, tensors, options.runs, progress);
+  const std::shared_ptr<Profile> recorded =
+      advising_on_shapes(inputs, [&] { return record(session, tensors, options.runs, progress); });
   if (!options.trace.empty()) save(options.trace, recorded->trace());
 
   const std::vector<StepKind> kinds = kinds_of(recorded->calls());

@@ -117,7 +117,7 @@ std::string run(const ModelArguments& arguments, const fs::path& save_to, Format
 
   progress.begin("compiling and running");
   std::vector<NamedTensor> outputs;
-  for (const Tensor& tensor : session.run(tensors)) {
+  for (const Tensor& tensor : advising_on_shapes(inputs, [&] { return session.run(tensors); })) {
     outputs.push_back({session.outputs()[outputs.size()].name, tensor});
   }
   if (!save_to.empty()) save(save_to, outputs);

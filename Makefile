@@ -17,6 +17,8 @@ export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 export CMAKE_ARGS := $(CMAKE_FLAGS)
 
 CONFIGURE := cmake -S . -G Ninja --log-level=NOTICE -DHEADRACE_TESTS=ON -DPython_EXECUTABLE=$(PYTHON)
+# The library looks for NVIDIA's wheels beside its own folder, as it would once installed.
+LINK_NVIDIA_WHEELS := find $(CURDIR)/.venv/lib -maxdepth 3 -name nvidia -exec ln -sfn {} $(BUILD)/nvidia ';'
 CPP_FILES = $(shell find bench examples include python src tests -regex '.*\.\(cpp\|h\|cuh?\)')
 FOLD_SKIPS := awk -f tools/fold_skips.awk
 
@@ -32,17 +34,22 @@ SHELL := bash
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 16
 
-demo: package ## Run two trained models
-	@tools/setup.sh demo
+# A first build leaves out the server. The other targets add it to the same folder.
+demo: ## Run two trained models
+	@tools/setup.sh build demo
+	$(CONFIGURE) -B $(BUILD) -DHEADRACE_PYTHON=ON \
+	  $(if $(wildcard $(BUILD)/build.ninja),,-DHEADRACE_SERVER=OFF) $(CMAKE_FLAGS)
+	@$(LINK_NVIDIA_WHEELS)
+	@tools/build_time.sh $(BUILD) $(JOBS) headrace_python
+	cmake --build $(BUILD) --target headrace_python
 	@$(PYTHON) examples/digits/classify.py
 	@echo
 	@$(PYTHON) examples/sentence_search.py
 
 configure:
 	@tools/setup.sh build
-	$(CONFIGURE) -B $(BUILD) -DHEADRACE_PYTHON=ON $(CMAKE_FLAGS)
-	@# The library looks for NVIDIA's wheels beside its own folder, as it would once installed.
-	@find $(CURDIR)/.venv/lib -maxdepth 3 -name nvidia -exec ln -sfn {} $(BUILD)/nvidia ';'
+	$(CONFIGURE) -B $(BUILD) -DHEADRACE_PYTHON=ON -DHEADRACE_SERVER=ON $(CMAKE_FLAGS)
+	@$(LINK_NVIDIA_WHEELS)
 
 package: configure ## Build the library, the command and the Python package
 	cmake --build $(BUILD) --target headrace_python

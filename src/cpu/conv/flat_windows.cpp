@@ -4,10 +4,8 @@
 #include <algorithm>
 #include <limits>
 
-#include "base/dtype.h"
 #include "cpu/conv/windows.h"
 #include "cpu/formula/epilogue.h"
-#include "cpu/formula/map_functions.h"
 #include "cpu/simd/array_routines.h"
 
 namespace headrace::cpu {
@@ -29,8 +27,7 @@ class FlatWindowKernel final : public Kernel {
     const auto* pool = setup.step.core.as<ir::Pool>();
     const bool finds_maximum = pool != nullptr && pool->op == ir::ReduceOp::maximum;
     slide_ = finds_maximum ? simd::array_routines().flat_maximum : simd::array_routines().flat_sum;
-    // Minus infinity converts to the lowest value only of uint8.
-    if (finds_maximum) padding_ = setup.step.core.dtype() == DType::i8 ? -128 : -kInfinity;
+    if (finds_maximum) padding_ = -kInfinity;
     if (pool == nullptr) packed_ = depthwise_weights(setup.step, setup.weights);
     const int64_t width = image_->output[2];
     const int64_t longest = std::max(kElementsPerTask / channels_, 4 * span_of(*image_, 1));
@@ -47,7 +44,7 @@ class FlatWindowKernel final : public Kernel {
       const MatrixBlock block{part.row * image_->output[2] + part.column, part.rows * part.columns,
                               0, channels_};
       Rows<float> results = epilogue_.place(frame, workspace, block);
-      if (results.stride != channels_ || is_8_bit())
+      if (results.stride != channels_)
         results = {workspace.sums.get(block.rows * channels_), channels_};
       const Segment segment = segment_of(part, workspace);
       for (int64_t r = 0; r < part.rows; ++r) {
@@ -58,7 +55,7 @@ class FlatWindowKernel final : public Kernel {
           convolve_row(frame, segment, part.row + r, weights, target);
         }
       }
-      complete_window(setup_.step, epilogue_, frame, workspace, block, results);
+      epilogue_.complete(frame, workspace, block, results);
     });
   }
 
@@ -79,7 +76,6 @@ class FlatWindowKernel final : public Kernel {
   };
 
   bool is_pool() const { return setup_.step.core.is<ir::Pool>(); }
-  bool is_8_bit() const { return is_integer(setup_.step.core.dtype()); }
   int64_t window_rows() const { return image_->size[0] * image_->size[1]; }
 
   const float* repeated_weights(const Frame& frame) const {

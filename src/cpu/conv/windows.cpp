@@ -2,7 +2,6 @@
 
 #include "base/dtype.h"
 #include "cpu/formula/epilogue.h"
-#include "cpu/formula/map_functions.h"
 #include "cpu/matmul/gemm.h"
 
 namespace headrace::cpu {
@@ -22,7 +21,7 @@ class ChannelwiseWindowKernel final : public Kernel {
   ChannelwiseWindowKernel(const Setup& setup, const ir::Window& window, Routine routine)
       : setup_(setup),
         image_(setup, window),
-        epilogue_(setup, is_8_bit() ? Epilogue::Mode::plain : Epilogue::Mode::finishing),
+        epilogue_(setup, Epilogue::Mode::finishing),
         routine_(routine),
         tasks_{split_rows(image_->output_pixels() / image_->output[2],
                           image_->output[2] * image_->output_channels),
@@ -39,14 +38,12 @@ class ChannelwiseWindowKernel final : public Kernel {
       const MatrixBlock part = tasks_[task];
       const int64_t width = image_->output[2];
       const MatrixBlock block{part.row * width, part.rows * width, part.column, part.columns};
-      const Rows<float> sums =
-          is_8_bit() ? Rows<float>{workspace.sums.get(block.rows * block.columns), block.columns}
-                     : epilogue_.place(frame, workspace, block);
+      const Rows<float> sums = epilogue_.place(frame, workspace, block);
       for (int64_t r = 0; r < part.rows; ++r) {
         run_row(frame, workspace, {block.row + r * width, width, block.column, block.columns},
                 weights, sums.from(r * width, 0));
       }
-      complete_window(setup_.step, epilogue_, frame, workspace, block, sums);
+      epilogue_.complete(frame, workspace, block, sums);
     });
   }
 
@@ -54,8 +51,6 @@ class ChannelwiseWindowKernel final : public Kernel {
   static constexpr int64_t kChannelsInTask = 64;
   /// In a GEMM's multiplications, which need no load of their own.
   static constexpr int64_t kTapCost = 4;
-
-  bool is_8_bit() const { return is_integer(setup_.step.core.dtype()); }
 
   void run_row(const Frame& frame, Workspace& workspace, const MatrixBlock& block,
                const float* weights, Rows<float> sums) const {
@@ -72,10 +67,6 @@ class ChannelwiseWindowKernel final : public Kernel {
           pixels[source] + block.column,
           weights == nullptr ? nullptr : weights + i * image_->size[2] * channels + block.column};
     }
-    simd::Finish finish = epilogue_.finish(frame, block);
-    // A window that is all padding must give the lowest value. Minus infinity converts to
-    // that only for uint8.
-    if (setup_.step.core.dtype() == DType::i8) finish = {.clamps = true, .lowest = -128};
     routine_({.lines = lines,
               .line_count = line_count,
               .channels = block.columns,
@@ -88,7 +79,7 @@ class ChannelwiseWindowKernel final : public Kernel {
               .dilation = image_->dilations[2],
               .pad = image_->pads[2],
               .result = sums,
-              .finish = finish});
+              .finish = epilogue_.finish(frame, block)});
   }
 
   Setup setup_;
@@ -114,11 +105,7 @@ void Image::widen(const Frame& frame) const {
   float* wide = frame.shared.left.get(pixel_count_ * channels);
   const auto widen_run = [&](int64_t pixel, int64_t pixels) {
     const void* stored = address_.in(frame) + pixel * pixel_stride_ * size_of(dtype_);
-    if (is_half(dtype_)) {
-      simd::routines().widen(dtype_, stored, wide + pixel * channels, pixels * channels);
-    } else {
-      cast_function(dtype_, DType::f32)(&stored, wide + pixel * channels, pixels * channels);
-    }
+    simd::routines().widen(dtype_, stored, wide + pixel * channels, pixels * channels);
   };
   const Split tasks = split_rows(pixel_count_, ceil_div(channels, 4));
   frame.for_each(tasks.parts, [&](int64_t task, Workspace& /*workspace*/) {
@@ -164,16 +151,6 @@ const float* depthwise_weights(const Setup& setup, const Frame& frame,
   return weights;
 }
 
-void complete_window(const ir::Step& step, const Epilogue& epilogue, const Frame& frame,
-                     Workspace& workspace, const MatrixBlock& block, Rows<float> results) {
-  const DType dtype = step.core.dtype();
-  if (!is_integer(dtype)) return epilogue.complete(frame, workspace, block, results);
-  const void* maxima = results.data;
-  auto* bytes = workspace.partial.get<uint8_t>(block.rows * block.columns);
-  cast_function(DType::f32, dtype)(&maxima, bytes, block.rows * block.columns);
-  epilogue.complete(frame, workspace, block, as_matrix(bytes, dtype, block.columns));
-}
-
 std::unique_ptr<Kernel> make_depthwise(const Setup& setup) {
   const ir::Window& window = setup.step.core.as<ir::Conv>()->window;
   if (auto flat = make_flat_window(setup, window)) return flat;
@@ -182,6 +159,7 @@ std::unique_ptr<Kernel> make_depthwise(const Setup& setup) {
 
 std::unique_ptr<Kernel> make_pool(const Setup& setup) {
   const ir::Pool& pool = *setup.step.core.as<ir::Pool>();
+  if (is_integer(setup.step.core.dtype())) return make_byte_pool(setup);
   if (auto flat = make_flat_window(setup, pool.window)) return flat;
   const simd::Routines& routines = simd::routines();
   return std::make_unique<ChannelwiseWindowKernel>(

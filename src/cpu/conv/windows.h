@@ -22,7 +22,7 @@ class Image {
   /// Whether no gaps lie between the pixels.
   bool is_dense() const { return pixel_stride_ == geometry_.input_channels; }
 
-  /// To be called before the tasks start. Windows overlap, so other types become float32 just once.
+  /// To be called before the tasks start. Windows overlap, so half types become float32 just once.
   void widen(const Frame& frame) const;
   /// A row for each pixel, of float32.
   Rows<const float> pixels(const Frame& frame) const;
@@ -51,10 +51,7 @@ std::optional<Tensor> depthwise_weights(const ir::Step& step, plan::WeightStore&
 const float* depthwise_weights(const Setup& setup, const Frame& frame,
                                const std::optional<Tensor>& packed);
 
-/// Takes a window's results through the epilogue. Those of an 8-bit pool are dense.
-void complete_window(const ir::Step& step, const Epilogue& epilogue, const Frame& frame,
-                     Workspace& workspace, const MatrixBlock& block, Rows<float> results);
-
+std::unique_ptr<Kernel> make_byte_pool(const Setup& setup);
 std::unique_ptr<Kernel> make_depthwise(const Setup& setup);
 /// For a pool or a depthwise convolution; null if vectors across its channels do better.
 std::unique_ptr<Kernel> make_flat_window(const Setup& setup, const ir::Window& window);

@@ -95,6 +95,7 @@ inline MapFunction find_typed_map(MapOp op, DType dtype) {
     case DType::u32: return find_cheap_map<uint32_t>(op);
     case DType::i64: return find_cheap_map<int64_t>(op);
     case DType::u64: return find_cheap_map<uint64_t>(op);
+    case DType::i8: return find_among<int8_t, MapOp::maximum>(op);
     case DType::u8: return find_cheap_map<uint8_t>(op);
     case DType::boolean: return op == MapOp::bit_not ? logical_not : find_cheap_map<uint8_t>(op);
     default: return nullptr;

@@ -120,6 +120,7 @@ void add_window_cases(Cases& cases) {
   cases.push_back(
       pool_case(f16, ReduceOp::maximum, 64, {.stride = 2, .pad = 1}, Fill::normal(1, -3)));
   cases.push_back(pool_case(i8, ReduceOp::maximum, 5, {.size = 2, .dilation = 2}, Fill::special()));
+  cases.push_back(pool_case(u8, ReduceOp::maximum, 70, {.stride = 2, .pad = 4}, Fill::special()));
   cases.push_back(pool_case(bf16, ReduceOp::maximum, 1, {.stride = 2, .pad = 1}, Fill::special()));
   cases.push_back(pool_case(f16, ReduceOp::sum, 20, {.size = 5, .pad = 2}, Fill::normal()));
   cases.push_back(

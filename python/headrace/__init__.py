@@ -1,6 +1,6 @@
 """Runs ONNX models on NVIDIA GPUs and CPUs, through ONNX Runtime's interface."""
 
-from headrace import _native, _stand_in, errors
+from headrace import _display, _native, _stand_in, errors
 from headrace._binding import IOBinding
 from headrace._devices import OrtDevice
 from headrace._environment import (
@@ -74,3 +74,4 @@ __all__ = [
 ]
 
 _stand_in.add_capi(__name__)
+_display.add_reprs()

@@ -13,7 +13,7 @@ def become_command(arguments: list[str]) -> NoReturn:
     # Python ignores these, and the command would inherit that.
     for ignored in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored, signal.SIG_DFL)
-    if arguments[:1] == ["compare"]:
+    if arguments[:1] in (["compare"], ["serve"]):
         os.environ.setdefault("HEADRACE_PYTHON", sys.executable)
     os.execv(COMMAND, ["headrace", *arguments])
 

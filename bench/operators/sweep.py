@@ -105,6 +105,7 @@ def measure(case: Case, scale: float, device: str, threads: int, seconds: float)
         raise PeerError(error) from error
     session = load(headrace, model, device, threads)
     check(session.run(None, feed), wanted, case.tolerance)
+    session.release_memory()  # On a GPU, that call's arena held copies of the arrays.
     calls = [caller(headrace, session, feed, device), caller(onnxruntime, peer, feed, device)]
     ours, theirs = best_times(calls, seconds)
     memory, output_bytes = session.memory(), sum(y.nbytes for y in wanted)

@@ -106,6 +106,8 @@ class NormalizeGenerator final : public Generator {
  private:
   /// In order of preference. The last suits any row.
   static constexpr auto kTeams = std::to_array<RowTeam>({
+      {.threads = 1, .held = 1},
+      {.threads = 2, .held = 2},
       {.threads = 8, .held = 2},
       {.threads = 16, .held = 3},
       {.threads = 32, .held = 3},

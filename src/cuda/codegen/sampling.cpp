@@ -12,23 +12,26 @@ namespace {
 /// A kernel in which each thread takes one vector of the result.
 class VectorGenerator : public Generator {
  public:
-  VectorGenerator(const ir::Step& step, std::string_view function)
-      : step_(step), function_(function) {}
+  /// With several `rows_each`, a thread takes one column of so many rows instead.
+  VectorGenerator(const ir::Step& step, std::string_view function, int rows_each = 1)
+      : step_(step), function_(function), rows_each_(rows_each) {}
 
   std::vector<Recipe> generate(const Variant& /*variant*/, bool wide_index) const final {
     const Dim rows = row_count(step_.epilogue), columns = step_.core.dim(-1);
-    int width = width_dividing(columns, widest());
+    int width = rows_each_ > 1 ? 1 : width_dividing(columns, widest());
     while (!is_vectorisable(step_.outputs.front().layout, width)) width /= 2;
     KernelSource source("sampling.cuh", wide_index);
     Struct problem(source, "Problem");
     problem.type("T", type_name(image().dtype()))
+        .constant("kRows", rows_each_)
         .size("rows", rows)
         .size("columns", columns)
         .pointer("input", memory_of(image()), image().dtype());
     describe(source, problem, width);
     const std::vector arguments{problem.define(), define_epilogue(source, step_, width)};
-    Recipe recipe = std::move(source).finish(function_, arguments,
-                                             one_thread_each(rows * floor_div(columns, width)));
+    Recipe recipe = std::move(source).finish(
+        function_, arguments,
+        one_thread_each(ceil_div(rows, rows_each_) * floor_div(columns, width)));
     recipe.relies_on_cache = true;
     return {recipe};
   }
@@ -51,18 +54,18 @@ class VectorGenerator : public Generator {
 
   const ir::Step& step_;
   std::string_view function_;
+  int rows_each_;
 };
 
 class ResampleGenerator final : public VectorGenerator {
  public:
-  explicit ResampleGenerator(const ir::Step& step) : VectorGenerator(step, "resample") {}
+  using VectorGenerator::VectorGenerator;
 
  private:
   void describe(KernelSource& /*source*/, Struct& problem, int /*width*/) const override {
     const Lines lines{image(), step().core.as<ir::Resample>()->axis};
     const Shape& table = step().operands[1].layout.shape;
     problem.type("Real", type_name(step().core.dtype()))
-        .flag("kIsLastAxis", lines.axis == step().core.rank() - 1)
         .size("length", lines.length())
         .size("inner", lines.inner())
         .size("outputs", table[0])
@@ -127,7 +130,10 @@ class RegionPoolGenerator final : public VectorGenerator {
 }  // namespace
 
 std::unique_ptr<Generator> resample_generator(const ir::Step& step) {
-  return std::make_unique<ResampleGenerator>(step);
+  constexpr int kRowsThatShareTaps = 8;
+  if (step.core.as<ir::Resample>()->axis == step.core.rank() - 1)
+    return std::make_unique<ResampleGenerator>(step, "resample_columns", kRowsThatShareTaps);
+  return std::make_unique<ResampleGenerator>(step, "resample");
 }
 
 std::unique_ptr<Generator> sample_generator(const ir::Step& step) {

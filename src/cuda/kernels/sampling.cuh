@@ -1,4 +1,4 @@
-// Resampling, point sampling and region pooling. A thread takes one vector of the result's columns.
+// Resampling, point sampling and region pooling. Most threads take one vector of the result.
 // ir/sampling.h describes the taps.
 #pragma once
 
@@ -14,6 +14,39 @@ __forceinline__ void write_own_vector(const Problem& problem, const Epilogue& ep
   if (row < problem.rows()) epilogue.write(epilogue.fetch(row, column), compute(row, column));
 }
 
+template <class Real>
+__forceinline__ Real plus_tap(Real sum, Real weight, Real element) {
+  return weight == 0 ? sum : sum + weight * element;
+}
+
+/// Along the last axis each column has taps of its own, so a thread shares them among `kRows` rows.
+template <class Problem, class Epilogue>
+__forceinline__ void resample_columns(Problem problem, Epilogue epilogue) {
+  using Real = typename Problem::Real;
+  constexpr int kRows = Problem::kRows;
+  wait_for_previous_kernel();
+  Index first = thread_in_grid();
+  const Index column = peel(first, problem.columns());
+  if (first >= ceil_div(problem.rows(), kRows)) return;
+  first *= kRows;
+  const auto row_at = [&](int r) { return min(first + r, problem.rows() - 1); };
+  auto sums = each_lane<kRows>([](int) { return Real(-0.0); });
+#pragma unroll 2
+  for (Index at = column * problem.taps(); at < (column + 1) * problem.taps(); ++at) {
+    const Real weight = problem.weights()[at];
+    const auto* x = problem.input() + problem.positions()[at];
+    sums = each_lane<kRows>([&](int r) {
+      return plus_tap(sums[r], weight, Real(widen(x[row_at(r) * problem.length()])));
+    });
+  }
+  const auto fetched = each_lane<kRows>([&](int r) { return epilogue.fetch(row_at(r), column); });
+#pragma unroll
+  for (int r = 0; r < kRows; ++r) {
+    if (first + r < problem.rows()) epilogue.write(fetched[r], Vec<Real, 1>{sums[r]});
+  }
+}
+
+/// Along any other axis.
 template <class Problem, class Epilogue>
 __forceinline__ void resample(Problem problem, Epilogue epilogue) {
   using Real = typename Problem::Real;
@@ -25,19 +58,10 @@ __forceinline__ void resample(Problem problem, Epilogue epilogue) {
     auto sums = each_lane<kWidth>([](int) { return Real(-0.0); });
 #pragma unroll 4
     for (Index tap = 0; tap < problem.taps(); ++tap) {
-      if constexpr (Problem::kIsLastAxis) {
-        sums = each_lane<kWidth>([&](int i) {
-          const Index at = (output + i) * problem.taps() + tap;
-          const Real weight = problem.weights()[at], element = widen(x[problem.positions()[at]]);
-          return weight == 0 ? sums[i] : sums[i] + weight * element;
-        });
-      } else {
-        const Index at = output * problem.taps() + tap;
-        const Real weight = problem.weights()[at];
-        const auto elements = load<kWidth>(x + Index(problem.positions()[at]) * problem.inner());
-        sums = each_lane<kWidth>(
-            [&](int i) { return weight == 0 ? sums[i] : sums[i] + weight * Real(elements[i]); });
-      }
+      const Index at = output * problem.taps() + tap;
+      const Real weight = problem.weights()[at];
+      const auto elements = load<kWidth>(x + Index(problem.positions()[at]) * problem.inner());
+      sums = each_lane<kWidth>([&](int i) { return plus_tap(sums[i], weight, Real(elements[i])); });
     }
     return sums;
   });

@@ -186,4 +186,5 @@ def test_a_photograph_is_not_stored_as_floats(provider):
     (y,) = session.run(None, {"file": np.frombuffer(file.getvalue(), np.uint8)})
     wanted = np.asarray(image.open(file).resize((224, 224), image.BILINEAR))
     np.testing.assert_allclose(y[0].transpose(1, 2, 0), wanted, atol=1.5)
-    assert session.memory().arenas < 3 * 1500 * 2000
+    # A GPU's arena also holds the decoded bytes. As floats they would be four times as many.
+    assert session.memory().arenas < (1 if provider == CPU else 2) * 3 * 1500 * 2000

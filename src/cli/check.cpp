@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "commands.h"
 #include "progress.h"
 #include "report.h"
@@ -13,8 +15,11 @@ using Difference = CheckReport::Difference;
 
 std::string verdict(const CheckReport& report) {
   if (!report.first) {
-    return fmt::format("On {}, every output is within {:g} of the reference.\n",
-                       to_string(report.device), report.tolerance);
+    const bool needs_step = std::ranges::any_of(
+        report.outputs, [&](const Difference& output) { return output.error > report.tolerance; });
+    return fmt::format("On {}, every output is within {:g}{} of the reference.\n",
+                       to_string(report.device), report.tolerance,
+                       needs_step ? ", or one rounding step," : "");
   }
   const Difference& first = *report.first;
   if (report.only_when_fused) {

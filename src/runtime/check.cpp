@@ -1,8 +1,10 @@
 #include "headrace/check.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
+#include <map>
 #include <ranges>
 #include <utility>
 
@@ -150,8 +152,35 @@ SessionOptions for_reference(SessionOptions options) {
 constexpr double kFloat32Tolerance = 1e-4;
 constexpr double kFloat16Tolerance = 1e-2;  // TF32 has the same mantissa.
 constexpr double kBfloat16Tolerance = 5e-2;
+constexpr double kInt8Tolerance = kBfloat16Tolerance;  // Each has 8 significant bits.
 
-double default_tolerance(const NamedTensors& values, DType precision, bool rounds_to_tf32) {
+/// Whether the node rounds to codes, where the least error in a value near a tie makes a whole
+/// step.
+bool quantizes(const onnx::Node& node) {
+  constexpr std::array kPrefixes{"QuantizeLinear", "DynamicQuantize", "QLinear", "QGemm"};
+  return std::ranges::any_of(kPrefixes, [&](const char* x) { return node.op_type.starts_with(x); });
+}
+
+/// How far one step moves each value that holds computed codes, or that is dequantized from them.
+std::map<std::string, double> rounding_steps(const onnx::Graph& graph, const NamedTensors& values) {
+  std::map<std::string, double> steps;
+  for (const onnx::Node& node : graph.nodes) {
+    if (node.outputs.empty() || !values.contains(node.outputs[0].text)) continue;
+    const std::string& output = node.outputs[0].text;
+    const DType dtype = values.at(output).dtype();
+    if (quantizes(node) && is_plain(dtype) && !is_float(dtype)) steps[output] = 1;
+    if (node.op_type != "DequantizeLinear" || !steps.contains(node.inputs[0].text)) continue;
+    const auto scale = std::ranges::find(graph.initializers, node.inputs[1].text,
+                                         [](const onnx::Initializer& x) { return x.name.text; });
+    if (scale != graph.initializers.end() && scale->tensor.element_count() == 1)
+      steps[output] = std::abs(Gap::numbers_of(scale->tensor).front());
+  }
+  return steps;
+}
+
+double default_tolerance(const onnx::Graph& graph, const NamedTensors& values, DType precision,
+                         bool rounds_to_tf32) {
+  if (std::ranges::any_of(graph.nodes, quantizes)) return kInt8Tolerance;
   const auto uses = [&](DType dtype) {
     return dtype == precision ||
            std::ranges::any_of(values | std::views::values,
@@ -180,8 +209,9 @@ CheckReport check(const std::filesystem::path& model, const NamedTensors& inputs
 
   CheckReport report;
   report.device = tested.device();
-  report.tolerance = options.tolerance.value_or(default_tolerance(
-      all, options.session.precision, report.device != Device::cpu() && options.session.use_tf32));
+  report.tolerance = options.tolerance.value_or(
+      default_tolerance(tested.graph(), all, options.session.precision,
+                        report.device != Device::cpu() && options.session.use_tf32));
   const auto difference = [&](const NamedTensors& got, const std::string& name) {
     if (!want.contains(name))
       fail(ErrorKind::invalid_argument, "the original has no value '{}'", name);
@@ -192,7 +222,14 @@ CheckReport check(const std::filesystem::path& model, const NamedTensors& inputs
     return Difference{name, source == values.end() ? "" : source->node, gap.absolute,
                       gap.absolute == 0 ? 0 : gap.absolute / gap.scale};
   };
-  const auto parts = [&](const Difference& found) { return found.error > report.tolerance; };
+  // One step is a large share of a value that uses little of its range.
+  const auto steps =
+      options.tolerance ? std::map<std::string, double>{} : rounding_steps(tested.graph(), all);
+  const auto parts = [&](const Difference& found) {
+    const auto step = steps.find(found.value);
+    const bool is_one_step = step != steps.end() && std::round(found.absolute / step->second) <= 1;
+    return found.error > report.tolerance && !is_one_step;
+  };
   const auto outputs_part = [&](const NamedTensors& got) {
     return std::ranges::any_of(tested.graph().outputs, [&](const onnx::Declaration& output) {
       return parts(difference(got, output.name.text));

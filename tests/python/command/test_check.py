@@ -105,3 +105,19 @@ def test_strings_sequences_and_maps_are_read_and_printed(command):
     assert "seq(map(string,tensor(float)))" in command.text("inspect model.onnx")
     assert command.json("check model.onnx")["agrees"]
     assert "output 'y' is of type string" in command.error("run model.onnx x.npy -o out.npz")
+
+
+@pytest.mark.parametrize(("shift", "agrees"), [(0.01, True), (1.01, False)])
+def test_one_rounding_step_of_a_quantized_output_is_allowed(command, shift, agrees):
+    for name, added in (("original", 0.0), ("model", shift)):
+        save(
+            f"{name}.onnx",
+            f"""(float[n] x) => (float[n] y) <float added = {{{added}}}, float scale = {{1}}> {{
+                a = Add(x, added)  q = QuantizeLinear(a, scale)  y = DequantizeLinear(q, scale)
+            }}""",
+        )
+    np.save("x", np.float32([1, 2.495, 4]))
+    line = "check model.onnx x.npy --original original.onnx"
+    done = command.start(line)
+    assert (done.returncode, "or one rounding step" in done.stdout) == (0 if agrees else 3, agrees)
+    assert command.start(f"{line} --tolerance 0.05").returncode == 3

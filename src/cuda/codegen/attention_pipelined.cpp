@@ -44,17 +44,18 @@ class PipelinedGenerator final : public Generator {
     const int64_t queries = shape[2];
     PipelinedTile tile = tile_of(2, repays_survey(step_, planned));
     const int64_t jobs = shape[0] * shape[1] * ceil_div(queries, tile.tiling.queries);
-    // With few keys, a job is all start and end, which many small blocks hide better.
-    const bool has_enough = queries > kGroupQueries &&
-                            step_.capacity(planned) > 2 * tile.tiling.keys &&
-                            2 * jobs > options_.architecture.multiprocessors;
+    // With few keys, jobs in series are all start and end, which many small blocks hide better.
+    const int multiprocessors = options_.architecture.multiprocessors;
+    const int fewest_keys = jobs > multiprocessors ? 2 * tile.tiling.keys : tile.tiling.keys / 2;
+    const bool has_enough = queries > kGroupQueries && step_.capacity(planned) > fewest_keys &&
+                            2 * jobs > multiprocessors;
+
     if (!has_enough || !is_addressable(planned)) return general_->choose_variant(planned);
     if (!has_small_heads()) return tile;
     const PipelinedTile taller = tile_of(3, tile.tiling.is_surveyed);
     const auto rows_in_series = [&](const PipelinedTile& of) {
       const int64_t count = shape[0] * shape[1] * ceil_div(queries, of.tiling.queries);
-      return static_cast<double>(ceil_div(count, options_.architecture.multiprocessors) *
-                                 of.tiling.queries);
+      return static_cast<double>(ceil_div(count, multiprocessors) * of.tiling.queries);
     };
     return rows_in_series(taller) < kGainOfThreeGroups * rows_in_series(tile) ? taller : tile;
   }

@@ -15,6 +15,8 @@ constexpr int64_t kMaskTileBytes = 16;
 constexpr int64_t kFewestQueries = 192;
 /// Nor after a long past, which every query sees.
 constexpr int64_t kMostKeysPerQuery = 8;
+/// A stored mask may hide nothing, so its survey must be a small share of the work.
+constexpr int64_t kFewestQueriesWithStoredMask = 512;
 
 /// The operands that are a bias or a fill.
 std::vector<int> terms_of(const AttentionStep& step) {
@@ -69,7 +71,9 @@ bool can_be_surveyed(const AttentionStep& step) {
 bool repays_survey(const AttentionStep& step, const plan::PlannedStep& planned) {
   const int64_t queries = planned.operands[0].shape[2];
   const int64_t keys = step.capacity(planned);
-  return can_be_surveyed(step) && queries >= kFewestQueries && keys > 0 &&
+
+  const int64_t fewest = step.attention().causal ? kFewestQueries : kFewestQueriesWithStoredMask;
+  return can_be_surveyed(step) && queries >= fewest && keys > 0 &&
          keys <= kMostKeysPerQuery * queries;
 }
 

@@ -7,14 +7,17 @@
 namespace headrace::cuda {
 namespace {
 
-/// Beyond these rows tiles are faster: those on `mma.sync`, and Hopper's.
+/// Beyond these rows tiles are faster: any, and Hopper's on large weights.
 constexpr int kMostRowsAheadOfTiles = 4;
 constexpr int kMostRowsAheadOfWgmma = 1;
 
 // Float32 stays here beyond the rows at which tiles get faster, as it is not rounded here.
 int most_chosen_rows(const ir::Step& step, const WeightLines& weights) {
   if (step.core.dtype() == DType::f32) return GemvGenerator::kMostRows;
-  return weights.in_feeding_order ? kMostRowsAheadOfWgmma : kMostRowsAheadOfTiles;
+  const int64_t bytes =
+      weights.lines.element_count().sample() * static_cast<int64_t>(size_of(weights.lines.dtype()));
+  return weights.in_feeding_order && bytes >= kLeastStreamedBytes ? kMostRowsAheadOfWgmma
+                                                                  : kMostRowsAheadOfTiles;
 }
 
 /// A thread loads this many chunks of weights while the previous kernel still runs.

@@ -57,7 +57,11 @@ struct WeightLines {
 std::unique_ptr<Generator> with_gemv(const ir::Step& step, WeightLines weights,
                                      std::unique_ptr<Generator> tiled);
 
+/// With few rows, weights of this size cost the time of reading them. Smaller ones cost latency.
+inline constexpr int64_t kLeastStreamedBytes = 8 << 20;
+
 // Compute capabilities.
+
 inline constexpr int kAmpere = 80;
 inline constexpr int kHopper = 90;
 

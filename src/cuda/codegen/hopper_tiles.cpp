@@ -143,15 +143,15 @@ HopperTile few_rows_tile(int64_t rows, int columns, int split_k) {
 
 // As many blocks as are resident at once: fewer would be packed on some of the multiprocessors.
 HopperTile choose_few_rows_tile(const MatMulSize& size, int multiprocessors) {
-  constexpr int kColumns = 64;
+  const int columns = size.columns * size.steps * kStepBytes >= kLeastStreamedBytes ? 64 : 32;
   constexpr int kLargestSplit = 4;
   constexpr int64_t kFewestStepsPerSplit = 3;
   int split_k = 1;
-  while (ceil_div(size.columns, kColumns) * split_k <= multiprocessors && split_k < kLargestSplit &&
+  while (ceil_div(size.columns, columns) * split_k <= multiprocessors && split_k < kLargestSplit &&
          size.steps >= 2 * kFewestStepsPerSplit * split_k) {
     split_k *= 2;
   }
-  return few_rows_tile(size.rows, kColumns, split_k);
+  return few_rows_tile(size.rows, columns, split_k);
 }
 
 HopperTile fastest_tile(const MatMulSize& size, int multiprocessors,

@@ -41,6 +41,8 @@ struct MatMulSize {
 };
 
 inline constexpr int64_t kMostFewRows = 32;
+/// Over a shorter K, splitting it costs more than it saves.
+inline constexpr int64_t kFewestStepsForFewRows = 12;
 
 /// For a matmul of up to `kMostFewRows` rows, whose time is that of reading its weights.
 HopperTile few_rows_tile(int64_t rows, int columns, int split_k);

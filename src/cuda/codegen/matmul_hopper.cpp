@@ -1,6 +1,5 @@
 // Matmuls and convolutions with constant weights, on Hopper's TMA and wgmma.
 #include <algorithm>
-
 #include <utility>
 
 #include "base/memory.h"
@@ -9,7 +8,6 @@
 #include "cuda/codegen/generator.h"
 #include "cuda/codegen/hopper_kernel.h"
 #include "cuda/codegen/weight_fragments.h"
-
 #include "cuda/codegen/window_source.h"
 #include "gpu/formula_source.h"
 #include "ir/build.h"
@@ -146,7 +144,8 @@ class HopperMatMulGenerator final : public Generator {
                           .columns = columns_,
                           .steps = steps_,
                           .epilogue_additions = epilogue_additions_};
-    if (has_few_rows(planned)) return choose_few_rows_tile(size, multiprocessors_);
+    if (has_few_rows(planned) && steps_ >= kFewestStepsForFewRows)
+      return choose_few_rows_tile(size, multiprocessors_);
     return fastest_tile(size, multiprocessors_,
                         [&](const HopperTile& tile) { return suits(tile); });
   }
@@ -155,7 +154,7 @@ class HopperMatMulGenerator final : public Generator {
     if (!is_addressable(planned)) return {mma_->default_variant()};
     std::vector<Variant> variants;
     for (const HopperTile& tile : hopper_tiles()) {
-      if (suits(tile) && !has_few_rows(planned)) variants.emplace_back(tile);
+      if (suits(tile)) variants.emplace_back(tile);
     }
     if (!has_few_rows(planned)) return variants;
     for (const auto& [columns, split_k] :

@@ -86,7 +86,7 @@ class GroupedTile {
 
   __forceinline__ Span weights_at(Index column, int k) const {
     const i64 line = matrix_ * Problem::kColumns + min(column, Index(Problem::kColumns - 1));
-    const int within = min(k, Problem::kPaddedK - kSpan);
+    const int within = min(k, int(Problem::kPaddedK) - kSpan);
     Span span;
     if constexpr (Problem::kIsQuantized) {
       span = dequantized(line, within);

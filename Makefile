@@ -189,6 +189,8 @@ test-dependents: package test-tools ## Run libraries that depend on ONNX Runtime
 bench: package torch ## Time headrace against its peers, on the CPU and on the GPU if there is one
 	$(TORCH_PYTHON) bench/cpu/speed.py $(ARGS)
 	$(TORCH_PYTHON) bench/cpu/compiling.py
+	$(TORCH_PYTHON) bench/cpu/generation.py $(BUILD)/smol-int4
+	$(TORCH_PYTHON) bench/cpu/decoder_loading.py $(BUILD)/smol-fp32
 	$(TORCH_PYTHON) bench/python/call_overhead.py
 	@if $(BUILD)/bin/headrace info | grep '^cuda:'; then $(TORCH_PYTHON) bench/cuda/speed.py; fi
 

@@ -34,7 +34,10 @@ def measure(runtime: str, model: str, folder: Path, job: Record) -> tuple[Record
     baseline = _memory("VmRSS")
     module = importlib.import_module(runtime)
     if runtime == "onnxruntime" and hasattr(module, "install_as_onnxruntime"):
-        raise RuntimeError("it is headrace's stand-in; run compare outside `headrace exec`")
+        raise RuntimeError(
+            "it is headrace's stand-in; run compare outside `headrace exec`, "
+            "or set HEADRACE_PYTHON to a Python that has the real one"
+        )
     options = module.SessionOptions()
     options.intra_op_num_threads = job["threads"]
 

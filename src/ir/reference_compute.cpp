@@ -313,7 +313,7 @@ std::optional<Tensor> numerics_of(const Primitive& primitive, std::span<const Te
                                   const std::vector<int64_t>& shape) {
   const auto run = [&](const auto& typed) -> std::optional<Tensor> {
     if constexpr (requires { run_numerics(typed, inputs, inputs[0]); }) {
-      const Tensor result(DType::f64, shape);
+      Tensor result(DType::f64, shape);
       run_numerics(typed, inputs, result);
       return result;
     }

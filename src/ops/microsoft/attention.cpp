@@ -50,7 +50,7 @@ Value mask_penalty(const Node& node, const Value& mask, const Value& q, const Di
 /// `mask` and `bias` may be no value. A mask only adds a penalty, but later keys are not seen.
 Value logits_of(const Node& node, const Heads& heads, const Value& mask, const Value& bias) {
   const auto& [q, k, v] = heads;
-  const Value scores =
+  Value scores =
       plus_optional(biased_scores(node, heads, bias), mask_penalty(node, mask, q, k.dim(2)));
   if (!node.flag_attr("unidirectional")) return scores;
   const Value query = iota_along(0, 2, q.dim(2)) + ir::size_scalar(k.dim(2) - q.dim(2));

@@ -73,12 +73,11 @@ struct Progress {
   Value lengths;
 };
 
-// A prompt is padded on its right, so it may be longer than its stated length. The lookup reports a
-// length beyond the total.
+// A prompt is padded on its right, so it may be longer than its stated length.
 Progress progress_of(const Node& node, const Dim& batch, const Dim& queries, const Dim& total) {
   const Value last = flattened(node.input(kLastPositions));
   require_shape(last, "seqlens_k", {batch});
-  const Value lengths = take(ir::iota(total), cast(last, DType::i64), 0) + 1;
+  const Value lengths = checked_lengths(last, total - 1) + 1;
   Value fresh = ir::size_scalar(queries);
   if (node.has_input(kQueryCounts)) {
     require_shape(node.input(kQueryCounts), "query_seqlens", {batch});
@@ -114,7 +113,7 @@ Caches full_caches(const Node& node, const Projections& fresh, const Progress& p
                    const Dim& total) {
   const Value past_keys = past_of(node, kPastKey, fresh.k);
   const Value past_values = past_of(node, kPastValue, fresh.v);
-  const Dim capacity = past_keys.dim(2);
+  const Dim& capacity = past_keys.dim(2);
   const Dim added = fresh.k.dim(2);
   if (total < fresh.q.dim(2) || total > capacity + added) {
     fail(ErrorKind::invalid_argument,
@@ -135,7 +134,7 @@ Caches full_caches(const Node& node, const Projections& fresh, const Progress& p
 /// Of window size: the latest tokens lie in order from the first row on.
 Caches sliding_caches(const Node& node, const Projections& fresh, const Progress& progress) {
   const Value past_keys = past_of(node, kPastKey, fresh.k);
-  const Dim capacity = past_keys.dim(2);
+  const Dim& capacity = past_keys.dim(2);
   const int64_t window = node.int_attr("local_window_size", -1);
   if (window <= 0 || capacity < window) {
     fail(ErrorKind::invalid_argument, "a sliding cache of {} tokens cannot hold a window of {}",
@@ -163,7 +162,7 @@ Caches sliding_caches(const Node& node, const Projections& fresh, const Progress
 
 /// The columns of the bias, which are positions in the whole sequence, for the keys of `caches`.
 Value bias_for(const Node& node, const Caches& caches, const Dim& total) {
-  const Value bias = node.optional_input(kBias);
+  Value bias = node.optional_input(kBias);
   if (!bias) return {};
   require_rank(bias, "attention_bias", 4, 4);
   if (bias.dim(3) < total) {

@@ -147,7 +147,8 @@ constexpr auto kOperators = std::to_array<Operator>({
 }  // namespace
 
 Value split_heads(const Value& x, const Dim& heads) {
-  const Dim head_size = divide_evenly(x.dim(2), heads, "the hidden size");
+  // Kernels need a constant head size, which a guard on the quotient alone would not give.
+  const Dim head_size = divide_evenly(x.dim(2).specialize(), heads, "the hidden size");
   return move_axis(split_axis(x, 2, {heads, head_size}), 2, 1);
 }
 
@@ -169,7 +170,8 @@ Value only_visible(const Value& scores, const Value& visible) {
 }
 
 Value weighted_values(const Value& weights, const Value& v) {
-  return matmul(weights, with_heads(v, weights.dim(1)));
+  const Value fixed = reshape(v, {v.dim(0), v.dim(1), v.dim(2), v.dim(3).specialize()});
+  return matmul(weights, with_heads(fixed, weights.dim(1)));
 }
 
 std::optional<double> stated_scale(const Node& node) {

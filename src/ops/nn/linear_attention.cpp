@@ -62,7 +62,7 @@ LinearAttentionResults linear_attention(const Node& node, const LinearAttentionO
   require_only_if(rule.starts_with("gated"), operands.log_decay, "decay");
   require_only_if(rule.ends_with("delta"), operands.rates, "beta");
   const Value v = cast(operands.v, DType::f32);
-  const Dim heads = v.dim(1);
+  const Dim& heads = v.dim(1);
   const auto for_each_head = [&](const Value& x) {
     return repeat(cast(x, DType::f32), 1, divide_evenly(heads, x.dim(1), "the values' heads"));
   };

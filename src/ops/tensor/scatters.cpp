@@ -4,6 +4,7 @@
 
 #include "lower/moves.h"
 #include "ops/families.h"
+#include "ops/nn/kv_cache.h"
 #include "ops/tensor/gathers.h"
 
 namespace headrace::ops {
@@ -65,10 +66,13 @@ Value lower_tensor_scatter(const Node& node) {
   const Value starts = node.optional_input(2);
   const int axis = node.axis_attr("axis", cache.rank(), -2);
   Value positions = iota_along(axis, axis + 1, update.dim(axis));
-  if (starts) positions = positions + with_rank(flattened(starts), axis + 1);
-  if (node.choice_attr("mode", {"linear", "circular"}) == "circular") {
-    positions = floor_mod(positions, ir::size_scalar(cache.dim(axis)));
+  const bool is_circular = node.choice_attr("mode", {"linear", "circular"}) == "circular";
+  if (starts) {
+    const Value first = is_circular ? starts : checked_lengths(starts, cache.dim(axis));
+    positions = positions + with_rank(flattened(first), axis + 1);
   }
+  if (is_circular) positions = floor_mod(positions, ir::size_scalar(cache.dim(axis)));
+
   const Value targets = numbered({cache.shape().begin(), cache.shape().begin() + axis + 1});
   return scatter_slices(node, cache, axis + 1, take_along(targets, positions, axis), update);
 }

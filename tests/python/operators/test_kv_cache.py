@@ -211,6 +211,26 @@ def test_attention_refuses_a_length_outside_its_keys(provider, length):
         run_node(provider, "Attention", operands, opset=24)
 
 
+def test_a_negative_position_is_refused_and_not_counted_from_the_end(provider):
+    for (model, feed, _), name in (tensor_scatter(6), "x2"), (group_query_attention(6), "x5"):
+        with pytest.raises(headrace.errors.InvalidArgument, match="out of range"):
+            load(model, provider).run(None, feed | {name: np.full_like(feed[name], -1)})
+
+
+@pytest.mark.parametrize("kind", ["Attention", "com.microsoft.MultiHeadAttention", GQA])
+def test_attention_is_fused_when_every_size_is_free(provider, kind):
+    shape = (1, 2, 300, HEAD_SIZE) if kind == "Attention" else (1, 300, 2 * HEAD_SIZE)
+    operands = [Fed(noise(seed, *shape), *range(len(shape))) for seed in range(3)]
+    how = {"opset": 23} if kind == "Attention" else {"num_heads": 2}
+    if kind == GQA:
+        operands += [None, None, Fed(np.int32([299])), Fed(np.int32(300))]
+        how |= {"kv_num_heads": 2, "outputs": 3}
+    model, feed = one_node(kind, operands, **how)
+    session = load(model, provider)
+    assert_same(session.run(None, feed), plain_peer(model).run(None, feed), 2e-3)
+    assert session.memory().arenas < 2 * 300 * 300 * 4
+
+
 def test_heads_too_wide_for_the_kernels(provider):
     operands = [
         *(Fed(noise(seed, 2, 1, heads * 512) / 4) for seed, heads in enumerate([2, 1, 1])),

@@ -238,7 +238,7 @@ ir::BlockWeights block_weights(Graph& g, DType dtype, const BlockCase& c, const 
 
 /// Where the format allows rounding to int8, floats that it leaves as they are.
 Value block_input(Graph& g, DType dtype, const BlockCase& c, Shape shape) {
-  shape.push_back(c.k_size);
+  shape.emplace_back(c.k_size);
   if (!c.format.may_round_input) return g.input(dtype, shape);
   const Value place = ir::map(ir::MapOp::remainder, {ir::iota(c.k_size), ir::integer_scalar(16)});
   const Value integers =

@@ -42,17 +42,6 @@ MapFunction look_up(MapOp op, std::index_sequence<Index...> /*operations*/) {
   return kTable.at(static_cast<size_t>(op));
 }
 
-template <class T>
-void select_elements(const void* const* arguments, void* result, int64_t count) {
-  const auto* chosen = static_cast<const uint8_t*>(arguments[0]);
-  const auto* a = static_cast<const T*>(arguments[1]);
-  const auto* b = static_cast<const T*>(arguments[2]);
-  for (int64_t i = 0; i < count; ++i) {
-    const T if_true = a[i], if_false = b[i];
-    static_cast<T*>(result)[i] = chosen[i] != 0 ? if_true : if_false;
-  }
-}
-
 template <class From, class To>
 void cast_elements(const void* const* arguments, void* result, int64_t count) {
   const auto* x = static_cast<const From*>(arguments[0]);
@@ -78,7 +67,6 @@ MapFunction map_function(MapOp op, DType dtype) {
   }
   if (const MapFunction typed = simd::array_routines().find_map(op, dtype)) return typed;
   return with_computed_type(dtype, [&]<class T>() -> MapFunction {
-    if (op == MapOp::select) return select_elements<T>;
     return look_up<T>(op, std::make_index_sequence<static_cast<size_t>(MapOp::select)>());
   });
 }

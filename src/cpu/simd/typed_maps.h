@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/elements.h"
+#include "cpu/formula/computed_type.h"
 #include "cpu/simd/integer_maps.h"
 #include "cpu/simd/maps.h"
 #include "cpu/simd/pack.h"
@@ -61,7 +62,7 @@ MapFunction find_among(MapOp op) {
 template <class T>
 MapFunction find_cheap_map(MapOp op) {
   using enum MapOp;
-  if (op == select) return select_typed<T>;
+
   if (op == is_nan || op >= equal) {
     if constexpr (!std::is_integral_v<T>) return find_among<T, is_nan, equal, less, less_equal>(op);
     return find_among<T, equal, less, less_equal>(op);
@@ -88,6 +89,9 @@ inline MapFunction find_float64_function(MapOp op) {
 }
 
 inline MapFunction find_typed_map(MapOp op, DType dtype) {
+  if (op == MapOp::select)
+    return with_computed_type(dtype, []<class T>() -> MapFunction { return select_typed<T>; });
+
   switch (dtype) {
     case DType::f32: return find_cheap_map<float>(op);
     case DType::f64: return find_float64_function(op);

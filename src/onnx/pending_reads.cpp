@@ -11,12 +11,14 @@ namespace headrace::onnx {
 std::shared_ptr<os::File> PendingReads::open(const std::filesystem::path& path) {
   if (opened_ && path == opened_->path()) return opened_;
   finish();
+  if (opened_) opened_->require_unchanged();
   opened_ = std::make_shared<os::File>(path);
   versions_.try_emplace(path, opened_->version());
   return opened_;
 }
 
 void PendingReads::require_unchanged() const {
+  if (opened_) opened_->require_unchanged();
   for (const auto& [path, version] : versions_) os::require_version(path, version);
 }
 

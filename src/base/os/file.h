@@ -4,10 +4,12 @@
 #include <cstdint>
 #include <cstdio>
 #include <filesystem>
+#include <mutex>
 #include <optional>
 #include <span>
 #include <string>
 #include <utility>
+#include <vector>
 
 namespace headrace::os {
 
@@ -24,6 +26,9 @@ struct FileVersion {
 /// A regular file, open for reading. Failures throw `ErrorKind::no_such_file`.
 ///
 /// It is never mapped: touching a page that another process has cut off raises SIGBUS.
+///
+/// A write shows in its size and times. Where one might not, the file is *racy*, as Git calls it,
+/// and whatever is read of it is read again to check.
 class File {
  public:
   explicit File(std::filesystem::path path);
@@ -42,11 +47,24 @@ class File {
 
   /// Throws if it has been written since it was opened. To be deleted or replaced does it no harm.
   void require_unchanged() const;
+  /// Has that check all of its bytes, for a reader that opens the file for itself.
+  void watch_all() const;
 
  private:
+  struct Piece {
+    uint64_t offset;
+    size_t size;
+    size_t hash;
+  };
+
+  void read_unwatched(uint64_t offset, std::span<std::byte> target) const;
+
   std::filesystem::path path_;
   int descriptor_ = -1;
   FileVersion version_;
+  bool is_racy_ = false;
+  mutable std::mutex mutex_;
+  mutable std::vector<Piece> watched_;  ///< What has been read, if it is racy.
 };
 
 /// Throws unless `path` still leads to that version of that file.

@@ -1,7 +1,9 @@
 """Files that are written while they load."""
 
+import mmap
 import os
 import shutil
+import tempfile
 import threading
 import time
 
@@ -89,6 +91,44 @@ def load_during_rewrites(tmp_path, place, write):
 @pytest.mark.parametrize("place", ["inside", "one file"])
 def test_a_rewritten_file_is_an_error_and_never_a_mixture(tmp_path, place, write):
     assert any(CHANGED in message for message in load_during_rewrites(tmp_path, place, write))
+
+
+@pytest.mark.parametrize("place", ["inside", "one file"])
+def test_stores_to_a_mapping_are_an_error_though_they_leave_the_times(tmp_path, place):
+    save_version(tmp_path / "m", 1, place)
+    path = tmp_path / "m" / ("model.onnx" if place == "inside" else "weights")
+    is_done = threading.Event()
+
+    def keep_counting(element):
+        while not is_done.is_set():
+            element += 1
+
+    def load_often():
+        for _ in range(200):
+            load(tmp_path / "m/model.onnx")
+
+    with path.open("r+b") as file:
+        pages = mmap.mmap(file.fileno(), 0)
+    element = np.frombuffer(pages, np.uint32, 1, pages.find(np.ones(64, F32).tobytes()))
+    element += 1  # Only the first store to a page sets the file's times.
+    writer = threading.Thread(target=keep_counting, args=[element])
+    writer.start()
+    try:
+        for _ in range(3):
+            with pytest.raises(errors.NoSuchFile, match=f"{path.name}': it {CHANGED}"):
+                load_often()
+    finally:
+        is_done.set()
+        writer.join()
+    load(tmp_path / "m/model.onnx")
+
+
+def test_a_file_that_is_merely_open_for_writing_loads(tmp_path):
+    save_version(tmp_path / "m", 3, "inside")
+    with tempfile.NamedTemporaryFile(dir=tmp_path) as file:
+        file.write((tmp_path / "m/model.onnx").read_bytes())
+        file.flush()
+        assert load(file.name).run(None, {"x": np.array(1, F32)}) == [3, 3]
 
 
 def test_renaming_another_model_into_place_fails_no_load(tmp_path):

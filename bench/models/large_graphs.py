@@ -150,26 +150,64 @@ def filters(count: int) -> LargeGraph:
     return LargeGraph(_model(nodes, [_floats("x", [count, "n"])], weights), sample)
 
 
-def squeezes(count: int) -> LargeGraph:
-    """`(scores[:, i] > 1).nonzero().squeeze()` for each class: a single hit gives another rank."""
-    nodes = []
-    for i in range(count):
-        nodes += [
-            _node("Gather", f"x i{i}", f"c{i}", axis=1),
-            _node("Greater", f"c{i} one", f"m{i}"),
-            _node("NonZero", f"m{i}", f"n{i}"),
-            _node("Squeeze", f"n{i}", f"s{i}"),
-            _node("Gather", f"c{i} s{i}", f"k{i}"),
-            _node("ReduceSum", f"k{i}", f"t{i}", keepdims=0),
-        ]
-    nodes.append(_node("Sum", _names("t", count), "y"))
+def _hits(i: int) -> list[onnx.NodeProto]:
+    """`k = x[(x[:, i] > 1).nonzero().squeeze(), i]`, in which a single hit gives another rank."""
+    return [
+        _node("Gather", f"x i{i}", f"c{i}", axis=1),
+        _node("Greater", f"c{i} one", f"m{i}"),
+        _node("NonZero", f"m{i}", f"n{i}"),
+        _node("Squeeze", f"n{i}", f"s{i}"),
+        _node("Gather", f"c{i} s{i}", f"k{i}"),
+    ]
 
+
+def _sum_of_hits(nodes: list[onnx.NodeProto], count: int) -> LargeGraph:
     def sample(random: np.random.Generator) -> tuple[Feed, Any]:
         x = _normal(random, 8, count)
         return {"x": x}, x[x > 1].sum()
 
     weights = {"one": np.float32(1), **_indices(count)}
     return LargeGraph(_model(nodes, [_floats("x", [8, count])], weights), sample)
+
+
+def squeezes(count: int) -> LargeGraph:
+    """Each class's hits, whose rank depends on data, are summed at once."""
+    nodes = []
+    for i in range(count):
+        nodes += [*_hits(i), _node("ReduceSum", f"k{i}", f"t{i}", keepdims=0)]
+    return _sum_of_hits([*nodes, _node("Sum", _names("t", count), "y")], count)
+
+
+def ragged_list(count: int) -> LargeGraph:
+    """One SequenceConstruct reads all those ranks."""
+    body = helper.make_graph(
+        [_node("Flatten", "item", "row", axis=0)], "body", [_floats("item")], [_floats("row")]
+    )
+    nodes = [node for i in range(count) for node in _hits(i)]
+    nodes += [
+        _node("SequenceConstruct", _names("k", count), "items"),
+        _node("SequenceMap", "items", "rows", body=body),
+        _node("ConcatFromSequence", "rows", "joined", axis=1),
+        _node("ReduceSum", "joined", "y", keepdims=0),
+    ]
+    return _sum_of_hits(nodes, count)
+
+
+def ragged_loop(count: int) -> LargeGraph:
+    """They are the states of one Loop, which negates them twice."""
+    counter = helper.make_tensor_value_info("trip", TensorProto.INT64, [])
+    condition = helper.make_tensor_value_info("goes_on", TensorProto.BOOL, [])
+    body = helper.make_graph(
+        [_node("Neg", f"old{i}", f"new{i}") for i in range(count)],
+        "body",
+        [counter, condition, *map(_floats, _names("old", count).split())],
+        [condition, *map(_floats, _names("new", count).split())],
+    )
+    nodes = [node for i in range(count) for node in _hits(i)]
+    states, results = _names("k", count).split(), _names("r", count).split()
+    nodes.append(helper.make_node("Loop", ["i2", "", *states], results, body=body))
+    nodes += [_node("ReduceSum", f"r{i}", f"t{i}", keepdims=0) for i in range(count)]
+    return _sum_of_hits([*nodes, _node("Sum", _names("t", count), "y")], count)
 
 
 def growing_list(count: int) -> LargeGraph:
@@ -192,4 +230,14 @@ def growing_list(count: int) -> LargeGraph:
     return LargeGraph(_model(nodes, [_floats("x", [count, "n"])], weights), sample)
 
 
-FAMILIES = (layers, unrolled_scan, wide_join, gated_blocks, filters, squeezes, growing_list)
+FAMILIES = (
+    layers,
+    unrolled_scan,
+    wide_join,
+    gated_blocks,
+    filters,
+    squeezes,
+    growing_list,
+    ragged_list,
+    ragged_loop,
+)

@@ -1,5 +1,6 @@
 """Compiled code must level off: it follows neither the paths taken nor the values fed."""
 
+import ctypes
 import time
 
 import numpy as np
@@ -173,6 +174,29 @@ def test_one_reader_of_many_ranks(provider, reader):
 
     session = load(gated_model(nodes, weights | {"first": i64(0)}, x, count, outputs), provider)
     assert_settles(session, count, x, wanted)
+
+
+def heap_bytes():
+    class Usage(ctypes.Structure):
+        _fields_ = (("counts", ctypes.c_size_t * 10),)
+
+    mallinfo2 = ctypes.CDLL(None).mallinfo2
+    mallinfo2.restype = Usage
+    mapped, in_use = 4, 7
+    return sum(mallinfo2().counts[field] for field in (mapped, in_use))
+
+
+@pytest.mark.parametrize(
+    ("family", "count"), [(large_graphs.ragged_loop, 30), (large_graphs.ragged_list, 260)]
+)
+def test_memory_levels_off_though_every_call_compiles(family, count):
+    graph = family(count)
+    session = load(graph.model)
+    run_samples(session, graph, range(200))
+    before, compiled = heap_bytes(), programs(session)
+    run_samples(session, graph, range(200, 600))
+    assert programs(session) - compiled >= 390
+    assert heap_bytes() - before < 16 * MB
 
 
 def test_the_code_of_thousands_of_segments_is_kept():

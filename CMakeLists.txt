@@ -7,9 +7,11 @@ option(HEADRACE_PYTHON "Lay out the Python package in python/headrace of the bui
 option(HEADRACE_TESTS "Build the C++ tests" OFF)
 option(HEADRACE_WERROR "Treat warnings as errors" OFF)
 set(HEADRACE_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined")
+set(HEADRACE_GLIBC "" CACHE PATH "A sysroot of glibc 2.28 to link against, for older systems")
 
 include(cmake/dependencies.cmake)
 include(cmake/settings.cmake)
+include(cmake/portable.cmake)
 
 # One target for each folder, so that only the dependencies named there can be used.
 foreach(layer encoding base onnx ir lower ops passes plan cpu gpu cuda runtime compat ort exec cli)

@@ -29,7 +29,7 @@ SHELL := bash
         test-full test-slow test-sanitized test-cpu-only test-install test-models \
         test-conformance test-tools test-threads test-dependents old-onnx docs test-server bench-serve \
         triton test-triton bench-triton \
-        test-neon test-scale test-fuzz wheel chart
+        test-neon test-scale test-fuzz wheel portable-wheels test-portable chart
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 16
@@ -54,9 +54,13 @@ configure:
 package: configure ## Build the library, the command and the Python package
 	cmake --build $(BUILD) --target headrace_python
 
-wheel: ## Build a wheel into dist
+wheel: ## Build a wheel for this Python and system, into dist
 	@tools/setup.sh build
 	$(PYTHON) -m pip wheel --no-deps --wheel-dir dist .
+
+portable-wheels: ## Build wheels for every Python and any Linux with glibc 2.28, into dist
+	@tools/setup.sh build portable
+	tools/portable_wheels.sh dist
 
 test-tools:
 	@tools/setup.sh test
@@ -197,9 +201,8 @@ bench: package torch ## Time headrace against its peers, on the CPU and on the G
 bench-gpu: package torch ## Time headrace against PyTorch on the GPU
 	$(TORCH_PYTHON) bench/cuda/speed.py $(ARGS)
 	$(TORCH_PYTHON) bench/cuda/calls.py
-		$(TORCH_PYTHON) bench/cuda/quantized.py
+	$(TORCH_PYTHON) bench/cuda/quantized.py
 	$(TORCH_PYTHON) bench/cuda/decoding.py --alone
-
 
 bench-serve: package ## Time the server, on the CPU and on the GPU if there is one
 	@tools/setup.sh bench

@@ -54,6 +54,8 @@ require_header(hwy/highway.h libhwy-dev)
 require_header(rapidjson/writer.h rapidjson-dev)
 
 if(HEADRACE_PYTHON)
-  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter OPTIONAL_COMPONENTS Development.Module)
+  # pip's build names the stable ABI's component, for a Python that is to use it.
+  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter
+               OPTIONAL_COMPONENTS Development.Module ${SKBUILD_SABI_COMPONENT})
   require(<Python.h> python3-dev "${Python_Development.Module_FOUND}")
 endif()

@@ -6,7 +6,7 @@ install(TARGETS headrace EXPORT headrace LIBRARY DESTINATION lib)
 install(TARGETS headrace_cli RUNTIME DESTINATION bin)
 install(DIRECTORY include/headrace DESTINATION include)
 install(DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/ort DESTINATION lib USE_SOURCE_PERMISSIONS
-        FILES_MATCHING PATTERN libonnxruntime.so* PATTERN libheadrace_audit.so)
+        FILES_MATCHING PATTERN libonnxruntime.so* PATTERN libheadrace_*.so)
 
 install(EXPORT headrace NAMESPACE headrace:: FILE headraceConfig.cmake
         DESTINATION lib/cmake/headrace)

@@ -11,7 +11,7 @@ endif()
 # The package is laid out whole in the build folder, from where it can be imported or copied.
 set(package ${CMAKE_CURRENT_BINARY_DIR}/headrace)
 
-nanobind_add_module(headrace_native NB_SUPPRESS_WARNINGS
+nanobind_add_module(headrace_native STABLE_ABI NB_SUPPRESS_WARNINGS
   native/arrays.cpp
   native/binding.cpp
   native/module.cpp
@@ -19,7 +19,7 @@ nanobind_add_module(headrace_native NB_SUPPRESS_WARNINGS
   native/owners.cpp
   native/running.cpp
 )
-target_link_libraries(headrace_native PRIVATE headrace headrace_compat headrace_os)
+target_link_libraries(headrace_native PRIVATE headrace_compat headrace headrace_os)
 target_compile_definitions(headrace_native PRIVATE HEADRACE_VERSION="${PROJECT_VERSION}")
 set_target_properties(headrace_native PROPERTIES
   OUTPUT_NAME _native
@@ -52,6 +52,7 @@ add_to_package(${CMAKE_CURRENT_SOURCE_DIR}/headrace/_onnxruntime_shim.py ort/onn
 add_to_package($<TARGET_FILE:headrace_ort_alias> ort/onnxruntime/capi/libonnxruntime.so)
 # The companion wheel has a copy in its own package, beside this one.
 set_property(TARGET headrace_ort_alias APPEND PROPERTY INSTALL_RPATH $ORIGIN/../../headrace/ort)
+add_to_package($<TARGET_FILE:headrace_ort_loader> ort/libheadrace_ort.so)
 add_to_package($<TARGET_FILE:headrace_audit> ort/libheadrace_audit.so)
 foreach(source ${sources})
   cmake_path(GET source FILENAME name)
@@ -63,8 +64,10 @@ foreach(name ${backend})
   add_to_package(${CMAKE_CURRENT_SOURCE_DIR}/backend/${name} python_backend/${name} --mode=644)
 endforeach()
 
+# The folder may also hold the extensions of other Pythons, from earlier builds.
 install(DIRECTORY ${package} DESTINATION . USE_SOURCE_PERMISSIONS COMPONENT python EXCLUDE_FROM_ALL
-        PATTERN __pycache__ EXCLUDE)
+        PATTERN __pycache__ EXCLUDE PATTERN _native.*.so EXCLUDE)
+install(TARGETS headrace_native LIBRARY DESTINATION headrace COMPONENT python EXCLUDE_FROM_ALL)
 install(DIRECTORY ../include DESTINATION headrace COMPONENT python EXCLUDE_FROM_ALL)
 
 # The notices of the libraries whose code is linked in.

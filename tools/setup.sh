@@ -95,6 +95,16 @@ install_perf_analyzer() {
     install /dev/stdin .venv/bin/perf_analyzer
 }
 
+# The glibc that the portable wheels are linked against, and each Python that needs a wheel.
+install_portable_tools() {
+  local version
+  [ -d .venv/glibc-2.28 ] || from_conda_forge glibc-2.28 "older systems" sysroot_linux-64=2.28
+  for version in 3.10 3.11 3.12; do
+    [ -d .venv/python$version ] ||
+      from_conda_forge python$version "Python $version" python=$version pip
+  done
+}
+
 has_cuda_toolkit() {
   [ -e "${CUDA_HOME:-${CUDA_PATH:-/usr/local/cuda}}/include/nvrtc.h" ]
 }
@@ -106,5 +116,6 @@ for group; do
   install_python "$group"
   if [ "$group" = build ] && ! has_cuda_toolkit; then install_python cuda; fi
   if [ "$group" = test ]; then install_onnxruntime_cpp; fi
+  if [ "$group" = portable ]; then install_portable_tools; fi
   if [ "$group" = server ]; then install_perf_analyzer; fi
 done

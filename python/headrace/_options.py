@@ -14,6 +14,7 @@ from headrace._values import OrtValue
 from headrace.errors import InvalidArgument
 
 C_LIBRARY = Path(__file__).with_name("ort") / "libonnxruntime.so.1"
+_OPERATOR_LOADER = C_LIBRARY.with_name("libheadrace_ort.so")
 
 
 class GraphOptimizationLevel(enum.IntEnum):
@@ -120,7 +121,7 @@ class SessionOptions:
 
     def register_custom_ops_library(self, path: str | os.PathLike[str]) -> None:
         """Adds the operators of a library that was written for ONNX Runtime."""
-        _native.OperatorLibrary(C_LIBRARY, Path(path))  # Refuses a bad one now.
+        _native.OperatorLibrary(_OPERATOR_LOADER, Path(path))  # Refuses a bad one now.
         self._libraries.append(Path(path))
 
     def _to_native(self) -> _native.SessionOptions:
@@ -135,7 +136,7 @@ class SessionOptions:
         native.initializers = {name: value._ready() for name, value in self._initializers.items()}
         native.apply_config(self._config)
         for library in self._libraries:
-            native.add_operators(_native.OperatorLibrary(C_LIBRARY, library))
+            native.add_operators(_native.OperatorLibrary(_OPERATOR_LOADER, library))
         if not self.use_per_session_threads:
             if not _shared_threads:
                 set_global_thread_pool_sizes()

@@ -25,11 +25,11 @@ struct OperatorLibrary {
   std::vector<CustomOperator> operators;
 };
 
-// Such a library is written against ONNX Runtime's C API, which only the C library has.
-OperatorLibrary load_operators(const std::filesystem::path& c_library,
+// Such a library is written against ONNX Runtime's C API, which `loader` implements.
+OperatorLibrary load_operators(const std::filesystem::path& loader,
                                const std::filesystem::path& library) {
   using Load = decltype(&headrace_load_operator_library);
-  const Load load = os::Library::open(c_library).function<Load>("headrace_load_operator_library");
+  const Load load = os::Library::open(loader).function<Load>("headrace_load_operator_library");
   OperatorLibrary loaded;
   load(library.c_str(), loaded.operators);
   return loaded;

@@ -144,7 +144,7 @@ class ServeFlags {
     if (!options_.http.enabled && !options_.grpc.enabled) {
       throw CLI::ValidationError("both HTTP and gRPC are turned off");
     }
-    models.ort_library = ort_folder() / "libonnxruntime.so.1";
+    models.ort_library = ort_folder() / "libheadrace_ort.so";
     models.python.backend_folder = ort_folder().parent_path() / "python_backend";
     if (command_.count("--metrics-address") == 0) options_.metrics.address = options_.http.address;
     finish_tls(options_.http.tls, "http");

@@ -1,2 +1,2 @@
+# Each face adds the engine: the shared library, or for the C library its own copy.
 headrace_layer(compat USES encoding)
-target_link_libraries(headrace_compat PUBLIC headrace)

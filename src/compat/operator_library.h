@@ -5,6 +5,6 @@
 #include "headrace/custom_operator.h"
 
 /// Loads a library that exports ONNX Runtime's `RegisterCustomOps`, and appends its operators.
-/// The Python package looks this up in the C library. It throws `headrace::Error`.
+/// Python and the server look this up in libheadrace_ort.so. It throws `headrace::Error`.
 extern "C" HEADRACE_API void headrace_load_operator_library(
     const char* path, std::vector<headrace::CustomOperator>& operators);

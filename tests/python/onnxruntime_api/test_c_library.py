@@ -4,6 +4,7 @@ import ctypes
 import json
 import os
 import re
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -50,6 +51,14 @@ def test_the_client_passes_on_headrace(client, library):
     client(library.parent, "-Gpu.*")
 
 
+@pytest.mark.parametrize("name", ["libonnxruntime.so", "libonnxruntime.so.1"])
+@pytest.mark.parametrize("put", [shutil.copy, os.symlink])
+def test_the_one_file_works_in_another_folder(client, library, tmp_path, name, put):
+    (folder := tmp_path / "app/lib").mkdir(parents=True)
+    put(library.with_name(name), folder / "libonnxruntime.so.1")
+    client(folder, "OnlyHeadrace.*")
+
+
 @pytest.mark.usefixtures("gpu")
 def test_the_client_passes_on_a_gpu(client, library):
     client(library.parent, "Gpu.*")
@@ -75,6 +84,11 @@ def test_a_program_linked_against_an_old_release_finds_its_soname_and_version(li
         environment = {"LD_LIBRARY_PATH": str(library.parent)}
         done = subprocess.run(tmp_path / program, env=environment, capture_output=True)
         assert (done.returncode, done.stderr) == (0, b"")
+
+
+def test_it_exports_no_cpp_symbol_that_could_mix_with_those_of_libheadrace(library):
+    symbols = subprocess.check_output(["nm", "-D", "--defined-only", library], text=True)
+    assert " OrtGetApiBase" in symbols and " _Z" not in symbols
 
 
 def test_bindings_can_open_it_by_its_plain_name(library):

@@ -84,7 +84,8 @@ def test_it_satisfies_a_requirement_and_leaves_nothing_behind(environment, name,
     assert environment.pip("install", "--no-index", wheel).returncode == 0
     assert environment.pip("check").returncode == 0
     environment.run("-c", PROGRAM)
-    assert str(environment.packages / "headrace/libheadrace.so") in environment.run("-c", C_PROGRAM)
+    library = environment.packages / "headrace/ort/libonnxruntime.so.1"
+    assert str(library) in environment.run("-c", C_PROGRAM)
 
     assert environment.pip("uninstall", "--yes", name).returncode == 0
     assert set(environment.packages.iterdir()) == before

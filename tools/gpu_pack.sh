@@ -12,15 +12,22 @@ install --strip "$build"/bin/{headrace_tests,gpu_steps} "$pack/bin"
 find "$build/bin" -name 'ort_*' -o -name running_maximum | xargs install --strip -t "$pack/bin"
 cp -P "$build"/lib/*.so* "$pack/lib"
 cp -r "$build/python/headrace" python/native "$pack/python"
-# The binding is built there if the Python differs, from python/native and these.
+ln -sf libonnxruntime.so.1 "$pack/python/headrace/ort/libonnxruntime.so"
+# The binding is built for other Pythons from python/native and these.
 cp --parents src/{compat,base/os}/*.h "$pack"
 cp "$build"/src/{compat,base/os,encoding}/libheadrace_*.a "$pack/lib"
-cp --parents tools/{fold_skips.awk,gpu_pack_needs.txt} "$pack"
+cp --parents tools/{build_binding.sh,fold_skips.awk,gpu_pack_needs.txt} "$pack"
 cp -r bench examples include pyproject.toml "$pack"
 cp -r tests/python "$pack/tests"
 rm -r "$pack/tests/python/tools" # These test the checkout.
 install tools/gpu_pack_run.sh "$pack/run"
 [ $# -eq 0 ] || cp "$@" "$pack/data"
+# One for the stable ABI spares the GPU machine a build, unless its Python is older.
+tools/setup.sh portable
+if [ -d .venv/python3.12 ]; then
+  NANOBIND=$(.venv/bin/python -c 'import nanobind; print(nanobind.__path__[0])') \
+    "$pack/tools/build_binding.sh" "$PWD/.venv/python3.12/bin/python"
+fi
 
 tar --exclude=__pycache__ -czf dist/headrace-gpu.tar.gz -C "$build/pack" headrace-gpu
 du -h dist/headrace-gpu.tar.gz

@@ -35,21 +35,8 @@ has_needs() {
 
 has_binding() { "$python" -c 'import headrace' 2>/dev/null; }
 
-# The binding is the only part that is tied to one version of Python.
-run_binding() {
-  has_binding && return
-  local nanobind headers suffix version
-  nanobind=$("$python" -c 'import nanobind; print(nanobind.__path__[0])')
-  headers=$("$python" -c 'import sysconfig; print(sysconfig.get_path("include"))')
-  suffix=$("$python" -c 'import sysconfig; print(sysconfig.get_config_var("EXT_SUFFIX"))')
-  version=$(python/headrace/headrace --version | grep -o '[0-9][0-9.]*')
-  c++ -std=c++20 -O2 -shared -fPIC -fvisibility=hidden -fno-strict-aliasing \
-    -DHEADRACE_VERSION="\"$version\"" -Iinclude -Isrc -I"$headers" -I"$nanobind/include" \
-    -I"$nanobind/ext/robin_map/include" "$nanobind/src/nb_combined.cpp" \
-    python/native/*.cpp lib/libheadrace_{compat,os,encoding}.a -pthread -ldl \
-    -Lpython/headrace -lheadrace -Wl,-rpath,\$ORIGIN -o "python/headrace/_native$suffix" &&
-    "$python" -c 'import headrace'
-}
+# The binding is the only part that is tied to versions of Python.
+run_binding() { has_binding || { tools/build_binding.sh "$python" && "$python" -c 'import headrace'; }; }
 
 # Usage: in_shards LOG FILTER [TOOL...]   Runs those C++ tests, shuffled, on every core.
 in_shards() {

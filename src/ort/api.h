@@ -73,7 +73,9 @@ struct OrtMemoryInfo {
   int memory_type = headrace::ort::kDefaultMemory;
 
   static OrtMemoryInfo of(headrace::Device device);
+  /// Refuses the memory of another vendor's devices.
   headrace::Device device() const;
+  bool is_on_host() const;
   bool is_pinned() const;
 
   friend bool operator==(const OrtMemoryInfo&, const OrtMemoryInfo&) = default;

@@ -15,8 +15,13 @@ bool OrtMemoryInfo::is_pinned() const {
   return name == "CudaPinned" || (name == "Cuda" && memory_type != headrace::ort::kDefaultMemory);
 }
 
+bool OrtMemoryInfo::is_on_host() const { return name == "Cpu" || is_pinned(); }
+
 Device OrtMemoryInfo::device() const {
-  return name == "Cuda" && !is_pinned() ? Device::cuda(id) : Device::cpu();
+  if (is_on_host()) return Device::cpu();
+  if (name != "Cuda")
+    headrace::ort::refuse("there is no memory named '" + name + "', only Cpu, Cuda and CudaPinned");
+  return Device::cuda(id);
 }
 
 namespace headrace::ort {
@@ -31,13 +36,14 @@ struct OwnAllocator : OrtAllocator {
   OwnAllocator(OrtMemoryInfo place, std::optional<Stream> used_on)
       : OrtAllocator{{kAllocatorVersion, lend, take_back, describe, lend, count, lend_on_stream}},
         memory(std::move(place)),
+        device(memory.device()),
         stream(used_on) {}
 
   Tensor bytes(size_t size) const {
     if (size > INT64_MAX) refuse("cannot allocate that many bytes", ErrorKind::out_of_memory);
     const std::vector shape{static_cast<int64_t>(size)};
     return memory.is_pinned() ? allocate_pinned(DType::u8, shape, memory.id)
-                              : headrace::allocate(memory.device(), DType::u8, shape);
+                              : headrace::allocate(device, DType::u8, shape);
   }
 
   static void* lend(OrtAllocator* allocator, size_t size) noexcept try {
@@ -70,6 +76,7 @@ struct OwnAllocator : OrtAllocator {
   }
 
   const OrtMemoryInfo memory;
+  const Device device;
   const std::optional<Stream> stream;
   std::mutex mutex;
   std::unordered_map<void*, Tensor> lent;
@@ -125,11 +132,10 @@ Tensor allocate_bytes(OrtAllocator& allocator, size_t count) {
   return {DType::u8, {static_cast<int64_t>(count)}, memory.get(), device, memory};
 }
 
+// Any memory may be described, and is refused only when used: Node's binding describes WebGPU's for
+// every run.
 void api::CreateMemoryInfo(Text name, int allocator_type, int id, int memory_type,
                            OrtMemoryInfo*& out) {
-  const std::string_view kind = name.chars;
-  if (kind != "Cpu" && kind != "Cuda" && kind != "CudaPinned")
-    refuse("there is no memory named '" + std::string(kind) + "', only Cpu, Cuda and CudaPinned");
   out = new OrtMemoryInfo{name.chars, allocator_type, id, memory_type};
 }
 
@@ -155,13 +161,13 @@ void api::MemoryInfoGetId(const OrtMemoryInfo& memory, int& out) { out = memory.
 void api::MemoryInfoGetMemType(const OrtMemoryInfo& memory, int& out) { out = memory.memory_type; }
 void api::MemoryInfoGetType(const OrtMemoryInfo& memory, int& out) { out = memory.allocator_type; }
 void api::MemoryInfoGetDeviceType(const OrtMemoryInfo* memory, int* out) {
-  *out = memory->device() == Device::cpu() ? 0 : 1;
+  *out = memory->is_on_host() ? 0 : 1;
 }
 int api::MemoryInfoGetDeviceMemType(const OrtMemoryInfo* memory) {
   return memory->is_pinned() ? kHostAccessible : 0;
 }
 uint32_t api::MemoryInfoGetVendorId(const OrtMemoryInfo* memory) {
-  return memory->name == "Cpu" ? 0 : kNvidia;
+  return memory->name.starts_with("Cuda") ? kNvidia : 0;
 }
 
 void api::GetAllocatorWithDefaultOptions(OrtAllocator*& out) { out = &default_allocator(); }

@@ -291,6 +291,14 @@ TEST(OnlyHeadrace, ANullPointerIsAnError) {
               fails_with(ORT_INVALID_ARGUMENT, "SessionGetInputCount was given a null pointer"));
 }
 
+TEST(OnlyHeadrace, ForeignMemoryCanBeDescribedButNotUsed) {
+  const Ort::MemoryInfo memory("WebGPU_Buf", OrtDeviceAllocator, 0, OrtMemTypeDefault);
+  EXPECT_EQ(memory.GetDeviceType(), OrtMemoryInfoDeviceType_GPU);
+  float element = 0;
+  EXPECT_THAT([&] { Ort::Value::CreateTensor<float>(memory, &element, 1, nullptr, 0); },
+              fails_with(ORT_INVALID_ARGUMENT, "there is no memory named 'WebGPU_Buf'"));
+}
+
 std::optional<Ort::Session> static_session;
 
 TEST(OnlyHeadrace, AModelRunsFromAStaticDestructor) {

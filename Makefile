@@ -27,7 +27,7 @@ SHELL := bash
 .NOTPARALLEL:
 .PHONY: help demo package build configure torch test lint format bench bench-gpu gpu-pack clean \
         test-full test-slow test-sanitized test-cpu-only test-install test-models \
-        test-conformance test-tools test-threads test-dependents old-onnx docs test-server bench-serve \
+        test-conformance test-tools test-threads test-dependents test-bindings old-onnx docs test-server bench-serve \
         triton test-triton bench-triton \
         test-neon test-scale test-fuzz wheel portable-wheels test-portable chart
 
@@ -97,7 +97,7 @@ docs: build ## Bring the list in docs/operators.md up to date
 chart: ## Bring the README's chart and figures up to date with docs/performance.md
 	python3 tools/headline.py
 
-test-full: test test-threads test-slow test-conformance test-sanitized test-fuzz test-cpu-only test-neon test-install test-models test-dependents test-server test-triton test-scale ## Run every test
+test-full: test test-threads test-slow test-conformance test-sanitized test-fuzz test-cpu-only test-neon test-install test-portable test-models test-dependents test-bindings test-server test-triton test-scale ## Run every test
 
 test-slow: build ## Run the C++ tests that take minutes, such as compiling every CUDA kernel
 	$(BUILD)/bin/headrace_tests --gtest_brief=1 --gtest_also_run_disabled_tests \
@@ -176,6 +176,10 @@ test-neon: ## Cross-compile the CPU back end for Arm, and run its tests under qe
 test-install: package test-tools ## Install the wheel, and the last commit, into clean environments and use them
 	$(PYTHON) -m pytest --quiet --full tests/python/package/test_install.py
 
+test-portable: package portable-wheels ## Test the portable wheels in Debian 11, also with glibc 2.28
+	@tools/setup.sh old_system
+	WHEELS=$(CURDIR)/dist $(PYTHON) -m pytest --quiet tests/python/package/test_portable.py
+
 test-scale: package test-tools ## Kill a Ray worker mid-job, and restart servers behind HAProxy
 	@tools/setup.sh scale
 	$(PYTHON) -m pytest --quiet --full tests/python/package/test_ray.py tests/python/server/test_deployment.py
@@ -186,9 +190,14 @@ test-models: package test-tools torch ## Compare full-size models with PyTorch
 	$(PYTHON) -m pytest --quiet tests/python/models/test_scikit_learn.py
 
 test-dependents: package test-tools ## Run libraries that depend on ONNX Runtime, on it and on headrace
-	[ -e $(DEPENDENTS_PYTHON) ] || { $(PYTHON) -m venv $(BUILD)/dependents && \
-	  $(PYTHON) -m pip --python $(DEPENDENTS_PYTHON) install --quiet --group dependents; }
+	[ -e $(DEPENDENTS_PYTHON) ] || $(PYTHON) -m venv $(BUILD)/dependents
+	$(PYTHON) -m pip --python $(DEPENDENTS_PYTHON) install --quiet --group dependents
 	DEPENDENTS_PYTHON=$(DEPENDENTS_PYTHON) $(PYTHON) -m pytest tests/python/onnxruntime_api/test_dependents.py
+
+test-bindings: package ## Run ONNX Runtime's Java, C# and Node bindings, on it and on headrace
+	@tools/setup.sh test bindings
+	tests/bindings/build.sh $(BUILD)/bindings
+	BINDINGS=$(abspath $(BUILD))/bindings $(PYTHON) -m pytest tests/python/onnxruntime_api/test_bindings.py
 
 bench: package torch ## Time headrace against its peers, on the CPU and on the GPU if there is one
 	$(TORCH_PYTHON) bench/cpu/speed.py $(ARGS)

@@ -19,6 +19,8 @@ declare -A debian_packages=(
   [test]="pkg-config openssl"
   [fuzz]="clang-19 libclang-rt-19-dev llvm-19"
   [bench]="wrk"
+  [bindings]="esbuild"
+  [old_system]="debootstrap bubblewrap"
   [scale]="haproxy"
   [neon]="g++-aarch64-linux-gnu qemu-user"
   [lint]="clang-format-19 clang-tidy-19"
@@ -105,6 +107,34 @@ install_portable_tools() {
   done
 }
 
+# An older Debian to try the portable wheels in, and a Python newer than any that built them.
+install_old_system() {
+  local sudo=()
+  [ "$(id -u)" = 0 ] || sudo=(sudo)
+  [ -d .venv/python3.14 ] || from_conda_forge python3.14 "Python 3.14" python=3.14 pip
+  [ -e .venv/debian-11/.created ] && return
+  "${sudo[@]}" debootstrap --variant=minbase bullseye .venv/debian-11 >/dev/null
+  "${sudo[@]}" touch .venv/debian-11/.created
+}
+
+# Debian 13's source of ONNX Runtime holds its bindings. apt fetches it with settings of its own.
+install_bindings() {
+  local home options
+  [ -d .venv/languages ] || from_conda_forge languages "the bindings" dotnet-sdk nodejs openjdk
+  home=$(realpath .venv)/onnxruntime-source
+  [ ! -d "$home/js" ] || return 0
+  mkdir -p "$home"/apt/{lists,cache/archives}/partial
+  echo 'deb-src [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg]' \
+    'http://deb.debian.org/debian trixie main' >"$home/apt/sources.list"
+  options=(-qq -o Dir::Etc="$home/apt" -o Dir::State::lists="$home/apt/lists"
+    -o Dir::Cache="$home/apt/cache")
+  apt-get "${options[@]}" update
+  (cd "$home/apt" && apt-get "${options[@]}" source --download-only onnxruntime node-addon-api)
+  tar -xf "$home"/apt/node-addon-api*.orig.tar.* -C "$home" --strip-components=1 --wildcards '*/napi*.h'
+  tar -xf "$home"/apt/onnxruntime*.orig.tar.* -C "$home" --strip-components=1 --wildcards \
+    --no-wildcards-match-slash '*/include' '*/java' '*/csharp' '*/js'
+}
+
 has_cuda_toolkit() {
   [ -e "${CUDA_HOME:-${CUDA_PATH:-/usr/local/cuda}}/include/nvrtc.h" ]
 }
@@ -117,5 +147,7 @@ for group; do
   if [ "$group" = build ] && ! has_cuda_toolkit; then install_python cuda; fi
   if [ "$group" = test ]; then install_onnxruntime_cpp; fi
   if [ "$group" = portable ]; then install_portable_tools; fi
+  if [ "$group" = old_system ]; then install_old_system; fi
+  if [ "$group" = bindings ]; then install_bindings; fi
   if [ "$group" = server ]; then install_perf_analyzer; fi
 done

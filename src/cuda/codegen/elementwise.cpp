@@ -18,22 +18,40 @@ struct Transposing {
   bool operator==(const Transposing&) const = default;
 };
 
+/// For many vectors that are narrow.
+struct Unrolled {
+  static std::string name() { return "unrolled"; }
+  bool operator==(const Unrolled&) const = default;
+};
+
+/// How many vectors a thread needs in flight to keep memory busy.
+int vectors_in_flight(int width, DType dtype) {
+  constexpr int kMost = 4;
+  return std::clamp(chunk_elements(dtype) / width, 1, kMost);
+}
+
 class MapGenerator final : public Generator {
  public:
-  explicit MapGenerator(const ir::Step& step) : step_(step) {}
+  explicit MapGenerator(const ir::Step& step)
+      : step_(step),
+        width_(width_dividing(step.epilogue.shape.back(), full_width(step.output_dtype()))) {}
 
   Variant choose_variant(const plan::PlannedStep& planned) const override {
     constexpr int64_t kShortestEdge = 12, kFewestElements = 1 << 16;
+    constexpr int64_t kFewestVectorsToUnroll = 1 << 19;
     const std::vector<int64_t>& shape = planned.epilogue_shape;
     const std::optional<int> axis = dense_axis(planned);
-    if (!axis || std::min(shape[*axis], shape.back()) < kShortestEdge ||
-        count_elements(shape) < kFewestElements)
-      return OnlyVariant{};
-    return Transposing{*axis};
+    const int64_t elements = count_elements(shape);
+    if (axis && std::min(shape[*axis], shape.back()) >= kShortestEdge &&
+        elements >= kFewestElements)
+      return Transposing{*axis};
+    if (is_narrow() && elements / width_ >= kFewestVectorsToUnroll) return Unrolled{};
+    return OnlyVariant{};
   }
 
   std::vector<Variant> candidates(const plan::PlannedStep& planned) const override {
     std::vector<Variant> variants{OnlyVariant{}};
+    if (is_narrow()) variants.emplace_back(Unrolled{});
     if (const std::optional<int> axis = dense_axis(planned))
       variants.emplace_back(Transposing{*axis});
     return variants;
@@ -45,15 +63,21 @@ class MapGenerator final : public Generator {
     KernelSource source("map.cuh", wide_index);
     const Dim rows = row_count(step_.epilogue);
     const Dim columns = step_.epilogue.shape.back();
-    const int width = width_dividing(columns, full_width(step_.output_dtype()));
-    const std::string problem =
-        Struct(source, "Problem").size("rows", rows).size("columns", columns).define();
-    const std::string epilogue = define_epilogue(source, step_, width);
-    const Dim blocks = ceil_div(rows * floor_div(columns, width), kBlockThreads);
-    return {std::move(source).finish("map", {problem, epilogue}, {blocks, kBlockThreads})};
+    const int each = variant.as<Unrolled>() ? vectors_in_flight(width_, step_.output_dtype()) : 1;
+    const std::vector arguments{Struct(source, "Problem")
+                                    .constant("kEach", each)
+                                    .size("rows", rows)
+                                    .size("columns", columns)
+                                    .define(),
+                                define_epilogue(source, step_, width_)};
+    const Dim blocks = ceil_div(rows * floor_div(columns, width_), each * kBlockThreads);
+    return {std::move(source).finish(each > 1 ? "unrolled_map" : "map", arguments,
+                                     {blocks, kBlockThreads})};
   }
 
  private:
+  bool is_narrow() const { return width_ < full_width(step_.output_dtype()); }
+
   /// The axis of rows along which operands are dense, if no fewer are so than along the columns.
   std::optional<int> dense_axis(const plan::PlannedStep& planned) const {
     const auto last = std::ssize(planned.epilogue_shape) - 1;
@@ -96,6 +120,7 @@ class MapGenerator final : public Generator {
   }
 
   const ir::Step& step_;
+  int width_;
 };
 
 class ConcatGenerator final : public Generator {
@@ -109,14 +134,13 @@ class ConcatGenerator final : public Generator {
     for (size_t first = 0; first < step_.operands.size(); first += kPartsPerKernel) {
       KernelSource source("concat.cuh", wide_index);
       std::vector<std::string> parts;
-      Dim vectors = 0;
+      Dim blocks = 0;
       for (size_t i = first; i < std::min(first + kPartsPerKernel, step_.operands.size()); ++i) {
         Struct part(source, text("Part{}", parts.size()));
-        vectors = vectors + describe_part(part, i);
+        blocks = blocks + describe_part(part, i);
         parts.push_back(part.define());
       }
-      recipes.push_back(std::move(source).finish(
-          "concat", parts, {ceil_div(vectors, kBlockThreads), kBlockThreads}));
+      recipes.push_back(std::move(source).finish("concat", parts, {blocks, kBlockThreads}));
     }
     return recipes;
   }
@@ -162,7 +186,7 @@ class ConcatGenerator final : public Generator {
                                     {ceil_div(product(rows), kBlockThreads), kBlockThreads});
   }
 
-  /// Returns the number of vectors in the part.
+  /// Returns the number of blocks that the part takes.
   Dim describe_part(Struct& part, size_t index) const {
     const ir::Operand& operand = step_.operands[index];
     const DType dtype = step_.core.dtype();
@@ -174,14 +198,17 @@ class ConcatGenerator final : public Generator {
     to.shape.back() = floor_div(to.shape.back(), width);
     from.strides.back() = from.strides.back() * width;
     to.strides.back() = width;
+    const int each = vectors_in_flight(width, dtype);
     part.type("T", type_name(dtype))
+        .constant("kThreads", kBlockThreads)
+        .constant("kEach", each)
         .constant("kWidth", width)
         .size("vectors", product(to.shape))
         .pointer("source", memory_of(operand), operand.dtype())
         .pointer("target", output_memory(step_, index), dtype)
         .offset("source_offset", to.shape, from.strides)
         .offset("target_offset", to.shape, to.strides);
-    return product(to.shape);
+    return ceil_div(product(to.shape), each * kBlockThreads);
   }
 
   const ir::Step& step_;

@@ -7,6 +7,7 @@
 #include "base/fail.h"
 #include "base/overloaded.h"
 #include "cuda/codegen/conv_small_groups.h"
+#include "cuda/codegen/matmul_plain.h"
 #include "gpu/source.h"
 
 namespace headrace::cuda {
@@ -54,14 +55,15 @@ std::unique_ptr<Generator> make_generator(const ir::Step& step, const GeneratorO
       [&](const ir::Sample&) { return sample_generator(step); },
       [&](const ir::RegionPool&) { return region_pool_generator(step); },
       [&](const ir::Fourier&) { return fourier_generator(step); },
-      [&](const ir::Distances&) { return plain_matmul_generator(step); },
+      [&](const ir::Distances&) { return plain_matmul_generator(step, options); },
       [&](const ir::Eliminate&) { return eliminate_generator(step); },
       [&](const ir::ArgSort&) { return argsort_generator(step); },
       [&](const ir::Scatter&) { return scatter_generator(step, options); },
       [&](const ir::Append&) { return append_generator(step, options); },
       [&](const ir::MatMul&) {
-        return fills_plain_tiles(step) ? plain_matmul_generator(step)
-                                       : matmul_generator(step, options);
+        if (auto tiny = tiny_matmul_generator(step)) return tiny;
+        if (fills_plain_tiles(step)) return plain_matmul_generator(step, options);
+        return with_deep_split(step, options, matmul_generator(step, options));
       },
       [&](const ir::BlockMatMul&) { return matmul_generator(step, options); },
       [&](const ir::Conv& conv) {

@@ -26,8 +26,6 @@ std::unique_ptr<Generator> resample_generator(const ir::Step& step);
 std::unique_ptr<Generator> sample_generator(const ir::Step& step);
 std::unique_ptr<Generator> region_pool_generator(const ir::Step& step);
 std::unique_ptr<Generator> fourier_generator(const ir::Step& step);
-/// For `Distances`, and for a `MatMul` of float64 or of one integer type.
-std::unique_ptr<Generator> plain_matmul_generator(const ir::Step& step);
 std::unique_ptr<Generator> eliminate_generator(const ir::Step& step);
 /// Null unless the step is a convolution in small groups.
 std::unique_ptr<Generator> grouped_generator(const ir::Step& step);

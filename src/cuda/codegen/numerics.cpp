@@ -1,9 +1,8 @@
-// Fourier transforms, plain matmuls and Gaussian elimination.
+// Fourier transforms and Gaussian elimination.
 #include <algorithm>
 #include <utility>
 
 #include "cuda/codegen/lines.h"
-#include "gpu/formula_source.h"
 #include "ir/fourier.h"
 
 namespace headrace::cuda {
@@ -37,47 +36,6 @@ class FourierGenerator final : public Generator {
 
  private:
   const ir::Step& step_;
-};
-
-class PlainMatMulGenerator final : public Generator {
- public:
-  explicit PlainMatMulGenerator(const ir::Step& step) : step_(step), rank_(step.core.rank()) {}
-
-  std::vector<Recipe> generate(const Variant& /*variant*/, bool wide_index) const override {
-    constexpr int kEdge = 64;
-    KernelSource source("numerics.cuh", wide_index);
-    const std::vector arguments{
-        Struct(source, "Problem")
-            .type("T", type_name(step_.core.dtype()))
-            .flag("kSquaresDifferences", step_.core.is<ir::Distances>())
-            .size("k_size", step_.operands[0].layout.shape.back())
-            .define(),
-        define_operand(source, "Left", step_.operands[0], rank_ - 2, rank_ - 1),
-        define_operand(source, "Right", step_.operands[1], rank_ - 1, rank_ - 2),
-        define_epilogue(source, step_, 1)};
-    const Dim blocks = product(batch()) * ceil_div(step_.core.dim(-2), kEdge) *
-                       ceil_div(step_.core.dim(-1), kEdge);
-    return {std::move(source).finish("plain_matmul", arguments, {blocks, kBlockThreads})};
-  }
-
- private:
-  std::span<const Dim> batch() const { return std::span(step_.core.shape()).first(rank_ - 2); }
-
-  std::string define_operand(KernelSource& source, const char* name, const ir::Operand& operand,
-                             int line_axis, int k_axis) const {
-    const ir::Layout& layout = operand.layout;
-    return Struct(source, name)
-        .flag("kIsDenseAlongK", layout.strides[k_axis].is(1))
-        .pointer("data", memory_of(operand), operand.dtype())
-        .offset("start", batch(), std::span(layout.strides).first(rank_ - 2))
-        .size("lines", layout.shape[line_axis])
-        .size("line_stride", layout.strides[line_axis])
-        .size("k_stride", layout.strides[k_axis])
-        .define();
-  }
-
-  const ir::Step& step_;
-  int rank_;
 };
 
 /// The threads that share a matrix.
@@ -138,10 +96,6 @@ class EliminateGenerator final : public Generator {
 
 std::unique_ptr<Generator> fourier_generator(const ir::Step& step) {
   return std::make_unique<FourierGenerator>(step);
-}
-
-std::unique_ptr<Generator> plain_matmul_generator(const ir::Step& step) {
-  return std::make_unique<PlainMatMulGenerator>(step);
 }
 
 std::unique_ptr<Generator> eliminate_generator(const ir::Step& step) {

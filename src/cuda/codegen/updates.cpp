@@ -78,6 +78,7 @@ class ScatterGenerator final : public Generator {
     problem.type("T", type_name(dtype))
         .type("Total", is_float(dtype) ? "f64" : "Wide<T>")
         .constant("kChunk", chunk())
+        .flag("kIsUniform", !is_dense(step_.operands[0].layout))
         .flag("kCombines", combine_.has_value())
         .flag("kSortsLists", sorts_lists_)
         .size("rows", rows)

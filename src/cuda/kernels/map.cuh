@@ -25,10 +25,29 @@ __forceinline__ void map(Problem problem, Epilogue epilogue) {
   epilogue.write(epilogue.fetch(row, column), NoResult{});
 }
 
+/// For vectors so narrow that a thread needs `kEach` of them in flight to keep memory busy.
+template <class Problem, class Epilogue>
+__forceinline__ void unrolled_map(Problem problem, Epilogue epilogue) {
+  constexpr int kEach = Problem::kEach;
+  wait_for_previous_kernel();
+  const Index vectors_per_row = problem.columns() / Epilogue::kWidth, threads = blockDim.x;
+  const Index first = Index(blockIdx.x) * threads * kEach + threadIdx.x;
+  const Index left = problem.rows() * vectors_per_row - first;
+  if (left <= 0) return;
+  const auto fetched = each_lane<kEach>([&](int i) {
+    Index row = first + (i * threads < left ? i * threads : 0);
+    const Index column = peel(row, vectors_per_row) * Epilogue::kWidth;
+    return epilogue.fetch(row, column);
+  });
+#pragma unroll
+  for (int i = 0; i < kEach; ++i) {
+    if (i * threads < left) epilogue.write(fetched[i], NoResult{});
+  }
+}
+
 /// A formula whose operands are dense along some axis of its rows. A block computes a square tile
 /// with its lanes along that axis, and then writes it with its lanes along the columns. The rows
-/// are
-/// `[outer, dense_rows, inner_rows]`.
+/// are `[outer, dense_rows, inner_rows]`.
 template <class Problem, class Epilogue>
 __forceinline__ void transposing_map(Problem problem, Epilogue epilogue) {
   constexpr int kEdge = 32, kWarps = 4, kEach = kEdge / kWarps;

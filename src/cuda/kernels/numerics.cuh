@@ -1,4 +1,4 @@
-// Fourier transforms, plain matmuls and Gaussian elimination.
+// Fourier transforms and Gaussian elimination.
 #pragma once
 
 #include "rows.cuh"
@@ -66,65 +66,6 @@ __forceinline__ void fourier(Problem problem, Radices<kRadices...>) {
     if (row >= rows || bin >= problem.bins()) continue;
     problem.output()[row * problem.bins() + bin] = spectrum[i].re;
     problem.output()[(rows + row) * problem.bins() + bin] = spectrum[i].im;
-  }
-}
-
-/// A matmul of a type that tensor cores do not take, or pairwise distances. A block of 16 by 16
-/// threads takes 64 rows by 64 columns.
-template <class Problem, class Left, class Right, class Epilogue>
-__forceinline__ void plain_matmul(Problem problem, Left a, Right b, Epilogue epilogue) {
-  using T = typename Problem::T;
-  constexpr int kEdge = 64, kSide = 16, kEach = kEdge / kSide;
-  __shared__ T left[kSide][kEdge + 1], right[kSide][kEdge + 1];
-  wait_for_previous_kernel();
-  const int x = threadIdx.x % kSide, y = threadIdx.x / kSide;
-  Index matrix = blockIdx.x;
-  const Index first_column = peel(matrix, ceil_div(b.lines(), kEdge)) * kEdge;
-  const Index first_row = peel(matrix, ceil_div(a.lines(), kEdge)) * kEdge;
-  // A line is a row of the left matrix, or a column of the right. Lanes go the way that is dense.
-  const auto place_in_tile = [&](bool is_dense_along_k, int i) {
-    return is_dense_along_k ? Vec<int, 2>{x, y + i * kSide} : Vec<int, 2>{y, x + i * kSide};
-  };
-  const auto fetch = [&](auto operand, Index first_line, Index first_k) {
-    return each_lane<kEach>([&](int i) {
-      const auto place = place_in_tile(operand.kIsDenseAlongK, i);
-      const Index k = first_k + place[0], line = first_line + place[1];
-      if (k >= problem.k_size() || line >= operand.lines()) return T(0);
-      return operand
-          .data()[operand.start(matrix) + line * operand.line_stride() + k * operand.k_stride()];
-    });
-  };
-  T sums[kEach][kEach] = {};
-  auto next_left = fetch(a, first_row, 0), next_right = fetch(b, first_column, 0);
-  for (Index first_k = 0; first_k < problem.k_size(); first_k += kSide) {
-    __syncthreads();
-#pragma unroll
-    for (int i = 0; i < kEach; ++i) {
-      const auto of_left = place_in_tile(Left::kIsDenseAlongK, i);
-      const auto of_right = place_in_tile(Right::kIsDenseAlongK, i);
-      left[of_left[0]][of_left[1]] = next_left[i];
-      right[of_right[0]][of_right[1]] = next_right[i];
-    }
-    __syncthreads();
-    next_left = fetch(a, first_row, first_k + kSide);
-    next_right = fetch(b, first_column, first_k + kSide);
-#pragma unroll
-    for (int k = 0; k < kSide; ++k) {
-#pragma unroll
-      for (int at = 0; at < kEach * kEach; ++at) {
-        const int r = at / kEach, c = at % kEach;
-        T p = left[k][y + r * kSide], q = right[k][x + c * kSide];
-        if constexpr (Problem::kSquaresDifferences) p = q = p - q;
-        sums[r][c] = op::add(sums[r][c], op::multiply(p, q));
-      }
-    }
-  }
-#pragma unroll
-  for (int at = 0; at < kEach * kEach; ++at) {
-    const int r = at / kEach, c = at % kEach;
-    const Index row = first_row + y + r * kSide, column = first_column + x + c * kSide;
-    if (row < a.lines() && column < b.lines())
-      epilogue.write(epilogue.fetch(matrix * a.lines() + row, column), Vec<T, 1>{sums[r][c]});
   }
 }
 

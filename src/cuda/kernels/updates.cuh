@@ -105,7 +105,9 @@ __forceinline__ void prepare_scatter(Problem problem) {
                [&](Index update) { problem.heads()[problem.targets()[update]] = kEndOfList; });
   if (problem.input() == problem.output()) return;
   each_in_grid(problem.rows() * problem.columns() / kChunk, [&](Index i) {
-    store(problem.output() + i * kChunk, load<kChunk>(problem.input() + i * kChunk));
+    store(problem.output() + i * kChunk, Problem::kIsUniform
+                                             ? load_strided<kChunk>(problem.input(), 0)
+                                             : load<kChunk>(problem.input() + i * kChunk));
   });
 }
 

@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "backend/cases.h"
+#include "base/dtype.h"
 #include "base/text.h"
 #include "support/layers.h"
 
@@ -30,7 +31,6 @@ void add_constant_weights(Cases& cases, DType dtype) {
                      const Value gate = spelled_out_gelu(linear(g, x, columns));
                      return Values{gate * linear(g, x, columns) + g.input(dtype, gate.shape())};
                    }});
-  if (dtype == bf16) return;
   cases.push_back(
       {named("linear_of_odd_sizes", dtype),
        Rounding::products,
@@ -43,6 +43,7 @@ void add_constant_weights(Cases& cases, DType dtype) {
                      const Value y = linear(g, g.input(dtype, {g.size(0), 2056}), 72);
                      return Values{y + g.input(dtype, {g.size(0), 72})};
                    }});
+  if (dtype == bf16) return;
   cases.push_back({named("tall_linear", dtype), Rounding::products, {{4100}, {700}}, [=](Graph& g) {
                      return Values{relu(linear(g, g.input(dtype, {g.size(0), 24}), 136))};
                    }});
@@ -60,6 +61,27 @@ void add_constant_weights(Cases& cases, DType dtype) {
                    }});
 }
 
+void add_odd_shapes(Cases& cases, DType dtype) {
+  for (const int64_t edge : {3, 16}) {
+    cases.push_back({named(text("tiny_matmuls_of_{}", edge), dtype),
+                     Rounding::products,
+                     {{101}, {1}, {0}},
+                     [=](Graph& g) {
+                       const Value a = g.input(dtype, {g.size(0), edge, 5});
+                       const Value b = g.input(dtype, {g.size(0), 5, edge});
+                       return Values{matmul(a, b) + g.input(dtype, {edge}),
+                                     matmul(a, transposed(g.input(dtype, {1, edge, 5})))};
+                     }});
+  }
+  cases.push_back({named("deep_and_narrow_matmul", dtype),
+                   Rounding::products,
+                   {{19}, {1}, {70}},
+                   [=](Graph& g) {
+                     const Value x = g.input(dtype, {g.size(0), 8448}, Fill::normal(0.1));
+                     return Values{relu(linear(g, x, 10)), matmul(x, transposed(x))};
+                   }});
+}
+
 void add_variable_operands(Cases& cases, DType dtype) {
   const std::vector<Sizes> sizes{{17, 35, 29}, {1, 1, 1},   {64, 128, 64}, {130, 70, 300},
                                  {1, 200, 90}, {90, 1, 40}, {4, 5, 0},     {4, 0, 5}};
@@ -67,12 +89,13 @@ void add_variable_operands(Cases& cases, DType dtype) {
                      const Value a = g.input(dtype, {g.size(0), g.size(2)}, Fill::normal(0.3));
                      return Values{matmul(a, g.input(dtype, {g.size(2), g.size(1)}))};
                    }});
-  if (dtype != f32 && dtype != f16) return;
+  if (!is_float(dtype)) return;
   cases.push_back({named("matmul_of_transposes", dtype), Rounding::products, sizes, [=](Graph& g) {
                      const Value a = g.input(dtype, {g.size(2), g.size(0)}, Fill::normal(0.3));
                      const Value b = g.input(dtype, {g.size(1), g.size(2)});
                      return Values{matmul(transposed(a), transposed(b))};
                    }});
+  if (dtype == f64) return;
   for (const int swapped : {0, 1, 2, 3}) {
     cases.push_back({named(text("aligned_batched_matmul_{}", swapped), dtype),
                      Rounding::products,
@@ -104,6 +127,7 @@ void add_variable_operands(Cases& cases, DType dtype) {
 void add_matmul_cases(Cases& cases) {
   for (const DType dtype : {f32, f16, bf16}) add_constant_weights(cases, dtype);
   for (const DType dtype : {f32, f16, f64, i32, i64}) add_variable_operands(cases, dtype);
+  for (const DType dtype : {f32, f16, f64}) add_odd_shapes(cases, dtype);
   cases.push_back(
       {"matmul_of_unaligned_views", Rounding::products, {{19}, {1}, {70}}, [](Graph& g) {
          const Value a = slice(g.input(f16, {g.size(0), 72}), 1, 1, 64);

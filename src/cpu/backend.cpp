@@ -59,16 +59,14 @@ KernelMaker choose_kernel(const ir::Step& step) {
         return step.multiplies_int8() ? make_int8_gemm : if_float32(make_matmul, make_plain_matmul);
       },
       [&](const ir::Conv&) {
-        return step.multiplies_int8() ? make_int8_gemm : if_float32(make_convolution);
+        return step.multiplies_int8() ? make_int8_gemm
+                                      : if_float32(make_convolution, make_float64_convolution);
       },
-      [&](const ir::Pool& pool) {
-        const bool is_8_bit = size_of(step.core.dtype()) == 1;
-        return is_8_bit && pool.op == ir::ReduceOp::maximum ? make_pool : if_float32(make_pool);
-      },
+      [](const ir::Pool&) { return make_pool; },
       [&](const ir::Resample&) { return if_float32(make_resample); },
       [&](const ir::Sample&) { return if_float32(make_sample); },
       [&](const ir::RegionPool&) { return if_float32(make_region_pool); },
-      [&](const ir::Normalize&) { return if_float32(make_normalize); },
+      [](const ir::Normalize&) { return make_normalize; },
       [&](const ir::BlockMatMul&) { return if_float32(make_block_matmul); },
       [](const ir::GroupedMatMul&) { return make_grouped_matmul; },
       [&](const ir::Attention&) { return if_float32(make_attention); },

@@ -44,7 +44,12 @@ void copy_block(const Matrix& source, void* target, int64_t target_stride, int64
   const auto row_of_target = [&](int64_t r) {
     return static_cast<std::byte*>(target) + r * target_stride * static_cast<int64_t>(size);
   };
-  if (size % sizeof(float) == 0 && source.column_stride == 1) {
+  if (source.row_stride == 0 && target_stride == columns && rows > kFewestColumnsForCalls &&
+      columns < kFewestColumnsForCalls) {
+    copy_block(source, target, 0, 1, columns);
+    for (int64_t done = 1; done < rows; done *= 2)
+      std::memcpy(row_of_target(done), target, std::min(done, rows - done) * columns * size);
+  } else if (size % sizeof(float) == 0 && source.column_stride == 1) {
     const auto words = static_cast<int64_t>(size / sizeof(float));
     simd::routines().copy({source.floats(), source.row_stride * words},
                           {static_cast<float*>(target), target_stride * words}, rows,

@@ -48,6 +48,8 @@ class Kernel : public plan::Interface {
 std::unique_ptr<Kernel> make_elementwise(const Setup& setup);
 std::unique_ptr<Kernel> make_concat(const Setup& setup);
 std::unique_ptr<Kernel> make_reduce(const Setup& setup);
+std::unique_ptr<Kernel> make_normalize(const Setup& setup);
+std::unique_ptr<Kernel> make_pool(const Setup& setup);
 std::unique_ptr<Kernel> make_arg_reduce(const Setup& setup);
 std::unique_ptr<Kernel> make_compact(const Setup& setup);
 std::unique_ptr<Kernel> make_fourier(const Setup& setup);
@@ -59,12 +61,10 @@ std::unique_ptr<Kernel> make_scatter(const Setup& setup);
 std::unique_ptr<Kernel> make_append(const Setup& setup);
 
 // For the types that are computed in float32.
-std::unique_ptr<Kernel> make_normalize(const Setup& setup);
 std::unique_ptr<Kernel> make_matmul(const Setup& setup);
 std::unique_ptr<Kernel> make_block_matmul(const Setup& setup);
 std::unique_ptr<Kernel> make_grouped_matmul(const Setup& setup);
 std::unique_ptr<Kernel> make_convolution(const Setup& setup);
-std::unique_ptr<Kernel> make_pool(const Setup& setup);
 std::unique_ptr<Kernel> make_resample(const Setup& setup);
 std::unique_ptr<Kernel> make_sample(const Setup& setup);
 std::unique_ptr<Kernel> make_region_pool(const Setup& setup);
@@ -77,6 +77,7 @@ std::unique_ptr<Kernel> make_int8_gemm(const Setup& setup);
 
 /// For float64 and the other integers.
 std::unique_ptr<Kernel> make_plain_matmul(const Setup& setup);
+std::unique_ptr<Kernel> make_float64_convolution(const Setup& setup);
 
 /// Runs the primitive's reference loop, for types that have no kernel of their own.
 std::unique_ptr<Kernel> make_for_rare_type(const Setup& setup);

@@ -4,7 +4,7 @@
 #include "cpu/conv/im2col.h"
 #include "cpu/conv/narrow.h"
 #include "cpu/conv/winograd_tiles.h"
-#include "cpu/matmul/gemm.h"
+#include "cpu/matmul/plain_matmul.h"
 
 namespace headrace::cpu {
 namespace {
@@ -35,12 +35,24 @@ std::optional<Tensor> packed_filters(const ir::Step& step, plan::WeightStore& we
   return constant_panels(filters, filters_of(shape_of(step, 0)), weights);
 }
 
+/// Along a long signal, blocks of K that each lie in one run of it need no copy.
+std::optional<int64_t> run_along_signal(const Setup& setup) {
+  constexpr int64_t kShortestSignal = 256, kShortestRun = 64;
+  const Image image(setup, setup.step.core.as<ir::Conv>()->window);
+  const int64_t depth = setup.step.core.input(1).dim(-1).sample();
+  if (image->taps() != image->size[2] || image->output[2] < kShortestSignal) return std::nullopt;
+  if (image.is_dense() && image->dilations[2] == 1 && depth == image->input_channels)
+    return image->taps() * depth;
+  return depth >= kShortestRun && depth % kKBlockAlignment == 0 ? std::optional(depth)
+                                                                : std::nullopt;
+}
+
 /// A GEMM whose left matrix is made by im2col, a block at a time.
 class Im2colConvKernel final : public GemmKernel {
  public:
   explicit Im2colConvKernel(const Setup& setup)
       : GemmKernel(setup, shape_of(setup.step, count_rows(setup.planned.core_shape)),
-                   packed_filters(setup.step, setup.weights)),
+                   packed_filters(setup.step, setup.weights), {.dense_k = run_along_signal(setup)}),
         image_(setup, setup.step.core.as<ir::Conv>()->window),
         filters_(setup.address(1)),
         dtype_(setup.step.core.dtype()) {}
@@ -53,9 +65,13 @@ class Im2colConvKernel final : public GemmKernel {
  private:
   simd::Left left(const Frame& frame, int64_t group, const MatrixBlock& block,
                   ScratchBuffer& scratch) const override {
+    const Im2col<float> im2col(image_, shape().count);
+    if (const Rows<const float> found = im2col.find(image_.pixels(frame), group, block);
+        found.data != nullptr)
+      return {found.data, found.stride};
     const int64_t stride = block.columns + kRowPadding;
     const Rows<float> windows{scratch.get(block.rows * stride), stride};
-    Im2col<float>(image_, shape().count).copy(image_.pixels(frame), group, block, windows);
+    im2col.copy(image_.pixels(frame), group, block, windows);
     return {windows.data, stride};
   }
 
@@ -73,7 +89,44 @@ class Im2colConvKernel final : public GemmKernel {
   DType dtype_;
 };
 
+class Float64ConvKernel final : public PlainGemmKernel {
+ public:
+  explicit Float64ConvKernel(const Setup& setup)
+      : PlainGemmKernel(setup, shape_of(setup.step, count_rows(setup.planned.core_shape)),
+                        simd::array_routines().find_multiply(DType::f64)),
+        image_(setup, setup.step.core.as<ir::Conv>()->window),
+        filters_(setup.address(1)) {
+    if (const ir::Value& filters = setup.step.operands[1].value; filters.is_constant())
+      dense_filters_ = setup.weights.get(filters, "dense", std::identity());
+  }
+
+ private:
+  void copy_left(const Frame& frame, int64_t group, const MatrixBlock& block,
+                 void* target) const override {
+    Im2col<double>(image_, shape().count)
+        .copy(image_.stored_pixels<double>(frame), group, block,
+              {static_cast<double*>(target), block.columns});
+  }
+
+  Matrix right(const Frame& frame, int64_t group) const override {
+    const void* filters = dense_filters_ ? dense_filters_->data() : filters_.in(frame);
+    return filters_of(shape()).at(filters, DType::f64, group);
+  }
+
+  MatrixBlock in_result(int64_t group, const MatrixBlock& block) const override {
+    return {block.row, block.rows, group * shape().columns + block.column, block.columns};
+  }
+
+  Image image_;
+  BufferAddress filters_;
+  std::optional<Tensor> dense_filters_;
+};
+
 }  // namespace
+
+std::unique_ptr<Kernel> make_float64_convolution(const Setup& setup) {
+  return std::make_unique<Float64ConvKernel>(setup);
+}
 
 std::unique_ptr<Kernel> make_convolution(const Setup& setup) {
   if (is_depthwise(setup.step)) return make_depthwise(setup);

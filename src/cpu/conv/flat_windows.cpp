@@ -31,7 +31,7 @@ class FlatWindowKernel final : public Kernel {
     if (pool == nullptr) packed_ = depthwise_weights(setup.step, setup.weights);
     const int64_t width = image_->output[2];
     const int64_t longest = std::max(kElementsPerTask / channels_, 4 * span_of(*image_, 1));
-    tasks_ = {split_rows(image_->output_pixels() / width, width * channels_),
+    tasks_ = {split_rows(image_->output_pixels() / width, span_of(*image_, width) * channels_),
               Split::at_most(longest, width)};
   }
 
@@ -47,14 +47,9 @@ class FlatWindowKernel final : public Kernel {
       if (results.stride != channels_)
         results = {workspace.sums.get(block.rows * channels_), channels_};
       const Segment segment = segment_of(part, workspace);
-      for (int64_t r = 0; r < part.rows; ++r) {
-        float* target = results[r * part.columns];
-        if (is_pool()) {
-          pool_row(frame, segment, part.row + r, target);
-        } else {
-          convolve_row(frame, segment, part.row + r, weights, target);
-        }
-      }
+      if (is_pool()) pool_rows(frame, segment, part.row, results.data);
+      for (int64_t r = 0; !is_pool() && r < part.rows; ++r)
+        convolve_row(frame, segment, part.row + r, weights, results[r * part.columns]);
       epilogue_.complete(frame, workspace, block, results);
     });
   }
@@ -68,7 +63,8 @@ class FlatWindowKernel final : public Kernel {
     int64_t first_inside;  ///< The first pixel of the input that it reads.
     int64_t inside;        ///< How many it reads.
     int64_t padding_before;
-    int64_t phase_pixels;
+    int64_t phase_pixels;  ///< Of one row.
+    int64_t rows;          ///< That are padded at once, and then taken for one long row.
     float* padded;
     Rows<float> lines;     ///< Each has its pixels sorted by their remainder of the stride.
     int64_t* tap_offsets;  ///< Within a line.
@@ -77,6 +73,10 @@ class FlatWindowKernel final : public Kernel {
 
   bool is_pool() const { return setup_.step.core.is<ir::Pool>(); }
   int64_t window_rows() const { return image_->size[0] * image_->size[1]; }
+
+  static void fill(float* target, int64_t count, float number) {
+    simd::array_routines().subsample(sizeof number, &number, 0, target, count);
+  }
 
   const float* repeated_weights(const Frame& frame) const {
     const float* given = depthwise_weights(setup_, frame, packed_);
@@ -93,19 +93,21 @@ class FlatWindowKernel final : public Kernel {
     const int64_t start = part.column * stride - image_->pads[2];
     const int64_t first = std::clamp<int64_t>(start, 0, image_->input[2]);
     const int64_t end = std::clamp<int64_t>(start + span, first, image_->input[2]);
-    const int64_t phase_pixels = ceil_div(span, stride), line = phase_pixels * stride * channels_;
+    const int64_t phase_pixels = ceil_div(span, stride), rows = is_pool() ? part.rows : 1;
+    const int64_t line = rows * phase_pixels * stride * channels_;
     float* room = workspace.left.get(line * (1 + (is_pool() ? 1 : window_rows())));
     auto* offsets = workspace.right.get<int64_t>(image_->size[2] + image_->taps());
     for (int64_t tap = 0; tap < image_->size[2]; ++tap) {
       const int64_t at = tap * image_->dilations[2];
-      offsets[tap] = (at % stride * phase_pixels + at / stride) * channels_;
+      offsets[tap] = (at % stride * rows * phase_pixels + at / stride) * channels_;
     }
-    std::fill_n(room, line, padding_);
+    fill(room, line, padding_);
     return {.outputs = part.columns,
             .first_inside = first,
             .inside = end - first,
             .padding_before = end > first ? first - start : 0,
             .phase_pixels = phase_pixels,
+            .rows = rows,
             .padded = room,
             .lines = {room + line, line},
             .tap_offsets = offsets,
@@ -114,7 +116,7 @@ class FlatWindowKernel final : public Kernel {
 
   /// Makes a line of the padded pixels.
   void sort_by_phase(const Segment& segment, float* line) const {
-    const int64_t stride = image_->strides[2], pixels = segment.phase_pixels;
+    const int64_t stride = image_->strides[2], pixels = segment.rows * segment.phase_pixels;
     const Matrix padded = as_matrix(segment.padded, DType::f32, stride * channels_);
     if (stride == 1) return copy_block(padded, line, 0, 1, pixels * channels_);
     if (channels_ == 1) return copy_block(padded.transposed(), line, pixels, stride, pixels);
@@ -124,28 +126,43 @@ class FlatWindowKernel final : public Kernel {
     }
   }
 
-  void pool_row(const Frame& frame, const Segment& segment, int64_t row, float* target) const {
-    size_t lines = 0;
-    for (int64_t i = 0; i < window_rows(); ++i) {
-      const int64_t source = image_.source_row(row, i);
-      if (source >= 0) segment.offsets[lines++] = (source + segment.first_inside) * channels_;
+  /// How many rows of the output from `row` on lie in one plane with their windows' whole height.
+  int64_t whole_rows_from(int64_t row) const {
+    const ir::WindowGeometry& g = *image_;
+    const int64_t y = row % g.output[1], top = y * g.strides[1] - g.pads[1];
+    const int64_t room = g.input[1] - 1 - (top + (g.size[1] - 1) * g.dilations[1]);
+    return top < 0 || room < 0 ? 0 : std::min(room / g.strides[1] + 1, g.output[1] - y);
+  }
+
+  void pool_rows(const Frame& frame, const Segment& segment, int64_t first, float* target) const {
+    const int64_t stride = image_->strides[2], pitch = segment.phase_pixels * channels_;
+    for (int64_t r = 0, rows = 0; r < segment.rows; r += rows) {
+      rows = std::clamp<int64_t>(whole_rows_from(first + r), 1, segment.rows - r);
+      size_t lines = 0;
+      for (int64_t i = 0; i < window_rows(); ++i) {
+        const int64_t source = image_.source_row(first + r, i);
+        if (source >= 0) segment.offsets[lines++] = (source + segment.first_inside) * channels_;
+      }
+      slide_({.source = image_.pixels(frame).data,
+              .offsets = {segment.offsets, lines},
+              .weights = nullptr,
+              .step = lanes_,
+              .count = segment.inside * channels_,
+              .result = segment.padded + r * stride * pitch + segment.padding_before * channels_,
+              .rows = rows,
+              .source_stride = image_->strides[1] * image_->input[2] * channels_,
+              .result_stride = stride * pitch});
     }
-    const int64_t count = segment.outputs * channels_;
-    if (lines == 0) return static_cast<void>(std::fill_n(target, count, padding_));
-    slide_({image_.pixels(frame).data,
-            {segment.offsets, lines},
-            nullptr,
-            lanes_,
-            segment.inside * channels_,
-            segment.padded + segment.padding_before * channels_});
-    const bool is_strided = image_->strides[2] > 1;
-    if (is_strided) sort_by_phase(segment, segment.lines[0]);
-    slide_({is_strided ? segment.lines[0] : segment.padded,
-            {segment.tap_offsets, segment.offsets},
-            nullptr,
-            lanes_,
-            count,
-            target});
+    if (stride > 1) sort_by_phase(segment, segment.lines[0]);
+    slide_({.source = stride > 1 ? segment.lines[0] : segment.padded,
+            .offsets = {segment.tap_offsets, segment.offsets},
+            .weights = nullptr,
+            .step = lanes_,
+            .count = segment.outputs * channels_,
+            .result = target,
+            .rows = segment.rows,
+            .source_stride = pitch,
+            .result_stride = segment.outputs * channels_});
   }
 
   void convolve_row(const Frame& frame, const Segment& segment, int64_t row, const float* weights,

@@ -10,6 +10,11 @@ void copy_rows(Rows<const float> source, Rows<float> target, int64_t rows, int64
   simd::routines().copy(source, target, rows, columns);
 }
 
+void copy_rows(Rows<const double> source, Rows<double> target, int64_t rows, int64_t columns) {
+  copy_block(as_matrix(source.data, DType::f64, source.stride), target.data, target.stride, rows,
+             columns);
+}
+
 void copy_rows(Rows<const uint8_t> source, Rows<uint8_t> target, int64_t rows, int64_t columns) {
   // The runs are short, and a call to memmove for each would cost more than the copy.
   constexpr int64_t kPiece = 16;
@@ -45,6 +50,23 @@ void Im2col<T>::copy(Rows<const T> pixels, int64_t group, const MatrixBlock& blo
     }
     r += stretch.end - stretch.first;
   }
+}
+
+template <class T>
+Rows<const T> Im2col<T>::find(Rows<const T> pixels, int64_t group, const MatrixBlock& block) const {
+  const int64_t width = image_->output[2], first = block.row % width, step = image_->strides[2];
+  const int64_t line_length = image_->size[2] * group_channels_;
+  const int64_t start = block.column % line_length, tap = start / group_channels_;
+  const int64_t last_tap = (start + block.columns - 1) / group_channels_;
+  const bool are_taps_adjacent = pixels.stride == group_channels_ && image_->dilations[2] == 1;
+  if (first + block.rows > width || last_tap >= (are_taps_adjacent ? image_->size[2] : tap + 1))
+    return {};
+  const Stretch whole = inside(inside({first, first + block.rows}, tap), last_tap);
+  const int64_t source = image_.source_row(block.row / width, block.column / line_length);
+  if (source < 0 || whole.end - whole.first < block.rows) return {};
+  const int64_t x = first * step + tap * image_->dilations[2] - image_->pads[2];
+  return {pixels[source + x] + group * group_channels_ + start % group_channels_,
+          step * pixels.stride};
 }
 
 template <class T>
@@ -97,6 +119,7 @@ void Im2col<T>::copy_line(Rows<const T> line, Stretch stretch, int64_t start, in
 }
 
 template class Im2col<float>;
+template class Im2col<double>;
 template class Im2col<uint8_t>;
 
 }  // namespace headrace::cpu

@@ -6,7 +6,7 @@
 namespace headrace::cpu {
 
 /// The left matrix of a convolution's GEMM: a row for each pixel of the result, holding its window.
-/// `T` is `float` or `uint8_t`.
+/// `T` is `float`, `double` or `uint8_t`.
 template <class T>
 class Im2col {
  public:
@@ -15,6 +15,9 @@ class Im2col {
 
   /// Writes out a block of one group's matrix.
   void copy(Rows<const T> pixels, int64_t group, const MatrixBlock& block, Rows<T> windows) const;
+
+  /// The same block where it lies in the image; no data unless its rows are runs of that.
+  Rows<const T> find(Rows<const T> pixels, int64_t group, const MatrixBlock& block) const;
 
  private:
   /// Pixels `first` up to `end` of one row of the output.

@@ -159,7 +159,7 @@ std::unique_ptr<Kernel> make_depthwise(const Setup& setup) {
 
 std::unique_ptr<Kernel> make_pool(const Setup& setup) {
   const ir::Pool& pool = *setup.step.core.as<ir::Pool>();
-  if (is_integer(setup.step.core.dtype())) return make_byte_pool(setup);
+  if (accumulation_type(setup.step.core.dtype()) != DType::f32) return make_plain_pool(setup);
   if (auto flat = make_flat_window(setup, pool.window)) return flat;
   const simd::Routines& routines = simd::routines();
   return std::make_unique<ChannelwiseWindowKernel>(

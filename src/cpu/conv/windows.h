@@ -51,7 +51,7 @@ std::optional<Tensor> depthwise_weights(const ir::Step& step, plan::WeightStore&
 const float* depthwise_weights(const Setup& setup, const Frame& frame,
                                const std::optional<Tensor>& packed);
 
-std::unique_ptr<Kernel> make_byte_pool(const Setup& setup);
+std::unique_ptr<Kernel> make_plain_pool(const Setup& setup);
 std::unique_ptr<Kernel> make_depthwise(const Setup& setup);
 /// For a pool or a depthwise convolution; null if vectors across its channels do better.
 std::unique_ptr<Kernel> make_flat_window(const Setup& setup, const ir::Window& window);

@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "cpu/formula/computed_type.h"
+#include "cpu/formula/gather.h"
 #include "cpu/simd/array_routines.h"
-#include "ir/reference.h"
 
 namespace headrace::cpu {
 namespace {
@@ -155,28 +155,13 @@ class FormulaEvaluator::Chunk {
         .shifted(offsets.corner);
   }
 
-  /// One of a gather's indices, along a row of the chunk.
-  struct Indices {
-    const int64_t* values;
-    int64_t size;
-    int64_t stride;
-    const std::string& origin;
-
-    int64_t offset_at(int64_t column) const {
-      int64_t index = values[column];
-      if (static_cast<uint64_t>(index) >= static_cast<uint64_t>(size)) [[unlikely]] {
-        if (index < -size || index >= size) ir::index_out_of_range(origin, index, size);
-        index += size;
-      }
-      return index * stride;
-    }
-  };
-
-  Indices indices_of(const Operation& gather, size_t k, int64_t row) const {
-    const ValueRows values = values_[gather.arguments[k]];
+  IndexedAxis indexed_axis(const Operation& gather, size_t k) const {
     const size_t axis = row_shape_.size() + 1 + k;
-    return {static_cast<const int64_t*>(values.data) + row * values.stride,
-            gather.layout->shape[axis], gather.layout->strides[axis], gather.instruction->origin};
+    return {gather.layout->shape[axis], gather.layout->strides[axis], gather.instruction->origin};
+  }
+
+  Rows<const int64_t> integers_of(int operation) const {
+    return {static_cast<const int64_t*>(values_[operation].data), values_[operation].stride};
   }
 
   bool varies_along_rows(const Operation& gather, size_t k) const {
@@ -187,30 +172,42 @@ class FormulaEvaluator::Chunk {
   int64_t row_offset(const Operation& gather, const Offsets& offsets, int64_t row) const {
     int64_t offset = offsets.at(row, 0);
     for (size_t k = 0; k < gather.arguments.size(); ++k) {
-      if (!varies_along_rows(gather, k)) offset += indices_of(gather, k, row).offset_at(0);
+      if (!varies_along_rows(gather, k))
+        offset += indexed_axis(gather, k).offset_of(*integers_of(gather.arguments[k])[row]);
     }
     return offset;
+  }
+
+  ElementGather by_sole_index(const Operation& gather, const Offsets& offsets) const {
+    return {indexed_axis(gather, 0),
+            integers_of(gather.arguments[0]),
+            offsets.row_stride,
+            offsets.column_stride,
+            block_.rows,
+            block_.columns};
   }
 
   /// Writes `element(offset)` at each position. `last` is the last index that varies along rows.
   template <class T, class Element>
   void gather_elements(const Operation& gather, size_t last, T* target, Element element) const {
     const Offsets offsets = offsets_in(gather);
-    const int64_t columns = block_.columns, step = offsets.column_stride;
-    std::array<int64_t, kChunkElements> others;  // NOLINT(*-member-init)
+    if (gather.arguments.size() == 1) {
+      return by_sole_index(gather, offsets).run(target, [=, corner = offsets.corner](int64_t at) {
+        return element(corner + at);
+      });
+    }
+    const int64_t columns = block_.columns;
+    std::array<int64_t, kChunkElements> places;  // NOLINT(*-member-init)
     for (int64_t r = 0; r < block_.rows; ++r, target += columns) {
-      bool has_others = false;
-      for (size_t k = 0; k < last; ++k) {
+      simd::array_routines().count_from(row_offset(gather, offsets, r), offsets.column_stride,
+                                        places.data(), columns);
+      for (size_t k = 0; k <= last; ++k) {
         if (!varies_along_rows(gather, k)) continue;
-        const Indices indices = indices_of(gather, k, r);
-        for (int64_t c = 0; c < columns; ++c)
-          others[c] = (has_others ? others[c] : 0) + indices.offset_at(c);
-        has_others = true;
+        const IndexedAxis axis = indexed_axis(gather, k);
+        const int64_t* indices = integers_of(gather.arguments[k])[r];
+        for (int64_t c = 0; c < columns; ++c) places[c] += axis.offset_of(indices[c]);
       }
-      const Indices indices = indices_of(gather, last, r);
-      int64_t start = row_offset(gather, offsets, r);
-      for (int64_t c = 0; c < columns; ++c, start += step)
-        target[c] = element(start + (has_others ? others[c] : 0) + indices.offset_at(c));
+      std::transform(places.begin(), places.begin() + columns, target, element);
     }
   }
 
@@ -247,12 +244,38 @@ class FormulaEvaluator::Chunk {
     }
     with_type(operation.instruction->dtype, [&]<class T> {
       const T* data = operation.address.in<const T>(frame_);
+      const Offsets offsets = offsets_in(operation);
+      if (const ElementGather sole = by_sole_index(operation, offsets);
+          operation.arguments.size() == 1 && sole.goes_by_columns()) {
+        sole.prefetch_columns(data + offsets.corner);
+      }
       gather_elements(operation, varying - 1, static_cast<Computed<T>*>(target),
                       [data](int64_t at) { return static_cast<Computed<T>>(data[at]); });
     });
   }
 
+  // Along a row, the result is true for one run of columns.
+  void compare_with_positions(const Operation& comparison, uint8_t* target) const {
+    const Operation& positions = operations_[comparison.positions];
+    const Offsets offsets = offsets_in(positions);
+    const Rows<const int64_t> bounds = integers_of(comparison.arguments.front());
+    const int64_t columns = block_.columns;
+    std::memset(target, 0, block_.rows * columns);
+    for (int64_t r = 0; r < block_.rows; ++r, target += columns) {
+      const int64_t first = positions.layout->offset + offsets.at(r, 0);
+      const int64_t meeting = std::clamp(*bounds[r], first - 1, first + columns) - first;
+      if (comparison.op != ir::MapOp::less && 0 <= meeting && meeting < columns)
+        target[meeting] = 1;
+      if (comparison.op == ir::MapOp::equal) continue;
+      const int64_t start = comparison.has_positions_first ? 0 : std::min(meeting + 1, columns);
+      const int64_t end = comparison.has_positions_first ? std::max<int64_t>(meeting, 0) : columns;
+      std::memset(target + start, 1, end - start);
+    }
+  }
+
   void map(const Operation& operation, Rows<void> target) const {
+    if (operation.positions >= 0)
+      return compare_with_positions(operation, static_cast<uint8_t*>(target.data));
     const int64_t count = block_.rows * block_.columns;
     if (operation.source >= 0) {
       const simd::MapChain chain{values_[operation.source],
@@ -308,6 +331,7 @@ FormulaEvaluator::FormulaEvaluator(const Setup& setup, const ir::Formula& formul
                        std::ranges::any_of(operations_, is_one_a_row);
   find_leaks();
   find_swishes();
+  find_position_comparisons();
   join_chains();
   note_how_values_are_read();
 }

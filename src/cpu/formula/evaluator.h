@@ -64,6 +64,10 @@ class FormulaEvaluator {
     bool is_uniform = false;           ///< Whether it is a literal or a load of one element.
     std::optional<ir::MapOp> op = {};  ///< Of a map that is not a rounding to a half type.
 
+    // A comparison of a load of consecutive positions with its argument, which is one for each row.
+    int positions = -1;
+    bool has_positions_first = false;
+
     // A map with a source is the end of a chain, whose earlier operations it has absorbed.
     int source = -1;
     Links links = {};
@@ -85,6 +89,7 @@ class FormulaEvaluator {
   std::vector<int> count_readers() const;
   void find_leaks();
   void find_swishes();
+  void find_position_comparisons();
   void join_chains();
   /// The one operation of a formula that only loads an operand; else null.
   const Operation* sole_load() const;

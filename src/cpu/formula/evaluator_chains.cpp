@@ -123,6 +123,32 @@ void FormulaEvaluator::find_swishes() {
   }
 }
 
+// Triangular masks and one-hot rows, which would otherwise take two int64 for each element.
+void FormulaEvaluator::find_position_comparisons() {
+  const std::vector<int> readers = count_readers();
+  const auto are_consecutive = [&](int i) {
+    const Operation& load = operations_[i];
+    constexpr int64_t kFarFromWrapping = int64_t{1} << 60;
+    return load.kind == Kind::load && load.address.buffer == ir::Operand::kAddresses &&
+           load.layout->strides.back() == 1 && -kFarFromWrapping < load.layout->offset &&
+           load.layout->offset < kFarFromWrapping;
+  };
+  for (Operation& comparison : operations_) {
+    const auto& op = comparison.op;
+    if (comparison.is_absorbed ||
+        (op != MapOp::equal && op != MapOp::less && op != MapOp::less_equal))
+      continue;
+    const bool is_first = are_consecutive(comparison.arguments[0]);
+    const int positions = comparison.arguments[is_first ? 0 : 1];
+    const int bound = comparison.arguments[is_first ? 1 : 0];
+    if (!are_consecutive(positions) || !operations_[bound].same_along_rows) continue;
+    comparison.positions = positions;
+    comparison.has_positions_first = is_first;
+    comparison.arguments = {bound};
+    operations_[positions].is_absorbed = readers[positions] == 1;
+  }
+}
+
 void FormulaEvaluator::join_chains() {
   const std::vector<int> readers = count_readers();
   const auto is_open = [&](int i) { return operations_[i].source >= 0 && readers[i] == 1; };
@@ -162,7 +188,8 @@ void FormulaEvaluator::note_how_values_are_read() {
     for (const int argument : operation.arguments) {
       Operation& read = operations_[argument];
       read.is_read_dense = true;
-      if (operation.kind != Kind::gather || !read.same_along_rows) read.is_read_whole = true;
+      const bool takes_one_a_row = operation.kind == Kind::gather || operation.positions >= 0;
+      if (!takes_one_a_row || !read.same_along_rows) read.is_read_whole = true;
       has_only_chains_ = false;
     }
   }

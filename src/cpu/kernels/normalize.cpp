@@ -58,9 +58,37 @@ class NormalizeKernel final : public Kernel {
   Prologue::Tasks tasks_;
 };
 
+class Float64NormalizeKernel final : public Kernel {
+ public:
+  explicit Float64NormalizeKernel(const Setup& setup)
+      : prologue_(setup, setup.step.prologue, setup.planned.prologue_shape),
+        epilogue_(setup, Epilogue::Mode::plain),
+        norm_(*setup.step.core.as<ir::Normalize>()),
+        tasks_(split_rows(prologue_.rows(), 4 * prologue_.columns())) {}
+
+  void run(const Frame& frame) const override {
+    frame.for_each(tasks_.parts, [&](int64_t task, Workspace& workspace) {
+      const MatrixBlock block{tasks_.start(task), tasks_.length(task), 0, prologue_.columns()};
+      const Rows<double> x{workspace.left.get<double>((block.rows + 1) * block.columns),
+                           block.columns};
+      prologue_.run(frame, workspace, block, kNoMatrix, {x.data, x.stride, DType::f64});
+      for (int64_t r = 0; r < block.rows; ++r)
+        simd::array_routines().normalize_float64(norm_, x[r], x[block.rows], block.columns);
+      epilogue_.complete(frame, workspace, block, as_matrix(x.data, DType::f64, x.stride));
+    });
+  }
+
+ private:
+  FormulaEvaluator prologue_;
+  Epilogue epilogue_;
+  ir::Normalize norm_;
+  Split tasks_;
+};
+
 }  // namespace
 
 std::unique_ptr<Kernel> make_normalize(const Setup& setup) {
+  if (setup.step.core.dtype() == DType::f64) return std::make_unique<Float64NormalizeKernel>(setup);
   return std::make_unique<NormalizeKernel>(setup);
 }
 

@@ -1,4 +1,3 @@
-#include <optional>
 #include <vector>
 
 #include "base/strided.h"
@@ -11,18 +10,13 @@ namespace {
 class ReferenceLoopKernel final : public Kernel {
  public:
   explicit ReferenceLoopKernel(const Setup& setup)
-      : setup_(setup), epilogue_(setup, Epilogue::Mode::plain) {
-    if (!setup.step.prologue.instructions.empty()) {
-      prologue_.emplace(setup, setup.step.prologue, setup.planned.prologue_shape);
-    }
-  }
+      : setup_(setup), epilogue_(setup, Epilogue::Mode::plain) {}
 
   void run(const Frame& frame) const override {
     const ir::Value& core = setup_.step.core;
     const plan::PlannedStep& planned = setup_.planned;
-    const Tensor result =
-        ir::run_primitive(core.primitive(), dense_operands(frame), core.dtype(),
-                          prologue_ ? planned.prologue_shape : planned.core_shape, setup_.symbols);
+    const Tensor result = ir::run_primitive(core.primitive(), dense_operands(frame), core.dtype(),
+                                            planned.core_shape, setup_.symbols);
     const MatrixBlock whole{0, count_rows(planned.epilogue_shape), 0,
                             planned.epilogue_shape.back()};
     epilogue_.complete(frame, frame.shared, whole,
@@ -31,13 +25,6 @@ class ReferenceLoopKernel final : public Kernel {
 
  private:
   std::vector<Tensor> dense_operands(const Frame& frame) const {
-    const DType dtype = setup_.step.core.dtype();
-    if (prologue_) {
-      const Tensor rows(dtype, setup_.planned.prologue_shape);
-      prologue_->run(frame, frame.shared, {0, prologue_->rows(), 0, prologue_->columns()},
-                     kNoMatrix, {rows.data(), prologue_->columns(), dtype});
-      return {rows};
-    }
     std::vector<Tensor> operands;
     for (int k = 0; k < std::ssize(setup_.step.core.inputs()); ++k) {
       const ir::ConcreteLayout& layout = setup_.layout(k);
@@ -49,7 +36,6 @@ class ReferenceLoopKernel final : public Kernel {
   }
 
   Setup setup_;
-  std::optional<FormulaEvaluator> prologue_;
   Epilogue epilogue_;
 };
 

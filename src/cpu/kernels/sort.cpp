@@ -24,15 +24,11 @@ struct Entry {
   }
 };
 
-/// Ascends as `x` does. Zeros of both signs are equal, and NaN is the largest.
+/// Ascends as `x` does.
 template <class T>
 uint64_t key_of_element(T x) {
   if constexpr (std::is_floating_point_v<T>) {
-    using Bits = std::conditional_t<sizeof(T) == sizeof(uint32_t), uint32_t, uint64_t>;
-    constexpr int kSignBit = 8 * sizeof(T) - 1;
-    const auto bits = std::bit_cast<Bits>(x + 0);
-    const Bits flipped = bits ^ ((0 - (bits >> kSignBit)) | Bits{1} << kSignBit);
-    return std::isnan(x) ? ~Bits{0} : flipped;
+    return simd::sort_key(x);
   } else {
     return static_cast<uint64_t>(x) - static_cast<uint64_t>(std::numeric_limits<T>::lowest());
   }
@@ -92,9 +88,16 @@ class ArgSortKernel final : public Kernel {
       for (int64_t row = tasks_.start(task); row < tasks_.start(task + 1); ++row) {
         const T* x = computed_run<T>(as_matrix(input_.in(frame), dtype_, length_).from(row, 0),
                                      length_, workspace.sums);
+        const std::span positions(output_.in<int64_t>(frame) + row * wanted_, wanted_);
+        if constexpr (std::is_same_v<T, float>) {
+          if (length_ <= simd::kLongestFewSelected && wanted_ <= kFew) {
+            simd::array_routines().select_few(x, length_, flip_ != 0, positions);
+            continue;
+          }
+        }
         const Entry* best =
             wanted_ * kLeastShareToSelect <= length_ ? select(x, workspace) : sort(x, workspace);
-        std::transform(best, best + wanted_, output_.in<int64_t>(frame) + row * wanted_,
+        std::transform(best, best + wanted_, positions.begin(),
                        [](const Entry& entry) { return entry.position; });
       }
     });
@@ -104,6 +107,7 @@ class ArgSortKernel final : public Kernel {
   static constexpr int64_t kLeastShareToSelect = 16;
   static constexpr int64_t kShortestRadixSort = 128;
   static constexpr int64_t kRun = 64;
+  static constexpr int64_t kFew = 16;
 
   Entry entry_at(const T* x, int64_t i) const { return {key_of_element(x[i]) ^ flip_, i}; }
 
@@ -116,28 +120,38 @@ class ArgSortKernel final : public Kernel {
     return entries;
   }
 
-  // Soon the best so far are hard to beat, and whole runs are ruled out by their extremes.
+  /// No wanted element has a larger key, since that many runs each have one as good.
+  uint64_t bound_from(std::span<const simd::Total<T>> extremes, ScratchBuffer& room) const {
+    if (std::ssize(extremes) < wanted_) return ~uint64_t{0};
+    const std::span keys(room.get<uint64_t>(std::ssize(extremes)), extremes.size());
+    std::ranges::transform(extremes, keys.begin(), [&](simd::Total<T> extreme) {
+      return key_of_element(static_cast<T>(extreme)) ^ flip_;
+    });
+    std::ranges::nth_element(keys, keys.begin() + wanted_ - 1);
+    return keys[wanted_ - 1];
+  }
+
+  // Most runs are ruled out by their extremes, and the others' elements offered to a heap.
   const Entry* select(const T* x, Workspace& workspace) const {
-    constexpr int64_t kRunsAtOnce = 32;
     const std::span heap(workspace.left.get<Entry>(wanted_), wanted_);
     for (int64_t i = 0; i < wanted_; ++i) heap[i] = entry_at(x, i);
     std::make_heap(heap.begin(), heap.end());
+    const int64_t runs = (length_ - wanted_) / kRun;
+    const std::span extremes(workspace.partial.get<simd::Total<T>>(runs), runs);
+    std::ranges::fill(extremes, ir::reduce_identity<simd::Total<T>>(op_));
+    fold_({x + wanted_, kRun}, runs, kRun, extremes.data());
+    const uint64_t bound = bound_from(extremes, workspace.right);
+    const auto may_enter = [&](uint64_t key) { return key <= bound && key < heap[0].key; };
     const auto offer = [&](int64_t first, int64_t end) {
       for (int64_t i = first; i < end; ++i) {
-        if (const Entry entry = entry_at(x, i); entry.key < heap[0].key) replace_top(heap, entry);
+        if (const Entry entry = entry_at(x, i); may_enter(entry.key)) replace_top(heap, entry);
       }
     };
     int64_t next = wanted_;
-    while (next + kRun <= length_) {
-      const int64_t runs = std::min(kRunsAtOnce, (length_ - next) / kRun);
-      std::array<simd::Total<T>, kRunsAtOnce> extremes;  // NOLINT(*-member-init)
-      extremes.fill(ir::reduce_identity<simd::Total<T>>(op_));
-      fold_({x + next, kRun}, runs, kRun, extremes.data());
-      for (int64_t run = 0; run < runs; ++run, next += kRun) {
-        const auto extreme = static_cast<T>(extremes[run]);
-        if (std::isnan(extreme) || (key_of_element(extreme) ^ flip_) < heap[0].key)
-          offer(next, next + kRun);
-      }
+    for (int64_t run = 0; run < runs; ++run, next += kRun) {
+      const auto extreme = static_cast<T>(extremes[run]);
+      if (std::isnan(extreme) || may_enter(key_of_element(extreme) ^ flip_))
+        offer(next, next + kRun);
     }
     offer(next, length_);
     std::sort(heap.begin(), heap.end());

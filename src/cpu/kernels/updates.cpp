@@ -23,9 +23,8 @@ class ScatterKernel final : public Kernel {
         updates_(setup.address(2)),
         output_(setup.output()),
         update_count_(setup.layout(1).shape[0]),
-        copies_(Split::at_most(kBytesPerCopy, setup.planned.core_shape[0] *
-                                                  setup.planned.core_shape[1] *
-                                                  static_cast<int64_t>(size_of(dtype_)))),
+        data_step_(is_dense(setup.step.operands[0].layout) ? 1 : 0),
+        copies_(Split::at_most(kElementsPerCopy, count_elements(setup.planned.core_shape))),
         columns_(Split::at_most(kElementsPerTask / (update_count_ + 1), setup.planned.core_shape[1],
                                 256)) {}
 
@@ -33,7 +32,8 @@ class ScatterKernel final : public Kernel {
     if (output_.in(frame) != data_.in(frame)) {
       frame.for_each(copies_.parts, [&](int64_t task, Workspace& /*workspace*/) {
         const int64_t start = copies_.start(task);
-        std::memcpy(output_.in(frame) + start, data_.in(frame) + start, copies_.length(task));
+        copy_block(Matrix{data_.in(frame), dtype_, 0, data_step_}.from(0, start),
+                   output_.in(frame) + start * size_of(dtype_), 0, 1, copies_.length(task));
       });
     }
     frame.for_each(columns_.parts, [&](int64_t task, Workspace& /*workspace*/) {
@@ -43,7 +43,7 @@ class ScatterKernel final : public Kernel {
   }
 
  private:
-  static constexpr int64_t kBytesPerCopy = 256 << 10;
+  static constexpr int64_t kElementsPerCopy = 64 << 10;
 
   /// Calls `visit(update, row of the result)` in order, for the part that starts at `column`.
   template <class T, class Visit>
@@ -86,7 +86,8 @@ class ScatterKernel final : public Kernel {
   BufferAddress updates_;
   BufferAddress output_;
   int64_t update_count_;
-  Split copies_;  ///< In bytes.
+  int64_t data_step_;  ///< 0 if the data is one element, repeated.
+  Split copies_;
   Split columns_;
 };
 

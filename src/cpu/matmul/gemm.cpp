@@ -19,8 +19,6 @@ constexpr int64_t kMostRowsByCopy = 288;
 // Long blocks of K spare passes over the sums, but a block that is copied must stay in cache.
 constexpr int64_t kMostCopiedK = 256;
 constexpr int64_t kMostK = 1024;
-/// Blocks of K start on a cache line of floats, and so on a word of block-quantized weights.
-constexpr int64_t kBlockAlignment = 16;
 
 /// Multiplications that outweigh the cost of handing them to another thread.
 constexpr int64_t kLeastTaskMultiplications = 1 << 17;
@@ -62,21 +60,25 @@ void spread(TaskGrid& tiling, int64_t repeats, int64_t cost, int threads) {
   }
 }
 
-GemmKernel::GemmKernel(const Setup& setup, const GemmShape& shape, std::optional<Tensor> packed)
+GemmKernel::GemmKernel(const Setup& setup, const GemmShape& shape, std::optional<Tensor> packed,
+                       const GemmOptions& options)
     : shape_(shape),
       packed_(std::move(packed)),
-      by_rows_(packed_ && is_tall(shape)),
+      by_rows_(packed_ && options.multiply == nullptr && is_tall(shape)),
+      multiply_(options.multiply),
       epilogue_(setup, Epilogue::Mode::finishing),
       tiling_{Split::at_most(packed_ ? kMostRows : kMostRowsByCopy, shape.rows, kTileRows),
               Split::at_most(by_rows_ ? kMostWholeColumns : kMostColumns, shape.columns,
                              simd::routines().panel_width)} {
+  if (multiply_ == nullptr)
+    multiply_ = by_rows_ ? simd::routines().multiply_by_rows : simd::routines().multiply;
   // A GEMV reads each weight once, and memory is fastest when read straight through.
   const bool is_gemv = packed_ && shape.rows <= kTileRows;
   int64_t most_k = kMostCopiedK;
-  if (packed_ && setup.step.core.is<ir::MatMul>()) {
-    most_k = is_gemv ? shape.k_size : kMostK;
-  }
-  k_blocks_ = Split::at_most(most_k, shape.k_size, kBlockAlignment);
+  if (packed_ && options.dense_k)
+    most_k =
+        is_gemv ? shape.k_size : std::min(round_up(*options.dense_k, kKBlockAlignment), kMostK);
+  k_blocks_ = Split::at_most(most_k, shape.k_size, kKBlockAlignment);
   spread(tiling_, shape.count, shape.k_size * (is_gemv ? kGemvWeightCost : 1), setup.threads);
 }
 
@@ -115,8 +117,7 @@ void GemmKernel::run(const Frame& frame) const {
 
 void GemmKernel::run_block(const Frame& frame, Workspace& workspace, int64_t index,
                            const MatrixBlock& block) const {
-  const simd::Routines& routines = simd::routines();
-  const int64_t width = routines.panel_width;
+  const int64_t width = simd::routines().panel_width;
   const MatrixBlock placed = in_result(index, block);
   const Rows<float> sums = epilogue_.place(frame, workspace, placed);
   for (int64_t part = 0; part < k_blocks_.parts; ++part) {
@@ -142,8 +143,7 @@ void GemmKernel::run_block(const Frame& frame, Workspace& workspace, int64_t ind
     }
     if (is_last) gemm.finish = epilogue_.finish(frame, placed);
     if (part > 0) gemm.finish.add_first(sums);
-    const auto multiply = by_rows_ ? routines.multiply_by_rows : routines.multiply;
-    multiply(gemm);
+    multiply_(gemm);
   }
   epilogue_.complete(frame, workspace, placed, sums);
 }

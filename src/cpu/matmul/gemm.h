@@ -26,13 +26,27 @@ struct GemmShape {
   int64_t k_size;
 };
 
+/// Of a `MatMul` or of `Distances`.
+GemmShape matmul_shape(const Setup& setup);
+
+/// Blocks of K start on a cache line of floats, and so on a word of block-quantized weights.
+inline constexpr int64_t kKBlockAlignment = 16;
+
+struct GemmOptions {
+  /// How much of K at a time the left matrix needs no copy for.
+  std::optional<int64_t> dense_k = std::nullopt;
+  /// In place of the microkernels for float32.
+  void (*multiply)(const simd::Gemm&) = nullptr;
+};
+
 class GemmKernel : public Kernel {
  public:
   void run(const Frame& frame) const override;
 
  protected:
   /// `packed` holds the panels of each right matrix in turn, if those are constant.
-  GemmKernel(const Setup& setup, const GemmShape& shape, std::optional<Tensor> packed);
+  GemmKernel(const Setup& setup, const GemmShape& shape, std::optional<Tensor> packed,
+             const GemmOptions& options = {});
 
   /// A block of a left matrix, whose columns run along K. It may be put in `scratch`.
   virtual simd::Left left(const Frame& frame, int64_t index, const MatrixBlock& block,
@@ -59,6 +73,7 @@ class GemmKernel : public Kernel {
   GemmShape shape_;
   std::optional<Tensor> packed_;
   bool by_rows_;
+  void (*multiply_)(const simd::Gemm&);
   Epilogue epilogue_;
   TaskGrid tiling_;
   Split k_blocks_;

@@ -122,6 +122,37 @@ Tensor constant_panels(const ir::Value& constant, const Matrices& m, plan::Weigh
                    [=](const Tensor& packed) { return unpack_panels(packed, m, dtype); });
 }
 
+void copy_as_pairs(const Matrix& source, Rows<float> words, int64_t rows, int64_t columns) {
+  for (int64_t r = 0; columns % 2 != 0 && r < rows; ++r) words[r][columns / 2] = 0;
+  copy_block(source, words.data, 2 * words.stride, rows, columns);
+}
+
+Tensor constant_pair_panels(const ir::Value& constant, const Matrices& m,
+                            plan::WeightStore& store) {
+  const Matrices pairs{1, ceil_div(m.k_size, 2), m.columns, /*by_column=*/true};
+  const auto pack = [&](const Tensor& elements) {
+    std::vector<float> words(m.columns * pairs.k_size);
+    copy_as_pairs(m.at(elements.data(), DType::bf16, 0).transposed(), {words.data(), pairs.k_size},
+                  m.columns, m.k_size);
+    Tensor packed = store.allocate(DType::f32, {packed_size(pairs.k_size, m.columns)});
+    pack_panels(pairs.at(words.data(), DType::f32, 0), pairs.k_size, m.columns,
+                packed.elements<float>().data());
+    return packed;
+  };
+  const auto unpack = [m, pairs](const Tensor& packed) {
+    const Tensor words = unpack_panels(packed, pairs, DType::f32);
+    const Matrix columns = as_matrix(words.data(), DType::bf16, 2 * pairs.k_size);
+    Tensor elements(DType::bf16, {m.k_size * m.columns});
+    if (m.by_column) {
+      copy_block(columns, elements.data(), m.k_size, m.columns, m.k_size);
+    } else {
+      copy_block(columns.transposed(), elements.data(), m.columns, m.k_size, m.columns);
+    }
+    return elements;
+  };
+  return store.get(constant, name_of("panels of pairs", m), pack, unpack);
+}
+
 int64_t packed_int8_size(int64_t k_size, int64_t columns) {
   return packed_size(round_up(k_size, kInt8Group), columns);
 }

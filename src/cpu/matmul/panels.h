@@ -32,6 +32,12 @@ struct Matrices {
 Tensor constant_panels(const ir::Value& constant, const Matrices& matrices,
                        plan::WeightStore& store);
 
+/// Rows of bfloat16 as words of two. The last word of an odd row is filled up with a zero.
+void copy_as_pairs(const Matrix& source, Rows<float> words, int64_t rows, int64_t columns);
+/// As `constant_panels` of one bfloat16 matrix, with such a word in place of each float.
+Tensor constant_pair_panels(const ir::Value& constant, const Matrices& matrices,
+                            plan::WeightStore& store);
+
 /// The bytes that an int8 matrix takes as `simd::Int8Gemm` reads it.
 int64_t packed_int8_size(int64_t k_size, int64_t columns);
 const int8_t* pack_int8_panels(const Matrix& matrix, int64_t k_size, int64_t columns,

@@ -2,6 +2,9 @@
 // `Routines`, they are compiled once for each instruction set.
 #pragma once
 
+#include <bit>
+#include <cmath>
+#include <concepts>
 #include <cstdint>
 #include <span>
 #include <type_traits>
@@ -29,6 +32,18 @@ struct Folds {
 using FindExtremes = void (*)(Rows<const void> x, int64_t rows, int64_t columns, bool takes_last,
                               int64_t* positions);
 
+/// Ascends as `x` does. Zeros of both signs are equal, and NaN is the largest.
+template <std::floating_point T>
+auto sort_key(T x) {
+  using Bits = std::conditional_t<sizeof(T) == sizeof(uint32_t), uint32_t, uint64_t>;
+  constexpr int kSignBit = 8 * sizeof(T) - 1;
+  const auto bits = std::bit_cast<Bits>(x + 0);
+  const Bits flipped = bits ^ ((0 - (bits >> kSignBit)) | Bits{1} << kSignBit);
+  return std::isnan(x) ? ~Bits{0} : flipped;
+}
+
+inline constexpr int64_t kLongestFewSelected = 256;
+
 struct Tap {
   int64_t offset;
   float weight;
@@ -53,6 +68,10 @@ struct FlatWindow {
   int64_t step;  ///< At most a vector.
   int64_t count;
   float* result;
+  /// It is done for so many rows, which are this far apart.
+  int64_t rows = 1;
+  int64_t source_stride = 0;
+  int64_t result_stride = 0;
 };
 
 /// How many sets of a `NarrowRow`'s weights are multiplied at once.
@@ -103,8 +122,12 @@ struct ArrayRoutines {
 
   Folds (*find_folds)(ir::ReduceOp op, DType dtype);
   FindExtremes (*find_extremes)(ir::ReduceOp op, DType dtype);
+  /// Where the first few of at most `kLongestFewSelected` elements in sorted order are.
+  void (*select_few)(const float* x, int64_t count, bool descending, std::span<int64_t> positions);
   /// Normalizes each column, in place.
   void (*normalize_across)(const ir::Normalize& norm, Rows<float> x, int64_t rows, int64_t columns);
+  /// Normalizes one row, in place. `spare` is as long.
+  void (*normalize_float64)(const ir::Normalize& norm, double* x, double* spare, int64_t count);
 
   /// `target[r][c] = source[c][r]`, for elements of any size.
   void (*transpose)(size_t element_bytes, Rows<const void> source, Rows<void> target, int64_t rows,

@@ -1,5 +1,6 @@
 // Compiled once for each instruction set, as target.cpp is.
 #include "cpu/simd/blends.h"
+#include "cpu/simd/float64_rows.h"
 #include "cpu/simd/folds.h"
 #include "cpu/simd/fourier.h"
 #include "cpu/simd/multiply_plain.h"
@@ -19,7 +20,9 @@ extern constexpr ArrayRoutines HEADRACE_ISA{
     .count_from = count_from,
     .find_folds = find_folds,
     .find_extremes = find_extremes,
+    .select_few = select_few,
     .normalize_across = normalize_across,
+    .normalize_float64 = normalize_float64,
     .transpose = transpose_any,
     .subsample = subsample_any,
     .blend = blend,

@@ -73,13 +73,23 @@ HWY_INLINE void slide_flat_tile(const FlatWindow& w, int64_t first, int64_t lane
 }
 
 template <class Op, bool HasWeights>
-HWY_FLATTEN void slide_flat(const FlatWindow& w) {
+HWY_INLINE void slide_flat_row(const FlatWindow& w) {
   int64_t i = 0;
   for (; i + 7 * w.step + kLanes <= w.count; i += 8 * w.step)
     slide_flat_tile<Op, HasWeights, 8>(w, i);
   for (; i + 2 * w.step + kLanes <= w.count; i += 3 * w.step)
     slide_flat_tile<Op, HasWeights, 3>(w, i);
   for (; i < w.count; i += w.step) slide_flat_tile<Op, HasWeights, 1>(w, i, w.count - i);
+}
+
+template <class Op, bool HasWeights>
+HWY_FLATTEN void slide_flat(const FlatWindow& window) {
+  FlatWindow w = window;
+  for (int64_t r = 0; r < window.rows; ++r) {
+    w.source = window.source + r * window.source_stride;
+    w.result = window.result + r * window.result_stride;
+    slide_flat_row<Op, HasWeights>(w);
+  }
 }
 
 inline void flat_sum(const FlatWindow& w) {

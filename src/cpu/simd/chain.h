@@ -162,10 +162,11 @@ inline void run_chain(const MapChain& chain, int64_t rows, int64_t columns) {
     if (in_fours > 0) ChainTile<kHeight, 4>::run(chain, row, 0, in_fours);
     if (in_fours < columns) ChainTile<kHeight, 1>::run(chain, row, in_fours, columns);
   }
-  const int64_t in_eights = columns - columns % (8 * kLanes);
+  constexpr int kWidest = 4 * kHeight;
+  const int64_t in_widest = columns - columns % (kWidest * kLanes);
   for (; row < rows; ++row) {
-    if (in_eights > 0) ChainTile<1, 8>::run(chain, row, 0, in_eights);
-    if (in_eights < in_fours) ChainTile<1, 4>::run(chain, row, in_eights, in_fours);
+    if (in_widest > 0) ChainTile<1, kWidest>::run(chain, row, 0, in_widest);
+    if (in_widest < in_fours) ChainTile<1, 4>::run(chain, row, in_widest, in_fours);
     if (in_fours < columns) ChainTile<1, 1>::run(chain, row, in_fours, columns);
   }
 }

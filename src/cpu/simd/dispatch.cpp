@@ -13,7 +13,8 @@
 namespace headrace::cpu::simd {
 
 // Each is target.cpp, compiled for one instruction set.
-extern const Routines avx512_vnni, avx512, avx2_vnni, avx2, ssse3, neon_dot, neon, scalar;
+extern const Routines avx512_bf16, avx512_vnni, avx512, avx2_vnni, avx2, ssse3, neon_dot, neon,
+    scalar;
 
 namespace {
 
@@ -32,9 +33,13 @@ std::vector<Candidate> candidates() {
                           __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw");
   unsigned extensions = 0, unused = 0;
   __get_cpuid_count(7, 1, &extensions, &unused, &unused, &unused);
-  return {{avx512_vnni, has_avx512 && __builtin_cpu_supports("avx512vnni")}, {avx512, has_avx512},
-          {avx2_vnni, has_avx2 && (extensions & bit_AVXVNNI) != 0},          {avx2, has_avx2},
-          {ssse3, static_cast<bool>(__builtin_cpu_supports("ssse3"))},       {scalar, true}};
+  const bool has_vnni = has_avx512 && __builtin_cpu_supports("avx512vnni");
+  // Only AMD's cores have been timed to gain from it over widening to float32.
+  const bool has_bf16 = has_vnni && __builtin_cpu_supports("avx512bf16") && __builtin_cpu_is("amd");
+  return {{avx512_bf16, has_bf16}, {avx512_vnni, has_vnni},
+          {avx512, has_avx512},    {avx2_vnni, has_avx2 && (extensions & bit_AVXVNNI) != 0},
+          {avx2, has_avx2},        {ssse3, static_cast<bool>(__builtin_cpu_supports("ssse3"))},
+          {scalar, true}};
 #elif defined(__aarch64__)
   return {{neon_dot, os::has_arm_dot_product()}, {neon, true}, {scalar, true}};
 #else

@@ -1,4 +1,4 @@
-// The float32 GEMM and GEMV microkernels.
+// The GEMM and GEMV microkernels for float32, and for pairs of bfloat16 in its place.
 #pragma once
 
 #include "cpu/simd/row_tiles.h"
@@ -6,9 +6,23 @@
 HWY_BEFORE_NAMESPACE();
 namespace headrace::cpu::simd::HWY_NAMESPACE {
 
+struct FloatProducts {
+  static HWY_INLINE Vector add(Vector sum, Vector a, Vector b) { return hn::MulAdd(a, b, sum); }
+};
+
+#if HWY_TARGET == HWY_AVX3
+/// In assembly, since only some processors of the target have the instruction.
+struct PairProducts {
+  static HWY_INLINE Vector add(Vector sum, Vector a, Vector b) {
+    asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+    return sum;
+  }
+};
+#endif
+
 /// Sums the products of `Height` rows by `Width` vectors, which may span several panels.
 /// `each_step()` is called at each step along K.
-template <int Height, int Width, class EachStep>
+template <class Products, int Height, int Width, class EachStep>
 HWY_INLINE void accumulate(RegisterTile<Height, Width>& tile, const Gemm& p, int64_t row,
                            const float* b, const EachStep& each_step) {
   const Left left = p.a;
@@ -22,7 +36,7 @@ HWY_INLINE void accumulate(RegisterTile<Height, Width>& tile, const Gemm& p, int
       v = load(b + c / kPanelWidth * right.panel_stride + c % kPanelWidth);
     });
     tile.for_each([&](Vector& sum, int r, int64_t c) {
-      sum = hn::MulAdd(splat(a[r * left.row_stride]), weights.sums[0][c / kLanes], sum);
+      sum = Products::add(sum, splat(a[r * left.row_stride]), weights.sums[0][c / kLanes]);
     });
     each_step();
   }
@@ -39,11 +53,11 @@ inline HWY_NOINLINE void write_ragged(const Gemm& p, const float* sums, int64_t 
   }
 }
 
-template <int Height, int Width, class EachStep>
+template <class Products, int Height, int Width, class EachStep>
 HWY_INLINE void compute_tile(const Gemm& p, int64_t row, int64_t column, const float* b,
                              const EachStep& each_step) {
   RegisterTile<Height, Width> tile;
-  accumulate(tile, p, row, b, each_step);
+  accumulate<Products>(tile, p, row, b, each_step);
   if (column + Width * kLanes <= p.columns) {
     tile.write(p.c, p.finish, row, column);
     return;
@@ -74,7 +88,7 @@ HWY_INLINE Rows<const float> residual_of(const Gemm& p) {
 }
 
 // Several tiles to a call, since leaving vector code costs as much as ten steps of a tile.
-template <int Height, int Width>
+template <class Products, int Height, int Width>
 HWY_NOINLINE HWY_FLATTEN void microkernel(const Gemm& p, int64_t row, int64_t end, int64_t column,
                                           const float* b, Prefetch prefetch) {
   const Rows<const float> residual = residual_of(p);
@@ -83,49 +97,52 @@ HWY_NOINLINE HWY_FLATTEN void microkernel(const Gemm& p, int64_t row, int64_t en
       fetch_tile<Height, Width>(residual.from(row, column));
       fetch_tile<Height, Width>(p.c.from(row, column));
     }
-    compute_tile<Height, Width>(p, row, column, b, [&] { prefetch.advance(); });
+    compute_tile<Products, Height, Width>(p, row, column, b, [&] { prefetch.advance(); });
   }
 }
 
 /// A GEMV is bound by memory, which is quickest when several panels stream in at once. Starts at
 /// `column`, and returns the first that it has not done.
-template <int Height, int Panels>
+template <class Products, int Height, int Panels>
 HWY_NOINLINE HWY_FLATTEN int64_t gemv(const Gemm& p, int64_t column = 0) {
   for (; column + Panels * kPanelWidth <= p.columns; column += Panels * kPanelWidth) {
     RegisterTile<Height, Panels * kPanelVectors> tile;
-    accumulate(tile, p, 0, p.b.data + column / kPanelWidth * p.b.panel_stride, [] {});
+    accumulate<Products>(tile, p, 0, p.b.data + column / kPanelWidth * p.b.panel_stride, [] {});
     tile.write(p.c, p.finish, 0, column);
   }
-  if constexpr (Panels > 2) return gemv<Height, (Panels + 1) / 2>(p, column);
+  if constexpr (Panels > 2) return gemv<Products, Height, (Panels + 1) / 2>(p, column);
   return column;
 }
 
 using Microkernel = void (*)(const Gemm&, int64_t, int64_t, int64_t, const float*, Prefetch);
 
-template <int Width = kPanelVectors>
+template <class Products, int Width = kPanelVectors>
 Microkernel choose_microkernel(int64_t height, int64_t columns) {
   if constexpr (Width > 1) {
-    if (columns <= (Width - 1) * kLanes) return choose_microkernel<Width - 1>(height, columns);
+    if (columns <= (Width - 1) * kLanes)
+      return choose_microkernel<Products, Width - 1>(height, columns);
   }
   static constexpr std::array<Microkernel, kTileRows> kByHeight{
-      microkernel<1, Width>, microkernel<2, Width>, microkernel<3, Width>,
-      microkernel<4, Width>, microkernel<5, Width>, microkernel<6, Width>};
+      microkernel<Products, 1, Width>, microkernel<Products, 2, Width>,
+      microkernel<Products, 3, Width>, microkernel<Products, 4, Width>,
+      microkernel<Products, 5, Width>, microkernel<Products, 6, Width>};
   return kByHeight[height - 1];
 }
 
 // A panel stays in cache while the tiles of rows pass over it. Each prefetches a share of the next.
-inline void multiply(const Gemm& p) {
+template <class Products>
+void multiply(const Gemm& p) {
   int64_t column = 0;
   // As many panels as there are registers for their sums.
-  if (p.rows == 1) column = gemv<1, std::max(6 / kPanelRowLines, 2)>(p);
-  if (p.rows == 2) column = gemv<2, std::max(3 / kPanelRowLines, 2)>(p);
-  if (p.rows == 3) column = gemv<3, 2>(p);
+  if (p.rows == 1) column = gemv<Products, 1, std::max(6 / kPanelRowLines, 2)>(p);
+  if (p.rows == 2) column = gemv<Products, 2, std::max(3 / kPanelRowLines, 2)>(p);
+  if (p.rows == 3) column = gemv<Products, 3, 2>(p);
   const RowTiles tiles(p.rows);
   for (; column < p.columns; column += kPanelWidth) {
     const float* b = p.b.data + column / kPanelWidth * p.b.panel_stride;
     const float* next = p.columns - column > kPanelWidth ? b + p.b.panel_stride : p.upcoming;
     for (int64_t tile = 0; tile < tiles.count(); tile = tiles.end_of_alike(tile)) {
-      choose_microkernel(tiles.height(tile), p.columns - column)(
+      choose_microkernel<Products>(tiles.height(tile), p.columns - column)(
           p, tiles.start(tile), tiles.start(tiles.end_of_alike(tile)), column, b,
           p.upcoming == nullptr ? Prefetch::idle(b) : Prefetch(next, p.k_size, tiles, tile));
     }
@@ -159,7 +176,8 @@ HWY_INLINE void compute_panel_tile(const Gemm& p, int64_t row, int64_t panel,
     if (p.columns - column <= (Width - 1) * kLanes)
       return compute_panel_tile<Width - 1>(p, row, panel, each_step);
   }
-  compute_tile<kTileRows, Width>(p, row, column, p.b.data + panel * p.b.panel_stride, each_step);
+  compute_tile<FloatProducts, kTileRows, Width>(p, row, column, p.b.data + panel * p.b.panel_stride,
+                                                each_step);
 }
 
 inline HWY_FLATTEN void multiply_by_rows(const Gemm& p) {
@@ -184,8 +202,8 @@ inline HWY_FLATTEN void multiply_by_rows(const Gemm& p) {
   }
   for (int64_t column = 0; row < p.rows && column < p.columns; column += kPanelWidth) {
     const float* b = p.b.data + column / kPanelWidth * p.b.panel_stride;
-    choose_microkernel(p.rows - row, p.columns - column)(p, row, p.rows, column, b,
-                                                         Prefetch::idle(b));
+    choose_microkernel<FloatProducts>(p.rows - row, p.columns - column)(p, row, p.rows, column, b,
+                                                                        Prefetch::idle(b));
   }
 }
 

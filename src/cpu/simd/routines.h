@@ -307,6 +307,9 @@ struct Routines {
   void (*multiply)(const Gemm& gemm);
   /// For a `b` that stays in cache, and many rows that may not be.
   void (*multiply_by_rows)(const Gemm& gemm);
+  /// Each float of `a` and `b` holds two bfloat16 along K. Null unless that is faster than
+  /// widening.
+  void (*multiply_bfloat16)(const Gemm& gemm);
   void (*multiply_int8)(const Int8Gemm& gemm);
 
   /// `row` has an element for each weight of a column, and then room for one for each block.

@@ -26,8 +26,9 @@ extern constexpr Routines HEADRACE_ISA{
     .name = HWY_STR(HEADRACE_ISA),
     .lanes = kLanes,
     .panel_width = kPanelWidth,
-    .multiply = multiply,
+    .multiply = multiply<FloatProducts>,
     .multiply_by_rows = multiply_by_rows,
+    .multiply_bfloat16 = nullptr,
     .multiply_int8 = multiply_int8<Int8DotFallback>,
     .prepare_block_row = prepare_block_row,
     .multiply_blocks = multiply_blocks,
@@ -67,6 +68,15 @@ extern constexpr Routines HEADRACE_DOT_ISA = [] {
   routines.rounded_by_4_bits = kRounded<WeightDot<4>, 4>;
   routines.rounded_by_8_bits = kRounded<WeightDot<8>, 8>;
   routines.int8_winograd_of_2 = routines.int8_winograd_of_4 = {};
+  return routines;
+}();
+#endif
+
+#if HWY_TARGET == HWY_AVX3
+extern constexpr Routines avx512_bf16 = [] {
+  Routines routines = HEADRACE_DOT_ISA;
+  routines.name = "avx512_bf16";
+  routines.multiply_bfloat16 = multiply<PairProducts>;
   return routines;
 }();
 #endif

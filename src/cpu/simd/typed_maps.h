@@ -9,6 +9,7 @@
 #include "cpu/simd/integer_maps.h"
 #include "cpu/simd/maps.h"
 #include "cpu/simd/pack.h"
+#include "cpu/simd/positions.h"
 #include "ir/scalar_ops.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -68,6 +69,10 @@ MapFunction find_cheap_map(MapOp op) {
     return find_among<T, equal, less, less_equal>(op);
   }
   if constexpr (std::is_integral_v<T>) {
+    if constexpr (sizeof(T) >= sizeof(int32_t) && std::is_signed_v<T>) {
+      if (op == divide) return divide_integers<T, divide>;
+      if (op == remainder) return divide_integers<T, remainder>;
+    }
     return find_among<T, abs, bit_not, add, subtract, multiply, minimum, maximum, bit_and, bit_or,
                       bit_xor, shift_left, shift_right>(op);
   } else {
@@ -85,7 +90,7 @@ inline MapFunction find_float64_function(MapOp op) {
     default: break;
   }
 #endif
-  return find_cheap_map<double>(op);
+  return op == MapOp::exp ? map_typed<double, MapOp::exp> : find_cheap_map<double>(op);
 }
 
 inline MapFunction find_typed_map(MapOp op, DType dtype) {
@@ -136,11 +141,6 @@ inline MapFunction find_typed_cast(DType from, DType to) {
     case DType::f64: return find_typed_cast_from<double>(to);
     default: return nullptr;
   }
-}
-
-inline void count_from(int64_t first, int64_t step, int64_t* target, int64_t count) {
-  auto next = static_cast<uint64_t>(first);  // It may wrap once it has passed the last.
-  for (int64_t i = 0; i < count; ++i, next += step) target[i] = static_cast<int64_t>(next);
 }
 
 }  // namespace headrace::cpu::simd::HWY_NAMESPACE

@@ -90,9 +90,43 @@ Case scatter_case(const std::string& name, DType dtype, std::optional<ir::Reduce
 void add_movement_cases(Cases& cases) {
   add_copies(cases);
   add_gathers(cases);
+  cases.push_back(
+      {"gather_read_transposed", Rounding::none, {{40, 70}, {3, 3}, {33, 5}}, [](Graph& g) {
+         const Value data = g.input(f32, {g.size(0), 50});
+         const Value where = g.input(i64, {g.size(0), g.size(1)}, Fill::index(-50, 50));
+         const Value picked = take_along(data, where, 1);
+         return Values{permute(picked, {1, 0}) + g.input(f32, {g.size(1), g.size(0)})};
+       }});
+  cases.push_back({"positions_compared_with_a_number_for_each_row",
+                   Rounding::none,
+                   {{40, 7}, {3, 2500}, {300, 64}},
+                   [](Graph& g) {
+                     const Value bounds =
+                         g.input(i64, {g.size(0), 1}, Fill::index(-3, g.size(1) + 9));
+                     const Value columns = ir::iota(g.size(1)) + ir::integer_scalar(2);
+                     Values masks;
+                     using enum ir::MapOp;
+                     for (const ir::MapOp op : {equal, less, less_equal}) {
+                       masks.push_back(ir::map(op, {columns, bounds}));
+                       masks.push_back(ir::cast(ir::map(op, {bounds, columns}), f32));
+                     }
+                     return masks;
+                   }});
+  cases.push_back({"positions_divided", Rounding::none, {{3000}, {1}}, [](Graph& g) {
+                     const Value a = g.input(i64, {g.size(0)}, Fill::index(0, INT32_MAX));
+                     const Value b = g.input(i64, {g.size(0)}, Fill::index(1, 70));
+                     return Values{a / b,
+                                   ir::map(ir::MapOp::remainder, {cast(a, i32), cast(b, i32)})};
+                   }});
   cases.push_back(scatter_case("scatter", f32, std::nullopt));
   cases.push_back(scatter_case("scatter_sum", f16, ir::ReduceOp::sum));
   cases.push_back(scatter_case("scatter_maximum", i64, ir::ReduceOp::maximum));
+  cases.push_back(
+      {"scatter_into_one_number", Rounding::none, {{9, 20}, {1, 1}, {300, 0}}, [](Graph& g) {
+         const Value data = broadcast_to(g.input(f32, {}), {g.size(0), 6});
+         const Value where = g.input(i64, {g.size(1)}, Fill::index(0, g.size(0)));
+         return Values{scatter(data, where, g.input(f32, {g.size(1), 6}), std::nullopt)};
+       }});
 }
 
 }  // namespace headrace::test

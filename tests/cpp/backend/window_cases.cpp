@@ -82,6 +82,7 @@ void add_window_cases(Cases& cases) {
   cases.push_back(conv_case("conv_unpadded", bf16, {32, 32}, {}));
   cases.push_back(conv_case("conv_unpadded", f32, {35, 37}, {}));
   cases.push_back(conv_case("conv_grouped", f64, {6, 4, 2}, {.pad = 2}));
+  cases.push_back(conv_case("conv_strided", f64, {19, 37}, {.stride = 2, .pad = 1}));
   cases.push_back(conv_case("depthwise_strided", f32, {43, 43, 43}, {.stride = 2, .pad = 1}));
   cases.push_back(conv_case("depthwise_5x5", f32, {43, 43, 43}, {.size = 5, .pad = 2}));
   cases.push_back(conv_case("depthwise_7x7", f32, {43, 43, 43}, {.size = 7, .pad = 8}));
@@ -96,6 +97,21 @@ void add_window_cases(Cases& cases) {
                      const Value x = g.input(f32, {g.size(0), g.size(1), 16});
                      return Values{convolution(g, x, 24, {.size = 5, .stride = 3, .pad = 1})};
                    }});
+  cases.push_back(
+      {"dilated_conv_along_a_signal", Rounding::products, {{2, 300}, {1, 9}}, [](Graph& g) {
+         const Value x = g.input(f32, {g.size(0), g.size(1), 128});
+         return Values{convolution(g, x, 20, {.pad = 3, .dilation = 3}, 2)};
+       }});
+  cases.push_back(
+      {"pools_of_planes", Rounding::summed, {{2, 30, 41}, {1, 3, 3}, {1, 400, 70}}, [](Graph& g) {
+         const Value planes = g.input(f32, {g.size(0), 5, g.size(1), g.size(2)});
+         const Value x = move_axis(planes, 1, 3);
+         const auto pooled = [&](ReduceOp op, const Sliding& sliding) {
+           return move_axis(pool(op, x, sliding.window(x), sliding.positions(x)), 3, 1);
+         };
+         return Values{pooled(ReduceOp::maximum, {.stride = 2, .pad = 1}),
+                       pooled(ReduceOp::sum, {.size = 2, .stride = 3, .pad = 4, .dilation = 2})};
+       }});
   cases.push_back({"conv_and_pool_3d", Rounding::products, {{5, 6, 7}, {2, 2, 9}}, [](Graph& g) {
                      const Value x = g.input(f32, {2, g.size(0), g.size(1), g.size(2), 4});
                      const Sliding sliding{.size = 2, .stride = 2};
@@ -122,6 +138,8 @@ void add_window_cases(Cases& cases) {
   cases.push_back(pool_case(i8, ReduceOp::maximum, 5, {.size = 2, .dilation = 2}, Fill::special()));
   cases.push_back(pool_case(u8, ReduceOp::maximum, 70, {.stride = 2, .pad = 4}, Fill::special()));
   cases.push_back(pool_case(bf16, ReduceOp::maximum, 1, {.stride = 2, .pad = 1}, Fill::special()));
+  cases.push_back(pool_case(f64, ReduceOp::maximum, 9, {.stride = 2, .pad = 1}, Fill::special()));
+  cases.push_back(pool_case(f64, ReduceOp::sum, 3, {.pad = 1}, Fill::normal()));
   cases.push_back(pool_case(f16, ReduceOp::sum, 20, {.size = 5, .pad = 2}, Fill::normal()));
   cases.push_back(
       {"windows_over_a_long_signal", Rounding::products, {{2, 20000}, {1, 40}}, [](Graph& g) {

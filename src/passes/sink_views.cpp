@@ -3,6 +3,7 @@
 #include <optional>
 #include <utility>
 
+#include "base/dtype.h"
 #include "ir/build.h"
 #include "ir/layout.h"
 #include "ir/reference.h"
@@ -163,6 +164,24 @@ Value sink_past_axis(const Value& value) {
   return permute(sunk(std::move(primitive), std::move(inputs), value, shape), places);
 }
 
+// An image that lies channels first is pooled as it lies, with each plane as an image of its own.
+Value pooled_by_planes(const Value& pool) {
+  constexpr int64_t kNarrowestPlane = 24;
+  const Value& x = pool.input(0);
+  const int last = x.rank() - 1;
+  if (!is_float(x.dtype()) || x.dim(last).is(1) ||
+      provably_at_most(x.dim(last - 1), kNarrowestPlane - 1)) {
+    return {};
+  }
+  const Value stored = move_axis(x, last, 1), result = move_axis(pool, last, 1);
+  const auto layout = layout_in_base(stored);
+  if (!layout || !is_dense(*layout)) return {};
+  const auto as_planes = [&](const Value& y) { return unsqueeze(merge_axes(y, 0, 2), last); };
+  const Value planes =
+      apply(pool.primitive(), {as_planes(stored)}, pool.dtype(), as_planes(result).shape());
+  return move_axis(apply(ir::Reshape{}, {planes}, pool.dtype(), result.shape()), 1, last);
+}
+
 // A kernel's vectors run along the last axis. If they do not divide that, they may divide a whole
 // row of the image, all of which is resampled alike.
 Value with_merged_rows(const Value& value) {
@@ -182,6 +201,7 @@ Value sink(const Value& value) {
   if (value.inputs().empty()) return {};
   if (value.is_view()) return without_detours(value);
   if (value.is<ir::Reduce>()) return reduced_in_place(value);
+  if (value.is<ir::Pool>()) return pooled_by_planes(value);
   if (!value.is<ir::Map>() && !value.is<ir::Concat>()) {
     const Value moved = sink_past_axis(value);
     return moved ? moved : with_merged_rows(value);

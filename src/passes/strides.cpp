@@ -11,6 +11,12 @@ constexpr int64_t kShortestRunBytes = 16;
 
 bool is_multiple(const Dim& dim, int64_t unit) { return exact_div(dim, unit).has_value(); }
 
+bool is_one_element(const ir::Layout& layout) {
+  return std::ranges::equal(layout.shape, layout.strides, [](const Dim& size, const Dim& stride) {
+    return size.is(1) || stride.is(0);
+  });
+}
+
 /// As a slice of an image's channels has them.
 bool has_evenly_spaced_pixels(const ir::Layout& layout) {
   const std::optional<Dim> stride = row_stride(layout);
@@ -26,6 +32,7 @@ bool reads_in_place(const Value& core, size_t operand, const ir::Layout& layout,
       !layout.shape.empty() && (layout.shape.back().is(1) || layout.strides.back().is(1));
   if (core.is<ir::Append>() && operand < 2) return has_dense_rows;
   if (core.is<ir::Distances>()) return true;
+  if (core.is<ir::Scatter>() && operand == 0 && is_one_element(layout)) return true;
   // A photograph's few planes are not worth transposing.
   constexpr int64_t kMostPlanes = 4;
   if (core.is<ir::Sample>() && operand == 0 && provably_at_most(layout.shape.back(), kMostPlanes))

@@ -1,4 +1,3 @@
-#include "base/dtype.h"
 #include "ir/build.h"
 #include "ir/layout.h"
 #include "ir/simplify.h"
@@ -15,9 +14,9 @@ Values widen_late(const Values& outputs) {
     while (wide->is_view() && uses.is_private(*wide)) wide = &wide->input(0);
     if (!wide->is(MapOp::cast) || !uses.is_private(*wide) || wide->is_constant()) return {};
     const Value& narrow = wide->input(0);
-    if (!is_half(narrow.dtype()) || wide->dtype() != DType::f32) return {};
+    if (size_of(narrow.dtype()) >= size_of(wide->dtype())) return {};
     const Value viewed = same_views_of(value.input(0), narrow);
-    return layout_in_base(viewed) ? with_inputs(value, {cast(viewed, DType::f32)}) : Value();
+    return layout_in_base(viewed) ? with_inputs(value, {cast(viewed, wide->dtype())}) : Value();
   });
 }
 

@@ -57,22 +57,22 @@ Value lower_concat(const Node& node) {
   return ir::concat(parts, resolve_axis(node.attr<int64_t>("axis"), parts.front().rank()));
 }
 
-/// Applies `pool`, which takes and gives channels first, to the node's input.
-template <class Pool>
-Value pooled(const Node& node, Pool pool) {
+Value lower_average_pool(const Node& node) {
   const Value x = operand(node, 0);
   require_rank(x, "the input", 3);
+  const auto pool = [&](const Value& y) { return lower_as("AveragePool", node.with_inputs({y})); };
   return result(node, 3,
                 node.flag_attr("channels_last") ? channels_last(pool(channels_first(x))) : pool(x));
 }
 
-Value lower_average_pool(const Node& node) {
-  return pooled(node,
-                [&](const Value& x) { return lower_as("AveragePool", node.with_inputs({x})); });
-}
-
+// Dequantizing is linear, so it can wait until there is one number for each channel.
 Value lower_global_average_pool(const Node& node) {
-  return pooled(node, [](const Value& x) { return mean(x, axis_range(2, x.rank())); });
+  const Value &x = node.input(0), zero_point = node.optional_input(2);
+  require_rank(x, "the input", 3);
+  const int first = node.flag_attr("channels_last") ? 1 : 2;
+  Value steps = mean(cast(x, DType::f32), axis_range(first, first + x.rank() - 2));
+  if (zero_point) steps = steps - cast(as_scalar(zero_point), DType::f32);
+  return result(node, 3, steps * cast(as_scalar(node.input(1)), DType::f32));
 }
 
 constexpr auto kOperators = std::to_array<Operator>({

@@ -318,30 +318,8 @@ Values lower_causal_conv(const Node& node) {
   return {y, slice(samples, 2, x.dim(2), history[2])};
 }
 
-Value lower_col2im(const Node& node) {
-  const Value& x = node.input(0);
-  require_rank(x, "the input", 3, 3);
-  Shape shape = checked_shape(node.sizes(node.input(1)));
-  if (shape.empty()) fail(ErrorKind::invalid_argument, "the image has no axes");
-  const Value pixels =
-      transposed(tap_pixels(place_window(node, shape, node.integers(node.input(2))), shape));
-  const Dim channels = divide_evenly(x.dim(1), pixels.dim(0), "the number of rows");
-  if (x.dim(2) != pixels.dim(1)) {
-    fail(ErrorKind::invalid_argument, "the input has {} blocks, but the image has {}", x.dim(2),
-         pixels.dim(1));
-  }
-  const Value columns = transposed(reshape(x, {x.dim(0) * channels, pixels.element_count()}));
-  // One more row takes what falls in the padding.
-  const Value zeros = filled({product(shape) + 1, columns.dim(1)}, 0, x.dtype());
-  const Value image =
-      slice(scatter(zeros, flattened(pixels), columns, ReduceOp::sum), 0, 0, product(shape));
-  shape.insert(shape.begin(), {x.dim(0), channels});
-  return reshape(transposed(image), shape);
-}
-
 constexpr auto kOperators = std::to_array<Operator>({
     {"CausalConvWithState", lower_causal_conv, 4, "activation dilation"},
-    {"Col2Im", lower_col2im, 3, "dilations pads strides"},
     {"Conv", lower_conv, 3, kConvAttributes},
     {"ConvTranspose", lower_conv_transpose, 3,
      "auto_pad dilations group kernel_shape output_padding output_shape pads strides"},

@@ -1,4 +1,4 @@
-// Pools.
+// Pools, and the operators that undo them.
 #include <array>
 
 #include "ops/families.h"
@@ -25,18 +25,21 @@ Value pooled(ReduceOp op, const Value& x, const PlacedWindow& placed) {
 Value maximum_indices(const Node& node, const PlacedWindow& placed, const Value& maxima) {
   const Value& x = node.input(0);
   const Shape input = spatial_shape(x);
-  const Value pixels = tap_pixels(placed, input);
-  const Value area = ir::size_scalar(product(input));
-  const Value seen = take(as_matrix(x, 2), minimum(pixels, area - 1), 1);
-  Value is_maximum = equal(seen, unsqueeze(as_matrix(maxima, 2), 2));
+  const Value last = ir::size_scalar(product(input) - 1);
+  // A tap in the padding repeats the first of its window that is not.
+  const Value taps = transposed(tap_pixels(placed, input));
+  const Value pixels =
+      select(last < taps, minimum(reduce(ReduceOp::minimum, taps, {0}), last), taps);
+  const Value seen = take(as_matrix(x, 2), pixels, 1);
+  Value is_maximum = equal(seen, unsqueeze(as_matrix(maxima, 2), 1));
   if (is_float(x.dtype())) is_maximum = is_maximum | map(MapOp::is_nan, {seen});
-  Value pixel = minimum(reduce(ReduceOp::minimum, select(is_maximum, pixels, area), {2}), area - 1);
+  Value pixel = reduce(ReduceOp::minimum, select(is_maximum, pixels, last), {1});
   if (node.flag_attr("storage_order")) {
     const Axes axes = axis_range(0, x.rank() - 2);
     const Value by_column = reshape(ir::iota(product(input)), {input.rbegin(), input.rend()});
     pixel = take(flattened(permute(by_column, {axes.rbegin(), axes.rend()})), pixel, 0);
   }
-  return reshape(iota_along(0, 3, pixel.dim(0)) * area + pixel, maxima.shape());
+  return reshape(iota_along(0, 3, pixel.dim(0)) * (last + 1) + pixel, maxima.shape());
 }
 
 Values lower_max_pool(const Node& node) {
@@ -64,6 +67,75 @@ Value lower_max_unpool(const Node& node) {
   const Value rows = take(ir::iota(product(shape)), flattened(node.input(1)), 0);
   const Value zeros = filled({product(shape), 1}, 0, x.dtype());
   return reshape(scatter(zeros, rows, as_matrix(x, x.rank()), std::nullopt), shape);
+}
+
+/// Adds up overlapping windows along one spatial axis. `x` is `[outer, taps, others, windows,
+/// inner]`, where `others` are the taps of later axes, and the result `[outer, size, others,
+/// inner]`.
+Value overlap_add(const Value& x, const PlacedWindow& placed, size_t axis, const Dim& size) {
+  const ir::Window& window = placed.window;
+  const int64_t taps = window.size[axis], stride = window.strides[axis];
+  const auto number = [](const Dim& dim) { return ir::size_scalar(dim); };
+  const Value padded = iota_along(0, 3, size) + number(window.pads[axis]);
+  // Without dilation, only every stride-th tap can fall on a pixel.
+  const Value tap =
+      window.dilations[axis] > 1
+          ? ir::iota(taps)
+          : floor_mod(padded, number(stride)) + ir::iota(ceil_div(taps, stride)) * number(stride);
+  const Value start = padded - tap * number(window.dilations[axis]), which = start / number(stride);
+  const Value exists = (tap < number(taps)) & ~(start < 0) & equal(which * number(stride), start) &
+                       (which < number(x.dim(3)));
+  const Value line =
+      (tap * number(x.dim(2)) + iota_along(1, 3, x.dim(2))) * number(x.dim(3)) + which;
+  const Value lines = select(exists, line, like(line, 0));
+  const Value weights = broadcast_to(cast(exists, accumulation_type(x.dtype())), lines.shape());
+  const Value rows = merge_axes(x, 1, 4);
+  const Value sums = resample(x.dim(4).is(1) ? squeeze(rows, 2) : rows, 1, merge_axes(lines, 0, 2),
+                              merge_axes(weights, 0, 2));
+  return reshape(sums, {x.dim(0), size, x.dim(2), x.dim(4)});
+}
+
+/// `given` is `[planes, taps * windows]`.
+Value fold_floats(const Value& given, const PlacedWindow& placed, const Shape& image) {
+  Value columns = given;
+  const Shape taps = to_dims(placed.window.size);
+  Dim outer = columns.dim(0);
+  for (size_t axis = 0; axis < image.size(); ++axis) {
+    const auto later = [&](const Shape& dims) {
+      return product(std::span(dims).subspan(axis + 1));
+    };
+    const Shape split{outer, taps[axis], later(taps), placed.positions[axis],
+                      later(placed.positions)};
+    columns = overlap_add(reshape(columns, split), placed, axis, image[axis]);
+    outer = outer * image[axis];
+  }
+  return cast(columns, given.dtype());
+}
+
+/// The same for types that resampling would round. One more row takes what falls in the padding.
+Value fold_exactly(const Value& columns, const PlacedWindow& placed, const Shape& image) {
+  const Value pixels = flattened(transposed(tap_pixels(placed, image)));
+  const Value zeros = filled({product(image) + 1, columns.dim(0)}, 0, columns.dtype());
+  const Value sums = scatter(zeros, pixels, transposed(columns), ReduceOp::sum);
+  return transposed(slice(sums, 0, 0, product(image)));
+}
+
+Value lower_col2im(const Node& node) {
+  const Value& x = node.input(0);
+  require_rank(x, "the input", 3, 3);
+  const Shape image = checked_shape(node.sizes(node.input(1)));
+  if (image.empty()) fail(ErrorKind::invalid_argument, "the image has no axes");
+  const PlacedWindow placed = place_window(node, image, node.integers(node.input(2)));
+  const Dim taps = product(to_dims(placed.window.size)), blocks = product(placed.positions);
+  Shape shape{x.dim(0), divide_evenly(x.dim(1), taps, "the number of rows")};
+  if (x.dim(2) != blocks) {
+    fail(ErrorKind::invalid_argument, "the input has {} blocks, but the image has {}", x.dim(2),
+         blocks);
+  }
+  const Value columns = reshape(x, {product(shape), taps * blocks});
+  shape.insert(shape.end(), image.begin(), image.end());
+  const auto fold = is_float(x.dtype()) ? fold_floats : fold_exactly;
+  return reshape(fold(columns, placed, image), shape);
 }
 
 /// How many taps of each window along `axis` read a position from `first` up to `last`.
@@ -128,6 +200,7 @@ Value lower_global_lp_pool(const Node& node) {
 constexpr auto kOperators = std::to_array<Operator>({
     {"AveragePool", lower_average_pool, 1,
      "auto_pad ceil_mode count_include_pad dilations kernel_shape pads strides"},
+    {"Col2Im", lower_col2im, 3, "dilations pads strides"},
     {"GlobalAveragePool", lower_global_average_pool},
     {"GlobalLpPool", lower_global_lp_pool, 1, "p", 2},
     {"GlobalMaxPool", lower_global_max_pool},

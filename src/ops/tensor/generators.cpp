@@ -75,9 +75,10 @@ Value lower_trilu(const Node& node) {
   const Value& x = node.input(0);
   const Value k = node.optional_input(1);
   require_rank(x, "the input", 2);
-  const Value offset = iota_along(1, 2, x.dim(-1)) - iota_along(0, 2, x.dim(-2));
-  const Value diagonal = k ? as_scalar(k) : ir::integer_scalar(0);
-  return select(node.flag_attr("upper", true) ? diagonal <= offset : offset <= diagonal, x,
+  const Value farthest = ir::integer_scalar(kSizeBounds.highest);
+  const Value shift = k ? clamp(as_scalar(k), -farthest, farthest) : ir::integer_scalar(0);
+  const Value column = iota_along(1, 2, x.dim(-1)), diagonal = iota_along(0, 2, x.dim(-2)) + shift;
+  return select(node.flag_attr("upper", true) ? diagonal <= column : column <= diagonal, x,
                 like(x, 0));
 }
 

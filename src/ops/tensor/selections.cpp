@@ -1,6 +1,7 @@
 // Operators that pick elements by their values.
 #include <array>
 
+#include "ir/layout.h"
 #include "lower/moves.h"
 #include "ops/families.h"
 #include "ops/text/strings.h"
@@ -24,16 +25,11 @@ Value true_positions(const Node& node, const Value& mask) {
 
 Value lower_non_zero(const Node& node) {
   const Value& x = node.input(0);
-  Value rest = unsqueeze(true_positions(node, flattened(cast(x, DType::boolean))), 0);
-  if (x.rank() == 0) return slice(rest, 0, 0, 0);
-  Values coordinates(x.rank());
-  for (int axis = x.rank() - 1; axis > 0; --axis) {
-    const Value size = ir::size_scalar(x.dim(axis)), outer = rest / size;
-    coordinates[axis] = rest - outer * size;
-    rest = outer;
-  }
-  coordinates[0] = rest;
-  return concat(coordinates, 0);
+  const Value positions = unsqueeze(true_positions(node, cast(flattened(x), DType::boolean)), 0);
+  if (x.rank() <= 1) return slice(positions, 0, 0, x.rank());
+  const auto column = [](const Shape& dims) { return unsqueeze(ir::size_vector(dims), 1); };
+  return map(MapOp::remainder,
+             {positions / column(ir::dense_layout(x.shape()).strides), column(x.shape())});
 }
 
 /// The input and the axis to work along. Without one, the input is flattened.
@@ -53,7 +49,7 @@ Value sorted_order(const Value& vector) { return argsort(vector, 0, vector.dim(0
 /// The vector whose element `order[i]` is `values[i]`, where `order` is a permutation.
 Value put_back(const Value& values, const Value& order) {
   const Value column = unsqueeze(values, 1);
-  return flattened(scatter(column, order, column, std::nullopt));
+  return flattened(scatter(filled(column.shape(), 0, column.dtype()), order, column, std::nullopt));
 }
 
 // Stable sorts by each column, last first, leave the rows in lexicographic order.
@@ -72,9 +68,13 @@ Value row_order(const Value& rows) {
   return order;
 }
 
-/// Whether each row is the first, or differs from the one before it.
-Value starts_a_run(const Value& rows) {
-  const Value previous = slice(pad(rows, 0, 1, 0, like(rows, 0)), 0, 0, rows.dim(0));
+/// Whether each row in `order` is the first, or differs from the one before it.
+Value starts_a_run(const Value& unsorted, const Value& order) {
+  const Value ranks = unsqueeze(ir::iota(order.dim(0)), 1);
+  const auto rows_at = [&](const Value& rank) {
+    return gather(transposed(unsorted), {gather(order, {rank})});
+  };
+  const Value rows = rows_at(ranks), previous = rows_at(ranks + ir::integer_scalar(-1));
   Value alike = equal(rows, previous);
   if (is_float(rows.dtype())) {
     alike = alike | (map(MapOp::is_nan, {rows}) & map(MapOp::is_nan, {previous}));
@@ -86,7 +86,7 @@ Values unique_numbers(const Node& node) {
   const auto [x, axis] = input_and_axis(node);
   const Value rows = as_matrix(move_axis(x, axis, 0), 1);
   const Value order = row_order(rows);
-  const Value is_start = starts_a_run(take(rows, order, 0));
+  const Value is_start = starts_a_run(rows, order);
   const Value starts = true_positions(node, is_start);
   const Value ends = slice(pad(starts, 0, 0, 1, ir::size_scalar(rows.dim(0))), 0, 1, starts.dim(0));
   Value first = take(order, starts, 0);

@@ -1,4 +1,5 @@
 // Reading an image at coordinates that are data.
+#include <algorithm>
 #include <array>
 
 #include "ops/families.h"
@@ -101,7 +102,7 @@ Value lower_roi_align(const Node& node) {
 }
 
 // The windows are sampled into `[batch, offset groups, positions, taps, channels]`, then
-// multiplied.
+// multiplied. That is done a few taps at a time, since each takes as much memory as the image.
 Value lower_deform_conv(const Node& node) {
   const Value &x = node.input(0), &weights = node.input(1);
   require_rank(x, "the input", 3, 5);
@@ -127,12 +128,7 @@ Value lower_deform_conv(const Node& node) {
 
   const Dim channels = divide_evenly(x.dim(1), parts, "the number of channels");
   const Value images = channels_last(merge_axes(split_axis(x, 1, {parts, channels}), 0, 2));
-  const ir::Sample how{ir::Sample::Filter::linear, ir::Sample::Padding::zeros};
-  Value samples =
-      reshape(sample(how, images, reshape(points, {images.dim(0), positions * taps, rank})),
-              {x.dim(0), parts, positions, taps, channels});
-  if (const Value mask = node.optional_input(4)) samples = samples * by_tap(mask, 1);
-
+  const Value mask = node.optional_input(4);
   const Dim depth = divide_evenly(x.dim(1), groups, "the number of channels");
   const Dim filters = divide_evenly(weights.dim(0), groups, "the number of filters");
   if (weights.dim(1) != depth) {
@@ -140,9 +136,25 @@ Value lower_deform_conv(const Node& node) {
          x.dim(1), weights.dim(1) * groups);
   }
   const Dim pixels = x.dim(0) * positions;
-  const Value windows = reshape(move_axis(samples, 1, 3), {pixels, taps, groups, depth});
   const Value matrices = permute(reshape(weights, {groups, filters, depth, taps}), {0, 3, 2, 1});
-  const Value y = matmul(merge_axes(move_axis(windows, 2, 0), 2, 4), merge_axes(matrices, 1, 3));
+  const auto convolved = [&](int64_t first, int64_t count) {
+    const ir::Sample how{ir::Sample::Filter::linear, ir::Sample::Padding::zeros};
+    const Value own =
+        reshape(slice(points, 3, first, count), {images.dim(0), positions * count, rank});
+    Value samples =
+        reshape(sample(how, images, own), {x.dim(0), parts, positions, count, channels});
+    if (mask) samples = samples * slice(by_tap(mask, 1), 3, first, count);
+    const Value windows = reshape(move_axis(samples, 1, 3), {pixels, count, groups, depth});
+    return widened(matmul(merge_axes(move_axis(windows, 2, 0), 2, 4),
+                          merge_axes(slice(matrices, 1, first, count), 1, 3)));
+  };
+  constexpr int64_t kFewestTapsAtOnce = 3, kMostTurns = 16;
+  const int64_t all = taps.sample(),
+                at_once = std::max(kFewestTapsAtOnce, (all + kMostTurns - 1) / kMostTurns);
+  Value y;
+  for (int64_t first = 0; first < all; first += at_once)
+    y = plus_optional(convolved(first, std::min(at_once, all - first)), y);
+  y = cast(y, x.dtype());
   Shape shape = placed.positions;
   shape.insert(shape.begin(), x.dim(0));
   const Value image = channels_first(split_axis(merge_axes(move_axis(y, 0, 1), 1, 3), 0, shape));

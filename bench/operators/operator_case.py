@@ -11,6 +11,9 @@ from onnx import helper, numpy_helper
 Array = np.ndarray[Any, Any]
 Shape = tuple[int, ...]
 
+MS, ML = "com.microsoft.", "ai.onnx.ml."
+F16, F32, F64, I8, I32, U8 = np.float16, np.float32, np.float64, np.int8, np.int32, np.uint8
+
 
 class Grows(int):
     """A size that is multiplied by the sweep's scale, and that the model leaves dynamic."""
@@ -24,6 +27,13 @@ class Operand:
 
     def sizes(self, scale: float) -> Shape:
         return tuple(max(1, round(n * scale)) if isinstance(n, Grows) else n for n in self.shape)
+
+
+@dataclass
+class Derived:
+    """An input that is computed from the first, such as a packed batch's starts."""
+
+    compute: Callable[[Array], Array]
 
 
 def normal(*shape: int, dtype: Any = np.float32) -> Operand:
@@ -62,7 +72,7 @@ def floats(*values: float) -> Array:
 
 
 class Case:
-    """Each operand is an `Operand`, a constant, or None for an input that is left out."""
+    """Each operand is an `Operand`, `Derived`, a constant, or None if it is left out."""
 
     def __init__(
         self,
@@ -72,25 +82,31 @@ class Case:
         outputs: int = 1,
         opset: int = 21,
         tolerance: float = 3e-3,
+        has_cpu_peer: bool = True,
         **attributes: Any,
     ) -> None:
         self.operator, self.operands, self.attributes = operator, operands, attributes
         self.name = f"{operator.rpartition('.')[2]} {label}".strip()
-        self.outputs, self.opset = outputs, opset
+        self.outputs, self.opset, self.has_cpu_peer = outputs, opset, has_cpu_peer
         self.tolerance = tolerance  # Of the error's norm, as a share of the result's.
 
     def build(self, scale: float) -> tuple[bytes, dict[str, Array]]:
         """The model and its feed."""
         random = np.random.default_rng(0)
-        names, inputs, weights, feed = [], [], [], {}
+        names, inputs, weights = [], [], []
+        feed: dict[str, Array] = {}
         for index, operand in enumerate(self.operands):
             name = "" if operand is None else f"x{index}"
             names.append(name)
             if not name:
                 continue
-            is_drawn = isinstance(operand, Operand)
-            array = operand.draw(random, operand.sizes(scale)) if is_drawn else np.asarray(operand)
-            if not is_drawn or not operand.is_fed:
+            if isinstance(operand, Derived):
+                array = operand = operand.compute(feed["x0"])
+            elif isinstance(operand, Operand) and operand.is_fed:
+                array = operand.draw(random, operand.sizes(scale))
+            else:
+                is_drawn = isinstance(operand, Operand)
+                array = operand.draw(random, operand.shape) if is_drawn else np.asarray(operand)
                 weights.append(numpy_helper.from_array(array, name))
                 continue
             shape = [f"n{n}" if isinstance(n, Grows) else n for n in operand.shape]

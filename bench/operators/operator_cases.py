@@ -5,7 +5,16 @@ from collections.abc import Iterator
 import numpy as np
 from onnx import TensorProto
 
+from decoder_cases import decoders
 from operator_case import (
+    F16,
+    F32,
+    F64,
+    I8,
+    I32,
+    ML,
+    MS,
+    U8,
     Array,
     Case,
     Operand,
@@ -21,8 +30,6 @@ from operator_case import (
 )
 from operator_case import Grows as N
 
-MS, ML = "com.microsoft.", "ai.onnx.ml."
-F16, F32, F64, I8, I32, U8 = np.float16, np.float32, np.float64, np.int8, np.int32, np.uint8
 MATRIX = (N(512), 1024)
 IMAGE = (N(1), 64, 96, 96)
 TOKENS = (N(2), 256, 768)
@@ -65,14 +72,6 @@ UNTIMED = {
         *named(MS, "QuantizeLinear Range RotaryEmbedding TransposeMatMul Trilu GemmFastGelu"),
         *named(MS, "BiasAdd BiasSoftmax BiasSplitGelu GroupNorm SkipGroupNorm"),
         *named(MS, "QEmbedLayerNormalization QAttention"),
-    ],
-    "it needs packed weights, a packed batch or a decoder's state, and has no case yet": [
-        *named(MS, "GatherBlockQuantized GroupQueryAttention MatMulBnb4 MatMulNBits"),
-        *named(MS, "PackedAttention PackedMultiHeadAttention RemovePadding RestorePadding"),
-        *named(MS, "CausalConvWithState DecoderMaskedMultiHeadAttention GatedAdd GatedDeltaNet"),
-        *named(MS, "DecoderMaskedSelfAttention GatedRMSNorm LinearAttention LinearAttentionGate"),
-        *named(MS, "MRotaryEmbedding MoE PagedAttention QMoE VarlenCausalConvWithState"),
-        "TensorScatter",
     ],
 }
 
@@ -180,6 +179,8 @@ def normalisations() -> Iterator[Case]:
     yield Case("Softmax", "of rows of 4", normal(N(1 << 16), 4))
     yield Case("Softmax", "float64", normal(*TOKENS, dtype=F64))
     yield Case("LayerNormalization", "", tokens, gain, gain)
+    wide_gain = weight(768, dtype=F64)
+    yield Case("LayerNormalization", "float64", normal(*TOKENS, dtype=F64), wide_gain, wide_gain)
     yield Case("RMSNormalization", "", tokens, gain, opset=23)
     yield Case("SimplifiedLayerNormalization", "", tokens, gain)
     yield Case(MS + "SkipLayerNormalization", "", tokens, tokens, gain, gain)
@@ -253,6 +254,7 @@ def windows() -> Iterator[Case]:
         yield Case(name, "2x2 of a photograph", normal(*PHOTO), kernel_shape=[2, 2], strides=[2, 2])
     yield Case("MaxPool", "13x13", normal(N(1), 256, 40, 40), kernel_shape=[13, 13], pads=[6] * 4)
     yield Case("MaxPool", "with indices", image, outputs=2, **halving)
+    yield Case("MaxPool", "float64", normal(*IMAGE, dtype=F64), **halving)
     yield Case("MaxPool", "uint8", integers(256, *IMAGE, dtype=U8), **halving)
     yield Case(MS + "NhwcMaxPool", "", integers(256, N(1), 96, 96, 64, dtype=U8), **halving)
     yield Case("AveragePool", "of audio", normal(N(1), 1, 48000), kernel_shape=[101])
@@ -456,6 +458,6 @@ def text() -> Iterator[Case]:
 def all_cases() -> list[Case]:
     families = (
         *(elementwise, random_numbers, reductions, selections, normalisations, movements, windows),
-        *(vision, signals, linear_algebra, sequences, quantized, classical, text),
+        *(vision, signals, linear_algebra, sequences, decoders, quantized, classical, text),
     )
     return [case for family in families for case in family()]

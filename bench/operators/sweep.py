@@ -162,6 +162,7 @@ def main() -> int:
     ):
         parser.error("the peer has no CUDA provider: install onnxruntime-gpu")
     cases = [case for case in all_cases() if re.search(arguments.filter, case.name)]
+    cases = [case for case in cases if case.has_cpu_peer or arguments.device == "cuda"]
     return int(sum(sweep(cases, size, arguments) for size in arguments.sizes) > 0)
 
 

@@ -34,14 +34,14 @@ SHELL := bash
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 16
 
-# A first build leaves out the server. The other targets add it to the same folder.
+# This builds the engine and its binding alone. The other targets add the rest to the same folder.
 demo: ## Run two trained models
 	@tools/setup.sh build demo
 	$(CONFIGURE) -B $(BUILD) -DHEADRACE_PYTHON=ON \
 	  $(if $(wildcard $(BUILD)/build.ninja),,-DHEADRACE_SERVER=OFF) $(CMAKE_FLAGS)
 	@$(LINK_NVIDIA_WHEELS)
-	@tools/build_time.sh $(BUILD) $(JOBS) headrace_python
-	cmake --build $(BUILD) --target headrace_python
+	@tools/build_time.sh $(BUILD) $(JOBS) headrace_module
+	cmake --build $(BUILD) --target headrace_module
 	@$(PYTHON) examples/digits/classify.py
 	@echo
 	@$(PYTHON) examples/sentence_search.py

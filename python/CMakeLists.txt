@@ -32,36 +32,43 @@ set_target_properties(headrace_native PROPERTIES
 target_link_options(headrace_native PRIVATE LINKER:--disable-new-dtags)
 
 # Each copy replaces the file rather than writing into it, which would crash a process using it.
-function(add_to_package source name)
+function(add_to_package target source name)
   add_custom_command(OUTPUT ${package}/${name} DEPENDS ${source} VERBATIM
                      COMMAND install -D ${ARGN} ${source} ${package}/${name})
-  target_sources(headrace_python PRIVATE ${package}/${name})
+  target_sources(${target} PRIVATE ${package}/${name})
 endfunction()
 
+# Enough to import headrace and run models.
+add_custom_target(headrace_module)
+add_dependencies(headrace_module headrace_native)
+add_to_package(headrace_module $<TARGET_FILE:headrace> libheadrace.so)
+file(GLOB sources CONFIGURE_DEPENDS headrace/*.py headrace/*.pyi headrace/py.typed)
+list(FILTER sources EXCLUDE REGEX _shim.py$)
+foreach(source ${sources})
+  cmake_path(GET source FILENAME name)
+  add_to_package(headrace_module ${source} ${name} --mode=644)
+endforeach()
+
+# The rest: the command, the stand-ins for ONNX Runtime, and the server's Python back end.
 add_custom_target(headrace_python ALL)
-add_dependencies(headrace_python headrace_native)
-add_to_package($<TARGET_FILE:headrace> libheadrace.so)
-add_to_package($<TARGET_FILE:headrace_cli> headrace)
+add_dependencies(headrace_python headrace_module)
+add_to_package(headrace_python $<TARGET_FILE:headrace_cli> headrace)
+add_to_package(headrace_python $<TARGET_FILE:headrace_audit> ort/libheadrace_audit.so)
+add_to_package(headrace_python $<TARGET_FILE:headrace_ort_loader> ort/libheadrace_ort.so)
 add_custom_command(OUTPUT ${package}/ort/libonnxruntime.so.1 DEPENDS headrace_ort headrace_ort_alias
   COMMAND install -D -t ${package}/ort $<TARGET_FILE_DIR:headrace_ort>/libonnxruntime.so*)
 target_sources(headrace_python PRIVATE ${package}/ort/libonnxruntime.so.1)
-file(GLOB sources CONFIGURE_DEPENDS headrace/*.py headrace/*.pyi headrace/py.typed)
-list(FILTER sources EXCLUDE REGEX _shim.py$)
-add_to_package(${CMAKE_CURRENT_SOURCE_DIR}/headrace/_onnxruntime_shim.py ort/onnxruntime/__init__.py --mode=644)
+add_to_package(headrace_python ${CMAKE_CURRENT_SOURCE_DIR}/headrace/_onnxruntime_shim.py
+               ort/onnxruntime/__init__.py --mode=644)
 # Where programs look for the C library within ONNX Runtime's package.
-add_to_package($<TARGET_FILE:headrace_ort_alias> ort/onnxruntime/capi/libonnxruntime.so)
+add_to_package(headrace_python $<TARGET_FILE:headrace_ort_alias> ort/onnxruntime/capi/libonnxruntime.so)
 # The companion wheel has a copy in its own package, beside this one.
 set_property(TARGET headrace_ort_alias APPEND PROPERTY INSTALL_RPATH $ORIGIN/../../headrace/ort)
-add_to_package($<TARGET_FILE:headrace_ort_loader> ort/libheadrace_ort.so)
-add_to_package($<TARGET_FILE:headrace_audit> ort/libheadrace_audit.so)
-foreach(source ${sources})
-  cmake_path(GET source FILENAME name)
-  add_to_package(${source} ${name} --mode=644)
-endforeach()
 
 file(GLOB_RECURSE backend CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/backend backend/*.py)
 foreach(name ${backend})
-  add_to_package(${CMAKE_CURRENT_SOURCE_DIR}/backend/${name} python_backend/${name} --mode=644)
+  add_to_package(headrace_python ${CMAKE_CURRENT_SOURCE_DIR}/backend/${name} python_backend/${name}
+                 --mode=644)
 endforeach()
 
 # The folder may also hold the extensions of other Pythons, from earlier builds.

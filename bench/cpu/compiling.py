@@ -28,7 +28,7 @@ LATER_CALLS = 30
 class Costs:
     first_answer_ms: float
     later_call_ms: float
-    """The median of the second half of them."""
+    """The mean of the second half of them, of which some make a Plan and some find one."""
     peak_growth_mb: float
 
 
@@ -42,18 +42,19 @@ def measure(runtime: str, family: str, count: int) -> Costs:
     options.intra_op_num_threads = 1
     options.log_severity_level = 3
     graph = FAMILIES[family](count)
-    source, random = graph.model.SerializeToString(), np.random.default_rng(0)
+    source = graph.model.SerializeToString()
     times: list[float] = []
     before = megabytes("VmRSS")
     for call in range(1 + LATER_CALLS):
-        feed, wanted = graph.sample(random)
+        # A seed for each call, so that both counts meet new sizes at the same calls.
+        feed, wanted = graph.sample(np.random.default_rng(call))
         start = time.process_time()
         if call == 0:
             session = module.InferenceSession(source, options, providers=["CPUExecutionProvider"])
         (result,) = session.run(None, feed)
         times.append(1e3 * (time.process_time() - start))
         np.testing.assert_allclose(result, wanted, rtol=1e-3, atol=1e-3)
-    later = statistics.median(times[-LATER_CALLS // 2 :])
+    later = statistics.mean(times[-LATER_CALLS // 2 :])
     return Costs(times[0], later, megabytes("VmHWM") - before)
 
 

@@ -110,7 +110,7 @@ Tensor decode_tensor(DType dtype, Shape shape, std::string_view bytes) {
   if (dtype == DType::boolean) {
     std::ranges::transform(bytes, data, [](char byte) { return byte != 0; });
   } else {
-    std::ranges::copy(bytes, data);
+    bytes.copy(data, bytes.size());  // GCC 12's ranges::copy goes byte by byte.
   }
   return tensor;
 }

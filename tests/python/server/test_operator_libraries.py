@@ -1,3 +1,4 @@
+import sysconfig
 from pathlib import Path
 
 import numpy as np
@@ -43,3 +44,16 @@ def test_a_load_call_cannot_name_a_library(serve, repository, protocol):
     config = f'{{"model_operations": {{"op_library_filename": ["{LIBRARY}"]}}}}'
     with client.refuses("a load call cannot name an op_library_filename"):
         client.load_model("m", config=config)
+
+
+def test_a_tokenizer_of_onnxruntime_extensions_serves_raw_text(serve, repository, protocol):
+    """Its wheel has one library, which is a Python extension too."""
+    library = pytest.importorskip("onnxruntime_extensions").get_library_path()
+    python = Path(*sysconfig.get_config_vars("LIBDIR", "INSTSONAME"))
+    vocabulary = "\n".join(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "head", "##race", "runs"])
+    model = parse(f"""(string[n] text) => (int64[m] ids, int64[m] types, int64[m] mask) {{
+        ids, types, mask = ai.onnx.contrib.BertTokenizer<vocab_file = "{vocabulary}">(text) }}""")
+    repository.add("m", model, 'input { name: "text" dims: -1 } ' + naming(library))
+    client = serve(repository, environment={"LD_PRELOAD": str(python)}).client(protocol)
+    sentence = np.array([b"Headrace runs anything"], np.object_)
+    assert client.run("m", {"text": sentence})["ids"].tolist() == [2, 5, 6, 7, 1, 3]

@@ -17,6 +17,7 @@ namespace headrace::ops {
 namespace {
 
 using Strings = std::vector<std::string>;
+using Pieces = std::vector<std::string_view>;
 
 std::span<std::string> strings_of(const Tensor& tensor) { return tensor.elements<std::string>(); }
 
@@ -43,47 +44,69 @@ Value pairwise(const Node& node, DType dtype, Combine combine) {
 }
 
 Value lower_concat(const Node& node) {
-  return pairwise<std::string>(node, DType::string, std::plus<>());
+  return pairwise<std::string>(node, DType::string, [](const std::string& a, const std::string& b) {
+    std::string joined;
+    joined.reserve(a.size() + b.size());
+    joined.append(a).append(b);
+    return joined;
+  });
 }
 
 Value lower_full_match(const Node& node) {
   const auto regex = node.prepared([&] { return Regex(node.attr<std::string>("pattern")); });
   const auto step = [regex](std::span<const Tensor> inputs, StepContext& /*context*/) {
     const Tensor matches(DType::boolean, inputs[0].shape());
-    std::ranges::transform(strings_of(inputs[0]), matches.elements<bool>().begin(),
-                           [&](const std::string& word) { return regex->matches_whole(word); });
+    Matcher matcher;
+    std::ranges::transform(
+        strings_of(inputs[0]), matches.elements<bool>().begin(),
+        [&](const std::string& word) { return matcher.matches_whole(*regex, word); });
     return Tensors{matches};
   };
   return node.run({step}, {node.input(0, DType::string)}).front();
 }
 
-/// The rows along a new last axis after `shape`, each made as long as the longest with `padding`.
-Tensor padded_rows(Integers shape, std::vector<Strings> rows, const std::string& padding) {
-  size_t width = 0;
-  for (const Strings& row : rows) width = std::max(width, row.size());
-  shape.push_back(static_cast<int64_t>(width));
-  Tensor table(DType::string, std::move(shape));
-  auto next = strings_of(table).begin();
-  for (Strings& row : rows) {
-    row.resize(width, padding);
-    next = std::ranges::move(row, next).out;
+/// Rows of pieces of strings, laid end to end.
+struct RaggedRows {
+  Pieces pieces;
+  Integers lengths;
+
+  /// Calls `add_pieces(line, pieces)` for each line.
+  template <class AddPieces>
+  RaggedRows(const Tensor& lines, AddPieces add_pieces) {
+    for (const std::string& line : strings_of(lines)) {
+      const int64_t before = std::ssize(pieces);
+      add_pieces(line, pieces);
+      lengths.push_back(std::ssize(pieces) - before);
+    }
   }
-  return table;
-}
+
+  /// Along a new last axis after `shape`, each row made as long as the longest.
+  Tensor padded(Integers shape, std::string_view padding) const {
+    const int64_t width = lengths.empty() ? 0 : std::ranges::max(lengths);
+    shape.push_back(width);
+    Tensor table(DType::string, std::move(shape));
+    auto place = strings_of(table).begin();
+    auto piece = pieces.begin();
+    for (const int64_t length : lengths) {
+      for (int64_t i = 0; i < width; ++i) *place++ = i < length ? *piece++ : padding;
+    }
+    return table;
+  }
+};
 
 /// As Python's `str.split`, with an empty delimiter for its None.
-Strings split(std::string_view rest, const std::string& delimiter, int64_t most_splits) {
-  constexpr std::string_view kSpaces = " \t\n\v\f\r";
-  Strings words;
-  while (true) {
+void split(std::string_view rest, std::string_view delimiter, int64_t most_splits, Pieces& words) {
+  const auto is_space = [](char c) { return c == ' ' || (c >= '\t' && c <= '\r'); };
+  for (int64_t splits = 0;; ++splits) {
     if (delimiter.empty()) {
-      rest.remove_prefix(std::min(rest.find_first_not_of(kSpaces), rest.size()));
-      if (rest.empty()) return words;
+      rest.remove_prefix(std::ranges::find_if_not(rest, is_space) - rest.begin());
+      if (rest.empty()) return;
     }
-    size_t end = delimiter.empty() ? rest.find_first_of(kSpaces) : rest.find(delimiter);
-    if (std::ssize(words) == most_splits) end = std::string_view::npos;
-    words.emplace_back(rest.substr(0, end));
-    if (end == std::string_view::npos) return words;
+    size_t end = delimiter.empty() ? std::ranges::find_if(rest, is_space) - rest.begin()
+                                   : rest.find(delimiter);
+    if (splits == most_splits) end = rest.size();
+    words.push_back(rest.substr(0, end));
+    if (end >= rest.size()) return;
     rest.remove_prefix(end + delimiter.size());
   }
 }
@@ -92,14 +115,11 @@ Values lower_split(const Node& node) {
   const auto step = [delimiter = node.find_attr<std::string>("delimiter").value_or(""),
                      most = node.int_attr("maxsplit", -1)](std::span<const Tensor> inputs,
                                                            StepContext& /*context*/) {
-    std::vector<Strings> rows;
-    Integers counts;
-    for (const std::string& line : strings_of(inputs[0])) {
-      counts.push_back(std::ssize(rows.emplace_back(split(line, delimiter, most))));
-    }
+    const RaggedRows rows(inputs[0], [&](std::string_view line, Pieces& words) {
+      split(line, delimiter, most, words);
+    });
     const Integers& shape = inputs[0].shape();
-    return Tensors{padded_rows(shape, std::move(rows), ""),
-                   from_integers(DType::i64, shape, counts)};
+    return Tensors{rows.padded(shape, ""), from_integers(DType::i64, shape, rows.lengths)};
   };
   return node.run({step}, {node.input(0, DType::string)});
 }
@@ -107,7 +127,13 @@ Values lower_split(const Node& node) {
 /// Bytes that are not UTF-8 stay as they are.
 std::string with_case(std::string_view word, bool upper) {
   const auto change_case = upper ? os::to_upper : os::to_lower;
-  std::string changed;
+  const auto is_ascii = [](char c) { return static_cast<unsigned char>(c) < 0x80; };
+  std::string changed(word.begin(), std::ranges::find_if_not(word, is_ascii));
+  const char first = upper ? 'a' : 'A';
+  for (char& c : changed) {
+    if (c >= first && c <= first + ('z' - 'a')) c ^= 'a' ^ 'A';
+  }
+  word.remove_prefix(changed.size());
   while (!word.empty()) {
     const Utf8Character character = first_character(word);
     if (character.code_point) {
@@ -137,6 +163,7 @@ Value lower_normalizer(const Node& node) {
   const auto action = node.choice_attr("case_change_action", {"NONE", "LOWER", "UPPER"});
   const auto step = [=](std::span<const Tensor> inputs, StepContext& /*context*/) {
     Strings kept;
+    kept.reserve(inputs[0].element_count());
     for (const std::string& word : strings_of(inputs[0])) {
       if (!stop_words->empty() && stop_words->contains(exact ? word : with_case(word, false)))
         continue;
@@ -166,29 +193,35 @@ class Tokenizer {
     for (const std::string& pattern : separators) separators_.emplace_back(pattern);
   }
 
-  Strings operator()(std::string_view line) const {
-    Pieces pieces = token_ ? token_->matches_in(line) : Pieces{line};
-    for (const Regex& separator : separators_) pieces = cut(pieces, separator);
-    Strings tokens;
-    for (const std::string_view piece : pieces) {
-      if (std::cmp_greater_equal(count_characters(piece), shortest_)) tokens.emplace_back(piece);
+  /// Adds them to the end of `tokens`.
+  void add_tokens(std::string_view line, Matcher& matcher, Pieces& tokens) const {
+    const int64_t first = std::ssize(tokens);
+    if (token_) {
+      matcher.add_matches(*token_, line, tokens);
+    } else {
+      tokens.push_back(line);
     }
-    return tokens;
+    for (const Regex& separator : separators_) {
+      const int64_t end = std::ssize(tokens);
+      for (int64_t i = first; i < end; ++i) cut(tokens[i], separator, matcher, tokens);
+      tokens.erase(tokens.begin() + first, tokens.begin() + end);
+    }
+    const auto is_short = [&](std::string_view token) {
+      return std::cmp_less(count_characters(token), shortest_);
+    };
+    tokens.erase(std::remove_if(tokens.begin() + first, tokens.end(), is_short), tokens.end());
   }
 
  private:
-  using Pieces = std::vector<std::string_view>;
-
-  static Pieces cut(const Pieces& pieces, const Regex& separator) {
-    Pieces result;
-    for (const std::string_view piece : pieces) {
-      const char* start = piece.begin();
-      for (const std::string_view match : separator.matches_in(piece)) {
-        result.emplace_back(std::exchange(start, match.end()), match.begin());
-      }
-      result.emplace_back(start, piece.end());
-    }
-    return result;
+  /// Adds what lies before each match, and after the last.
+  static void cut(std::string_view piece, const Regex& separator, Matcher& matcher,
+                  Pieces& pieces) {
+    const size_t first = pieces.size();
+    matcher.add_matches(separator, piece, pieces);
+    const char* start = piece.begin();
+    for (std::string_view& match : std::span(pieces).subspan(first))
+      match = {std::exchange(start, match.end()), match.begin()};
+    pieces.emplace_back(start, piece.end());
   }
 
   int64_t shortest_;
@@ -200,14 +233,13 @@ Value lower_tokenizer(const Node& node) {
   const auto step = [tokenize = node.prepared([&] { return Tokenizer(node); }),
                      marks = node.flag_attr("mark"), padding = node.attr<std::string>("pad_value")](
                         std::span<const Tensor> inputs, StepContext& /*context*/) {
-    std::vector<Strings> rows;
-    for (const std::string& line : strings_of(inputs[0])) {
-      Strings& row = rows.emplace_back((*tokenize)(line));
-      if (!marks) continue;
-      row.emplace(row.begin(), "\x02");  // ASCII's start and end of text.
-      row.emplace_back("\x03");
-    }
-    return Tensors{padded_rows(inputs[0].shape(), std::move(rows), padding)};
+    Matcher matcher;
+    const RaggedRows rows(inputs[0], [&](std::string_view line, Pieces& tokens) {
+      if (marks) tokens.emplace_back("\x02");  // ASCII's start and end of text.
+      tokenize->add_tokens(line, matcher, tokens);
+      if (marks) tokens.emplace_back("\x03");
+    });
+    return Tensors{rows.padded(inputs[0].shape(), padding)};
   };
   return node.run({step}, {node.input(0, DType::string)}).front();
 }

@@ -8,6 +8,7 @@
 #include "ir/layout.h"
 #include "ir/reference.h"
 #include "ir/simplify.h"
+#include "passes/joined_picks.h"
 #include "passes/norms_in_place.h"
 #include "passes/passes.h"
 
@@ -203,8 +204,9 @@ Value sink(const Value& value) {
   if (value.is<ir::Reduce>()) return reduced_in_place(value);
   if (value.is<ir::Pool>()) return pooled_by_planes(value);
   if (!value.is<ir::Map>() && !value.is<ir::Concat>()) {
-    const Value moved = sink_past_axis(value);
-    return moved ? moved : with_merged_rows(value);
+    if (Value moved = sink_past_axis(value)) return moved;
+    if (Value joined = with_joined_picks(value)) return joined;
+    return with_merged_rows(value);
   }
   const Value leader = leading_operand(value);
   if (!leader) return {};

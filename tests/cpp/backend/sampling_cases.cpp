@@ -66,6 +66,21 @@ Case region_case(const std::string& name, DType dtype, ir::RegionPool::Method me
 }  // namespace
 
 void add_sampling_cases(Cases& cases) {
+  for (const DType dtype : {f32, f16}) {
+    cases.push_back({named("resample_by_picking_pixels", dtype),
+                     Rounding::none,
+                     {{5, 7, 12}, {1, 1, 3}},
+                     [=](Graph& g) {
+                       const auto picked = [&](const Value& x, int axis) {
+                         const Value positions =
+                             g.input(i64, {g.size(2), 1}, Fill::index(0, x.dim(axis)));
+                         return cast(resample(x, axis, positions, ir::scalar(1, f32)), dtype);
+                       };
+                       const Value x =
+                           g.input(dtype, {2, g.size(0), g.size(1), 20}, Fill::special());
+                       return Values{picked(picked(x, 1), 2), picked(picked(x, 2), 1)};
+                     }});
+  }
   for (const DType dtype : {f32, f16, u8}) {
     cases.push_back(resample_case(dtype, 1, 3));
     cases.push_back(resample_case(dtype, 1, 40));

@@ -1,7 +1,7 @@
 headrace_layer(cpu USES plan EXCEPT simd/.*target.cpp)
 set_source_files_properties(
   blocks.cpp conv/int8_winograd.cpp conv/winograd.cpp conv/winograd_check.cpp
-  formula/map_functions.cpp kernels/linear_attention.cpp kernels/recurrent.cpp
+  formula/map_functions.cpp kernels/recurrent.cpp
   matmul/block_weights.cpp kernels/attention_decode.cpp kernels/selection.cpp
   PROPERTIES COMPILE_OPTIONS -ftree-vectorize)
 

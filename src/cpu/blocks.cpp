@@ -38,36 +38,42 @@ int64_t count_rows(std::span<const int64_t> shape) {
 
 void copy_block(const Matrix& source, void* target, int64_t target_stride, int64_t rows,
                 int64_t columns) {
-  constexpr int64_t kFewestColumnsForCalls = 8;
+  constexpr int64_t kFewestColumnsForCalls = 8, kFewestForMemcpy = 512, kWordBytes = sizeof(float);
   if (columns == 0) return;
-  const size_t size = size_of(source.dtype);
+  const int64_t size = bytes_of(source.dtype);
+  const auto row_of_source = [&](int64_t r) { return source.data + r * source.row_stride * size; };
   const auto row_of_target = [&](int64_t r) {
-    return static_cast<std::byte*>(target) + r * target_stride * static_cast<int64_t>(size);
+    return static_cast<std::byte*>(target) + r * target_stride * size;
   };
+  const auto starts = reinterpret_cast<intptr_t>(source.data) | reinterpret_cast<intptr_t>(target);
+  const bool has_whole_words =
+      (starts | (columns | source.row_stride | target_stride) * size) % kWordBytes == 0;
   if (source.row_stride == 0 && target_stride == columns && rows > kFewestColumnsForCalls &&
       columns < kFewestColumnsForCalls) {
     copy_block(source, target, 0, 1, columns);
     for (int64_t done = 1; done < rows; done *= 2)
       std::memcpy(row_of_target(done), target, std::min(done, rows - done) * columns * size);
-  } else if (size % sizeof(float) == 0 && source.column_stride == 1) {
-    const auto words = static_cast<int64_t>(size / sizeof(float));
-    simd::routines().copy({source.floats(), source.row_stride * words},
-                          {static_cast<float*>(target), target_stride * words}, rows,
-                          columns * words);
+  } else if (source.column_stride == 1 && has_whole_words &&
+             (size >= kWordBytes || columns < kFewestForMemcpy)) {
+    const auto words = [size](int64_t elements) { return elements * size / kWordBytes; };
+    simd::routines().copy({source.floats(), words(source.row_stride)},
+                          {static_cast<float*>(target), words(target_stride)}, rows,
+                          words(columns));
   } else if (rows > 1 && source.row_stride == 1 && std::abs(source.column_stride) > 1) {
     simd::array_routines().transpose(size, {source.data, source.column_stride},
                                      {target, target_stride}, rows, columns);
   } else if (columns < kFewestColumnsForCalls) {
     constexpr std::array kByLogSize{copy_singly<uint8_t>, copy_singly<uint16_t>,
                                     copy_singly<uint32_t>, copy_singly<uint64_t>};
-    kByLogSize[std::countr_zero(size)](source, target, target_stride, rows, columns);
+    kByLogSize[std::countr_zero(static_cast<uint64_t>(size))](source, target, target_stride, rows,
+                                                              columns);
   } else if (source.column_stride == 1) {
     for (int64_t r = 0; r < rows; ++r)
-      std::memcpy(row_of_target(r), source.from(r, 0).data, columns * size);
+      std::memcpy(row_of_target(r), row_of_source(r), columns * size);
   } else {
     const auto subsample = simd::array_routines().subsample;
     for (int64_t r = 0; r < rows; ++r)
-      subsample(size, source.from(r, 0).data, source.column_stride, row_of_target(r), columns);
+      subsample(size, row_of_source(r), source.column_stride, row_of_target(r), columns);
   }
 }
 

@@ -67,6 +67,24 @@ inline int64_t offset_of(int64_t index, std::span<const int64_t> shape, const in
   return shape.empty() ? 0 : offset + index * strides[0];
 }
 
+/// `size_of` a type that primitives compute on. It is inline, since every small block needs it.
+inline int64_t bytes_of(DType dtype) {
+  using enum DType;
+  switch (dtype) {
+    case f64:
+    case i64:
+    case u64: return 8;
+    case f32:
+    case i32:
+    case u32: return 4;
+    case f16:
+    case bf16:
+    case i16:
+    case u16: return 2;
+    default: return 1;
+  }
+}
+
 /// Elements of any type, with any strides.
 struct Matrix {
   const std::byte* data;
@@ -75,8 +93,7 @@ struct Matrix {
   int64_t column_stride = 1;
 
   Matrix shifted(int64_t elements) const {
-    return {data + elements * static_cast<int64_t>(size_of(dtype)), dtype, row_stride,
-            column_stride};
+    return {data + elements * bytes_of(dtype), dtype, row_stride, column_stride};
   }
   Matrix from(int64_t row, int64_t column) const {
     return shifted(row * row_stride + column * column_stride);

@@ -179,12 +179,11 @@ class FormulaEvaluator::Chunk {
   }
 
   ElementGather by_sole_index(const Operation& gather, const Offsets& offsets) const {
-    return {indexed_axis(gather, 0),
-            integers_of(gather.arguments[0]),
-            offsets.row_stride,
-            offsets.column_stride,
-            block_.rows,
-            block_.columns};
+    Rows<const int64_t> indices = integers_of(gather.arguments[0]);
+    const Operation& index = operations_[gather.arguments[0]];
+    if (index.kind == Kind::load && offsets_in(index).row_stride == 0) indices.stride = 0;
+    return {indexed_axis(gather, 0), indices,     offsets.row_stride,
+            offsets.column_stride,   block_.rows, block_.columns};
   }
 
   /// Writes `element(offset)` at each position. `last` is the last index that varies along rows.
@@ -216,7 +215,7 @@ class FormulaEvaluator::Chunk {
     const bool are_addresses = gather.address.buffer == ir::Operand::kAddresses;
     const Matrix data = are_addresses ? kNoMatrix : view(gather, {0, 0, offsets.column_stride});
     const bool are_runs = offsets.column_stride == 1 && !is_half(data.dtype);
-    const auto size = static_cast<int64_t>(size_of(gather.dtype));
+    const auto size = bytes_of(gather.dtype);
     int64_t next = row_offset(gather, offsets, 0);
     for (int64_t r = 0; r < block_.rows; ++r) {
       const int64_t offset = next;
@@ -234,21 +233,38 @@ class FormulaEvaluator::Chunk {
     }
   }
 
+  /// Whether a gather of 0, 1, 2..., which is how indices are checked, finds none to change.
+  bool gives_its_indices(const Operation& gather) const {
+    const ir::ConcreteLayout& layout = *gather.layout;
+    if (gather.arguments.size() != 1 || layout.offset != 0 || layout.strides.back() != 1 ||
+        !std::all_of(layout.strides.begin(), layout.strides.end() - 1, std::logical_not<>())) {
+      return false;
+    }
+    uint64_t largest = 0;
+    simd::array_routines()
+        .find_folds(ir::ReduceOp::maximum, DType::u64)
+        .along(values_[gather.arguments[0]], 1, block_.rows * block_.columns, &largest);
+    return std::cmp_less(largest, layout.shape.back());
+  }
+
   void gather(const Operation& operation, void* target) const {
     size_t varying = operation.arguments.size();
     while (varying > 0 && !varies_along_rows(operation, varying - 1)) --varying;
     if (varying == 0) return gather_rows(operation, target);
     if (operation.address.buffer == ir::Operand::kAddresses) {
+      if (gives_its_indices(operation)) {
+        return copy_block(
+            as_matrix(values_[operation.arguments[0]].data, DType::i64, block_.columns), target,
+            block_.columns, block_.rows, block_.columns);
+      }
       return gather_elements(operation, varying - 1, static_cast<int64_t*>(target),
                              [first = operation.layout->offset](int64_t at) { return first + at; });
     }
     with_type(operation.instruction->dtype, [&]<class T> {
       const T* data = operation.address.in<const T>(frame_);
       const Offsets offsets = offsets_in(operation);
-      if (const ElementGather sole = by_sole_index(operation, offsets);
-          operation.arguments.size() == 1 && sole.goes_by_columns()) {
-        sole.prefetch_columns(data + offsets.corner);
-      }
+      if (operation.arguments.size() == 1)
+        by_sole_index(operation, offsets).prefetch_stretches(data + offsets.corner);
       gather_elements(operation, varying - 1, static_cast<Computed<T>*>(target),
                       [data](int64_t at) { return static_cast<Computed<T>>(data[at]); });
     });
@@ -256,25 +272,25 @@ class FormulaEvaluator::Chunk {
 
   // Along a row, the result is true for one run of columns.
   void compare_with_positions(const Operation& comparison, uint8_t* target) const {
-    const Operation& positions = operations_[comparison.positions];
-    const Offsets offsets = offsets_in(positions);
+    const PositionsCompared& positions = *comparison.positions;
+    const Offsets offsets = offsets_in(operations_[positions.load]);
     const Rows<const int64_t> bounds = integers_of(comparison.arguments.front());
     const int64_t columns = block_.columns;
     std::memset(target, 0, block_.rows * columns);
     for (int64_t r = 0; r < block_.rows; ++r, target += columns) {
-      const int64_t first = positions.layout->offset + offsets.at(r, 0);
+      const int64_t first = positions.first + offsets.at(r, 0);
       const int64_t meeting = std::clamp(*bounds[r], first - 1, first + columns) - first;
       if (comparison.op != ir::MapOp::less && 0 <= meeting && meeting < columns)
         target[meeting] = 1;
       if (comparison.op == ir::MapOp::equal) continue;
-      const int64_t start = comparison.has_positions_first ? 0 : std::min(meeting + 1, columns);
-      const int64_t end = comparison.has_positions_first ? std::max<int64_t>(meeting, 0) : columns;
+      const int64_t start = positions.is_on_left ? 0 : std::min(meeting + 1, columns);
+      const int64_t end = positions.is_on_left ? std::max<int64_t>(meeting, 0) : columns;
       std::memset(target + start, 1, end - start);
     }
   }
 
   void map(const Operation& operation, Rows<void> target) const {
-    if (operation.positions >= 0)
+    if (operation.positions)
       return compare_with_positions(operation, static_cast<uint8_t*>(target.data));
     const int64_t count = block_.rows * block_.columns;
     if (operation.source >= 0) {
@@ -323,7 +339,10 @@ FormulaEvaluator::FormulaEvaluator(const Setup& setup, const ir::Formula& formul
     }
     translated[i] = translate(setup, instruction, std::move(arguments), argument_type);
   }
-  value_ = translated.back();
+  value_ = unrounded_ = translated.back();
+  if (const DType dtype = formula.instructions.back().dtype;
+      is_half(dtype) && operations_[value_].function == rounding_function(dtype))
+    unrounded_ = operations_[value_].arguments.front();
   const auto is_one_a_row = [](const Operation& operation) {
     return operation.kind == Kind::load && operation.same_along_rows && !operation.is_uniform;
   };
@@ -331,9 +350,31 @@ FormulaEvaluator::FormulaEvaluator(const Setup& setup, const ir::Formula& formul
                        std::ranges::any_of(operations_, is_one_a_row);
   find_leaks();
   find_swishes();
-  find_position_comparisons();
+  find_position_comparisons(setup.step);
   join_chains();
   note_how_values_are_read();
+  choose_chunk_size();
+}
+
+void FormulaEvaluator::choose_chunk_size() {
+  int64_t widest = 1;
+  needs_no_registers_ = true;
+  for (const Operation& operation : operations_) {
+    if (operation.is_absorbed) continue;
+    const bool is_single =
+        operation.kind != Kind::map && operation.same_along_rows && !operation.is_read_whole;
+    if (is_single) continue;
+    widest = std::max(widest, operation.kind == Kind::gather ? int64_t{sizeof(int64_t)}
+                                                             : bytes_of(operation.dtype));
+    const bool lies_dense =
+        operation.kind == Kind::load && operation.address.buffer != ir::Operand::kAddresses &&
+        operation.layout->strides.back() == 1 && !is_half(operation.instruction->dtype);
+    const bool is_last_map = &operation == &operations_[value_] && operation.kind == Kind::map;
+    needs_no_registers_ = needs_no_registers_ && (lies_dense || is_last_map);
+  }
+  // Chains keep few values, so theirs may be twice as long.
+  const int64_t bytes = kChunkElements * (has_only_chains_ ? 8 : 4);
+  chunk_elements_ = std::clamp(bytes / widest, kChunkElements, 4 * kChunkElements);
 }
 
 int FormulaEvaluator::add(Operation operation) {
@@ -448,7 +489,7 @@ void FormulaEvaluator::run(const Frame& frame, Workspace& workspace, const Matri
                            const Matrix& result, const Destination& target) const {
   if (block.columns == 0) return;
   const int64_t last_axis = band_rows();
-  const auto element_size = static_cast<int64_t>(size_of(target.dtype));
+  const int64_t element_size = bytes_of(target.dtype);
   // A copy needs no registers, and leaves half types as they are.
   if (const Operation* load = sole_load();
       load != nullptr && load->instruction->dtype == target.dtype) {
@@ -461,8 +502,7 @@ void FormulaEvaluator::run(const Frame& frame, Workspace& workspace, const Matri
     }
     return;
   }
-  // No value of a chain is wider than half a register's element.
-  const int64_t most = has_only_chains_ ? 2 * kChunkElements : kChunkElements;
+  const int64_t most = chunk_elements_;
   int64_t widest = has_only_chains_ && block.rows > 1 && !takes_single_rows_ ? most / 4 : most;
   if (transposes_)
     widest = std::max(kTransposedColumns, most / std::min(block.rows, last_axis) / 16 * 16);
@@ -477,6 +517,11 @@ void FormulaEvaluator::run(const Frame& frame, Workspace& workspace, const Matri
     width = block.columns;
     height = std::min(block.rows, kChunkElements);
   }
+  // One operation on rows that it reads where they lie needs none.
+  if (target.dtype == computed && needs_no_registers_ && block.columns >= most) {
+    width = block.columns;
+    height = 1;
+  }
   Chunk chunk(*this, frame, workspace, height * width);
   for (int64_t r = 0, rows = 1; r < block.rows; r += rows) {
     if (height > 1)
@@ -487,9 +532,9 @@ void FormulaEvaluator::run(const Frame& frame, Workspace& workspace, const Matri
       const bool direct =
           target.dtype == computed && (rows == 1 || target.stride == columns ||
                                        (has_only_chains_ && columns >= kShortestChainRow));
-      const void* value =
-          chunk.evaluate({block.row + r, rows, block.column + c, columns}, result.from(r, c),
-                         value_, {direct ? place : nullptr, target.stride});
+      const void* value = chunk.evaluate(
+          {block.row + r, rows, block.column + c, columns}, result.from(r, c),
+          is_half(target.dtype) ? unrounded_ : value_, {direct ? place : nullptr, target.stride});
       if (value == place) continue;
       store_block(as_matrix(value, computed, columns), target.dtype, place, target.stride, rows,
                   columns);

@@ -51,6 +51,13 @@ class FormulaEvaluator {
   using Kind = ir::Instruction::Kind;
   using Links = std::vector<simd::ChainLink>;
 
+  /// One side of a comparison, which counts up along the rows.
+  struct PositionsCompared {
+    int load;
+    int64_t first;
+    bool is_on_left;
+  };
+
   struct Operation {
     Kind kind;
     DType dtype;  ///< As computed.
@@ -64,9 +71,8 @@ class FormulaEvaluator {
     bool is_uniform = false;           ///< Whether it is a literal or a load of one element.
     std::optional<ir::MapOp> op = {};  ///< Of a map that is not a rounding to a half type.
 
-    // A comparison of a load of consecutive positions with its argument, which is one for each row.
-    int positions = -1;
-    bool has_positions_first = false;
+    /// If set, the one argument is the comparison's other side, which is the same along a row.
+    std::optional<PositionsCompared> positions = {};
 
     // A map with a source is the end of a chain, whose earlier operations it has absorbed.
     int source = -1;
@@ -89,7 +95,7 @@ class FormulaEvaluator {
   std::vector<int> count_readers() const;
   void find_leaks();
   void find_swishes();
-  void find_position_comparisons();
+  void find_position_comparisons(const ir::Step& step);
   void join_chains();
   /// The one operation of a formula that only loads an operand; else null.
   const Operation* sole_load() const;
@@ -97,6 +103,7 @@ class FormulaEvaluator {
   bool gathers_rows() const;
   Matrix view_of(const Operation& load, const Frame& frame, const MatrixBlock& block) const;
   void note_how_values_are_read();
+  void choose_chunk_size();
   /// What a map does to its first argument, if it can be part of a chain.
   std::optional<Links> links_of(const Operation& map) const;
   std::optional<Links> cast_links(const Operation& cast) const;
@@ -109,6 +116,9 @@ class FormulaEvaluator {
   std::span<const ir::ConcreteLayout> layouts_;
   std::vector<Operation> operations_;
   int value_ = 0;
+  int unrounded_ = 0;  ///< The value before a last cast to a half type, which storing it does too.
+  int64_t chunk_elements_ = 0;
+  bool needs_no_registers_ = false;
   bool transposes_ = false;
   bool has_only_chains_ = false;
   bool has_functions_ = false;  ///< Transcendental ones.

@@ -4,8 +4,10 @@
 #include <cmath>
 #include <initializer_list>
 
+#include "base/elements.h"
 #include "cpu/formula/evaluator.h"
 #include "cpu/simd/array_routines.h"
+#include "ir/reference.h"
 
 namespace headrace::cpu {
 namespace {
@@ -29,6 +31,25 @@ std::optional<Op> link_for(MapOp op, DType dtype) {
     case MapOp::round: return Op::round;
     default: return std::nullopt;
   }
+}
+
+/// An operand's first element, if its buffer counts up by ones and stays far from wrapping.
+std::optional<int64_t> first_position(const ir::Operand& operand,
+                                      const ir::ConcreteLayout& layout) {
+  constexpr int64_t kLongestTable = 4096, kFarthest = int64_t{1} << 60;
+  const auto is_modest = [](int64_t number) { return -kFarthest < number && number < kFarthest; };
+  if (!is_modest(layout.offset)) return std::nullopt;
+  if (operand.buffer == ir::Operand::kAddresses) return layout.offset;
+  const ir::Value& table = view_base(operand.value);
+  if (table.dtype() != DType::i64 || !table.is_constant() || !layout_in_base(operand.value) ||
+      table.element_count().sample() > kLongestTable) {
+    return std::nullopt;
+  }
+  const std::vector<int64_t> numbers = to_integers(ir::evaluate(table));
+  const auto is_gap = [&](int64_t a, int64_t b) { return !is_modest(a) || a + 1 != b; };
+  if (numbers.size() < 2 || std::ranges::adjacent_find(numbers, is_gap) != numbers.end())
+    return std::nullopt;
+  return numbers.front() + layout.offset;
 }
 
 }  // namespace
@@ -124,28 +145,25 @@ void FormulaEvaluator::find_swishes() {
 }
 
 // Triangular masks and one-hot rows, which would otherwise take two int64 for each element.
-void FormulaEvaluator::find_position_comparisons() {
+void FormulaEvaluator::find_position_comparisons(const ir::Step& step) {
   const std::vector<int> readers = count_readers();
-  const auto are_consecutive = [&](int i) {
-    const Operation& load = operations_[i];
-    constexpr int64_t kFarFromWrapping = int64_t{1} << 60;
-    return load.kind == Kind::load && load.address.buffer == ir::Operand::kAddresses &&
-           load.layout->strides.back() == 1 && -kFarFromWrapping < load.layout->offset &&
-           load.layout->offset < kFarFromWrapping;
-  };
   for (Operation& comparison : operations_) {
     const auto& op = comparison.op;
     if (comparison.is_absorbed ||
         (op != MapOp::equal && op != MapOp::less && op != MapOp::less_equal))
       continue;
-    const bool is_first = are_consecutive(comparison.arguments[0]);
+    const bool is_first = operations_[comparison.arguments[1]].same_along_rows;
     const int positions = comparison.arguments[is_first ? 0 : 1];
     const int bound = comparison.arguments[is_first ? 1 : 0];
-    if (!are_consecutive(positions) || !operations_[bound].same_along_rows) continue;
-    comparison.positions = positions;
-    comparison.has_positions_first = is_first;
+    Operation& load = operations_[positions];
+    if (!operations_[bound].same_along_rows || load.kind != Kind::load ||
+        load.layout->strides.back() != 1)
+      continue;
+    const auto first = first_position(step.operands[load.instruction->operand], *load.layout);
+    if (!first) continue;
+    comparison.positions = PositionsCompared{positions, *first, is_first};
     comparison.arguments = {bound};
-    operations_[positions].is_absorbed = readers[positions] == 1;
+    load.is_absorbed = readers[positions] == 1;
   }
 }
 
@@ -188,7 +206,7 @@ void FormulaEvaluator::note_how_values_are_read() {
     for (const int argument : operation.arguments) {
       Operation& read = operations_[argument];
       read.is_read_dense = true;
-      const bool takes_one_a_row = operation.kind == Kind::gather || operation.positions >= 0;
+      const bool takes_one_a_row = operation.kind == Kind::gather || operation.positions;
       if (!takes_one_a_row || !read.same_along_rows) read.is_read_whole = true;
       has_only_chains_ = false;
     }

@@ -1,6 +1,8 @@
 // The inner loops of gathers whose index differs from element to element.
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <cstdint>
 #include <string>
 
@@ -33,53 +35,51 @@ struct ElementGather {
   int64_t rows;
   int64_t columns;
 
-  /// Whether the inner loop should run down the columns: they are few, or each reads its own
-  /// distant line of the data.
-  bool goes_by_columns() const {
-    constexpr int64_t kFewColumns = 8, kDistantElements = 16;
-    const bool reads_own_lines = row_stride == 0 && std::abs(column_stride) >= kDistantElements;
-    return rows >= kFewColumns && (columns < kFewColumns || reads_own_lines);
-  }
-
-  /// Asks for what each column reads at its ends and its middle.
+  /// Relative positions read a short stretch of each row, often backwards, which the processor does
+  /// not foresee. A lone row asks for the same stretch of a later one.
   template <class T>
-  void prefetch_columns(const T* data) const {
-    for (int64_t c = 0; c < columns; ++c) {
-      for (const int64_t r : {int64_t{0}, rows / 2, rows - 1})
-        __builtin_prefetch(data + r * row_stride + c * column_stride +
-                           axis.offset_of(indices[r][c]));
+  void prefetch_stretches(const T* data) const {
+    constexpr int64_t kLine = 64 / sizeof(T), kRowsAhead = 2;
+    if (row_stride == 0 || column_stride != 0 || axis.stride != 1 || columns < kLine) return;
+    if (rows < kRowsAhead) data += kRowsAhead * row_stride;
+    for (int64_t r = 0; r < rows; ++r) {
+      const int64_t a = axis.offset_of(indices[r][0]), b = axis.offset_of(indices[r][columns - 1]);
+      if (std::abs(a - b) > columns) continue;
+      for (int64_t at = std::min(a, b); at < std::max(a, b) + kLine; at += kLine)
+        __builtin_prefetch(data + r * row_stride + at);
     }
   }
 
   template <class T, class Element>
   void run(T* target, Element element) const {
-    if (goes_by_columns()) {
-      for (int64_t c = 0; c < columns; ++c) {
-        run_line(axis, indices.from(0, c), c * column_stride, row_stride,
-                 Rows<T>{target + c, columns}, rows, element);
+    if (constexpr int64_t kFewColumns = 16; columns < kFewColumns && indices.stride == 0) {
+      std::array<int64_t, kFewColumns> offsets{};
+      for (int64_t c = 0; c < columns; ++c)
+        offsets[c] = c * column_stride + axis.offset_of(indices[0][c]);
+      for (int64_t r = 0; r < rows; ++r) {
+        for (int64_t c = 0; c < columns; ++c) *target++ = element(r * row_stride + offsets[c]);
       }
       return;
     }
-    for (int64_t r = 0; r < rows; ++r) {
-      const Rows<const int64_t> from{indices[r], 1};
-      const Rows<T> to{target + r * columns, 1};
+    for (int64_t r = 0; r < rows; ++r, target += columns) {
       // With these as constants, the loop has half the instructions.
       if (axis.stride == 1 && column_stride == 0) {
-        run_line({axis.size, 1, axis.origin}, from, r * row_stride, 0, to, columns, element);
+        run_row({axis.size, 1, axis.origin}, r, 0, target, element);
       } else {
-        run_line(axis, from, r * row_stride, column_stride, to, columns, element);
+        run_row(axis, r, column_stride, target, element);
       }
     }
   }
 
  private:
   template <class T, class Element>
-  [[gnu::always_inline]] static void run_line(IndexedAxis along, Rows<const int64_t> from,
-                                              int64_t start, int64_t step, Rows<T> to,
-                                              int64_t count, Element element) {
+  [[gnu::always_inline]] void run_row(IndexedAxis along, int64_t row, int64_t step, T* target,
+                                      Element element) const {
+    const int64_t* from = indices[row];
+    const int64_t start = row * row_stride, count = columns;
 #pragma GCC unroll 4
-    for (int64_t i = 0; i < count; ++i)
-      *to[i] = element(start + i * step + along.offset_of(*from[i]));
+    for (int64_t c = 0; c < count; ++c)
+      target[c] = element(start + c * step + along.offset_of(from[c]));
   }
 };
 

@@ -41,7 +41,7 @@ class OutputRows {
       corner = offset_of(block.row / band_rows_, band_shape_, band_strides_) +
                block.row % band_rows_ * stride_;
     }
-    return {address_.in(frame) + (corner + block.column) * size_of(dtype_), stride_, dtype_};
+    return {address_.in(frame) + (corner + block.column) * bytes_of(dtype_), stride_, dtype_};
   }
 
   /// Writes `formula` of a block of the primitive's `result`.

@@ -209,15 +209,21 @@ class RecurrentKernel final : public Kernel {
                                            : steps_;
   }
 
-  void multiply(Rows<float> state, int64_t rows, const float* panels, int64_t columns,
+  /// Each step starts with the weights that the last one ended with, which are still in cache.
+  void multiply(int64_t step, Rows<float> state, int64_t rows, const float* panels, int64_t columns,
                 Rows<float> sums) const {
+    constexpr int64_t kWeightsInPart = 1 << 15;
     const int64_t width = simd::routines().panel_width;
-    simd::routines().multiply({.rows = rows,
-                               .columns = columns,
-                               .k_size = size_,
-                               .a = {state.data, state.stride},
-                               .b = {panels, width, width * size_},
-                               .c = sums});
+    const Split parts = Split::at_most(kWeightsInPart / size_, columns, 2 * width);
+    for (int64_t i = 0; i < parts.parts; ++i) {
+      const int64_t part = step % 2 == 0 ? i : parts.parts - 1 - i, first = parts.start(part);
+      simd::routines().multiply({.rows = rows,
+                                 .columns = parts.length(part),
+                                 .k_size = size_,
+                                 .a = {state.data, state.stride},
+                                 .b = {panels + first * size_, width, width * size_},
+                                 .c = sums.from(0, first)});
+    }
   }
 
   void run_task(const Frame& frame, Workspace& workspace, const DirectionTask& task) const {
@@ -245,14 +251,14 @@ class RecurrentKernel final : public Kernel {
                 Gates::GateRow{x[r], sums[r], hidden[r], memory[r], vectors});
         }
       };
-      multiply(hidden, rows, task.weights, leading, sums);
+      multiply(step, hidden, rows, task.weights, leading, sums);
       each_running([&](int64_t r, int64_t t, const Gates::GateRow& row) {
         read(frame, 0, ((t * batch_ + task.first + r) * directions_ + task.direction) * width_,
              row.x, width_);
         if (cell_.gates() == 3) gates_.reset(row);
       });
       if (leading < width_) {
-        multiply(memory, rows, task.weights + packed_size(size_, leading), size_,
+        multiply(step, memory, rows, task.weights + packed_size(size_, leading), size_,
                  sums.from(0, leading));
       }
       each_running([&](int64_t r, int64_t t, const Gates::GateRow& row) {

@@ -36,8 +36,8 @@ class SampleKernel final : public Kernel {
       const int64_t image = images_ ? images_->in<int64_t>(frame)[group] : group;
       const float* pixels = x + image * layout_.strides.front();
       const Rows<float> y = epilogue_.place(frame, workspace, block);
-      const Taps listed =
-          list_taps(points_.in<float>(frame) + block.row * sizes_.size(), block.rows, workspace);
+      const Taps listed = list_taps(pixels, points_.in<float>(frame) + block.row * sizes_.size(),
+                                    block.rows, workspace);
       if (layout_.strides.back() == 1) {
         simd::array_routines().blend(
             {pixels, DType::f32, listed.taps, listed.starts, channels_, y});
@@ -56,15 +56,21 @@ class SampleKernel final : public Kernel {
     std::span<const int64_t> starts;
   };
 
-  [[gnu::flatten]] Taps list_taps(const float* points, int64_t count, Workspace& workspace) const {
+  [[gnu::flatten]] Taps list_taps(const float* pixels, const float* points, int64_t count,
+                                  Workspace& workspace) const {
     const int64_t most_for_point = int64_t{1} << 2 * sizes_.size();
     auto* const taps = workspace.left.get<simd::Tap>(count * most_for_point);
     const std::span starts(workspace.right.get<int64_t>(count + 1), count + 1);
+    const int64_t plane_stride = layout_.strides.back(), planes = plane_stride == 1 ? 1 : channels_;
     simd::Tap* next = taps;
     for (int64_t i = 0; i < count; ++i, points += sizes_.size()) {
       starts[i] = next - taps;
       ir::for_each_sample_tap(how_, points, sizes_, &layout_.strides[1],
-                              [&](int64_t offset, float weight) { *next++ = {offset, weight}; });
+                              [&](int64_t offset, float weight) {
+                                *next++ = {offset, weight};
+                                for (int64_t c = 0; c < planes; ++c)
+                                  __builtin_prefetch(pixels + offset + c * plane_stride, 0, 2);
+                              });
     }
     starts[count] = next - taps;
     return {taps, starts};

@@ -66,7 +66,8 @@ class ArgReduceKernel final : public Kernel {
   int64_t find_along(const T* x) const {
     constexpr int64_t kRuns = 16, kShortestRun = 32;
     int64_t first = 0, count = lines_.length;
-    while (count > kShortestRun) {
+    constexpr int64_t kLongestSearched = std::is_same_v<T, float> ? 2048 : kShortestRun;
+    while (count > kLongestSearched) {
       const int64_t run = round_up(ceil_div(count, kRuns), kShortestRun), whole = count / run;
       std::array<Total, kRuns> extremes;  // NOLINT(*-member-init)
       extremes.fill(ir::reduce_identity<Total>(how_.op));
@@ -76,6 +77,12 @@ class ArgReduceKernel final : public Kernel {
       const int64_t best = best_of(extremes.data(), ceil_div(count, run));
       first += best * run;
       count = std::min(run, count - best * run);
+    }
+    if constexpr (std::is_same_v<T, float>) {
+      auto extreme = ir::reduce_identity<Total>(how_.op);
+      fold_({x + first, 0}, 1, count, &extreme);
+      return first + simd::array_routines().find_float(x + first, count, static_cast<T>(extreme),
+                                                       how_.takes_last);
     }
     return first + best_of(x + first, count);
   }

@@ -34,24 +34,25 @@ uint64_t key_of_element(T x) {
   }
 }
 
-/// Least significant digit first, and only those in which the keys differ. Returns `entries` or
+/// Least significant digit first, and only those in which the keys differ. Returns `items` or
 /// `spare`, whichever ends up sorted.
-const Entry* radix_sort(Entry* entries, Entry* spare, int64_t count) {
+template <class Item, class KeyOf>
+const Item* radix_sort(Item* items, Item* spare, int64_t count, KeyOf key_of) {
   constexpr int kDigitBits = 8;
   constexpr uint64_t kDigitMask = (1 << kDigitBits) - 1;
   uint64_t differing = 0;
-  for (int64_t i = 1; i < count; ++i) differing |= entries[i].key ^ entries[0].key;
+  for (int64_t i = 1; i < count; ++i) differing |= key_of(items[i]) ^ key_of(items[0]);
   while (differing != 0) {
     const int shift = std::countr_zero(differing);
     differing &= ~(kDigitMask << shift);
+    const auto digit = [&](int64_t i) { return key_of(items[i]) >> shift & kDigitMask; };
     std::array<int64_t, kDigitMask + 1> places{};
-    for (int64_t i = 0; i < count; ++i) ++places[entries[i].key >> shift & kDigitMask];
+    for (int64_t i = 0; i < count; ++i) ++places[digit(i)];
     std::exclusive_scan(places.begin(), places.end(), places.begin(), int64_t{0});
-    for (int64_t i = 0; i < count; ++i)
-      spare[places[entries[i].key >> shift & kDigitMask]++] = entries[i];
-    std::swap(entries, spare);
+    for (int64_t i = 0; i < count; ++i) spare[places[digit(i)]++] = items[i];
+    std::swap(items, spare);
   }
-  return entries;
+  return items;
 }
 
 /// Replaces the top of a heap, which is its last entry in the order.
@@ -95,8 +96,10 @@ class ArgSortKernel final : public Kernel {
             continue;
           }
         }
-        const Entry* best =
-            wanted_ * kLeastShareToSelect <= length_ ? select(x, workspace) : sort(x, workspace);
+        const bool selects = wanted_ * kLeastShareToSelect <= length_;
+        if (!selects && length_ >= kShortestRadixSort && sort_as_words(x, positions, workspace))
+          continue;
+        const Entry* best = selects ? select(x, workspace) : sort(x, workspace);
         std::transform(best, best + wanted_, positions.begin(),
                        [](const Entry& entry) { return entry.position; });
       }
@@ -111,11 +114,32 @@ class ArgSortKernel final : public Kernel {
 
   Entry entry_at(const T* x, int64_t i) const { return {key_of_element(x[i]) ^ flip_, i}; }
 
+  /// With half the memory, if a key and a position fit one word. Returns whether they do.
+  bool sort_as_words(const T* x, std::span<int64_t> positions, Workspace& workspace) const {
+    auto* words = workspace.left.get<uint64_t>(length_);
+    uint64_t lowest = ~uint64_t{0}, highest = 0;
+    for (int64_t i = 0; i < length_; ++i) {
+      words[i] = entry_at(x, i).key;
+      lowest = std::min(lowest, words[i]);
+      highest = std::max(highest, words[i]);
+    }
+    const auto position_bits = static_cast<int>(std::bit_width(static_cast<uint64_t>(length_)));
+    if (std::countl_zero(highest - lowest) < position_bits) return false;
+    for (int64_t i = 0; i < length_; ++i) words[i] = (words[i] - lowest) << position_bits | i;
+    const uint64_t* sorted = radix_sort(words, workspace.right.get<uint64_t>(length_), length_,
+                                        [=](uint64_t word) { return word >> position_bits; });
+    std::transform(sorted, sorted + wanted_, positions.begin(), [=](uint64_t word) {
+      return static_cast<int64_t>(word & ((uint64_t{1} << position_bits) - 1));
+    });
+    return true;
+  }
+
   const Entry* sort(const T* x, Workspace& workspace) const {
     auto* entries = workspace.left.get<Entry>(length_);
     for (int64_t i = 0; i < length_; ++i) entries[i] = entry_at(x, i);
     if (length_ >= kShortestRadixSort)
-      return radix_sort(entries, workspace.right.get<Entry>(length_), length_);
+      return radix_sort(entries, workspace.right.get<Entry>(length_), length_,
+                        [](const Entry& entry) { return entry.key; });
     std::partial_sort(entries, entries + wanted_, entries + length_);
     return entries;
   }

@@ -110,6 +110,22 @@ struct PlainGemm {
 };
 using PlainMultiply = void (*)(const PlainGemm& gemm);
 
+/// One head of `ir::LinearAttention`, all dense.
+struct LinearRecurrence {
+  int64_t tokens;
+  int64_t group;
+  int64_t key_size;
+  int64_t width;
+  const float* queries;
+  const float* keys;
+  const float* decays;
+  const float* values;
+  const float* rates;  ///< Or null.
+  float* results;
+  float* state;
+  bool keeps_states;  ///< Of each token, after `state`.
+};
+
 struct ArrayRoutines {
   int64_t vector_bytes;
 
@@ -122,6 +138,8 @@ struct ArrayRoutines {
 
   Folds (*find_folds)(ir::ReduceOp op, DType dtype);
   FindExtremes (*find_extremes)(ir::ReduceOp op, DType dtype);
+  /// Where the first or last element is that equals `value` or is NaN. There is one.
+  int64_t (*find_float)(const float* x, int64_t count, float value, bool takes_last);
   /// Where the first few of at most `kLongestFewSelected` elements in sorted order are.
   void (*select_few)(const float* x, int64_t count, bool descending, std::span<int64_t> positions);
   /// Normalizes each column, in place.
@@ -148,6 +166,8 @@ struct ArrayRoutines {
   const void* (*fourier)(DType dtype, const FourierBatch& batch);
   PlainMultiply (*find_multiply)(DType dtype);
   PlainMultiply (*find_squared_distances)(DType dtype);
+  /// For the state's columns from `first` up to `end`.
+  void (*recur_linearly)(const LinearRecurrence& recurrence, int64_t first, int64_t end);
   /// `y -= factor * x`.
   void (*subtract_multiple)(double factor, const double* x, double* y, int64_t count);
 };

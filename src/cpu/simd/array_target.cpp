@@ -3,6 +3,7 @@
 #include "cpu/simd/float64_rows.h"
 #include "cpu/simd/folds.h"
 #include "cpu/simd/fourier.h"
+#include "cpu/simd/linear_attention.h"
 #include "cpu/simd/multiply_plain.h"
 #include "cpu/simd/narrow_windows.h"
 #include "cpu/simd/rearrange.h"
@@ -20,6 +21,7 @@ extern constexpr ArrayRoutines HEADRACE_ISA{
     .count_from = count_from,
     .find_folds = find_folds,
     .find_extremes = find_extremes,
+    .find_float = find_float,
     .select_few = select_few,
     .normalize_across = normalize_across,
     .normalize_float64 = normalize_float64,
@@ -34,6 +36,7 @@ extern constexpr ArrayRoutines HEADRACE_ISA{
     .fourier = fourier,
     .find_multiply = find_multiply,
     .find_squared_distances = find_squared_distances,
+    .recur_linearly = recur_linearly,
     .subtract_multiple = subtract_multiple,
 };
 

@@ -157,10 +157,12 @@ class ChainTile {
 inline void run_chain(const MapChain& chain, int64_t rows, int64_t columns) {
   constexpr int kHeight = kPanelVectors;
   const int64_t in_fours = columns - columns % (4 * kLanes);
+  const int64_t in_twos = columns - columns % (2 * kLanes);
   int64_t row = 0;
   for (; row + kHeight <= rows; row += kHeight) {
     if (in_fours > 0) ChainTile<kHeight, 4>::run(chain, row, 0, in_fours);
-    if (in_fours < columns) ChainTile<kHeight, 1>::run(chain, row, in_fours, columns);
+    if (in_fours < in_twos) ChainTile<kHeight, 2>::run(chain, row, in_fours, in_twos);
+    if (in_twos < columns) ChainTile<kHeight, 1>::run(chain, row, in_twos, columns);
   }
   constexpr int kWidest = 4 * kHeight;
   const int64_t in_widest = columns - columns % (kWidest * kLanes);

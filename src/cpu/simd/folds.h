@@ -76,17 +76,37 @@ void fold_along(Rows<const void> source, int64_t rows, int64_t columns, void* to
   }
 }
 
+/// Calls `visit(first, end)` for pieces of a row, and meanwhile asks for the same columns of some
+/// rows that come later. The processor does not foresee a walk down a strip.
+template <class T, size_t Count, class Visit>
+HWY_INLINE void for_pieces_ahead_of(const std::array<const T*, Count>& later, int64_t columns,
+                                    const Visit& visit) {
+  constexpr int64_t kLine = 64 / sizeof(T), kPiece = 4 * kLine;
+  int64_t first = 0;
+  for (; first + kPiece <= columns; first += kPiece) {
+    for (const T* row : later) {
+      HEADRACE_UNROLL
+      for (int64_t c = 0; c < kPiece; c += kLine) __builtin_prefetch(row + first + c);
+    }
+    visit(first, first + kPiece);
+  }
+  visit(first, columns);
+}
+
 template <ReduceOp Op, class T>
-void fold_across(Rows<const void> source, int64_t rows, int64_t columns, void* result) {
+HWY_FLATTEN void fold_across(Rows<const void> source, int64_t rows, int64_t columns, void* result) {
   const auto x = rows_of<const T>(source);
   auto* __restrict totals = static_cast<Total<T>*>(result);
   int64_t r = 0;
   for (; r + 4 <= rows; r += 4) {
     const T *x0 = x[r], *x1 = x[r + 1], *x2 = x[r + 2], *x3 = x[r + 3];
-    for (int64_t c = 0; c < columns; ++c) {
-      const T part = combined<Op>(combined<Op>(x0[c], x1[c]), combined<Op>(x2[c], x3[c]));
-      totals[c] = combined<Op, Total<T>>(totals[c], part);
-    }
+    const std::array later{x[r + 4], x[r + 5], x[r + 6], x[r + 7]};
+    for_pieces_ahead_of(later, columns, [&](int64_t first, int64_t end) {
+      for (int64_t c = first; c < end; ++c) {
+        const T part = combined<Op>(combined<Op>(x0[c], x1[c]), combined<Op>(x2[c], x3[c]));
+        totals[c] = combined<Op, Total<T>>(totals[c], part);
+      }
+    });
   }
   for (; r < rows; ++r) {
     for (int64_t c = 0; c < columns; ++c) totals[c] = combined<Op, Total<T>>(totals[c], x[r][c]);
@@ -94,16 +114,21 @@ void fold_across(Rows<const void> source, int64_t rows, int64_t columns, void* r
 }
 
 template <ReduceOp Op, class T>
-void scan_across(Rows<const void> source, int64_t rows, int64_t columns, void* result,
-                 Rows<void> target) {
+HWY_FLATTEN void scan_across(Rows<const void> source, int64_t rows, int64_t columns, void* result,
+                             Rows<void> target) {
   auto* __restrict totals = static_cast<Total<T>*>(result);
   for (int64_t r = 0; r < rows; ++r) {
     const T* x = rows_of<const T>(source)[r];
     T* y = rows_of<T>(target)[r];
-    for (int64_t c = 0; c < columns; ++c) {
-      totals[c] = combined<Op, Total<T>>(totals[c], x[c]);
-      y[c] = static_cast<T>(totals[c]);
-    }
+    constexpr int64_t kRowsAhead = 4;
+    const std::array<const T*, 2> later{x + kRowsAhead * source.stride,
+                                        y + kRowsAhead * target.stride};
+    for_pieces_ahead_of(later, columns, [&](int64_t first, int64_t end) {
+      for (int64_t c = first; c < end; ++c) {
+        totals[c] = combined<Op, Total<T>>(totals[c], x[c]);
+        y[c] = static_cast<T>(totals[c]);
+      }
+    });
   }
 }
 

@@ -34,6 +34,20 @@ HWY_FLATTEN void divide_integers(const void* const* arguments, void* result, int
   }
 }
 
+inline HWY_FLATTEN int64_t find_float(const float* x, int64_t count, float value, bool takes_last) {
+  const int64_t step = takes_last ? -kLanes : kLanes;
+  int64_t first = takes_last ? (count - 1) / kLanes * kLanes : 0;
+  for (;; first += step) {
+    const Vector v = load(x + first, count - first);
+    const auto hits = hn::And(hn::Or(v == splat(value), hn::IsNaN(v)),
+                              hn::FirstN(kTag, std::min(count - first, kLanes)));
+    if (hn::AllFalse(kTag, hits)) continue;
+    if (!takes_last) return first + hn::FindFirstTrue(kTag, hits);
+    const Vector lanes = hn::IfThenElseZero(hits, hn::Iota(kTag, 0));
+    return first + static_cast<int64_t>(hn::GetLane(hn::MaxOfLanes(kTag, lanes)));
+  }
+}
+
 // Each round finds the least entry above the last one, with no branch.
 inline HWY_FLATTEN void select_few(const float* x, int64_t count, bool descending,
                                    std::span<int64_t> positions) {

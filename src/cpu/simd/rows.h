@@ -67,9 +67,13 @@ inline HWY_FLATTEN void normalize(const ir::Normalize& norm, const float* x, flo
   const auto centred = [x, centre](int64_t i, int64_t lanes) {
     return load(x + i, lanes) - splat(centre);
   };
-  const auto write = [y, count](const auto& result) {
-    for_each_vector(count,
-                    [&](int64_t i, int64_t lanes) { store(result(i, lanes), y + i, lanes); });
+  // Memory would otherwise be idle during all passes but the first. The next row mostly follows.
+  const auto write = [x, y, count](const auto& result) {
+    for_each_vector(count, [&](int64_t i, int64_t lanes) {
+      __builtin_prefetch(x + count + i);
+      __builtin_prefetch(y + count + i);
+      store(result(i, lanes), y + i, lanes);
+    });
   };
 
   if (norm.kind == ir::NormKind::softmax) {

@@ -23,9 +23,21 @@ Value result(const Node& node, size_t first, const Value& y) {
                    zero_point ? as_scalar(zero_point) : like(node.input(0), 0));
 }
 
-template <MapOp kOp>
-Value lower_binary(const Node& node) {
-  return result(node, 6, map(kOp, {operand(node, 0), operand(node, 3)}));
+// The scales are divided, and not every sum.
+Value lower_add(const Node& node) {
+  const auto in_steps = [&](size_t first) {
+    const Value zero_point = node.optional_input(first + 2);
+    return dequantized(node.input(first),
+                       as_scalar(node.input(first + 1)) / as_scalar(node.input(6)),
+                       zero_point ? as_scalar(zero_point) : Value());
+  };
+  const Value steps = in_steps(0) + in_steps(3), zero_point = node.optional_input(7);
+  return quantized(steps, like(steps, 1),
+                   zero_point ? as_scalar(zero_point) : like(node.input(0), 0));
+}
+
+Value lower_multiply(const Node& node) {
+  return result(node, 6, operand(node, 0) * operand(node, 3));
 }
 
 Value lower_sigmoid(const Node& node) {
@@ -76,13 +88,13 @@ Value lower_global_average_pool(const Node& node) {
 }
 
 constexpr auto kOperators = std::to_array<Operator>({
-    {"com.microsoft.QLinearAdd", lower_binary<MapOp::add>, 8},
+    {"com.microsoft.QLinearAdd", lower_add, 8},
     {"com.microsoft.QLinearAveragePool", lower_average_pool, 5,
      "auto_pad ceil_mode channels_last count_include_pad kernel_shape pads strides"},
     {"com.microsoft.QLinearConcat", lower_concat, kVariadic, "axis"},
     {"com.microsoft.QLinearGlobalAveragePool", lower_global_average_pool, 5, "channels_last"},
     {"com.microsoft.QLinearLeakyRelu", lower_leaky_relu, 5, "alpha"},
-    {"com.microsoft.QLinearMul", lower_binary<MapOp::multiply>, 8},
+    {"com.microsoft.QLinearMul", lower_multiply, 8},
     {"com.microsoft.QLinearSigmoid", lower_sigmoid, 5},
     {"com.microsoft.QLinearSoftmax", lower_softmax, 5, "axis opset"},
     {"com.microsoft.QLinearWhere", lower_where, 9},

@@ -77,22 +77,13 @@ Value lower_feature_vectorizer(const Node& node) {
   return concat(parts, 1);
 }
 
-/// Positions need no memory, and are quicker to compare with.
-Value as_positions_if_consecutive(const Tensor& numbers) {
-  const Integers listed = to_integers(numbers);
-  const auto is_gap = [](int64_t a, int64_t b) { return a >= b || a != b - 1; };
-  if (listed.empty() || std::ranges::adjacent_find(listed, is_gap) != listed.end())
-    return ir::constant(numbers);
-  return ir::iota(std::ssize(listed)) + ir::integer_scalar(listed.front());
-}
-
 Value lower_one_hot_encoder(const Node& node) {
   const Value& x = node.any_input(0);
   const Tensor categories = required_list(node, {"cats_strings", "cats_int64s"});
   const bool allows_others = node.flag_attr("zeros", true);
   if (allows_others && x.dtype() != DType::string && categories.dtype() != DType::string) {
     const Value codes = unsqueeze(cast(node.input(0), DType::i64), x.rank());
-    return cast(equal(codes, as_positions_if_consecutive(categories)), DType::f32);
+    return cast(equal(codes, ir::constant(categories)), DType::f32);
   }
   const auto step = [=, known = node.prepared([&] { return Dictionary(categories); })](
                         std::span<const Tensor> inputs, StepContext& /*context*/) {

@@ -68,13 +68,9 @@ Value row_order(const Value& rows) {
   return order;
 }
 
-/// Whether each row in `order` is the first, or differs from the one before it.
-Value starts_a_run(const Value& unsorted, const Value& order) {
-  const Value ranks = unsqueeze(ir::iota(order.dim(0)), 1);
-  const auto rows_at = [&](const Value& rank) {
-    return gather(transposed(unsorted), {gather(order, {rank})});
-  };
-  const Value rows = rows_at(ranks), previous = rows_at(ranks + ir::integer_scalar(-1));
+/// Whether each row is the first, or differs from the one before it.
+Value starts_a_run(const Value& rows) {
+  const Value previous = take(rows, ir::iota(rows.dim(0)) + ir::integer_scalar(-1), 0);
   Value alike = equal(rows, previous);
   if (is_float(rows.dtype())) {
     alike = alike | (map(MapOp::is_nan, {rows}) & map(MapOp::is_nan, {previous}));
@@ -86,12 +82,14 @@ Values unique_numbers(const Node& node) {
   const auto [x, axis] = input_and_axis(node);
   const Value rows = as_matrix(move_axis(x, axis, 0), 1);
   const Value order = row_order(rows);
-  const Value is_start = starts_a_run(rows, order);
+  const Value is_start = starts_a_run(take(rows, order, 0));
   const Value starts = true_positions(node, is_start);
   const Value ends = slice(pad(starts, 0, 0, 1, ir::size_scalar(rows.dim(0))), 0, 1, starts.dim(0));
   Value first = take(order, starts, 0);
   Value counts = ends - starts;
-  Value inverse = put_back(scan(ReduceOp::sum, cast(is_start, DType::i64), 0) - 1, order);
+  const DType counter = rows.dim(0) <= INT32_MAX ? DType::i32 : DType::i64;
+  Value inverse =
+      cast(put_back(scan(ReduceOp::sum, cast(is_start, counter), 0), order), DType::i64) - 1;
   if (!node.flag_attr("sorted", true)) {
     const Value as_met = sorted_order(first);
     first = take(first, as_met, 0);

@@ -112,6 +112,12 @@ void add_movement_cases(Cases& cases) {
                      }
                      return masks;
                    }});
+  cases.push_back({"positions_of_a_fixed_length_compared", Rounding::none, {{40}}, [](Graph& g) {
+                     const Value bounds = g.input(i64, {g.size(0), 1}, Fill::index(-9, 110));
+                     const Value columns = ir::iota(100) + ir::integer_scalar(-5);
+                     return Values{ir::map(ir::MapOp::equal, {bounds, slice(columns, 0, 7, 90)}),
+                                   ir::map(ir::MapOp::less, {columns * 2, bounds})};
+                   }});
   cases.push_back({"positions_divided", Rounding::none, {{3000}, {1}}, [](Graph& g) {
                      const Value a = g.input(i64, {g.size(0)}, Fill::index(0, INT32_MAX));
                      const Value b = g.input(i64, {g.size(0)}, Fill::index(1, 70));

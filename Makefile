@@ -17,8 +17,9 @@ export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 export CMAKE_ARGS := $(CMAKE_FLAGS)
 
 CONFIGURE := cmake -S . -G Ninja --log-level=NOTICE -DHEADRACE_TESTS=ON -DPython_EXECUTABLE=$(PYTHON)
-# The library looks for NVIDIA's wheels beside its own folder, as it would once installed.
-LINK_NVIDIA_WHEELS := find $(CURDIR)/.venv/lib -maxdepth 3 -name nvidia -exec ln -sfn {} $(BUILD)/nvidia ';'
+# The libraries look for NVIDIA's wheels up to two folders above their own, as once installed.
+LINK_NVIDIA_WHEELS := find $(CURDIR)/.venv/lib -maxdepth 3 -name nvidia \
+  -exec ln -sfn {} $(BUILD)/nvidia ';' -exec ln -sfn {} $(BUILD)/python/nvidia ';'
 CPP_FILES = $(shell find bench examples include python src tests -regex '.*\.\(cpp\|h\|cuh?\)')
 FOLD_SKIPS := awk -f tools/fold_skips.awk
 

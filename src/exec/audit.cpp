@@ -3,7 +3,6 @@
 // reports a real ONNX Runtime that gets in under another name.
 //
 // The loader calls it under its own lock, in a namespace with no C++ library.
-#include <dlfcn.h>
 #include <link.h>
 #include <unistd.h>
 
@@ -12,6 +11,7 @@
 #include <climits>
 #include <cstdint>
 #include <cstdio>
+#include <cstdlib>
 #include <string_view>
 
 namespace {
@@ -22,6 +22,17 @@ bool is_stand_in_loaded = false;
 std::string_view file_name(std::string_view path) {
   path.remove_prefix(path.rfind('/') + 1);
   return path;
+}
+
+/// Read from LD_AUDIT, since `dladdr` crashes this early in some versions of glibc, such as 2.31.
+std::string_view own_folder() {
+  const char* variable = std::getenv("LD_AUDIT");
+  std::string_view modules = variable != nullptr ? variable : "";
+  const size_t name = modules.find("/libheadrace_audit.so");
+  if (name == std::string_view::npos) return {};
+  modules.remove_suffix(modules.size() - name - 1);
+  modules.remove_prefix(modules.rfind(':') + 1);
+  return modules;
 }
 
 bool consume(std::string_view& text, std::string_view prefix) {
@@ -95,12 +106,10 @@ bool is_real_onnxruntime(const link_map& object) {
 extern "C" {
 
 unsigned la_version(unsigned /*newest*/) {
-  Dl_info self{};
-  if (dladdr(stand_in.data(), &self) == 0) return 0;
-  const std::string_view path = self.dli_fname;
-  const auto folder_length = static_cast<int>(path.size() - file_name(path).size());
-  std::snprintf(stand_in.data(), stand_in.size(), "%.*slibonnxruntime.so.1", folder_length,
-                self.dli_fname);
+  const std::string_view folder = own_folder();
+  if (folder.empty()) return 0;
+  std::snprintf(stand_in.data(), stand_in.size(), "%.*slibonnxruntime.so.1",
+                static_cast<int>(folder.size()), folder.data());
   return 1;  // Later versions changed only calls that this lacks.
 }
 

@@ -107,6 +107,20 @@ def test_the_wheel_that_suits_the_driver_is_found(site, driver, series):
     assert site.info() == (None, wheels[series])
 
 
+def test_the_c_library_finds_the_wheel_too(site):
+    site.driver()
+    wheel = site.nvrtc(13, 1)
+    (folder := site.path / "headrace/ort").mkdir()
+    program = f"""import ctypes
+library = ctypes.CDLL({shutil.copy(PACKAGE / "ort/libonnxruntime.so.1", folder)!r})
+library.OrtGetApiBase.restype = table = ctypes.POINTER(ctypes.c_void_p)
+api = ctypes.CFUNCTYPE(table, ctypes.c_uint)(library.OrtGetApiBase()[0])(7)
+get_available_providers = ctypes.CFUNCTYPE(ctypes.c_void_p, table, table)(api[125])
+get_available_providers(ctypes.c_void_p(), ctypes.c_void_p())
+print(open("/proc/self/maps").read())"""
+    assert wheel in site.run(sys.executable, "-c", program)
+
+
 @pytest.mark.parametrize(
     ("driver", "problem"),
     [

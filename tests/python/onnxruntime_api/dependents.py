@@ -153,15 +153,16 @@ def ultralytics():
     from ultralytics import ASSETS, YOLO
 
     torch.manual_seed(0)
-    model, photograph = YOLO("yolo11n.yaml"), cv2.imread(str(ASSETS / "bus.jpg"))
+    model = YOLO("yolo11n.yaml")
+    photograph = cv2.resize(cv2.imread(str(ASSETS / "bus.jpg")), (320, 320))
     for layer in model.model.modules():
         if isinstance(layer, torch.nn.BatchNorm2d):
             layer.momentum = 1.0
-    pixels = torch.tensor(cv2.resize(photograph, (320, 320))).permute(2, 0, 1)[None] / 255
+    pixels = torch.tensor(photograph).flip(2).permute(2, 0, 1)[None] / 255
     model.model.train()(pixels)
     exported = YOLO(model.export(format="onnx", imgsz=320, simplify=False), task="detect")
     (found,) = exported.predict(photograph, imgsz=320, conf=1e-4, max_det=5, device="cpu")
-    assert len(found.boxes) == 5
+    assert len(found.boxes.conf.unique()) == 5  # Ties could be ranked either way.
     return [found.boxes.xyxy, found.boxes.conf, found.boxes.cls.int()]
 
 

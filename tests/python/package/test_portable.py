@@ -14,14 +14,16 @@ TOOLS = (ROOT / ".venv").resolve()
 GLIBC = TOOLS / "glibc-2.28/x86_64-conda-linux-gnu/sysroot/lib64"
 LIBRARIES = "lib/x86_64-linux-gnu"
 
-# They need no compiler, and between them load every binary and pass exceptions among them.
+# These need no compiler. They cover the package, the C library, the command and the server.
 TESTS = [
     "package/test_arrays.py",
     "package/test_errors.py",
     "package/test_processes.py",
     "package/test_session.py",
     "onnxruntime_api/test_stand_in.py",
+    "onnxruntime_api/test_c_library.py::test_bindings_can_open_it_by_its_plain_name",
     "command/test_commands.py",
+    "command/test_exec.py::test_the_library_is_where_genai_looks_for_it",
     "server/test_protocol.py",
     "server/test_python_processes.py",
 ]

@@ -14,6 +14,8 @@ import exports
 import headrace
 import workloads
 
+Call = Callable[[], object]
+
 # ONNX's numbers for the element types.
 ELEMENT_TYPES = {torch.float32: 1, torch.int64: 7, torch.float16: 10}
 
@@ -75,7 +77,9 @@ def to_gpu(inputs: workloads.Inputs, precision: Precision) -> workloads.Inputs:
 
 def bind(session: headrace.InferenceSession, inputs: workloads.Inputs) -> headrace.IOBinding:
     """Runs once. Later runs of the binding read `inputs` and write the same outputs on the GPU."""
+    session.prepare({name: x.shape for name, x in inputs.items()})
     binding = session.io_binding()
+
     for name, x in inputs.items():
         binding.bind_input(name, "cuda", 0, ELEMENT_TYPES[x.dtype], x.shape, x.data_ptr())
     for output in session.get_outputs():
@@ -120,12 +124,30 @@ def require_near(result: torch.Tensor, exact: torch.Tensor, allowed: float) -> N
         raise AssertionError(f"a result of {result.shape} has error {error}, above {allowed}")
 
 
-def median_milliseconds(calls: dict[str, Callable[[], object]]) -> dict[str, float]:
+def waited(call: Call) -> Call:
+    return lambda: (call(), torch.cuda.synchronize())
+
+
+def captured(call: Call) -> Call:
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    with torch.cuda.stream(stream):
+        for _ in range(3):
+            call()
+    torch.cuda.synchronize()
+    with torch.cuda.graph(graph, stream=stream):
+        call()
+    # The graph refers to the tensors that `call` holds.
+    return waited(lambda: (graph.replay(), call))
+
+
+def median_milliseconds(
+    calls: dict[str, Call], rounds: int = 5, burst: int = 25
+) -> dict[str, float]:
     """The calls take turns in short bursts, so that all meet the same clocks and temperature."""
     times: dict[str, list[float]] = {name: [] for name in calls}
-    for _ in range(5):
+    for _ in range(rounds):
         for name, call in calls.items():
-            for repeat in range(25):
+            for repeat in range(burst):
                 start = time.perf_counter()
                 call()
                 if repeat >= 5:

@@ -13,7 +13,6 @@ import os
 import statistics
 import sys
 import traceback
-from collections.abc import Callable
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -27,10 +26,9 @@ import torch
 sys.path.append(str(Path(__file__).parents[1] / "models"))
 
 import workloads
-from common import Precision, bind, compare, load, median_milliseconds, to_gpu
+from common import Call, Precision, bind, captured, compare, load, median_milliseconds, to_gpu
 from floors import Work, count_work, measure_ceilings
 
-Call = Callable[[], object]
 Times = dict[str, float]
 CONVERTED = Precision.CONVERTED.value
 
@@ -40,22 +38,6 @@ class Job:
     name: str
     precision: Precision
     with_compiled: bool
-
-
-def waited(call: Call) -> Call:
-    return lambda: (call(), torch.cuda.synchronize())
-
-
-def captured(call: Call) -> Call:
-    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
-    with torch.cuda.stream(stream):
-        for _ in range(3):
-            call()
-    torch.cuda.synchronize()
-    with torch.cuda.graph(graph, stream=stream):
-        call()
-    # The graph refers to the tensors that `call` holds.
-    return waited(lambda: (graph.replay(), call))
 
 
 def prepare(job: Job) -> dict[str, tuple[dict[str, Call], Work]]:

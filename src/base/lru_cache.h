@@ -31,6 +31,10 @@ class LruCache {
     return entries_.front().second;
   }
 
+  void erase(Key key) {
+    if (const auto entry = index_.extract(key)) entries_.erase(entry.mapped());
+  }
+
   bool empty() const { return entries_.empty(); }
   const T& oldest() const { return entries_.back().second; }
 

@@ -46,6 +46,9 @@ std::string bench(const ModelArguments& arguments, const BenchOptions& options, 
   progress.begin("compiling");
   const double first_call_ms = advising_on_shapes(inputs, time_call);
   progress.begin("warming up");
+  // The first call may have run on stand-bys.
+  if (session.device() != Device::cpu()) session.prepare(inputs.shapes);
+
   for (int i = 0; i < options.warmup; ++i) time_call();
   progress.begin("measuring");
   std::vector<double> times;

@@ -12,25 +12,35 @@
 namespace headrace::cuda {
 namespace {
 
+gpu::GeneratorOptions generator_options(const Gpu& gpu, const BackendOptions& options) {
+  gpu::Architecture architecture = gpu.architecture();
+  if (options.as_compute_capability != 0)
+    architecture.compute_capability = options.as_compute_capability;
+  return {architecture, options.use_tf32, options.deterministic};
+}
+
+CodeTarget code_target(const Gpu& gpu, int compute_capability) {
+  CodeTarget target = code_target_for(compute_capability);
+  if (compute_capability != gpu.architecture().compute_capability) target.portable = true;
+  return target;
+}
+
 class NvrtcToolchain final : public gpu::Toolchain {
  public:
   NvrtcToolchain(const Gpu& gpu, const BackendOptions& options)
-      : gpu_(gpu),
-        generating_{gpu.architecture(), options.use_tf32, options.deterministic},
-        cache_folder_(options.cache_folder) {
-    int& compute_capability = generating_.architecture.compute_capability;
-    if (options.as_compute_capability != 0) compute_capability = options.as_compute_capability;
-    target_ = code_target_for(compute_capability);
-    if (compute_capability != gpu.architecture().compute_capability) target_.portable = true;
-  }
+      : generating_(generator_options(gpu, options)),
+        target_(code_target(gpu, generating_.architecture.compute_capability)),
+        store_(gpu, target_, options.cache_folder) {}
 
   std::unique_ptr<gpu::Generator> generator_for(const ir::Step& step) const override {
     return make_generator(step, generating_);
   }
 
-  gpu::CodeHandle load(const gpu::Recipe& recipe) const override {
-    return load_kernel(gpu_, recipe, target_, cache_folder_);
+  std::shared_ptr<gpu::Compilation> compilation_for(const gpu::Recipe& recipe) const override {
+    return store_.compilation_for(recipe);
   }
+
+  gpu::CodeHandle load(const gpu::Recipe& recipe) const override { return store_.load(recipe); }
 
   /// The loosest that its kernels are compiled for.
   Dependency dependency() const {
@@ -38,10 +48,9 @@ class NvrtcToolchain final : public gpu::Toolchain {
   }
 
  private:
-  const Gpu& gpu_;
   gpu::GeneratorOptions generating_;
   CodeTarget target_;
-  std::optional<std::filesystem::path> cache_folder_;
+  KernelStore store_;
 };
 
 class CudaBackend final : public plan::Backend {

@@ -13,6 +13,8 @@ inline constexpr ir::Target kTarget{
     .has_costly_transposes = true,
     .attention_appends = true,
     .pairs_columns = true,
+    .inlines_producers = true,
+
     .converts_operand = [](const ir::Value& core, size_t operand) {
       const bool is_key_or_value = core.is<ir::Attention>() && (operand == 1 || operand == 2);
       return is_key_or_value || core.is<ir::Concat>();

@@ -6,9 +6,16 @@
 
 namespace headrace::gpu {
 
-CodeHandle CodeStore::find_or_load(Key key, const std::function<CodeHandle()>& load) {
+CodeHandle CodeStore::find(Key key) {
   const std::shared_ptr<Slot> slot = slot_for(key);
-  if (const std::scoped_lock lock(slot->mutex); slot->code) return slot->code;
+  const std::scoped_lock lock(slot->mutex);
+  return slot->code;
+}
+
+CodeHandle CodeStore::find_or_load(Key key, const std::function<CodeHandle()>& load) {
+  if (CodeHandle code = find(key)) return code;
+  const std::shared_ptr<Slot> slot = slot_for(key);
+
   unload_idle();
   const std::scoped_lock lock(slot->mutex);
   if (!slot->code) slot->code = load();

@@ -19,6 +19,9 @@ class CodeStore {
  public:
   explicit CodeStore(size_t most_idle) : most_idle_(most_idle) {}
 
+  /// Null if the code is not there.
+  CodeHandle find(Key key);
+
   /// Calls `load` unless the code is there. Other keys do not wait for that.
   CodeHandle find_or_load(Key key, const std::function<CodeHandle()>& load);
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "base/dtype.h"
 #include "base/memory.h"
@@ -266,15 +267,21 @@ Dim row_count(const ir::Formula& formula) {
   return product(std::span(formula.shape).first(formula.shape.size() - 1));
 }
 
-std::string define_prologue(KernelSource& source, const ir::Step& step, int width) {
-  Struct prologue(source, "Prologue");
-  FormulaWriter(source, step, step.prologue, width).add_members(prologue);
-  return prologue.define();
+std::string define_formula(KernelSource& source, std::string name, const ir::Step& step,
+                           const ir::Formula& formula, int width) {
+  Struct result(source, std::move(name));
+  FormulaWriter(source, step, formula, width).add_members(result);
+  return result.define();
 }
 
-std::string define_epilogue(KernelSource& source, const ir::Step& step, int width) {
+std::string define_prologue(KernelSource& source, const ir::Step& step, int width) {
+  return define_formula(source, "Prologue", step, step.prologue, width);
+}
+
+std::string define_epilogue(KernelSource& source, const ir::Step& step, int width,
+                            const std::string& name) {
   if (step.pairs_columns()) width /= 2;
-  Struct epilogue(source, "Epilogue");
+  Struct epilogue(source, name);
   const Instruction& last = step.epilogue.instructions.back();
   const bool packs_words =
       width % 4 == 0 && last.kind == Kind::map && last.op == ir::MapOp::quantize;
@@ -295,7 +302,7 @@ std::string define_epilogue(KernelSource& source, const ir::Step& step, int widt
                        "    store({} + (output_row(fetched.row) + fetched.column), {});\n  }}",
                        output, value))
           .define();
-  return step.pairs_columns() ? text("ColumnPairs<Epilogue>{{{}}}", instance) : instance;
+  return step.pairs_columns() ? text("ColumnPairs<{}>{{{}}}", name, instance) : instance;
 }
 
 }  // namespace headrace::gpu

@@ -19,7 +19,10 @@ inline int least_width(const ir::Step& step) { return step.pairs_columns() ? 2 :
 Dim row_count(const ir::Formula& formula);
 
 // Each defines a struct, and returns an expression that makes it. `width` divides the columns.
+std::string define_formula(KernelSource& source, std::string name, const ir::Step& step,
+                           const ir::Formula& formula, int width);
 std::string define_prologue(KernelSource& source, const ir::Step& step, int width);
-std::string define_epilogue(KernelSource& source, const ir::Step& step, int width);
+std::string define_epilogue(KernelSource& source, const ir::Step& step, int width,
+                            const std::string& name = "Epilogue");
 
 }  // namespace headrace::gpu

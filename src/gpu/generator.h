@@ -31,6 +31,9 @@ class Generator : public plan::Interface {
     return {choose_variant(planned)};
   }
 
+  /// Whether the variant also does the work of all the step's `producers`.
+  virtual bool inlines_producers(const Variant& /*variant*/) const { return false; }
+
   /// The kernels to launch, in order. `wide_index` is for tensors of 2^31 elements or more.
   virtual std::vector<Recipe> generate(const Variant& variant, bool wide_index) const = 0;
 };

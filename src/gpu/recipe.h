@@ -22,6 +22,7 @@ struct Architecture {
 struct Repacking {
   std::string_view name;
   Tensor (*apply)(const Tensor& elements);
+  void (*undo)(const Tensor& repacked, const Tensor& elements);
 };
 
 /// Memory that a kernel is handed.
@@ -50,7 +51,7 @@ struct TensorMapSpec {
   Shape byte_strides;  ///< Of all axes but the first.
   int box_lines = 0;
   /// For im2col, whose boxes are one tap of consecutive windows of an NHWC image; otherwise empty.
-  /// For width and height: the step between windows, and where the first and last start, from the
+  /// For each spatial axis: the step between windows, and where the first and last start, from the
   /// image's edges.
   std::vector<int64_t> window_strides = {};
   Shape first_window = {};

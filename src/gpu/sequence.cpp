@@ -4,6 +4,11 @@
 
 namespace headrace::gpu {
 
+bool Sequence::can_be_bettered(plan::Haste haste) const {
+  return !awaited.empty() &&
+         (haste == plan::Haste::none || std::ranges::all_of(awaited, &Compilation::has_ended));
+}
+
 void Sequence::fill(size_t index, Bases bases, std::vector<int64_t>& words) const {
   const KernelLaunch& launch = launches[index];
   words.clear();

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/key.h"
+#include "gpu/compilation.h"
 #include "gpu/kernel.h"
 #include "plan/backend.h"
 
@@ -44,6 +45,8 @@ using PlannedSites = std::vector<PlannedSite>;  ///< Site `n` reports as `n + 1`
 
 /// The launches of one Plan. Its Executable, which has the kernels, outlives it.
 struct Sequence final : plan::Prepared {
+  bool can_be_bettered(plan::Haste haste) const override;
+
   /// Sets `words` to those of a launch's parameter.
   void fill(size_t index, Bases bases, std::vector<int64_t>& words) const;
 
@@ -62,6 +65,8 @@ struct Sequence final : plan::Prepared {
   // Pending work keeps these two, as it may outlast the Executable; in a caller's graph, the model.
   std::shared_ptr<const void> weights;
   std::shared_ptr<const void> code;
+  /// The kernels in whose place it has stand-bys.
+  std::vector<std::shared_ptr<Compilation>> awaited;
   std::vector<int> inputs_read;
   size_t arena_bytes = 0;
   size_t workspace_bytes = 0;

@@ -2,12 +2,18 @@
 
 #include <algorithm>
 
+#include "base/dtype.h"
 #include "base/text.h"
 
 namespace headrace::ir {
 
 bool Step::multiplies_int8() const {
   return (core.is<MatMul>() || core.is<Conv>()) && core.input(0).dtype() != core.dtype();
+}
+
+bool Step::is_projection() const {
+  return (core.is<MatMul>() || core.is<BlockMatMul>()) && core.rank() == 2 &&
+         accumulation_type(core.dtype()) == DType::f32 && core.input(1).is_constant();
 }
 
 bool Step::pairs_columns() const {

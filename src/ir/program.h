@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -80,6 +81,15 @@ struct Output {
   std::vector<int> may_overwrite = {};
 };
 
+struct Step;
+
+/// An earlier step whose whole result only this one reads. With sizes at which that pays, a back
+/// end may do its work inside this step's kernel, and launch nothing for it.
+struct Producer {
+  int index;  ///< Among the Program's steps.
+  std::shared_ptr<const Step> step;
+};
+
 /// One kernel. Its outputs overlap nothing that it reads, except as they declare.
 ///
 /// | Primitive | Reads | Epilogue's columns |
@@ -103,20 +113,23 @@ struct Output {
 /// type, if `Target::converts_operand` allows.
 ///
 /// If `Target::attention_appends`, an `Attention` step may do the two `Append`s that give its keys
-/// and values. Operands 1 and 2 are then their pasts, its last two operands their fresh rows, and
-/// outputs 1 and 2 their results.
+/// and values. Operands 1 and 2 are then their pasts, the two after the primitive's own their
+/// fresh rows, and outputs 1 and 2 their results.
 struct Step {
   /// The primitive with its attributes, type and shape.
   Value core;
-  /// The primitive's own operands, then those of the formulas.
+  /// The primitive's own operands, then those of the formulas, then the producers'.
   std::vector<Operand> operands;
   Formula prologue;
   Formula epilogue;
   std::vector<Output> outputs = {};
+  std::vector<Producer> producers = {};
 
   const Primitive& primitive() const { return core.primitive(); }
   /// Whether it is a matmul or a convolution of uint8 by int8.
   bool multiplies_int8() const;
+  /// Whether it is a float matmul of rows by constant weights.
+  bool is_projection() const;
   /// Whether it is a matmul whose epilogue makes one column of each two, as a gated MLP's does. The
   /// `integer` of a `result` then says which of the two it is.
   bool pairs_columns() const;

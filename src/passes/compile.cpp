@@ -23,6 +23,7 @@ ir::Program compile(Values outputs, const ir::Target& target, const CompileOptio
   outputs = repeat_gathers(outputs);
   ir::Program program = schedule(outputs, target);
   if (target.pairs_columns) pair_matmuls(program);
+  if (target.inlines_producers) offer_producers(program);
   return program;
 }
 

@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/dtype.h"
 #include "ir/build.h"
 #include "ir/simplify.h"
+#include "passes/buffer_uses.h"
 #include "passes/passes.h"
 
 namespace headrace::passes {
@@ -13,11 +13,8 @@ using ir::Instruction;
 using ir::Operand;
 using ir::Step;
 
-bool is_projection(const Step& step) {
-  const Value& core = step.core;
-  return (core.is<ir::MatMul>() || core.is<ir::BlockMatMul>()) && core.rank() == 2 &&
-         accumulation_type(core.dtype()) == DType::f32 && core.input(1).is_constant() &&
-         !step.pairs_columns();
+bool is_unpaired_projection(const Step& step) {
+  return step.is_projection() && !step.pairs_columns();
 }
 
 bool differ_only_in_weights(const Value& a, const Value& b) {
@@ -52,19 +49,11 @@ Value paired_core(const Value& first, const Value& second) {
 
 class Pairer {
  public:
-  explicit Pairer(ir::Program& program)
-      : program_(program), reads_(program.buffers.size()), writers_(program.buffers.size(), -1) {
-    for (int i = 0; i < std::ssize(program.steps); ++i) {
-      for (const Operand& operand : program.steps[i].operands) {
-        if (operand.buffer != Operand::kAddresses) ++reads_[operand.buffer];
-      }
-      for (const ir::Output& output : program.steps[i].outputs) writers_[output.buffer] = i;
-    }
-  }
+  explicit Pairer(ir::Program& program) : program_(program), uses_(program) {}
 
   void run() {
     for (Step& step : program_.steps) {
-      if (!is_projection(step)) continue;
+      if (!is_unpaired_projection(step)) continue;
       for (const Instruction& load : step.epilogue.instructions) {
         Step* partner = partner_behind(step, load);
         if (partner == nullptr) continue;
@@ -81,12 +70,12 @@ class Pairer {
   Step* partner_behind(const Step& step, const Instruction& load) const {
     if (load.kind != Instruction::Kind::load) return nullptr;
     const Operand& operand = step.operands[load.operand];
-    if (operand.buffer == Operand::kAddresses || reads_[operand.buffer] != 1) return nullptr;
-    const ir::Buffer& buffer = program_.buffers[operand.buffer];
-    if (buffer.kind != ir::Buffer::Kind::scratch) return nullptr;
-    Step& writer = program_.steps[writers_[operand.buffer]];
-    const bool suits = is_projection(writer) && differ_only_in_weights(writer.core, step.core) &&
-                       buffer.value == operand.value && writer.outputs[0].value == operand.value &&
+    const int index = uses_.private_writer(operand.buffer, /*reads=*/1);
+    if (index < 0) return nullptr;
+    Step& writer = program_.steps[index];
+    const bool suits = is_unpaired_projection(writer) &&
+                       differ_only_in_weights(writer.core, step.core) &&
+                       writer.outputs[0].value == operand.value &&
                        same(writer.epilogue.shape, step.epilogue.shape);
     return suits ? &writer : nullptr;
   }
@@ -129,8 +118,7 @@ class Pairer {
   }
 
   ir::Program& program_;
-  std::vector<int> reads_;    ///< By buffer.
-  std::vector<int> writers_;  ///< Likewise: the last step.
+  const BufferUses uses_;
 };
 
 }  // namespace

@@ -69,4 +69,8 @@ ir::Program schedule(const Values& outputs, const ir::Target& target);
 /// projections of an MLP do. Their columns then alternate, and the gate is never stored.
 void pair_matmuls(ir::Program& program);
 
+/// Fills in `Step::producers`: the norm before a projection, and the element-wise work, such as
+/// RoPE, that gives an attention its queries and new keys. No step may be added or removed later.
+void offer_producers(ir::Program& program);
+
 }  // namespace headrace::passes

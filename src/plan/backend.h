@@ -9,6 +9,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -32,12 +33,25 @@ class Interface {
   virtual ~Interface() = default;
 };
 
-class Prepared : public Interface {};
+/// Whether a call takes slower kernels that are at hand, rather than wait for the compiler.
+enum class Haste : uint8_t { none, stand_by };
+
+class Prepared : public Interface {
+ public:
+  /// Whether preparing its Plan again, with that haste, would give faster kernels.
+  virtual bool can_be_bettered(Haste /*haste*/) const { return false; }
+};
 
 class Executable : public Interface {
  public:
   /// `plan` outlives the result.
   virtual std::unique_ptr<Prepared> prepare(const Plan& plan) const = 0;
+
+  /// The same, but where it can with kernels that earlier Plans have loaded, while those that suit
+  /// this one are compiled on other threads.
+  virtual std::unique_ptr<Prepared> prepare_with_stand_bys(const Plan& plan) const {
+    return prepare(plan);
+  }
 
   /// `base` with the steps of a `Reviser`'s Plan in place of its own; both outlive the result. Null
   /// if the back end cannot do that.

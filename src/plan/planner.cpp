@@ -33,6 +33,9 @@ Key key_of_kind(const ir::Step& step) {
     const auto& [shape, strides, offset] = output.layout;
     key = key_of(key, shape, strides, offset);
   }
+  for (const ir::Producer& producer : step.producers)
+    key = key_of(key, key_of_kind(*producer.step));
+
   return key;
 }
 

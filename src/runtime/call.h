@@ -61,6 +61,11 @@ class Call {
 
   bool is_captured() const { return queue_->is_captured(); }
 
+  /// A caller's graph would keep its stand-bys for good, and a profile of them would mislead.
+  plan::Haste haste() const {
+    return options_.profile || is_captured() ? plan::Haste::none : plan::Haste::stand_by;
+  }
+
   /// The first node that has read a tensor on the host; empty if none has.
   const std::string& first_reader() const { return first_reader_; }
 

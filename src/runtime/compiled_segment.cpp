@@ -63,6 +63,18 @@ std::vector<std::vector<int64_t>> output_shapes(const lower::Segment& lowered,
   return shapes;
 }
 
+// Its stand-bys would be several times slower, and the tokens that it picks would depend on how
+// soon the compiler ends.
+bool generates_text(const ir::Program& program) {
+  return std::ranges::any_of(program.steps, &ir::Step::appends_to_cache);
+}
+
+bool fills_the_device(const plan::Plan& plan, const plan::CostModel& costs) {
+  double microseconds = 0;
+  for (int i = 0; i < std::ssize(plan.steps); ++i) microseconds += plan.microseconds(i);
+  return microseconds >= 2 * costs.saturating_microseconds * static_cast<double>(plan.steps.size());
+}
+
 }  // namespace
 
 CompiledSegment::CompiledSegment(Compiler& compiler, lower::Segment segment,
@@ -76,6 +88,7 @@ CompiledSegment::CompiledSegment(Compiler& compiler, lower::Segment segment,
                                      {compiler.precision, padding})
                    : ir::Program()),
       planner_(program_),
+      may_stand_by_(compiler.may_stand_by && !generates_text(program_)),
       shared_bindings_(safe_shared_bindings(lowered_, program_)),
       own_bytes_(estimated_bytes(lowered_, program_)),
       charge_(compiler.budget, own_bytes_),
@@ -104,11 +117,15 @@ plan::Plan CompiledSegment::make_plan(SymbolValues symbols) const {
   return planner_.plan(symbols, compiler_.backend->costs());
 }
 
-std::shared_ptr<const ReadyPlan> CompiledSegment::plan_for(SymbolValues symbols) {
+std::shared_ptr<const ReadyPlan> CompiledSegment::plan_for(SymbolValues symbols,
+                                                           plan::Haste haste) {
+  if (!may_stand_by_) haste = plan::Haste::none;
+
   const Key key = digest({reinterpret_cast<const char*>(symbols.data()), symbols.size_bytes()});
   if (const std::scoped_lock lock(mutex_); const auto* found = plans_.find(key)) {
     (*found)->charge.touch();
-    return *found;
+    if (!(*found)->prepared->can_be_bettered(haste)) return *found;
+    plans_.erase(key);
   }
 
   if (auto revised = revised_plan(symbols, key)) return revised;
@@ -122,7 +139,8 @@ std::shared_ptr<const ReadyPlan> CompiledSegment::plan_for(SymbolValues symbols)
   ready->has_steps = !ready->plan.steps.empty();
   plan::check_plan(program_, ready->plan);
   ready->output_shapes = output_shapes(lowered_, symbols);
-  ready->prepared = executable_->prepare(ready->plan);
+  ready->prepared = haste == plan::Haste::none ? executable_->prepare(ready->plan)
+                                               : executable_->prepare_with_stand_bys(ready->plan);
   if (!is_on_cpu) ready->plan = {};
   charge_.resize(own_bytes_ + executable_->derived_bytes());
   ++compiler_.plans_made;
@@ -156,6 +174,18 @@ void CompiledSegment::keep(const std::shared_ptr<const ReadyPlan>& ready) {
   latest_base_ = ready->base ? ready->base : ready;
 }
 
+void CompiledSegment::load_stand_bys(std::span<const std::vector<int64_t>> guesses) {
+  if (!may_stand_by_) return;
+  std::optional<plan::Plan> plan;
+  for (const std::vector<int64_t>& guess : guesses) {
+    const std::vector<int64_t> symbols = lowered_.symbols->complete(guess);
+    if (!lowered_.symbols->admit(symbols)) break;
+    plan = make_plan(symbols);
+    if (fills_the_device(*plan, compiler_.backend->costs())) break;
+  }
+  if (plan) executable_->prepare(*plan);
+}
+
 void CompiledSegment::plan_ahead(SymbolValues symbols) {
   constexpr int64_t kMostGrowth = 8;  // Larger steps soon need kernels that nobody may ask for.
   std::vector<int64_t> next;
@@ -176,7 +206,7 @@ void CompiledSegment::plan_ahead(SymbolValues symbols) {
     next = expected_symbols_;
   }
   try {
-    if (lowered_.symbols->admit(next)) keep(plan_for(next));
+    if (lowered_.symbols->admit(next)) keep(plan_for(next, plan::Haste::stand_by));
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a call with those sizes reports it.
   }
 }

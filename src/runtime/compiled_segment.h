@@ -25,6 +25,8 @@ struct Compiler {
   DType precision = DType::f32;
   /// Whether a segment that keeps being compiled again may be cut in smaller ones.
   bool may_cut = true;
+  /// Whether a call may run on stand-bys, whose sums can be in another order.
+  bool may_stand_by = true;
   Cuts cuts = {};
   CacheBudget budget = {};
   std::atomic<int64_t> programs_compiled = 0;
@@ -75,8 +77,12 @@ class CompiledSegment {
 
   /// A new one is not cached until it is given to `keep`. That drops an old one, which a call does
   /// better once the GPU is busy.
-  std::shared_ptr<const ReadyPlan> plan_for(SymbolValues symbols);
+  std::shared_ptr<const ReadyPlan> plan_for(SymbolValues symbols,
+                                            plan::Haste haste = plan::Haste::none);
   void keep(const std::shared_ptr<const ReadyPlan>& ready);
+  /// Loads the kernels for the first of these sizes that give the GPU enough work, or else for the
+  /// last that the guards admit. Calls of any size can then use them as stand-bys.
+  void load_stand_bys(std::span<const std::vector<int64_t>> guesses);
   /// If sizes have been growing evenly up to these, as a decoder's do, makes the next Plan.
   void plan_ahead(SymbolValues symbols);
 
@@ -102,6 +108,7 @@ class CompiledSegment {
   ir::Program program_;
   plan::Planner planner_;
   std::optional<plan::Reviser> reviser_;
+  bool may_stand_by_;
   std::vector<int> shared_bindings_;
   std::unique_ptr<plan::Executable> executable_;
   size_t own_bytes_;

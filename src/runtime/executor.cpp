@@ -120,7 +120,7 @@ class SegmentExecutor {
         slots.push_back(cloned(result));
       return;
     }
-    const auto ready = segment.plan_for(symbols);
+    const auto ready = segment.plan_for(symbols, call_.haste());
     const size_t input_count = slots.size();
     slots.resize(input_count + lowered.computed.size());
     const std::span inputs = std::span(slots).first(input_count);

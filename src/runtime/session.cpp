@@ -48,9 +48,12 @@ class Session::Impl {
         signature_(model_, device_),
         pool_(options.thread_pool),
         backend_(runtime::platform_of(device_).make_backend(device_.index, options)),
-        compiler_{model_, options.reference ? nullptr : backend_.get(), device_,
+        compiler_{model_,
+                  options.reference ? nullptr : backend_.get(),
+                  device_,
                   checked_precision(options.precision),
-                  /*may_cut=*/!options.deterministic && options.padding_mask.empty()},
+                  /*may_cut=*/!options.deterministic && options.padding_mask.empty(),
+                  /*may_stand_by=*/!options.deterministic && device_ != Device::cpu()},
         shared_{device_, *backend_, *pool_, *host_blocks_, signature_.outputs()},
         code_(compiler_) {
     if (!options.padding_mask.empty()) padding_.emplace(model_, options.padding_mask);
@@ -142,8 +145,14 @@ class Session::Impl {
       const std::shared_ptr<ProgramCache> entry = entry_for(*guess);
       std::vector<int64_t> symbols = symbols_for(*guess);
       const auto segment = entry->find_or_compile(symbols);
-      if (!segment->is_reference() && signature_.has_fixed_shapes())
-        segment->keep(segment->plan_for(symbols));
+      if (segment->is_reference()) return;
+      if (signature_.has_fixed_shapes()) return segment->keep(segment->plan_for(symbols));
+      std::vector<std::vector<int64_t>> guesses;
+      for (const int64_t factor : {1, 8, 64})
+        guesses.push_back(
+            symbols_for(signature_.guess(factor * runtime::Signature::kUsualGuess).value()));
+      segment->load_stand_bys(guesses);
+
     } catch (const Error& error) {
       // These two may be the guess's fault, and a real call will tell.
       if (error.kind() != ErrorKind::invalid_argument && error.kind() != ErrorKind::out_of_memory)

@@ -157,16 +157,14 @@ bool Signature::has_fixed_shapes() const {
   });
 }
 
-std::optional<CallShapes> Signature::guess() const {
-  // One size for all, so that axes which must agree do; and one that most strides divide.
-  constexpr int64_t kGuess = 64;
+std::optional<CallShapes> Signature::guess(int64_t size) const {
   CallShapes shapes;
   for (const auto& [info, has_default] : inputs_) {
     shapes.ranks.push_back(lower::Lowering::kDefault);
     if (has_default) continue;
     if (!info.shape) return std::nullopt;
     std::vector<int64_t> shape;
-    for (const Extent& extent : *info.shape) shape.push_back(extent.size.value_or(kGuess));
+    for (const Extent& extent : *info.shape) shape.push_back(extent.size.value_or(size));
     add_shape(info, shape, shapes);
   }
   return shapes;

@@ -32,8 +32,11 @@ class Signature {
 
   bool has_fixed_shapes() const;
 
-  /// Declared sizes, with a guess for each free one. Empty if an input's rank is not declared.
-  std::optional<CallShapes> guess() const;
+  /// Declared sizes, with `size` for each free one. Empty if an input's rank is not declared.
+  std::optional<CallShapes> guess(int64_t size = kUsualGuess) const;
+
+  /// One size for all, so that axes which must agree do; and one that most strides divide.
+  static constexpr int64_t kUsualGuess = 64;
 
   /// "input 'x' is [4, 512], 'y' is [4]".
   std::string describe(const CallShapes& shapes) const;

@@ -7,6 +7,7 @@
 #include "base/dtype.h"
 #include "base/memory.h"
 #include "cuda/codegen/attention_source.h"
+#include "gpu/formula_source.h"
 
 namespace headrace::cuda {
 namespace {
@@ -82,6 +83,10 @@ class GroupedDecodeGenerator final : public Generator {
     return variants;
   }
 
+  bool inlines_producers(const Variant& variant) const override {
+    return variant.as<GroupedDecode>().has_value();
+  }
+
   std::vector<Recipe> generate(const Variant& variant, bool wide_index) const override {
     const auto form = variant.as<GroupedDecode>();
     if (!form) return general_->generate(variant, wide_index);
@@ -144,11 +149,32 @@ class GroupedDecodeGenerator final : public Generator {
     return problem;
   }
 
+  /// Of `lines`, as `Produced` in kernels/map.cuh takes it.
+  std::string define_producer(KernelSource& source, const std::string& name,
+                              const ir::Operand& lines) const {
+    for (const auto& [index, producer] : step_.producers()) {
+      if (producer->outputs.front().buffer != lines.buffer) continue;
+      const Dim& columns = producer->epilogue.shape.back();
+      const std::string buffer = Struct(source, name + "Buffer")
+                                     .pointer("data", output_memory(*producer), lines.dtype())
+                                     .size("columns", columns)
+                                     .define();
+      const std::string formula =
+          define_epilogue(source, *producer, width_dividing(columns, kChunkElements), name);
+      return text("Produced<{0}Buffer, {0}>{{{1}, {2}}}", name, buffer, formula);
+    }
+    return "NoProducer{}";
+  }
+
   Recipe attend(const GroupedDecode& form, bool wide_index) const {
     KernelSource source("attention_grouped.cuh", wide_index);
     Struct problem = problem_of(source, form);
-    const std::vector<std::string> arguments =
-        step_.define_arguments(source, problem, step_.appends());
+    std::vector<std::string> arguments = step_.define_arguments(source, problem, step_.appends());
+    arguments.push_back(define_producer(source, "QueryProducer", step_.operand(0)));
+    arguments.push_back(step_.appends()
+                            ? define_producer(source, "KeyProducer", step_.caches().front().fresh)
+                            : "NoProducer{}");
+
     const int cluster_blocks = form.in_cluster ? form.split_kv : 1;
     const int64_t shared_bytes = form.warps * stages(form) * tile_bytes() +
                                  (form.in_cluster ? form.split_kv * partial_bytes() : 0);

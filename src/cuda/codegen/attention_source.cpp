@@ -31,7 +31,7 @@ bool AttentionStep::is_vectorisable(int width) const {
 
 std::vector<AppendedCache> AttentionStep::caches() const {
   const ir::Operand& starts = step_.operands[attention().starts_operand()];
-  const auto fresh = step_.operands.end() - 2;
+  const auto fresh = step_.operands.begin() + std::ssize(step_.core.inputs());
   return {{step_.operands[1], fresh[0], starts, step_.outputs[1]},
           {step_.operands[2], fresh[1], starts, step_.outputs[2]}};
 }

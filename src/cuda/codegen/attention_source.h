@@ -33,6 +33,8 @@ class AttentionStep {
   /// Of the keys, and of the values.
   std::vector<AppendedCache> caches() const;
 
+  const std::vector<ir::Producer>& producers() const { return step_.producers; }
+
   /// The keys that there is room for in a Plan. With a band, fewer may be in use.
   int64_t capacity(const plan::PlannedStep& planned) const;
 

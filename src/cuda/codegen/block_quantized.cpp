@@ -31,14 +31,14 @@ MemoryRef by_quads(const ir::Value& lines, int64_t word) {
 class BlockQuantizedGemvGenerator final : public GemvGenerator {
  public:
   BlockQuantizedGemvGenerator(const ir::Step& step, std::unique_ptr<Generator> tiled)
-      : GemvGenerator(kMostRows, std::move(tiled)), step_(step) {}
+      : GemvGenerator(step, kMostRows, std::move(tiled)) {}
 
  private:
   Recipe generate_gemv(Gemv gemv, bool wide_index) const override {
-    const ir::Operand& x = step_.operands[0];
+    const ir::Operand& x = step().operands[0];
     const int64_t size_k = x.layout.shape[1].sample();
-    const int64_t columns = step_.core.dim(1).sample();
-    const int64_t words = size_k / values_per_word(step_);
+    const int64_t columns = step().core.dim(1).sample();
+    const int64_t words = size_k / values_per_word(step());
     const int threads =
         threads_sharing(words, kWordsPerThread, kFewestGemvThreads, kMostGemvThreads);
     KernelSource source("matmul_block_quantized.cuh", wide_index);
@@ -47,17 +47,14 @@ class BlockQuantizedGemvGenerator final : public GemvGenerator {
                                     .constant("kRows", gemv.rows)
                                     .constant("kColumns", columns)
                                     .constant("kSizeK", size_k)
-                                    .size("rows", step_.core.dim(0))
-                                    .size("row_stride", x.layout.strides[0])
-                                    .pointer("input", memory_of(x), x.dtype())
+                                    .size("rows", step().core.dim(0))
                                     .define(),
-                                define_block_quantized_weights(source, step_),
-                                define_epilogue(source, step_, least_width(step_))};
+                                define_gemv_rows(source, step(), gemv, threads),
+                                define_block_quantized_weights(source, step()),
+                                define_epilogue(source, step(), least_width(step()))};
     return std::move(source).finish("block_quantized_gemv", arguments,
                                     {ceil_div(columns, kQuad), threads});
   }
-
-  const ir::Step& step_;
 };
 
 }  // namespace

@@ -7,6 +7,7 @@
 
 #include "base/memory.h"
 #include "cuda/codegen/batched_map.h"
+#include "cuda/codegen/gemv_rows.h"
 #include "cuda/codegen/weight_fragments.h"
 #include "cuda/codegen/wgmma_source.h"
 #include "gpu/formula_source.h"
@@ -16,10 +17,10 @@ namespace {
 
 /// Right for any number of rows, but each `rows` of them decode the weights again.
 struct FragmentGemv {
-  int rows;
+  Gemv block;
   int warps;
 
-  std::string name() const { return text("gemv{}/warps{}", rows, warps); }
+  std::string name() const { return text("{}/warps{}", block.name(), warps); }
   bool operator==(const FragmentGemv&) const = default;
 };
 
@@ -75,7 +76,7 @@ class FragmentMatMulGenerator final : public Generator {
         steps_(input().layout.shape[1].sample() / kFragmentStepK),
         has_wgmma_(architecture_.compute_capability == kHopper && has_separate_rows()) {}
 
-  Variant default_variant() const override { return gemv_for(1); }
+  Variant default_variant() const override { return gemv_for(kMostGemvRows); }
 
   Variant choose_variant(const plan::PlannedStep& planned) const override {
     const int64_t rows = planned.core_shape.front();
@@ -87,8 +88,12 @@ class FragmentMatMulGenerator final : public Generator {
     const int64_t rows = planned.core_shape.front();
     const FragmentGemv gemv = gemv_for(rows);
     std::vector<Variant> variants{tiled_->choose_variant(planned), gemv};
+
+    if (gemv.block.inlines_norm)
+      variants.emplace_back(FragmentGemv{{.rows = gemv.block.rows}, gemv.warps});
+
     if (gemv.warps > kFewestGemvWarps)
-      variants.emplace_back(FragmentGemv{gemv.rows, gemv.warps / 2});
+      variants.emplace_back(FragmentGemv{gemv.block, gemv.warps / 2});
     if (!has_wgmma_) return variants;
     const int tile_rows = power_of_two_within(rows, kFewestTileRows, kMostTileRows);
     for (int split_k = 1; split_k <= kLargestCluster; split_k *= 2) {
@@ -96,6 +101,11 @@ class FragmentMatMulGenerator final : public Generator {
       variants.emplace_back(FragmentTile{tile_rows, kWideTile, split_k});
     }
     return variants;
+  }
+
+  bool inlines_producers(const Variant& variant) const override {
+    const auto gemv = variant.as<FragmentGemv>();
+    return gemv && gemv->block.inlines_norm;
   }
 
   std::vector<Recipe> generate(const Variant& variant, bool wide_index) const override {
@@ -117,7 +127,7 @@ class FragmentMatMulGenerator final : public Generator {
   FragmentGemv gemv_for(int64_t rows) const {
     const int own_rows = power_of_two_within(rows, 1, kMostGemvRows);
     const int most_warps = std::min(kMostGemvWarps, kMostWarpRows / own_rows);
-    return {own_rows,
+    return {{own_rows, gains_by_inlining_norm(step_, rows)},
             power_of_two_within(ceil_div(steps_, kStepsPerRound), kFewestGemvWarps, most_warps)};
   }
 
@@ -139,20 +149,20 @@ class FragmentMatMulGenerator final : public Generator {
   }
 
   Recipe generate_gemv(const FragmentGemv& gemv, bool wide_index) const {
+    const int threads = gemv.warps * kWarpThreads;
     KernelSource source("fragment_gemv.cuh", wide_index);
     const std::vector arguments{Struct(source, "Problem")
                                     .constant("kWarps", gemv.warps)
-                                    .constant("kRows", gemv.rows)
+                                    .constant("kRows", gemv.block.rows)
                                     .constant("kColumns", columns_)
                                     .size("rows", rows())
-                                    .size("row_stride", input().layout.strides[0])
-                                    .pointer("input", memory_of(input()), input().dtype())
                                     .define(),
+                                define_gemv_rows(source, step_, gemv.block, threads),
+
                                 define_weight_fragments(source, step_),
                                 define_epilogue(source, step_, least_width(step_))};
-    const Dim blocks = ceil_div(rows(), gemv.rows) * ceil_div(columns_, kFragmentColumns);
-    return std::move(source).finish("fragment_gemv", arguments,
-                                    {blocks, gemv.warps * kWarpThreads});
+    const Dim blocks = ceil_div(rows(), gemv.block.rows) * ceil_div(columns_, kFragmentColumns);
+    return std::move(source).finish("fragment_gemv", arguments, {blocks, threads});
   }
 
   Recipe generate_tile(const FragmentTile& tile, bool wide_index) const {

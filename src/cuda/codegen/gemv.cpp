@@ -28,18 +28,19 @@ constexpr int kBlockThreadsForWarpTeams = 128;
 class DenseGemvGenerator final : public GemvGenerator {
  public:
   DenseGemvGenerator(const ir::Step& step, WeightLines weights, std::unique_ptr<Generator> tiled)
-      : GemvGenerator(most_chosen_rows(step, weights), std::move(tiled)),
-        step_(step),
+      : GemvGenerator(step, most_chosen_rows(step, weights), std::move(tiled)),
         weights_(std::move(weights)) {}
 
  private:
   Recipe generate_gemv(Gemv gemv, bool wide_index) const override {
-    const ir::Operand& a = step_.operands[0];
-    const int64_t size_k = step_.operands[1].layout.shape.front().sample();
+    const ir::Operand& a = step().operands[0];
+    const int64_t size_k = step().operands[1].layout.shape.front().sample();
     const int64_t chunks = size_k / chunk_elements(a.dtype());
-    const int width = least_width(step_);
+    const int width = least_width(step());
     const int team = threads_sharing(chunks * width, kChunksPerThread, kWarpThreads, kLargestTeam);
-    const int threads = team == kWarpThreads ? kBlockThreadsForWarpTeams : team;
+    const int fewest_threads = team == kWarpThreads ? kBlockThreadsForWarpTeams : team;
+    // The teams of a block share its norm.
+    const int threads = gemv.inlines_norm ? kLargestTeam : fewest_threads;
 
     KernelSource source("gemv.cuh", wide_index);
     const std::vector arguments{
@@ -47,22 +48,19 @@ class DenseGemvGenerator final : public GemvGenerator {
             .type("T", type_name(a.dtype()))
             .constant("kTeam", team)
             .constant("kRows", gemv.rows)
-            .constant("kColumns", step_.core.dim(1).sample())
+            .constant("kColumns", step().core.dim(1).sample())
             .constant("kSizeK", size_k)
             .constant("kPitch", weights_.lines.dim(1).sample())
             .flag("kInFeedingOrder", weights_.in_feeding_order)
-            .size("rows", step_.core.dim(0))
-            .size("row_stride", a.layout.strides[0])
-            .pointer("input", memory_of(a), a.dtype())
+            .size("rows", step().core.dim(0))
             .pointer("weights", {.kind = MemoryRef::Kind::constant, .constant = weights_.lines},
                      a.dtype())
             .define(),
-        define_epilogue(source, step_, width)};
+        define_gemv_rows(source, step(), gemv, threads), define_epilogue(source, step(), width)};
     const Dim blocks = ceil_div(weights_.lines.dim(0), threads / team * width);
     return std::move(source).finish("gemv", arguments, {blocks, threads});
   }
 
-  const ir::Step& step_;
   WeightLines weights_;
 };
 

@@ -3,23 +3,14 @@
 #include <algorithm>
 #include <bit>
 #include <memory>
-#include <string>
 #include <utility>
 #include <vector>
 
 #include "base/memory.h"
-#include "base/text.h"
+#include "cuda/codegen/gemv_rows.h"
 #include "cuda/codegen/generator.h"
 
 namespace headrace::cuda {
-
-/// A matmul of so few rows that reading the weights is all the work. It is right only up to `rows`.
-struct Gemv {
-  int rows;
-
-  std::string name() const { return text("gemv{}", rows); }
-  bool operator==(const Gemv&) const = default;
-};
 
 /// A tiled matmul's variants, and a GEMV for each power of two of rows up to `kMostRows`.
 class GemvGenerator : public Generator {
@@ -27,21 +18,29 @@ class GemvGenerator : public Generator {
   static constexpr int kMostRows = 8;
 
   /// Tiles are chosen beyond `most_chosen_rows` rows.
-  GemvGenerator(int most_chosen_rows, std::unique_ptr<Generator> tiled)
-      : most_chosen_rows_(most_chosen_rows), tiled_(std::move(tiled)) {}
+  GemvGenerator(const ir::Step& step, int most_chosen_rows, std::unique_ptr<Generator> tiled)
+      : step_(step), most_chosen_rows_(most_chosen_rows), tiled_(std::move(tiled)) {}
 
   Variant default_variant() const final { return tiled_->default_variant(); }
 
   Variant choose_variant(const plan::PlannedStep& planned) const final {
     const int64_t rows = planned.core_shape.front();
-    return rows <= most_chosen_rows_ ? gemv_for(rows) : tiled_->choose_variant(planned);
+    return rows <= most_chosen_rows_ ? Variant(gemv_for(rows)) : tiled_->choose_variant(planned);
   }
 
   std::vector<Variant> candidates(const plan::PlannedStep& planned) const final {
     const int64_t rows = planned.core_shape.front();
     std::vector<Variant> variants = tiled_->candidates(planned);
-    if (rows <= kMostRows) variants.push_back(gemv_for(rows));
+    if (rows > kMostRows) return variants;
+    const Gemv gemv = gemv_for(rows);
+    variants.emplace_back(gemv);
+    if (gemv.inlines_norm) variants.emplace_back(Gemv{.rows = gemv.rows});
     return variants;
+  }
+
+  bool inlines_producers(const Variant& variant) const final {
+    const auto gemv = variant.as<Gemv>();
+    return gemv && gemv->inlines_norm;
   }
 
   std::vector<Recipe> generate(const Variant& variant, bool wide_index) const final {
@@ -49,13 +48,18 @@ class GemvGenerator : public Generator {
     return tiled_->generate(variant, wide_index);
   }
 
+ protected:
+  const ir::Step& step() const { return step_; }
+
  private:
-  static Variant gemv_for(int64_t rows) {
-    return Gemv{.rows = static_cast<int>(std::bit_ceil(static_cast<uint64_t>(rows)))};
+  Gemv gemv_for(int64_t rows) const {
+    return {.rows = static_cast<int>(std::bit_ceil(static_cast<uint64_t>(rows))),
+            .inlines_norm = gains_by_inlining_norm(step_, rows)};
   }
 
   virtual Recipe generate_gemv(Gemv gemv, bool wide_index) const = 0;
 
+  const ir::Step& step_;
   int most_chosen_rows_;
   std::unique_ptr<Generator> tiled_;
 };

@@ -19,6 +19,7 @@ namespace {
 // The limits of TMA's fields.
 constexpr int kIm2colMostStride = 8;
 constexpr int kIm2colMostOffset = 127;
+constexpr int kIm2colMostOffsetInVolumes = 15;
 
 /// The lanes among which the tensor cores deal out a row of sums.
 constexpr int64_t kLanesPerRow = 4;
@@ -76,7 +77,8 @@ TensorMapSpec im2col_map(const ir::Step& step) {
   const ir::Operand& image = step.operands[0];
   const ir::Window& window = window_of(step);
   TensorMapSpec map{memory_of(image), image.dtype(), {step.operands[1].layout.shape.back()}, {}};
-  for (int axis = static_cast<int>(window.size.size()) - 1; map.shape.size() < 3; --axis) {
+  for (int axis = static_cast<int>(window.size.size()) - 1; axis >= 0 || map.shape.size() < 3;
+       --axis) {
     const bool exists = axis >= 0;
     const Dim size = exists ? image.layout.shape[1 + axis] : 1;
     const Dim windows = exists ? step.core.dim(1 + axis) : 1;
@@ -105,7 +107,7 @@ bool suits_tma(const ir::Step& step) {
     return step.core.rank() == 2 && is_vectorisable(layout, chunk) &&
            (layout.shape[0].is(1) || provably_at_most(layout.shape[1], layout.strides[0]));
   }
-  if (conv->groups != 1 || conv->window.size.size() > 2) return false;
+  if (conv->groups != 1) return false;
   const int64_t channels = step.operands[1].layout.shape.back().sample();
   const bool is_aligned =
       channels % chunk == 0 && divides(chunk, layout.offset) && divides(chunk, pixel_stride(step));
@@ -113,12 +115,14 @@ bool suits_tma(const ir::Step& step) {
   const bool fills_half_a_step = channels * element_bytes(step) >= kStepBytes / 2;
   if (!is_aligned || !fills_half_a_step) return false;
 
-  const auto is_small = [](const Dim& dim) {
-    return provably_at_most(-kIm2colMostOffset, dim) && provably_at_most(dim, kIm2colMostOffset);
+  const int most_offset =
+      conv->window.size.size() == 3 ? kIm2colMostOffsetInVolumes : kIm2colMostOffset;
+  const auto is_small = [&](const Dim& dim) {
+    return provably_at_most(-most_offset, dim) && provably_at_most(dim, most_offset);
   };
   for (size_t axis = 0; axis < conv->window.size.size(); ++axis) {
     const int64_t reach = (conv->window.size[axis] - 1) * conv->window.dilations[axis];
-    if (conv->window.strides[axis] > kIm2colMostStride || reach > kIm2colMostOffset) return false;
+    if (conv->window.strides[axis] > kIm2colMostStride || reach > most_offset) return false;
   }
   const TensorMapSpec map = im2col_map(step);
   return std::ranges::all_of(map.first_window, is_small) &&
@@ -200,7 +204,8 @@ class HopperMatMulGenerator final : public Generator {
     KernelSource source("matmul_hopper.cuh", wide_index);
     const std::string map = source.tensor_map(a);
     const std::string row_source =
-        convolves ? text("Im2colRows<Geometry, {}>{{{}, {}}}",
+        convolves ? text("Im2colRows<Geometry, {}, {}>{{{}, {}}}", a.window_strides.size(),
+
                          ceil_div(a.shape[0].sample() * element_bytes(step_), kStepBytes), map,
                          define_geometry(source, step_))
                   : text("MatrixRows{{{}}}", map);

@@ -1,4 +1,6 @@
 // Reductions and normalisations.
+#include "cuda/codegen/rows.h"
+
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -56,8 +58,9 @@ int row_width(const ir::Step& step) {
   return width_dividing(step.prologue.shape.back(), full_width(step.core.dtype()));
 }
 
-Struct row_problem(KernelSource& source, const ir::Step& step, int team) {
-  Struct problem(source, "Problem");
+Struct row_problem(KernelSource& source, const ir::Step& step, int team,
+                   const char* name = "Problem") {
+  Struct problem(source, name);
   problem.type("T", type_name(step.core.dtype()))
       .constant("kTeam", team)
       .size("rows", row_count(step.prologue))
@@ -92,11 +95,7 @@ class NormalizeGenerator final : public Generator {
     const auto team = variant.get<RowTeam>();
     KernelSource source("rows.cuh", wide_index);
     const std::string problem =
-        row_problem(source, step_, team.threads)
-            .constant("kHeld", team.held)
-            .member(text("static constexpr auto kKind = NormKind::{};", step_.primitive()))
-            .value("epsilon", literal(DType::f64, step_.core.as<ir::Normalize>()->epsilon, 0))
-            .define();
+        norm_problem(source, "Problem", step_, team.threads, team.held).define();
     const std::vector arguments{problem, define_prologue(source, step_, width_),
                                 define_epilogue(source, step_, width_)};
     return {std::move(source).finish("normalize", arguments,
@@ -134,22 +133,19 @@ class ReduceGenerator final : public Generator {
 
   Variant choose_variant(const plan::PlannedStep& planned) const override {
     constexpr int64_t kFewestRowsAcross = kWarpThreads / 2;
+    constexpr int64_t kMostColumnsForThread = 16, kRowsThatFillTheGpu = 1 << 16;
     const int64_t columns = planned.prologue_shape.back();
     const int64_t rows = count_elements(planned.epilogue_shape);
+    if (columns <= kMostColumnsForThread && rows >= kRowsThatFillTheGpu) return kByThread;
     const bool goes_across =
         rows >= kFewestRowsAcross && has_bands() && !has_adjacent_columns(planned);
     return goes_across ? choose_across(rows, columns) : choose_along(rows, columns);
   }
 
   std::vector<Variant> candidates(const plan::PlannedStep& /*planned*/) const override {
-    if (!has_bands()) return {kShort, kByWarp, kByBlock, kByParts};
-    return {kShort,
-            kByWarp,
-            kByBlock,
-            kByParts,
-            kAcross,
-            kAcrossLong,
-            LanePerRow{kAcrossLong.warps, true},
+    if (!has_bands()) return {kByThread, kShort, kByWarp, kByBlock, kByParts};
+    return {kByThread,     kShort,  kByWarp,     kByBlock,
+            kByParts,      kAcross, kAcrossLong, LanePerRow{kAcrossLong.warps, true},
             kAcrossByParts};
   }
 
@@ -161,6 +157,7 @@ class ReduceGenerator final : public Generator {
   }
 
  private:
+  static constexpr RowTeam kByThread{.threads = 1};
   static constexpr RowTeam kShort{.threads = 4};
   static constexpr RowTeam kByWarp{.threads = kWarpThreads};
   static constexpr RowTeam kByBlock{.threads = 1024};
@@ -287,6 +284,14 @@ class ReduceGenerator final : public Generator {
 };
 
 }  // namespace
+
+Struct norm_problem(KernelSource& source, const char* name, const ir::Step& step, int team,
+                    int held) {
+  return row_problem(source, step, team, name)
+      .constant("kHeld", held)
+      .member(text("static constexpr auto kKind = NormKind::{};", step.primitive()))
+      .value("epsilon", literal(DType::f64, step.core.as<ir::Normalize>()->epsilon, 0));
+}
 
 std::unique_ptr<Generator> normalize_generator(const ir::Step& step) {
   return std::make_unique<NormalizeGenerator>(step);

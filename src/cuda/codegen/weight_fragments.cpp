@@ -19,48 +19,70 @@ constexpr int kWordsPerLoad = 4;
 /// Lane `4g + t` holds four pairs of each 16 x 16 fragment. Pair `i` is of column `g + 8 (i % 2)`,
 /// at `k = 2t + 8 (i / 2)`. In 4 bits they fill one word, first elements in its low half, so that
 /// one mask takes out a pair. In 8 bits they fill two words, in order.
-template <int kBits>
-Tensor in_fragment_order(const Tensor& lines) {
+///
+/// Calls `visit` for each word, with its index and the offsets of the four bytes that it holds.
+template <int kBits, class Visit>
+void each_word(int64_t columns, int64_t line_bytes, const Visit& visit) {
   constexpr int kPairBytes = kBits / 4;
-  constexpr int64_t kWordsPerLane = int64_t{kWordsPerLoad} * kPairBytes;
-  const int64_t columns = lines.shape()[0];
-  const int64_t line_bytes = lines.shape()[1];
-  const int64_t tiles = ceil_div(columns, kFragmentColumns);
+  constexpr int kWordsPerLane = kWordsPerLoad * kPairBytes;
   const int64_t steps = line_bytes * 8 / kBits / kFragmentStepK;
-  Tensor result(DType::u32, {tiles, steps, kWarpThreads * kWordsPerLane});
-  uint32_t* step_words = result.elements<uint32_t>().data();
-  const uint8_t* bytes = lines.elements<const uint8_t>().data();
-
-  for (int64_t n = 0; n < tiles * steps; ++n, step_words += kWarpThreads * kWordsPerLane) {
+  for (int64_t n = 0; n < ceil_div(columns, kFragmentColumns) * steps; ++n) {
     for (int lane = 0; lane < kWarpThreads; ++lane) {
-      std::array<const uint8_t*, 2> own{};
+      std::array<int64_t, 2> own{};
       for (int half = 0; half < 2; ++half) {
         const int64_t column =
             std::min(n / steps * kFragmentColumns + lane / 4 + 8 * half, columns - 1);
-        own[half] =
-            bytes + column * line_bytes + (n % steps * kFragmentStepK / 2 + lane % 4) * kPairBytes;
+        own[half] = column * line_bytes + (n % steps * kFragmentStepK / 2 + lane % 4) * kPairBytes;
       }
-      for (int quarter = 0; quarter < 4; ++quarter) {
-        std::array<uint32_t, kPairBytes> words{};
-        for (int i = 0; i < 4; ++i) {
-          const uint8_t* pair = own[i % 2] + (quarter * kMmaK / 2 + i / 2 * 4) * kPairBytes;
-          if constexpr (kBits == 4) {
-            words[0] |= ((pair[0] & 15U) | (pair[0] & 0xf0U) << 12) << (4 * i);
-          } else {
-            words[i / 2] |= (pair[0] | uint32_t{pair[1]} << 8) << (i % 2 * 16);
-          }
+      for (int word = 0; word < kWordsPerLane; ++word) {
+        std::array<int64_t, 4> offsets{};
+        for (int byte = 0; byte < 4; ++byte) {
+          const int i = (word % kPairBytes * 4 + byte) / kPairBytes;
+          const int64_t pair = word / kPairBytes * kMmaK / 2 + i / 2 * 4;
+          offsets[byte] = own[i % 2] + pair * kPairBytes + byte % kPairBytes;
         }
-        const int word = quarter * kPairBytes;
-        const int64_t load = word / kWordsPerLoad * kWarpThreads + lane;
-        std::ranges::copy(words, step_words + load * kWordsPerLoad + word % kWordsPerLoad);
+        const int64_t load = (n * kPairBytes + word / kWordsPerLoad) * kWarpThreads + lane;
+        visit(load * kWordsPerLoad + word % kWordsPerLoad, offsets);
       }
     }
   }
+}
+
+template <int kBits>
+Tensor in_fragment_order(const Tensor& lines) {
+  const int64_t columns = lines.shape()[0], line_bytes = lines.shape()[1];
+  Tensor result(DType::u32, {round_up(columns, int64_t{kFragmentColumns}), line_bytes / 4});
+  uint32_t* words = result.elements<uint32_t>().data();
+  const uint8_t* bytes = lines.elements<const uint8_t>().data();
+  each_word<kBits>(columns, line_bytes, [=](int64_t index, const std::array<int64_t, 4>& offsets) {
+    uint32_t word = 0;
+    for (int i = 0; i < 4; ++i) {
+      const uint32_t byte = bytes[offsets[i]];
+      word |= (kBits == 4 ? (byte & 15U) | (byte & 0xf0U) << 12 : byte) << (kBits * i);
+    }
+    words[index] = word;
+  });
   return result;
 }
 
-constexpr Repacking kFourBitFragments{"device, 4-bit fragments", in_fragment_order<4>};
-constexpr Repacking kEightBitFragments{"device, 8-bit fragments", in_fragment_order<8>};
+template <int kBits>
+void undo_fragment_order(const Tensor& fragments, const Tensor& lines) {
+  const uint32_t* words = fragments.elements<const uint32_t>().data();
+  uint8_t* bytes = lines.elements<uint8_t>().data();
+  each_word<kBits>(lines.shape()[0], lines.shape()[1],
+                   [=](int64_t index, const std::array<int64_t, 4>& offsets) {
+                     for (int i = 0; i < 4; ++i) {
+                       const uint32_t bits = words[index] >> (kBits * i);
+                       bytes[offsets[i]] = static_cast<uint8_t>(
+                           kBits == 4 ? (bits & 15U) | (bits >> 12 & 0xf0U) : bits);
+                     }
+                   });
+}
+
+constexpr Repacking kFourBitFragments{"device, 4-bit fragments", in_fragment_order<4>,
+                                      undo_fragment_order<4>};
+constexpr Repacking kEightBitFragments{"device, 8-bit fragments", in_fragment_order<8>,
+                                       undo_fragment_order<8>};
 
 /// `[N, blocks]` as `[tile][step or block][g][block of the step][column g, column g + 8]`.
 MemoryRef by_fragment(const ir::Value& numbers, int64_t blocks_per_step) {

@@ -3,7 +3,6 @@
 #include <array>
 
 #include "gpu/code_store.h"
-#include "gpu/disk_cache.h"
 
 namespace headrace::cuda {
 namespace {
@@ -36,24 +35,56 @@ gpu::CodeHandle load_function(const Gpu& gpu, const gpu::Recipe& recipe, const s
   return {owner, function};
 }
 
+gpu::CodeStore& loaded_code() {
+  static auto* const store = new gpu::CodeStore(kMostIdleKernels);  // Threads may outlive `main`.
+  return *store;
+}
+
 }  // namespace
 
-gpu::CodeHandle load_kernel(const Gpu& gpu, const gpu::Recipe& recipe, CodeTarget target,
-                            const std::optional<std::filesystem::path>& cache_folder) {
-  static auto* const store = new gpu::CodeStore(kMostIdleKernels);  // Threads may outlive `main`.
-  const Key key = key_of_kernel(recipe, target);
-  const auto load = [&] {
-    const gpu::DiskCache cache =
-        cache_folder ? gpu::DiskCache::under(*cache_folder) : gpu::DiskCache::for_user();
-    auto code = cache.read(key);
-    if (!code) {
-      code = compile_kernel(recipe, target);
-      cache.write(key, *code);
-    }
-    return load_function(gpu, recipe, *code);
-  };
-  return store->find_or_load(key_of(key, gpu.device().index, cache_folder.value_or("").native()),
-                             load);
+KernelStore::KernelStore(const Gpu& gpu, CodeTarget target,
+                         const std::optional<std::filesystem::path>& cache_folder)
+    : gpu_(gpu),
+      target_(target),
+      cache_(cache_folder ? gpu::DiskCache::under(*cache_folder) : gpu::DiskCache::for_user()),
+      place_(key_of(gpu.device().index, cache_folder.value_or("").native())) {}
+
+gpu::CodeHandle KernelStore::load(const gpu::Recipe& recipe) const {
+  const Key key = key_of_kernel(recipe, target_);
+  if (gpu::CodeHandle code = find(recipe, key)) return code;
+  const std::shared_ptr<gpu::Compilation> compilation = compilation_of(recipe, key);
+  return install(recipe, key, compilation->code());
+}
+
+std::shared_ptr<gpu::Compilation> KernelStore::compilation_for(const gpu::Recipe& recipe) const {
+  const Key key = key_of_kernel(recipe, target_);
+  return find(recipe, key) ? nullptr : compilation_of(recipe, key);
+}
+
+gpu::CodeHandle KernelStore::find(const gpu::Recipe& recipe, Key key) const {
+  if (gpu::CodeHandle code = loaded_code().find(key_of(key, place_))) return code;
+  const std::optional<std::string> code = cache_.read(key);
+  return code ? install(recipe, key, *code) : nullptr;
+}
+
+gpu::CodeHandle KernelStore::install(const gpu::Recipe& recipe, Key key,
+                                     const std::string& code) const {
+  return loaded_code().find_or_load(key_of(key, place_),
+                                    [&] { return load_function(gpu_, recipe, code); });
+}
+
+std::shared_ptr<gpu::Compilation> KernelStore::compilation_of(const gpu::Recipe& recipe,
+                                                              Key key) const {
+  // The rest of the recipe would keep the model's weights alive.
+  gpu::Recipe text;
+  text.name = recipe.name;
+  text.source = recipe.source;
+  text.wide_index = recipe.wide_index;
+  return gpu::Compilation::of(key_of(key, place_), [text, key, target = target_, cache = cache_] {
+    std::string code = compile_kernel(text, target);
+    cache.write(key, code);
+    return code;
+  });
 }
 
 }  // namespace headrace::cuda

@@ -146,7 +146,8 @@ class GroupedAttention {
         shared_(shared),
         group_(problem, blockIdx.x / kSplitKv) {}
 
-  __forceinline__ void run() {
+  template <class QueryProducer, class KeyProducer>
+  __forceinline__ void run(QueryProducer query_producer, KeyProducer key_producer) {
     let_next_kernel_start();
     if constexpr (Problem::kInCluster) {
       arrive_in_cluster_relaxed();
@@ -155,6 +156,7 @@ class GroupedAttention {
     wait_for_previous_kernel();
 
     group_.read_lengths();
+    produce(query_producer, key_producer);
     const auto queries = load_queries();
     const int splits = group_.splits();
     if (split() < splits) stream_keys(queries, splits * kWarps * kTileKeys);
@@ -210,6 +212,29 @@ class GroupedAttention {
     } else {
       return StoredHead<Source>(source, group_.batch, group_.key_head, start);
     }
+  }
+
+  /// Computes the block's queries and fresh keys, such as by RoPE. Blocks that share some write the
+  /// same values. The keys go to the last threads, so that they need not wait for the queries.
+  template <class QueryProducer, class KeyProducer>
+  __forceinline__ void produce(QueryProducer queries, KeyProducer keys) const {
+    constexpr int kChunks = kHeadSize / 8, kThreads = 32 * kWarps;
+    constexpr bool kHasQueries = !kSame<QueryProducer, NoProducer>;
+    constexpr bool kHasKeys = !kSame<KeyProducer, NoProducer>;
+    if constexpr (kHasQueries) {
+#pragma unroll 1
+      for (int i = threadIdx.x; i < group_.rows() * kChunks; i += kThreads) {
+        const int row = i / kChunks;
+        const T* line = group_.sequence.line(q_, group_.head(row), group_.query(row));
+        queries.template compute<8>(line + i % kChunks * 8);
+      }
+    }
+    if constexpr (kHasKeys) {
+#pragma unroll 1
+      for (Index i = kThreads - 1 - threadIdx.x; i < problem_.queries() * kChunks; i += kThreads)
+        keys.template compute<8>(head_of(k_).fresh_line(i / kChunks) + i % kChunks * 8);
+    }
+    if constexpr (kHasQueries || kHasKeys) __syncthreads();
   }
 
   __forceinline__ QueryFragments load_queries() const {
@@ -381,12 +406,14 @@ class GroupedAttention {
   bool is_open_ = false;
 };
 
-template <class Problem, class Queries, class Keys, class Values, class Bias, class Fill>
+template <class Problem, class Queries, class Keys, class Values, class Bias, class Fill,
+          class QueryProducer, class KeyProducer>
 __forceinline__ void grouped_attention(Problem problem, Queries q, Keys k, Values v, Bias bias,
-                                       Fill fill) {
+                                       Fill fill, QueryProducer query_producer,
+                                       KeyProducer key_producer) {
   extern __shared__ __align__(128) char shared[];
   GroupedAttention<Problem, Queries, Keys, Values, Bias, Fill>(problem, q, k, v, bias, fill, shared)
-      .run();
+      .run(query_producer, key_producer);
 }
 
 template <class Problem>

@@ -2,11 +2,13 @@
 // rows. Its warps split K into *rounds* of four steps, and each stages its own stretch of the rows.
 #pragma once
 
+#include "gemv_rows.cuh"
 #include "matmul_epilogue.cuh"
 #include "weight_fragments.cuh"
 
-template <class Problem, class Weights, class Epilogue>
-__forceinline__ void fragment_gemv(Problem problem, Weights weights, Epilogue epilogue) {
+template <class Problem, class Rows, class Weights, class Epilogue>
+__forceinline__ void fragment_gemv(Problem problem, Rows source, Weights weights,
+                                   Epilogue epilogue) {
   using T = typename Weights::T;
   constexpr int kWarps = Problem::kWarps, kRows = Problem::kRows, kSteps = Weights::kSteps;
   constexpr int kRoundSteps = 4, kRoundK = kRoundSteps * kStepK;
@@ -27,14 +29,14 @@ __forceinline__ void fragment_gemv(Problem problem, Weights weights, Epilogue ep
   auto steps = load_round(0);
   if constexpr (kRounds > 1)
     weights.prefetch(tile, first_step(1), min(first_step(kRounds), kSteps));
+  const auto prefetched = source.prefetch();
   wait_for_previous_kernel();
+
+  const auto input = source.open(first_row, prefetched);
 
   const auto load_rows = [&](int round) {
     const int k = min(first_step(round) * kStepK + lane * 8, kSteps * kStepK - 8);
-    return each_lane<kRows>([&](int i) {
-      return load<8>(problem.input() +
-                     min(first_row + i, problem.rows() - 1) * problem.row_stride() + k);
-    });
+    return each_lane<kRows>([&](int i) { return load<8>(input[i] + k); });
   };
   auto rows = load_rows(0);
   const Index own_row = first_row + threadIdx.x / 16, own_column = tile * 16 + threadIdx.x % 16;

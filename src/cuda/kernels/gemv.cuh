@@ -3,8 +3,8 @@
 // A team of threads takes a column, or the pair that the epilogue combines.
 #pragma once
 
+#include "gemv_rows.cuh"
 #include "matmul_epilogue.cuh"
-#include "rows.cuh"
 
 template <class T, int N>
 __forceinline__ void add_dot_product(Sum<T>& sum, const Packed<T, N>& x, const Packed<T, N>& w) {
@@ -19,8 +19,8 @@ __forceinline__ void add_dot_product(Sum<T>& sum, const Packed<T, N>& x, const P
   }
 }
 
-template <class Problem, class Epilogue>
-__forceinline__ void gemv(Problem problem, Epilogue epilogue) {
+template <class Problem, class Rows, class Epilogue>
+__forceinline__ void gemv(Problem problem, Rows source, Epilogue epilogue) {
   using T = typename Problem::T;
   constexpr int kChunk = 16 / sizeof(T), kTeam = Problem::kTeam, kRows = Problem::kRows;
   constexpr int kWidth = Epilogue::kWidth, kTurns = ceil_div(Problem::kSizeK, kTeam * kChunk);
@@ -40,18 +40,19 @@ __forceinline__ void gemv(Problem problem, Epilogue epilogue) {
     });
   };
   const auto held = each_lane<kHeld>(load_weights);
+  const auto prefetched = source.prefetch();
   wait_for_previous_kernel();
 
   const bool writes = exists && member < problem.rows();
   typename Epilogue::Fetched fetched;
   if (writes) fetched = epilogue.fetch(member, column);
+  const auto rows = source.open(0, prefetched);
   Sum<T> sums[kRows][kWidth] = {};
   const auto accumulate = [&](int turn, const Vec<Packed<T, kChunk>, kWidth>& weights) {
     if (k_at(turn) >= Problem::kSizeK) return;
 #pragma unroll
     for (int row = 0; row < kRows; ++row) {
-      const Index start = min(Index(row), problem.rows() - 1) * problem.row_stride();
-      const auto x = load<kChunk>(problem.input() + start + k_at(turn));
+      const auto x = load<kChunk>(rows[row] + k_at(turn));
 #pragma unroll
       for (int i = 0; i < kWidth; ++i) add_dot_product(sums[row][i], x, weights[i]);
     }

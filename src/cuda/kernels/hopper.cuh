@@ -107,6 +107,18 @@ __forceinline__ void tma_load_im2col(u32 target, const TensorMap* map, int chann
       : "memory");
 }
 
+/// The same, of a volume.
+__forceinline__ void tma_load_im2col(u32 target, const TensorMap* map, int channel, int x, int y,
+                                     int z, int image, u16 tap_x, u16 tap_y, u16 tap_z,
+                                     Mbarrier done) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%2, %3, %4, %5, %6}], [%7], {%8, %9, %10};" ::"r"(target),
+      "l"(map), "r"(channel), "r"(x), "r"(y), "r"(z), "r"(image), "r"(done.address), "h"(tap_x),
+      "h"(tap_y), "h"(tap_z)
+      : "memory");
+}
+
 /// Describes lines of 128 swizzled bytes, in groups of 8, to the tensor cores. If the lines run
 /// across K, an operand wider than one continues in the next panel of them.
 __forceinline__ u64 tile_descriptor(u32 address, u32 panel_bytes = 16) {

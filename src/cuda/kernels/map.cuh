@@ -45,6 +45,29 @@ __forceinline__ void unrolled_map(Problem problem, Epilogue epilogue) {
   }
 }
 
+/// A map's dense output, for a kernel that computes the part of it that it is about to read.
+template <class Buffer, class Formula>
+struct Produced {
+  Buffer buffer;
+  Formula formula;
+
+  /// `first` is aligned to `kCount` elements.
+  template <int kCount, class T>
+  __forceinline__ void compute(const T* first) const {
+    constexpr int kWidth = Formula::kWidth;
+    const auto fetched = each_lane<kCount / kWidth>([&](int i) {
+      Index row = Index(first - buffer.data()) + i * kWidth;
+      const Index column = peel(row, buffer.columns());
+      return formula.fetch(row, column);
+    });
+#pragma unroll
+    for (int i = 0; i < kCount / kWidth; ++i) formula.write(fetched[i], NoResult{});
+  }
+};
+
+/// In place of `Produced`, for what is in memory already.
+struct NoProducer {};
+
 /// A formula whose operands are dense along some axis of its rows. A block computes a square tile
 /// with its lanes along that axis, and then writes it with its lanes along the columns. The rows
 /// are `[outer, dense_rows, inner_rows]`.

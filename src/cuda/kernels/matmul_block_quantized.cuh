@@ -5,6 +5,7 @@
 // turn, and likewise their scales and zero points. One load then serves four columns at one k.
 #pragma once
 
+#include "gemv_rows.cuh"
 #include "matmul.cuh"
 #include "rows.cuh"
 #include "weight_fragments.cuh"
@@ -79,8 +80,9 @@ __forceinline__ void dequantize_weights(Problem problem, Weights weights) {
 }
 
 /// For a decoder's few rows, where reading the weights is all the work. A block takes a quad.
-template <class Problem, class Weights, class Epilogue>
-__forceinline__ void block_quantized_gemv(Problem problem, Weights weights, Epilogue epilogue) {
+template <class Problem, class Rows, class Weights, class Epilogue>
+__forceinline__ void block_quantized_gemv(Problem problem, Rows source, Weights weights,
+                                          Epilogue epilogue) {
   using Piece = typename Weights::template Piece<4>;
   constexpr int kThreads = Problem::kThreads, kRows = Problem::kRows, kPerWord = Weights::kPerWord;
   constexpr int kWords = Problem::kSizeK / kPerWord, kTurns = ceil_div(kWords, kThreads);
@@ -92,6 +94,8 @@ __forceinline__ void block_quantized_gemv(Problem problem, Weights weights, Epil
     return weights.template piece<4>(first_column, min(word_at(turn), kWords - 1));
   };
   const auto held = each_lane<kHeld>(load_piece);
+  const auto prefetched = source.prefetch();
+
   wait_for_previous_kernel();
 
   const Index own_row = threadIdx.x / 4, own_column = first_column + threadIdx.x % 4;
@@ -99,13 +103,13 @@ __forceinline__ void block_quantized_gemv(Problem problem, Weights weights, Epil
                       own_column < Problem::kColumns;
   typename Epilogue::Fetched fetched;
   if (writes) fetched = epilogue.fetch(own_row, own_column);
+  const auto rows = source.open(0, prefetched);
   f32 sums[kRows * 4] = {};
   const auto accumulate = [&](int turn, const Piece& piece) {
     if (word_at(turn) >= kWords) return;
 #pragma unroll
     for (int row = 0; row < kRows; ++row) {
-      const Index start = min(Index(row), problem.rows() - 1) * problem.row_stride();
-      const auto x = load<kPerWord>(problem.input() + start + word_at(turn) * kPerWord);
+      const auto x = load<kPerWord>(rows[row] + word_at(turn) * kPerWord);
 #pragma unroll
       for (int column = 0; column < 4; ++column) {
         f32 part = 0;

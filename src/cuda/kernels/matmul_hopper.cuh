@@ -29,7 +29,7 @@ struct MatrixRows {
 };
 
 /// Rows of a convolution. Each tap takes `kStepsPerTap` steps, the last padded with zeros.
-template <class Geometry, int kStepsPerTap>
+template <class Geometry, int kAxes, int kStepsPerTap>
 struct Im2colRows {
   static constexpr bool kIsTransposed = false;
 
@@ -37,10 +37,17 @@ struct Im2colRows {
 
   template <int kTileK>
   __forceinline__ void copy(u32 target, int step, Mbarrier done) const {
-    const int tap = step / kStepsPerTap;
-    tma_load_im2col(target, map, step % kStepsPerTap * kTileK, origin.x, origin.y, origin.image,
-                    tap % Geometry::kSizeX * Geometry::kDilationX,
-                    tap / Geometry::kSizeX * Geometry::kDilationY, done);
+    Index tap = step / kStepsPerTap;
+    const int channel = step % kStepsPerTap * kTileK;
+    const u16 x = peel(tap, Geometry::kSizeX) * Geometry::kDilationX;
+    if constexpr (kAxes == 2) {
+      tma_load_im2col(target, map, channel, origin.x, origin.y, origin.image, x,
+                      tap * Geometry::kDilationY, done);
+    } else {
+      const u16 y = peel(tap, Geometry::kSizeY) * Geometry::kDilationY;
+      tma_load_im2col(target, map, channel, origin.x, origin.y, origin.z, origin.image, x, y,
+                      tap * Geometry::kDilationZ, done);
+    }
   }
 
   const TensorMap* map;

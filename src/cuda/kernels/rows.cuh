@@ -4,7 +4,7 @@
 #include "map.cuh"
 
 /// Combines one value from each of `kTeam` threads, and gives all of them the result. A team is
-/// part of a warp, or the whole block.
+/// part of a warp, or several; all the teams of a block must then come here together.
 template <int kTeam, class T, class Combine>
 __forceinline__ T combine_in_team(T value, Combine combine) {
   const int lane = threadIdx.x % 32;
@@ -13,11 +13,12 @@ __forceinline__ T combine_in_team(T value, Combine combine) {
     value = combine(value, shuffle(value, lane ^ distance));
   }
   if constexpr (kTeam > 32) {
-    __shared__ T partial[kTeam / 32];
+    constexpr int kWarps = kTeam / 32;
+    __shared__ T partial[32];
     __syncthreads();
     if (lane == 0) partial[threadIdx.x / 32] = value;
     __syncthreads();
-    value = combine_in_team<kTeam / 32>(partial[lane % (kTeam / 32)], combine);
+    value = combine_in_team<kWarps>(partial[threadIdx.x / kTeam * kWarps + lane % kWarps], combine);
   }
   return value;
 }
@@ -121,11 +122,53 @@ __forceinline__ Index row_of_team() {
 
 enum class NormKind { softmax, log_softmax, layer_norm, rms_norm };
 
+/// The statistics of one row, which its whole team computes.
+template <class Problem>
+class RowNorm {
+ public:
+  using T = Wide<typename Problem::T>;
+
+  template <class Share>
+  __forceinline__ RowNorm(Problem problem, const Share& share) {
+    const auto sum = [&](auto term) {
+      return share.reduce(T(0), term, [](T a, T b) { return a + b; });
+    };
+    const auto itself = [](T x) { return x; };
+    if constexpr (kKind == NormKind::softmax || kKind == NormKind::log_softmax) {
+      centre_ = share.reduce(T(-infinity()), itself, [](T a, T b) { return op::maximum(a, b); });
+      if constexpr (kKind == NormKind::softmax) {
+        factor_ = 1 / sum([&](T x) { return op::exp(x - centre_); });
+      } else {
+        // The row maximum's own term of 1 is kept apart, or it would swallow a result near zero.
+        const T others = sum([&](T x) { return x - centre_ == 0 ? T(0) : op::exp(x - centre_); });
+        factor_ = op::log1p(sum([&](T x) { return T(x - centre_ == 0); }) - 1 + others);
+      }
+    } else {
+      const T share_of_one = T(1) / problem.columns();
+      if constexpr (kKind == NormKind::layer_norm) centre_ = sum(itself) / problem.columns();
+      const T variance = sum([&](T x) { return (x - centre_) * (x - centre_); }) * share_of_one;
+      factor_ = rsqrt(variance + T(problem.epsilon()));
+    }
+  }
+
+  template <int kWidth>
+  __forceinline__ Vec<T, kWidth> of(const Vec<T, kWidth>& x) const {
+    return each_lane<kWidth>([&](int i) -> T {
+      if constexpr (kKind == NormKind::softmax) return op::exp(x[i] - centre_) * factor_;
+      if constexpr (kKind == NormKind::log_softmax) return x[i] - centre_ - factor_;
+      if constexpr (kKind >= NormKind::layer_norm) return (x[i] - centre_) * factor_;
+    });
+  }
+
+ private:
+  static constexpr NormKind kKind = Problem::kKind;
+
+  T centre_ = 0, factor_ = 0;
+};
+
 template <class Problem, class Prologue, class Epilogue>
 __forceinline__ void normalize(Problem problem, Prologue prologue, Epilogue epilogue) {
-  using T = Wide<typename Problem::T>;
   constexpr int kHeld = Problem::kHeld;
-  constexpr NormKind kKind = Problem::kKind;
   wait_for_previous_kernel();
   const Index row = row_of_team<Problem::kTeam>();
   // A team beyond the last row stays for the shuffles, with nothing to read or write.
@@ -139,34 +182,9 @@ __forceinline__ void normalize(Problem problem, Prologue prologue, Epilogue epil
     share.each_held([&](int i, Index column) { fetched[i] = epilogue.fetch(row, column); });
   }
 
-  const auto sum = [&](auto term) {
-    return share.reduce(T(0), term, [](T a, T b) { return a + b; });
-  };
-  const auto itself = [](T x) { return x; };
-  T centre = 0, factor = 0;
-  if constexpr (kKind == NormKind::softmax || kKind == NormKind::log_softmax) {
-    centre = share.reduce(T(-infinity()), itself, [](T a, T b) { return op::maximum(a, b); });
-    if constexpr (kKind == NormKind::softmax) {
-      factor = 1 / sum([&](T x) { return op::exp(x - centre); });
-    } else {
-      // The row maximum's own term of 1 is kept apart, or it would swallow a result near zero.
-      const T others = sum([&](T x) { return x - centre == 0 ? T(0) : op::exp(x - centre); });
-      factor = op::log1p(sum([&](T x) { return T(x - centre == 0); }) - 1 + others);
-    }
-  } else {
-    const T share_of_one = T(1) / problem.columns();
-    if constexpr (kKind == NormKind::layer_norm) centre = sum(itself) / problem.columns();
-    const T variance = sum([&](T x) { return (x - centre) * (x - centre); }) * share_of_one;
-    factor = rsqrt(variance + T(problem.epsilon()));
-  }
-
+  const RowNorm<Problem> norm(problem, share);
   share.each_vector([&](int i, Index column, const auto& x) {
-    const auto result = each_lane<Epilogue::kWidth>([&](int lane) {
-      if constexpr (kKind == NormKind::softmax) return op::exp(x[lane] - centre) * factor;
-      if constexpr (kKind == NormKind::log_softmax) return x[lane] - centre - factor;
-      if constexpr (kKind >= NormKind::layer_norm) return (x[lane] - centre) * factor;
-    });
-    epilogue.write(kFetchesEarly ? fetched[i] : epilogue.fetch(row, column), result);
+    epilogue.write(kFetchesEarly ? fetched[i] : epilogue.fetch(row, column), norm.of(x));
   });
 }
 

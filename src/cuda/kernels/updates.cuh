@@ -30,10 +30,13 @@ class AppendedHead {
     return cache.past() == cache.present() && cache.past_rows() == cache.rows();
   }
 
+  __forceinline__ const T* fresh_line(Index i) const {
+    return fresh_ + i * cache_.fresh_line_stride();
+  }
+
   /// Where a row before the end of the fresh ones comes from.
   __forceinline__ const T* line(Index row) const {
-    return row < start_ ? past_ + row * cache_.past_line_stride()
-                        : fresh_ + (row - start_) * cache_.fresh_line_stride();
+    return row < start_ ? past_ + row * cache_.past_line_stride() : fresh_line(row - start_);
   }
 
   __forceinline__ bool changes_rows_before(Index end) const {

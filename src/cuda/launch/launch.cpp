@@ -20,7 +20,7 @@ CUtensorMapDataType map_type(DType dtype) {
 
 /// Returns the words that follow the map's.
 Words encode_tensor_map(const gpu::TensorMapForm& map, Words words, CUtensorMap* encoded) {
-  constexpr size_t kMostAxes = 4;
+  constexpr size_t kMostAxes = 5;
   constexpr size_t kBoxLineBytes = 128;  // The width of the swizzle.
   constexpr auto kInterleave = CU_TENSOR_MAP_INTERLEAVE_NONE;
   constexpr auto kSwizzle = CU_TENSOR_MAP_SWIZZLE_128B;
@@ -41,10 +41,10 @@ Words encode_tensor_map(const gpu::TensorMapForm& map, Words words, CUtensorMap*
 
   const CUtensorMapDataType type = map_type(map.dtype);
   const auto box_width = static_cast<cuuint32_t>(kBoxLineBytes / size_of(map.dtype));
-  std::array<cuuint32_t, kMostAxes> steps{1, 1, 1, 1};
+  std::array<cuuint32_t, kMostAxes> steps{1, 1, 1, 1, 1};
   std::ranges::copy(map.window_strides, steps.begin() + 1);
   if (map.window_strides.empty()) {
-    const std::array<cuuint32_t, kMostAxes> box{box_width, map.box_lines, 1, 1};
+    const std::array<cuuint32_t, kMostAxes> box{box_width, map.box_lines, 1, 1, 1};
     check(driver().cuTensorMapEncodeTiled(encoded, type, map.rank, data, shape.data(),
                                           strides.data(), box.data(), steps.data(), kInterleave,
                                           kSwizzle, kPromotion, kZeroFill),

@@ -51,6 +51,12 @@ Bounds bounds_of(const Node& node) {
   return {given[0], given[1]};
 }
 
+/// How many earlier keys a query sees; all if not set.
+std::optional<int64_t> keys_before(const Node& node) {
+  const int64_t window = node.int_attr("local_window_size", -1);
+  return window > 0 ? band_side(window - 1) : std::nullopt;
+}
+
 /// Where the tokens of a call lie in the pages.
 class Pages {
  public:
@@ -89,6 +95,13 @@ class Pages {
     slots_ = checked_lengths(take(slots, written_, 0), cache.dim(0) * page_size - 1);
     const Value in_use = (reduce(ReduceOp::maximum, lengths_, {0}) + (size - 1)) / size;
     table_ = take(table_, ir::iota(most_keys > 0 ? pages : checked_size(node.size(in_use))), 1);
+
+    const Value page_starts = ir::iota(table_.dim(1)) * size;
+    is_seen_ = (page_starts < unsqueeze(lengths_, 1)) & unsqueeze(batch.lengths() > 0, 1);
+    if (const auto before = keys_before(node))
+      is_seen_ =
+          is_seen_ & (unsqueeze(starts_ - ir::integer_scalar(*before), 1) < page_starts + size);
+    table_ = checked_lengths(select(is_seen_, table_, like(table_, 0)), cache.dim(0) - 1);
   }
 
   /// Of each token, in its sequence.
@@ -103,15 +116,16 @@ class Pages {
     return reshape(scatter(as_matrix(cache, 2), slots_, rows, std::nullopt), cache.shape());
   }
 
-  /// `[sequences, heads, keys, head_size]`. A page that is not mapped is never in a query's window.
+  /// `[sequences, heads, keys, head_size]`. A page that no query sees is zeros, and need not be
+  /// mapped.
   Value gathered(const Value& cache) const {
-    const Value pages = take(cache, maximum(table_, like(table_, 0)), 0);
-    return move_axis(merge_axes(select(with_rank(table_ < 0, 5), like(cache, 0), pages), 1, 3), 2,
-                     1);
+    const Value pages = select(with_rank(is_seen_, 5), take(cache, table_, 0), like(cache, 0));
+    return move_axis(merge_axes(pages, 1, 3), 2, 1);
   }
 
  private:
-  Value table_;  ///< As far as it is in use.
+  Value table_;    ///< As far as it is in use.
+  Value is_seen_;  ///< For each of its entries.
   Value starts_;
   Value lengths_;
   Value positions_;
@@ -167,7 +181,6 @@ Values lower_paged_attention(const Node& node) {
   const Updated values = update("v", kValueCache, kValueScale, given.v);
 
   const Value q = positioned(node, given.q, kQueryGain, pages.positions());
-  const int64_t window = node.int_attr("local_window_size", -1);
   const Value capacity = ir::size_scalar(keys.gathered.dim(2));
   const Value y = attend(
       {.q = move_axis(batch.padded(move_axis(squeeze(q, 0), 1, 0)), 2, 1),
@@ -175,7 +188,7 @@ Values lower_paged_attention(const Node& node) {
        .v = values.gathered,
        .starts = minimum(pages.starts(), capacity),
        .lengths = minimum(pages.lengths(), capacity),
-       .band = {.before = window > 0 ? band_side(window - 1) : std::nullopt,
+       .band = {.before = keys_before(node),
                 .after = node.flag_attr("is_causal", true) ? std::optional(0) : std::nullopt},
        .scale = stated_scale(node),
        .softcap = std::max(node.float_attr("softcap", 0), 0.0),

@@ -60,6 +60,44 @@ Case appending_case(const std::string& name, DType dtype, const Heads& heads,
           }};
 }
 
+/// RoPE on `[B, S, H, D]`, with the elements of a pair side by side or half a head apart.
+Value rotated(Graph& g, const Value& x, bool interleaved) {
+  const int axis = interleaved ? 4 : 3;
+  const Dim pairs = floor_div(x.dim(3), 2);
+  const Shape split = interleaved ? Shape{pairs, 2} : Shape{2, pairs};
+  const Value paired = reshape(x, {x.dim(0), x.dim(1), x.dim(2), split[0], split[1]});
+  const auto term = [&](int64_t member) {
+    return slice(paired, axis, member, 1) *
+           g.input(x.dtype(), {x.dim(0), x.dim(1), 1, split[0], split[1]}, Fill::normal(0.5));
+  };
+  return permute(merge_axes(term(0) + term(1), 3, 5), {0, 2, 1, 3});
+}
+
+// A GPU's decode attention does the RoPE too: of queries and keys together, or of each.
+Case rotating_case(const std::string& name, bool interleaved, const Attention& attention) {
+  constexpr int64_t kHeads = 6, kKeyHeads = 2, kSize = 64;
+  return {"kv_cache_" + name,
+          Rounding::products,
+          {{3, 1, 70}, {2, 3, 700}, {1, 1, 2300}, {2, 40, 9}},
+          [=](Graph& g) {
+            const Dim batch = g.size(0), fresh = g.size(1), past = g.size(2);
+            const auto heads = [&](int64_t count) {
+              return rotated(g, g.input(f16, {batch, fresh, count, kSize}), interleaved);
+            };
+            const Value both = heads(interleaved ? kHeads : kHeads + kKeyHeads);
+            const Value keys = interleaved ? heads(kKeyHeads) : slice(both, 1, kHeads, kKeyHeads);
+            const Value starts = g.input(i64, {batch}, Fill::index(floor_div(past, 3), past + 1));
+            const auto cache = [&](const Value& rows) {
+              return ir::append(g.input(f16, {batch, kKeyHeads, past, kSize}), rows, starts,
+                                past + fresh);
+            };
+            const Values inputs{slice(both, 1, 0, kHeads), cache(keys),
+                                cache(by_head(g, f16, fresh, kKeyHeads, kSize))};
+            return Values{attended(g, attention, inputs, starts, starts + ir::size_scalar(fresh)),
+                          inputs[1], inputs[2]};
+          }};
+}
+
 // Queries may lie before the first key or after the last, and a sequence may have no keys.
 Case reading_case(const std::string& name, DType dtype, const Attention& attention) {
   return {named("attention_with_lengths_" + name, dtype),
@@ -111,6 +149,8 @@ void add_kv_cache_cases(Cases& cases) {
   cases.push_back(appending_case("widest_heads", f16, {2, 2, 256, 256},
                                  {.scale = 0.06, .has_bias = true, .band = kCausal}));
   cases.push_back(appending_case("odd_heads", f16, {2, 1, 13, 7}, causal));
+  cases.push_back(rotating_case("after_rope", /*interleaved=*/false, causal));
+  cases.push_back(rotating_case("after_interleaved_rope", /*interleaved=*/true, causal));
   cases.push_back(append_case(i8, 32));
   cases.push_back(append_case(f64, 3));
 }

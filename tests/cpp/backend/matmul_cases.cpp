@@ -31,6 +31,17 @@ void add_constant_weights(Cases& cases, DType dtype) {
                      const Value gate = spelled_out_gelu(linear(g, x, columns));
                      return Values{gate * linear(g, x, columns) + g.input(dtype, gate.shape())};
                    }});
+
+  // A GPU's GEMV does the norm too.
+  cases.push_back(
+      {named("normalized_linear", dtype), Rounding::products, {{1}, {2}, {3}, {40}}, [=](Graph& g) {
+         const Value x = g.input(dtype, {g.size(0), dtype == f16 ? 2312 : 200}, Fill::normal(3));
+         const Value sum = x + g.input(dtype, x.shape());
+         const auto gain = [&] { return g.weight(dtype, {x.dim(1).sample()}); };
+         return Values{
+             linear(g, normalize(ir::NormKind::rms, x, 1, 1e-5) * gain(), 70),
+             linear(g, normalize(ir::NormKind::standard, sum, 1, 1e-5) * gain() + gain(), 33)};
+       }});
   cases.push_back(
       {named("linear_of_odd_sizes", dtype),
        Rounding::products,

@@ -193,23 +193,25 @@ void add_int8_pool(Cases& cases, DType dtype) {
                    }});
 }
 
-// Its two projections share a step on a GPU.
+// On a GPU its two projections share a step, and for a few rows their kernel does the norm too.
 void add_gated_block_matmul(Cases& cases, DType dtype, int64_t k_size, int64_t columns) {
-  cases.push_back({named("gated_four_bit_linear", dtype),
-                   Rounding::products,
-                   {{33}, {1}, {6}, {130}},
-                   [=](Graph& g) {
-                     const Value x = g.input(dtype, {g.size(0), k_size});
-                     const auto projection = [&] {
-                       return block_matmul(
-                           x, {{4, 32},
-                               quantized_weight(g, u8, {columns, k_size / 2}),
-                               g.weight(dtype, {columns, k_size / 32}, Fill::normal(0.01)),
-                               ir::integer_scalar(8)});
-                     };
-                     const Value gate = projection();
-                     return Values{gate * ir::map(ir::MapOp::sigmoid, {gate}) * projection()};
-                   }});
+  cases.push_back(
+      {named("gated_four_bit_linear", dtype),
+       Rounding::products,
+       {{1}, {2}, {6}, {33}, {130}},
+       [=](Graph& g) {
+         const Value x =
+             normalize(ir::NormKind::rms, g.input(dtype, {g.size(0), k_size}), 1, 1e-5) *
+             g.weight(dtype, {k_size});
+         const auto projection = [&] {
+           return block_matmul(x, {{4, 32},
+                                   quantized_weight(g, u8, {columns, k_size / 2}),
+                                   g.weight(dtype, {columns, k_size / 32}, Fill::normal(0.01)),
+                                   ir::integer_scalar(8)});
+         };
+         const Value gate = projection();
+         return Values{gate * ir::map(ir::MapOp::sigmoid, {gate}) * projection()};
+       }});
 }
 
 struct BlockCase {

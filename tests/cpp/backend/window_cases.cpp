@@ -119,6 +119,14 @@ void add_window_cases(Cases& cases) {
                          convolution(g, x, 10, {.pad = 1}),
                          pool(ReduceOp::maximum, x, sliding.window(x), sliding.positions(x))};
                    }});
+  cases.push_back(
+      {"conv_3d_of_many_channels", Rounding::products, {{5, 6, 7}, {3, 9, 4}}, [](Graph& g) {
+         const Value x = g.input(f16, {2, g.size(0), g.size(1), g.size(2), 40});
+         const ir::Window uneven{{2, 3, 1}, {1, 2, 1}, {2, 1, 1}, {1, 1, 0}};
+         const Value weights = g.weight(f16, {24, 2, 3, 1, 40}, Fill::normal(0.06));
+         return Values{convolution(g, x, 72, {.stride = 2, .pad = 1}),
+                       conv(x, weights, uneven, 1, {x.dim(1), ceil_div(x.dim(2), 2), x.dim(3)})};
+       }});
   cases.push_back({"conv_of_variable_weights_and_uneven_window",
                    Rounding::products,
                    {{2, 9, 12}, {1, 4, 7}},

@@ -1,13 +1,16 @@
 // Kernels are compiled here without a GPU, so that a machine with none still catches their errors.
 #include <gtest/gtest.h>
 
+#include <map>
 #include <set>
 
 #include "backend/cases.h"
+#include "base/elements.h"
 #include "base/text.h"
 #include "cuda/codegen/generator.h"
 #include "cuda/jit/nvrtc_compiler.h"
 #include "cuda/target.h"
+#include "ir/reference.h"
 #include "support/runner.h"
 
 namespace headrace::test {
@@ -80,6 +83,48 @@ TEST(CudaKernels, AreSharedByModelsThatDifferInAScalarWeight) {
     EXPECT_EQ(source_for(0.7), source_for(-19));
     EXPECT_NE(source_for(0.7), source_for(0.5));
   }
+}
+
+TEST(CudaKernels, OfADecoderInlineItsNormsAndRope) {
+  const std::map<std::string, int> expected{{"normalized_linear_float16", 2},
+                                            {"gated_four_bit_linear_float16", 1},
+                                            {"gated_four_bit_linear_float32", 1},
+                                            {"kv_cache_after_rope", 1},
+                                            {"kv_cache_after_interleaved_rope", 2}};
+  std::map<std::string, int> inlined;
+  for (const Case& tested : all_cases()) {
+    if (!expected.contains(tested.name)) continue;
+    const ir::Program program = tested.compile(cuda::kTarget);
+    for (const plan::PlannedStep& planned : plan::make_plan(program, tested.calls.front()).steps) {
+      const ir::Step& step = program.steps[planned.step];
+      const auto generator = cuda::make_generator(step, {kHopper});
+      if (generator->inlines_producers(generator->choose_variant(planned)))
+        inlined[tested.name] += static_cast<int>(step.producers.size());
+    }
+  }
+  EXPECT_EQ(inlined, expected);
+}
+
+TEST(CudaKernels, RepackedWeightsCanBeUnpacked) {
+  int repacked = 0;
+  for (const Case& tested : all_cases()) {
+    if (tested.name.find("bit_linear") == std::string::npos) continue;
+    const ir::Program program = tested.compile(cuda::kTarget);
+    for (const ir::Step& step : program.steps) {
+      const auto generator = cuda::make_generator(step, {kHopper});
+      for (const gpu::Recipe& recipe : generator->generate(generator->default_variant(), false)) {
+        for (const gpu::MemoryRef& place : recipe.pointers) {
+          if (place.repacking == nullptr) continue;
+          const Tensor elements = ir::evaluate(place.constant);
+          const Tensor again(elements.dtype(), elements.shape());
+          place.repacking->undo(place.repacking->apply(elements), again);
+          EXPECT_EQ(to_integers(again), to_integers(elements)) << tested.name;
+          ++repacked;
+        }
+      }
+    }
+  }
+  EXPECT_GT(repacked, 3);
 }
 
 // These take minutes; `make test-slow` runs them.

@@ -26,7 +26,7 @@ TEST(KernelStore, UnloadsIdleKernelsWhileOthersRunOn) {
   std::filesystem::path spelling = folder;
   const auto load = [&] {
     spelling /= ".";
-    return cuda::load_kernel(gpu, recipe, {gpu.architecture().compute_capability}, spelling);
+    return cuda::KernelStore(gpu, {gpu.architecture().compute_capability}, spelling).load(recipe);
   };
   const std::weak_ptr<void> first = load();
   for (int i = 0; i < 1100; ++i) {

@@ -183,6 +183,21 @@ def test_a_bound_that_is_too_low_is_refused(provider):
             run_node(provider, MS + "PagedAttention", [*given, Fed(np.int32(bounds))], **GROUPED)
 
 
+def test_only_a_page_that_no_query_sees_may_be_unmapped(provider):
+    cache = Fed(noise(3, 2, 4, SHARED, SIZE))
+
+    def attend(table, window):
+        given = [Fed(x.array[0]) for x in tokens_of(1, 2)] + [cache, cache]
+        given += [Fed(np.int32(x)) for x in ([0, 2], [6], [table])]
+        how = GROUPED | {"local_window_size": window}
+        return run_node(provider, MS + "PagedAttention", given, **how)[0]
+
+    np.testing.assert_array_equal(attend([-1, 1], window=3), attend([0, 1], window=3))
+    for window in (4, -1):
+        with pytest.raises(headrace.errors.InvalidArgument, match="out of range"):
+            attend([-1, 1], window)
+
+
 def test_a_slot_of_minus_one_is_not_written(provider):
     q, k, v = (Fed(x.array[0]) for x in tokens_of(1, 3))
     cache = noise(3, 2, 4, SHARED, SIZE)

@@ -1,8 +1,9 @@
 // The microseconds that each kind of step takes on the GPU, in each of its variants.
 //
-//   gpu_steps [--fp16] MODEL 1x128 [8x128 ...]
+//   gpu_steps [--fp16] [--windows] MODEL 1x128 [8x128 ...]
 //
-// A free axis of any input takes the size in its position.
+// A free axis of any input takes the size in its position. With `--windows`, only convolutions
+// and pools try other variants.
 //
 // Steps are timed within the whole model, because a kernel alone would find its weights in cache,
 // gain nothing from programmatic dependent launch and run at higher clocks. `*` marks the variant
@@ -71,7 +72,8 @@ struct Trial {
 
 class StepTimer {
  public:
-  StepTimer(const lower::Lowering& model, const Sizes& sizes, DType precision) {
+  StepTimer(const lower::Lowering& model, const Sizes& sizes, DType precision, bool only_windows)
+      : only_windows_(only_windows) {
     std::vector<int> ranks;
     std::vector<int64_t> symbols;
     for (const onnx::Declaration& input : model.graph().inputs) {
@@ -125,7 +127,9 @@ class StepTimer {
         step.core.is<ir::MatMul>() || step.core.is<ir::BlockMatMul>() || step.core.is<ir::Conv>();
     const std::string name = text("{} {} {}", describe(step), planned.core_shape,
                                   has_weights ? to_string(planned.operands[1].shape) : "");
-    const StepKind if_new{generator.choose_variant(planned), generator.candidates(planned)};
+    const bool is_tuned = !only_windows_ || step.core.is<ir::Conv>() || step.core.is<ir::Pool>();
+    const StepKind if_new{generator.choose_variant(planned),
+                          is_tuned ? generator.candidates(planned) : std::vector<gpu::Variant>()};
     StepKind& kind = kinds_.try_emplace(name, if_new).first->second;
     if (std::ranges::count(kind.steps, planned.step) == 0) kind.steps.push_back(planned.step);
     return forced_.contains(planned.step) ? forced_.at(planned.step) : kind.chosen;
@@ -147,6 +151,7 @@ class StepTimer {
 
   static constexpr int kRounds = 11;
 
+  bool only_windows_;
   std::vector<Tensor> inputs_, outputs_;
   lower::Segment segment_;
   ir::Program program_;
@@ -164,12 +169,13 @@ int main(int count, char** words) try {
   using namespace headrace;
   std::vector<std::string> arguments(words + 1, words + count);
   const DType precision = std::erase(arguments, "--fp16") > 0 ? DType::f16 : DType::f32;
+  const bool only_windows = std::erase(arguments, "--windows") > 0;
   if (arguments.size() < 2)
-    throw std::invalid_argument("usage: gpu_steps [--fp16] MODEL SIZExSIZE...");
+    throw std::invalid_argument("usage: gpu_steps [--fp16] [--windows] MODEL SIZExSIZE...");
   const lower::Lowering model(onnx::load_model(arguments.front()), ops::builtin_operators());
   for (const std::string& sizes : std::span(arguments).subspan(1)) {
     std::cout << arguments.front() << ' ' << sizes << '\n';
-    StepTimer(model, parse_sizes(sizes), precision).print();
+    StepTimer(model, parse_sizes(sizes), precision, only_windows).print();
   }
   return 0;
 } catch (const std::exception& error) {

@@ -143,6 +143,7 @@ class GroupedDecodeGenerator final : public Generator {
         .constant("kSplitKv", form.split_kv)
         .constant("kStages", stages(form))
         .constant("kGqaGroup", step_.gqa_group())
+
         .flag("kInCluster", form.in_cluster)
         .flag("kAppends", step_.appends())
         .pointer("partials", {.kind = MemoryRef::Kind::workspace}, DType::f32);

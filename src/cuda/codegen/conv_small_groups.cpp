@@ -24,11 +24,6 @@ constexpr BundleTile kTallTile{128};
 
 int64_t bundle_channels(DType dtype) { return kStepBytes / static_cast<int64_t>(size_of(dtype)); }
 
-bool has_aligned_pixels(const ir::Step& step) {
-  const int chunk = chunk_elements(step.operands[0].dtype());
-  return divides(chunk, pixel_stride(step)) && divides(chunk, step.operands[0].layout.offset);
-}
-
 class SmallGroupsGenerator final : public Generator {
  public:
   SmallGroupsGenerator(const ir::Step& step, const GeneratorOptions& options)

@@ -40,6 +40,7 @@ constexpr int kMostGemvRows = 8;
 constexpr int64_t kStepsPerRound = 4;
 constexpr int kFewestGemvWarps = 4;  ///< They have a thread for each result.
 constexpr int kMostGemvWarps = 16;
+constexpr int64_t kResidentGemvBlocks = 3;  ///< For each multiprocessor.
 /// Their staged rows must fit a block's static shared memory.
 constexpr int kMostWarpRows = 64;
 
@@ -127,7 +128,10 @@ class FragmentMatMulGenerator final : public Generator {
   FragmentGemv gemv_for(int64_t rows) const {
     const int own_rows = power_of_two_within(rows, 1, kMostGemvRows);
     const int most_warps = std::min(kMostGemvWarps, kMostWarpRows / own_rows);
-    return {{own_rows, gains_by_inlining_norm(step_, rows)},
+    // Blocks that start after the first wave would have nothing to hide their norms behind.
+    const bool is_one_wave = rows * ceil_div(columns_, kFragmentColumns) <=
+                             kResidentGemvBlocks * architecture_.multiprocessors;
+    return {{own_rows, is_one_wave && gains_by_inlining_norm(step_, rows)},
             power_of_two_within(ceil_div(steps_, kStepsPerRound), kFewestGemvWarps, most_warps)};
   }
 

@@ -6,12 +6,19 @@
 #include "base/dtype.h"
 #include "base/fail.h"
 #include "base/overloaded.h"
+#include "cuda/codegen/conv_patches.h"
 #include "cuda/codegen/conv_small_groups.h"
 #include "cuda/codegen/matmul_plain.h"
+#include "gpu/formula_source.h"
 #include "gpu/source.h"
+#include "ir/build.h"
+#include "ir/quantized.h"
 
 namespace headrace::cuda {
 namespace {
+
+/// The lanes among which the tensor cores deal out a row of sums.
+constexpr int64_t kLanesPerRow = 4;
 
 template <class T, class... Types>
 concept OneOf = (std::same_as<T, Types> || ...);
@@ -70,7 +77,7 @@ std::unique_ptr<Generator> make_generator(const ir::Step& step, const GeneratorO
         if (is_depthwise(step, conv)) return channelwise_generator(step);
         if (auto bundled = small_groups_generator(step, options)) return bundled;
         if (auto grouped = grouped_generator(step)) return grouped;
-        return matmul_generator(step, options);
+        return with_patches(step, options, matmul_generator(step, options));
       },
       [&](const ir::Pool&) { return channelwise_generator(step); },
       [&](const ir::Attention&) { return attention_generator(step, options); },
@@ -101,6 +108,30 @@ bool uses_tensor_cores(const ir::Step& matmul, const GeneratorOptions& options) 
 std::string mma_unit(DType dtype, const GeneratorOptions& options) {
   return text("{}<{}>", uses_tensor_cores(dtype, options) ? "TensorCores" : "FloatUnits",
               type_name(dtype));
+}
+
+// A network's first convolution is a small part of the work, and every later layer amplifies its
+// rounding, so it is spared TF32's.
+std::string mma_unit(const ir::Step& matmul, const GeneratorOptions& options) {
+  constexpr int kMostImageChannels = 4;
+  if (matmul.multiplies_int8()) return "TensorCores<u8>";
+  const DType dtype = matmul.operands[0].dtype();
+  const auto* conv = matmul.core.as<ir::Conv>();
+  const bool is_first_layer = conv != nullptr && conv->groups == 1 &&
+                              provably_at_most(matmul.core.input(1).dim(-1), kMostImageChannels);
+  const bool uses_3xtf32 =
+      is_first_layer && dtype == DType::f32 && uses_tensor_cores(dtype, options);
+  return uses_3xtf32 ? "TensorCores3xTf32<f32>" : mma_unit(dtype, options);
+}
+
+int64_t feeding_span(DType dtype) { return kLanesPerRow * full_width(dtype); }
+
+ir::Value in_feeding_order(const ir::Value& lines) {
+  const int64_t span = feeding_span(lines.dtype());
+  const ir::Value whole = padded_to_multiple(lines, 0, span);
+  const Shape pairs{floor_div(whole.dim(0), span), kLanesPerRow, span / kLanesPerRow / 2,
+                    whole.dim(1) * 2};
+  return reshape(permute(reshape(whole, pairs), {0, 2, 1, 3}), whole.shape());
 }
 
 }  // namespace headrace::cuda

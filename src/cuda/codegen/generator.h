@@ -45,6 +45,11 @@ std::unique_ptr<Generator> grouped_matmul_generator(const ir::Step& step,
 std::unique_ptr<Generator> hopper_matmul_generator(const ir::Step& step,
                                                    const GeneratorOptions& options);
 
+/// The columns that `column_fed_at`, in kernels/matmul_epilogue.cuh, shuffles among themselves.
+int64_t feeding_span(DType dtype);
+/// `[N][K]` in that order, with N padded to whole spans.
+ir::Value in_feeding_order(const ir::Value& lines);
+
 /// Constant weights as `[N][K]`, perhaps padded.
 struct WeightLines {
   ir::Value lines;
@@ -87,5 +92,6 @@ bool uses_tensor_cores(const ir::Step& matmul, const GeneratorOptions& options);
 
 /// The kernels' name for what multiplies fragments of `dtype`.
 std::string mma_unit(DType dtype, const GeneratorOptions& options);
+std::string mma_unit(const ir::Step& matmul, const GeneratorOptions& options);
 
 }  // namespace headrace::cuda

@@ -39,9 +39,6 @@ constexpr int kTileThreads = 4 * kWarpThreads;
 constexpr int kStagesWithAsyncCopies = 3;
 constexpr int kStagesWithoutAsyncCopies = 2;
 
-/// A convolution of no more input channels than this is taken for a network's first.
-constexpr int kMostImageChannels = 4;
-
 /// Lines along K: `[batch..., line, K]`.
 struct MatrixLines {
   MemoryRef place;
@@ -106,7 +103,7 @@ class MmaMatMulGenerator final : public Generator {
         .size("columns", columns_)
         .size("size_k", size_k_);
     if (is_tiled()) {
-      problem.type("Unit", unit())
+      problem.type("Unit", mma_unit(step_, options_))
           .constant("kTileRows", tile.rows)
           .constant("kTileColumns", tile.columns)
           .constant("kStages", stages);
@@ -138,18 +135,6 @@ class MmaMatMulGenerator final : public Generator {
     if (!is_tiled()) return std::span(kTiles).first(1);
     if (!uses_tensor_cores(step_, options_)) return std::span(kTiles).first(kTiles.size() - 1);
     return kTiles;
-  }
-
-  // A network's first convolution is a small part of the work, and every later layer amplifies its
-  // rounding, so it is spared TF32's.
-  std::string unit() const {
-    if (step_.multiplies_int8()) return "TensorCores<u8>";
-    const bool is_first_layer =
-        conv_ != nullptr && conv_->groups == 1 &&
-        provably_at_most(step_.operands[1].layout.shape.back(), kMostImageChannels);
-    const bool uses_3xtf32 =
-        is_first_layer && dtype_ == DType::f32 && uses_tensor_cores(dtype_, options_);
-    return uses_3xtf32 ? "TensorCores3xTf32<f32>" : mma_unit(dtype_, options_);
   }
 
   MatrixLines columns_of_b() const {

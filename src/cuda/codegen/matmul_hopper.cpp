@@ -21,9 +21,6 @@ constexpr int kIm2colMostStride = 8;
 constexpr int kIm2colMostOffset = 127;
 constexpr int kIm2colMostOffsetInVolumes = 15;
 
-/// The lanes among which the tensor cores deal out a row of sums.
-constexpr int64_t kLanesPerRow = 4;
-
 int64_t element_bytes(const ir::Step& step) {
   return static_cast<int64_t>(size_of(step.operands[0].dtype()));
 }
@@ -31,13 +28,10 @@ int64_t element_bytes(const ir::Step& step) {
 /// `[N][K]`, with each tap padded to whole steps and the columns in feeding order.
 ir::Value weights_for_tma(const ir::Step& step) {
   const ir::Value& given = step.operands[1].value;
-  const int64_t run = full_width(given.dtype());
+
   ir::Value lines = step.core.is<ir::Conv>() ? given : permute(given, {1, 0});
   lines = padded_to_multiple(lines, lines.rank() - 1, kStepBytes / element_bytes(step));
-  lines = padded_to_multiple(merge_axes(lines, 1, lines.rank()), 0, kLanesPerRow * run);
-  const Shape pairs{floor_div(lines.dim(0), kLanesPerRow * run), kLanesPerRow, run / 2,
-                    lines.dim(1) * 2};
-  return reshape(permute(reshape(lines, pairs), {0, 2, 1, 3}), lines.shape());
+  return in_feeding_order(merge_axes(lines, 1, lines.rank()));
 }
 
 /// Block-quantized weights are dequantized into the workspace before each matmul.
@@ -51,7 +45,7 @@ TensorMapSpec weight_map(const ir::Step& step) {
             {lines.dim(1) * element_bytes(step)}};
   }
   const int64_t size_k = step.core.input(0).dim(1).sample();
-  const int64_t lines = round_up(step.core.dim(1).sample(), kLanesPerRow * full_width(dtype));
+  const int64_t lines = round_up(step.core.dim(1).sample(), feeding_span(dtype));
   return {{.kind = MemoryRef::Kind::workspace},
           dtype,
           {size_k, lines},
@@ -109,8 +103,7 @@ bool suits_tma(const ir::Step& step) {
   }
   if (conv->groups != 1) return false;
   const int64_t channels = step.operands[1].layout.shape.back().sample();
-  const bool is_aligned =
-      channels % chunk == 0 && divides(chunk, layout.offset) && divides(chunk, pixel_stride(step));
+  const bool is_aligned = channels % chunk == 0 && has_aligned_pixels(step);
   // A tap takes a whole step, which few channels would mostly waste.
   const bool fills_half_a_step = channels * element_bytes(step) >= kStepBytes / 2;
   if (!is_aligned || !fills_half_a_step) return false;

@@ -15,8 +15,9 @@ namespace {
 /// The adjacent output pixels that one thread takes.
 struct PixelRun {
   int pixels;
+  int bytes = kChunkBytes;  ///< At most, of each pixel's channels.
 
-  std::string name() const { return text("pixels{}", pixels); }
+  std::string name() const { return text("pixels{}/bytes{}", pixels, bytes); }
   bool operator==(const PixelRun&) const = default;
 };
 
@@ -24,6 +25,8 @@ constexpr PixelRun kOnePixel{1};
 constexpr PixelRun kTwoPixels{2};
 constexpr PixelRun kFourPixels{4};
 constexpr PixelRun kEightPixels{8};
+// Networks that halve 224 pixels have lines of multiples of 7.
+constexpr auto kLongRuns = std::to_array<PixelRun>({{16, 8}, {14, 8}, {8, 8}, {7, 8}});
 
 constexpr int kThreads = 128;
 
@@ -41,20 +44,32 @@ class ChannelwiseGenerator final : public Generator {
     const int64_t output_width = planned.core_shape.end()[-2];
     if (vectors < kFewestVectorsForTwo || output_width < kFourPixels.pixels) return kOnePixel;
     const bool is_strided = window_of(step_).strides.back() > 1;
+    if (!is_strided && step_.core.is<ir::Conv>() && window_of(step_).dilations.back() == 1) {
+      constexpr int64_t kFewestTapsForLongest = 5, kFewestVectorsForLongest = 1 << 18;
+      const bool repays_longest = window_of(step_).size.back() >= kFewestTapsForLongest &&
+                                  vectors >= kFewestVectorsForLongest;
+      for (const PixelRun run : kLongRuns) {
+        const bool wastes_little =
+            8 * round_up(output_width, int64_t{run.pixels}) <= 9 * output_width;
+        if (wastes_little && (repays_longest || run.pixels <= kEightPixels.pixels)) return run;
+      }
+    }
     return vectors < kFewestVectorsForFour || is_strided ? kTwoPixels : kFourPixels;
   }
 
   std::vector<Variant> candidates(const plan::PlannedStep& /*planned*/) const override {
-    return {kOnePixel, kTwoPixels, kFourPixels};
+    std::vector<Variant> variants{kOnePixel, kTwoPixels, kFourPixels};
+    variants.insert(variants.end(), kLongRuns.begin(), kLongRuns.end());
+    return variants;
   }
 
   std::vector<Recipe> generate(const Variant& variant, bool wide_index) const override {
-    const int run = variant.get<PixelRun>().pixels;
+    const auto [run, bytes] = variant.get<PixelRun>();
     const DType dtype = step_.core.dtype();
     const ir::Operand& input = step_.operands[0];
     const Dim lines = product(std::span(step_.core.shape()).first(step_.core.rank() - 2));
     const Dim channels = step_.core.dim(-1);
-    int width = full_width(dtype);
+    int width = std::clamp(static_cast<int>(bytes / size_of(dtype)), 1, full_width(dtype));
     for (const Dim& size : {channels, pixel_stride(step_), input.layout.offset})
       width = width_dividing(size, width);
     const auto* pool = step_.core.as<ir::Pool>();
@@ -161,6 +176,11 @@ const ir::Window& window_of(const ir::Step& step) {
 }
 
 Dim pixel_stride(const ir::Step& step) { return row_stride(step.operands[0].layout).value(); }
+
+bool has_aligned_pixels(const ir::Step& step) {
+  const int chunk = chunk_elements(step.operands[0].dtype());
+  return divides(chunk, pixel_stride(step)) && divides(chunk, step.operands[0].layout.offset);
+}
 
 std::string define_geometry(KernelSource& source, const ir::Step& step) {
   constexpr std::array kUpper{"Z", "Y", "X"}, kLower{"z", "y", "x"};

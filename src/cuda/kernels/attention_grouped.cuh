@@ -153,6 +153,7 @@ class GroupedAttention {
       arrive_in_cluster_relaxed();
       wait_for_cluster();  // Until every block has started.
     }
+    if constexpr (Problem::kAppends) prefetch_cache();
     wait_for_previous_kernel();
 
     group_.read_lengths();
@@ -212,6 +213,31 @@ class GroupedAttention {
     } else {
       return StoredHead<Source>(source, group_.batch, group_.key_head, start);
     }
+  }
+
+  /// Brings the first keys and values to L2 while the kernel before runs. Their number may not be
+  /// written yet, but any number is harmless once it is clamped.
+  __forceinline__ void prefetch_cache() const {
+    constexpr int kMostBytes = 4 << 20;  // For all blocks. More would hold up that kernel.
+    constexpr int kLineElements = 128 / sizeof(T);
+    i64 start;
+    asm volatile("ld.relaxed.gpu.global.s64 %0, [%1];"
+                 : "=l"(start)
+                 : "l"(problem_.starts() + group_.batch));
+    const Index end = min(max(start, i64(0)), i64(k_.past_rows()));
+    const Index first = Problem::kKeysBefore < 0 ? 0 : max(end - Problem::kKeysBefore, Index(0));
+    const Index most =
+        kMostBytes / ((kHeadSize + kValueHeadSize) * sizeof(T)) / (gridDim.x / kSplitKv);
+    const auto prefetch = [&](const auto& cache, int width) {
+      const AppendedHead head(cache, group_.batch, group_.key_head, end);
+      const int lines = ceil_div(width, kLineElements);
+#pragma unroll 1
+      for (Index i = warp_in_group() * 32 + lane(); i < min(end - first, most) * lines;
+           i += kSplitKv * kWarps * 32)
+        prefetch_line_to_l2(head.line(first + i / lines) + i % lines * kLineElements);
+    };
+    prefetch(k_, kHeadSize);
+    prefetch(v_, kValueHeadSize);
   }
 
   /// Computes the block's queries and fresh keys, such as by RoPE. Blocks that share some write the

@@ -130,6 +130,18 @@ __forceinline__ u64 tile_descriptor(u32 address, u32 panel_bytes = 16) {
          kSwizzle128Bytes;
 }
 
+/// Describes matrices of 8 lines of 16 adjacent bytes, `group_bytes` apart along the lines.
+__forceinline__ u64 unswizzled_descriptor(u32 address, u32 group_bytes) {
+  constexpr u32 kAddressMask = 0x3ffff;
+  return (address & kAddressMask) >> 4 | u64(group_bytes >> 4) << 32;
+}
+
+/// One of those, `bytes` further on, with `gap_bytes` between the two halves of its K.
+__forceinline__ u64 advanced(u64 descriptor, u32 bytes, u32 gap_bytes) {
+  const u32 low = u32(descriptor) + (bytes >> 4) + (gap_bytes >> 4 << 16);
+  return descriptor >> 32 << 32 | low;
+}
+
 __forceinline__ void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 __forceinline__ void wgmma_commit() {
   asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");

@@ -58,17 +58,22 @@ struct ColumnPairs : Inner {
 struct WarpTile {
   Index row, column;
   Index row_end, column_end;
+
+  /// This lane's row in the upper or lower half of the 16 that start `offset` further on.
+  __forceinline__ Index row_at(int offset, int half) const {
+    return row + offset + 8 * half + int(threadIdx.x % 32 / 4);
+  }
 };
 
 /// A warp's epilogue for `kBlocks` blocks of 16 rows by `kColumns`. It goes by *pieces*: one block
 /// of the columns that four lanes span. A short matmul spends most of its time here, so no piece
 /// may wait for memory. What depends only on the column is loaded beforehand, by each group of four
 /// lanes for different columns; the rest is loaded several pieces ahead.
-template <class T, int kBlocks, int kColumns, class Epilogue>
+template <class T, int kBlocks, int kColumns, class Epilogue, class Tile = WarpTile>
 class TileWriter {
  public:
   /// The blocks are `row_step` apart.
-  __forceinline__ TileWriter(Epilogue epilogue, WarpTile tile, int row_step)
+  __forceinline__ TileWriter(Epilogue epilogue, Tile tile, int row_step)
       : epilogue_(epilogue), tile_(tile), row_step_(row_step) {
 #pragma unroll
     for (int i = 0; i < ceil_div(kSpans, 8) * kAcross; ++i) {
@@ -110,7 +115,7 @@ class TileWriter {
   static __forceinline__ int lane() { return threadIdx.x % 32; }
 
   __forceinline__ Index row_of(int piece, int half) const {
-    return tile_.row + piece % kBlocks * row_step_ + 8 * half + lane() / 4;
+    return tile_.row_at(piece % kBlocks * row_step_, half);
   }
   __forceinline__ Index column_of(int span, int vector) const {
     return tile_.column + (4 * span + lane() % 4) * kRun + vector * kWidth;
@@ -147,7 +152,7 @@ class TileWriter {
   }
 
   Epilogue epilogue_;
-  WarpTile tile_;
+  Tile tile_;
   int row_step_;
   ByColumn by_column_[ceil_div(kSpans, 8) * kAcross];
   typename Epilogue::Fetched by_row_[kAhead][2 * kAcross];

@@ -83,12 +83,16 @@ __forceinline__ void wait_for_previous_kernel() {
 #endif
 }
 
+__forceinline__ void prefetch_line_to_l2(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
 /// By the lanes of a warp.
 __forceinline__ void prefetch_to_l2(const void* start, int bytes) {
   constexpr int kLineBytes = 128;
 #pragma unroll 1
   for (int i = threadIdx.x % 32 * kLineBytes; i < bytes; i += 32 * kLineBytes)
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(static_cast<const char*>(start) + i));
+    prefetch_line_to_l2(static_cast<const char*>(start) + i);
 }
 
 __forceinline__ u64 nanoseconds() {

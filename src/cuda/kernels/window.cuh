@@ -21,6 +21,15 @@ struct WindowOrigin {
     image = line;
   }
 
+  /// The first pixel of the input's line that `tap` reads; -1 in the padding.
+  __forceinline__ Index source_line(const Geometry& g, Index tap) const {
+    peel(tap, Geometry::kSizeX);
+    const Index at_y = y + peel(tap, Geometry::kSizeY) * Geometry::kDilationY;
+    const Index at_z = z + tap * Geometry::kDilationZ;
+    const bool inside = UnsignedIndex(at_y) < g.input_y() && UnsignedIndex(at_z) < g.input_z();
+    return inside ? ((image * g.input_z() + at_z) * g.input_y() + at_y) * g.input_x() : -1;
+  }
+
   /// The pixel that `tap` reads, or the one `shift` to its right; -1 in the padding.
   __forceinline__ Index source(const Geometry& g, Index tap, Index shift = 0) const {
     const Index at_x = x + shift + peel(tap, Geometry::kSizeX) * Geometry::kDilationX;
@@ -70,14 +79,17 @@ __forceinline__ void channelwise(Problem problem, Geometry geometry, Epilogue ep
       [&](int) { return each_lane<kWidth>([&](int) { return problem.identity(); }); });
 #pragma unroll(kAllTaps <= 9 ? 9 : 1)
   for (Index tap = 0; tap < kAllTaps; tap += kTaps) {
+    const Index source = origin.source_line(geometry, tap);
+    const Index left = origin.x + tap % Geometry::kSizeX * Geometry::kDilationX;
+    const UnsignedIndex width = source < 0 ? 0 : geometry.input_x();
+    const T* first = problem.input() + (i64(source + left) * problem.pixel_stride() + channel);
     Packed<T, kWidth> inputs[kInputs] = {};
     bool inside[kInputs];
 #pragma unroll
     for (int i = 0; i < kInputs; ++i) {
-      const Index source = origin.source(geometry, tap, i / kStep * Geometry::kStrideX + i % kStep);
-      inside[i] = source >= 0;
-      if (inside[i])
-        inputs[i] = load<kWidth>(problem.input() + source * problem.pixel_stride() + channel);
+      const int shift = i / kStep * Geometry::kStrideX + i % kStep;
+      inside[i] = UnsignedIndex(left + shift) < width;
+      if (inside[i]) inputs[i] = load<kWidth>(first + shift * problem.pixel_stride());
     }
 #pragma unroll
     for (int k = 0; k < kTaps; ++k) {

@@ -93,6 +93,15 @@ void add_window_cases(Cases& cases) {
          const Value y = convolution(g, image(g, f32, 320), 64, {.pad = 1});
          return Values{relu(y + image(g, f32, 64))};
        }});
+  cases.push_back({"conv_1d_dilated", Rounding::products, {{2, 700}, {1, 31}}, [](Graph& g) {
+                     const Value x = g.input(f16, {g.size(0), g.size(1), 32});
+                     return Values{convolution(g, x, 32, {.size = 7, .pad = 15, .dilation = 5}) +
+                                   x};
+                   }});
+  // On a GPU, each warpgroup takes several tiles.
+  cases.push_back({"conv_of_a_large_image", Rounding::products, {{3, 190, 270}}, [](Graph& g) {
+                     return Values{convolution(g, image(g, f16, 24), 2, {.size = 2})};
+                   }});
   cases.push_back({"conv_1d", Rounding::products, {{2, 50}, {1, 5}, {1, 700}}, [](Graph& g) {
                      const Value x = g.input(f32, {g.size(0), g.size(1), 16});
                      return Values{convolution(g, x, 24, {.size = 5, .stride = 3, .pad = 1})};

@@ -2,6 +2,7 @@
 // choose one; each variant is right for all sizes unless its generator says otherwise.
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
 #include "gpu/recipe.h"
@@ -29,6 +30,11 @@ class Generator : public plan::Interface {
   /// The variants that are right for these sizes, for tests and for tuning the choice.
   virtual std::vector<Variant> candidates(const plan::PlannedStep& planned) const {
     return {choose_variant(planned)};
+  }
+
+  /// Whether a variant that other sizes have chosen can stand in at these.
+  virtual bool is_right_for(const Variant& variant, const plan::PlannedStep& planned) const {
+    return std::ranges::count(candidates(planned), variant) > 0;
   }
 
   /// Whether the variant also does the work of all the step's `producers`.

@@ -169,11 +169,9 @@ const VariantTable::Loaded* VariantTable::find(const StepVariants& step, const C
 const VariantTable::Loaded* VariantTable::find_stand_by(const StepVariants& step,
                                                         const plan::PlannedStep& planned,
                                                         bool wide_index) {
-  if (step.loaded.empty()) return nullptr;
-  const std::vector<Variant> candidates = step.generator->candidates(planned);
   const auto found = std::ranges::find_if(step.loaded, [&](const Loaded& loaded) {
     return (loaded.choice.wide_index || !wide_index) &&
-           std::ranges::count(candidates, loaded.choice.variant) > 0;
+           step.generator->is_right_for(loaded.choice.variant, planned);
   });
   return found == step.loaded.end() ? nullptr : &*found;
 }

@@ -15,6 +15,7 @@ ir::Program compile(Values outputs, const ir::Target& target, const CompileOptio
   if (options.precision != DType::f32) outputs = narrow_floats(outputs, options.precision);
   if (options.padding) outputs = skip_padding(outputs, *options.padding);
   outputs = shape_convolutions(outputs, target);
+  if (target.pairs_columns) outputs = split_gated_matmuls(outputs);
   outputs = sink_views(outputs, target);
   outputs = widen_late(outputs);
   outputs = fold_requantization_scales(outputs);

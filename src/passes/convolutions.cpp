@@ -3,6 +3,7 @@
 #include "base/dtype.h"
 #include "base/memory.h"
 #include "ir/build.h"
+#include "ir/layout.h"
 #include "ir/simplify.h"
 #include "passes/passes.h"
 
@@ -27,14 +28,19 @@ Value as_matmul(const Value& value, const ir::Window& window) {
     outer.push_back(1 + 2 * i);
     inner.push_back(2 + 2 * i);
   }
-  inner.push_back(static_cast<int>(split.size()));
+  // K runs as the image lies, so that the rows are copied in long runs.
+  const auto layout = layout_in_base(x);
+  const bool lies_by_planes =
+      layout && layout->strides.end()[-2].is(1) && !x.dim(-1).is(1) && weights.is_constant();
+  inner.insert(lies_by_planes ? inner.begin() : inner.end(), static_cast<int>(split.size()));
+  const Value filters = lies_by_planes ? move_axis(weights, weights.rank() - 1, 1) : weights;
   split.push_back(x.dim(-1));
   outer.insert(outer.end(), inner.begin(), inner.end());
 
   const Dim pixels = product(std::span(value.shape()).first(value.rank() - 1));
   const Dim k_size = product(std::span(weights.shape()).subspan(1));
   const Value rows = reshaped(permute(reshaped(x, split), outer), {pixels, k_size});
-  const Value matrix = permute(reshaped(weights, {weights.dim(0), k_size}), {1, 0});
+  const Value matrix = permute(reshaped(filters, {weights.dim(0), k_size}), {1, 0});
   return reshaped(apply(ir::MatMul{}, {rows, matrix}, value.dtype(), {pixels, value.dim(-1)}),
                   value.shape());
 }

@@ -55,6 +55,10 @@ Values fold_requantization_scales(const Values& outputs);
 /// Quantizes straight to uint8, where int8 would only be turned into that for a matmul.
 Values fold_sign_flips(const Values& outputs);
 
+/// Makes two matmuls of one whose halves are a gate and what it gates, so that `pair_matmuls` can
+/// join them with the gate in their epilogue.
+Values split_gated_matmuls(const Values& outputs);
+
 /// Makes one matmul of those that share their input, as the Q, K and V projections do.
 Values merge_matmuls(const Values& outputs);
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cstring>
 #include <optional>
+#include <ranges>
 #include <utility>
 
 #include "base/dtype.h"
@@ -37,6 +38,20 @@ Value leading_operand(const Value& value) {
   return leader && is_rearranged_result(leader) ? leader : Value();
 }
 
+/// A part that is permuted as most of a Concat's parts are; else no value.
+Value usual_permute(const Value& concat) {
+  const auto is_permuted = [](const Value& x) {
+    return x.is<ir::Permute>() && is_rearranged_result(x);
+  };
+  const auto first = std::ranges::find_if(concat.inputs(), is_permuted);
+  const auto is_alike = [&](const Value& x) {
+    return is_permuted(x) && x.as<ir::Permute>()->order == first->as<ir::Permute>()->order;
+  };
+  return 2 * std::ranges::count_if(concat.inputs(), is_alike) > std::ssize(concat.inputs())
+             ? *first
+             : Value();
+}
+
 Value sink(const Value& value);
 
 Value sunk(ir::Primitive primitive, Values inputs, const Value& like, Shape shape) {
@@ -46,7 +61,7 @@ Value sunk(ir::Primitive primitive, Values inputs, const Value& like, Shape shap
   return further ? further : moved;
 }
 
-Value sink_permute(const Value& value, const ir::Axes& order) {
+Value sink_permute(const Value& value, const ir::Axes& order, bool goes_on = true) {
   const ir::Axes inverse = ir::inverse_order(order);
   Values inputs;
   for (const Value& input : value.inputs()) inputs.push_back(permute(input, inverse));
@@ -54,6 +69,7 @@ Value sink_permute(const Value& value, const ir::Axes& order) {
   for (const int axis : inverse) shape.push_back(value.dim(axis));
   ir::Primitive primitive = value.primitive();
   if (auto* concat = std::get_if<ir::Concat>(&primitive)) concat->axis = order[concat->axis];
+  if (!goes_on) return permute(apply(std::move(primitive), inputs, value.dtype(), shape), order);
   return permute(sunk(std::move(primitive), std::move(inputs), value, std::move(shape)), order);
 }
 
@@ -104,6 +120,56 @@ Value without_detours(const Value& value) {
   const auto layout = layout_in_base(value);
   if (!layout || !is_dense(*layout)) return {};
   return apply(ir::Reshape{}, {view_base(value)}, value.dtype(), value.shape());
+}
+
+/// The shape that splits the axes of both, and for each axis of `outer` the first of its parts.
+struct Refinement {
+  Shape shape;
+  std::vector<int> starts;
+};
+
+std::optional<Refinement> common_refinement(Shape inner, const Shape& outer) {
+  Shape reversed;
+  std::vector<size_t> counts_after;
+  for (Dim size : std::views::reverse(outer)) {
+    while (!size.is(1)) {
+      while (!inner.empty() && inner.back().is(1)) inner.pop_back();
+      if (inner.empty() || inner.back().is(0) || size.is(0)) return std::nullopt;
+      const Dim part = exact_div(size, inner.back()) ? inner.back() : size;
+      const auto rest = exact_div(inner.back(), part);
+      if (!rest) return std::nullopt;
+      inner.back() = *rest;
+      size = exact_div(size, part).value();
+      reversed.push_back(part);
+    }
+    counts_after.push_back(reversed.size());
+  }
+  Refinement refinement{{reversed.rbegin(), reversed.rend()}, {}};
+  for (const size_t count : std::views::reverse(counts_after))
+    refinement.starts.push_back(static_cast<int>(reversed.size() - count));
+  refinement.starts.push_back(static_cast<int>(reversed.size()));
+  return refinement;
+}
+
+// A reshape that takes a copy is put off until after a transpose, which may take another.
+Value with_one_copy(const Value& value) {
+  const auto* outer = value.as<ir::Permute>();
+  const Value& reshaped = value.input(0);
+  if (outer == nullptr || outer->order.back() == value.rank() - 1 || !reshaped.is<ir::Reshape>() ||
+      value.is_constant() || layout_in_base(reshaped))
+    return {};
+  const Value& x = reshaped.input(0);
+  const auto layout = layout_in_base(x);
+  if (!layout || layout->strides.back().is(1)) return {};
+  const auto refined = common_refinement(x.shape(), reshaped.shape());
+  if (!refined) return {};
+  ir::Axes order;
+  for (const int axis : outer->order) {
+    for (int part = refined->starts[axis]; part < refined->starts[axis + 1]; ++part)
+      order.push_back(part);
+  }
+  const Value split = apply(ir::Reshape{}, {x}, x.dtype(), refined->shape);
+  return apply(ir::Reshape{}, {permute(split, order)}, x.dtype(), value.shape());
 }
 
 // A reduction of everything may read the elements as they lie.
@@ -198,9 +264,27 @@ Value with_merged_rows(const Value& value) {
   return apply(ir::Reshape{}, {rows}, value.dtype(), value.shape());
 }
 
+// A broadcast is copied when its repeated axes are merged with others, as a mask's are with the
+// windows of a batch. A map of such is done before the repeating, and copied once.
+Value before_merging_repeats(const Value& map) {
+  const auto is_merged_repeat = [](const Value& x) {
+    return x.is<ir::Reshape>() && x.input(0).is<ir::Broadcast>();
+  };
+  const auto merged = std::ranges::find_if(map.inputs(), is_merged_repeat);
+  if (merged == map.inputs().end()) return {};
+  const Shape& shape = merged->input(0).shape();
+  Values inputs;
+  for (const Value& x : map.inputs()) inputs.push_back(apply(ir::Reshape{}, {x}, x.dtype(), shape));
+  if (!std::ranges::all_of(inputs, &Value::is<ir::Broadcast>)) return {};
+  return view_like(*merged, apply(map.primitive(), std::move(inputs), map.dtype(), shape));
+}
+
 Value sink(const Value& value) {
   if (value.inputs().empty()) return {};
-  if (value.is_view()) return without_detours(value);
+  if (value.is_view()) {
+    const Value direct = without_detours(value);
+    return direct ? direct : with_one_copy(value);
+  }
   if (value.is<ir::Reduce>()) return reduced_in_place(value);
   if (value.is<ir::Pool>()) return pooled_by_planes(value);
   if (!value.is<ir::Map>() && !value.is<ir::Concat>()) {
@@ -208,11 +292,14 @@ Value sink(const Value& value) {
     if (Value joined = with_joined_picks(value)) return joined;
     return with_merged_rows(value);
   }
-  const Value leader = leading_operand(value);
+  if (Value early = value.is<ir::Map>() ? before_merging_repeats(value) : Value()) return early;
+  const Value leading = leading_operand(value);
+  const Value leader = !leading && value.is<ir::Concat>() ? usual_permute(value) : leading;
   if (!leader) return {};
   if (const auto* permute = leader.as<ir::Permute>()) {
     const bool follows = value.is<ir::Map>() || may_rearrange(value, permute->order);
-    return follows ? sink_permute(value, permute->order) : Value();
+    // The leading operand, once permuted to follow the others, would turn them back.
+    return follows ? sink_permute(value, permute->order, /*goes_on=*/bool(leading)) : Value();
   }
   return value.is<ir::Map>() ? sink_reshape(value, leader) : Value();
 }

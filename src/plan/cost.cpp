@@ -56,7 +56,10 @@ bool updates_in_place(const ir::Step& step, const PlannedStep& planned, size_t k
 
 double bytes_read(const ir::Step& step, const Plan& plan, const PlannedStep& planned) {
   double bytes = 0;
-  for (size_t k = 0; k < step.operands.size(); ++k) {
+  size_t own_operands = step.operands.size();
+  for (const ir::Producer& producer : step.producers)
+    own_operands -= producer.step->operands.size();
+  for (size_t k = 0; k < own_operands; ++k) {
     const ir::Operand& operand = step.operands[k];
     if (operand.buffer == ir::Operand::kAddresses || updates_in_place(step, planned, k)) continue;
     const ir::ConcreteLayout& layout = planned.operands[k];

@@ -83,6 +83,11 @@ class GroupedDecodeGenerator final : public Generator {
     return variants;
   }
 
+  bool is_right_for(const Variant& variant, const plan::PlannedStep& planned) const override {
+    return variant.as<GroupedDecode>() ? count_elements(planned.operands[0].shape) > 0
+                                       : general_->is_right_for(variant, planned);
+  }
+
   bool inlines_producers(const Variant& variant) const override {
     return variant.as<GroupedDecode>().has_value();
   }

@@ -69,6 +69,11 @@ class PipelinedGenerator final : public Generator {
     return variants;
   }
 
+  bool is_right_for(const Variant& variant, const plan::PlannedStep& planned) const override {
+    return variant.as<PipelinedTile>() ? is_addressable(planned)
+                                       : general_->is_right_for(variant, planned);
+  }
+
   std::vector<Recipe> generate(const Variant& variant, bool wide_index) const override {
     const auto tile = variant.as<PipelinedTile>();
     if (!tile) return general_->generate(variant, wide_index);

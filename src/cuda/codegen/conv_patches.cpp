@@ -8,6 +8,7 @@
 #include "base/dtype.h"
 #include "base/elements.h"
 #include "base/memory.h"
+#include "cuda/codegen/conv_small_groups.h"
 #include "cuda/codegen/wgmma_source.h"
 #include "cuda/codegen/window_source.h"
 #include "gpu/formula_source.h"
@@ -42,6 +43,19 @@ constexpr int kMostPlanes = 4;
 constexpr int64_t kMostTaps = 160;  ///< Their loop is unrolled.
 constexpr int64_t kMostColumnTiles = 2;
 constexpr int kBanksInChunks = 8;
+
+constexpr int kBundle = 32;  ///< The filters and channels of a tile, in a grouped convolution.
+
+bool is_grouped(const ir::Step& step) { return step.core.as<ir::Conv>()->groups > 1; }
+
+/// Those that one filter reads from.
+int64_t chunks_of(const ir::Step& step) {
+  return ceil_div(step.core.input(1).dim(-1).sample(), chunk_elements(step.operands[0].dtype()));
+}
+
+int parts_of(const ir::Step& step, const PatchTile& tile) {
+  return is_grouped(step) ? static_cast<int>(tile.planes / chunks_of(step)) : 1;
+}
 
 /// A window's axis, counted from the last; of size 1 if it has no such axis.
 struct WindowAxis {
@@ -78,10 +92,8 @@ struct PatchLayout {
                             kChunkBytes);
     }
 
-    const int64_t chunks =
-        step.core.input(1).dim(-1).sample() / chunk_elements(step.operands[0].dtype());
-    const int64_t step_chunks = std::ssize(tap_offsets) * tile.planes;
-    steps = ceil_div(chunks, int64_t{tile.planes});
+    const int64_t step_chunks = std::ssize(tap_offsets) * tile.planes / parts_of(step, tile);
+    steps = ceil_div(chunks_of(step), int64_t{tile.planes});
     filter_bytes = steps * round_up(step_chunks, int64_t{2}) * tile.columns * kChunkBytes;
     const int64_t octet = tile.height > 1 ? y.stride * line : 8;
     zero_bytes = step_chunks % 2 == 0 ? 0 : (7 * octet + 8) * kChunkBytes;
@@ -108,18 +120,12 @@ class PatchGenerator final : public Generator {
         general_(std::move(general)),
         dtype_(step.operands[0].dtype()),
         filters_(step.core.dim(-1).sample()),
-        chunks_(step.core.input(1).dim(-1).sample() / chunk_elements(dtype_)) {
+        chunks_(chunks_of(step)),
+        groups_in_chunk_(ceil_div(chunk_elements(dtype_), step.core.input(1).dim(-1).sample())) {
     const bool is_signal = step.core.rank() == 3 || step.core.dim(-3).is(1);
     for (const PatchTile& shape :
          is_signal ? std::span<const PatchTile>(kSignalTiles) : kImageTiles) {
-      const bool suits_filters =
-          2 * filters_ > shape.columns || shape.columns == kImageTiles.front().columns;
-      const auto tile = fitted(shape);
-      // The parts of 3xTF32 take the registers of a large tile.
-      const bool spills =
-          dtype_ == DType::f32 && chunks_ == 1 && shape.height > kImageTiles.back().height;
-      if (tile && suits_filters && !spills && column_tiles(*tile) <= kMostColumnTiles)
-        tiles_.push_back(*tile);
+      if (const auto tile = fitted(shape); tile && suits(*tile)) tiles_.push_back(*tile);
     }
   }
 
@@ -152,11 +158,21 @@ class PatchGenerator final : public Generator {
 
   bool is_hopper() const { return options_.architecture.compute_capability == kHopper; }
 
+  bool suits(const PatchTile& tile) const {
+    // These need the registers that a tall tile's sums would take.
+    const bool needs_registers = groups_in_chunk_ > 1 || (dtype_ == DType::f32 && chunks_ == 1);
+    if (needs_registers && tile.height > kImageTiles.back().height) return false;
+    if (is_grouped(step_)) return tile.columns == kBundle;
+    const bool wastes_little =
+        2 * filters_ > tile.columns || tile.columns == kImageTiles.front().columns;
+    return wastes_little && column_tiles(tile) <= kMostColumnTiles;
+  }
+
   bool pays(const PatchTile& tile, const std::vector<int64_t>& shape) const {
     constexpr double kLeastFill = 0.7;
     constexpr int64_t kFewestTilesPerMultiprocessor = 2;
     constexpr int64_t kFewestChunksForTma = 4;
-    const bool is_thin = chunks_ < kFewestChunksForTma;
+    const bool is_thin = is_grouped(step_) || chunks_ < kFewestChunksForTma;
     // TMA's im2col keeps wgmma busy enough with more filters than these.
     const int64_t most_filters = dtype_ == DType::f32 && is_hopper() ? 32 : 64;
     if (!is_thin && filters_ > most_filters) return false;
@@ -184,8 +200,8 @@ class PatchGenerator final : public Generator {
          --tile.warpgroups) {
       for (const int planes : {kMostPlanes, 2, 1}) {
         tile.planes = planes;
-        const bool suits_channels =
-            planes == kMostPlanes ? chunks_ % planes == 0 : (planes == 1) == (chunks_ == 1);
+        const int fewest = is_grouped(step_) ? kMostPlanes : chunks_ == 1 ? 1 : 2;
+        const bool suits_channels = planes == fewest || (planes > fewest && chunks_ % planes == 0);
         if (suits_channels && PatchLayout(step_, tile).shared_bytes(tile.warpgroups) <=
                                   options_.architecture.shared_bytes_per_block)
           return tile;
@@ -194,19 +210,23 @@ class PatchGenerator final : public Generator {
     return std::nullopt;
   }
 
-  /// `[column tile][step][tap][plane][column][chunk]`, with the taps in `order`.
+  /// `[column tile and part][step][tap][plane][column][chunk]`, with the taps in `order`.
   ir::Value packed_filters(const PatchTile& tile, const std::vector<int64_t>& order) const {
-    const int64_t taps = std::ssize(order), chunk = chunk_elements(dtype_);
-    const ir::Value& given = step_.operands[1].value;
-    ir::Value lines = reshape(given, {filters_, taps, given.dim(-1)});
+    const int parts = parts_of(step_, tile);
+    const int64_t planes = tile.planes / parts, chunk = chunk_elements(dtype_);
+    ir::Value lines = filters_in_whole_chunks(step_);
     if (!std::ranges::is_sorted(order))
-      lines = take(lines, ir::constant(from_integers(DType::i64, {taps}, order)), 1);
-    lines = padded_to_multiple(lines, 1, tile.planes == 1 ? 2 : 1);
-    lines = padded_to_multiple(padded_to_multiple(lines, 2, tile.planes * chunk), 0, tile.columns);
-    const Shape split{column_tiles(tile), tile.columns,
-                      lines.dim(1),       floor_div(lines.dim(2), tile.planes * chunk),
-                      tile.planes,        chunk};
-    return permute(reshape(in_feeding_order(merge_axes(lines, 1, 3)), split), {0, 3, 2, 4, 1, 5});
+      lines = take(lines, ir::constant(from_integers(DType::i64, {std::ssize(order)}, order)), 1);
+    lines = padded_to_multiple(lines, 1, planes == 1 ? 2 : 1);
+    lines = padded_to_multiple(padded_to_multiple(lines, 2, planes * chunk), 0, tile.columns);
+    const Shape split{column_tiles(tile) * parts,
+                      tile.columns / parts,
+                      lines.dim(1),
+                      floor_div(lines.dim(2), planes * chunk),
+                      planes,
+                      chunk};
+    if (parts == 1) lines = in_feeding_order(merge_axes(lines, 1, 3));
+    return permute(reshape(lines, split), {0, 3, 2, 4, 1, 5});
   }
 
   Recipe convolve(const PatchTile& tile, bool wide_index) const {
@@ -217,8 +237,9 @@ class PatchGenerator final : public Generator {
     std::ranges::sort(order, {}, [&](int64_t tap) { return layout.tap_offsets[tap]; });
     std::ranges::sort(layout.tap_offsets);
 
-    // It would truncate float32, which only TMA rounds on the way.
-    const bool uses_wgmma = is_hopper() && dtype_ != DType::f32;
+    // It would truncate float32, which only TMA rounds on the way, and cannot mask a group.
+    const bool uses_wgmma = is_hopper() && dtype_ != DType::f32 && groups_in_chunk_ == 1;
+    const int parts = parts_of(step_, tile);
     const Dim tiles = tile_count(tile, step_.core.shape());
     KernelSource source("conv_patches.cuh", wide_index);
     Struct problem(source, "Problem");
@@ -231,7 +252,11 @@ class PatchGenerator final : public Generator {
         .constant("kBlockY", std::min(tile.height, 8))
         .constant("kTileColumns", tile.columns)
         .constant("kColumnTiles", column_tiles(tile))
-        .constant("kChannels", chunks_ * chunk_elements(dtype_))
+        .flag("kGrouped", is_grouped(step_))
+        .constant("kParts", parts)
+        .constant("kGroupsInChunk", groups_in_chunk_)
+        .constant("kChannels",
+                  step_.core.input(1).dim(-1).sample() * step_.core.as<ir::Conv>()->groups)
         .constant("kSteps", layout.steps)
         .constant("kPlanes", tile.planes)
         .constant("kPatchY", layout.height)
@@ -250,11 +275,12 @@ class PatchGenerator final : public Generator {
         .pointer("filters",
                  {.kind = MemoryRef::Kind::constant, .constant = packed_filters(tile, order)},
                  dtype_);
-    if (uses_wgmma) problem.member(wgmma_method("multiply", {dtype_, tile.columns}));
+    if (uses_wgmma) problem.member(wgmma_method("multiply", {dtype_, tile.columns / parts}));
     const std::vector arguments{
         problem.define(), define_geometry(source, step_),
         define_epilogue(source, step_, width_dividing(filters_, full_width(dtype_)))};
-    const Dim blocks = min(tiles, options_.architecture.multiprocessors / column_tiles(tile));
+    const Dim blocks = min(
+        tiles, std::max<int64_t>(options_.architecture.multiprocessors / column_tiles(tile), 1));
     return std::move(source).finish(
         "conv_patches", arguments,
         {.blocks = blocks * column_tiles(tile),
@@ -267,7 +293,8 @@ class PatchGenerator final : public Generator {
   std::unique_ptr<Generator> general_;
   DType dtype_;
   int64_t filters_;
-  int64_t chunks_;  ///< Of a pixel.
+  int64_t chunks_;
+  int64_t groups_in_chunk_;
   std::vector<PatchTile> tiles_;
 };
 
@@ -279,9 +306,14 @@ std::unique_ptr<Generator> with_patches(const ir::Step& step, const GeneratorOpt
   if (!weights.is_constant() || weights.element_count().is(0)) return general;
   const int64_t taps =
       weights.element_count().sample() / weights.dim(0).sample() / weights.dim(-1).sample();
-  const bool suits = step.core.as<ir::Conv>()->groups == 1 && uses_tensor_cores(step, options) &&
-                     taps > 1 && taps <= kMostTaps && has_aligned_pixels(step) &&
-                     divides(chunk_elements(step.operands[0].dtype()), weights.dim(-1));
+  const DType dtype = step.operands[0].dtype();
+  const int64_t channels = weights.dim(-1).sample(), groups = step.core.as<ir::Conv>()->groups;
+  const bool suits_groups = is_half(dtype) && 2 * channels >= chunk_elements(dtype) &&
+                            kBundle % channels == 0 && weights.dim(0).is(channels * groups) &&
+                            divides(chunk_elements(dtype), weights.dim(0));
+  const bool suits = (groups == 1 ? channels % chunk_elements(dtype) == 0 : suits_groups) &&
+                     uses_tensor_cores(step, options) && taps > 1 && taps <= kMostTaps &&
+                     has_aligned_pixels(step);
   if (!suits) return general;
   return std::make_unique<PatchGenerator>(step, options, std::move(general));
 }

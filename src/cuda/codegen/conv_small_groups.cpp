@@ -76,19 +76,9 @@ class SmallGroupsGenerator final : public Generator {
   }
 
  private:
-  // A filter narrower than a chunk is stored with zeros for the other groups of its chunk.
   std::string define_filters(KernelSource& source) const {
     const int64_t sharers = ceil_div(chunk_elements(dtype_), group_);
-    ir::Value weights = step_.core.input(1);
-    if (sharers > 1) {
-      const Shape pairs{sharers, 1, sharers, 1};
-      const ir::Value is_own =
-          ir::map(ir::MapOp::equal, {ir::positions(pairs, 0), ir::positions(pairs, 2)});
-      weights = select(
-          is_own,
-          reshape(weights, {filters_ / (sharers * group_), sharers, group_ * taps_, 1, group_}),
-          ir::scalar(0, dtype_));
-    }
+    const ir::Value weights = filters_in_whole_chunks(step_);
     return text(
         "BundledFilters<Stored>{{{}}}",
         Struct(source, "Stored")
@@ -123,6 +113,21 @@ std::unique_ptr<Generator> small_groups_generator(const ir::Step& step,
                      weights.dim(0).is(group * conv->groups) &&
                      divides(chunk_elements(dtype), weights.dim(0)) && has_aligned_pixels(step);
   return suits ? std::make_unique<SmallGroupsGenerator>(step, options) : nullptr;
+}
+
+ir::Value filters_in_whole_chunks(const ir::Step& step) {
+  const ir::Value& given = step.core.input(1);
+  const int64_t filters = given.dim(0).sample(), group = given.dim(-1).sample();
+  const int64_t taps = given.element_count().sample() / filters / group;
+  const int64_t sharers = ceil_div(chunk_elements(given.dtype()), group);
+  if (sharers == 1) return reshape(given, {filters, taps, group});
+  const Shape pairs{sharers, 1, sharers, 1};
+  const ir::Value is_own =
+      ir::map(ir::MapOp::equal, {ir::positions(pairs, 0), ir::positions(pairs, 2)});
+  const ir::Value spread =
+      select(is_own, reshape(given, {filters / (sharers * group), sharers, group * taps, 1, group}),
+             ir::scalar(0, given.dtype()));
+  return reshape(spread, {filters, taps, sharers * group});
 }
 
 std::string define_im2col(KernelSource& source, const ir::Step& step, int64_t channels) {

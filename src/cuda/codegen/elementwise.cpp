@@ -13,8 +13,11 @@ namespace {
 /// For a formula that reads across its rows, through tiles in shared memory.
 struct Transposing {
   int dense_axis;
+  bool is_crosswise = false;  ///< It reads along its rows too, and so takes no shared memory.
 
-  std::string name() const { return text("transposing{}", dense_axis); }
+  std::string name() const {
+    return text("{}{}", is_crosswise ? "crosswise" : "transposing", dense_axis);
+  }
   bool operator==(const Transposing&) const = default;
 };
 
@@ -40,11 +43,11 @@ class MapGenerator final : public Generator {
     constexpr int64_t kShortestEdge = 12, kFewestElements = 1 << 16;
     constexpr int64_t kFewestVectorsToUnroll = 1 << 19;
     const std::vector<int64_t>& shape = planned.epilogue_shape;
-    const std::optional<int> axis = dense_axis(planned);
+    const std::optional<Transposing> tiles = transposing(planned);
     const int64_t elements = count_elements(shape);
-    if (axis && std::min(shape[*axis], shape.back()) >= kShortestEdge &&
+    if (tiles && std::min(shape[tiles->dense_axis], shape.back()) >= kShortestEdge &&
         elements >= kFewestElements)
-      return Transposing{*axis};
+      return *tiles;
     if (is_narrow() && elements / width_ >= kFewestVectorsToUnroll) return Unrolled{};
     return OnlyVariant{};
   }
@@ -52,14 +55,13 @@ class MapGenerator final : public Generator {
   std::vector<Variant> candidates(const plan::PlannedStep& planned) const override {
     std::vector<Variant> variants{OnlyVariant{}};
     if (is_narrow()) variants.emplace_back(Unrolled{});
-    if (const std::optional<int> axis = dense_axis(planned))
-      variants.emplace_back(Transposing{*axis});
+    if (const std::optional<Transposing> tiles = transposing(planned))
+      variants.emplace_back(*tiles);
     return variants;
   }
 
   std::vector<Recipe> generate(const Variant& variant, bool wide_index) const override {
-    if (const auto tiles = variant.as<Transposing>())
-      return {transpose(tiles->dense_axis, wide_index)};
+    if (const auto tiles = variant.as<Transposing>()) return {transpose(*tiles, wide_index)};
     KernelSource source("map.cuh", wide_index);
     const Dim rows = row_count(step_.epilogue);
     const Dim columns = step_.epilogue.shape.back();
@@ -78,31 +80,43 @@ class MapGenerator final : public Generator {
  private:
   bool is_narrow() const { return width_ < full_width(step_.output_dtype()); }
 
-  /// The axis of rows along which operands are dense, if no fewer are so than along the columns.
-  std::optional<int> dense_axis(const plan::PlannedStep& planned) const {
-    const auto last = std::ssize(planned.epilogue_shape) - 1;
-    std::optional<int> axis;
-    int votes = 0;
-    for (const ir::Instruction& instruction : step_.epilogue.instructions) {
-      if (instruction.kind != ir::Instruction::Kind::load ||
-          step_.operands[instruction.operand].buffer == ir::Operand::kAddresses) {
-        continue;
-      }
-      const std::vector<int64_t>& strides = planned.operands[instruction.operand].strides;
-      if (std::ranges::count(strides, 0) > 0) continue;
-      const auto dense = std::ranges::find(strides, 1) - strides.begin();
-      if (strides.back() == 1) {
-        --votes;
-      } else if (dense < last) {
-        axis = static_cast<int>(dense);
-        ++votes;
-      }
-    }
-    return votes >= 0 ? axis : std::nullopt;
+  /// The axis along which an instruction reads adjacent elements, if it reads any only once.
+  /// Indices are taken to be near each other along the axis that alone changes them.
+  std::optional<int> dense_axis(const ir::Instruction& instruction,
+                                const plan::PlannedStep& planned) const {
+    if (instruction.operand < 0 ||
+        step_.operands[instruction.operand].buffer == ir::Operand::kAddresses)
+      return std::nullopt;
+    const std::vector<int64_t>& all = planned.operands[instruction.operand].strides;
+    const auto strides = std::span(all).first(planned.epilogue_shape.size());
+    const bool gathers = instruction.kind == ir::Instruction::Kind::gather;
+    if (std::ranges::count(strides, 0) != (gathers ? 1 : 0) || (gathers && all.back() != 1))
+      return std::nullopt;
+    if (!gathers && strides.back() == 1) return std::ssize(strides) - 1;
+    const auto dense = std::ranges::find(strides, gathers ? 0 : 1);
+    return dense == strides.end() ? std::nullopt : std::optional<int>(dense - strides.begin());
   }
 
-  Recipe transpose(int dense_axis, bool wide_index) const {
-    constexpr int kEdge = 32, kThreads = 128;
+  std::optional<Transposing> transposing(const plan::PlannedStep& planned) const {
+    int axis = 0, across = 0, along = 0;
+    for (const ir::Instruction& instruction : step_.epilogue.instructions) {
+      const std::optional<int> dense = dense_axis(instruction, planned);
+      if (!dense) continue;
+      if (*dense == std::ssize(planned.epilogue_shape) - 1) {
+        ++along;
+      } else {
+        ++across;
+        axis = *dense;
+      }
+    }
+    if (across == 0) return std::nullopt;
+    if (along > 0 && !is_narrow()) return Transposing{axis, /*is_crosswise=*/true};
+    return across >= along ? std::optional(Transposing{axis}) : std::nullopt;
+  }
+
+  Recipe transpose(const Transposing& tiles, bool wide_index) const {
+    constexpr int kEdge = 32, kThreads = 128, kCrosswiseVectors = 8;
+    const auto [dense_axis, is_crosswise] = tiles;
     const std::span<const Dim> shape = step_.epilogue.shape;
     const Dim inner_rows = product(shape.first(shape.size() - 1).subspan(dense_axis + 1));
     KernelSource source("map.cuh", wide_index);
@@ -113,9 +127,13 @@ class MapGenerator final : public Generator {
                                     .size("columns", shape.back())
                                     .pointer("output", output_memory(step_), step_.output_dtype())
                                     .define();
-    const std::vector arguments{problem, define_epilogue(source, step_, 1)};
+    const std::vector arguments{problem, define_epilogue(source, step_, is_crosswise ? width_ : 1)};
     const Dim blocks = product(shape.first(dense_axis)) * inner_rows *
-                       ceil_div(shape[dense_axis], kEdge) * ceil_div(shape.back(), kEdge);
+                       ceil_div(shape[dense_axis], kEdge) *
+                       ceil_div(shape.back(), is_crosswise ? kCrosswiseVectors * width_ : kEdge);
+    if (is_crosswise)
+      return std::move(source).finish("crosswise_map", arguments,
+                                      {blocks, kEdge * kCrosswiseVectors});
     return std::move(source).finish("transposing_map", arguments, {blocks, kThreads});
   }
 

@@ -104,6 +104,11 @@ class FragmentMatMulGenerator final : public Generator {
     return variants;
   }
 
+  bool is_right_for(const Variant& variant, const plan::PlannedStep& planned) const override {
+    if (variant.as<FragmentTile>()) return planned.core_shape.front() < kTmaSizeLimit;
+    return Generator::is_right_for(variant, planned) || tiled_->is_right_for(variant, planned);
+  }
+
   bool inlines_producers(const Variant& variant) const override {
     const auto gemv = variant.as<FragmentGemv>();
     return gemv && gemv->block.inlines_norm;

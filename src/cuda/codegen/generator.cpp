@@ -1,6 +1,7 @@
 #include "cuda/codegen/generator.h"
 
 #include <concepts>
+#include <utility>
 #include <variant>
 
 #include "base/dtype.h"
@@ -75,7 +76,8 @@ std::unique_ptr<Generator> make_generator(const ir::Step& step, const GeneratorO
       [&](const ir::BlockMatMul&) { return matmul_generator(step, options); },
       [&](const ir::Conv& conv) {
         if (is_depthwise(step, conv)) return channelwise_generator(step);
-        if (auto bundled = small_groups_generator(step, options)) return bundled;
+        if (auto bundled = small_groups_generator(step, options))
+          return with_patches(step, options, std::move(bundled));
         if (auto grouped = grouped_generator(step)) return grouped;
         return with_patches(step, options, matmul_generator(step, options));
       },

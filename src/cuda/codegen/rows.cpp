@@ -149,6 +149,11 @@ class ReduceGenerator final : public Generator {
             kAcrossByParts};
   }
 
+  bool is_right_for(const Variant& /*variant*/,
+                    const plan::PlannedStep& /*planned*/) const override {
+    return true;
+  }
+
   std::vector<Recipe> generate(const Variant& variant, bool wide_index) const override {
     if (const auto split = variant.as<SplitRows>())
       return {reduce_parts(*split, wide_index), combine_parts(*split, wide_index)};

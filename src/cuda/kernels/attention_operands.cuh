@@ -52,8 +52,22 @@ struct AttendedSequence {
   }
 
   template <class Term>
+  __forceinline__ auto term_address(const Term& source, Index head, Index query, Index key) const {
+    return line(source, head, query) + (start + key) * source.key_stride();
+  }
+
+  template <class Term>
   __forceinline__ f32 term(const Term& source, Index head, Index query, Index key) const {
-    return widen(line(source, head, query)[(start + key) * source.key_stride()]);
+    return widen(*term_address(source, head, query, key));
+  }
+
+  /// Whether the terms of `count` keys from `key` on exist, and can be loaded `kWidth` at a time.
+  template <int kWidth, class Term>
+  __forceinline__ bool has_term_vectors(const Term& source, Index head, Index query, Index key,
+                                        int count) const {
+    const auto* first = term_address(source, head, query, key);
+    return source.key_stride() == 1 && key >= 0 && key + count <= keys &&
+           u64(first) % (kWidth * sizeof *first) == 0;
   }
 
   template <class Problem>

@@ -175,6 +175,58 @@ class OnlineSoftmax {
     return __all_sync(kWholeWarp, is_plain);
   }
 
+  /// Calls `visit(score, row, key, term)` on each of a lane's scores, with its bias or its fill.
+  template <TermKind kKind, class Source, class Visit>
+  __forceinline__ void each_term(Scores& scores, const Tile& tile, const Source& source,
+                                 f32 KeyTerms::* member, Visit visit) const {
+    const int own_key = lane() % 4 * 2;
+    if constexpr (kKind == TermKind::by_key) {
+#pragma unroll
+      for (int i = 0; i < kTileKeys / 4; ++i) {
+        const int key = i / 2 * 8 + i % 2;
+        const f32 term = shuffle(tile.by_key[key / 32].*member, key % 32 + own_key);
+#pragma unroll
+        for (int row = 0; row < kRows; ++row)
+          visit(scores[row / 2][i / 2 * 4 + row % 2 * 2 + i % 2], row, key, term);
+      }
+    } else if constexpr (kKind == TermKind::full) {
+      const Index first_key = tile.first_key + own_key;
+      const auto queries =
+          each_lane<kRows>([&](int row) { return min(query_of(row), sequence_.queries - 1); });
+      bool has_pairs = true;
+#pragma unroll
+      for (int row = 0; row < kRows; ++row)
+        has_pairs &= sequence_.has_term_vectors<2>(source, head_, queries[row], first_key,
+                                                   kTileKeys - own_key);
+      has_pairs = __all_sync(kWholeWarp, has_pairs);
+      // A few at a time, as there are no registers for all.
+      constexpr int kBatchKeys = kTileKeys < 64 ? kTileKeys : 64, kPairs = kBatchKeys / 8 * kRows;
+#pragma unroll
+      for (int first = 0; first < kTileKeys; first += kBatchKeys) {
+        const auto address = [&](int row, Index key) {
+          return sequence_.term_address(source, head_, queries[row], key);
+        };
+        Vec<decltype(load<2>(address(0, 0))), kPairs> pairs;
+        if (has_pairs) {
+          pairs = each_lane<kPairs>([&](int i) {
+            return load<2>(address(i % kRows, first_key) + first + i / kRows * 8);
+          });
+        } else {
+          pairs = each_lane<kPairs>([&](int i) {
+            const Index key = first_key + first + i / kRows * 8;
+            return bit_cast<decltype(load<2>(address(0, 0)))>(
+                each_lane<2>([&](int k) { return *address(i % kRows, existing(key + k)); }));
+          });
+        }
+#pragma unroll
+        for (int i = 0; i < 2 * kPairs; ++i) {
+          const int row = i / 2 % kRows, key = first + i / 2 / kRows * 8 + i % 2;
+          visit(scores[row / 2][key / 8 * 4 + row % 2 * 2 + i % 2], row, key, pairs[i / 2][i % 2]);
+        }
+      }
+    }
+  }
+
   __forceinline__ void make_logits(Scores& scores, const Tile& tile) {
     const int own_key = lane() % 4 * 2;
     const Index first_key = tile.first_key + own_key;
@@ -188,29 +240,17 @@ class OnlineSoftmax {
     const auto is_in_band = [&](int row, int key) {
       return key < ends[row] && (!Problem::kBand || key >= firsts[row]);
     };
-#pragma unroll
-    for (int i = 0; i < kTileKeys / 4; ++i) {
-      const int key = i / 2 * 8 + i % 2;
-      KeyTerms shared = tile.by_key[key / 32];
-      if constexpr (Problem::kBias == TermKind::by_key)
-        shared.bias = shuffle(shared.bias, key % 32 + own_key);
-      if constexpr (Problem::kFill == TermKind::by_key)
-        shared.fill = shuffle(shared.fill, key % 32 + own_key);
-#pragma unroll
-      for (int row = 0; row < kRows; ++row) {
-        KeyTerms terms = KeyTerms::of<Problem, TermKind::full>(
-            sequence_, bias_, fill_, head_, min(query_of(row), sequence_.queries - 1),
-            existing(first_key + key));
-        if constexpr (Problem::kBias != TermKind::full) terms.bias = shared.bias;
-        if constexpr (Problem::kFill != TermKind::full) terms.fill = shared.fill;
-        if constexpr (Problem::kZeroRows == ZeroRows::masked)
-          is_open_[row] |= is_in_band(row, key) && terms.bias != -infinity();
-        f32& score = scores[row / 2][i / 2 * 4 + row % 2 * 2 + i % 2];
-        score = score_of(problem_, score);
-        if constexpr (Problem::kBias != TermKind::none) score += terms.bias;
-        if constexpr (Problem::kFill != TermKind::none) score = filled(score, terms.fill);
-      }
-    }
+    each_sum(scores, [&](f32& score, int, int) { score = score_of(problem_, score); });
+    each_term<Problem::kBias>(scores, tile, bias_, &KeyTerms::bias,
+                              [&](f32& score, int row, int key, f32 bias) {
+                                if constexpr (Problem::kZeroRows == ZeroRows::masked)
+                                  is_open_[row] |= is_in_band(row, key) && bias != -infinity();
+                                score += bias;
+                              });
+    each_term<Problem::kFill>(scores, tile, fill_, &KeyTerms::fill,
+                              [](f32& score, int, int, f32 fill) { score = filled(score, fill); });
+    if constexpr (Problem::kZeroRows == ZeroRows::masked && Problem::kBias == TermKind::none)
+      each_sum(scores, [&](f32&, int row, int key) { is_open_[row] |= is_in_band(row, key); });
     if (has_later_keys(tile.first_key)) {
       const auto lasts = each_lane<kRows>(
           [&](int row) { return in_tile(query_of(row) + problem_.causal_offset()); });

@@ -85,9 +85,25 @@ __forceinline__ void bound_queries(const Problem& problem, Queries q, Index bloc
   if (threadIdx.x == 0) problem.query_bounds()[block] = bound;
 }
 
+/// Of `kWidth` keys from `key` on. Past the last key, that one's is repeated.
+template <int kWidth, TermKind kKind, class Source>
+__forceinline__ Vec<f32, kWidth> adjacent_terms(const AttendedSequence& sequence,
+                                                const Source& source, Index query, Index key,
+                                                f32 absent) {
+  if constexpr (kKind == TermKind::none) {
+    return each_lane<kWidth>([&](int) { return absent; });
+  } else if (sequence.has_term_vectors<kWidth>(source, 0, query, key, kWidth)) {
+    const auto terms = load<kWidth>(sequence.term_address(source, 0, query, key));
+    return each_lane<kWidth>([&](int i) { return terms[i]; });
+  } else {
+    return each_lane<kWidth>(
+        [&](int i) { return sequence.term(source, 0, query, min(key + i, sequence.keys - 1)); });
+  }
+}
+
 template <class Problem, class Bias, class Fill>
 __forceinline__ void survey_mask(const Problem& problem, Bias bias, Fill fill, Index block) {
-  constexpr int kWarps = kSurveyThreads / 32, kKeys = Problem::kTileKeys;
+  constexpr int kKeys = Problem::kTileKeys, kWidth = 8, kTeam = kKeys / kWidth;
   const auto higher = [](f32 a, f32 b) { return fmaxf(a, b); };
   Index batch = block;
   const Index first_key = peel(batch, ceil_div(problem.keys(), kKeys)) * kKeys;
@@ -96,20 +112,22 @@ __forceinline__ void survey_mask(const Problem& problem, Bias bias, Fill fill, I
   const AttendedSequence sequence = AttendedSequence::at(problem, batch);
   f32 highest = -infinity(), floor = infinity();
   bool is_plain = true;
-#pragma unroll 8
-  for (int row = 0; row < Problem::kTileQueries; row += kWarps) {
-    const Index query = min(first_query + row + Index(threadIdx.x / 32), sequence.queries - 1);
+#pragma unroll 2
+  for (int first = 0; first < Problem::kTileQueries; first += kSurveyThreads / kTeam) {
+    const int row = min(first + int(threadIdx.x / kTeam), int(Problem::kTileQueries) - 1);
+    const Index query = min(first_query + row, sequence.queries - 1);
+    const Index key = first_key + threadIdx.x % kTeam * kWidth;
+    const auto biases = adjacent_terms<kWidth, Problem::kBias>(sequence, bias, query, key, 0);
+    const auto fills =
+        adjacent_terms<kWidth, Problem::kFill>(sequence, fill, query, key, no_fill());
     f32 of_row = -infinity();
 #pragma unroll
-    for (int column = 0; column < kKeys; column += 32) {
-      const Index key =
-          min(first_key + min(column + int(threadIdx.x % 32), kKeys - 1), sequence.keys - 1);
-      const auto terms = KeyTerms::of<Problem>(sequence, bias, fill, 0, query, key);
-      const f32 term = filled(terms.bias, terms.fill);
-      is_plain &= terms.is_plain();
+    for (int i = 0; i < kWidth; ++i) {
+      const f32 term = filled(biases[i], fills[i]);
+      is_plain &= KeyTerms{biases[i], fills[i]}.is_plain();
       of_row = fmaxf(of_row, term != term ? infinity() : term);
     }
-    of_row = combine_in_team<32>(of_row, higher);
+    of_row = combine_in_team<kTeam>(of_row, higher);
     highest = fmaxf(highest, of_row);
     floor = fminf(floor, of_row);
   }

@@ -5,6 +5,10 @@
 // A patch is a plane for each chunk of 16 bytes of channels. In a line of a plane, the pixels of
 // one phase of the stride lie together. So any 8 adjacent windows read 128 adjacent bytes for a
 // tap, which is the form that both `ldmatrix` and an unswizzled wgmma take.
+//
+// In a grouped convolution, a tile of filters reads only its own channels, and falls into *parts*
+// that are multiplied apart: a group each, or a chunk that several share. No product mixes two
+// groups, not even by zero, which would pass a NaN on.
 #pragma once
 
 #include "hopper.cuh"
@@ -29,8 +33,8 @@ class PatchConvolution {
 
     for (u32 count = 0; tile < problem_.tiles(); tile += workers) {
       const Corner corner = corner_of(tile);
-      TileWriter<T, kBlocks, kColumns, Epilogue, Pixels> writer(epilogue, pixels_of(corner), 1);
-      Sums sums = {};
+      auto writer = writer_for(epilogue, pixels_of(corner));
+      Sums sums[kSharers] = {};
 #pragma unroll 1
       for (int step = 0; step < kSteps; ++step, ++count) {
         wait_for_own_copies<0>();
@@ -43,7 +47,8 @@ class PatchConvolution {
         commit_copies();
         multiply(sums, patch(count), shared_ + step * kStepFilterBytes);
       }
-      writer.write(sums);
+      if constexpr (kSharers == 2) keep_own_columns(sums);
+      writer.write(sums[0]);
     }
   }
 
@@ -58,8 +63,10 @@ class PatchConvolution {
   static constexpr int kBlocks = Problem::kTileY / kBlockY * kAcross;
   /// A step takes `kPlanes` chunks of every tap. The tensor cores take those in pairs.
   static constexpr int kSteps = Problem::kSteps, kPlanes = Problem::kPlanes;
+  static constexpr int kParts = Problem::kParts, kSharers = Problem::kGroupsInChunk;
+  static constexpr int kPartPlanes = kPlanes / kParts, kPartColumns = kColumns / kParts;
   static constexpr int kStepChunks =
-      kPlanes * Geometry::kSizeX * Geometry::kSizeY * Geometry::kSizeZ;
+      kPartPlanes * Geometry::kSizeX * Geometry::kSizeY * Geometry::kSizeZ;
   static constexpr int kPairs = ceil_div(kStepChunks, 2);
   static constexpr int kStepFilterBytes = 2 * kPairs * kColumns * 16;
   static constexpr int kLineBytes = Geometry::kStrideX * Problem::kPhaseWidth * 16;
@@ -95,6 +102,15 @@ class PatchConvolution {
 
   static __forceinline__ void publish() {
     if constexpr (Problem::kUsesWgmma) publish_to_async_units();
+  }
+
+  template <class Epilogue>
+  static __forceinline__ auto writer_for(Epilogue epilogue, const Pixels& pixels) {
+    if constexpr (kParts == 1) {
+      return TileWriter<T, kBlocks, kColumns, Epilogue, Pixels>(epilogue, pixels, 1);
+    } else {
+      return InOrderTileWriter<kBlocks, kColumns, Epilogue, Pixels>(epilogue, pixels, 1);
+    }
   }
 
   __forceinline__ char* patch(u32 count) const {
@@ -134,7 +150,9 @@ class PatchConvolution {
   __forceinline__ void load_patch(const Corner& corner, int step, u32 count) const {
     constexpr int kWidth = Problem::kPatchX, kHeight = Problem::kPatchY;
     const Geometry& g = geometry_;
-    const int plane = threadIdx.x % kPlanes, channel = (step * kPlanes + plane) * kChunk;
+    const int plane = threadIdx.x % kPlanes;
+    const int channel =
+        ((Problem::kGrouped ? blockIdx.x % kColumnTiles : step) * kPlanes + plane) * kChunk;
     char* target = patch(count) + plane * Problem::kPlaneBytes;
     const Index left = corner.x * Geometry::kStrideX - g.pad_x();
     const Index top = corner.y * Geometry::kStrideY - g.pad_y();
@@ -156,53 +174,94 @@ class PatchConvolution {
     }
   }
 
-  /// Within a patch, of chunk `i` of a step's K for the first pixels of `block`.
-  static __forceinline__ int offset_of(int block, int i) {
+  /// Within a patch, of chunk `i` of a part's K for the first pixels of `block`.
+  static __forceinline__ int offset_of(int block, int part, int i) {
     return block / kAcross * kBlockY * Geometry::kStrideY * kLineBytes +
-           block % kAcross * kBlockX * 16 + Problem::tap_offset(i / kPlanes) +
-           i % kPlanes * Problem::kPlaneBytes;
+           block % kAcross * kBlockX * 16 + Problem::tap_offset(i / kPartPlanes) +
+           (part * kPartPlanes + i % kPartPlanes) * Problem::kPlaneBytes;
   }
 
   /// From the first chunk of a pair to the second.
-  __forceinline__ int gap_of(const char* patch, int block, int pair) const {
-    const int second = 2 * pair + 1 < kStepChunks ? offset_of(block, 2 * pair + 1)
+  __forceinline__ int gap_of(const char* patch, int block, int part, int pair) const {
+    const int second = 2 * pair + 1 < kStepChunks ? offset_of(block, part, 2 * pair + 1)
                                                   : int(shared_ + kZerosOffset - patch);
-    return second - offset_of(block, 2 * pair);
+    return second - offset_of(block, part, 2 * pair);
   }
 
-  __forceinline__ void multiply(Sums& sums, const char* patch, const char* filters) const {
+  static __forceinline__ int filter_offset(int part, int pair) {
+    return 2 * (part * kPairs + pair) * kPartColumns * 16;
+  }
+
+  __forceinline__ void multiply(Sums (&sums)[kSharers], const char* patch,
+                                const char* filters) const {
     if constexpr (Problem::kUsesWgmma) {
-      const u64 a = unswizzled_descriptor(shared_address(patch), kOctetBytes);
-      const u64 b = unswizzled_descriptor(shared_address(filters), 128);
-      pin(sums);
-      wgmma_fence();
-#pragma unroll
-      for (int i = 0; i < kPairs * kBlocks; ++i) {
-        const int pair = i / kBlocks, block = i % kBlocks;
-        Problem::multiply(sums[block],
-                          advanced(a, offset_of(block, 2 * pair), gap_of(patch, block, pair)),
-                          advanced(b, 2 * pair * kColumns * 16, kColumns * 16), true);
-      }
-      wgmma_commit();
-      wgmma_wait<0>();
-      pin(sums);
+      multiply_by_warpgroup(sums[0], patch, filters);
     } else {
-      using Unit = typename Problem::Unit;
-      const int lane = threadIdx.x % 32;
-      const char* own_row =
-          patch + (threadIdx.x / 32 % 4 * 2 + lane / 8 % 2) * kOctetBytes + lane % 8 * 16;
-      const char* own_column = filters + (lane / 8 % 2 * kColumns + lane / 16 * 8 + lane % 8) * 16;
 #pragma unroll
-      for (int pair = 0; pair < kPairs; ++pair) {
-        const auto rows = each_lane<kBlocks>([&](int block) {
-          return Unit::prepare_a(load_matrices(own_row + offset_of(block, 2 * pair) +
-                                               lane / 16 * gap_of(patch, block, pair)));
-        });
+      for (int i = 0; i < kPairs * kParts; ++i)
+        multiply_by_warp(sums, patch, filters, i % kParts, i / kParts);
+    }
+  }
+
+  __forceinline__ void multiply_by_warpgroup(Sums& sums, const char* patch,
+                                             const char* filters) const {
+    const u64 a = unswizzled_descriptor(shared_address(patch), kOctetBytes);
+    const u64 b = unswizzled_descriptor(shared_address(filters), 128);
+    pin(sums);
+    wgmma_fence();
 #pragma unroll
-        for (int j = 0; j < kColumns / 8; j += 2)
-          multiply_pair<Unit>(sums, j, rows,
-                              load_matrices(own_column + (2 * pair * kColumns + 8 * j) * 16));
+    for (int i = 0; i < kPairs * kParts * kBlocks; ++i) {
+      const int block = i % kBlocks, part = i / kBlocks % kParts, pair = i / kBlocks / kParts;
+      Problem::multiply(
+          &sums[block][part * kPartColumns / 2],
+          advanced(a, offset_of(block, part, 2 * pair), gap_of(patch, block, part, pair)),
+          advanced(b, filter_offset(part, pair), kPartColumns * 16), true);
+    }
+    wgmma_commit();
+    wgmma_wait<0>();
+    pin(sums);
+  }
+
+  __forceinline__ void multiply_by_warp(Sums (&sums)[kSharers], const char* patch,
+                                        const char* filters, int part, int pair) const {
+    using Unit = typename Problem::Unit;
+    const int lane = threadIdx.x % 32;
+    const char* own_row =
+        patch + (threadIdx.x / 32 % 4 * 2 + lane / 8 % 2) * kOctetBytes + lane % 8 * 16;
+    const char* own_column =
+        filters + filter_offset(part, pair) +
+        (lane / 8 % 2 * kPartColumns + (lane / 16 * 8 + lane % 8) % kPartColumns) * 16;
+    const auto words = each_lane<kBlocks>([&](int block) {
+      return load_matrices(own_row + offset_of(block, part, 2 * pair) +
+                           lane / 16 * gap_of(patch, block, part, pair));
+    });
+    if constexpr (kPartColumns > 8) {
+      const auto rows =
+          each_lane<kBlocks>([&](int block) { return Unit::prepare_a(words[block]); });
+#pragma unroll
+      for (int j = 0; j < kPartColumns / 8; j += 2)
+        multiply_pair<Unit>(sums[0], part * kPartColumns / 8 + j, rows,
+                            load_matrices(own_column + 8 * j * 16));
+    } else {
+      const Vec<u32, 4> columns = load_matrices(own_column);
+#pragma unroll
+      for (int i = 0; i < kBlocks * kSharers; ++i) {
+        const int block = i / kSharers, sharer = i % kSharers;
+        const bool is_own = kSharers == 1 || lane % 4 / 2 == sharer;
+        const auto rows = each_lane<4>([&](int word) { return is_own ? words[block][word] : 0; });
+        Unit::multiply(&sums[sharer][block][4 * part], rows, {columns[0], columns[1]});
       }
+    }
+  }
+
+  /// Of two groups in a chunk, each has sums of its own, and half of the lanes have its columns.
+  static __forceinline__ void keep_own_columns(Sums (&sums)[kSharers]) {
+    const u32 is_second = mask_if_equal(threadIdx.x % 4 / 2, 1);
+#pragma unroll
+    for (int i = 0; i < kBlocks * kColumns / 2; ++i) {
+      const int block = i % kBlocks, k = i / kBlocks;
+      sums[0][block][k] = bit_cast<f32>(bit_cast<u32>(sums[0][block][k]) & ~is_second |
+                                        bit_cast<u32>(sums[1][block][k]) & is_second);
     }
   }
 

@@ -22,14 +22,6 @@ struct BundledFilters : Stored {
   }
 };
 
-/// All ones if `a == b`. The compiler cannot see through it, and so cannot index the sums by the
-/// lane, which would put them in memory.
-__forceinline__ u32 mask_if_equal(int a, int b) {
-  u32 mask;
-  asm("set.eq.u32.s32 %0, %1, %2;" : "=r"(mask) : "r"(a), "r"(b));
-  return mask;
-}
-
 /// An A operand whose channels begin with `first`, with zeros in place of all but those of `group`.
 template <class T, int kGroup>
 __forceinline__ Vec<u32, 4> only_group(Vec<u32, 4> rows, int first, int group) {

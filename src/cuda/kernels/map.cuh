@@ -45,6 +45,24 @@ __forceinline__ void unrolled_map(Problem problem, Epilogue epilogue) {
   }
 }
 
+/// For a formula with operands that are dense along its columns, and others along some axis of its
+/// rows, as in `transposing_map`. A warp takes two vectors of 16 rows: a whole sector either way.
+template <class Problem, class Epilogue>
+__forceinline__ void crosswise_map(Problem problem, Epilogue epilogue) {
+  constexpr int kRows = 32, kColumns = 8 * Epilogue::kWidth;
+  wait_for_previous_kernel();
+  const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+  const Index height = problem.dense_rows(), width = problem.columns();
+  Index outer = blockIdx.x;
+  const Index x = peel(outer, ceil_div(width, kColumns)) * kColumns +
+                  (warp % 4 * 2 + lane % 2) * Epilogue::kWidth;
+  const Index y = peel(outer, ceil_div(height, kRows)) * kRows + warp / 4 * 16 + lane / 2;
+  const Index inner = peel(outer, problem.inner_rows());
+  if (x >= width || y >= height) return;
+  epilogue.write(epilogue.fetch((outer * height + y) * problem.inner_rows() + inner, x),
+                 NoResult{});
+}
+
 /// A map's dense output, for a kernel that computes the part of it that it is about to read.
 template <class Buffer, class Formula>
 struct Produced {

@@ -159,11 +159,11 @@ class TileWriter {
 };
 
 /// For float sums whose columns could not be fed shuffled. The lanes exchange them instead.
-template <int kBlocks, int kColumns, class Epilogue>
-struct InOrderTileWriter : TileWriter<f16, kBlocks, kColumns, Epilogue> {
-  using Base = TileWriter<f16, kBlocks, kColumns, Epilogue>;
+template <int kBlocks, int kColumns, class Epilogue, class Tile = WarpTile>
+struct InOrderTileWriter : TileWriter<f16, kBlocks, kColumns, Epilogue, Tile> {
+  using Base = TileWriter<f16, kBlocks, kColumns, Epilogue, Tile>;
 
-  __forceinline__ InOrderTileWriter(Epilogue epilogue, WarpTile tile, int row_step)
+  __forceinline__ InOrderTileWriter(Epilogue epilogue, Tile tile, int row_step)
       : Base(epilogue, tile, row_step) {}
 
   __forceinline__ void write(const f32 (&sums)[kBlocks][kColumns / 2]) {

@@ -77,6 +77,14 @@ __forceinline__ Vec<u32, 4> load_matrices_transposed(const void* row) {
   return m;
 }
 
+/// All ones if `a == b`. The compiler cannot see through it, and so cannot index the sums by the
+/// lane, which would put them in memory.
+__forceinline__ u32 mask_if_equal(int a, int b) {
+  u32 mask;
+  asm("set.eq.u32.s32 %0, %1, %2;" : "=r"(mask) : "r"(a), "r"(b));
+  return mask;
+}
+
 /// Among each four lanes: item `j` of lane `t` becomes item `t` of lane `j`.
 template <class Item>
 __forceinline__ void transpose_in_quad(Vec<Item, 4>& items) {

@@ -32,6 +32,11 @@ void add_constant_weights(Cases& cases, DType dtype) {
                      return Values{gate * linear(g, x, columns) + g.input(dtype, gate.shape())};
                    }});
 
+  cases.push_back(
+      {named("gated_halves_of_a_linear", dtype), Rounding::products, {{33}, {1}}, [=](Graph& g) {
+         const Value both = linear(g, g.input(dtype, {2, g.size(0), 64}), 144);
+         return Values{slice(both, 2, 0, 72) * spelled_out_gelu(slice(both, 2, 72, 72))};
+       }});
   // A GPU's GEMV does the norm too.
   cases.push_back(
       {named("normalized_linear", dtype), Rounding::products, {{1}, {2}, {3}, {40}}, [=](Graph& g) {

@@ -88,6 +88,17 @@ Case scatter_case(const std::string& name, DType dtype, std::optional<ir::Reduce
 }  // namespace
 
 void add_movement_cases(Cases& cases) {
+  cases.push_back({"sum_of_a_matrix_and_a_transposed_gather",
+                   Rounding::summed,
+                   {{3, 37}, {2, 500}},
+                   [](Graph& g) {
+                     const Value table = g.input(f16, {g.size(0), 72, 9});
+                     const Value indices =
+                         g.input(i64, {g.size(0), 72, g.size(1)}, Fill::index(0, 9));
+                     const Value matrix = g.input(f16, {g.size(0), g.size(1), 72});
+                     return Values{matrix + permute(take_along(table, indices, 2), {0, 2, 1}),
+                                   matrix + permute(g.input(f16, indices.shape()), {0, 2, 1})};
+                   }});
   add_copies(cases);
   add_gathers(cases);
   cases.push_back(

@@ -52,7 +52,7 @@ void add_images(Cases& cases, DType dtype) {
   cases.push_back(conv_case("conv_in_groups_of_32", dtype, {96, 96, 3}, {.size = 2}));
   cases.push_back({named("conv_in_groups_that_keep_their_nan", dtype),
                    Rounding::products,
-                   {{1, 9, 30}},
+                   {{1, 9, 30}, {1, 16, 16}},
                    [=](Graph& g) {
                      const Value x = image(g, dtype, 16);
                      const Value is_spoiled = ir::map(ir::MapOp::less, {ir::scalar(2.5, dtype), x});

@@ -46,6 +46,34 @@ TEST_F(Fusion, PatchesBecomeASequenceWithoutBeingTransposed) {
               ElementsAre("negate", "copy", "matmul+add", "copy"));
 }
 
+TEST_F(Fusion, AMaskIsSummedBeforeItIsRepeatedForABatchOfWindows) {
+  const Value mask = broadcast_to(graph.weight(DType::f32, {4, 1, 5}), {batch, 4, 3, 5});
+  EXPECT_THAT(steps({merge_axes(mask, 0, 2) + graph.weight(DType::f32, {3, 5})}),
+              ElementsAre("copy"));
+}
+
+TEST_F(Fusion, AConcatLiesAsMostOfItsPartsDo) {
+  const Value x = input({batch, 8, 4, 4});
+  const auto branch = [&] { return channels_first_convolution(graph, x, 8, {.pad = 1}); };
+  Value deep = x;
+  for (int i = 0; i < 9; ++i) deep = relu(-deep);
+  const Value joined = permute(ir::concat({branch(), branch(), deep}, 1), {0, 2, 3, 1});
+  EXPECT_THAT(steps({joined}), testing::Not(testing::Contains("concat")));
+}
+
+TEST_F(Fusion, TwoTransposesAroundAReshapeAreOneCopy) {
+  const Value planes = permute(-input({batch, 6, 8}), {0, 2, 1});
+  const Value heads = permute(reshape(planes, {batch * 2, 4, 2, 3}), {0, 2, 3, 1});
+  EXPECT_THAT(steps({heads}), ElementsAre("negate", "copy"));
+}
+
+TEST_F(Fusion, OnAGpuAGateInOneMatmulJoinsItsEpilogue) {
+  const Value both = linear(graph, input({batch, length, 16}), 48);
+  const Value gated = map(MapOp::sigmoid, {slice(both, 2, 24, 24)}) * slice(both, 2, 0, 24);
+  EXPECT_THAT(step_names(graph.compile({gated}, cuda::kTarget)),
+              ElementsAre("matmul+add+sigmoid+add+multiply"));
+}
+
 TEST_F(Fusion, AMaskThatIsCastAndIndexedIsOneStep) {
   const Dim width = length + past;
   const Value mask = cast(input({batch, width}, DType::i64, Fill::index(0, 2)), DType::boolean);

@@ -4,6 +4,7 @@
 #include <map>
 #include <memory_resource>
 #include <optional>
+#include <ranges>
 #include <utility>
 
 #include "base/fail.h"
@@ -34,6 +35,35 @@ struct PartialWrite {
   int step;
 };
 
+/// Ordered along an axis on which the first is not whole, so that a Concat of many parts does not
+/// compare each with all.
+class PartialWrites {
+ public:
+  bool empty() const { return by_begin_.empty(); }
+
+  /// `write` is less than all of a buffer of `shape`.
+  void add(PartialWrite write, std::span<const int64_t> shape) {
+    while (empty() && length(write.box) == shape[axis_]) ++axis_;
+    longest_ = std::max(longest_, length(write.box));
+    const int64_t begin = write.box.along(axis_).begin;
+    by_begin_.emplace(begin, std::move(write));
+  }
+
+  /// At least those that overlap `box`.
+  auto near(const Box& box) const {
+    const auto [begin, end] = box.along(axis_);
+    return std::ranges::subrange(by_begin_.upper_bound(begin - longest_),
+                                 by_begin_.lower_bound(end));
+  }
+
+ private:
+  int64_t length(const Box& box) const { return box.along(axis_).end - box.along(axis_).begin; }
+
+  size_t axis_ = 0;
+  int64_t longest_ = 0;
+  std::multimap<int64_t, PartialWrite> by_begin_;
+};
+
 struct BufferState {
   int64_t written = 0;            ///< Elements.
   int whole_writer = -1;          ///< The step that wrote all of it, if one did.
@@ -43,8 +73,7 @@ struct BufferState {
 
   // Only if it is written in parts.
   std::vector<int64_t> shape = {};
-  std::vector<PartialWrite> parts = {};
-  Box hull = {};
+  PartialWrites parts = {};
 };
 
 class Checker {
@@ -133,7 +162,7 @@ class Checker {
 
     const Box box = Box::around(view, state.shape);
     int64_t covered = 0;
-    for (const PartialWrite& part : state.parts) {
+    for (const auto& [begin, part] : state.parts.near(box)) {
       const int64_t shared = box.volume_shared_with(part.box);
       if (shared > 0) require_after(part.step);
       covered += shared;
@@ -192,18 +221,13 @@ class Checker {
 
   void write_part(int buffer, const ir::ConcreteLayout& view) {
     BufferState& state = buffers_[buffer];
-    const bool is_first = state.parts.empty();
-    if (is_first) state.shape = evaluate(program_.buffers[buffer].value.shape(), plan_.symbols);
+    if (state.parts.empty())
+      state.shape = evaluate(program_.buffers[buffer].value.shape(), plan_.symbols);
     Box box = Box::around(view, state.shape);
     require(box.volume() == count_elements(view.shape), "writes a part that is no slice");
-    if (is_first) {
-      state.hull = box;
-    } else if (box.volume_shared_with(state.hull) > 0) {
-      for (const PartialWrite& part : state.parts)
-        require(box.volume_shared_with(part.box) == 0, kWrittenTwice);
-    }
-    state.hull.extend_to(box);
-    state.parts.push_back({std::move(box), now_});
+    for (const auto& [begin, part] : state.parts.near(box))
+      require(box.volume_shared_with(part.box) == 0, kWrittenTwice);
+    state.parts.add({std::move(box), now_}, state.shape);
   }
 
   /// Gives a buffer its stretch of the arena, and evicts all that had any of it.

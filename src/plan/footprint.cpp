@@ -75,11 +75,4 @@ int64_t Box::volume_shared_with(const Box& other) const {
   return volume;
 }
 
-void Box::extend_to(const Box& other) {
-  for (size_t axis = 0; axis < ranges_.size(); ++axis) {
-    ranges_[axis].begin = std::min(ranges_[axis].begin, other.ranges_[axis].begin);
-    ranges_[axis].end = std::max(ranges_[axis].end, other.ranges_[axis].end);
-  }
-}
-
 }  // namespace headrace::plan

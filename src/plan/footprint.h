@@ -17,20 +17,20 @@ bool is_injective(const ir::ConcreteLayout& view);
 /// A range of positions along each axis of a dense buffer.
 class Box {
  public:
+  struct Range {
+    int64_t begin;
+    int64_t end;
+  };
+
   /// One that holds all of a view which is not empty, and lies within a buffer of `shape`. It is
   /// the smallest such box for slices, however they are then permuted or reshaped.
   static Box around(const ir::ConcreteLayout& view, std::span<const int64_t> shape);
 
   int64_t volume() const;
   int64_t volume_shared_with(const Box& other) const;
-  void extend_to(const Box& other);
+  Range along(size_t axis) const { return ranges_[axis]; }
 
  private:
-  struct Range {
-    int64_t begin;
-    int64_t end;
-  };
-
   std::vector<Range> ranges_;
 };
 

@@ -210,6 +210,7 @@ bench: package torch ## Time headrace against its peers, on the CPU and on the G
 
 bench-gpu: package torch ## Time headrace against PyTorch on the GPU
 	$(TORCH_PYTHON) bench/cuda/speed.py $(ARGS)
+	$(TORCH_PYTHON) bench/cuda/wide.py
 	$(TORCH_PYTHON) bench/cuda/calls.py
 	$(TORCH_PYTHON) bench/cuda/quantized.py
 	$(TORCH_PYTHON) bench/cuda/decoding.py --alone

@@ -26,11 +26,11 @@ from torch import Tensor, nn
 
 sys.path.append(str(Path(__file__).parents[1] / "models"))
 
-import architectures
 import exports
 import headrace
-from architectures import ARCHITECTURES, Inputs
+import wide_set
 from common import ELEMENT_TYPES, Call, captured, median_milliseconds, waited
+from wide_set import ARCHITECTURES, Inputs
 
 PEERS = "eager", "compiled", "onnxruntime"
 CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
@@ -95,7 +95,7 @@ def onnxruntime_call(path: Path, inputs: Inputs, output: Tensor, prefers_nhwc: b
 def prepare(name: str, peers: list[str]) -> dict[str, Call]:
     architecture = ARCHITECTURES[name]
     torch.backends.cudnn.allow_tf32 = False
-    model, inputs = architectures.seeded(architecture, "cuda")
+    model, inputs = wide_set.seeded(architecture, "cuda")
     exact = model(*inputs)
     torch.backends.cudnn.benchmark = True
     model, inputs = model.half(), tuple(x.half() if x.is_floating_point() else x for x in inputs)
@@ -103,7 +103,7 @@ def prepare(name: str, peers: list[str]) -> dict[str, Call]:
     torch.cuda.empty_cache()
     path = exports.cached(
         Path("wide", f"{name.split()[0]}.onnx"),
-        lambda draft: architectures.export(model, inputs, draft),
+        lambda draft: wide_set.export(model, inputs, draft),
     )
 
     session = headrace.InferenceSession(path, providers=["CUDAExecutionProvider"])

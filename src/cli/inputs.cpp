@@ -41,6 +41,7 @@ std::vector<NamedTensor> read_file(const fs::path& path) {
     reject("'{}' is a Git LFS pointer; run `git lfs pull` to fetch the file", path.string());
   if (path.extension() == ".pb") return {{"", read_tensor_proto(path)}};
   const os::File file(path);
+  file.watch_all();
   if (path.extension() == ".npy")
     return {{"", os::read_consistently(file, [&] { return read_npy(path); })}};
   if (path.extension() == ".npz")

@@ -1,6 +1,7 @@
 """ONNX Runtime GenAI, unmodified, gives the same logits on headrace for what its builder writes."""
 
 import importlib.metadata
+import itertools
 import json
 import os
 import subprocess
@@ -8,6 +9,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pytest
 from build_models import RECIPES
 
@@ -89,6 +91,37 @@ def test_experts_in_the_layout_of_cutlass(moved_to_cpu):
     logits = generated(LAUNCHER, moved_to_cpu, ["gpt_oss_int4", "gpt_oss_plain"])
     assert logits["gpt_oss_plain"].dtype == np.float32
     np.testing.assert_array_equal(logits["gpt_oss_int4"], logits["gpt_oss_plain"])
+
+
+def logits_from_session(runtime, provider, folder):
+    """Of a prompt and five more tokens, with one buffer as past and present."""
+    session = runtime.InferenceSession(folder / "model.onnx", providers=[provider])
+    decoder = json.loads((folder / "genai_config.json").read_text())["model"]["decoder"]
+    device = "cpu" if provider == "CPUExecutionProvider" else "cuda"
+    binding, caches, logits = session.io_binding(), [], []
+    for name in (x.name for x in session.get_inputs() if x.name.startswith("past")):
+        sliding = decoder["sliding_window"]
+        capacity = sliding["window_size"] if int(name.split(".")[1]) in sliding["layers"] else 32
+        zeros = np.zeros((1, decoder["num_key_value_heads"], capacity, decoder["head_size"]), "f2")
+        caches.append((name, runtime.OrtValue.ortvalue_from_numpy(zeros, device, 0)))
+    tokens = np.random.default_rng(0).integers(0, 250, (1, 12))
+    for start, end in itertools.pairwise([0, *range(7, 13)]):
+        binding.bind_cpu_input("input_ids", tokens[:, start:end])
+        binding.bind_cpu_input("attention_mask", np.ones((1, end), np.int64))
+        binding.bind_output("logits")
+        for name, cache in caches:
+            binding.bind_ortvalue_input(name, cache)
+            binding.bind_ortvalue_output(name.replace("past_key_values", "present"), cache)
+        session.run_with_iobinding(binding)
+        logits.extend(binding.get_outputs()[0].numpy()[0].astype(np.float32))
+    return np.array(logits)
+
+
+# The peer's CPU provider reads only the plain layout.
+def test_experts_for_cuda_match_the_peer_on_the_same_weights(provider, moved_to_cpu):
+    want = logits_from_session(onnxruntime, "CPUExecutionProvider", moved_to_cpu / "gpt_oss_plain")
+    got = logits_from_session(headrace, provider, moved_to_cpu / "gpt_oss_int4")
+    assert np.max(np.linalg.norm(got - want, axis=1) / np.linalg.norm(want, axis=1)) < 0.01
 
 
 def test_continuous_batching_gives_each_prompt_its_own_text(moved_to_cpu):

@@ -1,6 +1,11 @@
 """What only the CUDA back end has: graphs that are patched, a kernel cache, and device memory."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
+import onnx
 import pytest
 
 import headrace
@@ -135,3 +140,44 @@ def test_cuda_after_a_fork_is_an_error(run_python):
         session.run(None, operands())
     """)
     assert "forked" in printed
+
+
+NEW_SHAPES = """
+import sys, time
+import numpy as np, headrace
+weights, x = np.load(sys.argv[2]), np.random.default_rng(1).standard_normal((5, 512), "f")
+options = headrace.SessionOptions()
+options.use_deterministic_compute = sys.argv[3] == "deterministic"
+session = headrace.InferenceSession(sys.argv[1], options, ["CUDAExecutionProvider"])
+plans = session.statistics().plans_made
+results, deadline = [], time.time() + {"leaves": 0, "deterministic": 1}.get(sys.argv[3], 60)
+while not results or (time.time() < deadline and session.statistics().plans_made < plans + 2):
+    results.append(session.run(None, {"x": x})[0])
+    np.testing.assert_allclose(results[-1], x @ weights, atol=0.1)
+print(session.statistics().plans_made - plans, len({y.tobytes() for y in results}))
+"""
+
+
+@pytest.mark.parametrize(
+    ("manner", "plans_and_results"), [("stays", "2 2"), ("deterministic", "1 1"), ("leaves", "1 1")]
+)
+def test_a_new_shape_runs_on_stand_bys_until_its_kernels_are_compiled(
+    tmp_path, manner, plans_and_results
+):
+    weights = np.random.default_rng(0).standard_normal((512, 2048), "f")
+    model = parse("(float[n, 512] x) => (float[n, 2048] y) { y = MatMul(x, w) }")
+    model = onnx.load_from_string(model)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
+    onnx.save(model, tmp_path / "model.onnx")
+    np.save(tmp_path / "w.npy", weights)
+    command = [
+        sys.executable,
+        "-c",
+        NEW_SHAPES,
+        tmp_path / "model.onnx",
+        tmp_path / "w.npy",
+        manner,
+    ]
+    environment = os.environ | {"HEADRACE_CACHE_DIR": ""}
+    printed = subprocess.check_output(command, env=environment, text=True, timeout=120)
+    assert printed.strip() == plans_and_results

@@ -1,8 +1,8 @@
 # With HEADRACE_GLIBC, the same objects are linked so that they run on glibc 2.28 and any libstdc++.
 # A symbol that 2.28 lacks, and old_glibc.cpp too, fails the link.
 
-# Every build compiles this, so that it is checked.
-add_library(headrace_old_glibc STATIC python/portable/old_glibc.cpp)
+# Every build knows of this, so that clang-tidy checks it.
+add_library(headrace_old_glibc STATIC EXCLUDE_FROM_ALL python/portable/old_glibc.cpp)
 if(NOT HEADRACE_GLIBC)
   return()
 endif()

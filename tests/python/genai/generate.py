@@ -36,11 +36,9 @@ def logits_of(folder):
 
 
 def mapped_runtimes():
-    files = {
-        Path(line.split()[-1]).name for line in Path("/proc/self/maps").read_text().splitlines()
-    }
-    real = any(name.startswith("libonnxruntime.so.1.") for name in files)
-    return ["onnxruntime"] * real + ["headrace"] * ("libheadrace.so" in files)
+    maps = Path("/proc/self/maps").read_text()
+    marks = {"onnxruntime": "/libonnxruntime.so.1.", "headrace": "/ort/libonnxruntime.so.1\n"}
+    return [runtime for runtime, mark in marks.items() if mark in maps]
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ import numpy as np
 
 from operator_case import (
     F16,
+    F32,
     I32,
     MS,
     U8,
@@ -60,6 +61,9 @@ def packed_weights() -> Iterator[Case]:
     how = {"k": 2, "activation_type": "swiglu", "swiglu_fusion": 1, "normalize_routing_weights": 1}
     up, down = weight(8, 2 * WIDTH, WIDTH), weight(8, WIDTH, WIDTH)
     yield Case(MS + "MoE", "", *routed, up, None, down, **how)
+    halves = [normal(*x.shape, dtype=F16) for x in routed]
+    up, down = weight(*up.shape, dtype=F16), weight(*down.shape, dtype=F16)
+    yield Case(MS + "MoE", "float16", *halves, up, None, down, has_cpu_peer=False, **how)
     up_values = (random_bytes(8, 2 * WIDTH, WIDTH // 2), scales(8, 2 * WIDTH))
     down_values = (random_bytes(8, WIDTH, WIDTH // 2), scales(8, WIDTH))
     yield Case(MS + "QMoE", "", *routed, *up_values, None, *down_values, **how)
@@ -78,7 +82,10 @@ def caches() -> Iterator[Case]:
     row = normal(N(2), KEY_HEADS, 1, HEAD_SIZE)
     yield Case("TensorScatter", "", past, row, integers(length, N(2)), opset=24)
     encoded = normal(N(2), HEADS, 256, HEAD_SIZE)
-    yield Case(MS + "DecoderMaskedMultiHeadAttention", "", token, encoded, encoded, **heads)
+    alike = filled(
+        1, *encoded.shape, dtype=F32
+    )  # On a GPU, the peer takes keys in an order of its own.
+    yield Case(MS + "DecoderMaskedMultiHeadAttention", "", token, alike, encoded, **heads)
 
     # The peer writes this cache in place and in an order of its own.
     history = normal(2, N(2), HEADS, length + 1, HEAD_SIZE)

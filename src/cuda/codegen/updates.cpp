@@ -33,13 +33,19 @@ class AppendGenerator final : public Generator {
   GeneratorOptions options_;
 };
 
+bool has_atomic_sum(DType dtype) {
+  return dtype == DType::f32 || dtype == DType::f64 || dtype == DType::i32 || dtype == DType::i64;
+}
+
 class ScatterGenerator final : public Generator {
  public:
   ScatterGenerator(const ir::Step& step, const GeneratorOptions& options)
       : step_(step),
         options_(options),
         combine_(step.core.as<ir::Scatter>()->combine),
-        sorts_lists_(options.deterministic && is_float(step.core.dtype()) && combine_) {}
+        sorts_lists_(options.deterministic && is_float(step.core.dtype()) && combine_),
+        adds_atomically_(combine_ == ir::ReduceOp::sum && !sorts_lists_ &&
+                         has_atomic_sum(step.core.dtype())) {}
 
   std::vector<Recipe> generate(const Variant& /*variant*/, bool wide_index) const override {
     const auto one_thread_each = [](const Dim& count) {
@@ -47,12 +53,16 @@ class ScatterGenerator final : public Generator {
     };
     const Dim chunks = floor_div(step_.core.element_count(), chunk());
     std::vector<Recipe> recipes{
-        kernel("prepare_scatter", grid_for(max(chunks, update_count()), options_), wide_index),
-        kernel("link_updates", one_thread_each(update_count()), wide_index)};
+        kernel("prepare_scatter", grid_for(max(chunks, update_count()), options_), wide_index)};
+    const LaunchShape by_element = one_thread_each(update_count() * step_.core.dim(1));
+    if (adds_atomically_) {
+      recipes.push_back(kernel("add_updates", by_element, wide_index));
+      return recipes;
+    }
+    recipes.push_back(kernel("link_updates", one_thread_each(update_count()), wide_index));
     if (sorts_lists_)
       recipes.push_back(kernel("sort_lists", one_thread_each(update_count()), wide_index));
-    recipes.push_back(
-        kernel("apply_updates", one_thread_each(update_count() * step_.core.dim(1)), wide_index));
+    recipes.push_back(kernel("apply_updates", by_element, wide_index));
     return recipes;
   }
 
@@ -80,6 +90,7 @@ class ScatterGenerator final : public Generator {
         .constant("kChunk", chunk())
         .flag("kIsUniform", !is_dense(step_.operands[0].layout))
         .flag("kCombines", combine_.has_value())
+        .flag("kAddsAtomically", adds_atomically_)
         .flag("kSortsLists", sorts_lists_)
         .size("rows", rows)
         .size("columns", step_.core.dim(1))
@@ -94,7 +105,8 @@ class ScatterGenerator final : public Generator {
     if (combine_) problem.reduction(*combine_, dtype);
     const std::string argument = problem.define();
     Recipe recipe = std::move(source).finish(function, {argument}, launch);
-    recipe.workspace_bytes = (rows + update_count()) * kLinkBytes + update_count();
+    if (!adds_atomically_)
+      recipe.workspace_bytes = (rows + update_count()) * kLinkBytes + update_count();
     return recipe;
   }
 
@@ -102,6 +114,7 @@ class ScatterGenerator final : public Generator {
   GeneratorOptions options_;
   std::optional<ir::ReduceOp> combine_;
   bool sorts_lists_;
+  bool adds_atomically_;
 };
 
 }  // namespace

@@ -104,7 +104,7 @@ template <class Problem>
 __forceinline__ void prepare_scatter(Problem problem) {
   constexpr int kChunk = Problem::kChunk;
   wait_for_previous_kernel();
-  each_in_grid(problem.update_count(),
+  each_in_grid(Problem::kAddsAtomically ? 0 : problem.update_count(),
                [&](Index update) { problem.heads()[problem.targets()[update]] = kEndOfList; });
   if (problem.input() == problem.output()) return;
   each_in_grid(problem.rows() * problem.columns() / kChunk, [&](Index i) {
@@ -112,6 +112,23 @@ __forceinline__ void prepare_scatter(Problem problem) {
                                              ? load_strided<kChunk>(problem.input(), 0)
                                              : load<kChunk>(problem.input() + i * kChunk));
   });
+}
+
+/// In place of the lists, for a sum that the hardware has and whose order may vary.
+template <class Problem>
+__forceinline__ void add_updates(Problem problem) {
+  using T = typename Problem::T;
+  wait_for_previous_kernel();
+  Index update = thread_in_grid();
+  const Index column = peel(update, problem.columns());
+  if (update >= problem.update_count()) return;
+  T* total = problem.output() + (Index(problem.targets()[update]) * problem.columns() + column);
+  const T term = problem.updates()[thread_in_grid()];
+  if constexpr (kSame<T, i64>) {
+    atomicAdd(reinterpret_cast<u64*>(total), u64(term));
+  } else {
+    atomicAdd(total, term);
+  }
 }
 
 template <class Problem>

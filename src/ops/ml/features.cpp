@@ -174,19 +174,42 @@ Value lower_category_mapper(const Node& node) {
   });
 }
 
+/// A gather in place of a search, which needs no graph break; no value unless the keys are
+/// integers that lie close together.
+Value gathered_by_key(const Value& x, const Tensor& keys, const Tensor& values,
+                      const Tensor& fallback) {
+  constexpr int64_t kMostEntries = 1 << 16, kFarthestKey = 1 << 30;
+  if (keys.dtype() != x.dtype() || (x.dtype() != DType::i64 && x.dtype() != DType::i32) ||
+      !is_computable(values.dtype()) || keys.element_count() == 0) {
+    return {};
+  }
+  const auto [lowest, highest] = std::ranges::minmax(to_integers(keys));
+  if (lowest < -kFarthestKey || highest > kFarthestKey || highest - lowest > kMostEntries)
+    return {};
+  // One more entry at each end stands for all that lies beyond.
+  Integers range(highest - lowest + 3);
+  std::iota(range.begin(), range.end(), lowest - 1);
+  const Tensor table =
+      LookupTable(keys, values, fallback)(from_integers(x.dtype(), {std::ssize(range)}, range));
+  const Value first = ir::integer_scalar(range.front()), last = ir::integer_scalar(range.back());
+  return take(ir::constant(table), clamp(cast(x, DType::i64), first, last) - first, 0);
+}
+
 Value lower_label_encoder(const Node& node) {
-  return looked_up(node, [&] {
-    if (const auto classes = find_list(node, {"classes_strings"})) {
+  if (const auto classes = find_list(node, {"classes_strings"})) {
+    return looked_up(node, [&] {
       const Tensor numbers(DType::i64, classes->shape());
       std::iota(numbers.elements<int64_t>().begin(), numbers.elements<int64_t>().end(), 0);
       return two_way_table(node, *classes, numbers);
-    }
-    const Tensor values =
-        required_list(node, {"values_tensor", "values_strings", "values_int64s", "values_floats"});
-    return LookupTable(
-        required_list(node, {"keys_tensor", "keys_strings", "keys_int64s", "keys_floats"}), values,
-        default_of(node, values.dtype()));
-  });
+    });
+  }
+  const Tensor keys =
+      required_list(node, {"keys_tensor", "keys_strings", "keys_int64s", "keys_floats"});
+  const Tensor values =
+      required_list(node, {"values_tensor", "values_strings", "values_int64s", "values_floats"});
+  const Tensor fallback = default_of(node, values.dtype());
+  if (Value found = gathered_by_key(node.any_input(0), keys, values, fallback)) return found;
+  return looked_up(node, [&] { return LookupTable(keys, values, fallback); });
 }
 
 Value lower_zip_map(const Node& node) {

@@ -136,7 +136,8 @@ void add_movement_cases(Cases& cases) {
                                    ir::map(ir::MapOp::remainder, {cast(a, i32), cast(b, i32)})};
                    }});
   cases.push_back(scatter_case("scatter", f32, std::nullopt));
-  cases.push_back(scatter_case("scatter_sum", f16, ir::ReduceOp::sum));
+  for (const DType dtype : {f16, f32, i64})
+    cases.push_back(scatter_case("scatter_sum", dtype, ir::ReduceOp::sum));
   cases.push_back(scatter_case("scatter_maximum", i64, ir::ReduceOp::maximum));
   cases.push_back(
       {"scatter_into_one_number", Rounding::none, {{9, 20}, {1, 1}, {300, 0}}, [](Graph& g) {

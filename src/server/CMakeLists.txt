@@ -122,6 +122,8 @@ target_link_libraries(headrace_server PRIVATE
 )
 target_link_libraries(headrace_server PUBLIC headrace_encoding headrace_os)
 target_link_options(headrace_server INTERFACE LINKER:--exclude-libs,ALL LINKER:--gc-sections)
+# The server opens it to load libraries of custom operators.
+add_dependencies(headrace_server headrace_ort_loader)
 
 # What runs in a Python model's process lies beside the libraries, where the command looks for it.
 set(backend ${PROJECT_SOURCE_DIR}/python/backend)

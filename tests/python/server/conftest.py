@@ -1,9 +1,17 @@
 import contextlib
+import os
+from pathlib import Path
 
 import pytest
 
 from headrace import _native
 from serving import Client, Repository, Server
+
+# For a sanitized command: tests measure its memory, and one preloads a library into it.
+os.environ.setdefault("ASAN_OPTIONS", "quarantine_size_mb=32:verify_asan_link_order=0")
+os.environ.setdefault(
+    "LSAN_OPTIONS", f"suppressions={Path(__file__).parent}/leaks_in_libraries.txt"
+)
 
 
 @pytest.fixture

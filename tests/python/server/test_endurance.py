@@ -225,9 +225,9 @@ def test_64_clients_while_models_change_and_clients_drop_out(serve, repository, 
     assert len(soak.lost) <= soak.kills > 0
     assert soak.slowest_probe < 5
     print(f"memory: {settled / 2**20:.1f} MiB, then {growth / 2**20:+.1f}")
-    # A sanitizer holds on to freed memory, and the short run has not settled.
-    if seconds > 30 and "HEADRACE_COMMAND" not in os.environ:
-        assert growth < 4 << 20
+    # The short run has not settled, and a sanitizer's own memory rises and falls by tens of MiB.
+    if seconds > 30:
+        assert growth < (80 if "HEADRACE_COMMAND" in os.environ else 4) << 20
 
 
 def start_and_check(repository, samples, starts, on_gpu, tolerance):

@@ -28,6 +28,7 @@ std::optional<Op> link_for(MapOp op, DType dtype) {
     case MapOp::divide: return Op::divide;
     case MapOp::maximum: return Op::at_least;
     case MapOp::minimum: return Op::at_most;
+    case MapOp::abs: return Op::abs;
     case MapOp::round: return Op::round;
     default: return std::nullopt;
   }

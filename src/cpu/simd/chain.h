@@ -54,8 +54,12 @@ class ChainTile {
  public:
   static HWY_NOINLINE HWY_FLATTEN void run(const MapChain& chain, int64_t row, int64_t first,
                                            int64_t end) {
+    // A long chain fills the processor's window, which then sees few loads ahead. Beside a short
+    // one, the processor's own prefetching does better.
+    constexpr size_t kMostLinksOfShort = 3;
+    const bool prefetches = chain.links.size() > kMostLinksOfShort;
     for (int64_t column = first; column < end; column += Width * kLanes) {
-      ChainTile tile(row, column, end - column);
+      ChainTile tile(row, column, end - column, prefetches);
       tile.read(chain.source, chain.source_type);
       for (const ChainLink& link : chain.links) tile.apply(link, chain.values);
       tile.write(chain.target, chain.target_type);
@@ -63,19 +67,20 @@ class ChainTile {
   }
 
  private:
-  HWY_INLINE ChainTile(int64_t row, int64_t column, int64_t lanes)
-      : row_(row), column_(column), lanes_(Width == 1 ? lanes : kLanes) {}
+  HWY_INLINE ChainTile(int64_t row, int64_t column, int64_t lanes, bool prefetches)
+      : row_(row), column_(column), lanes_(Width == 1 ? lanes : kLanes), prefetches_(prefetches) {}
 
   /// Calls `visit(vector, its place in the array)`.
   template <class T, class Data, class Visit>
   HWY_INLINE void each_in(Rows<Data> array, const Visit& visit) {
     const auto rows = Rows<T>{static_cast<T*>(array.data), array.stride}.from(row_, column_);
-    tile_.for_each([&](Vector& v, int r, int64_t c) {
-      // Choosing the operations fills the processor's window, which then sees few loads ahead.
+    if (Height == 1 && Width > 1 && prefetches_) {
       constexpr int64_t kLine = 64 / sizeof(T), kAhead = 16 * kLine;
-      if (Height == 1 && Width > 1 && c % kLine == 0) __builtin_prefetch(rows[r] + c + kAhead);
-      visit(v, rows[r] + c);
-    });
+      HEADRACE_UNROLL
+      for (int64_t c = 0; c < Width * kLanes; c += kLine)
+        __builtin_prefetch(rows.data + c + kAhead);
+    }
+    tile_.for_each([&](Vector& v, int r, int64_t c) { visit(v, rows[r] + c); });
   }
 
   template <class Visit>
@@ -137,6 +142,7 @@ class ChainTile {
       case ChainLink::Op::flip_top_bit:
         each([](Vector v) { return from_words(as_words(v) ^ hn::Set(kWordTag, 0x80)); });
         break;
+      case ChainLink::Op::abs: each([](Vector v) { return hn::Abs(v); }); break;
       case ChainLink::Op::round: each([](Vector v) { return hn::Round(v); }); break;
       case ChainLink::Op::to_float:
         each([](Vector v) { return hn::ConvertTo(kTag, as_words(v)); });
@@ -151,6 +157,7 @@ class ChainTile {
   int64_t row_;
   int64_t column_;
   int64_t lanes_;
+  bool prefetches_;
 };
 
 // Choosing an operation costs as much as doing it on several vectors, so tiles are large.

@@ -62,6 +62,9 @@ HWY_INLINE void compute_tile(const Gemm& p, int64_t row, int64_t column, const f
     tile.write(p.c, p.finish, row, column);
     return;
   }
+  // Every tile of a narrow matrix may be ragged, and masks make that cheap.
+  if constexpr (HWY_TARGET == HWY_AVX3 && Width < kPanelVectors)
+    return tile.write(p.c, p.finish, row, column, p.columns - column - (Width - 1) * kLanes);
   std::array<float, Height * kPanelWidth> sums;  // NOLINT(*-member-init)
   tile.for_each([&](Vector& sum, int r, int64_t c) { store(sum, &sums[r * kPanelWidth + c]); });
   write_ragged(p, sums.data(), row, Height, column);

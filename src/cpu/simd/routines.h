@@ -270,6 +270,7 @@ struct ChainLink {
     subtract_integer,
     keep_byte,
     flip_top_bit,  ///< Of a uint8.
+    abs,
     round,
     to_float,
     quantize,

@@ -26,6 +26,13 @@ RUNTIMES = ("onnxruntime", "headrace")
 DIFFERS = 3
 LEAST_CALLS = 3
 PRECISIONS = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
+# ONNX Runtime's sigmoid is good to a few float32 steps of 1, however small its result.
+NEGLIGIBLE = 5e-7
+FATAL = 4  # A log level.
+
+
+class FirstCallError(Exception):
+    """The model loaded, but did not take the inputs."""
 
 
 def measure(runtime: str, model: str, folder: Path, job: Record) -> tuple[Record, Record]:
@@ -41,10 +48,16 @@ def measure(runtime: str, model: str, folder: Path, job: Record) -> tuple[Record
     options = module.SessionOptions()
     options.intra_op_num_threads = job["threads"]
 
+    quietly = module.RunOptions()
+    quietly.log_severity_level = FATAL  # An error is raised too.
+
     started = time.perf_counter()
     session = module.InferenceSession(model, options, _providers(runtime, module, job))
     loaded = time.perf_counter()
-    outputs = session.run(None, feed)
+    try:
+        outputs = session.run(None, feed, quietly)
+    except Exception as error:
+        raise FirstCallError(str(error)) from None
     first_call = time.perf_counter() - loaded
     times: list[float] = []
     deadline = time.perf_counter() + job["seconds"]
@@ -125,14 +138,19 @@ def compare(model: str, folder: Path, job: Record) -> Record:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
             work = process.submit(measure, runtime, model, folder, job)
             if error := work.exception():
-                sys.exit(f"headrace: {runtime} failed in {sys.executable}: {_printable(error)}")
+                cause = _printable(str(error).strip())
+                advice = job["shape_advice"] if isinstance(error, FirstCallError) else ""
+                advice = "\n".join(map(_printable, advice.split("\n")))
+                sys.exit(f"headrace: {runtime} failed in {sys.executable}: {cause}{advice}")
             report[runtime], results[runtime] = work.result()
     report["tolerance"] = job.get("tolerance", default_tolerance(job, results["onnxruntime"]))
     report["outputs"] = []
     for name, theirs in results["onnxruntime"].items():
         absolute, relative = difference(results["headrace"][name], theirs)
         report["outputs"].append({"value": name, "absolute": absolute, "error": relative})
-    report["agrees"] = all(x["error"] <= report["tolerance"] for x in report["outputs"])
+    floor = 0.0 if "tolerance" in job else NEGLIGIBLE
+    beyond = [x for x in report["outputs"] if x["error"] > report["tolerance"]]
+    report["agrees"] = all(x["absolute"] <= floor for x in beyond)
     return report
 
 
@@ -154,7 +172,10 @@ def as_text(report: Record) -> str:
         ["peak host memory", *(f"{side['peak_host_bytes'] / 2**20:.1f} MiB" for side in sides)],
     ]
     verdict = "Every output is within" if report["agrees"] else "An output's error exceeds"
-    return f"{_table(values)}\n{_table(figures)}\n{verdict} {report['tolerance']:g}."
+    verdict += f" {report['tolerance']:g}"
+    if report["agrees"] and any(x["error"] > report["tolerance"] for x in report["outputs"]):
+        verdict += f", or off by at most {NEGLIGIBLE:g}"
+    return f"{_table(values)}\n{_table(figures)}\n{verdict}."
 
 
 def as_json(report: Record) -> str:

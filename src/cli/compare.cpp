@@ -60,6 +60,7 @@ std::string prepare_job(const ModelArguments& arguments, const CompareOptions& o
     json.key("precision").value(to_string(arguments.options.precision));
     json.key("seconds").value(options.seconds);
     if (options.tolerance) json.key("tolerance").value(*options.tolerance);
+    json.key("shape_advice").value(shape_advice(inputs));
     json.key("prints_json").value(format == Format::json);
     write_inputs(json, tensors, inputs);
   });

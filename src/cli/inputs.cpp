@@ -219,15 +219,17 @@ NamedTensors make_tensors(const Session& session, const Inputs& inputs) {
   return tensors;
 }
 
-Error with_shape_advice(const Error& error, const Inputs& inputs) {
-  if (inputs.guessed.empty() || error.kind() != ErrorKind::invalid_argument) return error;
+std::string shape_advice(const Inputs& inputs) {
+  if (inputs.guessed.empty()) return {};
   std::string options;
   for (const std::string& name : inputs.guessed)
     options += fmt::format(" --shape {}={}", name, fmt::join(inputs.shapes.at(name), "x"));
-  return {
-      error.kind(),
-      fmt::format("{}\nThe sizes of the inputs were guessed. Give input files, or change these:{}",
-                  error.what(), options)};
+  return "\nThe sizes of the inputs were guessed. Give input files, or change these:" + options;
+}
+
+Error with_shape_advice(const Error& error, const Inputs& inputs) {
+  if (inputs.guessed.empty() || error.kind() != ErrorKind::invalid_argument) return error;
+  return {error.kind(), error.what() + shape_advice(inputs)};
 }
 
 }  // namespace headrace::cli

@@ -20,7 +20,10 @@ Inputs describe_inputs(const Session& session, const ModelArguments& arguments);
 /// The inputs from files, and generated ones for the rest.
 NamedTensors make_tensors(const Session& session, const Inputs& inputs);
 
-/// Adds to an error of the model's the `--shape` options that would replace the guesses.
+/// A further line with the `--shape` options that would replace the guesses, if there are any.
+std::string shape_advice(const Inputs& inputs);
+
+/// Adds that to an error of the model's.
 Error with_shape_advice(const Error& error, const Inputs& inputs);
 
 /// Returns `call()`, which gives the model these inputs for the first time.

@@ -39,6 +39,28 @@ def test_results_that_differ_exit_with_3(command):
         assert part in done.stdout
 
 
+def test_a_sigmoid_of_almost_zero_agrees_unless_a_tolerance_is_given(command):
+    model = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["": 17]>
+        m (float[n] x) => (float[n] y) { y = Sigmoid(x) }""")
+    onnx.save(model, "sigmoid.onnx")
+    np.save("x.npy", np.linspace(-18, -13, 100, dtype=np.float32))
+    line = f"compare sigmoid.onnx x.npy {QUICKLY}"
+    assert command.text(line).endswith("within 0.001, or off by at most 5e-07.\n")
+    assert command.start(f"{line} --tolerance 1e-3").returncode == 3
+
+
+def test_a_wrong_guess_suggests_the_option(command):
+    model = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["": 17]>
+        m (float[b, n] x) => (float[?, 5] y) {
+            to = Constant<value_ints = [-1, 5]>()  y = Reshape(x, to)
+        }""")
+    onnx.save(model, "fives.onnx")
+    cause, advice = command.error(f"compare fives.onnx {QUICKLY}").splitlines()
+    assert "Reshape" in cause and not cause.endswith("\\n")
+    assert advice.endswith("change these: --shape x=1x1")
+    assert "guessed" not in command.error(f"compare fives.onnx --shape x=1x3 {QUICKLY}")
+
+
 def test_it_never_compares_headrace_with_itself(command):
     message = command.error(f"exec -- {command.executable} compare model.onnx {QUICKLY}")
     assert "it is headrace's stand-in" in message

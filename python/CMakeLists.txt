@@ -62,8 +62,6 @@ add_to_package(headrace_python ${CMAKE_CURRENT_SOURCE_DIR}/headrace/_onnxruntime
                ort/onnxruntime/__init__.py --mode=644)
 # Where programs look for the C library within ONNX Runtime's package.
 add_to_package(headrace_python $<TARGET_FILE:headrace_ort_alias> ort/onnxruntime/capi/libonnxruntime.so)
-# The companion wheel has a copy in its own package, beside this one.
-set_property(TARGET headrace_ort_alias APPEND PROPERTY INSTALL_RPATH $ORIGIN/../../headrace/ort)
 
 file(GLOB_RECURSE backend CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/backend backend/*.py)
 foreach(name ${backend})

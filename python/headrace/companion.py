@@ -50,12 +50,11 @@ def build(folder: Path, name: str = "onnxruntime", release: str = ONNXRUNTIME_VE
     stem = f"{name.replace('-', '_')}-{version}"
     tag = "py3-none-" + sysconfig.get_platform().replace("-", "_")
     metadata = METADATA.format(name=name, version=version, headrace_version=headrace.__version__)
-    # A few kilobytes that load headrace's C library from the package beside this one.
-    forwarder = (C_LIBRARY.parent / "onnxruntime/capi/libonnxruntime.so").read_bytes()
+    library = C_LIBRARY.read_bytes()  # Whole, since programs copy it from there or link to it.
     files = {
         "onnxruntime/__init__.py": PACKAGE.encode(),
-        "onnxruntime/capi/libonnxruntime.so": forwarder,
-        f"onnxruntime/capi/libonnxruntime.so.{release}": forwarder,
+        "onnxruntime/capi/libonnxruntime.so": library,
+        f"onnxruntime/capi/libonnxruntime.so.{release}": library,
         "onnxruntime/transformers/__init__.py": b"",
         "onnxruntime/transformers/io_binding_helper.py": IO_BINDING_HELPER.encode(),
         f"{stem}.dist-info/METADATA": metadata.encode(),

@@ -24,11 +24,12 @@ assert type(onnxruntime.InferenceSession("model.onnx")) is headrace.InferenceSes
 """
 
 C_PROGRAM = """
-import ctypes, importlib.util, pathlib
+import ctypes, importlib.util, pathlib, shutil
 folder = pathlib.Path(importlib.util.find_spec("onnxruntime").origin).parent
 for path in folder.glob("capi/libonnxruntime.so*"):
-    ctypes.CDLL(path).OrtGetApiBase
-print(open("/proc/self/maps").read())
+    for place in (path, shutil.copy(path, ".")):
+        ctypes.CDLL(place).headrace_load_operator_library
+    print(path.name)
 """
 
 
@@ -84,8 +85,7 @@ def test_it_satisfies_a_requirement_and_leaves_nothing_behind(environment, name,
     assert environment.pip("install", "--no-index", wheel).returncode == 0
     assert environment.pip("check").returncode == 0
     environment.run("-c", PROGRAM)
-    library = environment.packages / "headrace/ort/libonnxruntime.so.1"
-    assert str(library) in environment.run("-c", C_PROGRAM)
+    assert len(environment.run("-c", C_PROGRAM).split()) == 2
 
     assert environment.pip("uninstall", "--yes", name).returncode == 0
     assert set(environment.packages.iterdir()) == before

@@ -510,7 +510,8 @@ void FormulaEvaluator::run(const Frame& frame, Workspace& workspace, const Matri
   const bool has_long_rows = width >= (has_functions_ ? kLongRowOfFunctions : kLongRow) &&
                              !has_only_chains_ && widest == most;
   int64_t height = has_long_rows || takes_single_rows_ ? 1 : most / width;
-  height = std::min(block.rows, height > 4 ? height / 4 * 4 : height);
+  // A register may also hold an int64 for each row.
+  height = std::min({block.rows, kChunkElements, height > 4 ? height / 4 * 4 : height});
   const DType computed = operations_[value_].dtype;
   // Rows that go straight to their place need a register only for their indices.
   if (target.dtype == computed && target.stride == block.columns && gathers_rows()) {

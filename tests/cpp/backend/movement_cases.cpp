@@ -129,6 +129,10 @@ void add_movement_cases(Cases& cases) {
                      return Values{ir::map(ir::MapOp::equal, {bounds, slice(columns, 0, 7, 90)}),
                                    ir::map(ir::MapOp::less, {columns * 2, bounds})};
                    }});
+  cases.push_back({"positions_of_short_rows_compared", Rounding::none, {{5000, 2}}, [](Graph& g) {
+                     const Value rows = unsqueeze(ir::iota(g.size(0)), 1);
+                     return Values{ir::map(ir::MapOp::less, {rows, ir::iota(g.size(1))})};
+                   }});
   cases.push_back({"positions_divided", Rounding::none, {{3000}, {1}}, [](Graph& g) {
                      const Value a = g.input(i64, {g.size(0)}, Fill::index(0, INT32_MAX));
                      const Value b = g.input(i64, {g.size(0)}, Fill::index(1, 70));

@@ -184,6 +184,15 @@ class Soak:
         return turns
 
 
+def least_resident_bytes(server, seconds):
+    """The floods in flight add up to 20 MiB to any one reading."""
+    end, least = time.monotonic() + seconds, server.resident_bytes()
+    while time.monotonic() < end:
+        time.sleep(0.02)
+        least = min(least, server.resident_bytes())
+    return least
+
+
 @pytest.mark.parametrize("seconds", [4, pytest.param(60, marks=pytest.mark.full)])
 def test_64_clients_while_models_change_and_clients_drop_out(serve, repository, seconds, on_gpu):
     repository.add("steady", scale(2, WIDTH), BATCHING).add("reloaded", scale(3, WIDTH), BATCHING)
@@ -211,10 +220,8 @@ def test_64_clients_while_models_change_and_clients_drop_out(serve, repository, 
     with ThreadPoolExecutor(len(roles)) as pool:
         tasks = [pool.submit(role, number) for number, role in enumerate(roles)]
         try:
-            time.sleep(seconds / 3)
-            settled = server.resident_bytes()
-            time.sleep(seconds * 2 / 3)
-            growth = server.resident_bytes() - settled
+            floors = [least_resident_bytes(server, seconds / 4) for _ in range(4)]
+            settled, growth = floors[1], floors[3] - floors[1]
         finally:
             soak.over.set()
         turns = [1 + task.result() for task in tasks]

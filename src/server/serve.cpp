@@ -158,7 +158,9 @@ class Process {
     for (const ModelPtr& model : catalog_.models()) model->scheduler().hurry();
     while (server_.inferences_in_flight > 0 || catalog_.has_sequences())
       std::this_thread::sleep_for(2ms);
+    server_.repository.cancel_all_loads();
     if (poll_.valid()) poll_.wait();
+    server_.repository.finish_polling();
     stop_listening();
   }
 

@@ -22,6 +22,11 @@ std::unique_ptr<Worker> spawn(const Launch& launch, const Host& host) {
   }
 }
 
+/// The process is killed if the load is cancelled while the result is kept.
+auto kill_if_cancelled(Worker& worker, const Launch& launch) {
+  return std::stop_callback(launch.load_cancelled, [&worker] { worker.kill(cancelled_load()); });
+}
+
 /// Keeps a process running, and starts another whenever it ends.
 class PythonInstance final : public Instance {
  public:
@@ -33,7 +38,12 @@ class PythonInstance final : public Instance {
         launch_(std::move(launch)),
         host_(host),
         worker_(worker ? std::move(worker) : spawn(launch_, host)) {
-    worker_->initialize(config_, config_json_, placement_);
+    {
+      const auto guard = kill_if_cancelled(*worker_, launch_);
+      worker_->initialize(config_, config_json_, placement_);
+    }
+    restart_limit_ =
+        2 * worker_->age() + std::chrono::seconds(host.options.python.cancel_timeout_seconds);
     supervisor_ = std::jthread([this] { supervise(); });
   }
 
@@ -158,18 +168,21 @@ class PythonInstance final : public Instance {
   }
 
   bool restart(std::unique_lock<std::mutex>& lock) {
+    const Time deadline = Clock::now() + restart_limit_;
     try {
       // It is in place at once, so that an unload can kill it while it initializes.
       WorkerPtr earlier = std::exchange(worker_, spawn(launch_, host_));
       lock.unlock();
       earlier.reset();
-      worker_->initialize(config_, config_json_, placement_);
+      worker_->initialize(config_, config_json_, placement_, deadline);
       lock.lock();
       ++epoch_;
       state_ = State::ready;
     } catch (...) {
       const Failure failure = current_failure();
       worker_->kill(failure);
+      // It may only be slow, and must then get through in the end.
+      if (Clock::now() > deadline) restart_limit_ *= 2;
       if (!lock) lock.lock();
       if (!stopping_) log_error("it cannot restart: " + failure.message);
       problem_ = failure.message;
@@ -193,6 +206,7 @@ class PythonInstance final : public Instance {
   mutable std::mutex mutex_;
   std::condition_variable changed_;
   WorkerPtr worker_;  ///< Only the supervisor changes it.
+  Duration restart_limit_ = {};
   uint64_t epoch_ = 1;
   std::atomic<State> state_ = State::ready;
   std::string problem_;
@@ -208,6 +222,7 @@ Starter::~Starter() = default;
 
 std::optional<std::string> Starter::auto_complete(const std::string& config_json) {
   first_ = spawn(launch_, host_);
+  const auto guard = kill_if_cancelled(*first_, launch_);
   return first_->auto_complete(config_json);
 }
 

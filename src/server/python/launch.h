@@ -4,11 +4,13 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <stop_token>
 #include <string>
 #include <vector>
 
 #include "base/os/child_process.h"
 #include "options.h"
+#include "support/failure.h"
 #include "support/files.h"
 
 namespace headrace::server::python {
@@ -29,7 +31,10 @@ struct Launch {
   bool takes_gpu_inputs = false;
   os::Command command = {};
   std::vector<std::shared_ptr<const TemporaryFolder>> temporary_folders = {};
+  std::stop_token load_cancelled = {};
 };
+
+inline Failure cancelled_load() { return {Status::unavailable, "the load was cancelled"}; }
 
 /// Finds the Python that a model is to run in. Models share a packed environment once unpacked.
 class Interpreters {

@@ -42,7 +42,8 @@ std::optional<std::string> Worker::auto_complete(const std::string& config_json)
 }
 
 void Worker::initialize(const ModelConfig& config, const std::string& config_json,
-                        const Placement& placement) {
+                        const Placement& placement, Time deadline) {
+  deadline_ = deadline;
   config_ = &config;
   open_.emplace(config, host_, services_.gpu_tensors());
   is_initialized_ = true;
@@ -58,6 +59,7 @@ void Worker::initialize(const ModelConfig& config, const std::string& config_jso
       out.json.key("model_name").value(launch_.model);
     });
   }));
+  deadline_ = kNever;
 }
 
 void Worker::write_request(Outgoing& message, const Request& request, uint64_t key) {
@@ -178,7 +180,7 @@ void Worker::abort() {
 }
 
 void Worker::finalize() {
-  finalize_by_ = Clock::now() + std::chrono::seconds(host_.options.python.cancel_timeout_seconds);
+  deadline_ = Clock::now() + std::chrono::seconds(host_.options.python.cancel_timeout_seconds);
   call(Outgoing::make("finalize", [](Outgoing&) {}));
 }
 
@@ -189,7 +191,7 @@ void Worker::received(const Incoming& message) {
 }
 
 void Worker::tick() {
-  if (Clock::now() > finalize_by_.load()) kill({Status::internal, "it took too long"});
+  if (Clock::now() > deadline_.load()) kill({Status::internal, "it took too long"});
   if (!is_initialized_) return;
   const OpenRequests::Review review = open_->review();
   if (review.cancelled) {

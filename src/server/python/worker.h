@@ -22,9 +22,9 @@ class Worker final : private Connection::Listener {
 
   /// Gives the configuration as the model's `auto_complete_config` leaves it, if it has one.
   std::optional<std::string> auto_complete(const std::string& config_json);
-  /// `config` must outlive this.
+  /// `config` must outlive this. The process is killed if it is not done by the deadline.
   void initialize(const ModelConfig& config, const std::string& config_json,
-                  const Placement& placement);
+                  const Placement& placement, Time deadline = kNever);
   /// Unset if the process had ended before it was given the batch.
   std::optional<std::vector<Response>> execute(std::span<const Request> batch,
                                                Statistics& statistics);
@@ -37,6 +37,7 @@ class Worker final : private Connection::Listener {
   /// Kills it, unless it has no request: then it refuses any, and can still be finalized.
   void abort();
   void kill(Failure why) { connection_.kill(std::move(why)); }
+  Duration age() const { return Clock::now() - started_; }
   bool is_quick() const { return is_quick_; }
   size_t resident_bytes() const { return connection_.resident_bytes(); }
   bool has_ended() const { return connection_.has_ended(); }
@@ -63,7 +64,8 @@ class Worker final : private Connection::Listener {
   std::optional<OpenRequests> open_;
   std::atomic<bool> is_initialized_ = false;  ///< Only then may other threads use `open_`.
   std::atomic<bool> is_ending_ = false, is_quick_ = false;
-  std::atomic<Time> finalize_by_ = kNever;
+  const Time started_ = Clock::now();
+  std::atomic<Time> deadline_ = kNever;
   Connection connection_;
 };
 

@@ -1,6 +1,7 @@
 #include "repository/loader.h"
 
 #include <algorithm>
+#include <future>
 #include <utility>
 
 #include "base/os/library.h"
@@ -134,7 +135,7 @@ ModelPtr Loader::load(const Source& source, const ConfigFile& file, int64_t vers
                       std::shared_ptr<Statistics> statistics) {
   Model::Parts parts{{}, version, {}, std::move(statistics), sequence_started_};
   if (!file.steps().empty()) return load_ensemble(source, file, std::move(parts));
-  if (file.is_python()) return load_python(source, file, std::move(parts));
+  if (file.is_python()) return await_python(source, file, std::move(parts));
   return load_onnx(source, file, std::move(parts));
 }
 
@@ -167,11 +168,23 @@ ModelPtr Loader::load_onnx(const Source& source, const ConfigFile& file, Model::
   });
 }
 
+/// A model's own code may hang, and must not then keep other models from loading.
+ModelPtr Loader::await_python(const Source& source, const ConfigFile& file, Model::Parts parts) {
+  std::future<ModelPtr> model =
+      std::async(std::launch::async, [&] { return load_python(source, file, std::move(parts)); });
+  const std::chrono::seconds patience(options_.python.cancel_timeout_seconds);
+  if (model.wait_for(patience) == std::future_status::ready) return model.get();
+  log_.warning(text("model {} is still loading after {} s", quote(source.name), patience.count()));
+  const TaskPool::Pause pause;
+  return model.get();
+}
+
 ModelPtr Loader::load_python(const Source& source, ConfigFile file, Model::Parts parts) {
   python::Launch launch{source.name, parts.version, fs::absolute(source.path)};
   launch.file = path_within(launch.folder / std::to_string(parts.version), file.model_filename());
   if (!fs::is_regular_file(launch.file)) reject("there is no file {}", quote(launch.file.native()));
   launch.takes_gpu_inputs = file.parameter("FORCE_CPU_ONLY_INPUT_TENSORS") == "no";
+  launch.load_cancelled = source.cancelled;
   if (source.upload) launch.temporary_folders.push_back(source.upload);
   interpreters_.choose_for(launch, file.parameter("EXECUTION_ENV_PATH"));
 
@@ -184,7 +197,11 @@ ModelPtr Loader::load_python(const Source& source, ConfigFile file, Model::Parts
   const std::vector<WarmupSample> samples = std::exchange(parts.config.warmup, {});
   return make_model(std::move(parts), [&](const ModelConfig& config, Statistics& statistics) {
     auto instances = starter.start(config, to_json(*config.message), file.python_placements());
-    for (const auto& instance : instances) warm_up(config, samples, *instance);
+    for (const auto& instance : instances) {
+      const std::stop_callback guard(source.cancelled, [&] { instance->abort(); });
+      warm_up(config, samples, *instance);
+    }
+    if (source.cancelled.stop_requested()) throw Refusal(python::cancelled_load());
     return make_batcher(config, statistics, std::move(instances), options_.max_queue_size);
   });
 }

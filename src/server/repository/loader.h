@@ -6,6 +6,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <stop_token>
 #include <string>
 
 #include "model/batcher.h"
@@ -25,6 +26,8 @@ struct Source {
   std::filesystem::path path;                          ///< Its folder, or a bare ONNX file.
   std::optional<std::string> config = {};              ///< JSON that stands in for config.pbtxt.
   std::shared_ptr<const TemporaryFolder> upload = {};  ///< Set if the files came with a load call.
+  std::stop_token cancelled =
+      {};  ///< Ends the load of a Python model, which may never end by itself.
 };
 
 /// Turns files into models, and destroys each once its last request is answered.
@@ -50,6 +53,7 @@ class Loader {
   void refuse_new_code(const Source& source, const ConfigFile& file) const;
 
   ModelPtr load_onnx(const Source& source, const ConfigFile& file, Model::Parts parts);
+  ModelPtr await_python(const Source& source, const ConfigFile& file, Model::Parts parts);
   ModelPtr load_python(const Source& source, ConfigFile file, Model::Parts parts);
   ModelPtr load_ensemble(const Source& source, const ConfigFile& file, Model::Parts parts);
   std::vector<InstanceGroup> open_sessions(const Source& source, const ConfigFile& file,

@@ -47,6 +47,16 @@ Stamps read_stamps(const fs::path& path) {
   return stamps;
 }
 
+uint64_t read_code_stamp(const fs::path& path) {
+  uint64_t sum = stamp_of(path / "config.pbtxt");
+  std::error_code error;
+  for (fs::directory_iterator it(path, error); it != end(it); it.increment(error)) {
+    if (parse_number<int64_t>(it->path().filename().native()))
+      sum += stamp_of(it->path() / "model.py");
+  }
+  return sum;
+}
+
 void check_model_name(const std::string& name) {
   constexpr size_t kLongest = 255;
   if (name.empty() || name.size() > kLongest || name.starts_with('.') || !is_utf8(name) ||

@@ -19,6 +19,9 @@ struct Stamps {
 /// `path` is a model's folder, or an ONNX file, which counts as version 1.
 Stamps read_stamps(const std::filesystem::path& path);
 
+/// Of config.pbtxt and each model.py alone, since a model that loads may write other files.
+uint64_t read_code_stamp(const std::filesystem::path& path);
+
 /// Refuses a name that is not one plain component of a path.
 void check_model_name(const std::string& name);
 

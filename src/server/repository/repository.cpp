@@ -21,12 +21,46 @@ std::string describe_instances(const Model& model) {
 
 }  // namespace
 
+/// A load or unload that is under way or waiting.
+class Repository::Change {
+ public:
+  /// Each takes a thread, so only so many calls may wait for one model.
+  Change(Repository& repository, const std::string& name, bool is_call) : owner_(repository) {
+    constexpr size_t kMost = 128;
+    const std::scoped_lock lock(owner_.mutex_);
+    if (is_call && owner_.changes_.count(name) >= kMost)
+      refuse(Status::unavailable, "{} calls are waiting for model {} already", kMost, quote(name));
+    entry_ = owner_.changes_.emplace(name, std::stop_source());
+    if (owner_.cancels_all_) entry_->second.request_stop();
+  }
+  Change(const Change&) = delete;
+  Change& operator=(const Change&) = delete;
+
+  ~Change() {
+    const std::scoped_lock lock(owner_.mutex_);
+    owner_.changes_.erase(entry_);
+  }
+
+  std::stop_token cancelled() const { return entry_->second.get_token(); }
+
+ private:
+  Repository& owner_;
+  std::multimap<std::string, std::stop_source>::iterator entry_;
+};
+
 /// The sole right to change one model, and so to use its record.
 class Repository::Turn {
  public:
-  Turn(Repository& repository, std::string name) : owner_(repository), name_(std::move(name)) {
+  Turn(Repository& repository, std::string name, const std::stop_token& cancelled = {},
+       Patience patience = Patience::waits_for_loads)
+      : owner_(repository), name_(std::move(name)) {
     std::unique_lock lock(owner_.mutex_);
-    owner_.turn_ended_.wait(lock, [this] { return owner_.busy_.insert(name_).second; });
+    while (!owner_.busy_.insert(name_).second) {
+      if (cancelled.stop_requested()) throw Refusal(python::cancelled_load());
+      if (patience == Patience::cancels_loads) owner_.cancel_loads(name_);
+      const TaskPool::Pause pause;
+      owner_.turn_ended_.wait(lock);
+    }
     record_ = &owner_.records_[name_];
   }
   Turn(const Turn&) = delete;
@@ -63,6 +97,7 @@ Repository::Repository(const RepositoryOptions& options, Log& log, ByteBudget& p
 
 // Python models may use the repository, and even load others, until they are destroyed.
 Repository::~Repository() {
+  finish_polling();
   do {
     catalog_.clear();
   } while (!loader_.wait_until_unused(std::chrono::milliseconds(100)));
@@ -139,14 +174,56 @@ void Repository::poll() {
   try {
     const std::set<std::string> names = list();
     for (const ModelState& state : catalog_.states()) {
-      if (!names.contains(state.name)) withdraw(state.name);
+      if (!names.contains(state.name)) withdraw(state.name, Patience::cancels_loads);
     }
-    // A new folder may be half copied, and the models that serve are no worse for it.
-    for (const auto& [name, reason] : refresh_all(names)) catalog_.note_problem(name, reason);
+    std::erase_if(polled_, [&](const auto& entry) {
+      return !names.contains(entry.first) && !entry.second.is_loading();
+    });
+    for (const std::string& name : names) poll_model(name);
   } catch (...) {
     // A repository that cannot be read, perhaps for a moment, is not an empty one.
     log_.error(current_failure().message);
   }
+}
+
+void Repository::poll_model(const std::string& name) {
+  uint64_t stamp = 0;
+  for (const fs::path& folder : options_.folders) stamp += read_code_stamp(folder / name);
+  Polled& polled = polled_[name];
+  const bool has_new_code = std::exchange(polled.code_stamp, stamp) != stamp;
+  if (has_new_code) {
+    const std::scoped_lock lock(mutex_);
+    cancel_loads(name);
+  }
+  if (polled.is_loading()) return;
+  polled.load = loaders_.start([this, name] {
+    try {
+      refresh(locate(name), Cause::repository);
+    } catch (...) {
+      // A new folder may be half copied, and the models that serve are no worse for it.
+      catalog_.note_problem(name, current_failure().message);
+    }
+  });
+}
+
+void Repository::finish_polling() {
+  for (const auto& [name, polled] : polled_) {
+    if (polled.is_loading()) polled.load.wait();
+  }
+}
+
+void Repository::cancel_loads(const std::string& name) {
+  const auto [first, last] = changes_.equal_range(name);
+  for (auto change = first; change != last; ++change) {
+    if (change->second.request_stop()) turn_ended_.notify_all();
+  }
+}
+
+void Repository::cancel_all_loads() {
+  const std::scoped_lock lock(mutex_);
+  cancels_all_ = true;
+  for (auto& [name, change] : changes_) change.request_stop();
+  turn_ended_.notify_all();
 }
 
 std::map<std::string, std::string> Repository::refresh_all(const std::set<std::string>& names) {
@@ -164,10 +241,12 @@ std::map<std::string, std::string> Repository::refresh_all(const std::set<std::s
   return failures;
 }
 
-void Repository::refresh(const Source& source, Cause cause, Chain ensembles) {
+void Repository::refresh(Source source, Cause cause, Chain ensembles) {
   const std::string& name = source.name;
   ensembles.push_back(name);
-  std::optional<Turn> turn(std::in_place, *this, name);
+  const Change change(*this, name, cause == Cause::call);
+  source.cancelled = change.cancelled();
+  std::optional<Turn> turn(std::in_place, *this, name, source.cancelled);
   const bool is_asked_for = cause == Cause::repository || cause == Cause::call;
   if (is_asked_for) turn->record().asked_for = true;
   const Stamps stamps = read_stamps(source.path);
@@ -202,7 +281,8 @@ void Repository::refresh(const Source& source, Cause cause, Chain ensembles) {
       log_.error(text("model {} failed to load: {}", quote(name), failure.message));
     }
     // An ensemble may come right without a change of its own, and memory may become free.
-    const bool may_come_right = is_ensemble || failure.status == Status::unavailable;
+    const bool may_come_right =
+        is_ensemble || failure.status == Status::unavailable || source.cancelled.stop_requested();
     record.tried = may_come_right || source.config ? Stamps() : stamps;
     record.failure = failure;
     catalog_.record_failure(name, version, failure.message);
@@ -303,11 +383,12 @@ void Repository::load(const std::string& name, const Upload& upload) {
   }
 }
 
-void Repository::withdraw(const std::string& name, bool by_force) {
-  const Turn turn(*this, name);
+void Repository::withdraw(const std::string& name, Patience patience, bool fails_requests) {
+  const Change change(*this, name, patience == Patience::waits_for_loads);
+  const Turn turn(*this, name, {}, patience);
   if (!catalog_.versions(name).empty()) log_.info(text("unloaded model {}", quote(name)));
   catalog_.withdraw(name);
-  if (by_force) loader_.abort(name);
+  if (fails_requests) loader_.abort(name);
   turn.record() = {};
   if (!list().contains(name)) catalog_.forget_unless_serving(name);
 }
@@ -322,7 +403,7 @@ void Repository::unload(const std::string& name, Unloading how) {
   require_control();
   check_model_name(name);
   const Versions versions = catalog_.versions(name);
-  withdraw(name, how.by_force);
+  withdraw(name, how.by_force ? Patience::cancels_loads : Patience::waits_for_loads, how.by_force);
   if (!how.with_members) return;
   for (const auto& [version, model] : versions) {
     for (const EnsembleStep& step : model->config().steps) {

@@ -1,9 +1,11 @@
 #pragma once
 
 #include <condition_variable>
+#include <future>
 #include <map>
 #include <mutex>
 #include <set>
+#include <stop_token>
 #include <string>
 #include <vector>
 
@@ -37,8 +39,12 @@ class Repository final : private python::Models {
 
   /// Loads the models to start with, side by side, and logs a table of them.
   void start();
-  /// Loads what is new or changed, and unloads what is gone.
+  /// Starts to load what is new or changed, and unloads what is gone. For one thread at a time.
   void poll();
+  /// Waits for the loads that polls have started. Not during a poll.
+  void finish_polling();
+  /// Ends the loads of Python models, now and from now on.
+  void cancel_all_loads();
 
   void load(const std::string& name, const Upload& upload);
   void unload(const std::string& name, Unloading how);
@@ -62,7 +68,18 @@ class Repository final : private python::Models {
   };
   /// Who asks, which decides what an unchanged model needs.
   enum class Cause : uint8_t { repository, call, ensemble, demand };
+  enum class Patience : uint8_t { waits_for_loads, cancels_loads };
   using Chain = std::vector<std::string>;
+  /// What the last poll did for a model.
+  struct Polled {
+    std::future<void> load;
+    uint64_t code_stamp = 0;
+
+    bool is_loading() const {
+      return load.valid() && load.wait_for(Duration()) != std::future_status::ready;
+    }
+  };
+  class Change;
   class Turn;
 
   ModelPtr find(const std::string& name, std::optional<int64_t> version,
@@ -79,14 +96,18 @@ class Repository final : private python::Models {
   Source locate(const std::string& name) const;
   void require_control() const;
 
+  void poll_model(const std::string& name);
+  /// Needs the lock.
+  void cancel_loads(const std::string& name);
+
   /// Gives the reason for each model that fails.
   std::map<std::string, std::string> refresh_all(const std::set<std::string>& names);
-  void refresh(const Source& source, Cause cause, Chain ensembles = {});
+  void refresh(Source source, Cause cause, Chain ensembles = {});
   void load_members(const ConfigFile& file, const Chain& ensembles);
   void check_for_cycle(const std::string& name, const std::vector<EnsembleStep>& steps) const;
   Versions load_versions(const Source& source, const ConfigFile& file, const Stamps& stamps,
                          const Record& record, std::optional<int64_t>& current);
-  void withdraw(const std::string& name, bool by_force = false);
+  void withdraw(const std::string& name, Patience patience, bool fails_requests = false);
   bool is_used_by_an_ensemble(const std::string& name) const;
 
   const RepositoryOptions& options_;
@@ -99,7 +120,10 @@ class Repository final : private python::Models {
   std::mutex mutex_;
   std::condition_variable turn_ended_;
   std::set<std::string> busy_;
+  std::multimap<std::string, std::stop_source> changes_;
+  bool cancels_all_ = false;
   std::map<std::string, Record> records_;
+  std::map<std::string, Polled> polled_;
   TaskPool loaders_{options_.load_threads};
 };
 

@@ -14,6 +14,18 @@ namespace headrace::server {
 /// Threads for work that may take long, such as loading a model. Tasks must not throw.
 class TaskPool {
  public:
+  /// While it exists, the task on this thread only waits, and another may run in its place.
+  class Pause {
+   public:
+    Pause();
+    Pause(const Pause&) = delete;
+    Pause& operator=(const Pause&) = delete;
+    ~Pause();
+
+   private:
+    TaskPool* const pool_;  ///< Null on a thread of no pool.
+  };
+
   explicit TaskPool(int threads);
   /// Finishes the tasks that were posted.
   ~TaskPool();
@@ -31,6 +43,7 @@ class TaskPool {
   mutable std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<std::function<void()>> tasks_;
+  size_t most_running_ = 0, running_ = 0, paused_ = 0;
   bool closing_ = false;
   std::vector<std::jthread> threads_;
 };

@@ -2,11 +2,13 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import sys
 import tarfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -145,6 +147,84 @@ def test_a_forced_unload_kills_a_hanging_process(serve, repository):
     server.json("/v2/repository/models/evaluate/unload", {"parameters": {"force": True}})
     assert "unloaded by force" in call.exception(60).message()
     wait_until(lambda: not is_running(process))
+
+
+HANG = "pb_utils.Logger.log_info(f'{os.getpid()} hangs'), time.sleep(600)"
+IMPATIENT = "--backend-config=python,cancel-timeout-seconds=1"
+
+
+def add_hanging(repository, where="initialize"):
+    source = "import os, time\n" + DOUBLE
+    source += f"\n{HANG}" if where == "import" else f"\n    def {where}(self, _): {HANG}"
+    config = """backend: "python" max_batch_size: 4
+        input { name: "x" data_type: TYPE_FP32 dims: 2 }
+        output { name: "y" data_type: TYPE_FP32 dims: 2 }
+        model_warmup { name: "a" batch_size: 1
+          inputs { key: "x" value { data_type: TYPE_FP32 dims: 2 zero_data: true } } }"""
+    return repository.add("double", config=config).add_python("double", source)
+
+
+def hanging_process(server, count=1):
+    wait_until(lambda: server.log().count(" hangs") >= count)
+    return int(re.findall(r"(\d+) hangs", server.log())[count - 1])
+
+
+@pytest.mark.parametrize("where", ["import", "initialize", "execute"])
+def test_a_load_that_hangs_holds_up_no_other_and_is_ended_by_force(serve, repository, where):
+    add_hanging(repository, where).add("other", scale(2))
+    server = serve(repository, EXPLICIT, IMPATIENT, "--model-load-thread-count=1")
+    with ThreadPoolExecutor(6) as pool:
+        loads = [
+            pool.submit(server.error, "/v2/repository/models/double/load", {}) for _ in "123456"
+        ]
+        process = hanging_process(server)
+        wait_until(lambda: "'double' is still loading" in server.log())
+        server.client().load_model("other")
+        server.client().unload_model("other")
+        server.json("/v2/repository/models/double/unload", {"parameters": {"force": True}})
+        assert all("failed to load" in load.result(60) for load in loads)
+    assert not is_running(process)
+    repository.add_python("double")
+    server.client().load_model("double")
+    assert_same(server.client().run("double", {"x": rows()})["y"], 2 * rows())
+
+
+def test_polls_go_on_and_end_a_load_that_hangs(repository):
+    with Server(repository, "--model-control-mode=poll", "--repository-poll-secs=0") as server:
+        client = server.client()
+        add_hanging(repository)
+        process = hanging_process(server)
+        repository.write("double/1/downloaded.bin", "")
+        repository.add("later", scale(2))
+        wait_until(lambda: client.is_model_ready("later"))
+        assert is_running(process)
+
+        repository.write("double/1/model.py", DOUBLE)
+        wait_until(lambda: client.is_model_ready("double"))
+        assert not is_running(process)
+
+        add_hanging(repository)
+        process = hanging_process(server, 2)
+        shutil.rmtree(repository.path / "double")
+        wait_until(lambda: not client.is_model_ready("double") and not is_running(process))
+
+        add_hanging(repository)
+        process = hanging_process(server, 3)
+    assert not is_running(process)
+
+
+def test_a_restart_that_hangs_fails_its_requests_and_is_tried_again(serve, repository):
+    server = serve(repository.add_python("evaluate"), IMPATIENT)
+    client = server.client()
+    repository.write("evaluate/1/model.py", "import time; time.sleep(600)")
+    with client.refuses("exited", 500):
+        client.evaluate("os._exit(1)")
+    with client.refuses("cannot restart: it took too long", 503):
+        client.evaluate("1", client_timeout=60)
+    assert not client.is_model_ready("evaluate")
+    repository.add_python("evaluate")
+    wait_until(client.is_server_ready)
+    assert client.evaluate("1") == 1
 
 
 def test_a_finalize_that_hangs_does_not_keep_the_server(repository):

@@ -239,6 +239,7 @@ class Connection final : public HttpExchange, public std::enable_shared_from_thi
       pieces.push_back(
           Bytes::holding(head_of(part, framing).substr(std::exchange(early_.sent, 0))));
     }
+    if (is_last) service_.budget.count_unsent(part.body);  // The others count in their backlog.
     const size_t size = total_size(part.body);
     const bool is_chunk = parser_->takes_chunks() && size > 0;
     if (is_chunk) pieces.push_back(Bytes::holding(text("{:x}\r\n", size)));
@@ -382,6 +383,7 @@ class Connection final : public HttpExchange, public std::enable_shared_from_thi
     response_ = std::move(response);
     std::string().swap(request_.body);
     request_.share.release();
+    service_.budget.count_unsent(response_.body);
     keep_alive_ = keep_alive && service_.keeps_alive;
     head_ = head_of(response_, text("Content-Length: {}\r\n", total_size(response_.body)));
     unsent_ = {asio::buffer(head_) + std::exchange(early_.sent, 0)};
@@ -414,6 +416,7 @@ class Connection final : public HttpExchange, public std::enable_shared_from_thi
   /// Closing with bytes unread would reset the connection, and the client could lose the answer.
   void linger() {
     answering_ = false;
+    response_ = {};
     parser_.reset();
     deadline_ = Clock::now() + (cut_short_ ? kLingerAtExit : kLinger);
     error_code ignored;

@@ -39,6 +39,9 @@ class Model : public std::enable_shared_from_this<Model> {
   /// On all devices together.
   size_t memory_bytes() const;
   Time last_used() const { return last_used_; }
+  /// The size of its last answer to a client, as a guess at the next.
+  size_t answer_bytes() const { return answer_bytes_; }
+  void note_answer(size_t bytes) { answer_bytes_.store(bytes, std::memory_order_relaxed); }
 
   /// Its own number in the cache, then its members', so that a member's reload changes its keys.
   std::vector<uint64_t> cache_owners() const;
@@ -62,6 +65,7 @@ class Model : public std::enable_shared_from_this<Model> {
   const uint64_t cache_owner_;
   ResponseOrder order_;
   std::atomic<Time> last_used_ = Clock::now();
+  std::atomic<size_t> answer_bytes_ = 0;
   const std::unique_ptr<Scheduler> scheduler_;
 };
 

@@ -66,6 +66,7 @@ Inference::Inference(Server& server, std::string_view model, std::string_view ve
                      std::string id, const Parameters& parameters)
     : server_(server), in_flight_(server.inferences_in_flight), id_(std::move(id)) {
   request_.scheduling = read_scheduling(parameters);
+  is_in_sequence_ = request_.scheduling.sequence.has_value();
   if (server.draining && !request_.scheduling.continues_sequence()) {
     refuse(Status::unavailable, "the server is shutting down");
   }
@@ -131,6 +132,7 @@ void Inference::submit(ByteBudget::Share share, std::function<bool()> abandoned,
   size_t input_bytes = id_.size() + request_.parameters.byte_count();
   for (const auto& [name, tensor] : request_.inputs)
     input_bytes += bytes_of(tensor, sizeof(std::string));
+  server_.pending_bytes.require_room_for_answer(model_->answer_bytes(), 1);
   share.resize(input_bytes);
   share_ = std::move(share);
   for (const Output& output : outputs_) {
@@ -147,11 +149,35 @@ void Inference::submit(ByteBudget::Share share, std::function<bool()> abandoned,
   }
   request_.id = id_;
   request_.abandoned = std::move(abandoned);
-  request_.respond = std::move(respond);
+  request_.respond = [this, respond = std::move(respond)](Response response) {
+    if (!config().is_decoupled) count_until_encoded(response);
+    respond(std::move(response));
+  };
   if (config().is_decoupled) request_.respond_in_part = std::move(respond_in_part);
   // The answer may come, and this object go, before the call returns.
   const ModelPtr model = model_;
   model->submit(std::move(request_));
+}
+
+/// The last resort, for small requests that were all accepted before their large answers came.
+void Inference::require_room_for_answer(size_t bytes) const {
+  // A sequence has advanced by now.
+  if (!is_in_sequence_) server_.pending_bytes.require_room_for_answer(bytes, 2);
+}
+
+/// A model may make answers faster than the network's threads encode them.
+void Inference::count_until_encoded(Response& response) {
+  size_t bytes = 0;
+  for (const Output& output : outputs_) {
+    const auto made = response.outputs.find(output.name);
+    if (made != response.outputs.end() && !output.shared) bytes += bytes_of(made->second, 0);
+  }
+  try {
+    require_room_for_answer(bytes);
+    unencoded_ = server_.pending_bytes.count_unsent(bytes);
+  } catch (...) {
+    response = {current_failure()};
+  }
 }
 
 bool Inference::is_quick_to_encode(const Response& response, bool compressed) const {
@@ -174,12 +200,16 @@ bool Inference::is_quick_to_encode(const Response& response, bool compressed) co
 
 void Inference::accept(const Response& response) {
   share_.release();
+  unencoded_.reset();
   if (server_.log.verbose()) {
     server_.log.info(text("request {} to model {} version {}: {}", quote(id_), quote(config().name),
                           version(), response.failure ? response.failure->message : "answered"));
   }
   if (response.failure) throw Refusal(*response.failure);
   if (!outputs_taken_) take_outputs(response.outputs);
+  model_->note_answer(answer_bytes_);
+  // A stream's backlog has a limit of its own.
+  if (!response.backlog) require_room_for_answer(answer_bytes_);
 }
 
 void Inference::take_outputs(const NamedTensors& made) {
@@ -207,6 +237,7 @@ void Inference::take_outputs(const NamedTensors& made) {
     refuse(Status::too_large, "the outputs take {} bytes, more than a gRPC message holds",
            message_bytes);
   }
+  answer_bytes_ = message_bytes;
 }
 
 }  // namespace headrace::server

@@ -73,12 +73,17 @@ class Inference {
   };
 
   std::optional<SharedRange> shared_range(const Parameters& parameters) const;
+  void require_room_for_answer(size_t bytes) const;
+  void count_until_encoded(Response& response);
   void take_outputs(const NamedTensors& made);
 
   Server& server_;
   const InFlight in_flight_;
   const std::string id_;
   ByteBudget::Share share_;
+  std::shared_ptr<const void> unencoded_;
+  size_t answer_bytes_ = 0;
+  bool is_in_sequence_ = false;
   Request request_;
   ModelPtr model_;
   std::shared_ptr<const Span> span_;

@@ -19,8 +19,8 @@ class OpenRequests::Backlog : public std::enable_shared_from_this<Backlog> {
     for (const auto& [name, tensor] : response.outputs) bytes += bytes_of(tensor, 0);
     {
       const std::scoped_lock lock(mutex_);
-      if (bytes_ > kUncounted) {
-        if (bytes_ > limit_) {
+      if (bytes_ + bytes > kUncounted) {
+        if (bytes_ > std::max(limit_, kUncounted)) {
           refuse(Status::unavailable,
                  "the client has fallen {} bytes behind the model's responses, which is over a "
                  "quarter of --max-pending-bytes",

@@ -136,7 +136,7 @@ void mark(ModelInferResponse& response, Place place) {
 }
 
 /// The tensors' bytes are appended as they lie, rather than copied into the message.
-Payload encode(Inference& call, const Response& made, Place place) {
+Payload encode(Server& server, Inference& call, const Response& made, Place place) {
   call.accept(made);
   ModelInferResponse response;
   response.set_model_name(call.config().name);
@@ -167,6 +167,7 @@ Payload encode(Inference& call, const Response& made, Place place) {
     refuse(Status::too_large, "the outputs take {} bytes, more than a gRPC message holds",
            total_size(message));
   }
+  if (!made.backlog) server.pending_bytes.count_unsent(message);
   return message;
 }
 
@@ -183,9 +184,9 @@ void submit_unary(Server& server, const RpcPtr& rpc, const ModelInferRequest& re
   const InferencePtr call = decode(server, *rpc, request);
   call->submit(
       ByteBudget::Share(server.pending_bytes), [rpc] { return rpc->is_cancelled(); },
-      in_order(rpc, call, [rpc, call](const Response& response) {
+      in_order(rpc, call, [&server, rpc, call](const Response& response) {
         try {
-          rpc->finish_with(encode(*call, response, Place::unary));
+          rpc->finish_with(encode(server, *call, response, Place::unary));
         } catch (...) {
           rpc->finish(current_failure());
         }
@@ -259,7 +260,7 @@ class InferenceStream final : public OpenStream,
           [self = shared_from_this(), call, place, sends_empty](const Response& response) {
             if (response.is_empty && !sends_empty) return self->settle();
             try {
-              self->send(encode(*call, response, place), place, response.backlog);
+              self->send(encode(self->server_, *call, response, place), place, response.backlog);
             } catch (...) {
               self->report(call->id(), current_failure(), place, response.backlog);
             }

@@ -48,15 +48,16 @@ using Owner = std::shared_ptr<const void>;
 
 void end_loan_to_grpc(void* owner) { delete static_cast<Owner*>(owner); }
 
-grpc::ByteBuffer to_buffer(Payload message) {
+grpc::ByteBuffer to_buffer(const Payload& message) {
   constexpr size_t kWorthLending = 4096;
   std::vector<grpc::Slice> slices;
-  for (Bytes& piece : message) {
+  for (const Bytes& piece : message) {
+    if (piece.view.empty()) continue;
     if (piece.view.size() < kWorthLending) {
       slices.emplace_back(piece.view.data(), piece.view.size());
     } else {
       slices.emplace_back(const_cast<char*>(piece.view.data()), piece.view.size(), end_loan_to_grpc,
-                          new Owner(std::move(piece.owner)));
+                          new Owner(piece.owner));
     }
   }
   return {slices.data(), slices.size()};
@@ -184,7 +185,7 @@ class GrpcCall final : public Rpc, public std::enable_shared_from_this<GrpcCall>
 
  private:
   struct Outgoing {
-    Payload message;
+    Payload message;  ///< Kept until it is written, since it may count in the budget.
     std::function<void()> sent;
   };
 
@@ -199,8 +200,8 @@ class GrpcCall final : public Rpc, public std::enable_shared_from_this<GrpcCall>
     sending_ = true;
     ++service_.sends;
     if (outbox_.empty()) return stream_.Finish(*status_, begin(finishing_));
-    Outgoing& next = outbox_.front();
-    const grpc::ByteBuffer buffer = to_buffer(std::move(next.message));
+    const Outgoing& next = outbox_.front();
+    const grpc::ByteBuffer buffer = to_buffer(next.message);
     traffic_->note_write(buffer.Length());
     if (status_ && status_->ok() && outbox_.size() == 1 && !next.sent) {
       stream_.WriteAndFinish(buffer, {}, *status_, begin(finishing_));
@@ -268,7 +269,11 @@ class GrpcCall final : public Rpc, public std::enable_shared_from_this<GrpcCall>
     --service_.sends;
   }
 
-  void finished(bool /*ok*/) { --service_.sends; }
+  void finished(bool /*ok*/) {
+    const std::scoped_lock lock(mutex_);
+    outbox_.clear();
+    --service_.sends;
+  }
 
   void ended(bool /*ok*/) { cancelled_ = context_.IsCancelled(); }
 

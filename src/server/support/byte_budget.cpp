@@ -1,5 +1,7 @@
 #include "support/byte_budget.h"
 
+#include <algorithm>
+
 #include "support/failure.h"
 
 namespace headrace::server {
@@ -49,6 +51,31 @@ bool ByteBudget::Share::try_resize(size_t bytes) {
 
 void ByteBudget::Share::release() {
   if (held_ > 0) budget_->used_ -= std::exchange(held_, 0);
+}
+
+std::shared_ptr<const void> ByteBudget::count_unsent(size_t size) {
+  if (size <= kLargestUncounted) return nullptr;
+  // One answer never fills it, since its client may be back before it is known to have gone out.
+  const size_t bytes = std::min(size, limit_ / 2);
+  used_ += bytes;
+  unsent_ += bytes;
+  const auto give_back = [this, bytes](const void*) {
+    used_ -= bytes;
+    unsent_ -= bytes;
+  };
+  return {this, give_back};
+}
+
+void ByteBudget::count_unsent(Payload& answer) {
+  if (auto counted = count_unsent(total_size(answer))) answer.push_back({"", std::move(counted)});
+}
+
+void ByteBudget::require_room_for_answer(size_t bytes, size_t budgets) const {
+  if (bytes <= kLargestUncounted || unsent_ / budgets < limit_) return;
+  refuse(Status::unavailable,
+         "the server is busy: answers that clients have not read hold {} bytes, and "
+         "--max-pending-bytes is {}",
+         unsent_.load(), limit_);
 }
 
 }  // namespace headrace::server

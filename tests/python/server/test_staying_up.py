@@ -11,14 +11,18 @@ import socket
 import ssl
 import struct
 import subprocess
+import threading
 from pathlib import Path
 
+import grpc
 import numpy as np
 import pytest
+from tritonclient.grpc import service_pb2, service_pb2_grpc
 from tritonclient.utils import InferenceServerException
 
 from server_process import executable, wait_until
 from serving import COUNTER, FOREVER, Server, http_request, make_certificate, pipeline, rows, scale
+from tiny_models import parse
 
 ENDLESS = 2.0**60
 MEGABYTE = 2**20
@@ -185,6 +189,59 @@ def test_a_request_larger_than_the_budget_is_served_alone(counter, protocol):
     client = counter("--max-pending-bytes=100000").client(protocol)
     for _ in range(3):
         assert (client.run("m", {"x": steps(1, MEGABYTE)})["y"] == -1).all()
+
+
+# Its answer takes 16 MB, more than sockets hold.
+SPREAD = parse("""(float[1, 1] x) => (float[1, 4000000] y) {
+    shape = Constant<value = int64[2] {1, 4000000}>()
+    y = Expand(x, shape)
+}""")
+
+
+@contextlib.contextmanager
+def unread_answer(server, protocol):
+    if protocol == "http":
+        with server.connect() as connection:
+            connection.sendall(http_request("spread", steps(1.5)))
+            yield
+        return
+    request = service_pb2.ModelInferRequest(model_name="spread", raw_input_contents=[bytes(4)])
+    request.inputs.add(name="x", datatype="FP32", shape=[1, 1])
+    done = threading.Event()
+
+    def requests():
+        yield request
+        done.wait()
+
+    with grpc.insecure_channel(server.grpc, [("grpc.http2.bdp_probe", 0)]) as channel:
+        call = service_pb2_grpc.GRPCInferenceServiceStub(channel).ModelStreamInfer(requests())
+        try:
+            yield
+        finally:
+            call.cancel()
+            done.set()
+
+
+def test_unread_answers_count_in_the_budget(counter, repository, protocol):
+    repository.add("spread", SPREAD, "instance_group { kind: KIND_CPU count: 1 }")
+    server = counter(f"--max-pending-bytes={40 * MEGABYTE}")
+    clients = server.client("http"), server.client("grpc")
+
+    def is_refused(client):
+        try:
+            return client.run("spread", {"x": steps(1)})["y"].size == 0
+        except InferenceServerException as error:
+            return "answers that clients have not read" in error.message()
+
+    before = server.resident_bytes()
+    with contextlib.ExitStack() as flood:
+        for _ in range(60):
+            flood.enter_context(unread_answer(server, protocol))
+        wait_until(lambda: all(map(is_refused, clients)))
+        server.wait_for_queue("spread", 0)
+        assert server.resident_bytes() - before < 500 * MEGABYTE
+        assert clients[0].run("other", {"x": rows()})["y"].tolist() == [[2, 4]]
+    wait_until(lambda: not any(map(is_refused, clients)))
 
 
 def test_a_body_counts_as_it_arrives(counter):

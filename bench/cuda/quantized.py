@@ -10,7 +10,7 @@ from pathlib import Path
 
 import onnx
 import torch
-from onnxruntime import InferenceSession, quantization
+from onnxruntime import GraphOptimizationLevel, InferenceSession, SessionOptions, quantization
 
 sys.path.append(str(Path(__file__).parents[1] / "models"))
 
@@ -32,13 +32,27 @@ class Calibration(quantization.CalibrationDataReader):  # type: ignore[misc]
         return {k: x.numpy() for k, x in self.batches.pop().items()} if self.batches else None
 
 
-def int8_bert(model: torch.nn.Module, is_static: bool) -> Path:
+def in_float8(model: onnx.ModelProto) -> onnx.ModelProto:
+    """An int8 QDQ model with the same scales, whose range float8 more than covers."""
+    float8 = onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.FLOAT8E4M3FN)
+    zero_points = {n.input[2] for n in model.graph.node if n.op_type.endswith("uantizeLinear")}
+    for weight in model.graph.initializer:
+        if weight.data_type == onnx.TensorProto.INT8:
+            values = onnx.numpy_helper.to_array(weight) * (weight.name not in zero_points)
+            encoded = values.astype("float32").astype(float8)
+            weight.CopyFrom(onnx.numpy_helper.from_array(encoded, weight.name))
+    del model.graph.value_info[:]
+    model.ir_version = max(model.ir_version, 9)
+    return onnx.version_converter.convert_version(model, 19)
+
+
+def quantized_bert(model: torch.nn.Module, kind: str) -> Path:
     """ONNX Runtime's tools quantize the matmuls with weights, and leave the rest in float32."""
     source = exported("bert", model, Precision.TF32, "trace")
 
     def write(path: Path) -> None:
         common = {"op_types_to_quantize": ["MatMul"], "per_channel": True}
-        if not is_static:
+        if kind == "dynamic int8":
             quantization.quantize_dynamic(source, path, **common)
             return
         graph = onnx.load(source).graph
@@ -52,8 +66,10 @@ def int8_bert(model: torch.nn.Module, is_static: bool) -> Path:
             extra_options={"OpTypesToExcludeOutputQuantization": ["MatMul"]},
             **common,
         )
+        if kind == "float8":
+            onnx.save(in_float8(onnx.load(path)), path)
 
-    return exports.cached(Path("int8", f"bert-{'static' if is_static else 'dynamic'}.onnx"), write)
+    return exports.cached(Path("int8", f"bert-{kind.split()[0]}.onnx"), write)
 
 
 def replayed(session: headrace.InferenceSession, inputs: workloads.Inputs) -> Call:
@@ -70,10 +86,13 @@ def print_row(case: str, half: Call, quantized: Call) -> None:
 def time_int8() -> None:
     model = workloads.build("bert")
     half = load("bert", model, Precision.FLOAT16, "dynamo")
-    paths = {kind: int8_bert(model, kind == "static") for kind in ("static", "dynamic")}
+    paths = {k: quantized_bert(model, k) for k in ("static int8", "dynamic int8", "float8")}
     few, many = workloads.tokens(2, 128), to_gpu(workloads.tokens(32, 384), Precision.FLOAT16)
     exact, feed = model(*few.values()), {name: x.numpy() for name, x in few.items()}
     exact_many = model.cuda()(*many.values())
+
+    plain = SessionOptions()  # Its fusions of QDQ nodes refuse float8.
+    plain.graph_optimization_level = GraphOptimizationLevel.ORT_ENABLE_BASIC
 
     def checked(session: headrace.InferenceSession, allowed: float) -> Call:
         require_near(torch.from_dlpack(session.enqueue(None, many)[0]), exact_many, allowed)
@@ -84,12 +103,10 @@ def time_int8() -> None:
         session = headrace.InferenceSession(path, providers=providers)
         # Quantizing costs accuracy; ONNX Runtime on the same file shows how much. A larger batch
         # has wider extremes, and so coarser steps or more values clipped.
-        theirs = torch.from_numpy(InferenceSession(path).run(None, feed)[0])
+        theirs = torch.from_numpy(InferenceSession(path, plain).run(None, feed)[0])
         error = float((theirs - exact).norm() / exact.norm())
         require_near(torch.from_numpy(session.run(None, feed)[0]), exact, 1.25 * error)
-        print_row(
-            f"BERT-base 32x384, {kind} int8", checked(half, 5e-3), checked(session, 2 * error)
-        )
+        print_row(f"BERT-base 32x384, {kind}", checked(half, 5e-3), checked(session, 2 * error))
 
 
 def load_llama(model: llama.Llama, packed: bool) -> headrace.InferenceSession:

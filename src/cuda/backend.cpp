@@ -71,7 +71,7 @@ class CudaBackend final : public plan::Backend {
     return std::make_unique<StreamQueue>(gpu_, model_, toolchain_.dependency(), options);
   }
 
-  ir::Target target() const override { return kTarget; }
+  ir::Target target() const override { return target_for(generator_options(gpu_, options_)); }
 
   plan::CostModel costs() const override {
     plan::CostModel costs = kCostModel;

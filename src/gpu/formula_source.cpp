@@ -118,9 +118,24 @@ class FormulaWriter {
     if (instruction.op == ir::MapOp::quantize)
       return over_lanes(
           text("op::saturated<{}>({})", type_name(instruction.dtype), unsaturated(instruction)));
+    if (const auto x = encoded_by(instruction))
+      return over_lanes(text("op::e4m3_bits({})", lane_of(*x)));
     const std::string arguments =
         join(instruction.arguments, ", ", [&](int k) { return lane_of(k); });
     return over_lanes(text("op::{}({})", function_of(instruction), arguments));
+  }
+
+  /// What a cast to uint8 is the float8 encoding of. That need not pass through floats, all of
+  /// which hold it exactly.
+  std::optional<int> encoded_by(const Instruction& cast) const {
+    if (cast.op != ir::MapOp::cast || cast.dtype != DType::u8) return std::nullopt;
+    const Instruction* source = &cast;
+    do {
+      source = &formula_.instructions[source->arguments.front()];
+      if (source->kind != Kind::map || !is_float(source->dtype)) return std::nullopt;
+    } while (source->op == ir::MapOp::cast);
+    return source->op == ir::MapOp::to_e4m3 ? std::optional(source->arguments.front())
+                                            : std::nullopt;
   }
 
   // Each layer of a quantized model has its own scales and zero points, and each version of any

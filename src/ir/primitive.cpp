@@ -10,13 +10,14 @@ namespace headrace::ir {
 namespace {
 
 constexpr auto kMapNames = std::to_array<std::string_view>(
-    {"cast",        "negate",  "abs",     "sign",       "bit_not",  "floor",   "ceil",
-     "round",       "sqrt",    "exp",     "expm1",      "log",      "log1p",   "sin",
-     "cos",         "tan",     "asin",    "acos",       "atan",     "sinh",    "cosh",
-     "tanh",        "asinh",   "acosh",   "atanh",      "erf",      "sigmoid", "gelu",
-     "gelu_tanh",   "is_nan",  "add",     "subtract",   "multiply", "divide",  "remainder",
-     "power",       "minimum", "maximum", "bit_and",    "bit_or",   "bit_xor", "shift_left",
-     "shift_right", "equal",   "less",    "less_equal", "select",   "quantize"});
+    {"cast",      "negate",     "abs",         "sign",    "bit_not", "floor",      "ceil",
+     "round",     "sqrt",       "exp",         "expm1",   "log",     "log1p",      "sin",
+     "cos",       "tan",        "asin",        "acos",    "atan",    "sinh",       "cosh",
+     "tanh",      "asinh",      "acosh",       "atanh",   "erf",     "sigmoid",    "gelu",
+     "gelu_tanh", "to_e4m3",    "from_e4m3",   "is_nan",  "add",     "subtract",   "multiply",
+     "divide",    "remainder",  "power",       "minimum", "maximum", "bit_and",    "bit_or",
+     "bit_xor",   "shift_left", "shift_right", "equal",   "less",    "less_equal", "select",
+     "quantize"});
 static_assert(kMapNames.size() == static_cast<size_t>(MapOp::quantize) + 1);
 
 constexpr auto kPrimitiveNames = std::to_array<std::string_view>(

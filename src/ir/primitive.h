@@ -53,7 +53,9 @@ enum class MapOp : uint8_t {
   sigmoid,
   gelu,
   gelu_tanh,
-  is_nan,  ///< Gives a boolean.
+  to_e4m3,    ///< Gives the float8 encoding, from 0 to 255. It saturates, and ties go to even.
+  from_e4m3,  ///< The reverse. What is no encoding gives NaN.
+  is_nan,     ///< Gives a boolean.
   // Of two operands.
   add,
   subtract,
@@ -181,7 +183,8 @@ struct Scatter {
 /// unless the result takes the place of `past`, which leaves them as they were. D is a constant.
 struct Append {};
 
-/// `[batch..., M, K] x [batch..., K, N]`. Of one type, or uint8 by int8, which gives int32.
+/// `[batch..., M, K] x [batch..., K, N]`. Of one type; or uint8 by int8, which gives int32; or,
+/// if `Target::multiplies_e4m3`, encodings of float8 in uint8, which give float32.
 struct MatMul {};
 /// Floats `x [M, K]` times block-quantized weights `(q - zero point) * scale`. The other operands
 /// are constant: the quantized values `q`, packed lowest bits first into uint8

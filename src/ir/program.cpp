@@ -8,7 +8,12 @@
 namespace headrace::ir {
 
 bool Step::multiplies_int8() const {
-  return (core.is<MatMul>() || core.is<Conv>()) && core.input(0).dtype() != core.dtype();
+  return (core.is<MatMul>() || core.is<Conv>()) && core.input(0).dtype() == DType::u8 &&
+         core.dtype() == DType::i32;
+}
+
+bool Step::multiplies_e4m3() const {
+  return core.is<MatMul>() && core.input(0).dtype() == DType::u8 && core.dtype() == DType::f32;
 }
 
 bool Step::is_projection() const {

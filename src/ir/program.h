@@ -128,6 +128,8 @@ struct Step {
   const Primitive& primitive() const { return core.primitive(); }
   /// Whether it is a matmul or a convolution of uint8 by int8.
   bool multiplies_int8() const;
+  /// Whether it is a matmul of float8 by float8.
+  bool multiplies_e4m3() const;
   /// Whether it is a float matmul of rows by constant weights.
   bool is_projection() const;
   /// Whether it is a matmul whose epilogue makes one column of each two, as a gated MLP's does. The

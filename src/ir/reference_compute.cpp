@@ -344,6 +344,12 @@ Tensor compute_primitive(const Primitive& primitive, std::span<const Tensor> inp
   };
   std::vector<Tensor> operands;
   for (const Tensor& input : inputs) operands.push_back(converted(input, widened(input.dtype())));
+  if (multiplies && is_float(dtype) && inputs[0].dtype() == DType::u8) {
+    for (Tensor& operand : operands) {
+      operand = converted(operand, DType::f64);
+      for (double& x : operand.elements<double>()) x = from_e4m3(x);
+    }
+  }
   const DType wide = operands.front().dtype();
   const Tensor result(dtype == DType::i64 ? dtype : wide, shape);
   with_type(wide, [&]<class T> {

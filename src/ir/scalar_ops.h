@@ -1,6 +1,7 @@
 // What each element-wise operation means, on one element. `T` is float, double, bool or an integer.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <limits>
@@ -11,6 +12,32 @@
 #include "ir/primitive.h"
 
 namespace headrace::ir {
+
+// Float8 E4M3 has 8 steps in each binade from 2^-6 on, and as many below. It has no infinity.
+inline constexpr int kE4m3Steps = 8, kE4m3LeastExponent = -6, kE4m3Nan = 0x7f, kE4m3Sign = 0x80;
+inline constexpr int kE4m3Largest = 448;
+
+template <class T>
+T to_e4m3(T x) {
+  if (std::isnan(x)) return kE4m3Nan;
+  const T size = std::min<T>(std::abs(x), kE4m3Largest);
+  const int exponent =
+      size == 0 ? kE4m3LeastExponent : std::max(std::ilogb(size), kE4m3LeastExponent);
+  const T steps = std::nearbyint(std::ldexp(size, -exponent) * kE4m3Steps);
+  return steps + static_cast<T>((exponent - kE4m3LeastExponent) * kE4m3Steps +
+                                (std::signbit(x) ? kE4m3Sign : 0));
+}
+
+template <class T>
+T from_e4m3(T encoding) {
+  const bool is_byte = encoding >= 0 && encoding < 2 * kE4m3Sign;
+  const int magnitude = is_byte ? static_cast<int>(encoding) % kE4m3Sign : kE4m3Nan;
+  if (magnitude == kE4m3Nan) return std::numeric_limits<T>::quiet_NaN();
+  const int binade = std::max(magnitude / kE4m3Steps - 1, 0);
+  const int least_steps = (magnitude - binade * kE4m3Steps) << binade;
+  return static_cast<T>(least_steps) / (encoding < kE4m3Sign ? 1 : -1) /
+         (kE4m3Steps << -kE4m3LeastExponent);
+}
 
 /// `op` on floats. Operations that give a boolean give 0 or 1; unary ones ignore `b`.
 template <class T>
@@ -46,6 +73,8 @@ T map_scalar(MapOp op, T a, T b) {
     case MapOp::gelu: return a / 2 * std::erfc(-a / std::numbers::sqrt2_v<T>);
     case MapOp::gelu_tanh:
       return a / 2 * (1 + std::tanh(kSqrt2OverPi * (a + T(0.044715) * a * a * a)));
+    case MapOp::to_e4m3: return to_e4m3(a);
+    case MapOp::from_e4m3: return from_e4m3(a);
     case MapOp::is_nan: return std::isnan(a);
     case MapOp::add: return a + b;
     case MapOp::subtract: return a - b;

@@ -23,6 +23,8 @@ struct Target {
   bool has_winograd = false;
   /// Whether its float matmuls with constant weights can have `Step::pairs_columns`.
   bool pairs_columns = false;
+  /// Whether it has a `MatMul` of float8 E4M3.
+  bool multiplies_e4m3 = false;
   /// Whether it has a use for `Step::producers`.
   bool inlines_producers = false;
   /// Whether the kernel for `core` can read that operand in another of float32 and the half types.

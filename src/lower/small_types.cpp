@@ -122,6 +122,7 @@ Value decoded(const Value& x) {
   // Only a caller's bytes can have stray high bits.
   if (is_small_integer(x.dtype()))
     return encodings.is_constant() ? encodings : low_bits(encodings, x.dtype());
+  if (x.dtype() == DType::f8e4m3fn) return map(MapOp::from_e4m3, {cast(encodings, DType::f32)});
   return looked_up(encodings, 256, DType::f32, [&](int encoding) {
     if (x.dtype() != DType::f8e8m0) return format_of(x.dtype()).number(encoding);
     return encoding == kE8m0Nan ? NAN : std::ldexp(1, encoding - kE8m0Bias);
@@ -135,6 +136,8 @@ Value encoded(const Value& x, DType dtype, Rounding rounding) {
   if (!is_small(dtype)) return cast(x, dtype);
   if (is_small_integer(dtype))
     return labelled(low_bits(cast(x, storage_type(dtype)), dtype), dtype);
+  if (dtype == DType::f8e4m3fn && rounding.saturate)
+    return labelled(cast(map(MapOp::to_e4m3, {as_reals(x)}), DType::u8), dtype);
   const Value encodings = dtype == DType::f8e8m0
                               ? exponent_encodings(x, rounding)
                               : float_encodings(as_reals(x), format_of(dtype), rounding.saturate);

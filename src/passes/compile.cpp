@@ -7,6 +7,7 @@ namespace headrace::passes {
 ir::Program compile(Values outputs, const ir::Target& target, const CompileOptions& options) {
   outputs = gather_before_casting(outputs);
   outputs = recognise_quantized(outputs);
+  if (target.multiplies_e4m3) outputs = recognise_float8(outputs);
   if (!target.looks_up_levels) outputs = decode_levels(outputs);
   outputs = recognise_gelu(outputs);
   outputs = recognise_norms(outputs);

@@ -35,7 +35,7 @@ Projection projection_from(const Value& matmul, const Uses& uses) {
     if (!next.is(MapOp::cast) && !(next.is<ir::Map>() && other && is_row(other))) break;
     if (next.is(MapOp::add) && is_float(next.dtype()) && unbroadcast(other).is_constant()) {
       projection.bias = other;
-    } else if (is_float(matmul.dtype())) {
+    } else if (is_float(matmul.input(0).dtype())) {
       break;
     } else {
       projection.maps.push_back(next);

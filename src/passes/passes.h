@@ -15,6 +15,9 @@ Values gather_before_casting(const Values& outputs);
 /// too, they multiply the integers; otherwise a matmul keeps its weights block-quantized.
 Values recognise_quantized(const Values& outputs);
 
+/// Multiplies the encodings, where both an input and constant weights are dequantized from float8.
+Values recognise_float8(const Values& outputs);
+
 /// Turns block-quantized weights that pick among levels into floats.
 Values decode_levels(const Values& outputs);
 

@@ -171,7 +171,7 @@ class Narrower {
       return interpolated_halves(value);
     const bool narrows =
         value.dtype() == DType::f32 && !is_rounded_quotient(value) && !extends_input(value) &&
-        (has_matmul(value) ||
+        ((has_matmul(value) && is_float(value.input(0).dtype())) ||
          (follows_its_inputs(value) && std::ranges::any_of(value.inputs(), is_narrow)));
     const bool computes_wide =
         !narrows ||

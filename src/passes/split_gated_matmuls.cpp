@@ -29,7 +29,7 @@ Value from_own_weights(const Value& value, const Dim& start, const Dim& count, c
   if (depth > kMostMaps) return {};
   if (value.is<ir::MatMul>() || value.is<ir::BlockMatMul>()) {
     if (value.rank() != 2 || !inputs[1].is_constant() ||
-        accumulation_type(value.dtype()) != DType::f32)
+        accumulation_type(inputs[0].dtype()) != DType::f32)
       return {};
     for (size_t k = 1; k < inputs.size(); ++k)
       inputs[k] = columns(inputs[k], value.is<ir::MatMul>() ? 1 : 0);

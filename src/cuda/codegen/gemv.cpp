@@ -70,7 +70,7 @@ std::unique_ptr<Generator> with_gemv(const ir::Step& step, WeightLines weights,
                                      std::unique_ptr<Generator> tiled) {
   const DType dtype = step.operands[0].dtype();
   const bool suits = step.core.is<ir::MatMul>() && is_tiled_matmul(step) &&
-                     !weights.lines.element_count().is(0) &&
+                     !step.multiplies_e4m3() && !weights.lines.element_count().is(0) &&
                      is_vectorisable(step.operands[0].layout, chunk_elements(dtype));
   if (!suits) return tiled;
   return std::make_unique<DenseGemvGenerator>(step, std::move(weights), std::move(tiled));

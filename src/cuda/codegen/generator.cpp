@@ -10,6 +10,7 @@
 #include "cuda/codegen/conv_patches.h"
 #include "cuda/codegen/conv_small_groups.h"
 #include "cuda/codegen/matmul_plain.h"
+#include "cuda/target.h"
 #include "gpu/formula_source.h"
 #include "gpu/source.h"
 #include "ir/build.h"
@@ -49,6 +50,13 @@ std::unique_ptr<Generator> matmul_generator(const ir::Step& step, const Generato
 
 }  // namespace
 
+// The sums of float8 are no more exact than those of TF32.
+ir::Target target_for(const GeneratorOptions& options) {
+  ir::Target target = kTarget;
+  target.multiplies_e4m3 = options.architecture.compute_capability >= kAda && options.use_tf32;
+  return target;
+}
+
 // No case catches all, so a new primitive does not compile until it has a kernel.
 std::unique_ptr<Generator> make_generator(const ir::Step& step, const GeneratorOptions& options) {
   const Overloaded generator_of{
@@ -69,6 +77,7 @@ std::unique_ptr<Generator> make_generator(const ir::Step& step, const GeneratorO
       [&](const ir::Scatter&) { return scatter_generator(step, options); },
       [&](const ir::Append&) { return append_generator(step, options); },
       [&](const ir::MatMul&) {
+        if (step.multiplies_e4m3()) return matmul_generator(step, options);
         if (auto tiny = tiny_matmul_generator(step)) return tiny;
         if (fills_plain_tiles(step)) return plain_matmul_generator(step, options);
         return with_deep_split(step, options, matmul_generator(step, options));
@@ -107,6 +116,10 @@ bool uses_tensor_cores(const ir::Step& matmul, const GeneratorOptions& options) 
   return matmul.multiplies_int8() || uses_tensor_cores(matmul.core.dtype(), options);
 }
 
+std::string operand_type(const ir::Step& matmul) {
+  return matmul.multiplies_e4m3() ? "e4m3" : type_name(matmul.operands[0].dtype());
+}
+
 std::string mma_unit(DType dtype, const GeneratorOptions& options) {
   return text("{}<{}>", uses_tensor_cores(dtype, options) ? "TensorCores" : "FloatUnits",
               type_name(dtype));
@@ -116,8 +129,8 @@ std::string mma_unit(DType dtype, const GeneratorOptions& options) {
 // rounding, so it is spared TF32's.
 std::string mma_unit(const ir::Step& matmul, const GeneratorOptions& options) {
   constexpr int kMostImageChannels = 4;
-  if (matmul.multiplies_int8()) return "TensorCores<u8>";
   const DType dtype = matmul.operands[0].dtype();
+  if (dtype == DType::u8) return text("TensorCores<{}>", operand_type(matmul));
   const auto* conv = matmul.core.as<ir::Conv>();
   const bool is_first_layer = conv != nullptr && conv->groups == 1 &&
                               provably_at_most(matmul.core.input(1).dim(-1), kMostImageChannels);

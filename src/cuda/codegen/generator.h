@@ -10,6 +10,9 @@ namespace headrace::cuda {
 
 using namespace gpu;
 
+/// `kTarget`, with what only some GPUs have.
+ir::Target target_for(const GeneratorOptions& options);
+
 /// `step` outlives the result.
 std::unique_ptr<Generator> make_generator(const ir::Step& step, const GeneratorOptions& options);
 
@@ -66,6 +69,7 @@ inline constexpr int64_t kLeastStreamedBytes = 8 << 20;
 // Compute capabilities.
 
 inline constexpr int kAmpere = 80;
+inline constexpr int kAda = 89;
 inline constexpr int kHopper = 90;
 
 inline constexpr int kWarpThreads = 32;
@@ -89,6 +93,9 @@ bool is_tiled_matmul(const ir::Step& step);
 
 bool uses_tensor_cores(DType dtype, const GeneratorOptions& options);
 bool uses_tensor_cores(const ir::Step& matmul, const GeneratorOptions& options);
+
+/// The kernels' name for the type of a matmul's operands.
+std::string operand_type(const ir::Step& matmul);
 
 /// The kernels' name for what multiplies fragments of `dtype`.
 std::string mma_unit(DType dtype, const GeneratorOptions& options);

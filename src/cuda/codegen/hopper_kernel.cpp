@@ -2,19 +2,24 @@
 
 #include <utility>
 
+#include "cuda/codegen/generator.h"
 #include "gpu/formula_source.h"
 
 namespace headrace::cuda {
+
+constexpr int64_t kMostE4m3Steps = 8;
 
 Recipe finish_hopper_matmul(KernelSource source, const ir::Step& step, const HopperTile& tile,
                             const HopperProblem& problem, const std::string& rows,
                             const std::string& columns, int multiprocessors) {
   Wgmma wgmma = problem.wgmma;
   wgmma.columns = tile.columns;
+  wgmma.is_e4m3 = step.multiplies_e4m3();
   const Dim& column_count = step.core.dim(-1);
   const std::vector arguments{
       Struct(source, "Problem")
-          .type("T", type_name(wgmma.dtype))
+          .type("T", operand_type(step))
+          .constant("kStepsInOneSum", sums_in_stretches(step) ? kMostE4m3Steps : 0)
           .constant("kTileRows", tile.rows)
           .constant("kLoadedRows", tile.loaded_rows())
           .constant("kTileColumns", tile.columns)
@@ -46,6 +51,11 @@ Recipe finish_hopper_matmul(KernelSource source, const ir::Step& step, const Hop
                                    .shared_bytes = tile.shared_bytes(),
                                    .blocks_per_multiprocessor = tile.blocks_per_multiprocessor,
                                    .cluster_blocks = cluster_blocks});
+}
+
+bool sums_in_stretches(const ir::Step& step) {
+  return step.multiplies_e4m3() &&
+         !provably_at_most(step.core.input(0).dim(1), kMostE4m3Steps * kStepBytes);
 }
 
 int additions_in(const ir::Formula& epilogue) {

@@ -30,4 +30,8 @@ int additions_in(const ir::Formula& epilogue);
 std::unique_ptr<Generator> hopper_batched_matmul_generator(const ir::Step& step,
                                                            const GeneratorOptions& options);
 
+/// wgmma keeps too few bits of a long sum of float8 products, so stretches of K are added up apart.
+/// That takes twice the registers.
+bool sums_in_stretches(const ir::Step& step);
+
 }  // namespace headrace::cuda

@@ -96,7 +96,7 @@ class MmaMatMulGenerator final : public Generator {
     KernelSource source(is_block_quantized() ? "matmul_block_quantized.cuh" : "matmul.cuh",
                         wide_index);
     Struct problem(source, "Problem");
-    problem.type("T", type_name(dtype_))
+    problem.type("T", operand_type(step_))
         .flag("kGrouped", conv_ != nullptr)
         .size("batches", batches_)
         .size("rows", rows_)

@@ -173,7 +173,12 @@ class HopperMatMulGenerator final : public Generator {
 
  private:
   bool is_block_quantized() const { return step_.core.is<ir::BlockMatMul>(); }
-  bool suits(const HopperTile& tile) const { return tile.split_k <= steps_; }
+  bool suits(const HopperTile& tile) const {
+    constexpr int kMostDoubledSums = 96 * kWarpgroupThreads;
+    const bool has_registers = !sums_in_stretches(step_) ||
+                               tile.rows * tile.columns / tile.cooperative <= kMostDoubledSums;
+    return has_registers && tile.split_k <= steps_;
+  }
 
   bool has_few_rows(const plan::PlannedStep& planned) const {
     return !step_.core.is<ir::Conv>() && planned.core_shape.front() <= kMostFewRows;

@@ -9,15 +9,16 @@ namespace {
 
 constexpr size_t kInstructionKBytes = 32;
 
-std::string operand_types(DType dtype) {
-  if (dtype == DType::u8) return "s32.u8.s8";
+std::string operand_types(const Wgmma& wgmma) {
+  const DType dtype = wgmma.dtype;
+  if (dtype == DType::u8) return wgmma.is_e4m3 ? "f32.e4m3.e4m3" : "s32.u8.s8";
   return text("f32.{0}.{0}", dtype == DType::f32 ? "tf32" : gpu::type_name(dtype));
 }
 
 /// Floats take a sign for each operand, and half types a transposition for each in shared memory.
 std::string immediates(const Wgmma& wgmma) {
-  if (wgmma.dtype == DType::u8) return "";
-  if (wgmma.dtype == DType::f32) return ", 1, 1";
+  if (wgmma.is_int8()) return "";
+  if (wgmma.dtype == DType::f32 || wgmma.is_e4m3) return ", 1, 1";
   return text(", 1, 1{}, {:d}", wgmma.a_in_registers ? "" : text(", {:d}", wgmma.a_is_transposed),
               wgmma.b_is_transposed);
 }
@@ -25,7 +26,7 @@ std::string immediates(const Wgmma& wgmma) {
 }  // namespace
 
 std::string wgmma_method(std::string_view name, const Wgmma& wgmma) {
-  const bool is_int8 = wgmma.dtype == DType::u8;
+  const bool is_int8 = wgmma.is_int8();
   const int64_t sum_count = wgmma.columns / 2;
   std::vector<std::string> sums, outputs;
   for (int i = 0; i < sum_count; ++i) {
@@ -45,8 +46,8 @@ std::string wgmma_method(std::string_view name, const Wgmma& wgmma) {
       in_registers ? R"("r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]))" : R"("l"(a))";
   const std::string instruction =
       text("wgmma.mma_async.sync.aligned.m64n{}k{}.{} {{{}}}, {}, %{}, p{};", wgmma.columns,
-           kInstructionKBytes / size_of(wgmma.dtype), operand_types(wgmma.dtype), join(sums),
-           a_operand, b, immediates(wgmma));
+           kInstructionKBytes / size_of(wgmma.dtype), operand_types(wgmma), join(sums), a_operand,
+           b, immediates(wgmma));
   return text(
       "static __forceinline__ void {}({}* sums, {} a, u64 b, bool accumulate) {{\n"
       "    asm volatile(\"{{ .reg .pred p; setp.ne.b32 p, %{}, 0; {} }}\"\n"

@@ -15,6 +15,9 @@ struct Wgmma {
   bool a_in_registers = false;
   bool a_is_transposed = false;  ///< Its rows are adjacent, not its K.
   bool b_is_transposed = false;  ///< Its columns are adjacent, not its K.
+  bool is_e4m3 = false;          ///< Both operands are float8, stored as uint8.
+
+  bool is_int8() const { return dtype == DType::u8 && !is_e4m3; }
 };
 
 /// A static method `name(sums, a, b, accumulate)`, since no template can spell the operand list.

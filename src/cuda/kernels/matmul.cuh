@@ -98,7 +98,7 @@ class TileLoader {
     } else {
       fill_chunk<T>(target, [&](int lane) {
         const Index offset = find(k + lane);
-        return offset == kAbsent ? T{} : source_.data()[offset];
+        return offset == kAbsent ? T{} : T(source_.data()[offset]);
       });
     }
   }

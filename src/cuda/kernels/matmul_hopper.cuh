@@ -280,11 +280,28 @@ class WgmmaMatmul {
       auto writer = writer_for(epilogue, tile);
       Sums sums;
       if (kPingPong == 2 && turn > 0) wait_for_turn(group);
-      const int last_stage = multiply(sums, first_row, turn * (end_step_ - first_step_));
-      if (kPingPong == 2 && has_tile(turn + 1)) pass_turn(group);
-      wgmma_wait<0>();
-      pin(sums);
-      release(last_stage);
+      const auto sum_steps = [&](Sums& target, int first, int end) {
+        const int last_stage = multiply(target, first_row, first, end,
+                                        turn * (end_step_ - first_step_) + first - first_step_);
+        if (kPingPong == 2 && end == end_step_ && has_tile(turn + 1)) pass_turn(group);
+        wgmma_wait<0>();
+        pin(target);
+        release(last_stage);
+      };
+      if constexpr (constexpr int kStretch = Problem::kStepsInOneSum; kStretch == 0) {
+        sum_steps(sums, first_step_, end_step_);
+      } else {
+#pragma unroll 1
+        for (int first = first_step_; first < end_step_; first += kStretch) {
+          Sums part;
+          sum_steps(part, first, min(first + kStretch, end_step_));
+#pragma unroll
+          for (int i = 0; i < kBlocks * kColumns / 2; ++i) {
+            auto& sum = sums[i % kBlocks][i / kBlocks];
+            sum = (first == first_step_ ? 0 : sum) + part[i % kBlocks][i / kBlocks];
+          }
+        }
+      }
       if constexpr (kSplitK > 1) add_across_cluster(sums[0], warp);
       writer.write(sums);
     }
@@ -307,11 +324,12 @@ class WgmmaMatmul {
     }
   }
 
-  /// Issues a tile's wgmmas, from position `count` of the ring on. Returns the stage still in use.
-  __forceinline__ int multiply(Sums& sums, int first_row, u32 count) const {
+  /// Issues those steps' wgmmas, from position `count` of the ring on. Returns the stage still in
+  /// use.
+  __forceinline__ int multiply(Sums& sums, int first_row, int first, int end, u32 count) const {
     int previous = 0;
 #pragma unroll 1
-    for (int step = first_step_; step < end_step_; ++step, ++count) {
+    for (int step = first; step < end; ++step, ++count) {
       const int stage = count % kStages;
       filled(stage).wait(count / kStages % 2);
       const u64 a = tile_descriptor(tile_a(stage) + first_row * 128);
@@ -322,12 +340,12 @@ class WgmmaMatmul {
 #pragma unroll
         for (int i = 0; i < kBlocks; ++i) {
           Problem::multiply(sums[i], a + i * 64 * 8 + part * kPartOf<Rows>,
-                            b + part * kPartOf<Columns>, step > first_step_ || part > 0);
+                            b + part * kPartOf<Columns>, step > first || part > 0);
         }
       }
       wgmma_commit();
       wgmma_wait<1>();
-      if (step > first_step_) release(previous);
+      if (step > first) release(previous);
       previous = stage;
     }
     return previous;

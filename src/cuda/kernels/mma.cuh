@@ -102,6 +102,18 @@ __forceinline__ void transpose_in_quad(Vec<Item, 4>& items) {
   }
 }
 
+/// The tensor cores keep too few bits of a long sum of these, so each is added apart.
+template <class A, class B>
+__forceinline__ void multiply_e4m3(f32* sum, const A& a, const B& b) {
+  f32 part[4];
+  asm("mma.sync.aligned.m16n8k32.row.col.f32.e4m3.e4m3.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
+      "{%8, %9}, {%10, %10, %10, %10};"
+      : "=f"(part[0]), "=f"(part[1]), "=f"(part[2]), "=f"(part[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]), "f"(0.0F));
+#pragma unroll
+  for (int i = 0; i < 4; ++i) sum[i] += part[i];
+}
+
 template <class T>
 struct TensorCores {
   using A = Vec<u32, 4>;
@@ -128,6 +140,7 @@ struct TensorCores {
     if constexpr (kSame<T, f16>) HEADRACE_MMA("m16n8k16.row.col.f32.f16.f16.f32");
     if constexpr (kSame<T, bf16>) HEADRACE_MMA("m16n8k16.row.col.f32.bf16.bf16.f32");
     if constexpr (kSame<T, f32>) HEADRACE_MMA("m16n8k8.row.col.f32.tf32.tf32.f32");
+    if constexpr (kSame<T, e4m3>) multiply_e4m3(sum, a, b);
 #else
     static_assert(kSame<T, f16>, "Turing's tensor cores take only float16");
 #pragma unroll

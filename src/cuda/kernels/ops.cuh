@@ -107,6 +107,36 @@ __forceinline__ T gelu_tanh(T x) {
   return x * sigmoid(x * (T(1.5957691216057308) + T(1.5957691216057308 * 0.044715) * x * x));
 }
 
+// Float8 E4M3, as ir/scalar_ops.h has it.
+template <class T>
+__forceinline__ u8 e4m3_bits(T x) {
+#if __CUDA_ARCH__ >= 890
+  if constexpr (kSame<T, f32>) {
+    u16 pair;
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %1;" : "=h"(pair) : "f"(x));
+    return u8(pair);
+  }
+#endif
+  if (x != x) return 0x7f;
+  const T size = fmin(fabs(x), T(448));
+  const int exponent = size == 0 ? -6 : max(ilogb(size), -6);
+  return int(rint(ldexp(size, 3 - exponent))) + (exponent + 6) * 8 +
+         (copysign(T(1), x) < 0 ? 0x80 : 0);
+}
+
+template <class T>
+__forceinline__ T to_e4m3(T x) {
+  return e4m3_bits(x);
+}
+
+// In the bits of a float16, an encoding stands for a 256th of its number.
+template <class T>
+__forceinline__ T from_e4m3(T encoding) {
+  const u32 bits = encoding >= 0 && encoding < 256 ? u32(encoding) : 0x7f;
+  const u16 half = (bits & 0x7f) == 0x7f ? 0x7fff : (bits & 0x80) << 8 | (bits & 0x7f) << 7;
+  return widen(f16{half}) * 256;
+}
+
 template <class T>
 __forceinline__ bool is_nan(T x) {
   return x != x;

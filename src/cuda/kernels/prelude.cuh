@@ -16,6 +16,9 @@ using f64 = double;
 using Index = HEADRACE_INDEX;
 using UnsignedIndex = unsigned HEADRACE_INDEX;
 
+/// A byte that the tensor cores take for a float8.
+using e4m3 = char8_t;
+
 // Types that are only stored. `widen` gives the type that they are computed in.
 struct f16 {
   u16 bits;

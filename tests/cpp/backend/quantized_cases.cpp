@@ -214,6 +214,25 @@ void add_gated_block_matmul(Cases& cases, DType dtype, int64_t k_size, int64_t c
        }});
 }
 
+// Recent GPUs multiply the encodings. With terms of one sign, a long sum shows any lost bits.
+void add_float8_matmul(Cases& cases, const std::string& name, int64_t k_size, int64_t columns) {
+  cases.push_back(
+      {name, Rounding::products, {{33}, {1}, {300}}, [=](Graph& g) {
+         const auto through_float8 = [&](const Value& x) {
+           const Value bytes = cast(ir::map(ir::MapOp::to_e4m3, {x}), u8);
+           const Value zero_points = g.weight(f32, {x.dim(1).sample()}, Fill::normal(0));
+           return ir::map(ir::MapOp::from_e4m3, {cast(bytes, f32)}) - zero_points;
+         };
+         const Value x =
+             through_float8(g.input(f32, {g.size(0), k_size}, Fill::normal(40, 20))) * 0.01;
+         const auto projection = [&] {
+           return matmul(x, through_float8(g.weight(f32, {k_size, columns}, Fill::normal(40, 10))) *
+                                g.weight(f32, {columns}, Fill::normal(0.001)));
+         };
+         return Values{projection() * projection()};
+       }});
+}
+
 struct BlockCase {
   const char* name;
   ir::BlockMatMul format;
@@ -297,6 +316,9 @@ void add_quantized_cases(Cases& cases) {
     add_int8_pool(cases, dtype);
   }
   add_near_ties(cases);
+  add_float8_matmul(cases, "float8_linear", 320, 72);
+  add_float8_matmul(cases, "float8_linear_of_odd_sizes", 77, 19);
+  add_float8_matmul(cases, "float8_deep_linear", 3200, 32);
   add_dequantized(cases, u8, u8);
   add_dequantized(cases, i8, i8);
   for (const DType dtype : {f32, f16}) {

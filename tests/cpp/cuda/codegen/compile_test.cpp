@@ -29,7 +29,7 @@ void compile_kernels(const cuda::GeneratorOptions& options, bool wide_index, Ide
   }
   std::set<std::string> seen;
   for (const Case& tested : all_cases()) {
-    const ir::Program program = tested.compile(cuda::kTarget);
+    const ir::Program program = tested.compile(cuda::target_for(options));
     for (const plan::PlannedStep& planned : plan::make_plan(program, tested.calls.front()).steps) {
       const ir::Step& step = program.steps[planned.step];
       const auto generator = cuda::make_generator(step, options);
@@ -58,7 +58,8 @@ std::string by_template(const ir::Step& step, const gpu::Recipe& recipe, bool /*
 
 std::string by_template_and_type(const ir::Step& step, const gpu::Recipe& recipe, bool /*chosen*/,
                                  const gpu::Variant& /*variant*/) {
-  return text("{} {} {}", recipe.name, step.primitive(), step.core.dtype());
+  return text("{} {} {} {}", recipe.name, step.primitive(), step.core.dtype(),
+              step.multiplies_e4m3());
 }
 
 // Every kernel that a case would run, and each other variant once for each type.
@@ -103,6 +104,17 @@ TEST(CudaKernels, OfADecoderInlineItsNormsAndRope) {
     }
   }
   EXPECT_EQ(inlined, expected);
+}
+
+TEST(CudaKernels, MultiplyFloat8WhereTheGpuCan) {
+  const Case& tested = *std::ranges::find(all_cases(), "float8_linear", &Case::name);
+  const auto float8_matmuls = [&](const cuda::GeneratorOptions& options) {
+    return std::ranges::count_if(tested.compile(cuda::target_for(options)).steps,
+                                 &ir::Step::multiplies_e4m3);
+  };
+  EXPECT_GT(float8_matmuls({kHopper}), 0);
+  EXPECT_EQ(float8_matmuls({kTuring}), 0);
+  EXPECT_EQ(float8_matmuls({.architecture = kHopper, .use_tf32 = false}), 0);
 }
 
 TEST(CudaKernels, RepackedWeightsCanBeUnpacked) {

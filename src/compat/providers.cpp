@@ -109,6 +109,8 @@ void apply_provider(std::string_view provider, const ConfigEntries& settings,
   check_names(provider, settings);
   if (provider == kCpuProvider) {
     options.device = Device::cpu();
+    // float16 would be no faster there.
+    if (ConfigReader(settings).text("precision", "") == "bf16") options.precision = DType::bf16;
     return;
   }
   const ConfigReader read(settings);

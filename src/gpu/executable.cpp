@@ -1,8 +1,10 @@
 #include "gpu/executable.h"
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <limits>
+#include <numeric>
 #include <utility>
 
 #include "base/fail.h"
@@ -68,14 +70,17 @@ std::unique_ptr<Sequence> GpuExecutable::sequence_of(const plan::Plan& plan,
 void GpuExecutable::add_launches(const plan::Plan& plan,
                                  const std::vector<const LoadedVariant*>& variants,
                                  Sequence& sequence) const {
-  size_t lane_workspace_bytes = 0;
-  for (const LoadedVariant* variant : variants) {
-    for (const LoadedRecipe& loaded : *variant) {
+  // Each lane's size, one place on; then their running sum.
+  std::array<size_t, plan::kMostLanes + 1> lane_starts{};
+  for (size_t i = 0; i < variants.size(); ++i) {
+    size_t& most = lane_starts.at(plan.steps[i].lane + 1);
+    for (const LoadedRecipe& loaded : *variants[i]) {
       const auto bytes = static_cast<size_t>(value_of(loaded.workspace_bytes, sequence));
-      lane_workspace_bytes = std::max(lane_workspace_bytes, round_up(bytes, plan::kArenaAlignment));
+      most = std::max(most, round_up(bytes, plan::kArenaAlignment));
     }
   }
-  sequence.workspace_bytes = plan.lanes * lane_workspace_bytes;
+  std::partial_sum(lane_starts.begin(), lane_starts.end(), lane_starts.begin());
+  sequence.workspace_bytes = lane_starts.back();
 
   PlannedSites sites;
   LaunchOrder order(plan);
@@ -93,7 +98,7 @@ void GpuExecutable::add_launches(const plan::Plan& plan,
       sequence.launches.push_back({.kernel = &loaded.kernel,
                                    .blocks = static_cast<unsigned>(blocks),
                                    .first_site = std::ssize(sites) + 1,
-                                   .workspace_offset = plan.steps[i].lane * lane_workspace_bytes});
+                                   .workspace_offset = lane_starts.at(plan.steps[i].lane)});
       sequence.positions.push_back(order.add_launch());
       for (const LoadedSite& site : loaded.sites)
         sites.push_back({site.origin, value_of(site.extent, sequence)});

@@ -97,7 +97,8 @@ Value dequantized_as(const Value& x, const Shape& shape) {
   for (const Value& input : x.inputs())
     inputs.push_back(apply(ir::Reshape{}, {input}, input.dtype(), shape));
   if (size_of(x.input(0).dtype()) > 1) inputs.front() = dequantized_as(x.input(0), shape);
-  const bool is_cheap = x.is(MapOp::cast) || x.is(MapOp::subtract) || x.is(MapOp::multiply);
+  const bool is_cheap =
+      x.is(MapOp::cast) || x.is(MapOp::from_e4m3) || x.is(MapOp::subtract) || x.is(MapOp::multiply);
   return is_cheap && inputs.front() ? apply(x.primitive(), inputs, x.dtype(), shape) : Value();
 }
 

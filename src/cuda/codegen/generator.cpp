@@ -43,6 +43,15 @@ bool fills_plain_tiles(const ir::Step& step) {
          !provably_at_most(step.core.dim(-2), kThin);
 }
 
+// A matmul to a few columns waits for memory in any case, and is often a classifier's, whose labels
+// TF32 would change.
+GeneratorOptions rounding_for(const ir::Step& matmul, GeneratorOptions options) {
+  constexpr int64_t kFewColumns = 16;
+  if (matmul.core.rank() == 2 && provably_at_most(matmul.core.dim(1), kFewColumns))
+    options.use_tf32 = false;
+  return options;
+}
+
 std::unique_ptr<Generator> matmul_generator(const ir::Step& step, const GeneratorOptions& options) {
   if (auto hopper = hopper_matmul_generator(step, options)) return hopper;
   return mma_matmul_generator(step, options);
@@ -80,7 +89,8 @@ std::unique_ptr<Generator> make_generator(const ir::Step& step, const GeneratorO
         if (step.multiplies_e4m3()) return matmul_generator(step, options);
         if (auto tiny = tiny_matmul_generator(step)) return tiny;
         if (fills_plain_tiles(step)) return plain_matmul_generator(step, options);
-        return with_deep_split(step, options, matmul_generator(step, options));
+        const GeneratorOptions own = rounding_for(step, options);
+        return with_deep_split(step, own, matmul_generator(step, own));
       },
       [&](const ir::BlockMatMul&) { return matmul_generator(step, options); },
       [&](const ir::Conv& conv) {

@@ -4,7 +4,10 @@
 #include <stdexcept>
 #include <string>
 
+// The library's own build gives this on Windows, where only a definition can be exported.
+#ifndef HEADRACE_API
 #define HEADRACE_API __attribute__((visibility("default")))
+#endif
 
 namespace headrace {
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <span>
@@ -18,6 +19,16 @@ struct SystemInfo {
     int compute_capability = 0;  ///< 90 for 9.0.
     size_t memory_bytes = 0;
   };
+  struct VulkanDevice {
+    enum class Type : uint8_t { discrete, integrated, software, other };
+
+    std::string name;
+    std::string driver;
+    Type type = Type::other;
+    size_t memory_bytes = 0;
+    std::vector<std::string> features;  ///< Optional ones that the kernels use, such as "float64".
+    std::string problem;                ///< Why it cannot be used; empty if it can.
+  };
   struct Library {
     std::string name;
     std::string version;
@@ -30,6 +41,8 @@ struct SystemInfo {
   std::vector<Gpu> gpus;
   std::vector<Library> libraries;
   std::string cuda_problem;  ///< Why CUDA cannot be used; empty if it can.
+  std::vector<VulkanDevice> vulkan_devices;
+  std::string vulkan_problem;  ///< Likewise.
 };
 
 HEADRACE_API SystemInfo system_info();

@@ -66,18 +66,19 @@ HEADRACE_API std::string to_string(DType dtype);
 
 /// Where memory lives and work runs.
 struct Device {
-  enum class Kind : uint8_t { cpu, cuda };
+  enum class Kind : uint8_t { cpu, cuda, vulkan };
 
   Kind kind = Kind::cpu;
   int index = 0;
 
   static constexpr Device cpu() { return {}; }
   static constexpr Device cuda(int index = 0) { return {Kind::cuda, index}; }
+  static constexpr Device vulkan(int index = 0) { return {Kind::vulkan, index}; }
 
   friend bool operator==(Device, Device) = default;
 };
 
-/// "cpu" or "cuda:0".
+/// "cpu", "cuda:0" or "vulkan:0".
 HEADRACE_API std::string to_string(Device device);
 
 /// A dense, row-major array. Copies share their elements.

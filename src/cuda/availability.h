@@ -2,8 +2,6 @@
 // other.
 #pragma once
 
-#include <string>
-
 #include "cuda/driver/gpu.h"
 #include "headrace/system.h"
 
@@ -15,10 +13,7 @@ Gpu& usable_gpu(int index);
 /// Fills in the GPUs and libraries found, or why CUDA cannot be used.
 void describe_system(SystemInfo& info);
 
-/// As `SystemInfo::cuda_problem`.
-std::string find_problem();
-
-/// False for a machine or container with no NVIDIA GPU, as opposed to one that it cannot use.
-bool is_meant_to_have_gpu();
+/// Says why on standard error, once in a process. A machine with no GPU gets no warning.
+void warn_of_unusable_gpu(const SystemInfo& info);
 
 }  // namespace headrace::cuda

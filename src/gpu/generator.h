@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <concepts>
 #include <vector>
 
 #include "gpu/recipe.h"
@@ -10,6 +11,14 @@
 #include "plan/backend.h"
 
 namespace headrace::gpu {
+
+template <class T, class... Types>
+concept OneOf = (std::same_as<T, Types> || ...);
+
+/// What the passes turn into operands and formulas, so that it is never the core of a step.
+template <class P>
+concept NeverAStep = OneOf<P, ir::Input, ir::Constant, ir::Sizes, ir::Iota, ir::Gather, ir::Reshape,
+                           ir::Permute, ir::Slice, ir::Broadcast>;
 
 struct GeneratorOptions {
   Architecture architecture;

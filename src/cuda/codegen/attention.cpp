@@ -7,8 +7,8 @@
 #include "cuda/codegen/attention_grouped.h"
 #include "cuda/codegen/attention_pipelined.h"
 #include "cuda/codegen/attention_survey.h"
+#include "cuda/codegen/formula_source.h"
 #include "cuda/codegen/wgmma_source.h"
-#include "gpu/formula_source.h"
 
 namespace headrace::cuda {
 namespace {

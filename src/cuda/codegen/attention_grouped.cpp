@@ -7,7 +7,7 @@
 #include "base/dtype.h"
 #include "base/memory.h"
 #include "cuda/codegen/attention_source.h"
-#include "gpu/formula_source.h"
+#include "cuda/codegen/formula_source.h"
 
 namespace headrace::cuda {
 namespace {

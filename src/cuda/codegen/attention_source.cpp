@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "gpu/formula_source.h"
+#include "cuda/codegen/formula_source.h"
 
 namespace headrace::cuda {
 namespace {

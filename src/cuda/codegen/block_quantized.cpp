@@ -3,8 +3,8 @@
 #include <utility>
 
 #include "base/memory.h"
+#include "cuda/codegen/formula_source.h"
 #include "cuda/codegen/gemv.h"
-#include "gpu/formula_source.h"
 #include "ir/quantized.h"
 #include "ir/simplify.h"
 

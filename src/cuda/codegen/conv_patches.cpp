@@ -9,9 +9,9 @@
 #include "base/elements.h"
 #include "base/memory.h"
 #include "cuda/codegen/conv_small_groups.h"
+#include "cuda/codegen/formula_source.h"
 #include "cuda/codegen/wgmma_source.h"
 #include "cuda/codegen/window_source.h"
-#include "gpu/formula_source.h"
 #include "ir/build.h"
 #include "ir/quantized.h"
 

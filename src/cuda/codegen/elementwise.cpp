@@ -4,8 +4,9 @@
 
 #include "base/memory.h"
 #include "base/strided.h"
+#include "cuda/codegen/formula_source.h"
 #include "cuda/codegen/generator.h"
-#include "gpu/formula_source.h"
+#include "gpu/map_reads.h"
 
 namespace headrace::cuda {
 namespace {
@@ -40,14 +41,10 @@ class MapGenerator final : public Generator {
         width_(width_dividing(step.epilogue.shape.back(), full_width(step.output_dtype()))) {}
 
   Variant choose_variant(const plan::PlannedStep& planned) const override {
-    constexpr int64_t kShortestEdge = 12, kFewestElements = 1 << 16;
     constexpr int64_t kFewestVectorsToUnroll = 1 << 19;
-    const std::vector<int64_t>& shape = planned.epilogue_shape;
     const std::optional<Transposing> tiles = transposing(planned);
-    const int64_t elements = count_elements(shape);
-    if (tiles && std::min(shape[tiles->dense_axis], shape.back()) >= kShortestEdge &&
-        elements >= kFewestElements)
-      return *tiles;
+    if (tiles && repays_transposing(planned, tiles->dense_axis)) return *tiles;
+    const int64_t elements = count_elements(planned.epilogue_shape);
     if (is_narrow() && elements / width_ >= kFewestVectorsToUnroll) return Unrolled{};
     return OnlyVariant{};
   }
@@ -80,36 +77,10 @@ class MapGenerator final : public Generator {
  private:
   bool is_narrow() const { return width_ < full_width(step_.output_dtype()); }
 
-  /// The axis along which an instruction reads adjacent elements, if it reads any only once.
-  /// Indices are taken to be near each other along the axis that alone changes them.
-  std::optional<int> dense_axis(const ir::Instruction& instruction,
-                                const plan::PlannedStep& planned) const {
-    if (instruction.operand < 0 ||
-        step_.operands[instruction.operand].buffer == ir::Operand::kAddresses)
-      return std::nullopt;
-    const std::vector<int64_t>& all = planned.operands[instruction.operand].strides;
-    const auto strides = std::span(all).first(planned.epilogue_shape.size());
-    const bool gathers = instruction.kind == ir::Instruction::Kind::gather;
-    if (std::ranges::count(strides, 0) != (gathers ? 1 : 0) || (gathers && all.back() != 1))
-      return std::nullopt;
-    if (!gathers && strides.back() == 1) return std::ssize(strides) - 1;
-    const auto dense = std::ranges::find(strides, gathers ? 0 : 1);
-    return dense == strides.end() ? std::nullopt : std::optional<int>(dense - strides.begin());
-  }
-
   std::optional<Transposing> transposing(const plan::PlannedStep& planned) const {
-    int axis = 0, across = 0, along = 0;
-    for (const ir::Instruction& instruction : step_.epilogue.instructions) {
-      const std::optional<int> dense = dense_axis(instruction, planned);
-      if (!dense) continue;
-      if (*dense == std::ssize(planned.epilogue_shape) - 1) {
-        ++along;
-      } else {
-        ++across;
-        axis = *dense;
-      }
-    }
-    if (across == 0) return std::nullopt;
+    const std::optional<MapReads> reads = reads_across(step_, planned);
+    if (!reads) return std::nullopt;
+    const auto [along, across, axis] = *reads;
     if (along > 0 && !is_narrow()) return Transposing{axis, /*is_crosswise=*/true};
     return across >= along ? std::optional(Transposing{axis}) : std::nullopt;
   }

@@ -7,10 +7,10 @@
 
 #include "base/memory.h"
 #include "cuda/codegen/batched_map.h"
+#include "cuda/codegen/formula_source.h"
 #include "cuda/codegen/gemv_rows.h"
 #include "cuda/codegen/weight_fragments.h"
 #include "cuda/codegen/wgmma_source.h"
-#include "gpu/formula_source.h"
 
 namespace headrace::cuda {
 namespace {

@@ -4,9 +4,9 @@
 
 #include "base/dtype.h"
 #include "base/memory.h"
+#include "cuda/codegen/formula_source.h"
 #include "cuda/codegen/generator.h"
 #include "cuda/codegen/rows.h"
-#include "gpu/formula_source.h"
 #include "ir/simplify.h"
 
 namespace headrace::cuda {

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "base/text.h"
-#include "gpu/source.h"
+#include "cuda/codegen/source.h"
 
 namespace headrace::cuda {
 
@@ -22,7 +22,7 @@ struct Gemv {
 bool gains_by_inlining_norm(const ir::Step& step, int64_t rows);
 
 /// For blocks of `threads`.
-std::string define_gemv_rows(gpu::KernelSource& source, const ir::Step& step, const Gemv& gemv,
+std::string define_gemv_rows(KernelSource& source, const ir::Step& step, const Gemv& gemv,
                              int threads);
 
 }  // namespace headrace::cuda

@@ -1,6 +1,5 @@
 #include "cuda/codegen/generator.h"
 
-#include <concepts>
 #include <utility>
 #include <variant>
 
@@ -9,10 +8,10 @@
 #include "base/overloaded.h"
 #include "cuda/codegen/conv_patches.h"
 #include "cuda/codegen/conv_small_groups.h"
+#include "cuda/codegen/formula_source.h"
 #include "cuda/codegen/matmul_plain.h"
+#include "cuda/codegen/source.h"
 #include "cuda/target.h"
-#include "gpu/formula_source.h"
-#include "gpu/source.h"
 #include "ir/build.h"
 #include "ir/quantized.h"
 
@@ -21,14 +20,6 @@ namespace {
 
 /// The lanes among which the tensor cores deal out a row of sums.
 constexpr int64_t kLanesPerRow = 4;
-
-template <class T, class... Types>
-concept OneOf = (std::same_as<T, Types> || ...);
-
-/// What the passes turn into operands and formulas, so that it is never the core of a step.
-template <class P>
-concept NeverAStep = OneOf<P, ir::Input, ir::Constant, ir::Sizes, ir::Iota, ir::Gather, ir::Reshape,
-                           ir::Permute, ir::Slice, ir::Broadcast>;
 
 bool is_depthwise(const ir::Step& step, const ir::Conv& conv) {
   const ir::Value& weights = step.operands[1].value;

@@ -2,14 +2,14 @@
 
 #include <utility>
 
+#include "cuda/codegen/formula_source.h"
 #include "cuda/codegen/generator.h"
-#include "gpu/formula_source.h"
 
 namespace headrace::cuda {
 
 constexpr int64_t kMostE4m3Steps = 8;
 
-Recipe finish_hopper_matmul(KernelSource source, const ir::Step& step, const HopperTile& tile,
+Recipe finish_hopper_matmul(KernelSource&& source, const ir::Step& step, const HopperTile& tile,
                             const HopperProblem& problem, const std::string& rows,
                             const std::string& columns, int multiprocessors) {
   Wgmma wgmma = problem.wgmma;

@@ -5,8 +5,8 @@
 
 #include "cuda/codegen/generator.h"
 #include "cuda/codegen/hopper_tiles.h"
+#include "cuda/codegen/source.h"
 #include "cuda/codegen/wgmma_source.h"
-#include "gpu/source.h"
 
 namespace headrace::cuda {
 
@@ -19,7 +19,7 @@ struct HopperProblem {
 };
 
 /// `rows` and `columns` are expressions that make the operands' sources.
-Recipe finish_hopper_matmul(KernelSource source, const ir::Step& step, const HopperTile& tile,
+Recipe finish_hopper_matmul(KernelSource&& source, const ir::Step& step, const HopperTile& tile,
                             const HopperProblem& problem, const std::string& rows,
                             const std::string& columns, int multiprocessors);
 

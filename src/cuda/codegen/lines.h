@@ -1,56 +1,24 @@
 #pragma once
 
-#include "base/memory.h"
 #include "cuda/codegen/generator.h"
-#include "gpu/source.h"
+#include "cuda/codegen/source.h"
+#include "gpu/lines.h"
 
 namespace headrace::cuda {
 
-/// The lines along one axis of a step's dense operand, as kernels/scan.cuh takes them.
-struct Lines {
-  const ir::Operand& operand;
-  int axis;
-
-  const Dim& length() const { return operand.layout.shape[axis]; }
-  Dim inner() const { return product(std::span(operand.layout.shape).subspan(axis + 1)); }
-  Dim count() const { return product(std::span(operand.layout.shape).first(axis)) * inner(); }
-
-  Struct problem(KernelSource& source) const {
-    Struct problem(source, "Problem");
-    problem.type("T", type_name(operand.dtype()))
-        .size("lines", count())
-        .size("length", length())
-        .size("inner", inner())
-        .pointer("input", memory_of(operand), operand.dtype());
-    return problem;
-  }
-
-  /// A length for parts of a line, of which there are then just enough to fill a GPU.
-  Dim part_length() const {
-    constexpr int64_t kBlocks = 1024, kUnit = 2048;
-    const Dim most_parts = max(floor_div(kBlocks, max(count(), 1)), 1);
-    return max(ceil_div(length(), most_parts * kUnit), 1) * kUnit;
-  }
-
-  /// The same sizes for one call.
-  struct Sizes {
-    int64_t count;
-    int64_t length;
-    int64_t inner;
-  };
-  Sizes sizes(const plan::PlannedStep& planned) const {
-    const std::span<const int64_t> shape = planned.operands[0].shape;
-    const int64_t inner = count_elements(shape.subspan(axis + 1));
-    return {count_elements(shape.first(axis)) * inner, shape[axis], inner};
-  }
-};
+/// As kernels/scan.cuh takes them.
+inline Struct lines_problem(KernelSource& source, const Lines& lines) {
+  Struct problem(source, "Problem");
+  problem.type("T", type_name(lines.operand.dtype()))
+      .size("lines", lines.count())
+      .size("length", lines.length())
+      .size("inner", lines.inner())
+      .pointer("input", memory_of(lines.operand), lines.operand.dtype());
+  return problem;
+}
 
 inline LaunchShape one_thread_each(const Dim& count) {
   return {ceil_div(count, kBlockThreads), kBlockThreads};
-}
-
-inline MemoryRef workspace_at(const Dim& byte_offset = 0) {
-  return {.kind = MemoryRef::Kind::workspace, .byte_offset = byte_offset};
 }
 
 }  // namespace headrace::cuda

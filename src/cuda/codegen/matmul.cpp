@@ -7,11 +7,11 @@
 #include "cuda/codegen/batched_map.h"
 #include "cuda/codegen/block_quantized.h"
 #include "cuda/codegen/conv_small_groups.h"
+#include "cuda/codegen/formula_source.h"
 #include "cuda/codegen/fragment_matmul.h"
 #include "cuda/codegen/generator.h"
 #include "cuda/codegen/weight_fragments.h"
 #include "cuda/codegen/window_source.h"
-#include "gpu/formula_source.h"
 #include "ir/build.h"
 
 namespace headrace::cuda {
@@ -39,16 +39,6 @@ constexpr int kTileThreads = 4 * kWarpThreads;
 constexpr int kStagesWithAsyncCopies = 3;
 constexpr int kStagesWithoutAsyncCopies = 2;
 
-/// Lines along K: `[batch..., line, K]`.
-struct MatrixLines {
-  MemoryRef place;
-  ir::Layout layout;
-};
-
-MatrixLines dense_constant(const ir::Value& value) {
-  return {{.kind = MemoryRef::Kind::constant, .constant = value}, ir::dense_layout(value.shape())};
-}
-
 class MmaMatMulGenerator final : public Generator {
  public:
   MmaMatMulGenerator(const ir::Step& step, const GeneratorOptions& options)
@@ -56,7 +46,7 @@ class MmaMatMulGenerator final : public Generator {
         options_(options),
         dtype_(step.operands[0].dtype()),
         conv_(step.core.as<ir::Conv>()),
-        b_(columns_of_b()) {
+        b_(weight_lines(step)) {
     const Shape& shape = b_.layout.shape;
     batches_ = product(std::span(shape).first(shape.size() - 2));
     rows_ = conv_ != nullptr ? row_count(step.epilogue) : step.core.dim(-2);
@@ -135,23 +125,6 @@ class MmaMatMulGenerator final : public Generator {
     if (!is_tiled()) return std::span(kTiles).first(1);
     if (!uses_tensor_cores(step_, options_)) return std::span(kTiles).first(kTiles.size() - 1);
     return kTiles;
-  }
-
-  MatrixLines columns_of_b() const {
-    if (is_block_quantized())
-      return {{}, ir::dense_layout({step_.core.dim(1), step_.core.input(0).dim(1)})};
-    const ir::Operand& b = step_.operands[1];
-    const int rank = b.value.rank();
-    if (conv_ != nullptr) {
-      const Shape& shape = b.layout.shape;
-      const Shape grouped{conv_->groups, floor_div(shape[0], conv_->groups),
-                          product(std::span(shape).subspan(1))};
-      const Shape strides = ir::dense_layout(grouped).strides;
-      if (b.value.is_constant()) return {dense_constant(b.value).place, {grouped, strides, 0}};
-      return {memory_of(b), {grouped, strides, b.layout.offset}};
-    }
-    if (b.value.is_constant() && rank == 2) return dense_constant(permute(b.value, {1, 0}));
-    return {memory_of(b), transposed(b.layout)};
   }
 
   bool is_transposed(const ir::Layout& lines) const {

@@ -2,7 +2,7 @@
 #include "base/dtype.h"
 #include "base/elements.h"
 #include "cuda/codegen/generator.h"
-#include "gpu/source.h"
+#include "cuda/codegen/source.h"
 #include "ir/build.h"
 #include "ir/quantized.h"
 #include "ir/simplify.h"
@@ -17,10 +17,6 @@ constexpr int kTileThreads = 4 * kWarpThreads;
 /// The weights along K that a lane takes at once.
 constexpr int64_t kShortSpan = 8;
 constexpr int64_t kLongSpan = 32;
-
-MemoryRef uploaded(const ir::Value& constant) {
-  return {.kind = MemoryRef::Kind::constant, .constant = constant};
-}
 
 class GroupedMatMulGenerator final : public Generator {
  public:

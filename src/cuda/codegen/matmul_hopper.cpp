@@ -5,11 +5,11 @@
 #include "base/memory.h"
 #include "cuda/codegen/batched_map.h"
 #include "cuda/codegen/block_quantized.h"
+#include "cuda/codegen/formula_source.h"
 #include "cuda/codegen/generator.h"
 #include "cuda/codegen/hopper_kernel.h"
 #include "cuda/codegen/weight_fragments.h"
 #include "cuda/codegen/window_source.h"
-#include "gpu/formula_source.h"
 #include "ir/build.h"
 #include "ir/quantized.h"
 

@@ -3,9 +3,9 @@
 #include <utility>
 
 #include "base/dtype.h"
+#include "cuda/codegen/formula_source.h"
 #include "cuda/codegen/gemv.h"
 #include "cuda/codegen/lines.h"
-#include "gpu/formula_source.h"
 #include "ir/build.h"
 
 namespace headrace::cuda {

@@ -5,8 +5,8 @@
 
 #include "base/dtype.h"
 #include "base/memory.h"
+#include "cuda/codegen/formula_source.h"
 #include "cuda/codegen/generator.h"
-#include "gpu/formula_source.h"
 
 namespace headrace::cuda {
 namespace {

@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "base/memory.h"
+#include "cuda/codegen/formula_source.h"
 #include "cuda/codegen/generator.h"
-#include "gpu/formula_source.h"
 
 namespace headrace::cuda {
 namespace {

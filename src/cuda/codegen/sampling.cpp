@@ -3,8 +3,8 @@
 #include <utility>
 
 #include "base/dtype.h"
+#include "cuda/codegen/formula_source.h"
 #include "cuda/codegen/lines.h"
-#include "gpu/formula_source.h"
 
 namespace headrace::cuda {
 namespace {

@@ -25,7 +25,7 @@ Recipe parts_recipe(std::string_view function, const Lines& lines, bool splits, 
   const Dim part_length = splits ? lines.part_length() : lines.length();
   const Dim parts = splits ? ceil_div(lines.length(), part_length) : 1;
   KernelSource source("scan.cuh", wide_index);
-  Struct problem = lines.problem(source);
+  Struct problem = lines_problem(source, lines);
   describe(problem);
   const std::string argument = problem.size("parts", parts)
                                    .size("part_length", part_length)
@@ -73,7 +73,7 @@ class ScanGenerator final : public Generator {
               parts_recipe("scan_parts", lines_, true, wide_index, describe)};
     }
     KernelSource source("scan.cuh", wide_index);
-    Struct problem = lines_.problem(source);
+    Struct problem = lines_problem(source, lines_);
     describe(problem);
     const std::vector arguments{problem.define()};
     if (kind == warp)

@@ -3,17 +3,12 @@
 #include <utility>
 
 #include "cuda/codegen/lines.h"
+#include "gpu/sort_generator.h"
 
 namespace headrace::cuda {
 namespace {
 
-bool has_wide_keys(const ir::Step& step) {
-  return size_of(step.operands[0].dtype()) > sizeof(uint32_t);
-}
 const char* key_type(const ir::Step& step) { return has_wide_keys(step) ? "u64" : "u32"; }
-int64_t entry_bytes(const ir::Step& step, bool wide_index) {
-  return has_wide_keys(step) || wide_index ? 16 : 8;
-}
 
 /// The threads that search a line, or a part of one.
 struct SearchTeam {
@@ -63,7 +58,7 @@ class ArgReduceGenerator final : public Generator {
     const Dim part_length = team.splits ? lines_.part_length() : lines_.length();
     const Dim parts = team.splits ? ceil_div(lines_.length(), part_length) : 1;
     KernelSource source("selection.cuh", wide_index);
-    const std::string problem = lines_.problem(source)
+    const std::string problem = lines_problem(source, lines_)
                                     .type("Key", key_type(step_))
                                     .constant("kTeam", team.threads)
                                     .flag("kFindsMaximum", how.op == ir::ReduceOp::maximum)
@@ -87,102 +82,54 @@ class ArgReduceGenerator final : public Generator {
   Lines lines_;
 };
 
-/// It suits only rows up to a length.
-struct SortPasses {
-  int tile;
-  int merges;
-
-  std::string name() const { return text("tile{}/merges{}", tile, merges); }
-  bool operator==(const SortPasses&) const = default;
-};
-
-class ArgSortGenerator final : public Generator {
+class ArgSortGenerator final : public SortGenerator {
  public:
-  explicit ArgSortGenerator(const ir::Step& step)
-      : step_(step),
-        columns_(step.operands[0].layout.shape.back()),
-        rows_(product(std::span(step.core.shape()).first(step.core.rank() - 1))) {}
-
-  Variant default_variant() const override { return passes_for(columns_.sample()); }
-
-  Variant choose_variant(const plan::PlannedStep& planned) const override {
-    return passes_for(planned.operands[0].shape.back());
-  }
-
-  std::vector<Recipe> generate(const Variant& variant, bool wide_index) const override {
-    const auto [tile, merges] = variant.get<SortPasses>();
-    // The two halves of the workspace take turns.
-    Dim half_bytes = 0;
-    for (int64_t pass = 0, span = tile; pass < merges; ++pass, span *= kWays)
-      half_bytes = max(half_bytes, entries_in_runs(span) * entry_bytes(step_, wide_index));
-    const auto half = [&](int pass) { return workspace_at(half_bytes * (pass % 2)); };
-
-    std::vector<Recipe> recipes;
-    int64_t span = tile;
-    for (int pass = 0; pass <= merges; ++pass, span *= kWays) {
-      KernelSource source("selection.cuh", wide_index);
-      Struct problem(source, "Problem");
-      problem.type("Key", key_type(step_))
-          .flag("kIsLast", pass == merges)
-          .size("rows", rows_)
-          .size("columns", columns_)
-          .size("runs", runs_of(span))
-          .size("kept", kept_of(span))
-          .value("next", source.pointer(half(pass), "Entry<Key>"))
-          .pointer("output", output_memory(step_), DType::i64);
-      recipes.push_back(pass == 0 ? sort_tiles(source, problem, tile)
-                                  : merge_runs(source, problem, span / kWays, half(pass - 1)));
-      recipes.back().workspace_bytes = 2 * half_bytes;
-    }
-    return recipes;
-  }
+  using SortGenerator::SortGenerator;
 
  private:
-  static constexpr int kWays = 8;
-  static constexpr int kSmallestTile = 16;
-  static constexpr int kLargestTile = 1024;
-
-  static SortPasses passes_for(int64_t columns) {
-    SortPasses passes{kSmallestTile, 0};
-    while (passes.tile < std::min<int64_t>(columns, kLargestTile)) passes.tile *= 4;
-    for (int64_t span = passes.tile; span < columns; span *= kWays) ++passes.merges;
-    return passes;
+  Struct problem(KernelSource& source, const SortedRuns& next) const {
+    Struct problem(source, "Problem");
+    problem.type("Key", key_type(step()))
+        .flag("kIsLast", next.are_last)
+        .size("rows", rows())
+        .size("columns", columns())
+        .size("runs", next.count)
+        .size("kept", next.kept)
+        .value("next", source.pointer(next.place, "Entry<Key>"))
+        .pointer("output", output_memory(step()), DType::i64);
+    return problem;
   }
 
-  // Of runs that each stand for `span` columns.
-  Dim runs_of(int64_t span) const { return ceil_div(columns_, span); }
-  Dim kept_of(int64_t span) const { return min(step_.core.dim(-1), span); }
-  Dim entries_in_runs(int64_t span) const { return rows_ * runs_of(span) * kept_of(span); }
-
-  Recipe sort_tiles(KernelSource& source, Struct& problem, int tile) const {
-    const ir::Operand& input = step_.operands[0];
+  Recipe sort_tiles(const SortedRuns& next, bool wide_index) const override {
+    const ir::Operand& input = step().operands[0];
+    const int tile = static_cast<int>(next.span);
     const int threads = std::max(tile / 2, kBlockThreads / 2);
-    const std::string argument = problem.constant("kTile", tile)
+    KernelSource source("selection.cuh", wide_index);
+    const std::string argument = problem(source, next)
+                                     .constant("kTile", tile)
                                      .constant("kThreads", threads)
-                                     .flag("kDescending", step_.core.as<ir::ArgSort>()->descending)
+                                     .flag("kDescending", step().core.as<ir::ArgSort>()->descending)
                                      .pointer("input", memory_of(input), input.dtype())
                                      .define();
-    const Dim blocks = ceil_div(rows_ * runs_of(tile), 2 * threads / tile);
+    const Dim blocks = ceil_div(rows() * next.count, 2 * threads / tile);
     return std::move(source).finish("sort_tiles", {argument}, {blocks, threads});
   }
 
-  Recipe merge_runs(KernelSource& source, Struct& problem, int64_t span,
-                    const MemoryRef& given) const {
-    const std::string argument = problem.constant("kWays", kWays)
-                                     .value("given_span", source.integer(span))
-                                     .size("given_runs", runs_of(span))
-                                     .size("given_kept", kept_of(span))
-                                     .value("given", source.pointer(given, "Entry<Key>"))
+  Recipe merge_runs(const SortedRuns& given, const SortedRuns& next,
+                    bool wide_index) const override {
+    KernelSource source("selection.cuh", wide_index);
+    const std::string argument = problem(source, next)
+                                     .constant("kWays", kWays)
+                                     .value("given_span", source.integer(given.span))
+                                     .size("given_runs", given.count)
+                                     .size("given_kept", given.kept)
+                                     .value("given", source.pointer(given.place, "Entry<Key>"))
                                      .define();
     Recipe recipe =
-        std::move(source).finish("merge_runs", {argument}, one_thread_each(entries_in_runs(span)));
+        std::move(source).finish("merge_runs", {argument}, one_thread_each(entries_in(given)));
     recipe.relies_on_cache = true;
     return recipe;
   }
-
-  const ir::Step& step_;
-  Dim columns_;
-  Dim rows_;
 };
 
 }  // namespace

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "base/dtype.h"
-#include "gpu/formula_source.h"
+#include "cuda/codegen/formula_source.h"
 
 namespace headrace::cuda {
 namespace {

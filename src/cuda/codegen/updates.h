@@ -5,7 +5,7 @@
 #include <string>
 
 #include "cuda/codegen/generator.h"
-#include "gpu/source.h"
+#include "cuda/codegen/source.h"
 
 namespace headrace::cuda {
 

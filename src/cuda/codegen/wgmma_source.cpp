@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "gpu/source.h"
+#include "cuda/codegen/source.h"
 
 namespace headrace::cuda {
 namespace {

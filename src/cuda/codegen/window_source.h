@@ -2,20 +2,14 @@
 
 #include <string>
 
-#include "gpu/source.h"
+#include "cuda/codegen/source.h"
 
 namespace headrace::cuda {
 
-/// The window of a convolution or a pool.
-const ir::Window& window_of(const ir::Step& step);
-
-/// The distance between the pixels of its input.
-Dim pixel_stride(const ir::Step& step);
-
-/// Whether each starts on a whole chunk.
+/// Whether each pixel of a convolution's or a pool's input starts on a whole chunk.
 bool has_aligned_pixels(const ir::Step& step);
 
 /// Defines the `Geometry` that kernels/window.cuh takes, and returns an expression that makes it.
-std::string define_geometry(gpu::KernelSource& source, const ir::Step& step);
+std::string define_geometry(KernelSource& source, const ir::Step& step);
 
 }  // namespace headrace::cuda

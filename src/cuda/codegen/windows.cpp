@@ -4,9 +4,9 @@
 
 #include "base/dtype.h"
 #include "base/memory.h"
+#include "cuda/codegen/formula_source.h"
 #include "cuda/codegen/generator.h"
 #include "cuda/codegen/window_source.h"
-#include "gpu/formula_source.h"
 #include "ir/build.h"
 
 namespace headrace::cuda {
@@ -170,13 +170,6 @@ class GroupedGenerator final : public Generator {
 
 }  // namespace
 
-const ir::Window& window_of(const ir::Step& step) {
-  const auto* pool = step.core.as<ir::Pool>();
-  return pool != nullptr ? pool->window : step.core.as<ir::Conv>()->window;
-}
-
-Dim pixel_stride(const ir::Step& step) { return row_stride(step.operands[0].layout).value(); }
-
 bool has_aligned_pixels(const ir::Step& step) {
   const int chunk = chunk_elements(step.operands[0].dtype());
   return divides(chunk, pixel_stride(step)) && divides(chunk, step.operands[0].layout.offset);
@@ -184,17 +177,15 @@ bool has_aligned_pixels(const ir::Step& step) {
 
 std::string define_geometry(KernelSource& source, const ir::Step& step) {
   constexpr std::array kUpper{"Z", "Y", "X"}, kLower{"z", "y", "x"};
-  const ir::Window& window = window_of(step);
+  const std::array axes = window_axes(step);
   Struct geometry(source, "Geometry");
-  for (int slot = 0; slot < 3; ++slot) {
-    const int axis = slot - 3 + static_cast<int>(window.size.size());
-    const bool exists = axis >= 0;
-    geometry.constant(text("kSize{}", kUpper.at(slot)), exists ? window.size[axis] : 1)
-        .constant(text("kStride{}", kUpper.at(slot)), exists ? window.strides[axis] : 1)
-        .constant(text("kDilation{}", kUpper.at(slot)), exists ? window.dilations[axis] : 1)
-        .size(text("pad_{}", kLower.at(slot)), exists ? window.pads[axis] : 0)
-        .size(text("input_{}", kLower.at(slot)), exists ? step.core.input(0).dim(1 + axis) : 1)
-        .size(text("output_{}", kLower.at(slot)), exists ? step.core.dim(1 + axis) : 1);
+  for (size_t i = 0; i < axes.size(); ++i) {
+    geometry.constant(text("kSize{}", kUpper.at(i)), axes[i].size)
+        .constant(text("kStride{}", kUpper.at(i)), axes[i].stride)
+        .constant(text("kDilation{}", kUpper.at(i)), axes[i].dilation)
+        .size(text("pad_{}", kLower.at(i)), axes[i].pad)
+        .size(text("input_{}", kLower.at(i)), axes[i].input)
+        .size(text("output_{}", kLower.at(i)), axes[i].output);
   }
   return geometry.define();
 }

@@ -71,8 +71,7 @@ __forceinline__ void arg_reduce(Problem problem) {
   }
 }
 
-// A sort first orders tiles of each row, and then merges those runs. No run is kept beyond the
-// number of elements that are wanted, so a top-k soon has little left to do.
+// The two kernels of a sort, whose passes gpu/sort_generator.h describes.
 
 /// Puts an entry at `rank` of a row's run, for the next pass or else in the output.
 template <class Problem, class Key>

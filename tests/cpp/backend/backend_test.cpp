@@ -11,7 +11,6 @@ namespace {
 
 const auto kBackends =
     testing::Values(BackendKind::cpu, BackendKind::cuda_tf32, BackendKind::cuda_strict);
-const auto kVulkan = testing::Values(BackendKind::vulkan, BackendKind::vulkan_plain);
 
 class EveryCase : public testing::TestWithParam<std::tuple<BackendKind, size_t>> {};
 
@@ -36,17 +35,12 @@ TEST_P(EveryCase, MatchesTheReference) {
   }
 }
 
-std::string name_of_case(const testing::TestParamInfo<EveryCase::ParamType>& test) {
-  return to_string(std::get<0>(test.param)) + "_" + all_cases()[std::get<1>(test.param)].name;
-}
-
-const auto kEveryIndex = testing::Range(size_t{0}, all_cases().size());
-
-INSTANTIATE_TEST_SUITE_P(Backend, EveryCase, testing::Combine(kBackends, kEveryIndex),
-                         name_of_case);
-// On a device in software, these take many minutes.
-INSTANTIATE_TEST_SUITE_P(DISABLED_Vulkan, EveryCase, testing::Combine(kVulkan, kEveryIndex),
-                         name_of_case);
+INSTANTIATE_TEST_SUITE_P(Backend, EveryCase,
+                         testing::Combine(kBackends, testing::Range(size_t{0}, all_cases().size())),
+                         [](const auto& test) {
+                           return to_string(std::get<0>(test.param)) + "_" +
+                                  all_cases()[std::get<1>(test.param)].name;
+                         });
 
 class EveryBackend : public testing::TestWithParam<BackendKind> {
  protected:
@@ -102,8 +96,6 @@ TEST_P(EveryBackend, LayerNormSurvivesALargeMean) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Backend, EveryBackend, kBackends,
-                         [](const auto& test) { return to_string(test.param); });
-INSTANTIATE_TEST_SUITE_P(DISABLED_Vulkan, EveryBackend, kVulkan,
                          [](const auto& test) { return to_string(test.param); });
 
 }  // namespace

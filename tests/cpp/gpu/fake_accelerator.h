@@ -22,11 +22,8 @@ class FakeAccelerator final : public gpu::Accelerator {
   std::shared_ptr<void> allocate_public(size_t bytes) const override {
     return allocate(bytes, public_bytes);
   }
-  void upload(void* target, const Tensor& source) const override {
-    std::memcpy(target, source.data(), source.byte_count());
-  }
-  void download(const Tensor& target, const void* source) const override {
-    std::memcpy(target.data(), source, target.byte_count());
+  void copy(void* target, const void* source, size_t bytes) const override {
+    std::memcpy(target, source, bytes);
   }
 
   size_t capacity_bytes = SIZE_MAX;

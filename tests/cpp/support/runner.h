@@ -13,8 +13,7 @@
 
 namespace headrace::test {
 
-/// `vulkan_plain` is Vulkan without the features that a device may lack.
-enum class BackendKind : uint8_t { cpu, cuda_tf32, cuda_strict, vulkan, vulkan_plain };
+enum class BackendKind : uint8_t { cpu, cuda_tf32, cuda_strict };
 
 std::string to_string(BackendKind kind);
 

@@ -2,14 +2,9 @@
 // older GPUs' code.
 #include <gtest/gtest.h>
 
-#include <algorithm>
-#include <set>
-
-#include "backend/cases.h"
-#include "base/text.h"
+#include "backend/every_variant.h"
 #include "cuda/backend_options.h"
 #include "cuda/driver/gpu.h"
-#include "support/runner.h"
 
 namespace headrace::test {
 namespace {
@@ -21,37 +16,16 @@ class CudaCase : public testing::TestWithParam<size_t> {
       GTEST_SKIP() << why;
   }
 
-  /// How the outputs differ from the reference's; empty if in no way.
-  static std::string mismatches_with(const cuda::BackendOptions& options) {
-    const Case& tested = all_cases()[GetParam()];
-    Graph graph(tested.calls.front());
-    Runner runner(BackendKind::cuda_tf32, graph, tested.build(graph), make_backend(options));
-    for (const Sizes& sizes : tested.calls) {
-      if (std::string report = runner.check(sizes, tested.rounding); !report.empty()) return report;
-    }
-    return "";
-  }
-
   static void check_with(const cuda::BackendOptions& options) {
-    EXPECT_EQ(mismatches_with(options), "");
+    EXPECT_EQ(mismatches_on(BackendKind::cuda_tf32, make_backend(options), all_cases()[GetParam()]),
+              "");
   }
 
-  /// Runs each step's first candidate, then its second, and so on.
   static void check_every_variant(bool wide_index) {
-    size_t most = 1;
-    for (size_t turn = 0; turn < most; ++turn) {
-      std::set<std::string> names;
-      const auto choose = [&](const gpu::Generator& generator, const plan::PlannedStep& planned) {
-        const std::vector<gpu::Variant> candidates = generator.candidates(planned);
-        most = std::max(most, candidates.size());
-        const gpu::Variant variant = candidates[turn % candidates.size()];
-        names.insert(variant.name());
-        return variant;
-      };
-      const std::string report =
-          mismatches_with({.overrides = {.variant = choose, .wide_index = wide_index}});
-      EXPECT_EQ(report, "") << "with the variants " << join(names);
-    }
+    const auto make = [](const gpu::ChoiceOverrides& overrides) {
+      return cuda::make_backend({.overrides = overrides});
+    };
+    test::check_every_variant(BackendKind::cuda_tf32, make, all_cases()[GetParam()], wide_index);
   }
 };
 

@@ -35,8 +35,7 @@ struct Tensor::Parts {
 };
 
 std::string to_string(Device device) {
-  if (device.kind == Device::Kind::cpu) return "cpu";
-  return text("{}:{}", device.kind == Device::Kind::cuda ? "cuda" : "vulkan", device.index);
+  return device.kind == Device::Kind::cpu ? "cpu" : text("cuda:{}", device.index);
 }
 
 Tensor::Tensor(DType dtype, std::vector<int64_t> shape)

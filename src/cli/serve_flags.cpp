@@ -387,7 +387,8 @@ class ServeFlags {
                options_.grpc.idle_seconds, 1, kWeek);
     add_number("--max-queue-size", "Requests waiting for a model that sets no limit",
                options_.repository.max_queue_size, 1, INT32_MAX);
-    add_number("--max-pending-bytes", "Bytes in all requests that arrive, wait or run",
+    add_number("--max-pending-bytes",
+               "Bytes in all requests that arrive, wait or run, and in unread answers",
                options_.max_pending_bytes, 1, uint64_t{1} << 50);
   }
 

@@ -55,7 +55,7 @@ class Soak:
 
     def __init__(self, server, repository):
         self.server, self.repository, self.over = server, repository, threading.Event()
-        self.lost, self.kills, self.slowest_probe = [], 0, 0.0
+        self.lost, self.kills, self.slowest_probe, self.timed_out = [], 0, 0.0, set()
 
     def turns(self):
         return itertools.takewhile(lambda _: not self.over.is_set(), itertools.count())
@@ -155,9 +155,13 @@ class Soak:
         ]
         model, inputs = endless[number % 2]
         for turn in self.turns():  # noqa: B007
-            with pytest.raises(InferenceServerException, match="DEADLINE_EXCEEDED"):
+            # The counter's answers to the floods are large, so it may be refused for theirs.
+            ends = "DEADLINE_EXCEEDED" + "|answers that clients" * (model == "counter")
+            with pytest.raises(InferenceServerException, match=ends) as end:
                 client.run(model, inputs, client_timeout=0.1)
-            self.over.wait(0.3)
+            if "DEADLINE_EXCEEDED" in str(end.value):
+                self.timed_out.add(model)
+                self.over.wait(0.3)
         return turn
 
     def flood(self, number):
@@ -231,6 +235,7 @@ def test_64_clients_while_models_change_and_clients_drop_out(serve, repository, 
     )
     assert len(soak.lost) <= soak.kills > 0
     assert soak.slowest_probe < 5
+    assert soak.timed_out == {"counter", "hanging"}
     print(f"memory: {settled / 2**20:.1f} MiB, then {growth / 2**20:+.1f}")
     # The short run has not settled, and a sanitizer's own memory rises and falls by tens of MiB.
     if seconds > 30:

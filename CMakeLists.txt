@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(headrace VERSION 0.1.0 LANGUAGES NONE)
 
 option(HEADRACE_CUDA "Build the CUDA back end if CUDA's headers are found" ON)
+option(HEADRACE_VULKAN "Build the Vulkan back end if the headers of Vulkan and shaderc are found" ON)
 option(HEADRACE_SERVER "Build `headrace serve`, which needs gRPC and Boost" ON)
 option(HEADRACE_PYTHON "Lay out the Python package in python/headrace of the build folder" OFF)
 option(HEADRACE_TESTS "Build the C++ tests" OFF)
@@ -14,7 +15,8 @@ include(cmake/settings.cmake)
 include(cmake/portable.cmake)
 
 # One target for each folder, so that only the dependencies named there can be used.
-foreach(layer encoding base onnx ir lower ops passes plan cpu gpu cuda runtime compat ort exec cli)
+foreach(layer encoding base onnx ir lower ops passes plan cpu gpu cuda vulkan runtime compat ort exec
+              cli)
   add_subdirectory(src/${layer})
 endforeach()
 

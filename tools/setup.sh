@@ -15,7 +15,7 @@ declare -A debian_packages=(
            libpcre2-dev libstb-dev libjpeg-dev libwebp-dev
            libtiff-dev libdeflate-dev liblzma-dev libzstd-dev
            $boost libgrpc++-dev libprotobuf-dev protobuf-compiler libabsl-dev libre2-dev
-           libc-ares-dev libssl-dev"
+           libc-ares-dev libssl-dev libvulkan-dev libshaderc-dev"
   [test]="pkg-config openssl"
   [fuzz]="clang-19 libclang-rt-19-dev llvm-19"
   [bench]="wrk"
@@ -82,6 +82,15 @@ install_onnxruntime_cpp() {
     from_conda_forge onnxruntime-cpp "the C library" 'onnxruntime-cpp=1.24.*=*cpu'
 }
 
+# A Vulkan device in software, the validation layers, and a shaderc that knows cooperative matrices.
+install_vulkan_tools() {
+  [ -e .venv/vulkan/lib/libshaderc.so.1 ] && return
+  from_conda_forge vulkan "Vulkan" mesa-lavapipe shaderc vulkan-validation-layers
+  # The layer's manifest expects its library on the loader's path.
+  [ ! -d .venv/vulkan ] ||
+    sed -i 's|"libVkLayer|"../../../lib/libVkLayer|' .venv/vulkan/share/vulkan/explicit_layer.d/*.json
+}
+
 # NVIDIA's wheel needs a later glibc and libstdc++ than Debian 12's, so it gets its own.
 install_perf_analyzer() {
   local home glibc
@@ -146,6 +155,7 @@ for group; do
   install_python "$group"
   if [ "$group" = build ] && ! has_cuda_toolkit; then install_python cuda; fi
   if [ "$group" = test ]; then install_onnxruntime_cpp; fi
+  if [ "$group" = test ] || [ "$group" = portable ]; then install_vulkan_tools; fi
   if [ "$group" = portable ]; then install_portable_tools; fi
   if [ "$group" = old_system ]; then install_old_system; fi
   if [ "$group" = bindings ]; then install_bindings; fi

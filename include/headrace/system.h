@@ -45,7 +45,11 @@ struct SystemInfo {
   std::string vulkan_problem;  ///< Likewise.
 };
 
-HEADRACE_API SystemInfo system_info();
+/// Looking for a kind of device loads its drivers, which `only` spares the other kinds.
+HEADRACE_API SystemInfo system_info(std::optional<Device::Kind> only = std::nullopt);
+
+/// That of a session which names none: a CUDA GPU, else a discrete Vulkan card, else the CPU.
+HEADRACE_API Device default_device();
 
 /// Why `device` can run nothing, as after an illegal address anywhere in the process; else empty.
 HEADRACE_API std::string device_problem(Device device);

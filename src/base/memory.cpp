@@ -26,6 +26,10 @@ int64_t count_elements(std::span<const int64_t> shape) {
 }
 
 bool overlap(const Tensor& a, const Tensor& b) {
+  // The host and CUDA share one space of addresses, but each Vulkan device has its own.
+  const bool involves_vulkan =
+      a.device().kind == Device::Kind::vulkan || b.device().kind == Device::Kind::vulkan;
+  if (involves_vulkan && a.device() != b.device()) return false;
   const auto x = reinterpret_cast<uintptr_t>(a.data()), y = reinterpret_cast<uintptr_t>(b.data());
   return x < y + b.byte_count() && y < x + a.byte_count();
 }

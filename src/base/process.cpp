@@ -1,5 +1,6 @@
 #include "base/process.h"
 
+#include <array>
 #include <chrono>
 #include <thread>
 #include <utility>
@@ -11,7 +12,7 @@ namespace {
 using namespace std::chrono_literals;
 
 std::atomic<bool> exit_has_begun = false;
-std::atomic<void (*)()> first_exit_handler = nullptr;
+std::array<std::atomic<void (*)()>, 4> first_exit_handlers{};
 thread_local int passes_held = 0;
 
 // `exit` destroys its thread's thread-local objects before anything else. Only for the main thread
@@ -22,7 +23,9 @@ struct ExitWatch {
   ExitWatch& operator=(const ExitWatch&) = delete;
   ~ExitWatch() {
     exit_has_begun = true;
-    if (const auto handler = first_exit_handler.load()) handler();
+    for (const auto& slot : first_exit_handlers) {
+      if (const auto handler = slot.load()) handler();
+    }
   }
 };
 
@@ -45,7 +48,10 @@ uint32_t process_generation() {
 
 bool is_exiting() { return exit_has_begun; }
 
-void at_start_of_exit(void (*handler)()) { first_exit_handler = handler; }
+void at_start_of_exit(void (*handler)()) {
+  static constinit std::atomic<size_t> count = 0;
+  first_exit_handlers.at(count++) = handler;
+}
 
 void keep_forever(std::shared_ptr<const void> object) {
   struct Kept {

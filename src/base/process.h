@@ -45,7 +45,7 @@ class ExitGate {
 };
 
 /// Has `handler` called as the main thread exits, ahead of all that `atexit` knows. There is room
-/// for one.
+/// for a few.
 void at_start_of_exit(void (*handler)());
 
 }  // namespace headrace

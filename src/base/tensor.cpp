@@ -35,7 +35,8 @@ struct Tensor::Parts {
 };
 
 std::string to_string(Device device) {
-  return device.kind == Device::Kind::cpu ? "cpu" : text("cuda:{}", device.index);
+  if (device.kind == Device::Kind::cpu) return "cpu";
+  return text("{}:{}", device.kind == Device::Kind::cuda ? "cuda" : "vulkan", device.index);
 }
 
 Tensor::Tensor(DType dtype, std::vector<int64_t> shape)

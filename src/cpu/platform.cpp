@@ -17,7 +17,7 @@ class CpuPlatform final : public plan::Platform {
     info.cpu_instruction_set = instruction_set();
     info.cpu_threads = available_cores();
   }
-  bool is_available(const SystemInfo& /*info*/) const override { return true; }
+  bool may_be_default() const override { return true; }
   void check_health(int /*index*/) const override {}
 
   std::unique_ptr<plan::Backend> make_backend(int /*index*/,

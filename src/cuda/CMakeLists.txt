@@ -27,16 +27,8 @@ if(NOT HEADRACE_CUDA OR NOT HEADRACE_cuda_INCLUDE_DIR OR NOT HEADRACE_nvrtc_INCL
   return()
 endif()
 
-file(GLOB kernels CONFIGURE_DEPENDS kernels/*.cuh)
-set(embedded ${CMAKE_CURRENT_BINARY_DIR}/embedded_kernels.cpp)
-add_custom_command(
-  OUTPUT ${embedded}
-  COMMAND ${CMAKE_COMMAND} -DOUTPUT=${embedded} -DFOLDER=${CMAKE_CURRENT_SOURCE_DIR}/kernels
-          -P ${CMAKE_CURRENT_SOURCE_DIR}/jit/embed_kernels.cmake
-  DEPENDS ${kernels} jit/embed_kernels.cmake)
-
 headrace_layer(cuda USES gpu EXCEPT absent.cpp)
-target_sources(headrace_cuda PRIVATE ${embedded})
+embed_kernels(cuda cuh)
 target_link_libraries(headrace_cuda PRIVATE ${CMAKE_DL_LIBS})
 
 # For what uses the back end's insides: its tests and its tuning tool.

@@ -1,7 +1,5 @@
 #include "cuda/availability.h"
 
-#include <atomic>
-#include <cstdio>
 #include <string>
 #include <vector>
 
@@ -16,17 +14,6 @@ void require_supported(const SystemInfo::Gpu& gpu) {
   if (gpu.compute_capability >= kTuring) return;
   fail(ErrorKind::device, "the {} has compute capability {}.{}, but 7.5 is needed", gpu.name,
        gpu.compute_capability / 10, gpu.compute_capability % 10);
-}
-
-bool is_meant_to_have_gpu() {
-  try {
-    driver();
-  } catch (const NoGpu&) {
-    return false;
-  } catch (const Error&) {
-    return true;  // The driver is there, but old or broken.
-  }
-  return true;
 }
 
 }  // namespace
@@ -66,11 +53,21 @@ void describe_system(SystemInfo& info) {
   info.cuda_problem = join(problems, "; and ");
 }
 
-void warn_of_unusable_gpu(const SystemInfo& info) {
-  static constinit std::atomic_flag has_warned;
-  if (info.cuda_problem.empty() || !is_meant_to_have_gpu() || has_warned.test_and_set()) return;
-  const std::string line = text("headrace: running on the CPU, because {}\n", info.cuda_problem);
-  std::fputs(line.c_str(), stderr);
+std::string find_problem() {
+  SystemInfo info;
+  describe_system(info);
+  return info.cuda_problem;
+}
+
+bool is_meant_to_have_gpu() {
+  try {
+    driver();
+  } catch (const NoGpu&) {
+    return false;
+  } catch (const Error&) {
+    return true;  // The driver is there, but old or broken.
+  }
+  return true;
 }
 
 }  // namespace headrace::cuda

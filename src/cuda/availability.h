@@ -2,6 +2,8 @@
 // other.
 #pragma once
 
+#include <string>
+
 #include "cuda/driver/gpu.h"
 #include "headrace/system.h"
 
@@ -13,7 +15,10 @@ Gpu& usable_gpu(int index);
 /// Fills in the GPUs and libraries found, or why CUDA cannot be used.
 void describe_system(SystemInfo& info);
 
-/// Says why on standard error, once in a process. A machine with no GPU gets no warning.
-void warn_of_unusable_gpu(const SystemInfo& info);
+/// As `SystemInfo::cuda_problem`.
+std::string find_problem();
+
+/// False for a machine or container with no NVIDIA GPU, as opposed to one that it cannot use.
+bool is_meant_to_have_gpu();
 
 }  // namespace headrace::cuda

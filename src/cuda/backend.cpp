@@ -5,7 +5,7 @@
 #include "cuda/availability.h"
 #include "cuda/backend_options.h"
 #include "cuda/codegen/generator.h"
-#include "cuda/jit/kernel_store.h"
+#include "cuda/jit/modules.h"
 #include "cuda/launch/queue.h"
 #include "cuda/target.h"
 
@@ -30,7 +30,7 @@ class NvrtcToolchain final : public gpu::Toolchain {
   NvrtcToolchain(const Gpu& gpu, const BackendOptions& options)
       : generating_(generator_options(gpu, options)),
         target_(code_target(gpu, generating_.architecture.compute_capability)),
-        store_(gpu, target_, options.cache_folder) {}
+        store_(make_module_compiler(gpu, target_), gpu.device(), options.cache_folder) {}
 
   std::unique_ptr<gpu::Generator> generator_for(const ir::Step& step) const override {
     return make_generator(step, generating_);
@@ -50,7 +50,7 @@ class NvrtcToolchain final : public gpu::Toolchain {
  private:
   gpu::GeneratorOptions generating_;
   CodeTarget target_;
-  KernelStore store_;
+  gpu::KernelStore store_;
 };
 
 class CudaBackend final : public plan::Backend {
@@ -81,10 +81,7 @@ class CudaBackend final : public plan::Backend {
 
   MemoryUsage memory() const override { return model_.heap->usage(); }
 
-  void release_memory() override {
-    model_.contexts.drop_idle();
-    model_.heap->release_idle();
-  }
+  void release_memory() override { model_.release_idle(); }
 
  private:
   BackendOptions options_;

@@ -9,6 +9,7 @@
 #include "cuda/backend.h"
 #include "cuda/driver/streams.h"
 #include "cuda/memory/tensors.h"
+#include "gpu/tensors.h"
 
 namespace headrace::cuda {
 namespace {
@@ -17,9 +18,10 @@ class CudaPlatform final : public plan::Platform {
  public:
   void describe(SystemInfo& info) const override { describe_system(info); }
 
-  bool is_available(const SystemInfo& info) const override {
-    warn_of_unusable_gpu(info);  // Only a session that would otherwise take the CPU asks.
-    return info.cuda_problem.empty();
+  bool may_be_default() const override { return find_problem().empty(); }
+
+  std::string why_passed_over() const override {
+    return is_meant_to_have_gpu() ? find_problem() : "";
   }
 
   void check_health(int index) const override { usable_gpu(index).check_health(); }
@@ -30,7 +32,7 @@ class CudaPlatform final : public plan::Platform {
   }
 
   Tensor allocate(int index, DType dtype, std::vector<int64_t> shape) const override {
-    return allocate_tensor(Gpu::at(index), dtype, std::move(shape));
+    return gpu::allocate_tensor(Gpu::at(index), dtype, std::move(shape));
   }
 
   Tensor allocate_pinned(int index, DType dtype, std::vector<int64_t> shape) const override {

@@ -14,6 +14,12 @@ using Address = uint64_t;
 
 inline Address address_of(const void* memory) { return reinterpret_cast<Address>(memory); }
 
+/// Host memory that kernels reach too.
+struct SharedMemory {
+  std::shared_ptr<void> host;
+  Address address = 0;
+};
+
 /// What decides whether one piece of work is ordered after another.
 struct StreamIdentity {
   Stream handle = nullptr;  ///< It may dangle once the call that gave it has returned.
@@ -35,8 +41,9 @@ class Accelerator : public plan::Interface {
   /// Memory for a caller, who may drop it with work pending. Freeing it waits for the whole GPU.
   virtual std::shared_ptr<void> allocate_public(size_t bytes) const = 0;
 
-  /// Copies between any two addresses, after no other work, and waits.
-  virtual void copy(void* target, const void* source, size_t bytes) const = 0;
+  // These two need follow no other work, and wait.
+  virtual void upload(void* target, const Tensor& source) const = 0;
+  virtual void download(const Tensor& target, const void* source) const = 0;
 };
 
 }  // namespace headrace::gpu

@@ -30,8 +30,23 @@ struct Context : plan::Interface {
   /// Where a call runs that names no stream.
   virtual Stream own_stream() const = 0;
 
+  /// Returns what `allocate` does. The scratch of earlier, larger calls must not starve this one.
+  template <class Allocate>
+  auto sparing_scratch(const Allocate& allocate) {
+    try {
+      return allocate();
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::out_of_memory) throw;
+    }
+    arena.release();
+    workspace.release();
+    return allocate();
+  }
+
   Arena arena{&MemoryUsage::arenas};
   Arena workspace{&MemoryUsage::workspaces};
+  SharedMemory status;
+  std::vector<Address> bases;  ///< Of the latest run.
 
   /// Oldest first; the newest is on the stream whose id is `last_stream`.
   std::deque<std::shared_ptr<PendingWork>> pending;

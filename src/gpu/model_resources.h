@@ -20,6 +20,11 @@ struct ModelResources {
         weights(std::make_shared<plan::SharedWeights>()),
         contexts(std::move(make_context)) {}
 
+  void release_idle() {
+    contexts.drop_idle();
+    heap->release_idle();
+  }
+
   const Accelerator& accelerator;
   const std::shared_ptr<Heap> heap;
   const std::shared_ptr<plan::SharedWeights> weights;

@@ -48,7 +48,7 @@ Address RecipeLoader::upload(const MemoryRef& place) {
     const Tensor host = place.repacking != nullptr ? place.repacking->apply(elements) : elements;
     const std::shared_ptr<void> memory =
         model_.heap->allocate(host.byte_count(), &MemoryUsage::weights);
-    model_.accelerator.copy(memory.get(), host.data(), host.byte_count());
+    model_.accelerator.upload(memory.get(), host);
     return Tensor(host.dtype(), host.shape(), memory.get(), model_.accelerator.device(), memory);
   };
   const ir::Value& constant = in_buffer ? program_.buffers[place.buffer].value : place.constant;
@@ -58,7 +58,7 @@ Address RecipeLoader::upload(const MemoryRef& place) {
                           dtype = constant.dtype(),
                           shape = samples(constant.shape())](const Tensor& uploaded) {
     Tensor host(uploaded.dtype(), uploaded.shape());
-    gpu.copy(host.data(), uploaded.data(), uploaded.byte_count());
+    gpu.download(host, uploaded.data());
     if (repacking == nullptr) return host;
     Tensor elements(dtype, shape);
     repacking->undo(host, elements);

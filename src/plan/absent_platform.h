@@ -13,7 +13,7 @@ class AbsentPlatform : public Platform {
  public:
   explicit AbsentPlatform(std::string message) : message_(std::move(message)) {}
 
-  bool is_available(const SystemInfo& /*info*/) const final { return false; }
+  bool may_be_default() const final { return false; }
   void check_health(int /*index*/) const final { refuse(); }
   std::unique_ptr<Backend> make_backend(int /*index*/,
                                         const SessionOptions& /*options*/) const final {

@@ -7,6 +7,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "headrace/system.h"
@@ -20,8 +21,10 @@ class Platform : public Interface {
  public:
   /// Adds the devices and libraries found, or why there are none. It opens no device.
   virtual void describe(SystemInfo& info) const = 0;
-  /// Whether a session that names no device may take this kind, by what `describe` found.
-  virtual bool is_available(const SystemInfo& info) const = 0;
+  /// Whether a session that names no device may take the first of this kind.
+  virtual bool may_be_default() const = 0;
+  /// Why it may not, if the machine has such a device and its user would expect it to; else empty.
+  virtual std::string why_passed_over() const { return {}; }
   /// Throws why the device can run nothing.
   virtual void check_health(int index) const = 0;
 

@@ -1,4 +1,4 @@
-headrace_layer(runtime USES ops passes cpu cuda)
+headrace_layer(runtime USES ops passes cpu cuda vulkan)
 target_compile_definitions(headrace_runtime PRIVATE HEADRACE_VERSION="${PROJECT_VERSION}")
 
 # The library that the faces link. It is never unloaded, since CUDA's state outlives every model.

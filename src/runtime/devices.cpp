@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
+#include <cstdio>
 #include <utility>
 
 #include "base/fail.h"
@@ -9,6 +11,7 @@
 #include "cuda/platform.h"
 #include "headrace/system.h"
 #include "onnx/model.h"
+#include "vulkan/platform.h"
 
 namespace headrace {
 namespace {
@@ -18,9 +21,10 @@ struct DeviceKind {
   const plan::Platform& (*platform)();
 };
 
-// A session that names no device takes the first that is available.
+// A session that names no device takes the first that it may.
 constexpr std::array kDeviceKinds{
     DeviceKind{Device::Kind::cuda, cuda::platform},
+    DeviceKind{Device::Kind::vulkan, vulkan::platform},
     DeviceKind{Device::Kind::cpu, cpu::platform},
 };
 
@@ -29,6 +33,17 @@ bool is_host(Device device) { return device.kind == Device::Kind::cpu; }
 void require_plain(DType dtype) {
   if (!is_plain(dtype))
     fail(ErrorKind::invalid_argument, "a GPU cannot use a tensor of type {}", dtype);
+}
+
+void warn_of_unusable_gpu() {
+  static constinit std::atomic_flag has_looked;
+  if (has_looked.test_and_set()) return;
+  for (const DeviceKind& entry : kDeviceKinds) {
+    const std::string problem = entry.platform().why_passed_over();
+    if (problem.empty()) continue;
+    std::fputs(text("headrace: running on the CPU, because {}\n", problem).c_str(), stderr);
+    return;
+  }
 }
 
 }  // namespace
@@ -47,11 +62,9 @@ Device choose_device(const SessionOptions& options) {
   }
   if (options.reference) return Device::cpu();
   if (options.device) return is_host(*options.device) ? Device::cpu() : *options.device;
-  const SystemInfo info = system_info();
-  for (const DeviceKind& entry : kDeviceKinds) {
-    if (entry.platform().is_available(info)) return {entry.kind, 0};
-  }
-  return Device::cpu();
+  const Device device = default_device();
+  if (is_host(device)) warn_of_unusable_gpu();
+  return device;
 }
 
 TraceRange::TraceRange(const char* name) {
@@ -66,11 +79,20 @@ TraceRange::~TraceRange() {
 
 using runtime::platform_of;
 
-SystemInfo system_info() {
+SystemInfo system_info(std::optional<Device::Kind> only) {
   SystemInfo info;
   info.version = HEADRACE_VERSION;
-  for (const DeviceKind& entry : kDeviceKinds) entry.platform().describe(info);
+  for (const DeviceKind& entry : kDeviceKinds) {
+    if (only.value_or(entry.kind) == entry.kind) entry.platform().describe(info);
+  }
   return info;
+}
+
+Device default_device() {
+  for (const DeviceKind& entry : kDeviceKinds) {
+    if (entry.platform().may_be_default()) return {entry.kind, 0};
+  }
+  return Device::cpu();
 }
 
 std::string device_problem(Device device) {
@@ -107,6 +129,9 @@ void copy(const Tensor& source, const Tensor& target) {
          target.dtype(), target.shape());
   }
   if (source.element_count() == 0) return;
+  if (!is_host(source.device()) && !is_host(target.device()) &&
+      source.device().kind != target.device().kind)
+    return copy(copy_to(source, Device::cpu()), target);
   // The GPU's platform does the copy, if either tensor is on one. Strings live only on the host.
   const Device device = is_host(target.device()) ? source.device() : target.device();
   platform_of(source.dtype() == DType::string ? Device::cpu() : device).copy(source, target);

@@ -133,8 +133,10 @@ class Session::Impl {
  private:
   runtime::Call start_call(const RunOptions& options, bool waits) const {
     const std::optional<Stream> stream = options.stream ? options.stream : stream_;
-    if (stream && device_ == Device::cpu())
-      fail(ErrorKind::invalid_argument, "a CUDA stream was given, but the session runs on the CPU");
+    if (stream && device_.kind != Device::Kind::cuda) {
+      fail(ErrorKind::invalid_argument, "a CUDA stream was given, but the session runs on {}",
+           device_ == Device::cpu() ? "the CPU" : to_string(device_));
+    }
     return {shared_, options, stream, waits};
   }
 

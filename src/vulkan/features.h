@@ -19,9 +19,9 @@ struct MatrixShape {
 /// 8, 16 and 64 bits in arithmetic and in memory.
 struct Features {
   bool float64 = false;
-  bool float16 = false;  ///< In arithmetic.
+  bool float16 = false;  ///< In arithmetic, rounded to nearest.
   bool integer_dot_product = false;
-  /// With the vote, ballot and shuffle operations.
+  /// With the basic and the shuffle operations.
   bool subgroup_arithmetic = false;
   /// What every subgroup has, in a workgroup whose width is a multiple of it. 0 if the device does
   /// not promise one size.

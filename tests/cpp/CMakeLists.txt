@@ -1,17 +1,22 @@
 # One executable, linked statically so that it runs when copied to a machine with a GPU.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "/modules/[^/]*$")
-if(NOT TARGET headrace_cuda_enabled)
-  file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS cuda/*.cpp)
-  list(REMOVE_ITEM sources ${cuda_sources} "")
-endif()
+foreach(gpu cuda vulkan)
+  if(NOT TARGET headrace_${gpu}_enabled)
+    file(GLOB_RECURSE gpu_sources CONFIGURE_DEPENDS ${gpu}/*.cpp)
+    list(REMOVE_ITEM sources ${gpu_sources} "")
+  endif()
+endforeach()
 
 add_executable(headrace_tests ${sources})
 target_include_directories(headrace_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 # The tests' own code does little work, and compiles three times faster so.
 target_compile_options(headrace_tests PRIVATE -O0)
 target_link_libraries(headrace_tests PRIVATE
-  headrace_runtime $<TARGET_NAME_IF_EXISTS:headrace_cuda_enabled>)
+  headrace_runtime $<TARGET_NAME_IF_EXISTS:headrace_cuda_enabled>
+  $<TARGET_NAME_IF_EXISTS:headrace_vulkan_enabled>)
+set_source_files_properties(support/vulkan.cpp PROPERTIES
+  COMPILE_DEFINITIONS HEADRACE_VULKAN_TOOLS="${PROJECT_SOURCE_DIR}/.venv/vulkan")
 
 foreach(name gtest_main gmock gtest)
   find_library(${name}_LIBRARY lib${name}.a)

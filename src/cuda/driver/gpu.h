@@ -43,7 +43,15 @@ class Gpu final : public gpu::Accelerator {
 
   std::shared_ptr<void> allocate_private(size_t bytes) const override;
   std::shared_ptr<void> allocate_public(size_t bytes) const override;
-  void copy(void* target, const void* source, size_t bytes) const override;
+  void upload(void* target, const Tensor& source) const override {
+    copy(target, source.data(), source.byte_count());
+  }
+  void download(const Tensor& target, const void* source) const override {
+    copy(target.data(), source, target.byte_count());
+  }
+
+  /// Between any two addresses, after no other work. It waits.
+  void copy(void* target, const void* source, size_t bytes) const;
 
   /// One that does not synchronise with the default stream.
   Owned<CUstream> make_stream() const;

@@ -121,7 +121,7 @@ struct Nvrtc {
     at_start_of_exit(close_gate);
     std::atexit(close_gate);
     library.load_companions(text("libnvrtc-builtins.so.{}.{}", major, minor));
-    for (const KernelHeader& header : kernel_headers())
+    for (const gpu::KernelHeader& header : kernel_headers())
       headers_key = key_of(headers_key, header.name, header.text);
   }
 };
@@ -183,7 +183,7 @@ std::string compile_kernel(const gpu::Recipe& recipe, CodeTarget target) {
   const Nvrtc& api = nvrtc();
   const ExitGate::Pass pass(gate);
   std::vector<const char*> names, texts, options;
-  for (const KernelHeader& header : kernel_headers()) {
+  for (const gpu::KernelHeader& header : kernel_headers()) {
     names.push_back(header.name);
     texts.push_back(header.text);
   }

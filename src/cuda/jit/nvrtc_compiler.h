@@ -1,10 +1,10 @@
 // NVRTC, opened when first needed. It needs no GPU.
 #pragma once
 
-#include <span>
 #include <string>
 
 #include "base/key.h"
+#include "gpu/kernel_header.h"
 #include "gpu/recipe.h"
 #include "headrace/system.h"
 
@@ -27,12 +27,6 @@ std::string compile_kernel(const gpu::Recipe& recipe, CodeTarget target);
 /// Covers all that the result of `compile_kernel` depends on.
 Key key_of_kernel(const gpu::Recipe& recipe, CodeTarget target);
 
-struct KernelHeader {
-  const char* name;
-  const char* text;
-};
-
-/// The files of kernels/, which the build embeds.
-std::span<const KernelHeader> kernel_headers();
+gpu::KernelHeaders kernel_headers();
 
 }  // namespace headrace::cuda

@@ -32,8 +32,6 @@ struct StreamContext final : gpu::Context {
   Owned<CUstream> stream;
   StreamInfo stream_info;
   Owned<CUevent> event;
-  std::shared_ptr<void> status;
-  std::vector<gpu::Address> bases;
   /// What this run, and the one before it, know to be on the GPU.
   std::vector<ByteRange> checked;
   std::vector<ByteRange> checked_before;

@@ -14,51 +14,11 @@ using gpu::Sequence;
 
 constexpr int64_t kRunsBeforeOwnGraph = 8;
 
-bool is_usable_in_place(const Tensor& tensor, Residence residence) {
-  constexpr size_t kWidestLoadBytes = 16;
-  return residence == Residence::device && device_pointer(tensor.data()) % kWidestLoadBytes == 0;
-}
-
 std::shared_ptr<StreamContext> as_stream_context(std::shared_ptr<gpu::Context> context) {
   return std::static_pointer_cast<StreamContext>(std::move(context));
 }
 
 }  // namespace
-
-/// How the inputs, or the outputs, reach the kernels. Those that cannot be used where they lie get
-/// room in the arena, after the Plan's buffers.
-struct StreamQueue::Route {
-  struct DirectCopy {
-    CUdeviceptr outside;
-    int base;
-    size_t bytes;
-  };
-
-  /// Gives the staged tensors their room, which they share so as to travel in one copy.
-  void place_staging(size_t& arena_end) {
-    if (!staging) return;
-    staged_at = arena_end;
-    arena_end += staging->bytes();
-  }
-
-  /// Turns offsets into addresses, once the arena has one.
-  void relocate(gpu::Address arena, std::vector<gpu::Address>& bases) {
-    staged_at += arena;
-    for (const int base : staged_bases) bases[base] += staged_at;
-    for (const DirectCopy& copy : direct) bases[copy.base] += arena;
-  }
-
-  std::shared_ptr<Staging> staging;  ///< Null if no tensor is staged.
-  std::vector<int> staged_bases;
-  CUdeviceptr staged_at = 0;
-  std::vector<DirectCopy> direct;
-  bool shares_memory = false;  ///< Whether the GPU touches any memory of the caller's.
-};
-
-struct StreamQueue::Routes {
-  Route in;
-  Route out;
-};
 
 StreamQueue::StreamQueue(const Gpu& gpu, gpu::ModelResources& model, Dependency dependency,
                          const plan::QueueOptions& options)
@@ -102,19 +62,6 @@ void StreamQueue::begin_work(bool shares_memory) {
   }
 }
 
-// The scratch of earlier, larger calls must not starve this one.
-template <class Allocate>
-auto StreamQueue::sparing_scratch(const Allocate& allocate) {
-  try {
-    return allocate();
-  } catch (const Error& error) {
-    if (error.kind() != ErrorKind::out_of_memory || !context_) throw;
-  }
-  context_->arena.release();
-  context_->workspace.release();
-  return allocate();
-}
-
 Tensor StreamQueue::allocate(DType dtype, std::vector<int64_t> shape) {
   const size_t bytes = count_elements(shape) * size_of(dtype);
   gpu::Heap::Loan loan;
@@ -122,7 +69,7 @@ Tensor StreamQueue::allocate(DType dtype, std::vector<int64_t> shape) {
     loan.memory = model_.heap->allocate(bytes, &MemoryUsage::outputs);
     loan.lease = loan.memory;
   } else {
-    loan = sparing_scratch([&] { return model_.heap->lend(bytes, stream_); });
+    loan = context_->sparing_scratch([&] { return model_.heap->lend(bytes, stream_); });
   }
   const bool is_new_to_this_call = work_->keep(loan.memory);
   // Whoever had it before may have left work on it on the default stream.
@@ -153,71 +100,29 @@ void StreamQueue::run(const Sequence& sequence, Tensors inputs, Tensors outputs,
                       CUdeviceptr times) {
   const Gpu::Scope scope(gpu_);
   if (!context_) begin_work(/*shares_memory=*/false);
-  const Routes routes = sparing_scratch([&] { return route_tensors(sequence, inputs, outputs); });
+  gpu::Routes routes = route_tensors(sequence, inputs, outputs);
+  work_->add_run(sequence, *context_);
   std::vector<gpu::Address>& bases = context_->bases;
-  work_->keep(sequence.weights);
-  work_->keep(sequence.code);
-  work_->keep(context_->arena.memory());
-  work_->keep(context_->workspace.memory());
-  bases[Base::kStatus] = device_pointer(work_->status_for(sequence, context_->status));
   bases[Base::kTimes] = times;
 
   begin_work(routes.in.shares_memory || routes.out.shares_memory);
-  if (routes.in.staging) upload(routes.in.staging, routes.in.staged_at);
+  if (!routes.in.staged.empty()) upload(std::move(routes.in.staged), routes.in.staged_at);
   for (const auto& [source, base, bytes] : routes.in.direct)
     enqueue_copy(bases[base], source, bytes);
   enqueue_kernels(sequence);
   for (const auto& [target, base, bytes] : routes.out.direct)
     enqueue_copy(target, bases[base], bytes);
-  if (routes.out.staging) download(routes.out.staging, routes.out.staged_at);
+  if (!routes.out.staged.empty()) download(std::move(routes.out.staged), routes.out.staged_at);
 }
 
-// Also sets the bases of the scratch memory and the tensors.
-StreamQueue::Routes StreamQueue::route_tensors(const Sequence& sequence, Tensors inputs,
-                                               Tensors outputs) {
-  std::vector<gpu::Address>& bases = context_->bases;
-  const auto slot_count = static_cast<int>(std::max(inputs.size(), outputs.size()));
-  bases.assign(Base::input(slot_count), 0);
-
-  Routes routes;
-  size_t arena_end = sequence.arena_bytes;
-  for (const int slot : sequence.inputs_read)
-    add_to_route(routes.in, inputs[slot], Base::input(slot), arena_end);
-  for (int slot = 0; slot < std::ssize(outputs); ++slot)
-    add_to_route(routes.out, outputs[slot], Base::output(slot), arena_end);
-  routes.in.place_staging(arena_end);
-  routes.out.place_staging(arena_end);
-
+gpu::Routes StreamQueue::route_tensors(const Sequence& sequence, Tensors inputs, Tensors outputs) {
+  const gpu::Locate residence = [this](const Tensor& tensor) { return locate(tensor); };
+  gpu::Routes routes = context_->sparing_scratch([&] {
+    return gpu::route_tensors(sequence, inputs, outputs, residence, *context_, *model_.heap);
+  });
   context_->checked.swap(context_->checked_before);
   context_->checked.clear();
-
-  const gpu::Address arena = context_->arena.reserve(arena_end, *model_.heap);
-  bases[Base::kWorkspace] = context_->workspace.reserve(sequence.workspace_bytes, *model_.heap);
-  bases[Base::kArena] = arena;
-  routes.in.relocate(arena, bases);
-  routes.out.relocate(arena, bases);
   return routes;
-}
-
-// Sets the tensor's base to its own address, or else to an offset that is yet to be relocated.
-void StreamQueue::add_to_route(Route& route, const Tensor& tensor, int base, size_t& arena_end) {
-  if (tensor.byte_count() == 0) return;
-  gpu::Address& address = context_->bases[base];
-  const Residence residence = locate(tensor);
-  if (residence == Residence::pageable) {
-    if (!route.staging) route.staging = std::make_shared<Staging>();
-    address = route.staging->add(tensor);
-    route.staged_bases.push_back(base);
-    return;
-  }
-  route.shares_memory = true;
-  if (is_usable_in_place(tensor, residence)) {
-    address = device_pointer(tensor.data());
-    return;
-  }
-  route.direct.push_back({device_pointer(tensor.data()), base, tensor.byte_count()});
-  address = arena_end;
-  arena_end += round_up(tensor.byte_count(), plan::kArenaAlignment);
 }
 
 Residence StreamQueue::locate(const Tensor& tensor) {
@@ -232,7 +137,8 @@ Residence StreamQueue::locate(const Tensor& tensor) {
   return Residence::device;
 }
 
-void StreamQueue::upload(const std::shared_ptr<Staging>& staging, CUdeviceptr target) {
+void StreamQueue::upload(gpu::HostBundle bundle, CUdeviceptr target) {
+  const auto staging = std::make_shared<Staging>(std::move(bundle));
   work_->keep(staging);
   if (!undelivered_.empty()) wait();  // One of those may be what is uploaded.
   is_pending_ = true;
@@ -243,7 +149,8 @@ void StreamQueue::upload(const std::shared_ptr<Staging>& staging, CUdeviceptr ta
                                    : enqueues);
 }
 
-void StreamQueue::download(const std::shared_ptr<Staging>& staging, CUdeviceptr source) {
+void StreamQueue::download(gpu::HostBundle bundle, CUdeviceptr source) {
+  const auto staging = std::make_shared<Staging>(std::move(bundle));
   work_->keep(staging);
   const bool may_wait = options_.waits && !is_captured();
   if (may_wait && staging->is_large())
@@ -273,13 +180,10 @@ void StreamQueue::copy(const Tensor& source, const Tensor& target) {
     enqueue_copy(device_pointer(target.data()), device_pointer(source.data()), source.byte_count());
     return;
   }
-  const auto staging = std::make_shared<Staging>();
   if (from_host) {
-    staging->add(source);
-    upload(staging, device_pointer(target.data()));
+    upload(gpu::HostBundle(source), device_pointer(target.data()));
   } else {
-    staging->add(target);
-    download(staging, device_pointer(source.data()));
+    download(gpu::HostBundle(target), device_pointer(source.data()));
   }
 }
 

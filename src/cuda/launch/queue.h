@@ -31,17 +31,11 @@ class StreamQueue final : public plan::WorkQueue {
   bool is_captured() const override { return stream_.captured_graph != nullptr; }
 
  private:
-  struct Route;
-  struct Routes;
-
   void run(const gpu::Sequence& sequence, Tensors inputs, Tensors outputs, CUdeviceptr times);
-  template <class Allocate>
-  auto sparing_scratch(const Allocate& allocate);
-  Routes route_tensors(const gpu::Sequence& sequence, Tensors inputs, Tensors outputs);
-  void add_to_route(Route& route, const Tensor& tensor, int base, size_t& arena_end);
+  gpu::Routes route_tensors(const gpu::Sequence& sequence, Tensors inputs, Tensors outputs);
   Residence locate(const Tensor& tensor);
-  void upload(const std::shared_ptr<Staging>& staging, CUdeviceptr target);
-  void download(const std::shared_ptr<Staging>& staging, CUdeviceptr source);
+  void upload(gpu::HostBundle bundle, CUdeviceptr target);
+  void download(gpu::HostBundle bundle, CUdeviceptr source);
   void enqueue_copy(CUdeviceptr target, CUdeviceptr source, size_t bytes) const;
   void enqueue_kernels(const gpu::Sequence& sequence);
   void launch_directly(const gpu::Sequence& sequence, size_t begin, size_t end) const;

@@ -7,9 +7,7 @@
 
 #include "base/fail.h"
 #include "base/memory.h"
-#include "base/thread_pool.h"
 #include "cuda/memory/pinned.h"
-#include "plan/plan.h"
 
 namespace headrace::cuda {
 namespace {
@@ -25,18 +23,8 @@ Deliveries& deliveries() {
   return all;
 }
 
-/// One slice crosses the bus while the next is being staged. A ring of them serves a copy of any
-/// size.
-constexpr size_t kSliceBytes = size_t{2} << 20;
-constexpr size_t kRingSlices = 8;
-
-/// One core copies memory at a fraction of the bus's speed. Never destroyed, as calls may outlive
-/// `main`.
-ThreadPool& copying_threads() {
-  constexpr int kEnoughForTheBus = 6;
-  static ThreadPool& pool = *new ThreadPool(std::min(available_cores(), kEnoughForTheBus));
-  return pool;
-}
+constexpr size_t kSliceBytes = gpu::HostBundle::kSliceBytes;
+constexpr size_t kRingSlices = gpu::HostBundle::kRingSlices;
 
 /// Marks when the bus has done with each slice of a ring.
 class RingEvents {
@@ -101,42 +89,12 @@ Staging::~Staging() {
   std::erase(deliveries().pending, this);
 }
 
-size_t Staging::add(const Tensor& tensor) {
-  tensors_.push_back({tensor, bytes_});
-  bytes_ += round_up(tensor.byte_count(), plan::kArenaAlignment);
-  return tensors_.back().offset;
-}
-
-void Staging::copy_slice(size_t begin, size_t end, std::byte* pinned, Direction direction) const {
-  const auto copy = [&](size_t from, size_t to) {
-    auto item = std::ranges::upper_bound(tensors_, from, {}, &StagedTensor::offset) - 1;
-    for (; item != tensors_.end() && item->offset < to; ++item) {
-      const size_t first = std::max(from, item->offset);
-      const size_t last = std::min(to, item->offset + item->tensor.byte_count());
-      if (first >= last) continue;
-      std::byte* own = static_cast<std::byte*>(item->tensor.data()) + (first - item->offset);
-      if (direction == Direction::to_tensors) {
-        std::memcpy(own, pinned + (first - begin), last - first);
-      } else {
-        std::memcpy(pinned + (first - begin), own, last - first);
-      }
-    }
-  };
-  if (!is_large()) return copy(begin, end);
-  constexpr size_t kTaskBytes = size_t{128} << 10;
-  const auto tasks = static_cast<int64_t>((end - begin + kTaskBytes - 1) / kTaskBytes);
-  copying_threads().for_each(tasks, [&](int64_t task, int /*thread*/) {
-    const size_t from = begin + task * kTaskBytes;
-    copy(from, std::min(from + kTaskBytes, end));
-  });
-}
-
-bool Staging::is_large() const { return bytes_ > kSliceBytes; }
-
 void Staging::upload(const Gpu& gpu, CUdeviceptr target, CUstream stream, Patience patience) {
   const bool defers_any = patience == Patience::captured ? defer_all() : defer_undelivered();
   const bool reuses_slices = !defers_any && patience == Patience::waits;
-  const size_t ring_bytes = reuses_slices ? std::min(bytes_, kRingSlices * kSliceBytes) : bytes_;
+  const size_t ring_bytes = reuses_slices
+                                ? std::min(bundle_.padded_bytes(), kRingSlices * kSliceBytes)
+                                : bundle_.padded_bytes();
   block_ = allocate_pinned(gpu, ring_bytes);
   if (defers_any) {
     gather(/*deferred=*/false);
@@ -144,44 +102,44 @@ void Staging::upload(const Gpu& gpu, CUdeviceptr target, CUstream stream, Patien
       static_cast<Staging*>(self)->gather(/*deferred=*/true);
     };
     check(driver().cuLaunchHostFunc(stream, gather_the_rest, this), "copy a tensor");
-    check(driver().cuMemcpyHtoDAsync(target, staged(0), end(), stream), "copy a tensor");
+    check(driver().cuMemcpyHtoDAsync(target, staged(0), bundle_.bytes(), stream), "copy a tensor");
     return;
   }
   RingEvents events(gpu, stream);
-  for (size_t begin = 0; begin < end(); begin += kSliceBytes) {
-    const size_t bytes = std::min(kSliceBytes, end() - begin);
+  for (size_t begin = 0; begin < bundle_.bytes(); begin += kSliceBytes) {
+    const size_t bytes = std::min(kSliceBytes, bundle_.bytes() - begin);
     std::byte* slice = staged(begin % ring_bytes);
     if (begin >= ring_bytes) events.wait(begin / kSliceBytes);
-    copy_slice(begin, begin + bytes, slice, Direction::from_tensors);
+    bundle_.pack(begin, {slice, bytes});
     check(driver().cuMemcpyHtoDAsync(target + begin, slice, bytes, stream), "copy a tensor");
-    if (begin + ring_bytes < end()) events.record(begin / kSliceBytes);
+    if (begin + ring_bytes < bundle_.bytes()) events.record(begin / kSliceBytes);
   }
 }
 
 void Staging::download_and_deliver(const Gpu& gpu, CUdeviceptr source, CUstream stream) {
-  const size_t ring_bytes = std::min(bytes_, kRingSlices * kSliceBytes);
+  const size_t ring_bytes = std::min(bundle_.padded_bytes(), kRingSlices * kSliceBytes);
   block_ = allocate_pinned(gpu, ring_bytes);
   RingEvents events(gpu, stream);
   size_t fetched = 0;
-  for (size_t begin = 0; begin < end(); begin += kSliceBytes) {
-    for (; fetched < std::min(begin + ring_bytes, end()); fetched += kSliceBytes) {
+  for (size_t begin = 0; begin < bundle_.bytes(); begin += kSliceBytes) {
+    for (; fetched < std::min(begin + ring_bytes, bundle_.bytes()); fetched += kSliceBytes) {
       check(driver().cuMemcpyDtoHAsync(staged(fetched % ring_bytes), source + fetched,
-                                       std::min(kSliceBytes, end() - fetched), stream),
+                                       std::min(kSliceBytes, bundle_.bytes() - fetched), stream),
             "copy a tensor");
       events.record(fetched / kSliceBytes);
     }
     events.wait(begin / kSliceBytes);
-    copy_slice(begin, std::min(begin + kSliceBytes, end()), staged(begin % ring_bytes),
-               Direction::to_tensors);
+    bundle_.unpack(begin,
+                   {staged(begin % ring_bytes), std::min(kSliceBytes, bundle_.bytes() - begin)});
   }
 }
 
 void Staging::download(const Gpu& gpu, CUdeviceptr source, CUstream stream) {
-  block_ = allocate_pinned(gpu, bytes_);
-  check(driver().cuMemcpyDtoHAsync(block_.get(), source, end(), stream), "copy a tensor");
+  block_ = allocate_pinned(gpu, bundle_.padded_bytes());
+  check(driver().cuMemcpyDtoHAsync(block_.get(), source, bundle_.bytes(), stream), "copy a tensor");
 }
 
-void Staging::deliver() const { copy_slice(0, end(), staged(0), Direction::to_tensors); }
+void Staging::deliver() const { bundle_.unpack(0, {staged(0), bundle_.bytes()}); }
 
 void Staging::deliver_in_order(CUstream stream) {
   {
@@ -199,23 +157,30 @@ void Staging::deliver_in_order(CUstream stream) {
 }
 
 bool Staging::defer_all() {
-  for (StagedTensor& item : tensors_) item.is_deferred = true;
+  is_deferred_.assign(is_deferred_.size(), true);
   return true;
 }
 
 bool Staging::defer_undelivered() {
+  bool defers_any = false;
   const std::scoped_lock lock(deliveries().mutex);
   for (const Staging* delivery : deliveries().pending) {
-    for (const StagedTensor& written : delivery->tensors_) {
-      for (StagedTensor& read : tensors_) read.is_deferred |= overlap(read.tensor, written.tensor);
+    for (const gpu::HostBundle::Item& written : delivery->bundle_.items()) {
+      for (size_t i = 0; i < is_deferred_.size(); ++i) {
+        if (!overlap(bundle_.items()[i].tensor, written.tensor)) continue;
+        is_deferred_[i] = true;
+        defers_any = true;
+      }
     }
   }
-  return std::ranges::any_of(tensors_, &StagedTensor::is_deferred);
+  return defers_any;
 }
 
 void Staging::gather(bool deferred) const {
-  for (const auto& [tensor, offset, is_deferred] : tensors_) {
-    if (is_deferred == deferred) std::memcpy(staged(offset), tensor.data(), tensor.byte_count());
+  for (size_t i = 0; i < is_deferred_.size(); ++i) {
+    const auto& [tensor, offset] = bundle_.items()[i];
+    if (is_deferred_[i] == deferred)
+      std::memcpy(staged(offset), tensor.data(), tensor.byte_count());
   }
 }
 

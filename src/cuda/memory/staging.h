@@ -4,30 +4,27 @@
 
 #include <cstddef>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "cuda/driver/gpu.h"
+#include "gpu/routes.h"
 
 namespace headrace::cuda {
 
-enum class Residence : uint8_t { device, pinned, pageable };
+using gpu::Residence;
 
 /// Throws if `tensor` is not in the kind of memory that it claims, which a kernel would find out by
 /// ruining the context.
 Residence residence_of(const Gpu& gpu, const Tensor& tensor);
 
-/// Host tensors that travel to or from one stretch of GPU memory. Use it in the GPU's context, and
-/// keep it until its work is done.
+/// One journey of a bundle. Use it in the GPU's context, and keep it until its work is done.
 class Staging {
  public:
-  Staging() = default;
+  explicit Staging(gpu::HostBundle bundle) : bundle_(std::move(bundle)) {}
   Staging(const Staging&) = delete;
   Staging& operator=(const Staging&) = delete;
   ~Staging();
-
-  /// Returns the tensor's offset in the stretch.
-  size_t add(const Tensor& tensor);
-  size_t bytes() const { return bytes_; }
 
   /// What the caller of a copy can put up with.
   enum class Patience : uint8_t { captured, enqueues, waits };
@@ -36,7 +33,7 @@ class Staging {
   void upload(const Gpu& gpu, CUdeviceptr target, CUstream stream, Patience patience);
 
   /// Whether a caller that waits in any case had better use the next method than the three after.
-  bool is_large() const;
+  bool is_large() const { return bundle_.is_large(); }
   /// Waits for the stream, and writes the tensors.
   void download_and_deliver(const Gpu& gpu, CUdeviceptr source, CUstream stream);
 
@@ -46,25 +43,15 @@ class Staging {
   void deliver_in_order(CUstream stream);
 
  private:
-  struct StagedTensor {
-    Tensor tensor;
-    size_t offset;
-    bool is_deferred = false;  ///< Read in the stream's order, and not at once.
-  };
-
   std::byte* staged(size_t offset) const { return static_cast<std::byte*>(block_.get()) + offset; }
   // These two return whether any tensor is deferred.
   bool defer_all();
   bool defer_undelivered();
   void gather(bool deferred) const;
-  size_t end() const { return tensors_.back().offset + tensors_.back().tensor.byte_count(); }
 
-  enum class Direction : uint8_t { from_tensors, to_tensors };
-  /// Between `pinned` and the part of the tensors that the stretch has from `begin` to `end`.
-  void copy_slice(size_t begin, size_t end, std::byte* pinned, Direction direction) const;
-
-  std::vector<StagedTensor> tensors_;
-  size_t bytes_ = 0;
+  gpu::HostBundle bundle_;
+  /// For each tensor, whether it is read in the stream's order, and not at once.
+  std::vector<bool> is_deferred_ = std::vector<bool>(bundle_.items().size());
   std::shared_ptr<void> block_;
   bool is_listed_ = false;
 };

@@ -1,39 +1,14 @@
 #include "cuda/memory/tensors.h"
 
 #include <cstring>
-#include <map>
-#include <mutex>
 #include <utility>
 
 #include "base/fail.h"
 #include "base/memory.h"
 #include "cuda/memory/pinned.h"
 #include "cuda/memory/staging.h"
-#include "gpu/heap.h"
 
 namespace headrace::cuda {
-namespace {
-
-constexpr size_t kMostIdleBytes = size_t{64} << 20;
-
-gpu::Heap& heap_of(const Gpu& gpu) {
-  struct Heaps {
-    std::mutex mutex;
-    std::map<const Gpu*, std::shared_ptr<gpu::Heap>> by_gpu;
-  };
-  static Heaps& heaps = *new Heaps;
-  const std::scoped_lock lock(heaps.mutex);
-  std::shared_ptr<gpu::Heap>& heap = heaps.by_gpu[&gpu];
-  if (!heap) heap = std::make_shared<gpu::Heap>(gpu, gpu::Heap::Limits{.idle = kMostIdleBytes});
-  return *heap;
-}
-
-}  // namespace
-
-Tensor allocate_tensor(const Gpu& gpu, DType dtype, std::vector<int64_t> shape) {
-  const gpu::Heap::Loan loan = heap_of(gpu).lend(count_elements(shape) * size_of(dtype), {});
-  return {dtype, std::move(shape), loan.memory.get(), gpu.device(), loan.lease};
-}
 
 Tensor allocate_pinned_tensor(const Gpu& gpu, DType dtype, std::vector<int64_t> shape) {
   const auto memory = allocate_pinned(gpu, count_elements(shape) * size_of(dtype));

@@ -10,7 +10,6 @@
 
 namespace headrace::cuda {
 
-Tensor allocate_tensor(const Gpu& gpu, DType dtype, std::vector<int64_t> shape);
 Tensor allocate_pinned_tensor(const Gpu& gpu, DType dtype, std::vector<int64_t> shape);
 Tensor open_shared_tensor(int device, std::span<const std::byte> handle, size_t bytes);
 

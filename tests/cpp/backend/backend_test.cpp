@@ -11,6 +11,7 @@ namespace {
 
 const auto kBackends =
     testing::Values(BackendKind::cpu, BackendKind::cuda_tf32, BackendKind::cuda_strict);
+const auto kVulkan = testing::Values(BackendKind::vulkan, BackendKind::vulkan_plain);
 
 class EveryCase : public testing::TestWithParam<std::tuple<BackendKind, size_t>> {};
 
@@ -35,12 +36,17 @@ TEST_P(EveryCase, MatchesTheReference) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Backend, EveryCase,
-                         testing::Combine(kBackends, testing::Range(size_t{0}, all_cases().size())),
-                         [](const auto& test) {
-                           return to_string(std::get<0>(test.param)) + "_" +
-                                  all_cases()[std::get<1>(test.param)].name;
-                         });
+std::string name_of_case(const testing::TestParamInfo<EveryCase::ParamType>& test) {
+  return to_string(std::get<0>(test.param)) + "_" + all_cases()[std::get<1>(test.param)].name;
+}
+
+const auto kEveryIndex = testing::Range(size_t{0}, all_cases().size());
+
+INSTANTIATE_TEST_SUITE_P(Backend, EveryCase, testing::Combine(kBackends, kEveryIndex),
+                         name_of_case);
+// On a device in software, these take many minutes.
+INSTANTIATE_TEST_SUITE_P(DISABLED_Vulkan, EveryCase, testing::Combine(kVulkan, kEveryIndex),
+                         name_of_case);
 
 class EveryBackend : public testing::TestWithParam<BackendKind> {
  protected:
@@ -96,6 +102,8 @@ TEST_P(EveryBackend, LayerNormSurvivesALargeMean) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Backend, EveryBackend, kBackends,
+                         [](const auto& test) { return to_string(test.param); });
+INSTANTIATE_TEST_SUITE_P(DISABLED_Vulkan, EveryBackend, kVulkan,
                          [](const auto& test) { return to_string(test.param); });
 
 }  // namespace

@@ -22,8 +22,11 @@ class FakeAccelerator final : public gpu::Accelerator {
   std::shared_ptr<void> allocate_public(size_t bytes) const override {
     return allocate(bytes, public_bytes);
   }
-  void copy(void* target, const void* source, size_t bytes) const override {
-    std::memcpy(target, source, bytes);
+  void upload(void* target, const Tensor& source) const override {
+    std::memcpy(target, source.data(), source.byte_count());
+  }
+  void download(const Tensor& target, const void* source) const override {
+    std::memcpy(target.data(), source, target.byte_count());
   }
 
   size_t capacity_bytes = SIZE_MAX;

@@ -167,14 +167,19 @@ TEST_P(RandomGraphs, MatchTheReference) {
   EXPECT_GT(empty_calls, count / 2);
 }
 
+std::string name_of_part(const testing::TestParamInfo<RandomGraphs::ParamType>& test) {
+  return to_string(std::get<0>(test.param)) + "_" + std::to_string(std::get<1>(test.param));
+}
+
+auto parts_on(BackendKind first, BackendKind second) {
+  return testing::Combine(testing::Values(first, second), testing::Range(0, 8));
+}
+
 INSTANTIATE_TEST_SUITE_P(Backend, RandomGraphs,
-                         testing::Combine(testing::Values(BackendKind::cpu,
-                                                          BackendKind::cuda_strict),
-                                          testing::Range(0, 8)),
-                         [](const auto& test) {
-                           return to_string(std::get<0>(test.param)) + "_" +
-                                  std::to_string(std::get<1>(test.param));
-                         });
+                         parts_on(BackendKind::cpu, BackendKind::cuda_strict), name_of_part);
+// On a device in software, these take minutes.
+INSTANTIATE_TEST_SUITE_P(DISABLED_Vulkan, RandomGraphs,
+                         parts_on(BackendKind::vulkan, BackendKind::vulkan_plain), name_of_part);
 
 }  // namespace
 }  // namespace headrace::test

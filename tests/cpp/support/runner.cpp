@@ -1,6 +1,7 @@
 #include "support/runner.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <utility>
 
@@ -11,6 +12,8 @@
 #include "cuda/platform.h"
 #include "cuda/target.h"
 #include "ir/reference.h"
+#include "support/vulkan.h"
+#include "vulkan/platform.h"
 
 namespace headrace::test {
 namespace {
@@ -36,28 +39,42 @@ bool fences_stand(const Tensor& tensor) {
   return is_poison(data - kFenceBytes) && is_poison(data + tensor.byte_count());
 }
 
+bool is_vulkan(BackendKind kind) {
+  return kind == BackendKind::vulkan || kind == BackendKind::vulkan_plain;
+}
+
+std::unique_ptr<plan::Backend> make_backend(BackendKind kind, int cpu_threads) {
+  if (kind == BackendKind::cpu) return cpu::make_backend(std::make_shared<ThreadPool>(cpu_threads));
+  if (is_vulkan(kind))
+    return vulkan::make_backend(vulkan_options(kind == BackendKind::vulkan_plain));
+  return cuda::make_backend(0, {.use_tf32 = kind == BackendKind::cuda_tf32});
+}
+
+SystemInfo described_by(const plan::Platform& platform) {
+  SystemInfo info;
+  platform.describe(info);
+  return info;
+}
+
 }  // namespace
 
 std::string to_string(BackendKind kind) {
-  if (kind == BackendKind::cpu) return "cpu";
-  return kind == BackendKind::cuda_tf32 ? "cuda_tf32" : "cuda_strict";
+  constexpr std::array kNames{"cpu", "cuda_tf32", "cuda_strict", "vulkan", "plain_vulkan"};
+  return kNames.at(static_cast<size_t>(kind));
 }
 
 std::string missing_device(BackendKind kind) {
   if (kind == BackendKind::cpu) return {};
-  static const std::string problem = [] {
-    SystemInfo info;
-    cuda::platform().describe(info);
-    return info.cuda_problem;
-  }();
+  if (is_vulkan(kind)) {
+    static const std::string problem = described_by(vulkan::platform()).vulkan_problem;
+    return problem;
+  }
+  static const std::string problem = described_by(cuda::platform()).cuda_problem;
   return problem;
 }
 
 Runner::Runner(BackendKind kind, Graph& graph, Values outputs, int cpu_threads)
-    : Runner(kind, graph, std::move(outputs),
-             kind == BackendKind::cpu
-                 ? cpu::make_backend(std::make_shared<ThreadPool>(cpu_threads))
-                 : cuda::make_backend(0, {.use_tf32 = kind == BackendKind::cuda_tf32})) {}
+    : Runner(kind, graph, std::move(outputs), make_backend(kind, cpu_threads)) {}
 
 Runner::Runner(BackendKind kind, Graph& graph, Values outputs,
                std::unique_ptr<plan::Backend> backend, const std::optional<ir::Target>& target)

@@ -13,7 +13,8 @@
 
 namespace headrace::test {
 
-enum class BackendKind : uint8_t { cpu, cuda_tf32, cuda_strict };
+/// `vulkan_plain` is Vulkan without the features that a device may lack.
+enum class BackendKind : uint8_t { cpu, cuda_tf32, cuda_strict, vulkan, vulkan_plain };
 
 std::string to_string(BackendKind kind);
 

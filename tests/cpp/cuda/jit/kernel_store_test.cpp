@@ -1,10 +1,9 @@
-#include "cuda/jit/kernel_store.h"
-
 #include <gtest/gtest.h>
 
 #include <filesystem>
 
 #include "cuda/codegen/generator.h"
+#include "cuda/jit/modules.h"
 #include "support/layers.h"
 #include "support/runner.h"
 
@@ -24,9 +23,10 @@ TEST(KernelStore, UnloadsIdleKernelsWhileOthersRunOn) {
   // Each spelling of one folder loads the kernel anew, and none but the first compiles it.
   const std::filesystem::path folder = testing::TempDir() + "headrace-kernel-store";
   std::filesystem::path spelling = folder;
+  const auto compiler = cuda::make_module_compiler(gpu, {gpu.architecture().compute_capability});
   const auto load = [&] {
     spelling /= ".";
-    return cuda::KernelStore(gpu, {gpu.architecture().compute_capability}, spelling).load(recipe);
+    return gpu::KernelStore(compiler, gpu.device(), spelling).load(recipe);
   };
   const std::weak_ptr<void> first = load();
   for (int i = 0; i < 1100; ++i) {

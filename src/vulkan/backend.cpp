@@ -15,7 +15,7 @@ class ShaderToolchain final : public gpu::Toolchain {
  public:
   ShaderToolchain(const Gpu& gpu, const BackendOptions& options)
       : generating_{.features = usable_features(gpu.logical().physical()),
-                    .use_tf32 = options.use_tf32,
+
                     .deterministic = options.deterministic},
         store_(make_pipeline_compiler(gpu.logical()), gpu.device(), options.cache_folder) {
     if (options.restrict_features) options.restrict_features(generating_.features);

@@ -13,7 +13,6 @@ namespace headrace::vulkan {
 
 struct BackendOptions {
   int device = 0;
-  bool use_tf32 = true;
   bool deterministic = false;
   size_t memory_limit = 0;
   std::optional<std::filesystem::path> cache_folder = std::nullopt;

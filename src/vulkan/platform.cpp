@@ -26,7 +26,7 @@ class VulkanPlatform final : public plan::Platform {
   std::unique_ptr<plan::Backend> make_backend(int index,
                                               const SessionOptions& options) const override {
     return vulkan::make_backend({.device = index,
-                                 .use_tf32 = options.use_tf32,
+
                                  .deterministic = options.deterministic,
                                  .memory_limit = options.gpu_mem_limit,
                                  .cache_folder = options.cache_folder});

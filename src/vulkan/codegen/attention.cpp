@@ -34,7 +34,8 @@ class AttentionGenerator final : public StepGenerator {
     constexpr int kMostSplits = 16, kStep = 4;
     const std::vector<int64_t>& queries = planned.operands[0].shape;
     const int64_t rows = queries[2] * group();
-    AttentionTile tile = fragment_ && rows > 1 ? cooperative_tile() : plain_tile(rows);
+    AttentionTile tile =
+        fragment_ && !features().is_software && rows > 1 ? cooperative_tile() : plain_tile(rows);
     const int64_t blocks = queries[0] * queries[1] / group() * ceil_div(rows, tile.rows);
     while (tile.splits < kMostSplits && 2 * blocks * tile.splits <= features().compute_units &&
            planned.operands[1].shape[2] >= int64_t{tile.splits} * kStep * kFewestKeysInSplit)
@@ -45,7 +46,9 @@ class AttentionGenerator final : public StepGenerator {
   std::vector<Variant> candidates(const plan::PlannedStep& planned) const override {
     std::vector<Variant> variants{choose_variant(planned), AttentionTile{1, 4},
                                   plain_tile(INT32_MAX)};
-    if (fragment_) variants.emplace_back(AttentionTile{cooperative_tile().rows, 4, true});
+    if (fragment_)
+      variants.insert(variants.end(),
+                      {cooperative_tile(), AttentionTile{cooperative_tile().rows, 4, true}});
     return variants;
   }
 

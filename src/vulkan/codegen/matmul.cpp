@@ -28,12 +28,17 @@ struct Tile {
   /// Those of one thread, or with cooperative matrices of one subgroup.
   int own_rows;
   int own_columns;
-  int k_subgroups = 1;
+  int k_subgroups = 0;  ///< That share a step. There are none without cooperative matrices.
 
-  int owners() const { return rows / own_rows * (columns / own_columns) * k_subgroups; }
+  bool is_cooperative() const { return k_subgroups > 0; }
+  int owners() const {
+    return rows / own_rows * (columns / own_columns) * std::max(k_subgroups, 1);
+  }
   int shared_chunks() const { return (rows + columns) * (chunks + 1); }
 
-  std::string name() const { return text("tile{}x{}", rows, columns); }
+  std::string name() const {
+    return text("{}{}x{}", is_cooperative() ? "cooperative" : "plain", rows, columns);
+  }
   bool operator==(const Tile&) const = default;
 };
 
@@ -41,10 +46,10 @@ struct Tile {
 constexpr auto kPlainTiles = std::to_array<Tile>(
     {{32, 32, 16, 2, 4}, {128, 32, 4, 4, 4}, {64, 64, 8, 4, 4}, {128, 64, 4, 8, 4}});
 constexpr auto kCooperativeTiles = std::to_array<Tile>({{32, 32, 16, 32, 32, 4},
-                                                        {128, 32, 8, 32, 32},
+                                                        {128, 32, 8, 32, 32, 1},
                                                         {64, 64, 16, 32, 32, 2},
-                                                        {128, 64, 8, 64, 32},
-                                                        {128, 128, 8, 64, 32}});
+                                                        {128, 64, 8, 64, 32, 1},
+                                                        {128, 128, 8, 64, 32, 1}});
 
 class MatMulGenerator final : public StepGenerator {
  public:
@@ -60,7 +65,7 @@ class MatMulGenerator final : public StepGenerator {
   // The largest tile that wastes little and still gives every compute unit work.
   Variant choose_variant(const plan::PlannedStep& planned) const override {
     constexpr int64_t kMostColumnsForTeams = 4, kDeepK = 8192;
-    const int64_t most_rows_for_teams = fragment_ ? 4 : kMostTeamRows;
+    const int64_t most_rows_for_teams = tiles().front().is_cooperative() ? 4 : kMostTeamRows;
     const auto sizes = operands_.sizes(planned);
     const auto blocks = [&](const Tile& tile) {
       return sizes.batches * ceil_div(sizes.rows, tile.rows) *
@@ -81,7 +86,9 @@ class MatMulGenerator final : public StepGenerator {
   }
 
   std::vector<Variant> candidates(const plan::PlannedStep& planned) const override {
-    std::vector<Variant> variants(tiles().begin(), tiles().end());
+    std::vector<Variant> variants(kPlainTiles.begin(), kPlainTiles.end());
+    if (fragment_)
+      variants.insert(variants.end(), kCooperativeTiles.begin(), kCooperativeTiles.end());
     variants.emplace_back(team_tile(operands_.sizes(planned)));
     return variants;
   }
@@ -100,8 +107,9 @@ class MatMulGenerator final : public StepGenerator {
  private:
   static constexpr int kMostTeamRows = 8, kMostTeamColumns = 4, kFewestThreads = 64;
 
+  /// In software, cooperative matrices are no faster, and take many seconds to compile.
   std::span<const Tile> tiles() const {
-    if (fragment_) return kCooperativeTiles;
+    if (fragment_ && !features().is_software) return kCooperativeTiles;
     return kPlainTiles;
   }
 
@@ -124,12 +132,15 @@ class MatMulGenerator final : public StepGenerator {
     return tile;
   }
 
-  /// With steps no longer than K needs, or than shared memory holds.
+  /// With steps no longer than K needs, or than shared memory holds. In software, long ones only
+  /// take long to compile.
   Tile fitted(Tile tile) const {
     const int chunk = chunk_elements(operands_.dtype());
-    const int fewest_chunks = fragment_ ? tile.k_subgroups * fragment_->k / chunk : 1;
+    const int fewest_chunks =
+        tile.is_cooperative() ? tile.k_subgroups * fragment_.value().k / chunk : 1;
     const auto is_too_long = [&] {
-      return tile.shared_chunks() * kChunkBytes > features().shared_bytes ||
+      return (features().is_software && tile.chunks > 2 * fewest_chunks) ||
+             tile.shared_chunks() * kChunkBytes > features().shared_bytes ||
              provably_at_most(operands_.sizes().k, tile.chunks / 2 * int64_t{chunk});
     };
     while (tile.chunks > fewest_chunks && is_too_long()) tile.chunks /= 2;
@@ -159,19 +170,19 @@ class MatMulGenerator final : public StepGenerator {
   Recipe by_tiles(Shader& shader, const Tile& tile) const {
     const Dim blocks = tile_count(tile.rows, tile.columns);
     define_operands(shader, chunk_elements(operands_.dtype()),
-                    fragment_ ? full_width(dtype()) : tile.own_columns);
+                    tile.is_cooperative() ? full_width(dtype()) : tile.own_columns);
     shader.constant("TILE_ROWS", tile.rows)
         .constant("TILE_COLUMNS", tile.columns)
         .constant("TILE_CHUNKS", tile.chunks)
         .constant("OWN_ROWS", tile.own_rows)
         .constant("OWN_COLUMNS", tile.own_columns);
-    if (!fragment_) {
+    if (!tile.is_cooperative()) {
       return shader.constant("SHARED_CHUNKS", tile.shared_chunks())
           .finish("matmul_plain.glsl", "plain_matmul", {blocks, tile.owners()});
     }
-    const int staged_rows = tile.k_subgroups * tile.rows / tile.own_rows * fragment_->m;
+    const int staged_rows = tile.k_subgroups * tile.rows / tile.own_rows * fragment_.value().m;
     const int staged_chunks = staged_rows * (tile.columns / chunk_elements(DType::f32) + 1);
-    return shader.fragments(*fragment_)
+    return shader.fragments(fragment_.value())
         .constant("K_SUBGROUPS", tile.k_subgroups)
         .constant("SHARED_CHUNKS", std::max(tile.shared_chunks(), staged_chunks))
         .finish("matmul_cooperative.glsl", "cooperative_matmul",

@@ -217,7 +217,7 @@ Recipe Shader::finish(std::string_view file, std::string_view function, const La
   set("FLOAT16", int{features_.float16});
   set("FLOAT64", int{uses_float64_});
   set("COOPERATIVE_MATRICES", int{uses_fragments_});
-  set("EXACT_DIVISION", int{features_.is_software});
+  set("SOFTWARE", int{features_.is_software});
   set("COHERENT", is_coherent_ ? "coherent" : "");
   recipe.name = text("headrace_{}", function);
   recipe.source = text(

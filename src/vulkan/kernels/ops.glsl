@@ -5,8 +5,6 @@
 // The same for every type.
 #define COMMON_OPS(T)                                               \
   T op_add(T a, T b) { return a + b; }                              \
-  T op_subtract(T a, T b) { return a - b; }                         \
-  T op_multiply(T a, T b) { return a * b; }                         \
   T op_negate(T x) { return -x; }                                   \
   T op_sign(T x) { return x > T(0) ? T(1) : x < T(0) ? T(-1) : x; } \
   u32 op_equal(T a, T b) { return u32(a == b); }                    \
@@ -17,6 +15,8 @@
 // `U` is the unsigned type of the same `bits`. GLSL's % leaves negative operands undefined.
 #define INTEGER_OPS(T, U, bits)                                                              \
   COMMON_OPS(T)                                                                              \
+  T op_subtract(T a, T b) { return a - b; }                                                  \
+  T op_multiply(T a, T b) { return a * b; }                                                  \
   T op_abs(T x) { return x < T(0) ? -x : x; }                                                \
   T op_minimum(T a, T b) { return min(a, b); }                                               \
   T op_maximum(T a, T b) { return max(a, b); }                                               \
@@ -73,12 +73,16 @@ u64 turns_from_bit(int first) {
   return kTurnsInRadian[word] << shift | kTurnsInRadian[word + 1] >> 1 >> (63 - shift);
 }
 
-/// Payne and Hanek's reduction: `mantissa * 2^exponent` radians as a fraction of 2^64 of a turn.
-u64 turns_of(u64 mantissa, int exponent) {
+/// Payne and Hanek's reduction: `mantissa * 2^exponent` radians as a fraction of a turn. Returns
+/// its first 64 bits, and sets the next.
+u64 turns_of(u64 mantissa, int exponent, out u64 next_bits) {
   const u64 high = turns_from_bit(exponent + 64), low = turns_from_bit(exponent + 128);
   const u64 kLowHalf = 0xffffffffUL;
-  return mantissa * high + (mantissa >> 32) * (low >> 32) +
-         ((mantissa >> 32) * (low & kLowHalf) >> 32) + ((mantissa & kLowHalf) * (low >> 32) >> 32);
+  const u64 first =
+      (mantissa >> 32) * (low & kLowHalf) + ((mantissa & kLowHalf) * (low & kLowHalf) >> 32);
+  const u64 second = (mantissa & kLowHalf) * (low >> 32) + (first & kLowHalf);
+  next_bits = mantissa * low;
+  return mantissa * high + (mantissa >> 32) * (low >> 32) + (first >> 32) + (second >> 32);
 }
 
 #define Real f32

@@ -128,6 +128,13 @@ f32 rounded_to_bf16(f32 x) {
                          0xffff0000U);
 }
 
+// The same number, of which the driver's compiler knows nothing: it cannot tell that a site's
+// number is never negative. Mesa drops a conversion that the next one undoes, rounding and all.
+f32 opaque(f32 x) { return uintBitsToFloat(floatBitsToUint(x) | u32(u64(args.first_site) >> 63)); }
+#if FLOAT64
+f64 opaque(f64 x) { return uint64BitsToDouble(doubleBitsToUint64(x) | u64(args.first_site) >> 63); }
+#endif
+
 i32 wrapped_to_i8(i32 x) { return bitfieldExtract(x, 0, 8); }
 i32 wrapped_to_i16(i32 x) { return bitfieldExtract(x, 0, 16); }
 u32 wrapped_to_u8(u32 x) { return x & 0xffU; }

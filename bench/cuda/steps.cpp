@@ -1,6 +1,6 @@
 // The microseconds that each kind of step takes on the GPU, in each of its variants.
 //
-//   gpu_steps [--fp16] [--windows] MODEL 1x128 [8x128 ...]
+//   gpu_steps [--vulkan] [--fp16] [--windows] MODEL 1x128 [8x128 ...]
 //
 // A free axis of any input takes the size in its position. With `--windows`, only convolutions
 // and pools try other variants.
@@ -18,11 +18,11 @@
 #include "base/elements.h"
 #include "base/memory.h"
 #include "cuda/backend_options.h"
-#include "cuda/target.h"
 #include "headrace/system.h"
 #include "lower/lower.h"
 #include "ops/families.h"
 #include "passes/compile.h"
+#include "vulkan/backend.h"
 
 namespace headrace {
 namespace {
@@ -37,7 +37,7 @@ Sizes parse_sizes(const std::string& list) {
 }
 
 /// Random floats, since zeros draw less power and run faster; and ones, which suit ids and masks.
-Tensor make_input(const TensorInfo& info, const Sizes& sizes) {
+Tensor make_input(const TensorInfo& info, const Sizes& sizes, Device device) {
   std::vector<int64_t> shape;
   for (const Extent& extent : info.shape.value_or(std::vector<Extent>())) {
     shape.push_back(extent.size ? *extent.size : sizes.at(shape.size()));
@@ -46,7 +46,7 @@ Tensor make_input(const TensorInfo& info, const Sizes& sizes) {
   std::minstd_rand engine;  // NOLINT(cert-msc51-cpp): repeatable on purpose.
   if (is_float(info.dtype))
     std::ranges::generate(values, [&] { return std::normal_distribution()(engine); });
-  return copy_to(from_reals(info.dtype, shape, values), Device::cuda());
+  return copy_to(from_reals(info.dtype, shape, values), device);
 }
 
 /// Steps that do the same work.
@@ -72,27 +72,27 @@ struct Trial {
 
 class StepTimer {
  public:
-  StepTimer(const lower::Lowering& model, const Sizes& sizes, DType precision, bool only_windows)
+  StepTimer(const lower::Lowering& model, const Sizes& sizes, Device device, DType precision,
+            bool only_windows)
       : only_windows_(only_windows) {
     std::vector<int> ranks;
     std::vector<int64_t> symbols;
     for (const onnx::Declaration& input : model.graph().inputs) {
       const std::vector<int64_t>& shape =
-          inputs_.emplace_back(make_input(input.info, sizes)).shape();
+          inputs_.emplace_back(make_input(input.info, sizes, device)).shape();
       ranks.push_back(static_cast<int>(shape.size()));
       symbols.insert(symbols.end(), shape.begin(), shape.end());
     }
+    const gpu::ChoiceOverrides overrides{
+        .variant = [this](auto& generator, auto& planned) { return choose(generator, planned); }};
+    backend_ = device == Device::vulkan() ? vulkan::make_backend({.overrides = overrides})
+                                          : cuda::make_backend({.overrides = overrides});
     segment_ = model.lower(model.entry(ranks), symbols);
-    program_ = passes::compile(segment_.computed, cuda::kTarget, {precision});
+    program_ = passes::compile(segment_.computed, backend_->target(), {precision});
     plan_ = plan::make_plan(program_, symbols);
     for (const ir::Value& output : segment_.computed) {
-      outputs_.push_back(
-          allocate(Device::cuda(), output.dtype(), evaluate(output.shape(), symbols)));
+      outputs_.push_back(allocate(device, output.dtype(), evaluate(output.shape(), symbols)));
     }
-    const auto override_variant = [this](auto& generator, auto& planned) {
-      return choose(generator, planned);
-    };
-    backend_ = cuda::make_backend({.overrides = {.variant = override_variant}});
     executable_ = backend_->compile(program_);
   }
 
@@ -168,14 +168,16 @@ class StepTimer {
 int main(int count, char** words) try {
   using namespace headrace;
   std::vector<std::string> arguments(words + 1, words + count);
+  const Device device = std::erase(arguments, "--vulkan") > 0 ? Device::vulkan() : Device::cuda();
   const DType precision = std::erase(arguments, "--fp16") > 0 ? DType::f16 : DType::f32;
   const bool only_windows = std::erase(arguments, "--windows") > 0;
   if (arguments.size() < 2)
-    throw std::invalid_argument("usage: gpu_steps [--fp16] [--windows] MODEL SIZExSIZE...");
+    throw std::invalid_argument(
+        "usage: gpu_steps [--vulkan] [--fp16] [--windows] MODEL SIZExSIZE...");
   const lower::Lowering model(onnx::load_model(arguments.front()), ops::builtin_operators());
   for (const std::string& sizes : std::span(arguments).subspan(1)) {
     std::cout << arguments.front() << ' ' << sizes << '\n';
-    StepTimer(model, parse_sizes(sizes), precision, only_windows).print();
+    StepTimer(model, parse_sizes(sizes), device, precision, only_windows).print();
   }
   return 0;
 } catch (const std::exception& error) {

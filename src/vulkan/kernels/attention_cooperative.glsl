@@ -78,7 +78,6 @@ void weigh_row(Row row, Index first_key, inout Softmax softmax) {
 void cooperative_attention() {
   if (!find_task(Index(SPLITS))) return;
   const Row row = row_of(row_in_tile());
-  const bool has_rows = task.first_row + subgroup() * M < task.rows;
   LeftFragment queries[HEAD_FRAGMENTS];
   EACH(turn, CEIL_DIV(TILE_ROWS, TILE_KEYS)) {
     LOAD_AHEAD(line < TILE_ROWS,
@@ -97,22 +96,19 @@ void cooperative_attention() {
   for (Index first = task.first_key; first < task.end_key; first += TILE_KEYS) {
     fill_tile();
     LOAD_AHEAD(first + line < task.end_key, value_chunk(value_address(first + line), column))
-    if (has_rows) {
-      EACH(c, TILE_KEYS / N) {
-        SumFragment scores = SumFragment(0.0);
-        EACH(k, HEAD_FRAGMENTS) {
-          RightFragment keys;
-          coopMatLoad(keys, tile, c * N * PITCH + k * K / CHUNK, PITCH, BY_COLUMN);
-          scores = coopMatMulAdd(queries[k], keys, scores);
-        }
-        coopMatStore(scores, stage, stage_of_subgroup() + c * N / 4, STAGE_PITCH, BY_ROW);
+    EACH(c, TILE_KEYS / N) {
+      SumFragment scores = SumFragment(0.0);
+      EACH(k, HEAD_FRAGMENTS) {
+        RightFragment keys;
+        coopMatLoad(keys, tile, c * N * PITCH + k * K / CHUNK, PITCH, BY_COLUMN);
+        scores = coopMatMulAdd(queries[k], keys, scores);
       }
-      subgroupBarrier();
-      weigh_row(row, first, softmax);
+      coopMatStore(scores, stage, stage_of_subgroup() + c * N / 4, STAGE_PITCH, BY_ROW);
     }
+    subgroupBarrier();
+    weigh_row(row, first, softmax);
     fill_tile();
     load_keys_ahead(first + TILE_KEYS);
-    if (!has_rows) continue;
     SumFragment decays;
     coopMatLoad(decays, stage, stage_of_subgroup() + DECAYS, STAGE_PITCH, BY_ROW);
     EACH(c, VALUE_FRAGMENTS) sums[c] *= decays;
@@ -126,7 +122,6 @@ void cooperative_attention() {
       }
     }
   }
-  if (!has_rows) return;
 
   u32 is_open = u32(softmax.is_open);
   COMBINE_IN_ROW(is_open, op_bit_or);

@@ -90,7 +90,14 @@ layout(buffer_reference, buffer_reference_align = 4) COHERENT buffer Bytes4 { u3
 layout(buffer_reference, buffer_reference_align = 8) COHERENT buffer Bytes8 { uvec2 bits; };
 layout(buffer_reference, buffer_reference_align = 16) COHERENT buffer Bytes16 { uvec4 bits; };
 
+/// Zero, which the driver's compiler cannot know: a site's number is never negative.
+u32 opaque_zero() { return u32(u64(args.first_site) >> 63); }
+
 Address advanced(Address start, Index elements, int bytes_each) {
+#if SOFTWARE
+  // lavapipe reads an address that all lanes share even where none of them runs.
+  elements += Index(opaque_zero() & gl_LocalInvocationIndex);
+#endif
   return start + u64(i64(elements) * bytes_each);
 }
 
@@ -128,11 +135,11 @@ f32 rounded_to_bf16(f32 x) {
                          0xffff0000U);
 }
 
-// The same number, of which the driver's compiler knows nothing: it cannot tell that a site's
-// number is never negative. Mesa drops a conversion that the next one undoes, rounding and all.
-f32 opaque(f32 x) { return uintBitsToFloat(floatBitsToUint(x) | u32(u64(args.first_site) >> 63)); }
+// The same number, of which the compiler then knows nothing. Mesa drops a conversion that the next
+// one undoes, rounding and all.
+f32 opaque(f32 x) { return uintBitsToFloat(floatBitsToUint(x) | opaque_zero()); }
 #if FLOAT64
-f64 opaque(f64 x) { return uint64BitsToDouble(doubleBitsToUint64(x) | u64(args.first_site) >> 63); }
+f64 opaque(f64 x) { return uint64BitsToDouble(doubleBitsToUint64(x) | opaque_zero()); }
 #endif
 
 i32 wrapped_to_i8(i32 x) { return bitfieldExtract(x, 0, 8); }

@@ -24,6 +24,12 @@ install tools/gpu_pack_run.sh "$pack/run"
 [ $# -eq 0 ] || cp "$@" "$pack/data"
 # One for the stable ABI spares the GPU machine a build, unless its Python is older.
 tools/setup.sh portable
+if [ -d .venv/vulkan ]; then
+  tools/bundle_shaderc.sh "$pack/python/headrace"
+  # A machine that only computes may have a driver, but no loader.
+  mkdir "$pack/loader"
+  cp -L "$(c++ -print-file-name=libvulkan.so.1)" "$pack/loader"
+fi
 if [ -d .venv/python3.12 ]; then
   NANOBIND=$(.venv/bin/python -c 'import nanobind; print(nanobind.__path__[0])') \
     "$pack/tools/build_binding.sh" "$PWD/.venv/python3.12/bin/python"

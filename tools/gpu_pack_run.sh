@@ -1,12 +1,14 @@
 #!/usr/bin/env bash
 # Runs the GPU pack: ./run [cpp] [python] [endurance] [sanitize] [accuracy] [bench], or with no
-# argument all of them. `./run binding` only builds the Python binding, and needs no GPU.
+# argument all of them. [vulkan] [vulkan_python] [vulkan_bench] do the same through Vulkan, on any
+# maker's GPU. `./run binding` only builds the Python binding, and needs no GPU.
 # It goes on past a failure. tools/gpu_pack_needs.txt lists what each part needs.
 set -uo pipefail
 cd "$(dirname "$0")" || exit
 python=${PYTHON:-python3}
 jobs=$(env -u OMP_NUM_THREADS nproc) # That variable would cap the count.
-export PYTHONPATH=$PWD/python ORT_DISABLE_TELEMETRY=1
+export PYTHONPATH=$PWD/python ORT_DISABLE_TELEMETRY=1 HEADRACE_SHADERC_DIR=$PWD/python/headrace/shaderc
+ldconfig -p | grep libvulkan.so.1 >/dev/null || export LD_LIBRARY_PATH=$PWD/loader:${LD_LIBRARY_PATH:-}
 
 # Usage: is_installed module|program NAME
 declare -A found
@@ -53,7 +55,8 @@ in_shards() {
   return $status
 }
 
-run_cpp() { in_shards cpp.log '-QuietGpu.*:*HugeTensors*'; }
+run_cpp() { in_shards cpp.log '-QuietGpu.*:*HugeTensors*:*ulkan*'; }
+run_vulkan() { GTEST_ALSO_RUN_DISABLED_TESTS=1 in_shards vulkan.log '*ulkan*'; }
 
 # These need the GPU to themselves, or many fresh processes.
 run_endurance() {
@@ -78,6 +81,12 @@ run_sanitize() {
 }
 
 run_python() { run_binding && "$python" -m pytest --quiet --numprocesses "$jobs"; }
+run_vulkan_python() {
+  run_binding && "$python" -m pytest --quiet --numprocesses "$jobs" --vulkan -k vulkan
+}
+run_vulkan_bench() {
+  run_binding && "$python" bench/vulkan/speed.py && "$python" bench/vulkan/four_bits.py
+}
 run_accuracy() { run_binding && "$python" bench/cuda/accuracy.py; }
 run_bench() {
   run_binding && "$python" bench/cuda/speed.py && "$python" bench/cuda/calls.py &&
@@ -90,13 +99,13 @@ failed=()
 for part in "$@"; do
   declare -F "run_$part" >/dev/null || { echo "There is no part named '$part'"; exit 2; }
   is_ready=yes
-  has_needs "$part" || is_ready=no
+  has_needs "${part#vulkan_}" || is_ready=no
   case $part in
-    python | endurance | accuracy | bench) has_binding || has_needs binding || is_ready=no ;;
+    *python | endurance | accuracy | *bench) has_binding || has_needs binding || is_ready=no ;;
   esac
   if [ $is_ready = yes ]; then ready+=("$part"); else failed+=("$part"); fi
 done
-if [ "$*" != binding ] && ! python/headrace/headrace info | grep '^cuda:'; then
+if [ "$*" != binding ] && ! python/headrace/headrace info | grep -E '^(cuda|vulkan):'; then
   python/headrace/headrace info
   exit 1
 fi

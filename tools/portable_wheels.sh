@@ -21,4 +21,13 @@ for python in .venv/python3.*/bin/python; do
 done
 # This tags each wheel, and refuses one that needs more of the system than the tag allows.
 PATH=$PWD/.venv/bin:$PATH auditwheel repair --plat manylinux_2_28_x86_64 --only-plat \
-  --wheel-dir "$wheels" "$unchecked"/*.whl
+  --wheel-dir "$unchecked/tagged" "$unchecked"/*.whl
+
+# The shader compiler needs GCC 11's libstdc++, which only Vulkan's users must therefore have.
+mkdir -p "$wheels"
+for wheel in "$unchecked"/tagged/*.whl; do
+  folder=$(mktemp -d -p "$unchecked")
+  .venv/bin/python -m wheel unpack --dest "$folder" "$wheel"
+  tools/bundle_shaderc.sh "$folder"/*/headrace
+  .venv/bin/python -m wheel pack --dest-dir "$wheels" "$folder"/*
+done

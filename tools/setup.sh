@@ -16,11 +16,13 @@ declare -A debian_packages=(
            libtiff-dev libdeflate-dev liblzma-dev libzstd-dev
            $boost libgrpc++-dev libprotobuf-dev protobuf-compiler libabsl-dev libre2-dev
            libc-ares-dev libssl-dev libvulkan-dev libshaderc-dev"
-  [test]="pkg-config openssl"
+  [test]="libvulkan1 pkg-config openssl"
   [fuzz]="clang-19 libclang-rt-19-dev llvm-19"
   [bench]="wrk"
   [bindings]="esbuild"
   [old_system]="debootstrap bubblewrap"
+  [radv]="libelf1 libllvm15 libwayland-client0 libx11-xcb1 libxcb-dri3-0 libxcb-present0
+          libxcb-randr0 libxcb-shm0 libxcb-sync1 libxcb-xfixes0 libxshmfence1"
   [scale]="haproxy"
   [neon]="g++-aarch64-linux-gnu qemu-user"
   [lint]="clang-format-19 clang-tidy-19"
@@ -126,19 +128,34 @@ install_old_system() {
   "${sudo[@]}" touch .venv/debian-11/.created
 }
 
-# Debian 13's source of ONNX Runtime holds its bindings. apt fetches it with settings of its own.
+# apt_from FOLDER SOURCE ARGUMENT...: runs apt-get in FOLDER, with that source and settings of its own.
+apt_from() {
+  local options=(-qq -o Dir::Etc="$1" -o Dir::State::lists="$1/lists" -o Dir::Cache="$1/cache")
+  mkdir -p "$1"/{lists,cache/archives}/partial "$1/preferences.d"
+  echo "${2%% *} [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg]" \
+    "http://deb.debian.org/debian ${2#* } main" >"$1/sources.list"
+  apt-get "${options[@]}" update
+  (cd "$1" && apt-get "${options[@]}" "${@:3}")
+}
+
+# AMD's driver in Mesa 25, the first of Debian's with cooperative matrices. It is only unpacked, so
+# that it does not become one of the system's drivers.
+install_radv() {
+  local home package
+  home=$(realpath .venv)/radv
+  [ ! -d "$home/usr" ] || return 0
+  apt_from "$home/apt" 'deb bookworm-backports' -t bookworm-backports download \
+    mesa-vulkan-drivers libdrm2 libdrm-amdgpu1
+  for package in "$home"/apt/*.deb; do dpkg -x "$package" "$home"; done
+}
+
+# Debian 13's source of ONNX Runtime holds its bindings.
 install_bindings() {
-  local home options
+  local home
   [ -d .venv/languages ] || from_conda_forge languages "the bindings" dotnet-sdk nodejs openjdk
   home=$(realpath .venv)/onnxruntime-source
   [ ! -d "$home/js" ] || return 0
-  mkdir -p "$home"/apt/{lists,cache/archives}/partial
-  echo 'deb-src [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg]' \
-    'http://deb.debian.org/debian trixie main' >"$home/apt/sources.list"
-  options=(-qq -o Dir::Etc="$home/apt" -o Dir::State::lists="$home/apt/lists"
-    -o Dir::Cache="$home/apt/cache")
-  apt-get "${options[@]}" update
-  (cd "$home/apt" && apt-get "${options[@]}" source --download-only onnxruntime node-addon-api)
+  apt_from "$home/apt" 'deb-src trixie' source --download-only onnxruntime node-addon-api
   tar -xf "$home"/apt/node-addon-api*.orig.tar.* -C "$home" --strip-components=1 --wildcards '*/napi*.h'
   tar -xf "$home"/apt/onnxruntime*.orig.tar.* -C "$home" --strip-components=1 --wildcards \
     --no-wildcards-match-slash '*/include' '*/java' '*/csharp' '*/js'
@@ -157,6 +174,7 @@ for group; do
   if [ "$group" = test ]; then install_onnxruntime_cpp; fi
   if [ "$group" = test ] || [ "$group" = portable ]; then install_vulkan_tools; fi
   if [ "$group" = portable ]; then install_portable_tools; fi
+  if [ "$group" = radv ]; then install_radv; fi
   if [ "$group" = old_system ]; then install_old_system; fi
   if [ "$group" = bindings ]; then install_bindings; fi
   if [ "$group" = server ]; then install_perf_analyzer; fi

@@ -16,6 +16,8 @@ import workloads
 
 Call = Callable[[], object]
 
+CUDA, VULKAN = "CUDAExecutionProvider", "VulkanExecutionProvider"
+
 # ONNX's numbers for the element types.
 ELEMENT_TYPES = {torch.float32: 1, torch.int64: 7, torch.float16: 10}
 
@@ -61,11 +63,16 @@ def exported(
 
 
 def load(
-    name: str, model: torch.nn.Module, precision: Precision, exporter: str, weights: str = ""
+    name: str,
+    model: torch.nn.Module,
+    precision: Precision,
+    exporter: str,
+    weights: str = "",
+    provider: str = CUDA,
 ) -> headrace.InferenceSession:
     path = exported(name, model, precision, exporter, weights)
     options = {"precision": "fp16" if precision is Precision.CONVERTED else "fp32"}
-    return headrace.InferenceSession(path, providers=[("CUDAExecutionProvider", options)])
+    return headrace.InferenceSession(path, providers=[(provider, options)])
 
 
 def to_gpu(inputs: workloads.Inputs, precision: Precision) -> workloads.Inputs:
@@ -75,15 +82,43 @@ def to_gpu(inputs: workloads.Inputs, precision: Precision) -> workloads.Inputs:
     }
 
 
+class Eager:
+    """A workload in PyTorch on the GPU, in the layout that is fastest for it."""
+
+    def __init__(self, name: str, original: torch.nn.Module, precision: Precision) -> None:
+        is_convnet = name in ("resnet50", "mobilenetv2")
+        self.layout = torch.channels_last if is_convnet else torch.contiguous_format
+        self.precision = precision
+        self.model = copy.deepcopy(original).to("cuda", precision.dtype)
+        self.model.capturable = True
+        if is_convnet:
+            self.model = self.model.to(memory_format=self.layout)
+
+    def arguments(self, inputs: workloads.Inputs) -> list[torch.Tensor]:
+        return [
+            x.to(memory_format=self.layout) if x.is_floating_point() else x
+            for x in to_gpu(inputs, self.precision).values()
+        ]
+
+
+def on_vulkan(tensor: torch.Tensor) -> headrace.OrtValue:
+    """A copy, since Vulkan cannot read CUDA's memory."""
+    return headrace.OrtValue.ortvalue_from_numpy(tensor.cpu().numpy(), "vulkan")
+
+
 def bind(session: headrace.InferenceSession, inputs: workloads.Inputs) -> headrace.IOBinding:
     """Runs once. Later runs of the binding read `inputs` and write the same outputs on the GPU."""
     session.prepare({name: x.shape for name, x in inputs.items()})
     binding = session.io_binding()
+    device = "vulkan" if VULKAN in session.get_providers() else "cuda"
 
     for name, x in inputs.items():
-        binding.bind_input(name, "cuda", 0, ELEMENT_TYPES[x.dtype], x.shape, x.data_ptr())
+        if device == "cuda":
+            binding.bind_input(name, "cuda", 0, ELEMENT_TYPES[x.dtype], x.shape, x.data_ptr())
+        else:
+            binding.bind_ortvalue_input(name, on_vulkan(x))
     for output in session.get_outputs():
-        binding.bind_output(output.name, "cuda")
+        binding.bind_output(output.name, device)
     torch.cuda.synchronize()
     session.run_with_iobinding(binding)
     for output, value in zip(session.get_outputs(), binding.get_outputs(), strict=True):

@@ -73,12 +73,16 @@ class Step:
             self.outputs[name] = past if shared else cache(total)
 
         self.session, self.binding = session, session.io_binding()
+        self.bind()
+
+    def bind(self) -> None:
         binders = (self.binding.bind_input, self.inputs), (self.binding.bind_output, self.outputs)
         for bind, tensors in binders:
             for name, x in tensors.items():
                 element = np.int64 if x.dtype == torch.int64 else np.float16
                 # The peer refuses the null address of an empty tensor.
-                bind(name, "cuda", 0, element, tuple(x.shape), x.data_ptr() or ids.data_ptr())
+                address = x.data_ptr() or self.inputs["input_ids"].data_ptr()
+                bind(name, "cuda", 0, element, tuple(x.shape), address)
         torch.cuda.synchronize()
 
     def milliseconds(self) -> float:

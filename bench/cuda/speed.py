@@ -26,7 +26,17 @@ import torch
 sys.path.append(str(Path(__file__).parents[1] / "models"))
 
 import workloads
-from common import Call, Precision, bind, captured, compare, load, median_milliseconds, to_gpu
+from common import (
+    Call,
+    Eager,
+    Precision,
+    bind,
+    captured,
+    compare,
+    load,
+    median_milliseconds,
+    to_gpu,
+)
 from floors import Work, count_work, measure_ceilings
 
 Times = dict[str, float]
@@ -48,11 +58,7 @@ def prepare(job: Job) -> dict[str, tuple[dict[str, Call], Work]]:
     if job.precision is Precision.FLOAT16:
         ours[CONVERTED] = Precision.CONVERTED
     sessions = {name: load(job.name, original, p, p.exporter) for name, p in ours.items()}
-    peer = copy.deepcopy(original).to("cuda", job.precision.dtype)
-    peer.capturable = True
-    is_convnet = job.name in ("resnet50", "mobilenetv2")
-    if is_convnet:
-        peer = peer.to(memory_format=torch.channels_last)
+    peer = Eager(job.name, original, job.precision)
 
     def checked_call(name: str, given: workloads.Inputs) -> Call:
         session, inputs = sessions[name], to_gpu(given, ours[name])
@@ -64,18 +70,14 @@ def prepare(job: Job) -> dict[str, tuple[dict[str, Call], Work]]:
 
     def calls_for(shape: tuple[int, ...]) -> tuple[dict[str, Call], Work]:
         inputs = workloads.WORKLOADS[job.name].inputs(*shape)
-        layout = torch.channels_last if is_convnet else torch.contiguous_format
-        arguments = [
-            x.to(memory_format=layout) if x.is_floating_point() else x
-            for x in to_gpu(inputs, job.precision).values()
-        ]
+        arguments = peer.arguments(inputs)
         calls = {name: checked_call(name, inputs) for name in ours}
-        calls["CUDA graph"] = captured(lambda: peer(*arguments))
+        calls["CUDA graph"] = captured(lambda: peer.model(*arguments))
         if job.with_compiled:
-            compiled = torch.compile(copy.deepcopy(peer), dynamic=False)
+            compiled = torch.compile(copy.deepcopy(peer.model), dynamic=False)
             calls["compiled"] = captured(lambda: compiled(*arguments))
         plan = sessions["headrace"].inspect({name: x.shape for name, x in inputs.items()})
-        return calls, count_work(peer, arguments, len(plan.kernels))
+        return calls, count_work(peer.model, arguments, len(plan.kernels))
 
     shapes = workloads.WORKLOADS[job.name].shapes
     return {f"{job.name} {'x'.join(map(str, shape))}": calls_for(shape) for shape in shapes}

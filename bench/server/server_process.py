@@ -44,7 +44,7 @@ class ServerProcess:
         launcher: Sequence[str] = (),
     ) -> None:
         self._log = tempfile.NamedTemporaryFile(suffix=".log")  # noqa: SIM115 (closed with this)
-        hidden = {} if gpu else {"CUDA_VISIBLE_DEVICES": ""}
+        hidden = {} if gpu else {"CUDA_VISIBLE_DEVICES": "", "VK_DRIVER_FILES": os.devnull}
         self.process = subprocess.Popen(
             [*launcher, executable(), "serve", *FREE_PORTS, *map(str, arguments)],
             stderr=self._log,

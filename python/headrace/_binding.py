@@ -97,7 +97,7 @@ class IOBinding:
         self._binding.clear_outputs()
 
     def _bind(self, name: str, value: OrtValue) -> None:
-        if self._model.session.device.is_cuda and not value._tensor.device.is_cuda:
+        if not self._model.session.device.is_cpu and value._tensor.device.is_cpu:
             value.wait()  # It is copied to the GPU now.
         self._binding.bind_input(name, value._tensor)
         if value._pending is not None:

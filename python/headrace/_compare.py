@@ -25,6 +25,7 @@ Record = dict[str, Any]
 RUNTIMES = ("onnxruntime", "headrace")
 DIFFERS = 3
 LEAST_CALLS = 3
+VULKANS_PEERS = [f"{name}ExecutionProvider" for name in ("MIGraphX", "ROCM", "Dml", "WebGpu")]
 PRECISIONS = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
 # ONNX Runtime's sigmoid is good to a few float32 steps of 1, however small its result.
 NEGLIGIBLE = 5e-7
@@ -78,7 +79,13 @@ def measure(runtime: str, model: str, folder: Path, job: Record) -> tuple[Record
 
 def _providers(runtime: str, module: Any, job: Record) -> list[object]:
     kind, _, index = job["device"].partition(":")
-    if kind == "cpu" or "CUDAExecutionProvider" not in module.get_available_providers():
+    if kind == "vulkan" and runtime == "headrace":
+        settings = {"device_id": index, "precision": PRECISIONS[job["precision"]]}
+        return [("VulkanExecutionProvider", settings)]
+    available = module.get_available_providers()
+    if kind == "vulkan" and (peers := [name for name in VULKANS_PEERS if name in available]):
+        return [peers[0]]
+    if kind != "cuda" or "CUDAExecutionProvider" not in available:
         return ["CPUExecutionProvider"]
     settings = {"device_id": index}
     if runtime == "headrace":

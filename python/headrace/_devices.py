@@ -12,7 +12,7 @@ from headrace import _native
 from headrace._arrays import ElementType, to_dtype, to_numpy_dtype
 from headrace.errors import InvalidArgument
 
-DLPACK_CPU, DLPACK_CUDA, DLPACK_MANAGED = 1, 2, 13
+DLPACK_CPU, DLPACK_CUDA, DLPACK_VULKAN, DLPACK_MANAGED = 1, 2, 7, 13
 # As CUDA, DLPack and `__cuda_array_interface__` all number them. CUDA also has 0 for the first.
 LEGACY_STREAM, PER_THREAD_STREAM = 1, 2
 
@@ -27,7 +27,7 @@ class OrtDevice:
     @staticmethod
     def make(ort_device_name: str, device_id: int, vendor_id: int = -1) -> OrtDevice:
         device = to_device(ort_device_name, device_id)
-        return OrtDevice(int(device.is_cuda), device.index)
+        return OrtDevice(int(not device.is_cpu), device.index)
 
     def device_id(self) -> int:
         return self._id
@@ -40,12 +40,19 @@ class OrtDevice:
 def to_device(device_type: str, device_id: object) -> _native.Device:
     if device_type == "cpu":
         return _native.Device.cpu()
-    if device_type not in ("cuda", "gpu"):
-        raise InvalidArgument(f"device_type is {device_type!r}, but must be 'cpu' or 'cuda'")
+    if device_type not in ("cuda", "gpu", "vulkan", "dml", "webgpu"):
+        raise InvalidArgument(
+            f"device_type is {device_type!r}, but must be 'cpu', 'cuda' or 'vulkan'"
+        )
     text = str(device_id)
     if not text.isdecimal() or int(text) >= 2**31:
         raise InvalidArgument(f"device_id is {device_id!r}, but must be a GPU's number, from 0")
-    return _native.Device.cuda(int(text))
+    make = _native.Device.cuda if device_type in ("cuda", "gpu") else _native.Device.vulkan
+    return make(int(text))
+
+
+def name_of(device: _native.Device) -> str:
+    return "cpu" if device.is_cpu else "cuda" if device.is_cuda else "vulkan"
 
 
 def stream_address(stream: object) -> int:

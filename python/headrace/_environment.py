@@ -47,6 +47,7 @@ def get_build_info() -> str:
 def print_debug_info() -> None:
     print(get_build_info())
     print("CUDA:", _native.cuda_problem() or "usable")
+    print("Vulkan:", _native.vulkan_problem() or "usable")
 
 
 def has_collective_ops() -> bool:

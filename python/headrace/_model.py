@@ -8,7 +8,7 @@ from pathlib import Path
 from headrace import _devices, _native
 from headrace._arrays import to_tensor
 from headrace._options import RunOptions, SessionOptions
-from headrace._providers import CPU, CUDA, Requested, apply_first_usable
+from headrace._providers import CPU, Requested, apply_first_usable
 from headrace._values import OrtValue, Pending
 
 _NO_WAIT = "disable_synchronize_execution_providers"
@@ -26,7 +26,8 @@ class Model:
         if options.optimized_model_filepath:
             _native.save_model(source, Path(options.optimized_model_filepath), options._config)
 
-        gpu = [chosen or CUDA, CUDA] if self.session.device.is_cuda else []
+        own = _native.provider_of(self.session.device)
+        gpu = [] if own == CPU else [chosen or own, own]
         given = dict(reversed(requested))
         self.providers = {name: given.get(name, {}) for name in [*gpu, CPU]}
         for name in gpu:

@@ -9,6 +9,7 @@ from headrace._devices import stream_address
 CPU = "CPUExecutionProvider"
 CUDA = "CUDAExecutionProvider"
 TENSORRT = "TensorrtExecutionProvider"
+VULKAN = "VulkanExecutionProvider"
 
 ProviderOptions = Mapping[str, object]
 Provider = str | tuple[str, ProviderOptions]
@@ -17,17 +18,17 @@ Requested = list[tuple[str, dict[str, str]]]
 
 def get_all_providers() -> list[str]:
     """The providers that headrace stands in for."""
-    return [CUDA, TENSORRT, CPU]
+    return _native.all_providers()
 
 
 def get_available_providers() -> list[str]:
-    """The providers that work on this machine, the fastest first."""
-    return [CPU] if _native.cuda_problem() else get_all_providers()
+    """The providers of the device that sessions take by default, and then the CPU's."""
+    return _native.available_providers()
 
 
 def get_device() -> str:
     """Returns "GPU" if sessions run on a GPU by default, otherwise "CPU"."""
-    return "CPU" if _native.cuda_problem() else "GPU"
+    return "CPU" if get_available_providers() == [CPU] else "GPU"
 
 
 def requested_providers(
@@ -87,11 +88,9 @@ def _pairs(
 
 def apply_first_usable(requested: Requested, target: _native.SessionOptions) -> str | None:
     """Returns the provider that was chosen, or None if the choice is left to the library."""
-    may_use_cpu = any(name == CPU for name, _ in requested)
+    names = [name for name, _ in requested]
     for name, settings in requested:
-        if name not in get_all_providers():
-            problem = "headrace has " + ", ".join(get_all_providers())
-        elif name == CPU or not may_use_cpu or not (problem := _native.cuda_problem()):
+        if not (problem := _reason_to_pass_over(name, names)):
             target.apply_provider(name, settings)
             return name
         warnings.warn(f"passing over {name}: {problem}", stacklevel=4)
@@ -99,6 +98,19 @@ def apply_first_usable(requested: Requested, target: _native.SessionOptions) -> 
         return None
     target.apply_provider(CPU, {})
     return CPU
+
+
+def _reason_to_pass_over(name: str, requested: list[str]) -> str:
+    if name not in get_all_providers():
+        return "headrace has " + ", ".join(get_all_providers())
+    if name == CPU:
+        return ""
+    if name in (CUDA, TENSORRT, VULKAN):
+        return _native.problem_of(name) if CPU in requested else ""
+    # Vulkan stands in for the rest. ONNX Runtime takes the CPU when one of them is absent.
+    if CUDA in requested and not _native.cuda_problem():
+        return "CUDA is faster on this GPU"
+    return _native.problem_of(name) if CPU in requested else _native.vulkan_problem()
 
 
 def _as_text(key: object, value: object) -> str:

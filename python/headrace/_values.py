@@ -41,7 +41,7 @@ class OrtValue:
         device = _devices.to_device(device_type, device_id)
         tensor = to_tensor("the array", numpy_obj)
         # The value may be bound as an output, and so be written to.
-        is_shared = not device.is_cuda and np.asarray(numpy_obj).flags.writeable
+        is_shared = device.is_cpu and np.asarray(numpy_obj).flags.writeable
         return cls(tensor if is_shared else tensor.copy_to(device))
 
     @classmethod
@@ -104,7 +104,7 @@ class OrtValue:
         return self._tensor.address
 
     def device_name(self) -> str:
-        return "cuda" if self._tensor.device.is_cuda else "cpu"
+        return _devices.name_of(self._tensor.device)
 
     def has_value(self) -> bool:
         return self._tensor.dtype is not DType.none
@@ -131,12 +131,13 @@ class OrtValue:
 
     def __dlpack_device__(self) -> tuple[int, int]:
         device = self._tensor.device
-        return (_devices.DLPACK_CUDA if device.is_cuda else _devices.DLPACK_CPU), device.index
+        on_gpu = _devices.DLPACK_CUDA if device.is_cuda else _devices.DLPACK_VULKAN
+        return (_devices.DLPACK_CPU if device.is_cpu else on_gpu), device.index
 
     @property
     def __cuda_array_interface__(self) -> dict[str, object]:
         if not self._tensor.device.is_cuda:
-            raise AttributeError("a value on the CPU has no __cuda_array_interface__")
+            raise AttributeError(f"a value on {self.device_name()} has no __cuda_array_interface__")
         return {
             "version": 3,
             "shape": tuple(self.shape()),
@@ -159,7 +160,7 @@ class OrtValue:
     def _for_stream(self, stream: int | None) -> _native.Tensor:
         """The tensor, with later work on `stream` made to wait for it."""
         stream = stream or _devices.LEGACY_STREAM
-        if self._pending is not None and not self._tensor.device.is_cuda:
+        if self._pending is not None and self._tensor.device.is_cpu:
             return self._ready()
         if self._pending is not None and self._pending.stream != stream:
             self._pending.run.order_before(stream)

@@ -159,6 +159,8 @@ nb::object export_as(Tensor tensor, nb::dlpack::dtype type) {
 }
 
 nb::object to_dlpack(const Tensor& tensor) {
+  if (tensor.device().kind == Device::Kind::vulkan)
+    throw nb::buffer_error("DLPack cannot share a Vulkan tensor; copy it with numpy()");
   const auto* type = std::ranges::find(kElementTypes, tensor.dtype(), &ElementType::ours);
   if (type == kElementTypes.end())
     throw nb::buffer_error(("DLPack cannot carry " + to_string(tensor.dtype())).c_str());

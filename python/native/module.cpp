@@ -96,6 +96,8 @@ void define_tensors(nb::module_& module) {
   nb::class_<Device>(module, "Device")
       .def_static("cpu", &Device::cpu)
       .def_static("cuda", &Device::cuda)
+      .def_static("vulkan", &Device::vulkan)
+      .def_prop_ro("is_cpu", [](Device device) { return device == Device::cpu(); })
       .def_prop_ro("is_cuda", [](Device device) { return device.kind == Device::Kind::cuda; })
       .def_ro("index", &Device::index);
 
@@ -180,7 +182,11 @@ void define_module(nb::module_& module) {
       nb::cpp_function(&stop_destroying, nb::call_guard<ReleasedGil>()));
   module.attr("version") = HEADRACE_VERSION;
   module.def(
-      "cuda_problem", [] { return system_info().cuda_problem; }, nb::call_guard<ReleasedGil>());
+      "cuda_problem", [] { return system_info(Device::Kind::cuda).cuda_problem; },
+      nb::call_guard<ReleasedGil>());
+  module.def(
+      "vulkan_problem", [] { return system_info(Device::Kind::vulkan).vulkan_problem; },
+      nb::call_guard<ReleasedGil>());
   define_values(module);
   define_tensors(module);
   define_descriptions(module);

@@ -5,6 +5,7 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
 
 #include "base/os/library.h"
 #include "compat/operator_library.h"
@@ -42,6 +43,10 @@ void define_options(nb::module_& module) {
     return SharedThreadPool{make_thread_pool(count)};
   }));
   module.def("fixes_addresses", &compat::fixes_addresses);
+  module.def("all_providers", &compat::all_providers);
+  module.def("available_providers", &compat::available_providers, nb::call_guard<ReleasedGil>());
+  module.def("provider_of", &compat::provider_of);
+  module.def("problem_of", &compat::problem_of, nb::call_guard<ReleasedGil>());
   module.def("has_option", &compat::has_option);
   module.def("save_model", [](const nb::bytes& model, const std::filesystem::path& target,
                               const compat::ConfigEntries& config) {

@@ -107,7 +107,8 @@ double best_copy_rate(const Tensor& data, Device device) {
 
 Probe matmul_probe(DType dtype, const SessionOptions& options) {
   const bool on_gpu = options.device != Device::cpu();
-  const int threads = options.threads > 0 ? options.threads : system_info().cpu_threads;
+  const int threads =
+      options.threads > 0 ? options.threads : system_info(Device::Kind::cpu).cpu_threads;
   const int64_t width = on_gpu ? 4096 : 768, rows = on_gpu ? 8192 : int64_t{384} * threads;
   const Tensor x = filled(dtype, {rows, width});
   if (dtype == DType::u8)

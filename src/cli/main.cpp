@@ -15,16 +15,14 @@ constexpr int kFailure = 1, kBadUsage = 2, kDiffers = 3;
 
 Device parse_device(const std::string& text) {
   if (text == "cpu") return Device::cpu();
-  if (text == "cuda") return Device::cuda();
-  constexpr std::string_view kPrefix = "cuda:";
-  if (text.starts_with(kPrefix)) {
-    int index = -1;
-    const char* const end = text.data() + text.size();
-    if (std::from_chars(text.data() + kPrefix.size(), end, index).ptr == end && index >= 0) {
-      return Device::cuda(index);
-    }
-  }
-  throw CLI::ValidationError("--device", "'" + text + "' is not cpu, cuda or cuda:N");
+  const size_t colon = text.find(':');
+  const std::string kind = text.substr(0, colon);
+  int index = colon == std::string::npos ? 0 : -1;
+  const char* const end = text.data() + text.size();
+  if (index != 0 && std::from_chars(&text[colon + 1], end, index).ptr != end) index = -1;
+  if (index >= 0 && kind == "cuda") return Device::cuda(index);
+  if (index >= 0 && kind == "vulkan") return Device::vulkan(index);
+  throw CLI::ValidationError("--device", "'" + text + "' is not cpu, cuda[:N] or vulkan[:N]");
 }
 
 CLI::Validator at_least(int lowest) {
@@ -47,7 +45,7 @@ CLI::App* add_model_command(CLI::App& app, const char* name, const char* summary
           "--device",
           [&](const std::string& text) { arguments.options.device = parse_device(text); },
           "Default: the GPU if there is one")
-      ->type_name("cpu|cuda|cuda:N");
+      ->type_name("cpu|cuda[:N]|vulkan[:N]");
   command->add_option("--threads", arguments.options.threads, "CPU threads. Default: one a core")
       ->check(at_least(0));
   const auto set_precision = [&](const std::string& name) {

@@ -37,8 +37,10 @@ std::string as_text(const std::vector<StepKind>& kinds, double total,
 }
 
 std::string describe_device(const SessionOptions& options) {
-  const SystemInfo system = system_info();
-  if (options.device != Device::cpu()) return system.gpus.at(options.device->index).name;
+  const Device device = options.device.value();
+  const SystemInfo system = system_info(device.kind);
+  if (device.kind == Device::Kind::cuda) return system.gpus.at(device.index).name;
+  if (device.kind == Device::Kind::vulkan) return system.vulkan_devices.at(device.index).name;
   return fmt::format("CPU, {}, threads: {}", system.cpu_instruction_set,
                      options.threads > 0 ? options.threads : system.cpu_threads);
 }

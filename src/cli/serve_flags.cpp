@@ -254,6 +254,12 @@ class ServeFlags {
         ->group(group_);
     add_number("--threads", "CPU threads that models share; 0 is one a core", models.cpu_threads, 0,
                kMostThreads);
+    add("--gpu-api", "API", "cuda or vulkan [cuda, or else vulkan on a graphics card]",
+        [&](const std::string& api) {
+          if (api != "cuda" && api != "vulkan")
+            throw std::invalid_argument(quote(api) + " is not cuda or vulkan");
+          models.gpu_api = api == "cuda" ? server::GpuApi::cuda : server::GpuApi::vulkan;
+        });
     add("--op-library", "FILE", "Custom operators, as built for ONNX Runtime; repeatable",
         [&](const std::string& file) {
           models.operator_libraries.push_back(std::filesystem::absolute(file));

@@ -1,11 +1,31 @@
 #include "compat/providers.h"
 
+#include <algorithm>
+#include <array>
 #include <charconv>
 #include <climits>
 #include <cstdint>
 
+#include "headrace/system.h"
+
 namespace headrace::compat {
 namespace {
+
+struct Provider {
+  const char* name;
+  Device::Kind kind;
+};
+
+constexpr std::array kProviders{
+    Provider{kCudaProvider, Device::Kind::cuda},
+    Provider{kTensorRtProvider, Device::Kind::cuda},
+    Provider{kVulkanProvider, Device::Kind::vulkan},
+    Provider{kDirectMlProvider, Device::Kind::vulkan},
+    Provider{kMiGraphXProvider, Device::Kind::vulkan},
+    Provider{kRocmProvider, Device::Kind::vulkan},
+    Provider{kWebGpuProvider, Device::Kind::vulkan},
+    Provider{kCpuProvider, Device::Kind::cpu},
+};
 
 // Each list has spaces around every name. The hints concern ONNX Runtime's allocator, cuDNN and
 // TensorRT, on matters that headrace settles by itself.
@@ -40,6 +60,23 @@ constexpr OptionNames kTensorRtNames{
     " trt_tactic_sources trt_timing_cache_enable trt_timing_cache_path"
     " trt_weight_stripped_engine_enable "};
 
+constexpr OptionNames kVulkanNames{
+    " device_id deviceId gpu_mem_limit precision migraphx_fp16_enable migraphx_bf16_enable"
+    " migraphx_mem_limit ",
+    // One of CUDA's; then DirectML's, ROCm's, MIGraphX's and WebGPU's.
+    " use_tf32 device_filter disable_metacommands enable_dynamic_graph_fusion enable_graph_capture"
+    " performance_preference"
+    " arena_extend_strategy do_copy_in_default_stream enable_hip_graph gpu_external_alloc"
+    " gpu_external_empty_cache gpu_external_free has_user_compute_stream"
+    " miopen_conv_exhaustive_search miopen_conv_use_max_workspace tunable_op_enable"
+    " tunable_op_max_tuning_duration_ms tunable_op_tuning_enable user_compute_stream"
+    " migraphx_arena_extend_strategy migraphx_exhaustive_tune migraphx_fp8_enable"
+    " migraphx_int8_calibration_table_name migraphx_int8_enable"
+    " migraphx_int8_use_native_calibration_table migraphx_model_cache_dir"
+    " dawnBackendType defaultBufferCacheMode enableGraphCapture enableInt64 forceCpuNodeNames"
+    " powerPreference preferredLayout preserveDevice queryResolveBufferCacheMode"
+    " storageBufferCacheMode uniformBufferCacheMode validationMode "};
+
 [[noreturn]] void refuse(const std::string& message) {
   throw Error(ErrorKind::invalid_argument, message);
 }
@@ -50,6 +87,7 @@ bool is_listed(const std::string& name, std::string_view list) {
 }
 
 const OptionNames& names_of(std::string_view provider) {
+  if (kind_of(provider) == Device::Kind::vulkan) return kVulkanNames;
   // Programs hand the CPU whatever they would have handed CUDA.
   return provider == kTensorRtProvider ? kTensorRtNames : kCudaNames;
 }
@@ -97,7 +135,60 @@ DType precision_named(const std::string& name) {
   refuse("precision is '" + name + "', but must be fp32, fp16 or bf16");
 }
 
+int device_number(const ConfigReader& read, const std::string& name) {
+  return static_cast<int>(read.number(name, INT_MAX, "a GPU's number, from 0"));
+}
+
+void apply_vulkan(const ConfigEntries& settings, SessionOptions& options) {
+  const ConfigReader read(settings);
+  const auto either = [&](const char* usual, const char* other) {
+    return settings.contains(other) ? other : usual;
+  };
+  options.device = Device::vulkan(device_number(read, either("device_id", "deviceId")));
+  options.gpu_mem_limit =
+      read.number(either("gpu_mem_limit", "migraphx_mem_limit"), SIZE_MAX, "a number of bytes");
+  options.precision = precision_named(read.text("precision", "fp32"));
+  if (read.flag("migraphx_bf16_enable", false)) options.precision = DType::bf16;
+  if (read.flag("migraphx_fp16_enable", false)) options.precision = DType::f16;
+}
+
 }  // namespace
+
+std::vector<const char*> all_providers() {
+  std::vector<const char*> names(kProviders.size());
+  std::ranges::transform(kProviders, names.begin(), &Provider::name);
+  return names;
+}
+
+std::vector<const char*> available_providers() {
+  const Device::Kind best = default_device().kind;
+  std::vector<const char*> names;
+  for (const auto& [name, kind] : kProviders) {
+    if (kind == best || kind == Device::Kind::cpu) names.push_back(name);
+  }
+  return names;
+}
+
+const char* provider_of(Device device) {
+  return std::ranges::find(kProviders, device.kind, &Provider::kind)->name;
+}
+
+Device::Kind kind_of(std::string_view provider) {
+  for (const auto& [name, kind] : kProviders) {
+    if (provider == name) return kind;
+  }
+  refuse("headrace has no provider named " + std::string(provider));
+}
+
+std::string problem_of(std::string_view provider) {
+  const Device::Kind kind = kind_of(provider);
+  const SystemInfo system = system_info(kind);
+  if (kind != Device::Kind::vulkan) return system.cuda_problem;
+  if (!system.vulkan_problem.empty()) return system.vulkan_problem;
+  const SystemInfo::VulkanDevice& best = system.vulkan_devices.front();
+  if (best.type != SystemInfo::VulkanDevice::Type::software) return {};
+  return "the only Vulkan device, " + best.name + ", is software, and slower than the CPU";
+}
 
 bool has_option(std::string_view provider, const std::string& name) {
   const OptionNames& names = names_of(provider);
@@ -113,9 +204,9 @@ void apply_provider(std::string_view provider, const ConfigEntries& settings,
     if (ConfigReader(settings).text("precision", "") == "bf16") options.precision = DType::bf16;
     return;
   }
+  if (kind_of(provider) == Device::Kind::vulkan) return apply_vulkan(settings, options);
   const ConfigReader read(settings);
-  options.device =
-      Device::cuda(static_cast<int>(read.number("device_id", INT_MAX, "a GPU's number, from 0")));
+  options.device = Device::cuda(device_number(read, "device_id"));
   options.use_tf32 = read.flag("use_tf32", true);
   options.gpu_mem_limit = read.number("gpu_mem_limit", SIZE_MAX, "a number of bytes");
   const uintptr_t stream = read.number("user_compute_stream", UINTPTR_MAX, "a stream's address");
@@ -132,7 +223,9 @@ void apply_provider(std::string_view provider, const ConfigEntries& settings,
 
 bool fixes_addresses(const ConfigEntries& settings) {
   const ConfigReader read(settings);
-  return read.flag("enable_cuda_graph", false) || read.flag("trt_cuda_graph_enable", false);
+  constexpr std::array kNames{"enable_cuda_graph", "trt_cuda_graph_enable", "enable_hip_graph",
+                              "enable_graph_capture", "enableGraphCapture"};
+  return std::ranges::any_of(kNames, [&](const char* name) { return read.flag(name, false); });
 }
 
 void apply_session_config(const ConfigEntries& entries, SessionOptions& options) {

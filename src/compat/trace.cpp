@@ -36,7 +36,7 @@ class TraceWriter {
 
   void add(const Profile::Call& call) {
     add_span({call.thread, 0}, "Session", "model_run", call.start, call.duration, [] {});
-    const std::string_view provider = call.device == Device::cpu() ? kCpuProvider : kCudaProvider;
+    const std::string_view provider = provider_of(call.device);
     for (const Profile::Step& step : call.steps) {
       const NodeName node = chief_node(step);
       const auto write_arguments = [&] {

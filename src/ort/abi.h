@@ -27,11 +27,13 @@ struct OrtKernelInfo;
 struct OrtKeyValuePairs;
 struct OrtLogger;
 struct OrtMapTypeInfo;
+struct OrtMIGraphXProviderOptions;
 struct OrtMemoryInfo;
 struct OrtModelEditorApi;
 struct OrtModelMetadata;
 struct OrtOptionalTypeInfo;
 struct OrtPrepackedWeightsContainer;
+struct OrtROCMProviderOptions;
 struct OrtRunOptions;
 struct OrtSequenceTypeInfo;
 struct OrtSession;
@@ -101,6 +103,12 @@ struct CudaOptions {
   int copy_in_default_stream;
   int has_stream;
   void* stream;
+};
+
+/// Its first fields.
+struct MiGraphXOptions {
+  int device_id;
+  int fp16;
 };
 
 struct TensorRtOptions {

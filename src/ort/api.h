@@ -32,6 +32,8 @@ namespace headrace::ort::api {
 struct OrtAllocator : headrace::ort::abi::Allocator {};
 struct OrtApiBase : headrace::ort::abi::ApiBase {};
 struct OrtCUDAProviderOptions : headrace::ort::abi::CudaOptions {};
+struct OrtROCMProviderOptions : headrace::ort::abi::CudaOptions {};  // They start alike.
+struct OrtMIGraphXProviderOptions : headrace::ort::abi::MiGraphXOptions {};
 struct OrtTensorRTProviderOptions : headrace::ort::abi::TensorRtOptions {};
 struct OrtCustomOp : headrace::ort::abi::CustomOp {};
 

@@ -19,7 +19,7 @@ bool is_for_gpu(const OrtCustomOp& op) {
 bool runs_on(const OrtCustomOp& op, Device device) {
   if (!is_for_gpu(op)) return true;
   const std::string_view provider = op.provider(&op);
-  return device != Device::cpu() &&
+  return device.kind == Device::Kind::cuda &&
          (provider == compat::kCudaProvider || provider == compat::kTensorRtProvider);
 }
 

@@ -116,10 +116,9 @@ void api::Logger_GetLoggingSeverityLevel(const OrtLogger& logger, int& out) {
 }
 
 void api::GetAvailableProviders(char**& names, int& count) {
-  static constexpr std::array kAll{compat::kCudaProvider, compat::kTensorRtProvider,
-                                   compat::kCpuProvider};
-  count = system_info().cuda_problem.empty() ? kAll.size() : 1;
-  names = const_cast<char**>(kAll.end() - count);
+  static const auto* const available = new std::vector(compat::available_providers());
+  count = static_cast<int>(available->size());
+  names = const_cast<char**>(available->data());
 }
 void api::ReleaseAvailableProviders(char** /*names*/, int /*count*/) {}
 

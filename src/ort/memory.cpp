@@ -8,7 +8,8 @@
 using headrace::Device;
 
 OrtMemoryInfo OrtMemoryInfo::of(Device device) {
-  return device == Device::cpu() ? OrtMemoryInfo{} : OrtMemoryInfo{"Cuda", 1, device.index};
+  if (device == Device::cpu()) return {};
+  return {device.kind == Device::Kind::cuda ? "Cuda" : "Vulkan", 1, device.index};
 }
 
 bool OrtMemoryInfo::is_pinned() const {
@@ -19,9 +20,10 @@ bool OrtMemoryInfo::is_on_host() const { return name == "Cpu" || is_pinned(); }
 
 Device OrtMemoryInfo::device() const {
   if (is_on_host()) return Device::cpu();
-  if (name != "Cuda")
-    headrace::ort::refuse("there is no memory named '" + name + "', only Cpu, Cuda and CudaPinned");
-  return Device::cuda(id);
+  if (name == "Cuda") return Device::cuda(id);
+  if (name == "Vulkan") return Device::vulkan(id);
+  headrace::ort::refuse("there is no memory named '" + name +
+                        "', only Cpu, Cuda, CudaPinned and Vulkan");
 }
 
 namespace headrace::ort {

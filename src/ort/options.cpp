@@ -1,5 +1,6 @@
 // Options of sessions, providers and runs.
 #include <algorithm>
+#include <cctype>
 
 #include "api.h"
 
@@ -53,6 +54,13 @@ char* as_text(compat::ConfigEntries settings, OrtAllocator& allocator) {
   return copy_with(allocator, text);
 }
 
+// The short names are spelled otherwise: "DML" for DmlExecutionProvider, and "WebGPU".
+bool is_named(std::string_view provider, const std::string& name) {
+  const auto lower = [](unsigned char letter) { return std::tolower(letter); };
+  return provider == name ||
+         std::ranges::equal(provider, name + "ExecutionProvider", {}, lower, lower);
+}
+
 }  // namespace
 
 // The first provider runs the whole model, but every one must be usable.
@@ -91,6 +99,20 @@ void api::SessionOptionsAppendExecutionProvider_TensorRT(OrtSessionOptions& opti
   append_provider(options, compat::kTensorRtProvider, settings);
 }
 
+void api::SessionOptionsAppendExecutionProvider_ROCM(OrtSessionOptions& options,
+                                                     const OrtROCMProviderOptions& given) {
+  append_provider(options, compat::kRocmProvider,
+                  {{"device_id", std::to_string(given.device_id)},
+                   {"gpu_mem_limit", std::to_string(given.memory_limit)}});
+}
+
+void api::SessionOptionsAppendExecutionProvider_MIGraphX(OrtSessionOptions& options,
+                                                         const OrtMIGraphXProviderOptions& given) {
+  append_provider(options, compat::kMiGraphXProvider,
+                  {{"device_id", std::to_string(given.device_id)},
+                   {"migraphx_fp16_enable", given.fp16 != 0 ? "1" : "0"}});
+}
+
 void api::SessionOptionsAppendExecutionProvider_CUDA_V2(OrtSessionOptions& options,
                                                         const OrtCUDAProviderOptionsV2& given) {
   append_provider(options, compat::kCudaProvider, given.settings);
@@ -104,10 +126,8 @@ void api::SessionOptionsAppendExecutionProvider_TensorRT_V2(
 void api::SessionOptionsAppendExecutionProvider(OrtSessionOptions& options, Text name,
                                                 const char* const* keys, const char* const* values,
                                                 size_t count) {
-  for (const std::string_view provider :
-       {compat::kCpuProvider, compat::kCudaProvider, compat::kTensorRtProvider}) {
-    if (provider != name.chars && provider != name.chars + std::string("ExecutionProvider"))
-      continue;
+  for (const std::string_view provider : compat::all_providers()) {
+    if (!is_named(provider, name.chars)) continue;
     compat::ConfigEntries settings;
     update(provider, settings, keys, values, count);
     return append_provider(options, provider, settings);

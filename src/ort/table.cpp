@@ -168,6 +168,23 @@ HEADRACE_API OrtStatus* OrtSessionOptionsAppendExecutionProvider_Tensorrt(
                                                                                       device);
 }
 
+HEADRACE_API OrtStatus* OrtSessionOptionsAppendExecutionProvider_DML(OrtSessionOptions* options,
+                                                                     int device) {
+  return Guarded<"Appending a provider", append_gpu<compat::kDirectMlProvider>>::call(options,
+                                                                                      device);
+}
+
+HEADRACE_API OrtStatus* OrtSessionOptionsAppendExecutionProvider_MIGraphX(
+    OrtSessionOptions* options, int device) {
+  return Guarded<"Appending a provider", append_gpu<compat::kMiGraphXProvider>>::call(options,
+                                                                                      device);
+}
+
+HEADRACE_API OrtStatus* OrtSessionOptionsAppendExecutionProvider_ROCM(OrtSessionOptions* options,
+                                                                      int device) {
+  return Guarded<"Appending a provider", append_gpu<compat::kRocmProvider>>::call(options, device);
+}
+
 }  // extern "C"
 
 }  // namespace headrace::ort

@@ -86,7 +86,7 @@ std::shared_ptr<EnqueuedRun::Completion> Call::finish(Tensors& outputs,
       if (buffer->dtype() == DType::string) {
         std::ranges::copy(outputs[i].elements<std::string>(),
                           buffer->elements<std::string>().begin());
-      } else if (buffer->data() != outputs[i].data()) {
+      } else if (buffer->data() != outputs[i].data() || buffer->device() != outputs[i].device()) {
         copy(outputs[i], *buffer);
       }
       outputs[i] = *buffer;

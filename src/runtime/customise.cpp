@@ -130,18 +130,24 @@ class CustomKernelContext final : public KernelContext {
   lower::Tensors outputs_, on_host_, on_device_;
 };
 
-lower::Opaque as_step(const CustomKernel& kernel, std::vector<std::string> output_names) {
+lower::Opaque as_step(const CustomKernel& kernel, const CustomNode& node) {
   if (!kernel.run || kernel.inputs.empty() || kernel.outputs.empty())
     fail(ErrorKind::invalid_argument, "a custom kernel needs `run`, `inputs` and `outputs`");
-  lower::Opaque opaque{[kernel, names = std::move(output_names)](std::span<const Tensor> inputs,
-                                                                 lower::StepContext& step) {
-    lower::Tensors outputs = CustomKernelContext(kernel, inputs, names.size(), step).run();
-    for (size_t i = 0; i < names.size(); ++i) {
-      if (outputs[i].dtype() == DType::none && !names[i].empty())
-        fail(ErrorKind::invalid_argument, "the kernel did not make output '{}'", names[i]);
-    }
-    return outputs;
-  }};
+  const bool wants_device = std::ranges::count(kernel.inputs, Memory::device) > 0 ||
+                            std::ranges::count(kernel.outputs, Memory::device) > 0;
+  if (wants_device && node.device.kind == Device::Kind::vulkan) {
+    fail(ErrorKind::unsupported,
+         "a custom kernel cannot add work to a Vulkan device; have it ask for Memory::host");
+  }
+  lower::Opaque opaque{
+      [kernel, names = node.outputs](std::span<const Tensor> inputs, lower::StepContext& step) {
+        lower::Tensors outputs = CustomKernelContext(kernel, inputs, names.size(), step).run();
+        for (size_t i = 0; i < names.size(); ++i) {
+          if (outputs[i].dtype() == DType::none && !names[i].empty())
+            fail(ErrorKind::invalid_argument, "the kernel did not make output '{}'", names[i]);
+        }
+        return outputs;
+      }};
   opaque.sides.clear();
   for (const Memory memory : kernel.inputs)
     opaque.sides.push_back(memory == Memory::host ? lower::Side::host : lower::Side::device);
@@ -168,8 +174,8 @@ std::vector<lower::ExtraOperator> extra_operators(const SessionOptions& options,
     extras.push_back({custom.domain == "ai.onnx" ? "" : custom.domain, custom.type,
                       [make = custom.make_kernel, device](const onnx::Node& node,
                                                           std::span<const DType> input_types) {
-                        CustomNode described = describe(node, input_types, device);
-                        return as_step(make(described), described.outputs);
+                        const CustomNode described = describe(node, input_types, device);
+                        return as_step(make(described), described);
                       }});
   }
   return extras;

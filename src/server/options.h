@@ -11,6 +11,9 @@
 
 namespace headrace::server {
 
+/// What a GPU instance runs on.
+enum class GpuApi : uint8_t { automatic, cuda, vulkan };
+
 enum class ControlMode : uint8_t {
   none,
   poll,
@@ -38,6 +41,7 @@ struct RepositoryOptions {
   int default_batch_size = 4;  ///< What auto-complete gives a model that can batch.
   std::string config_name;     ///< Prefers configs/NAME.pbtxt to config.pbtxt.
   int cpu_threads = 0;         ///< In the pool that models share. 0: one for each core.
+  GpuApi gpu_api = GpuApi::automatic;
   size_t cache_bytes = 0;
   size_t max_queue_size = 8192;                           ///< For each model that sets none itself.
   std::vector<std::filesystem::path> operator_libraries;  ///< For every model.

@@ -11,6 +11,15 @@
 namespace headrace::vulkan {
 namespace {
 
+// Long calls are cut into slices by their estimated time, which must not be ten thousand times off.
+plan::CostModel costs_of(const Features& features) {
+  plan::CostModel costs = kCostModel;
+  if (!features.is_software) return costs;
+  costs.microseconds_per_flop = 1 / 5e3;  // 5 GFLOP/s
+  costs.microseconds_per_byte = 1 / 2e3;  // 2 GB/s
+  return costs;
+}
+
 class ShaderToolchain final : public gpu::Toolchain {
  public:
   ShaderToolchain(const Gpu& gpu, const BackendOptions& options)
@@ -46,8 +55,7 @@ class VulkanBackend final : public plan::Backend {
                [this] { return std::make_shared<CommandContext>(gpu_); }) {}
 
   std::unique_ptr<plan::Executable> compile(const ir::Program& program) override {
-    return std::make_unique<gpu::GpuExecutable>(program, model_, toolchain_, kCostModel,
-                                                overrides_);
+    return std::make_unique<gpu::GpuExecutable>(program, model_, toolchain_, costs(), overrides_);
   }
 
   std::unique_ptr<plan::WorkQueue> open_queue(const plan::QueueOptions& options) override {
@@ -55,7 +63,7 @@ class VulkanBackend final : public plan::Backend {
   }
 
   ir::Target target() const override { return kTarget; }
-  plan::CostModel costs() const override { return kCostModel; }
+  plan::CostModel costs() const override { return costs_of(gpu_.logical().physical().features); }
   MemoryUsage memory() const override { return model_.heap->usage(); }
   void release_memory() override { model_.release_idle(); }
 

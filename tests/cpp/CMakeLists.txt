@@ -15,8 +15,11 @@ target_compile_options(headrace_tests PRIVATE -O0)
 target_link_libraries(headrace_tests PRIVATE
   headrace_runtime $<TARGET_NAME_IF_EXISTS:headrace_cuda_enabled>
   $<TARGET_NAME_IF_EXISTS:headrace_vulkan_enabled>)
-set_source_files_properties(support/vulkan.cpp PROPERTIES
-  COMPILE_DEFINITIONS HEADRACE_VULKAN_TOOLS="${PROJECT_SOURCE_DIR}/.venv/vulkan")
+set(vulkan_tools ${PROJECT_SOURCE_DIR}/.venv/vulkan)
+# The validation layers need the libstdc++ that comes with them.
+set_property(TARGET headrace_tests APPEND PROPERTY BUILD_RPATH ${vulkan_tools}/lib)
+set_source_files_properties(support/vulkan_tools.cpp PROPERTIES
+  COMPILE_DEFINITIONS HEADRACE_VULKAN_TOOLS="${vulkan_tools}")
 
 foreach(name gtest_main gmock gtest)
   find_library(${name}_LIBRARY lib${name}.a)

@@ -3,14 +3,32 @@ import subprocess
 import sys
 import textwrap
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
 from headrace import _native
 
+# tools/setup.sh installs a Vulkan device in software there, and the shader compiler.
+if (VULKAN_TOOLS := Path(__file__).parents[2] / ".venv/vulkan").exists():
+    os.environ.setdefault("HEADRACE_SHADERC_DIR", str(VULKAN_TOOLS / "lib"))
+    os.environ.setdefault("VK_ADD_DRIVER_FILES", str(VULKAN_TOOLS / "share/vulkan/icd.d"))
+
+PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
+
 
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="also run the tests marked 'full'")
+    parser.addoption("--vulkan", action="store_true", help="also run each provider's on Vulkan")
+
+
+def pytest_generate_tests(metafunc):
+    if "provider" in metafunc.fixturenames:
+        more = {"vulkan": "VulkanExecutionProvider"} if metafunc.config.getoption("vulkan") else {}
+        named = PROVIDERS | more
+        metafunc.parametrize(
+            "provider", list(named.values()), indirect=True, ids=list(named), scope="session"
+        )
 
 
 def pytest_runtest_setup(item):
@@ -31,12 +49,16 @@ def gpu():
         pytest.skip(f"needs a GPU: {problem}")
 
 
-@pytest.fixture(
-    scope="session", params=["CPUExecutionProvider", "CUDAExecutionProvider"], ids=["cpu", "cuda"]
-)
+@pytest.fixture(scope="session")
+def vulkan():
+    if problem := _native.vulkan_problem():
+        pytest.skip(f"needs Vulkan: {problem}")
+
+
+@pytest.fixture(scope="session")
 def provider(request):
-    if request.param == "CUDAExecutionProvider":
-        request.getfixturevalue("gpu")
+    if request.param != "CPUExecutionProvider":
+        request.getfixturevalue("gpu" if request.param == "CUDAExecutionProvider" else "vulkan")
     return request.param
 
 

@@ -47,3 +47,7 @@ def operands(rows=2):
 
 def assert_same(got, want):
     np.testing.assert_array_equal(got, want, strict=True)
+
+
+def device_type(provider):
+    return provider.removesuffix("ExecutionProvider").lower()

@@ -54,6 +54,12 @@ Tensor decode_strings(Shape shape, std::string_view bytes) {
   return tensor;
 }
 
+/// Only CUDA reads and writes host memory in place.
+Tensor host_tensor_for(Device gpu, DType dtype, Shape shape) {
+  if (gpu.kind != Device::Kind::cuda) return {dtype, std::move(shape)};
+  return allocate_pinned(dtype, std::move(shape), gpu.index);
+}
+
 }  // namespace
 
 std::string_view wire_name(DType dtype) {
@@ -145,9 +151,9 @@ Tensor zeros(DType dtype, Shape shape) {
 
 Tensor on_host(const Tensor& tensor) {
   if (tensor.device() == Device::cpu()) return tensor;
-  Tensor pinned = allocate_pinned(tensor.dtype(), tensor.shape(), tensor.device().index);
-  copy(tensor, pinned);
-  return pinned;
+  Tensor host = host_tensor_for(tensor.device(), tensor.dtype(), tensor.shape());
+  copy(tensor, host);
+  return host;
 }
 
 Tensor part_of(const Tensor& whole, int64_t first, Shape shape) {
@@ -164,7 +170,7 @@ Tensor concatenate(std::span<const Tensor* const> parts, Shape shape, Device dev
       parts, [](const Tensor* part) { return part->device() == Device::cpu(); });
   Tensor whole = device == Device::cpu() || !is_plain(first.dtype())
                      ? Tensor(first.dtype(), std::move(shape))
-                 : all_on_host ? allocate_pinned(first.dtype(), std::move(shape), device.index)
+                 : all_on_host ? host_tensor_for(device, first.dtype(), std::move(shape))
                                : allocate(device, first.dtype(), std::move(shape));
   int64_t filled = 0;
   for (const Tensor* part : parts) {

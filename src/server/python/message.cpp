@@ -33,8 +33,8 @@ void GpuTensors::remove(uint64_t number) {
 }
 
 void Outgoing::write_tensor(std::string_view name, const Tensor& tensor, GpuTensors* gpu_tensors) {
-  const bool stays_on_gpu =
-      gpu_tensors != nullptr && tensor.device() != Device::cpu() && tensor.element_count() > 0;
+  const bool stays_on_gpu = gpu_tensors != nullptr && tensor.device().kind == Device::Kind::cuda &&
+                            tensor.element_count() > 0;
   json.array([&] {
     json.value(name);
     json.value(wire_name(tensor.dtype()));

@@ -89,7 +89,9 @@ void fill_group(InstanceGroup& group, bool is_python, const Surroundings& surrou
   // With KIND_MODEL, a Python model chooses its devices itself.
   if (group.kind() == InstanceGroup::KIND_AUTO ||
       (group.kind() == InstanceGroup::KIND_MODEL && !is_python)) {
-    const bool has_gpus = !gpus.empty() && std::ranges::all_of(group.gpus(), is_usable);
+    // To a Python model, a GPU instance means CUDA.
+    const bool suits = !is_python || surroundings.gpu_kind == Device::Kind::cuda;
+    const bool has_gpus = suits && !gpus.empty() && std::ranges::all_of(group.gpus(), is_usable);
     group.set_kind(has_gpus ? InstanceGroup::KIND_GPU : InstanceGroup::KIND_CPU);
     if (!has_gpus) group.clear_gpus();
   }
@@ -247,7 +249,8 @@ void check_enumerator(const pb::Message& message, const pb::FieldDescriptor& fie
 }  // namespace
 
 ConfigFile::ConfigFile(const std::string& model_name, const std::string& text, Syntax syntax,
-                       const Surroundings& surroundings) {
+                       const Surroundings& surroundings)
+    : gpu_kind_(surroundings.gpu_kind) {
   const auto message = std::make_shared<Message>();
   const auto parse = syntax == Syntax::json ? parse_json : parse_pbtxt;
   parse(text, *message);
@@ -341,7 +344,7 @@ std::vector<Placement> ConfigFile::placements() const {
   for (const InstanceGroup& group : message_->instance_group()) {
     if (group.passive()) continue;
     if (group.kind() == InstanceGroup::KIND_CPU) add(Device::cpu(), group.count());
-    for (const int index : group.gpus()) add(Device::cuda(index), group.count());
+    for (const int index : group.gpus()) add({gpu_kind_, index}, group.count());
   }
   return placements;
 }

@@ -33,6 +33,7 @@ struct Placement {
 struct Surroundings {
   std::vector<int> gpus;    ///< Those that can be used.
   std::string gpu_problem;  ///< Why the others cannot, or why there is none.
+  Device::Kind gpu_kind = Device::Kind::cuda;
   bool has_python_file = false;
 };
 
@@ -71,6 +72,7 @@ class ConfigFile {
 
  private:
   std::shared_ptr<const inference::ModelConfig> message_;
+  Device::Kind gpu_kind_;
 };
 
 /// As the configuration call gives it.

@@ -17,9 +17,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
-Surroundings find_gpus() {
+Surroundings find_cuda_gpus() {
   constexpr int kTuring = 75;
-  const SystemInfo system = system_info();
+  const SystemInfo system = system_info(Device::Kind::cuda);
   Surroundings found{{}, system.cuda_problem.empty() ? "none was found" : system.cuda_problem};
   for (int index = 0; index < std::ssize(system.gpus); ++index) {
     if (system.gpus[index].compute_capability >= kTuring) found.gpus.push_back(index);
@@ -27,6 +27,27 @@ Surroundings find_gpus() {
   // A problem is that of the first card if it is too old, and else that of all.
   if (!system.cuda_problem.empty() && std::ranges::count(found.gpus, 0) > 0) found.gpus.clear();
   return found;
+}
+
+// Only those of the best type, since a laptop's integrated GPU would hold back its card.
+Surroundings find_vulkan_gpus() {
+  const SystemInfo system = system_info(Device::Kind::vulkan);
+  Surroundings found{{}, system.vulkan_problem, Device::Kind::vulkan};
+  if (!system.vulkan_problem.empty()) return found;
+  const std::vector<SystemInfo::VulkanDevice>& devices = system.vulkan_devices;
+  for (int index = 0; index < std::ssize(devices); ++index) {
+    if (devices[index].problem.empty() && devices[index].type == devices.front().type)
+      found.gpus.push_back(index);
+  }
+  return found;
+}
+
+Surroundings find_gpus(GpuApi api) {
+  if (api == GpuApi::vulkan) return find_vulkan_gpus();
+  Surroundings found = find_cuda_gpus();
+  const bool may_take_vulkan = api == GpuApi::automatic && found.gpus.empty();
+  return may_take_vulkan && default_device().kind == Device::Kind::vulkan ? find_vulkan_gpus()
+                                                                          : found;
 }
 
 fs::path find_model_file(const Source& source, const ConfigFile& file, int64_t version) {
@@ -43,7 +64,7 @@ Loader::Loader(const python::Host& host, FindMember find_member,
     : host_(host),
       find_member_(std::move(find_member)),
       sequence_started_(std::move(sequence_started)),
-      machine_(find_gpus()),
+      machine_(find_gpus(options_.gpu_api)),
       cpu_threads_(make_thread_pool(options_.cpu_threads)),
       cache_(options_.cache_bytes) {}
 

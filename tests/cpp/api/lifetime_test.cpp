@@ -87,6 +87,7 @@ TEST_P(Lifetime, AnotherThreadExits) {
 
 TEST_P(Lifetime, AModelRunsFromAStaticDestructor) {
   expect_clean_exit([] {
+    unsetenv("VK_INSTANCE_LAYERS");  // Their own static objects are gone by then.
     static const struct Last {
       Session session = load();
       ~Last() { run_and_check(session, {}, 300); }
@@ -167,7 +168,7 @@ TEST_P(Lifetime, SixteenThreadsLoadRunAndDropFromAColdStart) {
 }
 
 #ifndef __SANITIZE_THREAD__  // ThreadSanitizer allows no new thread after a fork.
-TEST_P(Lifetime, AfterAForkTheCpuWorksAndCudaIsAnError) {
+TEST_P(Lifetime, AfterAForkTheCpuWorksAndAGpuIsAnError) {
   expect_clean_exit([] {
     fill(early);
     const Session on_cpu = Chain().model().load({.device = Device::cpu(), .threads = 3});

@@ -83,10 +83,14 @@ TEST_P(Running, AnEnqueuedRunOutlivesItsSessionAndInputs) {
 }
 
 TEST_P(Running, CancellingStopsALongRunEarlyAndTheNextWorks) {
-  const bool is_gpu = device() != Device::cpu();
+  const bool is_software =
+      device() == Device::vulkan() && system_info(device().kind).vulkan_devices.at(0).type ==
+                                          SystemInfo::VulkanDevice::Type::software;
+  const bool is_gpu = device() != Device::cpu() && !is_software;
+  const int64_t rows_on_cpu = is_software ? 64 : 2048;
   chain = {.width = is_gpu ? 2048 : 256, .depth = 40};
   const Session session = chain.model().load({.device = device(), .use_tf32 = false});
-  const NamedTensors large{{"x", copy_to(chain.input(is_gpu ? 16384 : 2048), device())}};
+  const NamedTensors large{{"x", copy_to(chain.input(is_gpu ? 16384 : rows_on_cpu), device())}};
   const auto time = [&](int polls_before_cancelling) {
     int polls = 0;
     const auto start = std::chrono::steady_clock::now();

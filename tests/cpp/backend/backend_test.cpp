@@ -44,7 +44,11 @@ const auto kEveryIndex = testing::Range(size_t{0}, all_cases().size());
 
 INSTANTIATE_TEST_SUITE_P(Backend, EveryCase, testing::Combine(kBackends, kEveryIndex),
                          name_of_case);
-// On a device in software, these take many minutes.
+// On a device in software they take minutes, so `make test` has a sample.
+INSTANTIATE_TEST_SUITE_P(VulkanSample, EveryCase,
+                         testing::Combine(kVulkan, testing::Range(size_t{0}, all_cases().size(),
+                                                                  size_t{17})),
+                         name_of_case);
 INSTANTIATE_TEST_SUITE_P(DISABLED_Vulkan, EveryCase, testing::Combine(kVulkan, kEveryIndex),
                          name_of_case);
 
@@ -103,7 +107,7 @@ TEST_P(EveryBackend, LayerNormSurvivesALargeMean) {
 
 INSTANTIATE_TEST_SUITE_P(Backend, EveryBackend, kBackends,
                          [](const auto& test) { return to_string(test.param); });
-INSTANTIATE_TEST_SUITE_P(DISABLED_Vulkan, EveryBackend, kVulkan,
+INSTANTIATE_TEST_SUITE_P(Vulkan, EveryBackend, kVulkan,
                          [](const auto& test) { return to_string(test.param); });
 
 }  // namespace

@@ -150,9 +150,17 @@ std::vector<float> values_of(const Tensor& tensor) {
   return {host.elements<float>().begin(), host.elements<float>().end()};
 }
 
+std::string OnEachDevice::name_of(const testing::TestParamInfo<Device::Kind>& test) {
+  const std::string name = to_string(Device{test.param, 0});
+  return name.substr(0, name.find(':'));
+}
+
 void OnEachDevice::SetUp() {
   if (GetParam() == Device::Kind::cpu) return;
-  if (const std::string why = missing_device(BackendKind::cuda_tf32); !why.empty())
+  const bool is_cuda = GetParam() == Device::Kind::cuda;
+  if (const std::string why =
+          missing_device(is_cuda ? BackendKind::cuda_tf32 : BackendKind::vulkan);
+      !why.empty())
     GTEST_SKIP() << why;
 }
 

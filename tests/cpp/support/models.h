@@ -67,17 +67,20 @@ inline auto fails_with(ErrorKind kind, const std::string& message) {
       AllOf(Property(&Error::kind, kind), Property(&Error::what, HasSubstr(message))));
 }
 
-/// For tests that run on the CPU and on a GPU.
+/// For tests that run on the CPU and on each kind of GPU.
 class OnEachDevice : public testing::TestWithParam<Device::Kind> {
+ public:
+  static std::string name_of(const testing::TestParamInfo<Device::Kind>& test);
+
  protected:
   void SetUp() override;
 
   static Device device() { return {GetParam(), 0}; }
 };
 
-#define RUN_ON_EACH_DEVICE(Suite)                                            \
-  INSTANTIATE_TEST_SUITE_P(                                                  \
-      Device, Suite, testing::Values(Device::Kind::cpu, Device::Kind::cuda), \
-      [](const auto& test) { return test.param == Device::Kind::cpu ? "cpu" : "cuda"; })
+#define RUN_ON_EACH_DEVICE(Suite)                                                                  \
+  INSTANTIATE_TEST_SUITE_P(                                                                        \
+      Device, Suite, testing::Values(Device::Kind::cpu, Device::Kind::cuda, Device::Kind::vulkan), \
+      OnEachDevice::name_of)
 
 }  // namespace headrace::test

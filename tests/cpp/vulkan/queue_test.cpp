@@ -1,13 +1,10 @@
 // The queue and what lies under it, with a kernel written by hand.
-#include <gtest/gtest.h>
-
 #include <numeric>
 
-#include "support/models.h"
-#include "support/runner.h"
 #include "support/vulkan.h"
 #include "vulkan/availability.h"
 #include "vulkan/jit/pipelines.h"
+#include "vulkan/on_vulkan.h"
 
 namespace headrace::test {
 namespace {
@@ -43,11 +40,11 @@ Numbers numbers_of(const Tensor& tensor) {
   return {host.elements<int32_t>().begin(), host.elements<int32_t>().end()};
 }
 
-class VulkanQueue : public testing::Test {
+class VulkanQueue : public OnVulkan {
  protected:
   void SetUp() override {
-    if (const std::string why = missing_device(BackendKind::vulkan); !why.empty())
-      GTEST_SKIP() << why;
+    OnVulkan::SetUp();
+    if (IsSkipped()) return;
     backend = vulkan::make_backend(vulkan_options());
     const vulkan::Gpu& gpu = vulkan::usable_gpu(0);
     const gpu::KernelStore store(make_pipeline_compiler(gpu.logical()), gpu.device(), "");
@@ -97,7 +94,7 @@ TEST_F(VulkanQueue, ReplaysWithOtherTensorsAndSizes) {
   for (const int count : {5, 5, 9, 5, 70'000}) {
     const Tensor x = tensor_of(counting(count, count));
     EXPECT_EQ(run(*adding(3, count), x), counting(count, count + 3));
-    EXPECT_EQ(run(*adding(3, count), copy_to(x, Device::vulkan())), counting(count, count + 3));
+    EXPECT_EQ(run(*adding(3, count), copy_to(x, kVulkan)), counting(count, count + 3));
   }
 }
 
@@ -125,12 +122,12 @@ TEST_F(VulkanQueue, RunsALongLoopWithoutWaiting) {
 
 TEST_F(VulkanQueue, CopiesMoreThanItsStagingHolds) {
   const Numbers numbers = counting(5'000'003, 11);
-  const Tensor on_gpu = copy_to(tensor_of(numbers), Device::vulkan());
-  EXPECT_TRUE(numbers_of(copy_to(on_gpu, Device::vulkan())) == numbers);
+  const Tensor on_gpu = copy_to(tensor_of(numbers), kVulkan);
+  EXPECT_TRUE(numbers_of(copy_to(on_gpu, kVulkan)) == numbers);
 }
 
 TEST_F(VulkanQueue, TakesTensorsThatAreNotAlignedOrThatOverlap) {
-  const Tensor whole = copy_to(tensor_of(counting(12, 0)), Device::vulkan());
+  const Tensor whole = copy_to(tensor_of(counting(12, 0)), kVulkan);
   const auto part = [&](int first) {
     return Tensor(DType::i32, {5}, static_cast<int32_t*>(whole.data()) + first, whole.device());
   };
@@ -144,7 +141,7 @@ TEST_F(VulkanQueue, TakesTensorsThatAreNotAlignedOrThatOverlap) {
 
 TEST_F(VulkanQueue, RefusesMemoryThatIsNotTheDevices) {
   Numbers numbers(4);
-  const Tensor stray(DType::i32, {4}, numbers.data(), Device::vulkan());
+  const Tensor stray(DType::i32, {4}, numbers.data(), kVulkan);
   EXPECT_THAT([&] { run(*adding(1, 4), stray); },
               fails_with(ErrorKind::invalid_argument, "are not memory of that device"));
   EXPECT_THAT([&] { numbers_of(stray); },

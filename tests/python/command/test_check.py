@@ -8,6 +8,8 @@ import numpy as np
 import onnx.parser
 import pytest
 
+from tiny_models import device_type
+
 
 def save(name, graph):
     model = onnx.parser.parse_model(
@@ -23,7 +25,7 @@ def chain(element, middle):
 
 
 def test_a_sound_model_agrees_even_where_it_is_random(command, provider):
-    device = "cuda:0" if provider == "CUDAExecutionProvider" else "cpu"
+    device = f"{device_type(provider)}:0".replace("cpu:0", "cpu")
     save("model.onnx", chain("float", "r = RandomNormalLike(a) b = Add(a, r)"))
     line = f"check model.onnx --shape x=100 --device {device}"
     assert f"On {device}, every output is within" in command.text(line)

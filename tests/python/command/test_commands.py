@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 
 import headrace
-from tiny_models import ELEMENT_TYPES, SQUARE, UNSUPPORTED, identity, operands
+from tiny_models import ELEMENT_TYPES, SQUARE, UNSUPPORTED, device_type, identity, operands
 
 A, B = operands().values()
 
 
 def test_run_prints_outputs(command, provider):
-    device = "cuda:0" if provider == "CUDAExecutionProvider" else "cpu"
+    device = f"{device_type(provider)}:0".replace("cpu:0", "cpu")
     line = f"run model.onnx a.npy b.npy --device {device} --threads 1"
     assert re.search(r"output +sum +float32 +\[2, 3\] +1 12 23 34 45 56\n", command.text(line))
     report = command.json(line)
@@ -131,7 +131,7 @@ def test_input_of_the_wrong_type(command):
         ("", "Subcommands"),
         ("runn", "runn"),
         ("run", "model is required"),
-        ("run model.onnx --device gpu0", "'gpu0' is not cpu, cuda or cuda:N"),
+        ("run model.onnx --device gpu0", "'gpu0' is not cpu, cuda[:N] or vulkan[:N]"),
         ("run model.onnx --threads -1", "--threads"),
         ("run model.onnx --jsn", "--jsn"),
         ("bench model.onnx --runs 0", "--runs"),

@@ -6,7 +6,7 @@ from pathlib import Path
 import onnx
 import pytest
 
-from tiny_models import parse
+from tiny_models import device_type, parse
 
 MODEL = parse("""(float[n, n] x) => (float[n, n] y) {
     product = MatMul(x, x)
@@ -18,7 +18,7 @@ MODEL = parse("""(float[n, n] x) => (float[n, n] y) {
 @pytest.fixture
 def line(command, provider):
     Path("model.onnx").write_bytes(MODEL)
-    device = "cuda" if provider == "CUDAExecutionProvider" else "cpu"
+    device = device_type(provider)
     return f"profile model.onnx --shape x=600x600 --runs 3 --device {device}"
 
 

@@ -5,10 +5,11 @@ import time
 
 import numpy as np
 import pytest
-from graphs import CPU, F32, assert_same, build, load, noise, op, value
+from graphs import F32, assert_same, build, load, noise, op, value
 from peer import Fed, check_node, one_node, plain_peer, run_node
 
 import headrace
+from tiny_models import device_type
 
 GQA = "com.microsoft.GroupQueryAttention"
 HEADS, KV_HEADS, HEAD_SIZE = 4, 2, 16
@@ -44,7 +45,7 @@ def shared_binding(session, provider, feed, shared):
         if name not in shared:
             binding.bind_cpu_input(name, array)
             continue
-        device = "cpu" if provider == CPU else "cuda"
+        device = device_type(provider)
         buffers.append(headrace.OrtValue.ortvalue_from_numpy(array.copy(), device, 0))
         binding.bind_ortvalue_input(name, buffers[-1])
     for output in session.get_outputs():

@@ -7,14 +7,14 @@ import pytest
 
 import headrace
 from headrace import OrtValue, errors
-from tiny_models import ARITHMETIC, ELEMENT_TYPES, assert_same, operands
+from tiny_models import ARITHMETIC, ELEMENT_TYPES, assert_same, device_type, operands
 
 A, B = operands().values()
 
 
 @pytest.fixture
 def device(provider):
-    return "cuda" if provider == "CUDAExecutionProvider" else "cpu"
+    return device_type(provider)
 
 
 @pytest.fixture

@@ -24,7 +24,7 @@ def two_layers():
 
 
 @pytest.mark.parametrize(
-    ("provider", "options", "dtype", "tolerance"),
+    ("kind", "options", "dtype", "tolerance"),
     [
         ("CUDA", {"precision": "fp16"}, "float16", 2e-3),
         ("CUDA", {"precision": "bf16"}, "bfloat16", 2e-2),
@@ -32,9 +32,9 @@ def two_layers():
         ("Tensorrt", {"trt_max_workspace_size": 1 << 30}, "float32", 2e-3),
     ],
 )
-def test_the_inside_is_half_and_the_outside_float32(provider, options, dtype, tolerance):
+def test_the_inside_is_half_and_the_outside_float32(kind, options, dtype, tolerance):
     model, formula = two_layers()
-    name = f"{provider}ExecutionProvider"
+    name = f"{kind}ExecutionProvider"
     session = headrace.InferenceSession(model, providers=[(name, options)])
     x = np.random.default_rng(1).normal(size=(40, 64)).astype(np.float32)
     (y,) = session.run(None, {"x": x})

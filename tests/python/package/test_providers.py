@@ -12,9 +12,9 @@ def providers_of(*args, **kwargs):
 
 
 def test_the_default_is_the_best_available():
-    assert providers_of() == ([CPU] if headrace.get_device() == "CPU" else [CUDA, CPU])
+    assert providers_of() in ([CPU], [CUDA, CPU], ["VulkanExecutionProvider", CPU])
     assert providers_of()[0] == headrace.get_available_providers()[0]
-    assert headrace.get_device() == ("GPU" if CUDA in providers_of() else "CPU")
+    assert headrace.get_device() == ("CPU" if providers_of() == [CPU] else "GPU")
 
 
 def test_the_first_provider_is_used(provider):
@@ -22,8 +22,8 @@ def test_the_first_provider_is_used(provider):
 
 
 def test_an_unknown_provider_is_passed_over_with_a_warning(provider):
-    with pytest.warns(UserWarning, match="DmlExecutionProvider"):
-        assert providers_of([("DmlExecutionProvider", {"any": 1}), provider])[0] == provider
+    with pytest.warns(UserWarning, match="CoreMLExecutionProvider"):
+        assert providers_of([("CoreMLExecutionProvider", {"any": 1}), provider])[0] == provider
 
 
 def test_options_come_in_tuples_or_in_a_list():
@@ -69,6 +69,7 @@ def test_without_a_gpu_cuda_says_what_is_missing(run_python):
             print(error)
         """,
         CUDA_VISIBLE_DEVICES="",
+        VK_DRIVER_FILES="/dev/null",
     )
     warning, error = printed.splitlines()
     problem = warning.removeprefix(f"passing over {CUDA}: ")

@@ -9,6 +9,7 @@ from onnx import TensorProto
 from peer import Fed, check_node, integers, one_node, plain_peer, run_node
 
 import headrace
+from tiny_models import device_type
 
 MS = "com.microsoft."
 HEADS, SHARED, SIZE = 4, 2, 16
@@ -27,7 +28,7 @@ def lengths_of(batch, total):
 
 def run_in_place(session, feed, pairs):
     """Binds each output of `pairs` to its input's buffer. Returns all the outputs."""
-    device = "cpu" if session.get_providers()[0].startswith("CPU") else "cuda"
+    device = device_type(session.get_providers()[0])
     binding = session.io_binding()
     values = {
         name: headrace.OrtValue.ortvalue_from_numpy(x.copy(), device) for name, x in feed.items()

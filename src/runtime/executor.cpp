@@ -7,6 +7,7 @@
 #include "base/elements.h"
 #include "ir/reference.h"
 #include "lower/composite.h"
+#include "runtime/uploaded_inputs.h"
 
 namespace headrace::runtime {
 namespace {
@@ -36,7 +37,8 @@ struct SegmentInputs {
 
 class SegmentExecutor {
  public:
-  SegmentExecutor(CodeCache& code, Call& call) : code_(code), call_(call) {}
+  SegmentExecutor(CodeCache& code, Call& call, const Tensors& inputs)
+      : code_(code), call_(call), uploaded_(call, inputs) {}
 
   /// Runs a graph from `segment` to its end, and returns its outputs. A subgraph has `outer`
   /// values.
@@ -132,7 +134,7 @@ class SegmentExecutor {
                                                        inputs, segment.shared_binding(i))
                                : call_.allocate(call_.device(), dtype, ready->output_shapes[i]);
     }
-    call_.run(segment, symbols, *ready, inputs, outputs);
+    call_.run(segment, symbols, *ready, uploaded_.in_place_of(inputs), outputs);
     segment.keep(ready);
     if (call_.device() != Device::cpu() && !call_.is_captured()) segment.plan_ahead(symbols);
   }
@@ -174,6 +176,7 @@ class SegmentExecutor {
 
   CodeCache& code_;
   Call& call_;
+  UploadedInputs uploaded_;
   bool has_waited_ = false;
 };
 
@@ -304,9 +307,9 @@ Tensors execute(CodeCache& code, ProgramCache& entry, Tensors inputs, std::vecto
                 Call& call) {
   for (Tensor& input : inputs) input = lower::as_stored(std::move(input));
   auto first = entry.find_or_compile(symbols);
-  return SegmentExecutor(code, call)
-      .run(std::move(first), {std::move(inputs), std::move(symbols)},
-           /*outer=*/nullptr);
+  SegmentExecutor executor(code, call, inputs);
+  return executor.run(std::move(first), {std::move(inputs), std::move(symbols)},
+                      /*outer=*/nullptr);
 }
 
 }  // namespace headrace::runtime

@@ -137,10 +137,15 @@ Residence StreamQueue::locate(const Tensor& tensor) {
   return Residence::device;
 }
 
+Staging* StreamQueue::stage(gpu::HostBundle bundle) {
+  stagings_.push_back(std::make_shared<Staging>(std::move(bundle)));
+  if (is_captured()) work_->keep(stagings_.back());
+  return stagings_.back().get();
+}
+
 void StreamQueue::upload(gpu::HostBundle bundle, CUdeviceptr target) {
-  const auto staging = std::make_shared<Staging>(std::move(bundle));
-  work_->keep(staging);
   if (!undelivered_.empty()) wait();  // One of those may be what is uploaded.
+  Staging* const staging = stage(std::move(bundle));
   is_pending_ = true;
   using enum Staging::Patience;
   staging->upload(gpu_, target, stream_.handle,
@@ -150,14 +155,13 @@ void StreamQueue::upload(gpu::HostBundle bundle, CUdeviceptr target) {
 }
 
 void StreamQueue::download(gpu::HostBundle bundle, CUdeviceptr source) {
-  const auto staging = std::make_shared<Staging>(std::move(bundle));
-  work_->keep(staging);
+  Staging* const staging = stage(std::move(bundle));
   const bool may_wait = options_.waits && !is_captured();
   if (may_wait && staging->is_large())
     return staging->download_and_deliver(gpu_, source, stream_.handle);
   staging->download(gpu_, source, stream_.handle);
   if (may_wait) {
-    undelivered_.push_back(staging.get());
+    undelivered_.push_back(staging);
   } else {
     staging->deliver_in_order(stream_.handle);
   }
@@ -252,10 +256,12 @@ void StreamQueue::wait() {
   }
   work_->raise_bad_index();
   for (const Staging* staging : std::exchange(undelivered_, {})) staging->deliver();
+  stagings_.clear();
 }
 
 std::shared_ptr<EnqueuedRun::Completion> StreamQueue::detach(Tensors used) {
   work_->keep(std::make_shared<std::vector<Tensor>>(used.begin(), used.end()));
+  for (const auto& staging : std::exchange(stagings_, {})) work_->keep(staging);
   const Gpu::Scope scope(gpu_);
   work_->seal(stream_);
   if (is_captured()) return work_;

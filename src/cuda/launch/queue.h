@@ -34,6 +34,7 @@ class StreamQueue final : public plan::WorkQueue {
   void run(const gpu::Sequence& sequence, Tensors inputs, Tensors outputs, CUdeviceptr times);
   gpu::Routes route_tensors(const gpu::Sequence& sequence, Tensors inputs, Tensors outputs);
   Residence locate(const Tensor& tensor);
+  Staging* stage(gpu::HostBundle bundle);
   void upload(gpu::HostBundle bundle, CUdeviceptr target);
   void download(gpu::HostBundle bundle, CUdeviceptr source);
   void enqueue_copy(CUdeviceptr target, CUdeviceptr source, size_t bytes) const;
@@ -51,6 +52,8 @@ class StreamQueue final : public plan::WorkQueue {
   StreamInfo stream_;
   std::shared_ptr<StreamContext> context_;
   std::shared_ptr<Work> work_;
+  /// Since the last wait. A call with many graph breaks would otherwise pin memory for each.
+  std::vector<std::shared_ptr<Staging>> stagings_;
   std::vector<const Staging*> undelivered_;
   bool is_pending_ = false;  ///< Whether the stream has work of ours that nothing waits for.
   bool must_follow_default_ = false;

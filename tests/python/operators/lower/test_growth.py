@@ -1,7 +1,9 @@
 """Compiled code must level off: it follows neither the paths taken nor the values fed."""
 
 import ctypes
+import re
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -197,6 +199,20 @@ def test_memory_levels_off_though_every_call_compiles(family, count):
     run_samples(session, graph, range(200, 600))
     assert programs(session) - compiled >= 390
     assert heap_bytes() - before < 16 * MB
+
+
+def peak_bytes():
+    return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+
+def test_an_input_is_not_staged_for_each_segment(provider):
+    session = load(large_graphs.filters(300).model, provider)
+    x = np.where(noise(0, 300, 2000) > 2, F32(1), F32(-1))
+    session.run(None, {"x": x})
+    Path("/proc/self/clear_refs").write_text("5")  # Forgets the peak.
+    before = peak_bytes()
+    assert_same(session.run(None, {"x": x})[0], x[x > 0])
+    assert peak_bytes() - before < 64 * MB
 
 
 def test_the_code_of_thousands_of_segments_is_kept():

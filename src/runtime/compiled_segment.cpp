@@ -66,7 +66,9 @@ std::vector<std::vector<int64_t>> output_shapes(const lower::Segment& lowered,
 // Its stand-bys would be several times slower, and the tokens that it picks would depend on how
 // soon the compiler ends.
 bool generates_text(const ir::Program& program) {
-  return std::ranges::any_of(program.steps, &ir::Step::appends_to_cache);
+  return std::ranges::any_of(program.steps, [](const ir::Step& step) {
+    return step.appends_to_cache() || step.core.is<ir::Append>();
+  });
 }
 
 bool fills_the_device(const plan::Plan& plan, const plan::CostModel& costs) {

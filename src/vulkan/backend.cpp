@@ -12,8 +12,9 @@ namespace headrace::vulkan {
 namespace {
 
 // Long calls are cut into slices by their estimated time, which must not be ten thousand times off.
-plan::CostModel costs_of(const Features& features) {
+plan::CostModel costs_of(const Features& features, int lanes) {
   plan::CostModel costs = kCostModel;
+  costs.lanes = lanes;
   if (!features.is_software) return costs;
   costs.microseconds_per_flop = 1 / 5e3;  // 5 GFLOP/s
   costs.microseconds_per_byte = 1 / 2e3;  // 2 GB/s
@@ -24,7 +25,6 @@ class ShaderToolchain final : public gpu::Toolchain {
  public:
   ShaderToolchain(const Gpu& gpu, const BackendOptions& options)
       : generating_{.features = usable_features(gpu.logical().physical()),
-
                     .deterministic = options.deterministic},
         store_(make_pipeline_compiler(gpu.logical()), gpu.device(), options.cache_folder) {
     if (options.restrict_features) options.restrict_features(generating_.features);
@@ -49,6 +49,7 @@ class VulkanBackend final : public plan::Backend {
  public:
   explicit VulkanBackend(const BackendOptions& options)
       : overrides_(options.overrides),
+        lanes_(options.lanes),
         gpu_(usable_gpu(options.device)),
         toolchain_(gpu_, options),
         model_(gpu_, options.memory_limit,
@@ -63,12 +64,15 @@ class VulkanBackend final : public plan::Backend {
   }
 
   ir::Target target() const override { return kTarget; }
-  plan::CostModel costs() const override { return costs_of(gpu_.logical().physical().features); }
+  plan::CostModel costs() const override {
+    return costs_of(gpu_.logical().physical().features, lanes_);
+  }
   MemoryUsage memory() const override { return model_.heap->usage(); }
   void release_memory() override { model_.release_idle(); }
 
  private:
   gpu::ChoiceOverrides overrides_;
+  int lanes_;
   const Gpu& gpu_;
   ShaderToolchain toolchain_;
   gpu::ModelResources model_;

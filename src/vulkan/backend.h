@@ -15,6 +15,7 @@ struct BackendOptions {
   int device = 0;
   bool deterministic = false;
   size_t memory_limit = 0;
+  int lanes = plan::kMostLanes;
   std::optional<std::filesystem::path> cache_folder = std::nullopt;
 
   // A Session offers none of the rest, which are for tests and tuning.

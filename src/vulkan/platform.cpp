@@ -29,6 +29,7 @@ class VulkanPlatform final : public plan::Platform {
 
                                  .deterministic = options.deterministic,
                                  .memory_limit = options.gpu_mem_limit,
+                                 .lanes = options.lanes ? plan::kMostLanes : 1,
                                  .cache_folder = options.cache_folder});
   }
 

@@ -155,9 +155,10 @@ void define_epilogue(Shader& shader, const ir::Step& step, int width) {
   FunctionWriter(shader, step, step.epilogue, width / results_each).define("epilogue", result);
   define_store(shader, "store_output", step, 0, width / results_each);
   shader.constant("WIDTH", width)
-      .add(text("void write_result(Index row, Index column{0}) {{\n"
-                "    store_output(row, column / {1}, epilogue(row, column / {1}, result));\n}}\n",
-                result, results_each));
+      .constant("OUTPUT_WIDTH", width / results_each)
+      .type("Output", step.output_dtype())
+      .macro("write_result(row, column, result)",
+             "store_output(row, column, epilogue(row, column, result))");
 }
 
 }  // namespace headrace::vulkan

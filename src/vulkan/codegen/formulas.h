@@ -16,8 +16,8 @@ void define_formula(Shader& shader, std::string_view name, const ir::Step& step,
 void define_store(Shader& shader, std::string_view name, const ir::Step& step, size_t output,
                   int width);
 
-/// `WIDTH`, and `write_result`, which takes an array of the primitive's results through the
-/// epilogue to the output.
+/// `epilogue`, which makes `OUTPUT_WIDTH` values of `WIDTH` of the primitive's results;
+/// `store_output`; and `write_result`, which does both.
 void define_epilogue(Shader& shader, const ir::Step& step, int width);
 
 }  // namespace headrace::vulkan

@@ -25,6 +25,7 @@ struct Tile {
   int rows;
   int columns;
   int chunks;
+  int stages;  ///< The steps that are loaded ahead.
   /// Those of one thread, or with cooperative matrices of one subgroup.
   int own_rows;
   int own_columns;
@@ -42,14 +43,14 @@ struct Tile {
   bool operator==(const Tile&) const = default;
 };
 
-// Smallest first. Where there are few tiles, each step waits for memory, so theirs are long.
+// Smallest first. Where there are few tiles, each step waits for memory, so theirs load far ahead.
 constexpr auto kPlainTiles = std::to_array<Tile>(
-    {{32, 32, 16, 2, 4}, {128, 32, 4, 4, 4}, {64, 64, 8, 4, 4}, {128, 64, 4, 8, 4}});
-constexpr auto kCooperativeTiles = std::to_array<Tile>({{32, 32, 16, 32, 32, 4},
-                                                        {128, 32, 8, 32, 32, 1},
-                                                        {64, 64, 16, 32, 32, 2},
-                                                        {128, 64, 8, 64, 32, 1},
-                                                        {128, 128, 8, 64, 32, 1}});
+    {{32, 32, 16, 2, 2, 4}, {64, 64, 8, 2, 4, 4}, {128, 32, 4, 1, 4, 4}, {128, 64, 4, 1, 8, 4}});
+constexpr auto kCooperativeTiles = std::to_array<Tile>({{32, 32, 16, 3, 32, 32, 4},
+                                                        {64, 64, 8, 3, 32, 32, 1},
+                                                        {128, 32, 8, 2, 32, 32, 1},
+                                                        {128, 64, 8, 2, 32, 32, 1},
+                                                        {128, 128, 8, 1, 64, 64, 1}});
 
 class MatMulGenerator final : public StepGenerator {
  public:
@@ -64,7 +65,7 @@ class MatMulGenerator final : public StepGenerator {
 
   // The largest tile that wastes little and still gives every compute unit work.
   Variant choose_variant(const plan::PlannedStep& planned) const override {
-    constexpr int64_t kMostColumnsForTeams = 4, kDeepK = 8192;
+    constexpr int64_t kMostColumnsForTeams = 4, kDeepK = 8192, kLeastKForLargest = 256;
     const int64_t most_rows_for_teams = tiles().front().is_cooperative() ? 4 : kMostTeamRows;
     const auto sizes = operands_.sizes(planned);
     const auto blocks = [&](const Tile& tile) {
@@ -78,8 +79,14 @@ class MatMulGenerator final : public StepGenerator {
         leaves_gpu_idle)
       return team_tile(sizes);
     for (const Tile& tile : tiles()) {
-      const bool wastes_little = sizes.rows > tile.rows / 2 && sizes.columns > tile.columns / 2;
-      if (wastes_little && 10 * blocks(tile) >= 7 * int64_t{features().compute_units})
+      const bool wastes_little = sizes.rows > tile.rows / 2 &&
+                                 5 * round_up(sizes.columns, int64_t{tile.columns}) <=
+                                     6 * round_up(sizes.columns, int64_t{tiles().front().columns});
+      // With few threads and nothing loaded far ahead, a tile hides its waits behind others.
+      const bool needs_company = tile.is_cooperative() && tile.stages == 1;
+      const double waves = static_cast<double>(blocks(tile)) / features().compute_units;
+      if (wastes_little &&
+          (needs_company ? waves >= 3 && sizes.k >= kLeastKForLargest : waves >= 0.7))
         chosen = tile;
     }
     return chosen;
@@ -144,6 +151,10 @@ class MatMulGenerator final : public StepGenerator {
              provably_at_most(operands_.sizes().k, tile.chunks / 2 * int64_t{chunk});
     };
     while (tile.chunks > fewest_chunks && is_too_long()) tile.chunks /= 2;
+    while (tile.stages > 1 &&
+           provably_at_most(operands_.sizes().k, (tile.stages - 1) * int64_t{tile.chunks} * chunk))
+      --tile.stages;
+    if (features().is_software) tile.stages = std::min(tile.stages, tile.is_cooperative() ? 2 : 1);
     return tile;
   }
 
@@ -174,17 +185,24 @@ class MatMulGenerator final : public StepGenerator {
     shader.constant("TILE_ROWS", tile.rows)
         .constant("TILE_COLUMNS", tile.columns)
         .constant("TILE_CHUNKS", tile.chunks)
+        .constant("STAGES", tile.stages)
         .constant("OWN_ROWS", tile.own_rows)
         .constant("OWN_COLUMNS", tile.own_columns);
     if (!tile.is_cooperative()) {
       return shader.constant("SHARED_CHUNKS", tile.shared_chunks())
           .finish("matmul_plain.glsl", "plain_matmul", {blocks, tile.owners()});
     }
-    const int staged_rows = tile.k_subgroups * tile.rows / tile.own_rows * fragment_.value().m;
-    const int staged_chunks = staged_rows * (tile.columns / chunk_elements(DType::f32) + 1);
+    const auto chunks_for = [&](int staged_rows) {
+      return tile.k_subgroups * tile.rows / tile.own_rows * staged_rows *
+             (tile.columns / chunk_elements(DType::f32) + 1);
+    };
+    int staged_rows = tile.own_rows;
+    while (staged_rows > fragment_.value().m && chunks_for(staged_rows) > tile.shared_chunks())
+      staged_rows /= 2;
     return shader.fragments(fragment_.value())
         .constant("K_SUBGROUPS", tile.k_subgroups)
-        .constant("SHARED_CHUNKS", std::max(tile.shared_chunks(), staged_chunks))
+        .constant("STAGED_ROWS", staged_rows)
+        .constant("SHARED_CHUNKS", std::max(tile.shared_chunks(), chunks_for(staged_rows)))
         .finish("matmul_cooperative.glsl", "cooperative_matmul",
                 {blocks, tile.owners() * subgroup_size(features())});
   }

@@ -24,10 +24,11 @@ class DirectWindowGenerator final : public StepGenerator {
 
   Variant default_variant() const override { return kOnePixel; }
 
-  // Adjacent windows share their weights, which pays once there are threads enough without.
+  // Adjacent windows share their weights, which pays for those of several inputs, once there are
+  // threads enough without.
   Variant choose_variant(const plan::PlannedStep& planned) const override {
     const int64_t vectors = count_elements(planned.core_shape) / full_width(dtype());
-    const bool repays = step().core.is<ir::Conv>() &&
+    const bool repays = step().core.is<ir::Conv>() && !operand(1).value.dim(-1).is(1) &&
                         planned.core_shape.end()[-2] >= kFourPixels.pixels &&
                         vectors >= threads_that_fill();
     return repays ? kFourPixels : kOnePixel;

@@ -53,12 +53,15 @@ void fill_tile() {
 void weigh_row(Row row, Index first_key, inout Softmax softmax) {
   const int staged = row_in_tile() * STAGE_PITCH, first = part_of_row() * OWN_KEYS;
   f32 weights[OWN_KEYS], highest = -INFINITY;
-  EACH(i, OWN_KEYS) {
-    const f32 product = f32_in(stage[staged + first / 4 + i / 4], i % 4);
-    weights[i] = logit_of(row, first_key + first + i, product, softmax.is_open);
-    highest = higher(highest, weights[i]);
+  EACH(i, OWN_KEYS) weights[i] = f32_in(stage[staged + first / 4 + i / 4], i % 4);
+  first_key += first;
+  if (sees(row, first_key, OWN_KEYS)) {
+    EACH(i, OWN_KEYS) weights[i] = logit_of_seen(row, first_key + i, weights[i], softmax.is_open);
+  } else {
+    EACH(i, OWN_KEYS) weights[i] = logit_of(row, first_key + i, weights[i], softmax.is_open);
   }
-  COMBINE_IN_ROW(highest, higher);
+  EACH(i, OWN_KEYS) highest = max(highest, weights[i]);
+  COMBINE_IN_ROW(highest, max);
   const f32 decay = raise_maximum(softmax, highest);
   EACH(i, OWN_KEYS) {
     weights[i] = weight_of(softmax, weights[i]);
@@ -68,7 +71,7 @@ void weigh_row(Row row, Index first_key, inout Softmax softmax) {
   EACH(chunk, OWN_KEYS / CHUNK) {
     uvec4 words;
     EACH(w, 4)
-    words[w] = f16_words(weights[chunk * CHUNK + 2 * w], weights[chunk * CHUNK + 2 * w + 1]);
+      words[w] = f16_words(weights[chunk * CHUNK + 2 * w], weights[chunk * CHUNK + 2 * w + 1]);
     stage[staged + first / CHUNK + chunk] = words;
   }
   for (int i = part_of_row(); i < N / 4; i += LANES)
@@ -85,8 +88,8 @@ void cooperative_attention() {
     fill_tile();
     if (subgroup() * M / TILE_KEYS != turn) continue;
     EACH(k, HEAD_FRAGMENTS)
-    coopMatLoad(queries[k], tile, subgroup() * M % TILE_KEYS * PITCH + k * K / CHUNK, PITCH,
-                BY_ROW);
+      coopMatLoad(queries[k], tile, subgroup() * M % TILE_KEYS * PITCH + k * K / CHUNK, PITCH,
+                  BY_ROW);
   }
   Softmax softmax = NO_KEYS;
   SumFragment sums[VALUE_FRAGMENTS];

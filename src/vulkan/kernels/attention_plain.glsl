@@ -11,7 +11,7 @@ shared f32 lines[TILE_ROWS][LINE_SIZE];  // The queries, and in the end the sums
 shared f32 weights[TILE_ROWS][TILE_KEYS];
 shared f32 decays[TILE_ROWS];
 
-TEAM_REDUCTION(maximum_of_team, f32, higher)
+TEAM_REDUCTION(maximum_of_team, f32, max)
 TEAM_REDUCTION(sum_of_team, f32, op_add)
 
 void load_queries() {
@@ -41,7 +41,7 @@ void weigh_row(Row row, Index first_key, inout Softmax softmax) {
   f32 highest = -INFINITY;
   for (int i = member(); i < TILE_KEYS; i += TEAM) {
     weights[r][i] = logit_of(row, first_key + i, weights[r][i], softmax.is_open);
-    highest = higher(highest, weights[r][i]);
+    highest = max(highest, weights[r][i]);
   }
   const f32 decay = raise_maximum(softmax, maximum_of_team(highest));
   if (member() == 0) decays[r] = decay;
@@ -57,7 +57,8 @@ void plain_attention() {
   const int column = thread() % COLUMN_THREADS * CHUNK, key_lane = thread() / COLUMN_THREADS;
   Softmax softmax = NO_KEYS;
   f32 sums[TILE_ROWS][CHUNK];
-  EACH(r, TILE_ROWS) EACH(lane, CHUNK) sums[r][lane] = 0.0;
+  EACH(r, TILE_ROWS)
+    EACH(lane, CHUNK) sums[r][lane] = 0.0;
   load_queries();
   for (Index first_key = task.first_key; first_key < task.end_key; first_key += TILE_KEYS) {
     barrier();
@@ -65,7 +66,8 @@ void plain_attention() {
     barrier();
     weigh_row(row, first_key, softmax);
     barrier();
-    EACH(r, TILE_ROWS) EACH(lane, CHUNK) sums[r][lane] *= decays[r];
+    EACH(r, TILE_ROWS)
+      EACH(lane, CHUNK) sums[r][lane] *= decays[r];
     for (int i = key_lane; i < min(task.end_key - first_key, TILE_KEYS); i += KEY_LANES) {
       const uvec4 chunk = value_chunk(value_address(first_key + i), column);
       EACH(lane, CHUNK) {
@@ -80,8 +82,8 @@ void plain_attention() {
     barrier();
     if (turn != key_lane || column >= VALUE_SIZE) continue;
     EACH(r, TILE_ROWS)
-    EACH(lane, CHUNK)
-    lines[r][column + lane] = sums[r][lane] + (turn == 0 ? 0.0 : lines[r][column + lane]);
+      EACH(lane, CHUNK)
+        lines[r][column + lane] = sums[r][lane] + (turn == 0 ? 0.0 : lines[r][column + lane]);
   }
   barrier();
   for (int first = member() * WIDTH; first < VALUE_SIZE; first += TEAM * WIDTH) {

@@ -71,10 +71,8 @@ Address value_address(Index key) {
   return advanced(VALUE_DATA, value_line(task.batch, task.key_head, key), ELEMENT_BYTES);
 }
 
-/// Sets `is_open` unless the key is masked, in the sense of `ZeroRows::masked`.
-f32 logit_of(Row row, Index key, f32 product, inout bool is_open) {
-  const bool is_seen = key >= row.first_key && key < min(row.end_key, task.end_key);
-  key = min(key, task.end_key - 1);
+/// Of a key that the row sees. Sets `is_open` unless it is masked, as `ZeroRows::masked` means it.
+f32 logit_of_seen(Row row, Index key, f32 product, inout bool is_open) {
   precise f32 logit = product * SCALE;
 #if SOFT_CAPS
   logit = SOFTCAP * op_tanh(logit / SOFTCAP);
@@ -82,9 +80,9 @@ f32 logit_of(Row row, Index key, f32 product, inout bool is_open) {
 #if HAS_BIAS
   const f32 bias = read_bias(bias_line(task.batch, row.head, row.query) + key * BIAS_KEY_STRIDE);
   logit += bias;
-  is_open = is_open || (is_seen && bias != -INFINITY);
+  is_open = is_open || bias != -INFINITY;
 #else
-  is_open = is_open || is_seen;
+  is_open = true;
 #endif
 #if CAUSAL
   if (key > row.query + CAUSAL_OFFSET)
@@ -94,10 +92,22 @@ f32 logit_of(Row row, Index key, f32 product, inout bool is_open) {
   const f32 fill = read_fill(fill_line(task.batch, row.head, row.query) + key * FILL_KEY_STRIDE);
   if (!isnan(fill)) logit = fill;
 #endif
-  return is_seen ? logit : -INFINITY;
+  return logit;
 }
 
-// ---- The online softmax
+/// Whether the row sees all the `count` keys from `first` on.
+bool sees(Row row, Index first, int count) {
+  return first >= row.first_key && first + count <= min(row.end_key, task.end_key);
+}
+
+f32 logit_of(Row row, Index key, f32 product, inout bool is_open) {
+  bool opens = false;
+  const f32 logit = logit_of_seen(row, min(key, task.end_key - 1), product, opens);
+  is_open = is_open || (opens && sees(row, key, 1));
+  return sees(row, key, 1) ? logit : -INFINITY;
+}
+
+// ---- The online softmax. Whether or not a NaN becomes the maximum, it reaches the total.
 
 struct Softmax {
   f32 maximum, total;
@@ -106,16 +116,13 @@ struct Softmax {
 
 #define NO_KEYS Softmax(-INFINITY, 0.0, false)
 
-/// Passes over a NaN, which reaches the total instead.
-f32 higher(f32 maximum, f32 logit) { return logit > maximum ? logit : maximum; }
-
 /// What is subtracted from the logits. It is finite while no key is visible.
 f32 base_of(Softmax softmax) { return softmax.maximum == -INFINITY ? 0.0 : softmax.maximum; }
 
 /// Returns the factor that the sums so far must be scaled by.
 f32 raise_maximum(inout Softmax softmax, f32 logit) {
   const f32 before = softmax.maximum;
-  softmax.maximum = higher(before, logit);
+  softmax.maximum = max(before, logit);
   const f32 decay = fast_exp(before - base_of(softmax));
   softmax.total *= decay;
   return decay;
@@ -155,7 +162,8 @@ void finish(Row row, int column, Softmax softmax, f32 sums[WIDTH]) {
   const bool is_empty = row.end_key <= row.first_key;
   if (!is_empty && !(may_zero && softmax.total == 0.0)) factor /= softmax.total;
   EACH(i, WIDTH) sums[i] = is_empty ? 0.0 : sums[i] * factor;
-  if (may_zero && isnan(softmax.total)) EACH(i, WIDTH) sums[i] = weightless_sum(row, column + i);
+  if (may_zero && isnan(softmax.total))
+    EACH(i, WIDTH) sums[i] = weightless_sum(row, column + i);
   write_output(row_number(row) * VALUE_SIZE + column, sums);
 }
 
@@ -187,7 +195,7 @@ void merge_splits() {
     const int column = vector * WIDTH % VALUE_SIZE;
     Softmax softmax = NO_KEYS;
     EACH(split, SPLITS)
-    softmax.maximum = higher(softmax.maximum, read_partial(partial_row(row, split) + VALUE_SIZE));
+      softmax.maximum = max(softmax.maximum, read_partial(partial_row(row, split) + VALUE_SIZE));
     f32 sums[WIDTH];
     EACH(i, WIDTH) sums[i] = 0.0;
     EACH(split, SPLITS) {

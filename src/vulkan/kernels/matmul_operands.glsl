@@ -142,11 +142,22 @@ Sum plus_products(Sum sum, Factors a, Factors b) {
 }
 #endif
 
+// ---- Results
+
+/// Of a vector of sums, as the epilogue counts. One that does not exist has that of the nearest.
+struct Place {
+  Index row, column;
+  bool exists;
+};
+
+Place place_of(Index batch, Index row, Index column) {
+  const bool exists = row < ROWS && column < COLUMNS;
+  row = min(row, ROWS - 1) + (CONVOLVES == 1 ? Index(0) : batch * ROWS);
+  column = min(column, COLUMNS - WIDTH) + (CONVOLVES == 1 ? batch * COLUMNS : Index(0));
+  return Place(row, column / (WIDTH / OUTPUT_WIDTH), exists);
+}
+
 void write_sums(Index batch, Index row, Index column, Sum sums[WIDTH]) {
-  if (row >= ROWS || column >= COLUMNS) return;
-#if CONVOLVES
-  write_result(row, batch * COLUMNS + column, sums);
-#else
-  write_result(batch * ROWS + row, column, sums);
-#endif
+  const Place place = place_of(batch, row, column);
+  if (place.exists) store_output(place.row, place.column, epilogue(place.row, place.column, sums));
 }

@@ -18,18 +18,20 @@ void matmul_by_teams() {
   EACH(r, TEAM_ROWS) a_lines[r] = a_line(batch, min(first_row + r, ROWS - 1));
   EACH(c, TEAM_COLUMNS) b_lines[c] = b_line(batch, min(first_column + c, COLUMNS - 1));
   Sum sums[TEAM_ROWS][TEAM_COLUMNS];
-  EACH(r, TEAM_ROWS) EACH(c, TEAM_COLUMNS) sums[r][c] = Sum(0);
+  EACH(r, TEAM_ROWS)
+    EACH(c, TEAM_COLUMNS) sums[r][c] = Sum(0);
 
   for (Index k = member() * RUN; k < SIZE_K; k += TEAM * RUN) {
     BRun runs[TEAM_COLUMNS];
     EACH(c, TEAM_COLUMNS) runs[c] = b_run(b_lines[c], k);
     Sum of_run[TEAM_ROWS][TEAM_COLUMNS];
-    EACH(r, TEAM_ROWS) EACH(c, TEAM_COLUMNS) of_run[r][c] = Sum(0);
+    EACH(r, TEAM_ROWS)
+      EACH(c, TEAM_COLUMNS) of_run[r][c] = Sum(0);
     EACH(part, RUN / CHUNK) {
       Factors b[TEAM_COLUMNS];
 #if BITS > 0
       EACH(c, TEAM_COLUMNS)
-      EACH(i, CHUNK) b[c].lanes[i] = unscaled_weight(runs[c], part * CHUNK + i);
+        EACH(i, CHUNK) b[c].lanes[i] = unscaled_weight(runs[c], part * CHUNK + i);
 #else
       EACH(c, TEAM_COLUMNS) b[c] = b_factors(runs[c]);
 #endif
@@ -39,15 +41,18 @@ void matmul_by_teams() {
       }
     }
 #if BITS > 0
-    EACH(r, TEAM_ROWS) EACH(c, TEAM_COLUMNS) of_run[r][c] *= runs[c].scale;
+    EACH(r, TEAM_ROWS)
+      EACH(c, TEAM_COLUMNS) of_run[r][c] *= runs[c].scale;
 #endif
-    EACH(r, TEAM_ROWS) EACH(c, TEAM_COLUMNS) sums[r][c] += of_run[r][c];
+    EACH(r, TEAM_ROWS)
+      EACH(c, TEAM_COLUMNS) sums[r][c] += of_run[r][c];
   }
 
-  EACH(r, TEAM_ROWS) EACH(c, TEAM_COLUMNS) {
-    COMBINE_IN_SUBGROUP(sums[r][c], op_add);
-    if (thread() % LANES == 0) partial_sums[thread() / LANES][r * TEAM_COLUMNS + c] = sums[r][c];
-  }
+  EACH(r, TEAM_ROWS)
+    EACH(c, TEAM_COLUMNS) {
+      COMBINE_IN_SUBGROUP(sums[r][c], op_add);
+      if (thread() % LANES == 0) partial_sums[thread() / LANES][r * TEAM_COLUMNS + c] = sums[r][c];
+    }
   barrier();
   for (int first = member() * WIDTH; exists && first < TEAM_ROWS * TEAM_COLUMNS;
        first += TEAM * WIDTH) {

@@ -1,5 +1,5 @@
-// A workgroup's TILE_ROWS by TILE_COLUMNS results, and its passage along K. Each step's chunks go
-// through registers, so that they load while those of the step before are multiplied.
+// A workgroup's TILE_ROWS by TILE_COLUMNS results, and its passage along K. Vulkan cannot copy to
+// shared memory in the background, so the chunks of the next STAGES steps wait in registers.
 #include "matmul_operands.glsl"
 
 #define TILE_K (TILE_CHUNKS * CHUNK)
@@ -14,8 +14,8 @@ shared uvec4 tiles[SHARED_CHUNKS];
 Index tile_batch, tile_row, tile_column;
 ALine a_lines[A_LOADS];
 BLine b_lines[B_LOADS];
-uvec4 a_ahead[A_LOADS];
-BRun b_ahead[B_LOADS];
+uvec4 a_ahead[STAGES][A_LOADS];
+BRun b_ahead[STAGES][B_LOADS];
 
 // Adjacent threads read what is adjacent in memory: the lines of a transposed operand, else K.
 int own_line(int is_transposed, int load) {
@@ -36,31 +36,46 @@ void find_tile() {
   tile_row = (band * kBand + peel(column, min(kBand, row_tiles - band * kBand))) * TILE_ROWS;
   tile_column = column * TILE_COLUMNS;
   EACH(i, A_LOADS)
-  a_lines[i] = a_line(tile_batch, min(tile_row + own_line(A_TRANSPOSED, i), ROWS - 1));
+    a_lines[i] = a_line(tile_batch, min(tile_row + own_line(A_TRANSPOSED, i), ROWS - 1));
   EACH(i, B_LOADS)
-  b_lines[i] = b_line(tile_batch, min(tile_column + own_line(B_TRANSPOSED, i), COLUMNS - 1));
+    b_lines[i] = b_line(tile_batch, min(tile_column + own_line(B_TRANSPOSED, i), COLUMNS - 1));
 }
 
-void load_ahead(Index k) {
-  EACH(i, A_LOADS) a_ahead[i] = a_chunk(a_lines[i], k + own_chunk(A_TRANSPOSED) * CHUNK);
-  EACH(i, B_LOADS) b_ahead[i] = b_run(b_lines[i], k + own_chunk(B_TRANSPOSED) * CHUNK);
+void load_ahead(Index k, int stage) {
+  EACH(i, A_LOADS) a_ahead[stage][i] = a_chunk(a_lines[i], k + own_chunk(A_TRANSPOSED) * CHUNK);
+  EACH(i, B_LOADS) b_ahead[stage][i] = b_run(b_lines[i], k + own_chunk(B_TRANSPOSED) * CHUNK);
 }
 
 /// Where a line of B lies among those of the tile.
 int b_slot(int line);
 
-/// Puts the chunks from `k` in `tiles`, and starts to load the next.
-void advance_to(Index k) {
+/// Multiplies what is in `tiles`.
+void multiply_step();
+
+/// Puts the chunks from `k` in `tiles`, and starts to load others in their place.
+void advance_to(Index k, int stage) {
   barrier();
   EACH(i, A_LOADS) {
     const int line = own_line(A_TRANSPOSED, i);
-    if (line < TILE_ROWS) tiles[line * PITCH + own_chunk(A_TRANSPOSED)] = a_ahead[i];
+    if (line < TILE_ROWS) tiles[line * PITCH + own_chunk(A_TRANSPOSED)] = a_ahead[stage][i];
   }
   EACH(i, B_LOADS) {
     const int line = own_line(B_TRANSPOSED, i), chunk = own_chunk(B_TRANSPOSED);
     if (line < TILE_COLUMNS)
-      tiles[B_START + b_slot(line) * PITCH + chunk] = b_chunk(b_ahead[i], k + chunk * CHUNK);
+      tiles[B_START + b_slot(line) * PITCH + chunk] = b_chunk(b_ahead[stage][i], k + chunk * CHUNK);
   }
   barrier();
-  load_ahead(k + TILE_K);
+  load_ahead(k + STAGES * TILE_K, stage);
+}
+
+void multiply_tile() {
+  find_tile();
+  EACH(stage, STAGES) load_ahead(Index(stage * TILE_K), stage);
+  [[dont_unroll]] for (Index k = 0; k < SIZE_K; k += STAGES * TILE_K) {
+    EACH(stage, STAGES) {
+      if (SIZE_K % (STAGES * TILE_K) != 0 && k + stage * TILE_K >= SIZE_K) continue;
+      advance_to(k + stage * TILE_K, stage);
+      multiply_step();
+    }
+  }
 }

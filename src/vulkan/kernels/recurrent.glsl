@@ -116,6 +116,6 @@ void recurrent() {
   EACH_OWN_UNIT {
     for (Index time = steps; time < STEPS; ++time) write_output(slab_offset(time, unit), Sum(0));
     EACH(state, STATES)
-    write_output(slab_offset(STEPS + state, unit), read_kept(kept(state, unit)));
+      write_output(slab_offset(STEPS + state, unit), read_kept(kept(state, unit)));
   }
 }

@@ -10,7 +10,8 @@ void direct_window() {
   const Origin first = origin_of(line * OUTPUT_X + first_x);
   const Index first_input = channel / GROUP_FILTERS * GROUP_INPUTS;
   Sum sums[RUN][WIDTH];
-  EACH(r, RUN) EACH(i, WIDTH) sums[r][i] = IDENTITY;
+  EACH(r, RUN)
+    EACH(i, WIDTH) sums[r][i] = IDENTITY;
 
   for (Index outer = 0; outer < TAPS / UNROLLED_TAPS * GROUP_INPUTS / DEPTH; ++outer) {
     Index taps = outer;
@@ -20,7 +21,7 @@ void direct_window() {
 #if WEIGHTED
       Weight weights[DEPTH][WIDTH];
       EACH(d, DEPTH)
-      weights[d] = read_weights((tap * GROUP_INPUTS + within + d) * CHANNELS + channel);
+        weights[d] = read_weights((tap * GROUP_INPUTS + within + d) * CHANNELS + channel);
 #endif
       EACH(r, RUN) {
         Origin origin = first;

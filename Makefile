@@ -3,6 +3,7 @@
 BUILD ?= build
 JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?=
+WINDOWS_BUILD ?= $(BUILD)-windows
 FUZZ ?= arrays cache_entry http_body image model
 FUZZ_SECONDS ?= 60
 PYTHON := $(CURDIR)/.venv/bin/python
@@ -30,7 +31,8 @@ SHELL := bash
         test-full test-slow test-sanitized test-cpu-only test-install test-models \
         test-conformance test-tools test-threads test-dependents test-bindings old-onnx docs test-server bench-serve \
         triton test-triton bench-triton \
-        test-neon test-scale test-fuzz wheel portable-wheels test-portable chart
+        test-neon test-scale test-fuzz wheel portable-wheels test-portable chart \
+        test-vulkan windows lint-windows test-windows bench-windows
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 16
@@ -63,6 +65,16 @@ portable-wheels: ## Build wheels for every Python and any Linux with glibc 2.28,
 	@tools/setup.sh build portable
 	tools/portable_wheels.sh dist
 
+CONFIGURE_WINDOWS := $(CONFIGURE) -B $(WINDOWS_BUILD) --toolchain cmake/windows.cmake \
+  -DHEADRACE_PYTHON=ON $(CMAKE_FLAGS)
+
+windows: ## Cross-build a wheel, and a zip file of the command and the DLLs, into dist
+	@tools/setup.sh build
+	@tools/windows/setup.sh build
+	$(CONFIGURE_WINDOWS) $(if $(wildcard $(WINDOWS_BUILD)/build.ninja),,-DHEADRACE_TESTS=OFF)
+	cmake --build $(WINDOWS_BUILD) --target headrace_python
+	tools/windows/wheel.sh $(WINDOWS_BUILD) dist
+
 test-tools:
 	@tools/setup.sh test
 
@@ -87,6 +99,13 @@ lint: build ## Check with clang-format, ruff, mypy and clang-tidy, and what each
 	$(PYTHON) -m mypy tools/check_layers.py
 	@tools/tidy.sh $(BUILD) $(JOBS) $(filter %.cpp,$(CPP_FILES))
 
+lint-windows: ## Check that base/os compiles for Windows
+	@tools/setup.sh build
+	@tools/windows/setup.sh compiler
+	find src/base/os -name '*.cpp' -not -path '*/linux/*' | xargs -n 4 -P $(JOBS) \
+	  .venv/windows/compiler/bin/x86_64-w64-mingw32-g++ -fsyntax-only -std=c++20 -Wall -Wextra -Werror \
+	  -DWIN32_LEAN_AND_MEAN -Iinclude -Isrc
+
 format: ## Format the C++ and Python files
 	@tools/setup.sh lint
 	@clang-format-19 -i $(CPP_FILES)
@@ -98,11 +117,11 @@ docs: build ## Bring the list in docs/operators.md up to date
 chart: ## Bring the README's chart and figures up to date with docs/performance.md
 	python3 tools/headline.py
 
-test-full: test test-threads test-slow test-conformance test-sanitized test-fuzz test-cpu-only test-neon test-install test-portable test-models test-dependents test-bindings test-server test-triton test-scale ## Run every test
+test-full: test test-threads test-slow test-conformance test-sanitized test-fuzz test-vulkan test-cpu-only test-neon test-install test-portable test-models test-dependents test-bindings test-server test-triton test-scale test-windows ## Run every test
 
 test-slow: build ## Run the C++ tests that take minutes, such as compiling every CUDA kernel
 	$(BUILD)/bin/headrace_tests --gtest_brief=1 --gtest_also_run_disabled_tests \
-	  --gtest_filter='*DISABLED_*' | $(FOLD_SKIPS)
+	  --gtest_filter='*DISABLED_*:-*ulkan*' | $(FOLD_SKIPS)
 
 # The last onnx that ships the PyTorch suites.
 OLD_ONNX := $(abspath $(BUILD))/onnx-1.23
@@ -157,9 +176,21 @@ triton:
 test-triton: package test-tools triton ## Run one suite of Python models on headrace and on a real Triton
 	$(PYTHON) -m pytest --quiet tests/python/server/test_python_models.py
 
+VULKAN_TOOLS := $(CURDIR)/.venv/vulkan
+# The validation layers need the libstdc++ that comes with them.
+VALIDATED := LD_PRELOAD=$(VULKAN_TOOLS)/lib/libstdc++.so.6 \
+  VK_ADD_LAYER_PATH=$(VULKAN_TOOLS)/share/vulkan/explicit_layer.d \
+  VK_INSTANCE_LAYERS=VK_LAYER_KHRONOS_validation VK_LAYER_VALIDATE_SYNC=1 VK_LAYER_REPORT_FLAGS=error \
+  VK_LAYER_DEBUG_ACTION=VK_DBG_LAYER_ACTION_LOG_MSG,VK_DBG_LAYER_ACTION_BREAK
+test-vulkan: build ## Run every suite on Vulkan in software, and compile the tuned shaders for AMD cards
+	@tools/setup.sh radv
+	$(BUILD)/bin/headrace_tests --gtest_brief=1 --gtest_also_run_disabled_tests --gtest_filter='*ulkan*' | $(FOLD_SKIPS)
+	$(VALIDATED) $(PYTHON) -m pytest --quiet --numprocesses $(JOBS) --vulkan -k vulkan
+	tests/vulkan/check_spills.sh $(BUILD)
+
 test-cpu-only: ## Build without CUDA and run the C++ tests
 	@tools/setup.sh build
-	$(CONFIGURE) -B $(BUILD)/cpu-only -DHEADRACE_CUDA=OFF $(CMAKE_FLAGS)
+	$(CONFIGURE) -B $(BUILD)/cpu-only -DHEADRACE_CUDA=OFF -DHEADRACE_VULKAN=OFF $(CMAKE_FLAGS)
 	cmake --build $(BUILD)/cpu-only
 	$(BUILD)/cpu-only/bin/headrace_tests --gtest_brief=1 --gtest_shuffle | $(FOLD_SKIPS)
 	$(BUILD)/cpu-only/bin/headrace info | grep 'built without CUDA'
@@ -171,8 +202,14 @@ test-neon: ## Cross-compile the CPU back end for Arm, and run its tests under qe
 	cmake -S tests/neon -G Ninja --log-level=WARNING -B $(BUILD)/neon $(CMAKE_FLAGS)
 	cmake --build $(BUILD)/neon
 	$(ON_ARM) -cpu neoverse-n1 $(BUILD)/neon/bin/neon_tests --gtest_brief=1 \
-	  --gtest_filter='-*cuda*:CpuInstructionSets.*:*Forked*' | $(FOLD_SKIPS)
+	  --gtest_filter='-*cuda*:*ulkan*:CpuInstructionSets.*:*Forked*' | $(FOLD_SKIPS)
 	$(ON_ARM) -cpu cortex-a72 $(BUILD)/neon/bin/neon_tests --gtest_brief=1 --gtest_filter='*cpu*int8_*' | $(FOLD_SKIPS)
+
+test-windows: build windows ## Run the C++, C and Python tests of the Windows build under wine
+	@tools/windows/setup.sh test
+	$(CONFIGURE_WINDOWS)
+	cmake --build $(WINDOWS_BUILD)
+	WINDOWS_BUILD=$(abspath $(WINDOWS_BUILD)) tests/windows/run.sh | $(FOLD_SKIPS)
 
 test-install: package test-tools ## Install the wheel, and the last commit, into clean environments and use them
 	$(PYTHON) -m pytest --quiet --full tests/python/package/test_install.py
@@ -214,12 +251,18 @@ bench-gpu: package torch ## Time headrace against PyTorch on the GPU
 	$(TORCH_PYTHON) bench/cuda/calls.py
 	$(TORCH_PYTHON) bench/cuda/quantized.py
 	$(TORCH_PYTHON) bench/cuda/decoding.py --alone
+	$(TORCH_PYTHON) bench/vulkan/speed.py
+	$(TORCH_PYTHON) bench/vulkan/four_bits.py
 
 bench-serve: package ## Time the server, on the CPU and on the GPU if there is one
 	@tools/setup.sh bench
 	$(PYTHON) bench/server/speed.py cpu $(ARGS)
 	@if $(BUILD)/bin/headrace info | grep '^cuda:'; then \
 	  $(MAKE) torch && $(TORCH_PYTHON) bench/server/speed.py gpu $(ARGS); fi
+
+bench-windows: package windows torch ## Time the Windows build under wine, beside ONNX Runtime's and our Linux one
+	@tools/windows/setup.sh test
+	$(TORCH_PYTHON) bench/cpu/windows.py --build $(WINDOWS_BUILD) $(ARGS)
 
 bench-triton: package triton ## Time a Python model on headrace and on a real Triton
 	@tools/setup.sh bench
@@ -229,4 +272,4 @@ gpu-pack: build ## Pack the library, tests and benchmark for a GPU machine with 
 	tools/gpu_pack.sh $(ARGS)
 
 clean: ## Remove what was built
-	rm -rf $(BUILD)
+	rm -rf $(BUILD) $(WINDOWS_BUILD)

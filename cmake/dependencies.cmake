@@ -53,7 +53,19 @@ require_header(stb/stb_image.h libstb-dev)
 require_header(hwy/highway.h libhwy-dev)
 require_header(rapidjson/writer.h rapidjson-dev)
 
-if(HEADRACE_PYTHON)
+if(HEADRACE_PYTHON AND CMAKE_CROSSCOMPILING)
+  # FindPython would take the version and the ABI of the Python that runs here.
+  find_package(Python REQUIRED COMPONENTS Interpreter)
+  set(Python_VERSION 3.12)
+  set(Python_SOABI cp312-win_amd64)
+  set(Python_SOSABI "")
+  set(Python_INCLUDE_DIRS ${HEADRACE_WINDOWS}/python/include)
+  foreach(name Module SABIModule)
+    add_library(Python::${name} INTERFACE IMPORTED)
+    target_include_directories(Python::${name} INTERFACE ${Python_INCLUDE_DIRS})
+    target_link_libraries(Python::${name} INTERFACE ${HEADRACE_WINDOWS}/python/python3.dll)
+  endforeach()
+elseif(HEADRACE_PYTHON)
   # pip's build names the stable ABI's component, for a Python that is to use it.
   find_package(Python 3.10 REQUIRED COMPONENTS Interpreter
                OPTIONAL_COMPONENTS Development.Module ${SKBUILD_SABI_COMPONENT})

@@ -17,6 +17,11 @@ add_compile_options(-Wall -Wextra)
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   # g++ 12 raises these falsely inside std::string and std::optional (its bugs 105651 and 80635).
   add_compile_options(-Wno-restrict -Wno-maybe-uninitialized)
+  if(CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 13)
+    # Later ones raise these falsely, for any temporary argument and inside std::copy.
+    add_compile_options(-Wno-dangling-reference -Wno-array-bounds -Wno-stringop-overflow
+                        -Wno-stringop-overread)
+  endif()
 endif()
 if(HEADRACE_WERROR)
   add_compile_options(-Werror)
@@ -34,10 +39,21 @@ if(CCACHE)
   # With paths made relative, a clone and pip's build find the objects of this one.
   set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${CCACHE})
 endif()
-include(CheckLinkerFlag)
-check_linker_flag(CXX -fuse-ld=mold HAVE_MOLD)
-if(HAVE_MOLD)
-  add_link_options(-fuse-ld=mold)
+if(WIN32)
+  set(CMAKE_SHARED_LIBRARY_PREFIX "")
+  set(CMAKE_SHARED_MODULE_PREFIX "")
+  add_compile_definitions(_WIN32_WINNT=0x0A00 WIN32_LEAN_AND_MEAN NOGDI
+                          "HEADRACE_API=__declspec(dllexport)")
+  # g++ spills AVX registers to a stack that it aligns to only 16 bytes there (its bug 54412).
+  add_compile_options(-Wa,-muse-unaligned-vector-move -Wa,-mbig-obj)
+  # Nothing of the compiler's is needed where it runs.
+  add_link_options(-static LINKER:--gc-sections LINKER:--strip-debug)
+else()
+  include(CheckLinkerFlag)
+  check_linker_flag(CXX -fuse-ld=mold HAVE_MOLD)
+  if(HAVE_MOLD)
+    add_link_options(-fuse-ld=mold)
+  endif()
 endif()
 
 # headrace_layer(name USES ... [SOURCES ...] [EXCEPT regex]): the static library headrace_<name>,

@@ -29,7 +29,9 @@ set_target_properties(headrace_native PROPERTIES
 )
 # RPATH, since RUNPATH would hide the interpreter's own: under conda the system's older libstdc++
 # would then be loaded, and packages imported after headrace would fail.
-target_link_options(headrace_native PRIVATE LINKER:--disable-new-dtags)
+if(NOT WIN32)
+  target_link_options(headrace_native PRIVATE LINKER:--disable-new-dtags)
+endif()
 
 # Each copy replaces the file rather than writing into it, which would crash a process using it.
 function(add_to_package target source name)
@@ -41,7 +43,7 @@ endfunction()
 # Enough to import headrace and run models.
 add_custom_target(headrace_module)
 add_dependencies(headrace_module headrace_native)
-add_to_package(headrace_module $<TARGET_FILE:headrace> libheadrace.so)
+add_to_package(headrace_module $<TARGET_FILE:headrace> ${CMAKE_SHARED_LIBRARY_PREFIX}headrace${CMAKE_SHARED_LIBRARY_SUFFIX})
 file(GLOB sources CONFIGURE_DEPENDS headrace/*.py headrace/*.pyi headrace/py.typed)
 list(FILTER sources EXCLUDE REGEX _shim.py$)
 foreach(source ${sources})
@@ -52,22 +54,27 @@ endforeach()
 # The rest: the command, the stand-ins for ONNX Runtime, and the server's Python back end.
 add_custom_target(headrace_python ALL)
 add_dependencies(headrace_python headrace_module)
-add_to_package(headrace_python $<TARGET_FILE:headrace_cli> headrace)
-add_to_package(headrace_python $<TARGET_FILE:headrace_audit> ort/libheadrace_audit.so)
-add_to_package(headrace_python $<TARGET_FILE:headrace_ort_loader> ort/libheadrace_ort.so)
-add_custom_command(OUTPUT ${package}/ort/libonnxruntime.so.1 DEPENDS headrace_ort headrace_ort_alias
-  COMMAND install -D -t ${package}/ort $<TARGET_FILE_DIR:headrace_ort>/libonnxruntime.so*)
-target_sources(headrace_python PRIVATE ${package}/ort/libonnxruntime.so.1)
+add_to_package(headrace_python $<TARGET_FILE:headrace_cli> headrace${CMAKE_EXECUTABLE_SUFFIX})
 add_to_package(headrace_python ${CMAKE_CURRENT_SOURCE_DIR}/headrace/_onnxruntime_shim.py
                ort/onnxruntime/__init__.py --mode=644)
-# Where programs look for the C library within ONNX Runtime's package.
-add_to_package(headrace_python $<TARGET_FILE:headrace_ort_alias> ort/onnxruntime/capi/libonnxruntime.so)
+if(WIN32)
+  add_to_package(headrace_python $<TARGET_FILE:headrace_ort_loader> ort/headrace_ort.dll)
+  add_to_package(headrace_python $<TARGET_FILE:headrace_ort> ort/onnxruntime.dll)
+else()
+  add_to_package(headrace_python $<TARGET_FILE:headrace_audit> ort/libheadrace_audit.so)
+  add_to_package(headrace_python $<TARGET_FILE:headrace_ort_loader> ort/libheadrace_ort.so)
+  add_custom_command(OUTPUT ${package}/ort/libonnxruntime.so.1 DEPENDS headrace_ort headrace_ort_alias
+    COMMAND install -D -t ${package}/ort $<TARGET_FILE_DIR:headrace_ort>/libonnxruntime.so*)
+  target_sources(headrace_python PRIVATE ${package}/ort/libonnxruntime.so.1)
+  # Where programs look for the C library within ONNX Runtime's package.
+  add_to_package(headrace_python $<TARGET_FILE:headrace_ort_alias> ort/onnxruntime/capi/libonnxruntime.so)
 
-file(GLOB_RECURSE backend CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/backend backend/*.py)
-foreach(name ${backend})
-  add_to_package(headrace_python ${CMAKE_CURRENT_SOURCE_DIR}/backend/${name} python_backend/${name}
-                 --mode=644)
-endforeach()
+  file(GLOB_RECURSE backend CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/backend backend/*.py)
+  foreach(name ${backend})
+    add_to_package(headrace_python ${CMAKE_CURRENT_SOURCE_DIR}/backend/${name} python_backend/${name}
+                   --mode=644)
+  endforeach()
+endif()
 
 # The folder may also hold the extensions of other Pythons, from earlier builds.
 install(DIRECTORY ${package} DESTINATION . USE_SOURCE_PERMISSIONS COMPONENT python EXCLUDE_FROM_ALL

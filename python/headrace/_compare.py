@@ -4,6 +4,7 @@ Each runtime gets a process to itself, one after the other, so that neither's th
 count against the other. For the same reason this is a script that does not import headrace.
 """
 
+import ctypes
 import importlib
 import json
 import math
@@ -96,6 +97,12 @@ def _providers(runtime: str, module: Any, job: Record) -> list[object]:
 
 
 def _memory(field: str) -> int:
+    if sys.platform == "win32":
+        # PROCESS_MEMORY_COUNTERS: two 32-bit fields, the peak working set, the present one, more.
+        counters = (ctypes.c_size_t * 9)()
+        this_process = ctypes.c_void_p(-1)
+        ctypes.windll.psapi.GetProcessMemoryInfo(this_process, counters, ctypes.sizeof(counters))
+        return int(counters[1 if field == "VmHWM" else 2])
     status = Path("/proc/self/status").read_text(errors="replace")
     return 1024 * int(re.findall(rf"^{field}:\s*(\d+)", status, re.MULTILINE)[0])
 

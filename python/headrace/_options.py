@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import os
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,8 +14,13 @@ from headrace._environment import random_seed
 from headrace._values import OrtValue
 from headrace.errors import InvalidArgument
 
-C_LIBRARY = Path(__file__).with_name("ort") / "libonnxruntime.so.1"
-_OPERATOR_LOADER = C_LIBRARY.with_name("libheadrace_ort.so")
+_ORT_FOLDER = Path(__file__).with_name("ort")
+if sys.platform == "win32":
+    C_LIBRARY = _ORT_FOLDER / "onnxruntime.dll"
+    _OPERATOR_LOADER = _ORT_FOLDER / "headrace_ort.dll"
+else:
+    C_LIBRARY = _ORT_FOLDER / "libonnxruntime.so.1"
+    _OPERATOR_LOADER = _ORT_FOLDER / "libheadrace_ort.so"
 
 
 class GraphOptimizationLevel(enum.IntEnum):

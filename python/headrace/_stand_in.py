@@ -14,7 +14,7 @@ from typing import Any
 import headrace
 from headrace import _type_helper, errors
 from headrace._environment import ONNXRUNTIME_VERSION
-from headrace._options import C_LIBRARY
+from headrace._options import _OPERATOR_LOADER, C_LIBRARY
 
 
 def install_as_onnxruntime() -> None:
@@ -27,7 +27,7 @@ def install_as_onnxruntime() -> None:
         if getattr(present, "InferenceSession", None) is headrace.InferenceSession:
             return
         raise RuntimeError("onnxruntime is already imported; call install_as_onnxruntime first")
-    others = [folder for folder in sys.path if not Path(folder, "libheadrace_audit.so").is_file()]
+    others = [folder for folder in sys.path if not Path(folder, _OPERATOR_LOADER.name).is_file()]
     real = importlib.machinery.PathFinder.find_spec("onnxruntime", others)
     shim = str(C_LIBRARY.with_name("onnxruntime"))
     folders = list(real.submodule_search_locations or ()) if real else []

@@ -51,10 +51,12 @@ def build(folder: Path, name: str = "onnxruntime", release: str = ONNXRUNTIME_VE
     tag = "py3-none-" + sysconfig.get_platform().replace("-", "_")
     metadata = METADATA.format(name=name, version=version, headrace_version=headrace.__version__)
     library = C_LIBRARY.read_bytes()  # Whole, since programs copy it from there or link to it.
+    library_names = ["libonnxruntime.so", f"libonnxruntime.so.{release}"]
+    if C_LIBRARY.suffix == ".dll":
+        library_names = [C_LIBRARY.name]
     files = {
         "onnxruntime/__init__.py": PACKAGE.encode(),
-        "onnxruntime/capi/libonnxruntime.so": library,
-        f"onnxruntime/capi/libonnxruntime.so.{release}": library,
+        **{f"onnxruntime/capi/{file}": library for file in library_names},
         "onnxruntime/transformers/__init__.py": b"",
         "onnxruntime/transformers/io_binding_helper.py": IO_BINDING_HELPER.encode(),
         f"{stem}.dist-info/METADATA": metadata.encode(),

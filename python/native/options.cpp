@@ -32,7 +32,7 @@ OperatorLibrary load_operators(const std::filesystem::path& loader,
   using Load = decltype(&headrace_load_operator_library);
   const Load load = os::Library::open(loader).function<Load>("headrace_load_operator_library");
   OperatorLibrary loaded;
-  load(library.c_str(), loaded.operators);
+  load(library, loaded.operators);
   return loaded;
 }
 

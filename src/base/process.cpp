@@ -4,6 +4,7 @@
 #include <chrono>
 #include <thread>
 #include <utility>
+#include "base/os/exit.h"
 #include "base/os/process.h"
 
 namespace headrace {
@@ -15,25 +16,14 @@ std::atomic<bool> exit_has_begun = false;
 std::array<std::atomic<void (*)()>, 4> first_exit_handlers{};
 thread_local int passes_held = 0;
 
-// `exit` destroys its thread's thread-local objects before anything else. Only for the main thread
-// does their end mean the end of the process.
-struct ExitWatch {
-  ExitWatch() = default;
-  ExitWatch(const ExitWatch&) = delete;
-  ExitWatch& operator=(const ExitWatch&) = delete;
-  ~ExitWatch() {
-    exit_has_begun = true;
-    for (const auto& slot : first_exit_handlers) {
-      if (const auto handler = slot.load()) handler();
-    }
-  }
-};
-
-[[gnu::constructor]] void watch_for_exit() {
-  if (os::is_main_thread()) {
-    [[maybe_unused]] thread_local const ExitWatch watch;  // NOLINT(*-exit-time-destructors)
+void begin_exit() {
+  if (exit_has_begun.exchange(true)) return;
+  for (const auto& slot : first_exit_handlers) {
+    if (const auto handler = slot.load()) handler();
   }
 }
+
+[[gnu::constructor]] void watch_from_the_start() { watch_for_exit(); }
 
 }  // namespace
 
@@ -46,7 +36,9 @@ uint32_t process_generation() {
   return generation.load(std::memory_order_relaxed);
 }
 
-bool is_exiting() { return exit_has_begun; }
+void watch_for_exit() { os::call_at_start_of_exit(begin_exit); }
+
+bool is_exiting() { return exit_has_begun || os::is_last_thread_standing(); }
 
 void at_start_of_exit(void (*handler)()) {
   static constinit std::atomic<size_t> count = 0;
@@ -84,7 +76,7 @@ ExitGate::Pass::~Pass() {
 void ExitGate::close() {
   constexpr auto kLongestWait = 10s;
   const bool was_closed = closer_.exchange(os::thread_id()) != 0;
-  if (was_closed || process_ != os::process_id()) return;
+  if (was_closed || process_ != os::process_id() || os::is_last_thread_standing()) return;
   const auto deadline = std::chrono::steady_clock::now() + kLongestWait;
   while (inside_ > passes_held && std::chrono::steady_clock::now() < deadline)
     std::this_thread::sleep_for(1ms);

@@ -14,6 +14,9 @@ uint32_t process_generation();
 /// True from the moment that the main thread exits, before any static object is destroyed.
 bool is_exiting();
 
+/// On Windows, that holds only of the static objects that were made before the last call of this.
+void watch_for_exit();
+
 /// Keeps `object` until the process is gone.
 void keep_forever(std::shared_ptr<const void> object);
 

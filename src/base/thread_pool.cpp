@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/os/exit.h"
 #include "base/os/threads.h"
 #include "base/process.h"
 
@@ -61,29 +62,31 @@ int available_cores() {
   return std::max(1, std::min(os::cores_in_affinity(), os::cores_in_quota()));
 }
 
-/// The workers of one process, and the loop that they are on. One caller uses it at a time.
+/// The workers of one process. One caller uses it at a time.
 class ThreadPool::Crew {
  public:
-  explicit Crew(int threads) : shares_(threads) {
-    workers_.reserve(threads);
-    try {
-      for (int thread = 1; thread < threads; ++thread) {
-        workers_.emplace_back([this, thread] { serve(thread); });
-      }
-    } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch)
-      // The shares of workers that the system refused are taken by the others.
-    }
-  }
+  explicit Crew(int threads);
   Crew(const Crew&) = delete;
   Crew& operator=(const Crew&) = delete;
-
-  ~Crew() {
-    stopping_ = true;
-    announce();
-    for (std::thread& worker : workers_) worker.join();
-  }
+  ~Crew();
 
   bool is_in_this_process() const { return generation_ == process_generation(); }
+  std::exception_ptr run(const Loop& loop);
+
+ private:
+  class Board;
+
+  const std::shared_ptr<Board> board_;  ///< The workers may outlive the crew.
+  std::vector<std::thread> workers_;
+  const uint32_t generation_ = process_generation();
+};
+
+/// The loop that the workers are on.
+class ThreadPool::Crew::Board {
+  friend Crew;
+
+ public:
+  explicit Board(int threads) : shares_(threads) {}
 
   std::exception_ptr run(const Loop& loop) {
     loop_ = loop;
@@ -161,12 +164,29 @@ class ThreadPool::Crew {
   Loop loop_{};
   std::vector<Share> shares_;
   std::exception_ptr error_;
-  std::vector<std::thread> workers_;
-  const uint32_t generation_ = process_generation();
   std::atomic<int> callers_core_ = -1;
   std::atomic<bool> failed_ = false;
   std::atomic<bool> stopping_ = false;
 };
+
+ThreadPool::Crew::Crew(int threads) : board_(std::make_shared<Board>(threads)) {
+  workers_.reserve(threads);
+  try {
+    for (int thread = 1; thread < threads; ++thread) {
+      workers_.emplace_back([board = board_, thread] { board->serve(thread); });
+    }
+  } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch)
+    // The shares of workers that the system refused are taken by the others.
+  }
+}
+
+ThreadPool::Crew::~Crew() {
+  board_->stopping_ = true;
+  board_->announce();
+  std::ranges::for_each(workers_, os::see_off);
+}
+
+std::exception_ptr ThreadPool::Crew::run(const Loop& loop) { return board_->run(loop); }
 
 ThreadPool::ThreadPool(int threads) : threads_(std::max(threads, 1)) {}
 

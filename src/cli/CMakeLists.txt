@@ -30,7 +30,12 @@ target_compile_definitions(headrace_cli PRIVATE FMT_HEADER_ONLY
                                                 HEADRACE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(headrace_cli PRIVATE headrace headrace_encoding headrace_os
                                            ${minizip_ARCHIVE} ${z_ARCHIVE})
-add_dependencies(headrace_cli headrace_audit)
+if(WIN32)
+  enable_language(RC)
+  target_sources(headrace_cli PRIVATE windows/manifest.rc)
+else()
+  add_dependencies(headrace_cli headrace_audit)
+endif()
 if(HEADRACE_SERVER)
   target_sources(headrace_cli PRIVATE serve_flags.cpp)
   set_source_files_properties(main.cpp PROPERTIES COMPILE_DEFINITIONS HEADRACE_SERVER)

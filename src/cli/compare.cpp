@@ -3,6 +3,7 @@
 #include <random>
 
 #include "base/os/exec.h"
+#include "base/os/names.h"
 #include "base/os/process.h"
 #include "commands.h"
 #include "npy.h"
@@ -73,9 +74,10 @@ void compare(const ModelArguments& arguments, const CompareOptions& options, For
   if (!exists(script)) reject("compare is part of the Python package; install that with pip");
   const InputFolder folder;
   const std::string job = prepare_job(arguments, options, format, folder.path());
-  const std::string python = os::environment_variable("HEADRACE_PYTHON").value_or("python3");
-  const os::ExecFailure failure =
-      os::replace_process({python, script, arguments.model, folder.path(), job});
+  const std::string python =
+      os::environment_variable("HEADRACE_PYTHON").value_or(os::kNames.python);
+  const os::ExecFailure failure = os::replace_process(
+      {python, script.string(), arguments.model.string(), folder.path().string(), job});
   reject("cannot run '{}': {}", python, failure.reason);
 }
 

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "base/os/names.h"
 #include "commands.h"
 #include "headrace/system.h"
 #include "report.h"
@@ -13,7 +14,7 @@ std::string compute_capability(const SystemInfo::Gpu& gpu) {
   return fmt::format("{}.{}", gpu.compute_capability / 10, gpu.compute_capability % 10);
 }
 
-std::string ort_library() { return ort_folder() / "libonnxruntime.so.1"; }
+std::string ort_library() { return (ort_folder() / os::kNames.ort_library).string(); }
 
 const char* type_of(const SystemInfo::VulkanDevice& device) {
   constexpr std::array kNames{"discrete", "integrated", "software", "other"};

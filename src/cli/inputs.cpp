@@ -63,7 +63,7 @@ std::vector<NamedTensor> read_argument(const Session& session, const std::string
     return {{name, tensors.front().tensor}};
   }
   std::vector<NamedTensor> tensors = read_file(argument);
-  const std::string stem = fs::path(argument).stem();
+  const std::string stem = fs::path(argument).stem().string();
   for (auto& [name, tensor] : tensors) {
     if (name.empty() && find_input(session, stem) != nullptr) name = stem;
     // numpy.savez numbers the arrays that it is given without names.

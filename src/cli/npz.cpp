@@ -72,7 +72,8 @@ bool write_entry(zipFile archive, const NamedTensor& entry) {
 }  // namespace
 
 std::vector<NamedTensor> read_npz(const std::filesystem::path& path) {
-  const std::unique_ptr<void, decltype(&unzClose)> archive(unzOpen64(path.c_str()), unzClose);
+  const std::unique_ptr<void, decltype(&unzClose)> archive(unzOpen64(path.string().c_str()),
+                                                           unzClose);
   if (!archive) reject("'{}' is not an .npz archive with arrays, or is cut short", path.string());
   std::vector<NamedTensor> tensors;
   int status = unzGoToFirstFile(archive.get());
@@ -89,7 +90,7 @@ bool fits_npz(std::string_view name) {
 }
 
 bool write_npz(const std::filesystem::path& path, std::span<const NamedTensor> tensors) {
-  zipFile archive = zipOpen64(path.c_str(), APPEND_STATUS_CREATE);
+  zipFile archive = zipOpen64(path.string().c_str(), APPEND_STATUS_CREATE);
   if (archive == nullptr) return false;
   const bool written = std::ranges::all_of(
       tensors, [&](const NamedTensor& entry) { return write_entry(archive, entry); });

@@ -82,7 +82,7 @@ std::string profile(const ModelArguments& arguments, const ProfileOptions& optio
     progress.begin("measuring the device's ceilings");
     SessionOptions same_device = arguments.options;
     same_device.device = session.device();
-    save(options.html, profile_page({.model = arguments.model.filename(),
+    save(options.html, profile_page({.model = arguments.model.filename().string(),
                                      .device = describe_device(same_device),
                                      .inputs = input_rows(tensors, inputs),
                                      .calls = recorded->calls(),

@@ -36,9 +36,10 @@ void save(const fs::path& path, const std::vector<NamedTensor>& outputs) {
   const fs::path draft = fmt::format("{}.{}.part", path.string(), os::process_id());
   const bool written = path.extension() == ".npz" ? write_npz(draft, outputs)
                                                   : write_npy(draft, outputs.front().tensor);
-  if (written && std::rename(draft.c_str(), path.c_str()) == 0) return;
-  const std::string cause = os::last_error();
-  std::error_code ignored;
+  std::error_code error, ignored;
+  if (written) fs::rename(draft, path, error);
+  if (written && !error) return;
+  const std::string cause = written ? error.message() : os::last_error();
   fs::remove(draft, ignored);
   reject("cannot write '{}': {}", path.string(), cause);
 }

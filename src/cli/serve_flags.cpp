@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "base/os/memory_limit.h"
+#include "base/os/names.h"
 #include "base/os/process.h"
 #include "base/os/threads.h"
 #include "commands.h"
@@ -115,7 +116,8 @@ class ServeFlags {
   explicit ServeFlags(CLI::App& command) : command_(command) {
     options_.http.threads = std::min(options_.http.threads, std::max(os::cores_in_affinity(), 1));
     options_.repository.python.executable =
-        os::secure_environment_variable("HEADRACE_PYTHON").value_or("python3");
+        os::secure_environment_variable("HEADRACE_PYTHON").value_or(os::kNames.python);
+    options_.grpc.enabled = server::has_grpc();
     fit_limits_to_memory();
     add_models();
     add_network();
@@ -124,6 +126,8 @@ class ServeFlags {
     add_operations();
     add_tracing();
     add_triton_only();
+    for (CLI::Option* flag : absent_grpc_flags())
+      flag->description(std::string("No effect: ") + kNoGrpc);
   }
 
   Options finish() {
@@ -141,10 +145,14 @@ class ServeFlags {
     if (models.model_memory_bytes > 0 && models.control != server::ControlMode::on_demand) {
       throw CLI::ValidationError("--model-memory-budget needs --model-control-mode=on-demand");
     }
+    if (options_.grpc.enabled && !server::has_grpc()) throw CLI::ValidationError(kNoGrpc);
+    for (const CLI::Option* flag : absent_grpc_flags()) {
+      if (flag->count() > 0 && flag->get_name() != "--allow-grpc") ignore(flag->get_name());
+    }
     if (!options_.http.enabled && !options_.grpc.enabled) {
       throw CLI::ValidationError("both HTTP and gRPC are turned off");
     }
-    models.ort_library = ort_folder() / "libheadrace_ort.so";
+    models.ort_library = ort_folder() / os::kNames.operator_loader;
     models.python.backend_folder = ort_folder().parent_path() / "python_backend";
     if (command_.count("--metrics-address") == 0) options_.metrics.address = options_.http.address;
     finish_tls(options_.http.tls, "http");
@@ -163,6 +171,12 @@ class ServeFlags {
 
  private:
   using Setter = std::function<void(const std::string&)>;
+
+  std::vector<CLI::Option*> absent_grpc_flags() {
+    return command_.get_options([](const CLI::Option* flag) {
+      return !server::has_grpc() && flag->get_name().find("grpc") != std::string::npos;
+    });
+  }
 
   static bool guards_loads(const Endpoint& endpoint) {
     return !endpoint.enabled || std::ranges::any_of(endpoint.restrictions, [](const auto& rule) {
@@ -494,6 +508,7 @@ class ServeFlags {
     add_number("--response-cache-byte-size", "", options_.repository.cache_bytes, 0);
   }
 
+  static constexpr const char* kNoGrpc = "gRPC is served only on Linux";
   static constexpr int kMostThreads = 1024;
 
   CLI::App& command_;
@@ -505,8 +520,9 @@ class ServeFlags {
 }  // namespace
 
 void add_serve_command(CLI::App& app) {
-  CLI::App* command =
-      app.add_subcommand("serve", "Serve models over HTTP and gRPC, as Triton does");
+  CLI::App* command = app.add_subcommand(
+      "serve", server::has_grpc() ? "Serve models over HTTP and gRPC, as Triton does"
+                                  : "Serve models over HTTP, as Triton does");
   const auto flags = std::make_shared<ServeFlags>(*command);
   command->callback([flags] { server::serve(flags->finish()); });
 }

@@ -1,3 +1,7 @@
+if(WIN32) # Its loader has no such hook.
+  return()
+endif()
+
 # The loader puts this into every process of `headrace exec`, so it needs the C library alone.
 add_library(headrace_audit MODULE audit.cpp)
 target_compile_options(headrace_audit PRIVATE -fno-exceptions -fno-sanitize=all)

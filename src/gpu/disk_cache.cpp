@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/os/paths.h"
 #include "base/os/private_files.h"
 #include "base/os/process.h"
 #include "base/text.h"
@@ -36,10 +37,8 @@ DiskCache DiskCache::under(const fs::path& root) {
 DiskCache DiskCache::for_user() {
   if (const auto chosen = os::secure_environment_variable("HEADRACE_CACHE_DIR"))
     return under(*chosen);
-  const fs::path caches = os::secure_environment_variable("XDG_CACHE_HOME").value_or("");
-  if (caches.is_absolute()) return under(caches / "headrace");
-  const auto home = os::secure_environment_variable("HOME");
-  return under(home ? fs::path(*home) / ".cache/headrace" : fs::path());
+  const fs::path caches = os::user_cache_folder();
+  return under(caches.empty() ? caches : caches / "headrace");
 }
 
 std::optional<std::string> DiskCache::read(Key key) const {
@@ -76,7 +75,7 @@ void DiskCache::trim() const {
   std::error_code error;
   for (fs::directory_iterator file(folder_, error); !error && file != end(file);
        file.increment(error)) {
-    if (!is_name_of_entry(file->path().filename().native())) continue;
+    if (!is_name_of_entry(file->path().filename().string())) continue;
     std::error_code gone;
     const uint64_t bytes = file->file_size(gone);
     if (!gone) entries.push_back({file->last_write_time(gone), bytes, file->path()});

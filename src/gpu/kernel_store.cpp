@@ -21,7 +21,7 @@ KernelStore::KernelStore(std::shared_ptr<const KernelCompiler> compiler, Device 
                          const std::optional<std::filesystem::path>& cache_folder)
     : compiler_(std::move(compiler)),
       cache_(cache_folder ? DiskCache::under(*cache_folder) : DiskCache::for_user()),
-      place_(key_of(device.kind, device.index, cache_folder.value_or("").native())) {}
+      place_(key_of(device.kind, device.index, cache_folder.value_or("").string())) {}
 
 CodeHandle KernelStore::load(const Recipe& recipe) const {
   const Key key = compiler_->key_for(recipe);

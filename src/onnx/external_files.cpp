@@ -4,6 +4,7 @@
 #include <system_error>
 
 #include "base/fail.h"
+#include "base/os/paths.h"
 
 namespace headrace::onnx {
 namespace {
@@ -13,7 +14,7 @@ namespace fs = std::filesystem;
 /// The path as it is if it leads nowhere, so that opening it gives the reason.
 fs::path without_links(const fs::path& path) {
   std::error_code error;
-  const fs::path real = fs::canonical(path, error);
+  const fs::path real = os::real_path(path, error);
   return error ? path : real;
 }
 
@@ -32,8 +33,8 @@ bool is_digest(std::string_view name) {
 std::optional<fs::path> cache_holding(const fs::path& file) {
   const fs::path folder = file.parent_path(), above = folder.parent_path();
   const bool is_own =
-      folder.filename() == "blobs" && above.filename().native().find("--") != std::string::npos;
-  if (!is_digest(file.filename().native()) || !(is_own || above.filename() == "blobs")) return {};
+      folder.filename() == "blobs" && above.filename().string().find("--") != std::string::npos;
+  if (!is_digest(file.filename().string()) || !(is_own || above.filename() == "blobs")) return {};
   return above.parent_path();
 }
 
@@ -41,19 +42,18 @@ std::optional<fs::path> cache_holding(const fs::path& file) {
 
 DataFolder::DataFolder(const fs::path& folder, const fs::path& model_file)
     : folder_(folder.empty() ? "." : folder) {
-  std::error_code missing;
-  if (fs::is_symlink(model_file, missing)) link_target_ = without_links(model_file);
+  if (os::is_link(model_file)) link_target_ = without_links(model_file);
 }
 
 fs::path DataFolder::locate(std::string_view tensor, std::string_view location) const {
   const fs::path relative = fs::path(location).lexically_normal();
-  if (relative.empty() || relative.is_absolute() || *relative.begin() == ".." ||
+  if (relative.empty() || relative.has_root_path() || *relative.begin() == ".." ||
       location.find('\0') != std::string_view::npos) {
     fail(ErrorKind::invalid_model, "tensor '{}' has its data at '{}', outside the model's folder",
          tensor, location);
   }
   std::error_code error;
-  fs::path real = fs::canonical(folder_ / relative, error);
+  fs::path real = os::real_path(folder_ / relative, error);
   if (error) {
     fail(ErrorKind::no_such_file, "cannot read '{}': {}", (folder_ / relative).string(),
          error.message());

@@ -33,6 +33,7 @@ class Draft {
   Draft(const Draft&) = delete;
   Draft& operator=(const Draft&) = delete;
   ~Draft() {
+    file_.close();
     std::error_code already_renamed;
     fs::remove(path_, already_renamed);
   }
@@ -44,12 +45,20 @@ class Draft {
     size_ += bytes.size();
   }
 
-  void commit() const { require(std::rename(path_.c_str(), target_.c_str()) == 0); }
+  void commit() {
+    file_.close();  // Windows neither renames nor removes an open stream's file.
+    std::error_code error;
+    fs::rename(path_, target_, error);
+    if (error) give_up(error.message());
+  }
 
  private:
   void require(bool succeeded) const {
-    if (succeeded) return;
-    fail(ErrorKind::no_such_file, "cannot write '{}': {}", target_.string(), os::last_error());
+    if (!succeeded) give_up(os::last_error());
+  }
+
+  [[noreturn]] void give_up(const std::string& reason) const {
+    fail(ErrorKind::no_such_file, "cannot write '{}': {}", target_.string(), reason);
   }
 
   fs::path target_;
@@ -89,7 +98,7 @@ class DataGatherer {
     return result.append(bytes.substr(copied));
   }
 
-  void commit() const {
+  void commit() {
     if (data_) data_->commit();
   }
 

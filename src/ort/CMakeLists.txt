@@ -14,6 +14,25 @@ add_library(headrace_ort_api OBJECT
 target_compile_definitions(headrace_ort_api PRIVATE HEADRACE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(headrace_ort_api PUBLIC headrace_compat headrace_os)
 
+# It holds its own copy of the engine, since programs copy this one file into their own folders.
+add_library(headrace_ort SHARED)
+target_link_libraries(headrace_ort PRIVATE headrace_ort_api headrace_compat headrace_runtime)
+target_link_options(headrace_ort PRIVATE -s LINKER:--exclude-libs,ALL)
+set_target_properties(headrace_ort PROPERTIES OUTPUT_NAME onnxruntime)
+
+# The same API on the shared library, for the custom operators that Python and the server load.
+add_library(headrace_ort_loader MODULE)
+target_link_libraries(headrace_ort_loader PRIVATE headrace_ort_api headrace_compat headrace)
+set_target_properties(headrace_ort_loader PROPERTIES OUTPUT_NAME headrace_ort INSTALL_RPATH $ORIGIN/..)
+
+if(WIN32)
+  target_sources(headrace_ort PRIVATE onnxruntime.def)
+  set_target_properties(headrace_ort headrace_ort_loader PROPERTIES
+    RUNTIME_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/ort
+    LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/ort)
+  return()
+endif()
+
 # A program asks for symbols of the version that it was linked against, such as VERS_1.17.3. With an
 # empty node for each release, and symbols of no version, the library serves them all. C++ symbols
 # stay inside, so that they never mix with those of a libheadrace.so in the same process.
@@ -37,19 +56,10 @@ function(as_onnxruntime target)
     BUILD_WITH_INSTALL_RPATH ON)
 endfunction()
 
-# It holds its own copy of the engine, since programs copy this one file into their own folders.
-add_library(headrace_ort SHARED)
-target_link_libraries(headrace_ort PRIVATE headrace_ort_api headrace_runtime)
-target_link_options(headrace_ort PRIVATE -s LINKER:--exclude-libs,ALL)
-set_target_properties(headrace_ort PROPERTIES OUTPUT_NAME onnxruntime SUFFIX .so.1)
+set_target_properties(headrace_ort PROPERTIES SUFFIX .so.1)
 as_onnxruntime(headrace_ort)
 add_custom_command(TARGET headrace_ort POST_BUILD VERBATIM
   COMMAND ln -sf libonnxruntime.so.1 $<TARGET_FILE_DIR:headrace_ort>/libonnxruntime.so)
-
-# The same API on libheadrace.so, for the custom operators that Python and the server load.
-add_library(headrace_ort_loader MODULE)
-target_link_libraries(headrace_ort_loader PRIVATE headrace_ort_api headrace)
-set_target_properties(headrace_ort_loader PROPERTIES OUTPUT_NAME headrace_ort INSTALL_RPATH $ORIGIN/..)
 as_onnxruntime(headrace_ort_loader)
 
 # A wheel cannot hold links, so each older name is a copy of a tiny library that loads the real one.

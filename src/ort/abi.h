@@ -5,6 +5,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <filesystem>
 
 // NOLINTBEGIN(bugprone-forward-declaration-namespace)
 struct OrtAllocator;
@@ -168,6 +169,14 @@ struct Text {
   const char* chars;
 };
 
+/// ONNX Runtime's ORTCHAR_T, which is wide on Windows.
+using PathChar = std::filesystem::path::value_type;
+
+/// A C string of those that is not null.
+struct PathText {
+  const PathChar* chars;
+};
+
 /// What C passes for a parameter of slots.inc.
 template <class T>
 struct Passed {
@@ -180,6 +189,10 @@ struct Passed<T&> {
 template <>
 struct Passed<Text> {
   using Type = const char*;
+};
+template <>
+struct Passed<PathText> {
+  using Type = const PathChar*;
 };
 
 }  // namespace headrace::ort

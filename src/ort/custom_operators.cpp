@@ -155,8 +155,8 @@ void api::RegisterCustomOpsLibrary(OrtSessionOptions& options, Text path, void**
   register_with(options, library, "RegisterCustomOps");
 }
 
-void api::RegisterCustomOpsLibrary_V2(OrtSessionOptions& options, Text path) {
-  RegisterCustomOpsLibrary(options, path, nullptr);
+void api::RegisterCustomOpsLibrary_V2(OrtSessionOptions& options, PathText path) {
+  register_with(options, os::Library::open(path.chars), "RegisterCustomOps");
 }
 
 void api::RegisterCustomOpsUsingFunction(OrtSessionOptions& options, Text name) {
@@ -165,10 +165,10 @@ void api::RegisterCustomOpsUsingFunction(OrtSessionOptions& options, Text name) 
 
 }  // namespace headrace::ort
 
-void headrace_load_operator_library(const char* path,
+void headrace_load_operator_library(const std::filesystem::path& path,
                                     std::vector<headrace::CustomOperator>& operators) {
   OrtSessionOptions options;
-  headrace::ort::api::RegisterCustomOpsLibrary_V2(options, {path});
+  headrace::ort::api::RegisterCustomOpsLibrary_V2(options, {path.c_str()});
   for (auto& loaded : headrace::ort::custom_operators(options, {}))
     operators.push_back(std::move(loaded));
 }

@@ -106,9 +106,9 @@ void api::SetGlobalIntraOpNumThreads(OrtThreadingOptions& options, int threads) 
   options.threads = threads;
 }
 
-void api::Logger_LogMessage(const OrtLogger& logger, int severity, Text message, const char* file,
-                            int line, const char* function) {
-  const std::string name = std::filesystem::path(or_empty(file)).filename();
+void api::Logger_LogMessage(const OrtLogger& logger, int severity, Text message,
+                            const PathChar* file, int line, const char* function) {
+  const std::string name = file != nullptr ? std::filesystem::path(file).filename().string() : "";
   logger.log(severity, name + ':' + std::to_string(line) + ' ' + or_empty(function), message.chars);
 }
 void api::Logger_GetLoggingSeverityLevel(const OrtLogger& logger, int& out) {

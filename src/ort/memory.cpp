@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "api.h"
+#include "base/os/memory.h"
 
 using headrace::Device;
 
@@ -88,15 +89,14 @@ OwnAllocator& own(OrtAllocator* allocator) { return *static_cast<OwnAllocator*>(
 
 bool is_own(const OrtAllocator& allocator) { return allocator.allocate == OwnAllocator::lend; }
 
-// Plain `malloc`, because programs pass what this gives them to `free`.
+// Straight from the heap, because on Linux programs pass what this gives them to `free`.
 OrtAllocator& default_allocator() {
   constexpr size_t kAlignment = 64;
   constexpr auto allocate = [](OrtAllocator*, size_t size) -> void* {
-    void* memory = nullptr;
-    return posix_memalign(&memory, kAlignment, std::max<size_t>(size, 1)) == 0 ? memory : nullptr;
+    return os::allocate_aligned(std::max<size_t>(size, 1), kAlignment);
   };
   static OrtAllocator allocator{{kAllocatorVersion, allocate,
-                                 [](OrtAllocator*, void* address) { std::free(address); },
+                                 [](OrtAllocator*, void* address) { os::free_aligned(address); },
                                  [](const OrtAllocator*) {
                                    static const OrtMemoryInfo* const host = new OrtMemoryInfo;
                                    return host;

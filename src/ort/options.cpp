@@ -181,11 +181,11 @@ void api::CloneSessionOptions(const OrtSessionOptions& options, OrtSessionOption
   out = new OrtSessionOptions(options);
 }
 
-void api::SetOptimizedModelFilePath(OrtSessionOptions& options, Text path) {
+void api::SetOptimizedModelFilePath(OrtSessionOptions& options, PathText path) {
   options.save_to = path.chars;
 }
-void api::EnableProfiling(OrtSessionOptions& options, Text prefix) {
-  options.profile_prefix = prefix.chars;
+void api::EnableProfiling(OrtSessionOptions& options, PathText prefix) {
+  options.profile_prefix = std::filesystem::path(prefix.chars).string();
 }
 void api::DisableProfiling(OrtSessionOptions& options) { options.profile_prefix.reset(); }
 void api::SetSessionLogId(OrtSessionOptions& options, Text id) { options.logger.id = id.chars; }

@@ -88,7 +88,7 @@ void describe_memory(const OrtSession& session, size_t expected, const OrtMemory
 
 }  // namespace
 
-void api::CreateSession(const OrtEnv& env, Text path, const OrtSessionOptions* given,
+void api::CreateSession(const OrtEnv& env, PathText path, const OrtSessionOptions* given,
                         OrtSession*& out) {
   out = create(env, given, std::filesystem::path(path.chars));
 }
@@ -98,7 +98,7 @@ void api::CreateSessionFromArray(const OrtEnv& env, const void* data, size_t siz
   out = create(env, given, list(static_cast<const std::byte*>(data), size));
 }
 
-void api::CreateSessionWithPrepackedWeightsContainer(const OrtEnv& env, Text path,
+void api::CreateSessionWithPrepackedWeightsContainer(const OrtEnv& env, PathText path,
                                                      const OrtSessionOptions* options,
                                                      OrtPrepackedWeightsContainer* /*container*/,
                                                      OrtSession*& out) {

@@ -22,7 +22,7 @@ T received(typename Passed<T>::Type argument, const char* function) {
     return argument;
   } else {
     if (argument == nullptr) refuse(std::string(function) + " was given a null pointer");
-    if constexpr (std::is_same_v<T, Text>) {
+    if constexpr (std::is_same_v<T, Text> || std::is_same_v<T, PathText>) {
       return {argument};
     } else {
       return *argument;

@@ -43,7 +43,8 @@ Value by_halves(const Value& x, const Value& cosine, const Value& sine) {
   shape.back() = 2;
   shape.push_back(floor_div(x.dim(-1), 2));
   const auto split = [&](const Value& y) { return apply(ir::Reshape{}, {y}, y.dtype(), shape); };
-  const Value is_second = ir::constant(from_integers(DType::boolean, {2, 1}, std::array{0L, 1L}));
+  const Value is_second =
+      ir::constant(from_integers(DType::boolean, {2, 1}, std::array<int64_t, 2>{0, 1}));
   const Value sum = slice(split(x), axis, 0, 1) * select(is_second, split(sine), split(cosine)) +
                     slice(split(x), axis, 1, 1) * select(is_second, split(cosine), -split(sine));
   return apply(ir::Reshape{}, {sum}, x.dtype(), x.shape());

@@ -7,5 +7,7 @@ target_include_directories(headrace PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DI
                                            $<INSTALL_INTERFACE:include>)
 target_compile_features(headrace INTERFACE cxx_std_20)
 target_link_libraries(headrace PRIVATE headrace_runtime)
-target_link_options(headrace PRIVATE LINKER:-z,nodelete
-  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+if(NOT WIN32)
+  target_link_options(headrace PRIVATE LINKER:-z,nodelete
+    LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+endif()

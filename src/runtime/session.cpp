@@ -63,6 +63,8 @@ class Session::Impl {
 
   EnqueuedRun run(const NamedTensors& inputs, const RunOptions& options, bool waits) {
     const runtime::TraceRange range("headrace run");
+    // If this session is a static object, it is only now whole.
+    if (!has_run_ && !has_run_.exchange(true)) watch_for_exit();
     CallShapes shapes;
     Tensors tensors = signature_.accept(inputs, shapes);
     signature_.accept(options);
@@ -193,6 +195,7 @@ class Session::Impl {
 
   const Device device_;
   const std::optional<Stream> stream_;
+  std::atomic<bool> has_run_ = false;
   const lower::Lowering model_;
   const ModelMetadata metadata_;
   const runtime::Signature signature_;

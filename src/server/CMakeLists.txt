@@ -15,15 +15,23 @@ macro(link_archives package)
     list(APPEND archives ${${name}_ARCHIVE})
   endforeach()
 endmacro()
-link_archives(libgrpc++-dev grpc++ grpc gpr upb address_sorting)
 link_archives(libprotobuf-dev protobuf)
-link_archives(libre2-dev re2)
-link_archives(libc-ares-dev cares)
 link_archives(libssl-dev ssl crypto)
 link_archives(zlib1g-dev z)
-require_static_library(absl_base libabsl-dev)
-cmake_path(GET absl_base_ARCHIVE PARENT_PATH abseil_folder)
-file(GLOB abseil ${abseil_folder}/libabsl_*.a)
+if(WIN32)
+  list(APPEND archives crypt32 mswsock ws2_32)
+  file(GLOB optional_parts RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */absent.cpp)
+else()
+  link_archives(libgrpc++-dev grpc++ grpc gpr upb address_sorting)
+  link_archives(libre2-dev re2)
+  link_archives(libc-ares-dev cares)
+  require_static_library(absl_base libabsl-dev)
+  cmake_path(GET absl_base_ARCHIVE PARENT_PATH abseil_folder)
+  file(GLOB abseil ${abseil_folder}/libabsl_*.a)
+  file(GLOB optional_parts CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
+       python/*.cpp rpc/*.cpp)
+  list(FILTER optional_parts EXCLUDE REGEX absent.cpp)
+endif()
 
 set(messages)
 foreach(name control inference model_config)
@@ -37,6 +45,7 @@ set_source_files_properties(${messages} PROPERTIES COMPILE_OPTIONS "-w;-O1")
 
 add_library(headrace_server STATIC
   ${messages}
+  ${optional_parts}
   http/api.cpp
   http/compression.cpp
   http/control.cpp
@@ -68,13 +77,6 @@ add_library(headrace_server STATIC
   protocol/metrics.cpp
   protocol/server.cpp
   protocol/shared_memory.cpp
-  python/connection.cpp
-  python/instance.cpp
-  python/launch.cpp
-  python/message.cpp
-  python/open_requests.cpp
-  python/services.cpp
-  python/worker.cpp
   repository/catalog.cpp
   repository/config_completion.cpp
   repository/config_file.cpp
@@ -85,10 +87,6 @@ add_library(headrace_server STATIC
   repository/model_folder.cpp
   repository/on_demand.cpp
   repository/repository.cpp
-  rpc/api.cpp
-  rpc/arrivals.cpp
-  rpc/inference.cpp
-  rpc/listener.cpp
   serve.cpp
   support/byte_budget.cpp
   support/deflate.cpp
@@ -125,6 +123,9 @@ target_link_options(headrace_server INTERFACE LINKER:--exclude-libs,ALL LINKER:-
 # The server opens it to load libraries of custom operators.
 add_dependencies(headrace_server headrace_ort_loader)
 
+if(WIN32)
+  return()
+endif()
 # What runs in a Python model's process lies beside the libraries, where the command looks for it.
 set(backend ${PROJECT_SOURCE_DIR}/python/backend)
 file(GLOB_RECURSE backend_files CONFIGURE_DEPENDS RELATIVE ${backend} ${backend}/*.py)

@@ -1,7 +1,6 @@
 #include "serve.h"
 
 #include <google/protobuf/stubs/logging.h>
-#include <grpc/support/log.h>
 
 #include <cstdlib>
 #include <future>
@@ -13,6 +12,7 @@
 #include "http/listener.h"
 #include "protocol/metrics.h"
 #include "rpc/api.h"
+#include "rpc/library.h"
 
 namespace headrace::server {
 namespace {
@@ -24,16 +24,10 @@ using namespace std::chrono_literals;
 class LibraryLogs {
  public:
   explicit LibraryLogs(Log& log) {
-    log_ = &log;
     google::protobuf::SetLogHandler(nullptr);
-    gpr_set_log_function([](gpr_log_func_args* record) {
-      if (Log* target = log_) target->warning(text("gRPC: {}", record->message));
-    });
+    send_grpc_messages_to(&log);
   }
-  ~LibraryLogs() { log_ = nullptr; }
-
- private:
-  static inline std::atomic<Log*> log_;  ///< gRPC's callback has no argument for it.
+  ~LibraryLogs() { send_grpc_messages_to(nullptr); }
 };
 
 void handle_metrics(Metrics& metrics, HttpExchange& exchange) {

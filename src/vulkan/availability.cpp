@@ -1,32 +1,17 @@
 #include "vulkan/availability.h"
 
-#include <filesystem>
 #include <string>
-#include <system_error>
 #include <vector>
 
 #include "base/fail.h"
+#include "base/os/machine.h"
 #include "vulkan/jit/shader_compiler.h"
 
 namespace headrace::vulkan {
 namespace {
 
-// Linux has a file for each GPU: a render node, NVIDIA's own, or that of WSL.
-bool may_have_gpu() {
-#ifdef __linux__
-  namespace fs = std::filesystem;
-  std::error_code ignored;
-  for (const fs::directory_entry& node : fs::directory_iterator("/dev/dri", ignored)) {
-    if (node.path().filename().string().starts_with("renderD")) return true;
-  }
-  return fs::exists("/dev/nvidiactl", ignored) || fs::exists("/dev/dxg", ignored);
-#else
-  return true;
-#endif
-}
-
 std::optional<int> first_discrete_gpu() {
-  if (!may_have_gpu()) return std::nullopt;
+  if (!os::may_have_gpu()) return std::nullopt;
   try {
     const std::vector<PhysicalDevice>& devices = physical_devices();
     for (int index = 0; index < std::ssize(devices); ++index) {

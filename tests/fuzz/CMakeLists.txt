@@ -1,4 +1,8 @@
 # libFuzzer targets. A build without `fuzzer-no-link` only compiles them, so that they stay in step.
+if(WIN32)
+  return()
+endif()
+
 function(add_fuzz_target name)
   cmake_parse_arguments(FUZZ "" "" "SOURCES;PRODUCT_SOURCES;LIBRARIES" ${ARGN})
   if(HEADRACE_SANITIZE MATCHES fuzzer)

@@ -1,6 +1,5 @@
 // Compiles only if src/ort's declarations agree with the official header. Run, it checks that no
 // slot of the library named is null, and that each absent one says so.
-#include <dlfcn.h>
 #include <onnxruntime_c_api.h>
 
 #include <algorithm>
@@ -10,6 +9,7 @@
 #include <type_traits>
 
 #include "abi.h"
+#include "system/system.h"
 
 namespace headrace::ort {
 namespace {
@@ -177,11 +177,14 @@ int count_faults(const OrtApi& api) {
 }  // namespace headrace::ort
 
 int main(int count, char** arguments) {
-  void* library = count == 2 ? dlopen(arguments[1], RTLD_NOW) : nullptr;
-  if (library == nullptr) return 2;
-  const auto* base = reinterpret_cast<decltype(&OrtGetApiBase)>(dlsym(library, "OrtGetApiBase"))();
+  if (count != 2) return 2;
+  headrace::test::Plugin library(arguments[1]);
+  const auto get_base = reinterpret_cast<decltype(&OrtGetApiBase)>(library.symbol("OrtGetApiBase"));
+  if (get_base == nullptr) return 2;
+  const OrtApiBase* base = get_base();
   int faults = 0;
   for (uint32_t version = 7; version <= 32; ++version)
     faults += headrace::ort::count_faults(*base->GetApi(version));
-  return faults == 0 && dlclose(library) == 0 ? 0 : 1;
+  const bool stays_loaded = !library.unload();
+  return faults == 0 && stays_loaded ? 0 : 1;
 }

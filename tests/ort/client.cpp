@@ -1,5 +1,6 @@
 #include "client.h"
 
+#include <filesystem>
 #include <fstream>
 #include <future>
 #include <iterator>
@@ -12,7 +13,7 @@ using namespace testing;
 /// affine.onnx: y [rows, 2] = x * weight + bias, where weight is [2, 3] and bias may be given.
 class Affine : public Test {
  protected:
-  Ort::Session load() const { return {environment(), "affine.onnx", options}; }
+  Ort::Session load() const { return {environment(), ORT_TSTR("affine.onnx"), options}; }
 
   Ort::SessionOptions options;
   Ort::AllocatorWithDefaultOptions allocator;
@@ -155,7 +156,7 @@ TEST_F(Affine, IsTerminatedUntilToldOtherwise) {
 }
 
 TEST_F(Affine, WritesAProfile) {
-  options.EnableProfiling("trace");
+  options.EnableProfiling(ORT_TSTR("trace"));
   Ort::Session session = load();
   run(session, x);
   std::ifstream file(session.EndProfilingAllocated(allocator).get());
@@ -171,7 +172,7 @@ TEST_F(Affine, KeepsConfigurationEntries) {
 }
 
 TEST_F(Affine, ReportsMistakesWithTheirCodes) {
-  EXPECT_THAT([&] { Ort::Session(environment(), "absent.onnx", options); },
+  EXPECT_THAT([&] { Ort::Session(environment(), ORT_TSTR("absent.onnx"), options); },
               fails_with(ORT_NO_SUCHFILE, "absent.onnx"));
   EXPECT_THAT([&] { Ort::Session(environment(), "Dear reader", 11, options); },
               fails_with(ORT_INVALID_PROTOBUF));
@@ -186,7 +187,7 @@ TEST_F(Affine, ReportsMistakesWithTheirCodes) {
 }
 
 TEST(Values, StringsGoInAndOut) {
-  Ort::Session session(environment(), "strings.onnx", Ort::SessionOptions());
+  Ort::Session session(environment(), ORT_TSTR("strings.onnx"), Ort::SessionOptions());
   const int64_t count = 3;
   Ort::Value x = Ort::Value::CreateTensor(Ort::AllocatorWithDefaultOptions(), &count, 1,
                                           ONNX_TENSOR_ELEMENT_DATA_TYPE_STRING);
@@ -203,7 +204,7 @@ TEST(Values, StringsGoInAndOut) {
 }
 
 TEST(Values, ASequenceGoesInAndOut) {
-  Ort::Session session(environment(), "sequence.onnx", Ort::SessionOptions());
+  Ort::Session session(environment(), ORT_TSTR("sequence.onnx"), Ort::SessionOptions());
   EXPECT_EQ(
       session.GetInputTypeInfo(0).GetSequenceTypeInfo().GetSequenceElementType().GetONNXType(),
       ONNX_TYPE_TENSOR);
@@ -217,7 +218,7 @@ TEST(Values, ASequenceGoesInAndOut) {
 }
 
 TEST(Values, MapsComeOut) {
-  Ort::Session session(environment(), "maps.onnx", Ort::SessionOptions());
+  Ort::Session session(environment(), ORT_TSTR("maps.onnx"), Ort::SessionOptions());
   const Ort::TypeInfo map =
       session.GetOutputTypeInfo(0).GetSequenceTypeInfo().GetSequenceElementType();
   EXPECT_EQ(map.GetMapTypeInfo().GetMapKeyType(), ONNX_TENSOR_ELEMENT_DATA_TYPE_INT64);
@@ -230,7 +231,7 @@ TEST(Values, MapsComeOut) {
 }
 
 TEST(Values, FourBitElementsArePacked) {
-  Ort::Session session(environment(), "int4.onnx", Ort::SessionOptions());
+  Ort::Session session(environment(), ORT_TSTR("int4.onnx"), Ort::SessionOptions());
   std::array<uint8_t, 2> packed{0xf1, 0x07};
   const int64_t count = 3;
   const Ort::Value x = Ort::Value::CreateTensor(
@@ -242,7 +243,7 @@ TEST(Values, FourBitElementsArePacked) {
 }
 
 TEST(Values, FourBitElementsArePackedIntoABoundBuffer) {
-  Ort::Session session(environment(), "int4.onnx", Ort::SessionOptions());
+  Ort::Session session(environment(), ORT_TSTR("int4.onnx"), Ort::SessionOptions());
   const auto over = [](std::array<uint8_t, 2>& bytes) {
     const int64_t count = 3;
     return Ort::Value::CreateTensor(
@@ -262,8 +263,8 @@ TEST(Values, FourBitElementsArePackedIntoABoundBuffer) {
 
 TEST(CustomOperators, ComeFromALibrary) {
   Ort::SessionOptions options;
-  options.RegisterCustomOpsLibrary("./ort_operators.so");
-  Ort::Session session(environment(), "scale.onnx", options);
+  options.RegisterCustomOpsLibrary(std::filesystem::path("./" OPERATORS_FILE).c_str());
+  Ort::Session session(environment(), ORT_TSTR("scale.onnx"), options);
   EXPECT_THAT(elements(run(session, tensor<float>({2}, {1, 2}))), ElementsAre(7, 14));
   EXPECT_THAT([&] { run(session, tensor({101}, std::vector<float>(101))); },
               fails_with(ORT_INVALID_ARGUMENT, "too many elements"));
@@ -280,7 +281,7 @@ TEST(Process, SharesThreadsAndLogsToTheCaller) {
                        ORT_LOGGING_LEVEL_INFO, "client");
     Ort::SessionOptions options;
     options.DisablePerSessionThreads();
-    Ort::Session session(env, "affine.onnx", options);
+    Ort::Session session(env, ORT_TSTR("affine.onnx"), options);
     return elements(run(session, tensor<float>({1, 2}, {1, 2}))).at(1) == 16 && messages > 0;
   };
   EXPECT_EXIT(std::exit(scenario() ? 0 : 1), ExitedWithCode(0), "");
@@ -332,7 +333,7 @@ TEST(OnlyHeadrace, AModelRunsFromAStaticDestructor) {
     std::atexit([] {
       if (elements(run(*static_session, tensor<float>({1, 2}, {1, 2}))).at(1) != 16) std::abort();
     });
-    static_session.emplace(environment(), "affine.onnx", Ort::SessionOptions());
+    static_session.emplace(environment(), ORT_TSTR("affine.onnx"), Ort::SessionOptions());
     std::exit(0);
   };
   EXPECT_EXIT(scenario(), ExitedWithCode(0), IsEmpty());

@@ -1,8 +1,11 @@
 // A library of custom operators, as one is written for ONNX Runtime.
 #define ORT_API_MANUAL_INIT
-#include <dlfcn.h>
 #include <onnxruntime_cxx_api.h>
 #include <onnxruntime_lite_custom_op.h>
+
+#include "base/os/library.h"
+#include "base/os/names.h"
+#include "headrace/error.h"
 
 namespace {
 
@@ -37,7 +40,8 @@ struct TailKernel {
   }
 
   using Copy = int (*)(void*, const void*, size_t, void*);
-  Copy copy = reinterpret_cast<Copy>(dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuMemcpyAsync"));
+  Copy copy =
+      headrace::os::Library::open(headrace::os::kNames.cuda_driver).function<Copy>("cuMemcpyAsync");
 };
 
 struct Tail : Ort::CustomOpBase<Tail, TailKernel> {
@@ -59,8 +63,8 @@ struct Tail : Ort::CustomOpBase<Tail, TailKernel> {
 
 }  // namespace
 
-extern "C" __attribute__((visibility("default"))) OrtStatus* RegisterCustomOps(
-    OrtSessionOptions* options, const OrtApiBase* base) {
+extern "C" HEADRACE_API OrtStatus* RegisterCustomOps(OrtSessionOptions* options,
+                                                     const OrtApiBase* base) {
   Ort::InitApi(base->GetApi(ORT_API_VERSION));
   // Made anew and never freed, since one process loads this into both runtimes.
   Ort::CustomOpDomain& domain = *new Ort::CustomOpDomain("com.example");

@@ -1,7 +1,8 @@
-// compile_kernels FOLDER...
+// compile_kernels [--digests] FOLDER...
 //
 // Runs each folder's model.onnx on its 0.pb, 1.pb... on the CPU, and compiles for Turing and Hopper
 // every CUDA kernel that the same run on a GPU would launch. It needs NVRTC, but no GPU.
+// With --digests it prints a digest of each kernel's source and launch instead.
 #include <array>
 #include <iostream>
 #include <set>
@@ -22,6 +23,8 @@ constexpr std::array<gpu::Architecture, 2> kArchitectures{
 
 using Kernels = std::set<Key>;
 
+bool prints_digests = false;
+
 class CompilingExecutable final : public plan::Executable {
  public:
   CompilingExecutable(const ir::Program& program, plan::Backend& cpu, Kernels& compiled)
@@ -34,8 +37,11 @@ class CompilingExecutable final : public plan::Executable {
         const cuda::CodeTarget target{architecture.compute_capability};
         for (const gpu::Recipe& recipe :
              generator->generate(generator->choose_variant(planned), false)) {
-          if (compiled_.insert(key_of_kernel(recipe, target)).second)
+          if (prints_digests) {
+            std::cout << text("{}\n", key_of(recipe.source, recipe.threads, recipe.shared_bytes));
+          } else if (compiled_.insert(key_of_kernel(recipe, target)).second) {
             compile_kernel(recipe, target);
+          }
         }
       }
     }
@@ -100,7 +106,8 @@ void run(const std::filesystem::path& folder) {
 
 int main(int argc, char** argv) {
   int status = 0;
-  for (const char* folder : std::span(argv, argc).subspan(1)) {
+  headrace::prints_digests = argc > 1 && std::string_view(argv[1]) == "--digests";
+  for (const char* folder : std::span(argv, argc).subspan(headrace::prints_digests ? 2 : 1)) {
     try {
       headrace::run(folder);
     } catch (const std::exception& error) {

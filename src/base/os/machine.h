@@ -17,6 +17,9 @@ struct CpuTicks {
 };
 CpuTicks cpu_ticks();
 
+/// False only if there is surely none. It is far quicker than loading a driver to ask.
+bool may_have_gpu();
+
 /// Whether the CPU has Arm's `sdot` and `udot`. Unlike x86, Arm lets only the system ask.
 bool has_arm_dot_product();
 

@@ -16,7 +16,8 @@ size_t send_without_waiting(SocketHandle socket, std::span<const std::string_vie
 /// Whether the other end has stopped sending, or the connection has failed.
 bool peer_has_closed(SocketHandle socket);
 
-/// Whether other processes may listen on the same port, and share its connections.
+/// Whether other processes may listen on the same port, and share its connections. Either way, a
+/// server that restarts gets its port at once. Throws if the system cannot share one.
 void set_port_reuse(SocketHandle socket, bool reuse);
 
 }  // namespace headrace::os

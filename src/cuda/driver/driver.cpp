@@ -5,6 +5,7 @@
 #include <cstdlib>
 
 #include "base/fail.h"
+#include "base/os/names.h"
 #include "base/os/process.h"
 
 namespace headrace::cuda {
@@ -47,18 +48,18 @@ std::string remedy_at_start(CUresult result, const std::string& path) {
 }
 
 Driver open_driver() {
-  const auto library = Library::find(std::array<std::string, 1>{"libcuda.so.1"});
+  const auto library = Library::find(std::array<std::string, 1>{os::kNames.cuda_driver});
   if (!library) {
-    throw NoGpu(
-        "the NVIDIA driver (libcuda.so.1) was not found; install it, or start the container with "
-        "GPU access");
+    throw NoGpu(text(
+        "the NVIDIA driver ({}) was not found; install it, or start the container with GPU access",
+        os::kNames.cuda_driver));
   }
   return Driver(*library);
 }
 
 }  // namespace
 
-Driver::Driver(const Library& library) : path(library.path()) {
+Driver::Driver(const Library& library) : path(library.path().string()) {
   HEADRACE_BIND_FUNCTION(cuDriverGetVersion)
   cuDriverGetVersion(&version);
   if (version < kOldestDriver) {

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "base/fail.h"
+#include "base/os/names.h"
 #include "base/os/process.h"
 
 namespace headrace::cuda {
@@ -18,7 +19,7 @@ std::vector<fs::path> wheel_folders() {
   const fs::path package = self.parent_path();
   std::vector<fs::path> folders;
   for (const fs::path& packages : {package / "..", package / "../.."}) {
-    for (const char* wheel : {"nvidia/cu13/lib", "nvidia/cuda_nvrtc/lib"})
+    for (const char* wheel : os::kNames.wheel_folders)
       folders.push_back((packages / wheel).lexically_normal());
   }
   return folders;
@@ -28,11 +29,15 @@ std::vector<fs::path> wheel_folders() {
 std::vector<fs::path> search_folders() {
   std::vector<fs::path> folders = wheel_folders();
   folders.emplace_back();
+  const auto add_toolkit = [&](const fs::path& root) {
+    for (const char* folder : os::kNames.toolkit_folders) {
+      if (folders.back() != root / folder) folders.push_back(root / folder);
+    }
+  };
   for (const char* variable : {"CUDA_HOME", "CUDA_PATH"}) {
-    if (const auto root = os::secure_environment_variable(variable))
-      folders.push_back(fs::path(*root) / "lib64");
+    if (const auto root = os::secure_environment_variable(variable)) add_toolkit(*root);
   }
-  folders.emplace_back("/usr/local/cuda/lib64");
+  if (os::kNames.usual_toolkit != nullptr) add_toolkit(os::kNames.usual_toolkit);
   return folders;
 }
 

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/fail.h"
+#include "base/os/names.h"
 #include "base/process.h"
 #include "cuda/driver/driver.h"
 #include "cuda/driver/gpu.h"
@@ -50,7 +51,7 @@ std::string objection_to(const Library& library) {
   HEADRACE_BIND_FUNCTION(nvrtcVersion)
   int major = 0, minor = 0;
   nvrtcVersion(&major, &minor);
-  const std::string which = text("NVRTC {}.{} ({})", major, minor, library.path().native());
+  const std::string which = text("NVRTC {}.{} ({})", major, minor, library.path().string());
   if (major > newest_usable_series())
     return text("{} needs a driver for CUDA {}; update the driver, or run", which, major);
   // 12.3 cannot compile the portable matmul.
@@ -85,7 +86,7 @@ std::optional<int> newest_gpu() {
 /// The first copy that has machine code for the GPU; failing that, the first that the driver can
 /// use.
 Library open_nvrtc() {
-  const std::array<std::string, 2> names{"libnvrtc.so.13", "libnvrtc.so.12"};
+  const std::array<std::string, 2> names{os::kNames.nvrtc[0], os::kNames.nvrtc[1]};
   const std::optional<int> gpu = newest_gpu();
   std::optional<Library> first_usable;
   std::string first_objection;
@@ -100,7 +101,7 @@ Library open_nvrtc() {
   if (const std::optional<Library> found = Library::find(names, suits)) return *found;
   if (first_usable) return *first_usable;
   if (!first_objection.empty()) fail(ErrorKind::device, "{} {}", first_objection, remedy());
-  fail(ErrorKind::device, "NVRTC (libnvrtc.so) was not found; run {}", remedy());
+  fail(ErrorKind::device, "NVRTC ({}) was not found; run {}", os::kNames.any_nvrtc, remedy());
 }
 
 struct Nvrtc {
@@ -115,12 +116,12 @@ struct Nvrtc {
   Nvrtc() {
     const Library library = open_nvrtc();
     HEADRACE_NVRTC_FUNCTIONS(HEADRACE_BIND_FUNCTION)
-    path = library.path();
+    path = library.path().string();
     nvrtcVersion(&major, &minor);
     compute_capabilities = targets_of(library);
     at_start_of_exit(close_gate);
     std::atexit(close_gate);
-    library.load_companions(text("libnvrtc-builtins.so.{}.{}", major, minor));
+    library.load_companions(os::nvrtc_builtins(major, minor));
     for (const gpu::KernelHeader& header : kernel_headers())
       headers_key = key_of(headers_key, header.name, header.text);
   }
@@ -137,7 +138,7 @@ std::vector<std::string> options_for(const gpu::Recipe& recipe, CodeTarget targe
   std::vector<std::string> options{
       text("--gpu-architecture={}_{}{}", target.portable ? "compute" : "sm",
            target.compute_capability, suffix),
-      text("-DHEADRACE_INDEX={}", recipe.wide_index ? "long" : "int"),
+      text("-DHEADRACE_INDEX={}", recipe.wide_index ? "long long" : "int"),
       "--std=c++20",
       "--device-as-default-execution-space",
       "--disable-warnings",

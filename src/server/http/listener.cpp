@@ -473,14 +473,14 @@ asio::ssl::context make_tls(const TlsOptions& options) {
   SSL_CTX_set_min_proto_version(tls.native_handle(), TLS1_2_VERSION);
   error_code error;
   const auto check = [&](const std::filesystem::path& file) {
-    if (error) reject("cannot use {} for TLS: {}", quote(file.native()), error.message());
+    if (error) reject("cannot use {} for TLS: {}", quote(file.string()), error.message());
   };
-  tls.use_certificate_chain_file(options.certificate, error);
+  tls.use_certificate_chain_file(options.certificate.string(), error);
   check(options.certificate);
-  tls.use_private_key_file(options.key, asio::ssl::context::pem, error);
+  tls.use_private_key_file(options.key.string(), asio::ssl::context::pem, error);
   check(options.key);
   if (options.mutual) {
-    tls.load_verify_file(options.client_authority, error);
+    tls.load_verify_file(options.client_authority.string(), error);
     check(options.client_authority);
     tls.set_verify_mode(asio::ssl::verify_peer | asio::ssl::verify_fail_if_no_peer_cert);
     // OpenSSL resumes a verified client's session only within a named context.
@@ -514,7 +514,6 @@ class HttpListener::Impl {
     error_code error;
     acceptor_.open(address.protocol(), error);
     if (!error) {
-      acceptor_.set_option(tcp::acceptor::reuse_address(true));
       os::set_port_reuse(acceptor_.native_handle(), endpoint.reuse_port);
       acceptor_.bind(address, error);
     }

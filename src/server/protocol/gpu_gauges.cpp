@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 #include "base/os/library.h"
+#include "base/os/names.h"
 
 namespace headrace::server {
 namespace {
@@ -24,7 +25,7 @@ bool call(os::Library nvml, const char* name, Args... args) {
 }
 
 std::optional<os::Library> open_nvml() {
-  const auto nvml = os::Library::try_open("libnvidia-ml.so.1");
+  const auto nvml = os::Library::try_open(os::kNames.nvml);
   if (!nvml || !call(*nvml, "nvmlInit_v2")) return std::nullopt;
   return nvml;
 }

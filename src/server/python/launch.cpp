@@ -36,7 +36,7 @@ void enter(os::Command& command, const fs::path& environment) {
 
 void Interpreters::choose_for(Launch& launch, std::string environment) {
   const fs::path start = options_.backend_folder / "start_instance.py";
-  if (!fs::exists(start)) reject("{} is missing; install headrace again", quote(start.native()));
+  if (!fs::exists(start)) reject("{} is missing; install headrace again", quote(start.string()));
   // -B, since Python would take stale bytecode for a file that is rewritten within a second. The
   // model's name is only for those who list processes.
   launch.command = {{options_.executable, "-B", "-u", start, launch.model},
@@ -53,7 +53,7 @@ void Interpreters::choose_for(Launch& launch, std::string environment) {
 
 std::shared_ptr<const TemporaryFolder> Interpreters::unpacked(const fs::path& archive) {
   const std::optional<std::string> stamp = os::change_stamp(archive);
-  if (!stamp) reject("EXECUTION_ENV_PATH is {}, which does not exist", quote(archive.native()));
+  if (!stamp) reject("EXECUTION_ENV_PATH is {}, which does not exist", quote(archive.string()));
   const std::scoped_lock lock(mutex_);
   std::erase_if(unpacked_, [](const auto& entry) { return entry.second.expired(); });
   std::weak_ptr<const TemporaryFolder>& known = unpacked_[fs::canonical(archive).string() + *stamp];
@@ -61,7 +61,7 @@ std::shared_ptr<const TemporaryFolder> Interpreters::unpacked(const fs::path& ar
   auto folder = std::make_shared<const TemporaryFolder>();
   const os::Command tar{{"tar", "--no-same-owner", "-xf", archive, "-C", folder->path()}};
   if (const auto ending = os::ChildProcess(tar).wait(); !ending.succeeded)
-    reject("cannot unpack {}: tar {}", quote(archive.native()), ending.description);
+    reject("cannot unpack {}: tar {}", quote(archive.string()), ending.description);
   known = folder;
   return folder;
 }

@@ -51,7 +51,7 @@ std::vector<std::string> read_labels(const fs::path& path) {
   std::vector<std::string> labels;
   for (std::string line; std::getline(lines, line);) {
     if (!is_utf8(line))
-      reject("line {} of {} is not text in UTF-8", labels.size() + 1, quote(path.native()));
+      reject("line {} of {} is not text in UTF-8", labels.size() + 1, quote(path.string()));
     labels.push_back(line);
   }
   return labels;

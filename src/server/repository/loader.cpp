@@ -79,7 +79,7 @@ Surroundings Loader::surroundings_of(const Source& source) const {
   std::error_code error;
   bool has_onnx_file = false;
   for (fs::directory_iterator it(source.path, error); it != end(it); it.increment(error)) {
-    if (!parse_number<int64_t>(it->path().filename().native())) continue;
+    if (!parse_number<int64_t>(it->path().filename().string())) continue;
     has_onnx_file |= fs::exists(it->path() / "model.onnx", error);
     surroundings.has_python_file |= fs::exists(it->path() / "model.py", error);
   }
@@ -133,8 +133,8 @@ std::vector<CustomOperator> Loader::load_operators(const Source& source,
   const auto load =
       os::Library::open(options_.ort_library)
           .function<decltype(&headrace_load_operator_library)>("headrace_load_operator_library");
-  if (load == nullptr) reject("{} is not headrace's", quote(options_.ort_library.native()));
-  for (const fs::path& library : libraries) load(library.c_str(), operators);
+  if (load == nullptr) reject("{} is not headrace's", quote(options_.ort_library.string()));
+  for (const fs::path& library : libraries) load(library, operators);
   return operators;
 }
 
@@ -203,7 +203,7 @@ ModelPtr Loader::await_python(const Source& source, const ConfigFile& file, Mode
 ModelPtr Loader::load_python(const Source& source, ConfigFile file, Model::Parts parts) {
   python::Launch launch{source.name, parts.version, fs::absolute(source.path)};
   launch.file = path_within(launch.folder / std::to_string(parts.version), file.model_filename());
-  if (!fs::is_regular_file(launch.file)) reject("there is no file {}", quote(launch.file.native()));
+  if (!fs::is_regular_file(launch.file)) reject("there is no file {}", quote(launch.file.string()));
   launch.takes_gpu_inputs = file.parameter("FORCE_CPU_ONLY_INPUT_TENSORS") == "no";
   launch.load_cancelled = source.cancelled;
   if (source.upload) launch.temporary_folders.push_back(source.upload);

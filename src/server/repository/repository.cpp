@@ -124,7 +124,7 @@ void Repository::unload(const std::string& name, bool with_members) {
 
 std::set<std::string> Repository::list() const {
   std::set<std::string> names;
-  for (const fs::path& file : options_.files) names.insert(file.stem());
+  for (const fs::path& file : options_.files) names.insert(file.stem().string());
   for (const fs::path& folder : options_.folders) {
     for (std::string& name : list_models(folder)) names.insert(std::move(name));
   }
@@ -143,7 +143,7 @@ Source Repository::locate(const std::string& name) const {
   }
   if (paths.empty()) refuse(Status::not_found, "the repository has no model {}", quote(name));
   if (paths.size() > 1) {
-    reject("both {} and {} have the name {}", quote(paths[0].native()), quote(paths[1].native()),
+    reject("both {} and {} have the name {}", quote(paths[0].string()), quote(paths[1].string()),
            quote(name));
   }
   return {name, paths.front()};
@@ -154,7 +154,7 @@ void Repository::start() {
   const std::vector<std::string>& chosen = options_.startup_models;
   if (options_.takes_load_calls() && std::ranges::count(chosen, "*") == 0) {
     names = {chosen.begin(), chosen.end()};
-    for (const fs::path& file : options_.files) names.insert(file.stem());
+    for (const fs::path& file : options_.files) names.insert(file.stem().string());
   }
   for (const auto& [name, reason] : refresh_all(names)) {
     catalog_.note_problem(name, reason);

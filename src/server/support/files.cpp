@@ -25,7 +25,7 @@ std::string read_file(const fs::path& path) {
 std::string read_text_file(const fs::path& path) {
   std::string bytes = read_file(path);
   if (bytes.find('\0') != std::string::npos)
-    reject("{} is not text in UTF-8", quote(path.native()));
+    reject("{} is not text in UTF-8", quote(path.string()));
   if (bytes.starts_with("\uFEFF")) bytes.erase(0, 3);
   if (bytes.find('\n') == std::string::npos) std::ranges::replace(bytes, '\r', '\n');
   std::erase(bytes, '\r');
@@ -45,7 +45,7 @@ TemporaryFolder::TemporaryFolder() {
   const fs::path parent = fs::temp_directory_path();
   const auto made = os::make_unique_folder(parent / "headrace-");
   if (!made)
-    refuse(Status::internal, "cannot make a folder in {}: {}", quote(parent.native()),
+    refuse(Status::internal, "cannot make a folder in {}: {}", quote(parent.string()),
            os::last_error());
   path_ = *made;
 }

@@ -55,7 +55,7 @@ class FileExporter final : public SpanExporter {
  private:
   void open_next() {
     const bool is_numbered = traces_per_file_ > 0 || std::exchange(has_plain_file_, true);
-    stream_.open(is_numbered ? text("{}.{}", file_, numbered_files_++) : file_);
+    stream_.open(is_numbered ? text("{}.{}", file_, numbered_files_++) : file_, std::ios::binary);
     stream_ << '[';
     traces_ = 0;
   }

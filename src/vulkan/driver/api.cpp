@@ -6,16 +6,11 @@
 
 #include "base/fail.h"
 #include "base/os/library.h"
+#include "base/os/names.h"
 #include "base/os/process.h"
 
 namespace headrace::vulkan {
 namespace {
-
-#ifdef _WIN32
-constexpr const char* kLoader = "vulkan-1.dll";
-#else
-constexpr const char* kLoader = "libvulkan.so.1";
-#endif
 
 /// What becomes of the drivers as the process forks and exits.
 struct Lifetime {
@@ -71,12 +66,15 @@ void create_instance(Api& api) {
 
 Api open_loader() {
   os::Library::Failure failure;
-  const std::optional<os::Library> library = os::Library::try_open(kLoader, &failure);
+  const std::optional<os::Library> library =
+      os::Library::try_open(os::kNames.vulkan_loader, &failure);
   if (!library && failure.is_absent) {
     fail(ErrorKind::device,
-         "the Vulkan loader ({}) was not found; install it with the GPU's driver", kLoader);
+         "the Vulkan loader ({}) was not found; install it with the GPU's driver",
+         os::kNames.vulkan_loader);
   }
-  if (!library) fail(ErrorKind::device, "{} cannot be loaded: {}", kLoader, failure.reason);
+  if (!library)
+    fail(ErrorKind::device, "{} cannot be loaded: {}", os::kNames.vulkan_loader, failure.reason);
 
   Api api{.path = library->path().string()};
   api.vkGetInstanceProcAddr = library->function<PFN_vkGetInstanceProcAddr>("vkGetInstanceProcAddr");

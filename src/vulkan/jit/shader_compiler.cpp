@@ -14,6 +14,7 @@
 
 #include "base/fail.h"
 #include "base/os/library.h"
+#include "base/os/names.h"
 #include "base/os/process.h"
 #include "base/process.h"
 
@@ -30,13 +31,6 @@ namespace fs = std::filesystem;
   X(result_release) X(result_get_compilation_status) X(result_get_error_message) \
   X(result_get_bytes) X(result_get_length)
 // clang-format on
-
-// Distributions differ.
-#ifdef _WIN32
-constexpr std::array kNames{"shaderc.dll", "shaderc_shared.dll"};
-#else
-constexpr std::array kNames{"libshaderc.so.1", "libshaderc_shared.so.1"};
-#endif
 
 // glslang has static objects, and crashes once they are destroyed.
 constinit ExitGate gate;  // NOLINT(cppcoreguidelines-avoid-non-const-global-variables)
@@ -61,7 +55,7 @@ std::vector<fs::path> search_folders() {
 os::Library open_shaderc() {
   std::string refusal;
   for (const fs::path& folder : search_folders()) {
-    for (const char* name : kNames) {
+    for (const char* name : os::kNames.shaderc) {
       os::Library::Failure failure;
       if (const auto opened = os::Library::try_open(folder / name, &failure)) return *opened;
       if (refusal.empty() && !failure.is_absent) refusal = failure.reason;
@@ -69,7 +63,8 @@ os::Library open_shaderc() {
   }
   fail(ErrorKind::device,
        "the shader compiler ({}) {}; install shaderc, or set HEADRACE_SHADERC_DIR to its folder",
-       kNames.front(), refusal.empty() ? "was not found" : "cannot be loaded: " + refusal);
+       os::kNames.shaderc.front(),
+       refusal.empty() ? "was not found" : "cannot be loaded: " + refusal);
 }
 
 class Shaderc {

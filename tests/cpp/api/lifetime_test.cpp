@@ -1,65 +1,15 @@
-// Each of these runs in a fresh process, which must end with status 0 and print nothing.
-#include <dlfcn.h>
-#include <sys/wait.h>
-#include <unistd.h>
+#include "api/lifetime.h"
 
 #include <barrier>
-#include <cstdlib>
-#include <filesystem>
 #include <latch>
-#include <optional>
 #include <thread>
 
-#include "support/models.h"
+#include "base/os/process.h"
 
 namespace headrace::test {
 namespace {
 
 using namespace std::chrono_literals;
-
-void require(bool condition) {
-  if (!condition) std::abort();
-}
-
-void run_and_check(const Session& session, const Chain& chain, int64_t rows) {
-  const Tensor x = chain.input(rows);
-  require(values_of(session.run({{"x", x}}).at(0)) == chain.expected(x));
-}
-
-std::filesystem::path module_path(const char* name) {
-  return std::filesystem::read_symlink("/proc/self/exe").parent_path() / "../lib" / name;
-}
-
-// Made before CUDA starts, and so destroyed after it has shut down.
-struct Held {
-  std::optional<Session> session;
-  std::vector<Tensor> tensors;
-  std::optional<EnqueuedRun> run;
-} early;
-
-class Lifetime : public OnEachDevice {
- protected:
-  void SetUp() override {
-    GTEST_FLAG_SET(death_test_style, "threadsafe");
-    // Looking for a GPU would spoil the child's cold start.
-    if (GTEST_FLAG_GET(internal_run_death_test).empty()) OnEachDevice::SetUp();
-  }
-
-  static Session load(const Chain& chain = {}) { return chain.model().load({.device = device()}); }
-
-  template <class Scenario>
-  static void expect_clean_exit(const Scenario& scenario) {
-    constexpr unsigned kSecondsAllowed = 100;
-    EXPECT_EXIT((alarm(kSecondsAllowed), scenario(), std::exit(0)), testing::ExitedWithCode(0),
-                testing::IsEmpty());
-  }
-
-  static void fill(Held& held) {
-    held.session = load();
-    held.tensors = held.session->run({{"x", Chain().input(3)}}, {.output_device = device()});
-    held.run = held.session->enqueue({{"x", held.tensors.at(0)}});
-  }
-};
 
 TEST_P(Lifetime, StaticObjectsDieAfterMain) {
   expect_clean_exit([] {
@@ -87,7 +37,7 @@ TEST_P(Lifetime, AnotherThreadExits) {
 
 TEST_P(Lifetime, AModelRunsFromAStaticDestructor) {
   expect_clean_exit([] {
-    unsetenv("VK_INSTANCE_LAYERS");  // Their own static objects are gone by then.
+    set_variable("VK_INSTANCE_LAYERS", "");  // Their own static objects are gone by then.
     static const struct Last {
       Session session = load();
       ~Last() { run_and_check(session, {}, 300); }
@@ -114,14 +64,15 @@ TEST_P(Lifetime, ExitWhileThreadsRunAStaticSession) {
 
 TEST_P(Lifetime, ExitWhileThreadsLoadAndCompile) {
   expect_clean_exit([] {
-    setenv("HEADRACE_CACHE_DIR", "/dev/null", 1);  // So that every kernel is compiled.
+    set_variable("HEADRACE_CACHE_DIR",
+                 os::executable_path().string());  // No folder, so every kernel is compiled.
     for (int i = 0; i < 4; ++i) {
       std::thread([i, where = device()] {
         for (Chain chain{.width = 8 + i};; chain.width = chain.width % 500 + 4)
           run_and_check(chain.model().load({.device = where}), chain, 20);
       }).detach();
     }
-    std::this_thread::sleep_for(getpid() % 100 * (device() == Device::cpu() ? 1ms : 30ms));
+    std::this_thread::sleep_for(os::process_id() % 100 * (device() == Device::cpu() ? 1ms : 30ms));
   });
 }
 
@@ -140,13 +91,22 @@ TEST_P(Lifetime, APluginWithAStaticSessionIsUnloaded) {
   expect_clean_exit([] {
     const std::string model = Chain().model().bytes();
     for (int round = 0; round < 3; ++round) {
-      void* plugin = dlopen(module_path("static_session.so").c_str(), RTLD_NOW);
-      require(plugin != nullptr);
+      Plugin plugin(module_path("static_session"));
       using Run = float (*)(const std::string&, Device);
-      require(reinterpret_cast<Run>(dlsym(plugin, "run_on_zeros"))(model, device()) == 4);
-      require(dlclose(plugin) == 0);
-      require(dlopen(module_path("static_session.so").c_str(), RTLD_NOW | RTLD_NOLOAD) == nullptr);
+      const auto run = reinterpret_cast<Run>(plugin.symbol("run_on_zeros"));
+      require(run != nullptr && run(model, device()) == 4);
+      require(plugin.unload());
     }
+  });
+}
+
+// On Windows its session dies under the loader's lock, after all other threads were ended.
+TEST_P(Lifetime, APluginWithAStaticSessionStaysUntilExit) {
+  expect_clean_exit([] {
+    using Run = float (*)(const std::string&, Device);
+    const Plugin plugin(module_path("static_session"));
+    const auto run = reinterpret_cast<Run>(plugin.symbol("run_on_zeros"));
+    require(run != nullptr && run(Chain().model().bytes(), device()) == 4);
   });
 }
 
@@ -167,36 +127,13 @@ TEST_P(Lifetime, SixteenThreadsLoadRunAndDropFromAColdStart) {
   });
 }
 
-#ifndef __SANITIZE_THREAD__  // ThreadSanitizer allows no new thread after a fork.
-TEST_P(Lifetime, AfterAForkTheCpuWorksAndAGpuIsAnError) {
-  expect_clean_exit([] {
-    fill(early);
-    const Session on_cpu = Chain().model().load({.device = Device::cpu(), .threads = 3});
-    const NamedTensors inputs{{"x", Chain().input(2000)}};
-    on_cpu.run_async(inputs).get();
-    if (fork() == 0) {
-      alarm(60);
-      require(values_of(on_cpu.run_async(inputs).get().at(0)) == Chain().expected(inputs.at("x")));
-      const auto is_refused = testing::Matches(fails_with(ErrorKind::device, "forked"));
-      const std::function<void()> old = [&] { early.session->run(inputs); }, fresh = [] { load(); };
-      require(device() == Device::cpu() || (is_refused(old) && is_refused(fresh)));
-      early = {};
-      _exit(0);
-    }
-    int status = -1;
-    require(wait(&status) > 0 && status == 0);
-    run_and_check(*early.session, {}, 9);
-  });
-}
-#endif
-
 RUN_ON_EACH_DEVICE(Lifetime);
 
 #ifdef HEADRACE_HAS_CUDA
 TEST(Nvtx, AToolSeesLoadsAndRuns) {
   GTEST_FLAG_SET(death_test_style, "threadsafe");
   const auto scenario = [] {
-    setenv("NVTX_INJECTION64_PATH", module_path("nvtx_tool.so").c_str(), 1);
+    set_variable("NVTX_INJECTION64_PATH", module_path("nvtx_tool").string());
     run_and_check(Chain().model().load({.device = Device::cpu()}), {}, 1);
     std::exit(0);
   };

@@ -1,17 +1,18 @@
 #include "base/pages.h"
 
 #include <gtest/gtest.h>
-#include <sys/mman.h>
 
 #include <algorithm>
 #include <array>
 
+#include "system/system.h"
+
 namespace headrace {
 namespace {
 
-constexpr int64_t kPart = 256 << 10;
+using test::is_mapped;
 
-bool is_mapped(void* page) { return msync(page, 1, MS_ASYNC) == 0; }
+constexpr int64_t kPart = 256 << 10;
 
 /// Three tensors side by side, each filled with its index.
 std::array<Tensor, 3> neighbours() {

@@ -1,11 +1,12 @@
 #include <gmock/gmock.h>
 
 #include <cstdlib>
-#include <filesystem>
 
+#include "base/os/process.h"
 #include "cpu/backend.h"
 #include "support/layers.h"
 #include "support/runner.h"
+#include "system/system.h"
 
 namespace headrace::test {
 namespace {
@@ -26,11 +27,16 @@ TEST(CpuThreads, DoNotChangeTheResult) {
 
 // The instruction set is chosen once in a process, so each needs a process of its own.
 int run_tests_with(const std::string& instruction_set, const std::string& filter) {
-  const std::string command =
-      "env -u GTEST_TOTAL_SHARDS -u GTEST_SHARD_INDEX -u GTEST_OUTPUT HEADRACE_CPU_ISA=" +
-      instruction_set + " '" + std::filesystem::read_symlink("/proc/self/exe").string() +
-      "' --gtest_brief=1 --gtest_filter='" + filter + "'";
-  return std::system(command.c_str());  // NOLINT(cert-env33-c,concurrency-mt-unsafe)
+  const std::string chosen = os::environment_variable("HEADRACE_CPU_ISA").value_or("");
+  for (const char* name : {"GTEST_TOTAL_SHARDS", "GTEST_SHARD_INDEX", "GTEST_OUTPUT"})
+    set_variable(name, "");
+  set_variable("HEADRACE_CPU_ISA", instruction_set);
+  set_variable("GTEST_FILTER", filter);
+  const std::string command = '"' + os::executable_path().string() + "\" --gtest_brief=1";
+  const int status = std::system(command.c_str());  // NOLINT(cert-env33-c,concurrency-mt-unsafe)
+  set_variable("GTEST_FILTER", "");
+  set_variable("HEADRACE_CPU_ISA", chosen);
+  return status;
 }
 
 TEST(CpuInstructionSets, EachNarrowerOnePassesTheSuite) {
@@ -52,7 +58,7 @@ TEST(CpuInstructionSets, EachNarrowerOnePassesTheSuite) {
 TEST(CpuInstructionSets, AnUnknownOneIsNamed) {
   GTEST_FLAG_SET(death_test_style, "threadsafe");  // Starts a new process.
   const auto choose = [] {
-    setenv("HEADRACE_CPU_ISA", "mmx", 1);  // NOLINT(concurrency-mt-unsafe)
+    set_variable("HEADRACE_CPU_ISA", "mmx");
     try {
       cpu::make_backend(std::make_shared<ThreadPool>(1));
     } catch (const Error& error) {

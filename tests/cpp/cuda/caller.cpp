@@ -3,6 +3,7 @@
 #include <array>
 #include <chrono>
 
+#include "base/os/names.h"
 #include "support/runner.h"
 
 namespace headrace::test {
@@ -13,7 +14,7 @@ CallerApi::CallerApi(const cuda::Library& library) : Driver(cuda::driver()) {
 
 const CallerApi& api() {
   static const CallerApi functions(
-      cuda::Library::find(std::array<std::string, 1>{"libcuda.so.1"}).value());
+      cuda::Library::find(std::array<std::string, 1>{os::kNames.cuda_driver}).value());
   return functions;
 }
 

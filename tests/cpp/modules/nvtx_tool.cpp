@@ -4,6 +4,8 @@
 
 #include <cstdio>
 
+#include "headrace/error.h"
+
 namespace {
 
 int push(const char* name) { return std::fprintf(stderr, "(%s", name); }
@@ -11,8 +13,7 @@ int pop() { return std::fputs(")", stderr); }
 
 }  // namespace
 
-extern "C" __attribute__((visibility("default"))) int InitializeInjectionNvtx2(
-    NvtxGetExportTableFunc_t get_table) {
+extern "C" HEADRACE_API int InitializeInjectionNvtx2(NvtxGetExportTableFunc_t get_table) {
   const auto* callbacks =
       static_cast<const NvtxExportTableCallbacks*>(get_table(NVTX_ETID_CALLBACKS));
   NvtxFunctionTable slots = nullptr;

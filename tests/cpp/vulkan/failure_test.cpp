@@ -1,7 +1,5 @@
 // Some of these replace a function of the driver with one that fails, in a process of their own.
-#include <unistd.h>
 
-#include <csignal>
 #include <cstdlib>
 #include <utility>
 
@@ -84,21 +82,6 @@ TEST_F(VulkanFailure, WhatOnlyCudaHasIsRefused) {
 TEST_F(VulkanFailure, ADeviceThatIsNotThereIsNamed) {
   EXPECT_THAT([] { lookup_model().load({.device = Device::vulkan(99)}); },
               fails_with(ErrorKind::device, "there is no device 99"));
-}
-
-// The loader drops a layer that does not load without a word, and every test would then pass.
-TEST_F(VulkanFailure, TheValidationLayersSeeAMissingBarrier) {
-  const char* layers = std::getenv("VK_INSTANCE_LAYERS");
-  if (layers == nullptr || *layers == '\0') GTEST_SKIP() << "the validation layers are off";
-  const auto race = [] {
-    dup2(STDERR_FILENO, STDOUT_FILENO);
-    const vulkan::Gpu& gpu = vulkan::usable_gpu(0);
-    const auto memory = gpu.device_memory().allocate(16);
-    vulkan::CommandStream stream(gpu.logical(), gpu.queue(), gpu.host_memory());
-    stream.copy(memory->region, memory->region + 8, 8);
-    stream.copy(memory->region + 8, memory->region, 8);
-  };
-  EXPECT_EXIT(race(), testing::KilledBySignal(SIGTRAP), "SYNC-HAZARD");
 }
 
 }  // namespace

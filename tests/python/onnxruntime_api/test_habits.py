@@ -155,10 +155,10 @@ class TestSavingTheOptimizedModel:
     @pytest.mark.parametrize(
         ("target", "message"),
         [
-            ("absent/m.onnx", "cannot write 'absent/m.onnx'"),
+            ("absent/m.onnx", "cannot write 'absent.m.onnx'"),
             ("saved/m.ort", ".ort format"),
-            ("source/bias", "would overwrite 'source/bias.data'"),
-            ("source/bias.data", "would overwrite 'source/bias.data'"),
+            ("source/bias", "would overwrite 'source.bias.data'"),
+            ("source/bias.data", "would overwrite 'source.bias.data'"),
         ],
     )
     def test_a_failure_changes_no_file(self, target, message):

@@ -277,7 +277,7 @@ class TestWhereHeadraceGoesFurther:
             import signal, threading
             session = headrace.InferenceSession("endless.onnx", providers=["{provider}"])
             signal.signal(signal.SIGINT, signal.default_int_handler)  # Off in a background job.
-            threading.Timer(1, os.kill, [os.getpid(), signal.SIGINT]).start()
+            threading.Timer(1, signal.raise_signal, [signal.SIGINT]).start()
             try:
                 session.run(None, dict(x=np.float32([1])))
             except KeyboardInterrupt:

@@ -18,8 +18,8 @@ def run_of(share):
     return NAMES[share * len(NAMES) // SHARES : (share + 1) * len(NAMES) // SHARES]
 
 
-def compile_cases(names, root):
-    """Returns how many kernels they have. Those that take a sequence or None are left out."""
+def save_cases(names, root):
+    """Returns a folder for each. Those that take a sequence or None are left out."""
     folders = []
     for name in names:
         case = CASES[name]
@@ -32,7 +32,12 @@ def compile_cases(names, root):
             onnx.save_tensor(
                 onnx.numpy_helper.from_array(np.asarray(array)), folders[-1] / f"{index}.pb"
             )
-    return compile_folders(folders)
+    return folders
+
+
+def compile_cases(names, root):
+    """Returns how many kernels they have."""
+    return compile_folders(save_cases(names, root))
 
 
 def compile_folders(folders):

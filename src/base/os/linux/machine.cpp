@@ -1,6 +1,7 @@
 #include "base/os/machine.h"
 
 #include <sys/auxv.h>
+#include <filesystem>
 #include <fstream>
 #include <map>
 #include <string>
@@ -29,6 +30,16 @@ CpuTicks cpu_ticks() {
     if (column != kIdle && column != kWaitingForDisk) sums.busy += ticks;
   }
   return sums;
+}
+
+// Each GPU has a file: a render node, NVIDIA's own, or that of WSL.
+bool may_have_gpu() {
+  namespace fs = std::filesystem;
+  std::error_code ignored;
+  for (const fs::directory_entry& node : fs::directory_iterator("/dev/dri", ignored)) {
+    if (node.path().filename().string().starts_with("renderD")) return true;
+  }
+  return fs::exists("/dev/nvidiactl", ignored) || fs::exists("/dev/dxg", ignored);
 }
 
 bool has_arm_dot_product() {

@@ -25,7 +25,8 @@ bool peer_has_closed(SocketHandle socket) {
 }
 
 void set_port_reuse(SocketHandle socket, bool reuse) {
-  const int value = reuse ? 1 : 0;
+  const int at_once = 1, value = reuse ? 1 : 0;
+  setsockopt(static_cast<int>(socket), SOL_SOCKET, SO_REUSEADDR, &at_once, sizeof at_once);
   setsockopt(static_cast<int>(socket), SOL_SOCKET, SO_REUSEPORT, &value, sizeof value);
 }
 

@@ -3,15 +3,16 @@
 #include <gtest/gtest.h>
 
 #include "base/os/process.h"
+#include "system/system.h"
 
 namespace headrace::os {
 namespace {
 
 TEST(OsLibrary, FindsAFunctionAndTheFileThatHoldsIt) {
-  const Library math = Library::open("libm.so.6");
-  EXPECT_EQ(math.function<double (*)(double)>("floor")(2.5), 2);
-  EXPECT_EQ(math.symbol("no_such_function"), nullptr);
-  EXPECT_EQ(path_of_address(math.symbol("floor")), math.path());
+  const Library library = Library::open(test::module_path("some_library"));
+  EXPECT_EQ(library.function<int (*)(int)>("twice")(21), 42);
+  EXPECT_EQ(library.symbol("no_such_function"), nullptr);
+  EXPECT_EQ(path_of_address(library.symbol("twice")), library.path());
 }
 
 TEST(OsLibrary, TellsAnAbsentFileFromOneThatDoesNotLoad) {

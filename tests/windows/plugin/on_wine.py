@@ -1,0 +1,37 @@
+"""The plugin with which a Windows Python runs tests/python under wine."""
+
+import _winapi
+
+import pytest
+
+del _winapi.CopyFile2  # Wine 8 lacks it, and without it shutil copies by itself.
+
+# Each reason to skip, with parts of the names of its tests.
+LEFT_OUT = {
+    "is about Linux; tests/windows has its counterpart": [
+        "test_c_library.py",
+        "test_companion.py::test_it_satisfies",
+        "test_exec.py",
+        "test_info.py",
+        "test_install.py",
+    ],
+    "needs /proc, fork or a pseudo-terminal": [
+        "test_footprint.py",
+        "test_sessions_share_the_global_threads",
+        "both_sides_of_a_fork",
+        "test_long_work_shows_progress",
+        "test_it_is_quiet_elsewhere[dumb terminal]",
+    ],
+    "needs a file name or a message that Windows does not have": [
+        "test_missing_file[not UTF-8]",
+        "test_names_in_the_page_are_only_text",
+        "test_a_bad_option_is_explained[--wheel-dir=taken",
+    ],
+}
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        for reason, names in LEFT_OUT.items():
+            if any(name in item.nodeid for name in names):
+                item.add_marker(pytest.mark.skip(reason=reason))

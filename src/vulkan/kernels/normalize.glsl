@@ -37,9 +37,17 @@ void normalize_rows() {
   centre = -INFINITY;
   EACH_OWN(centre = max(centre, x))
   centre = maximum_of_team(centre);
+#if SOFTMAX
   EACH_OWN(total += fast_exp(x - centre))
-  total = sum_of_team(total);
-  const Sum factor = LOG_SOFTMAX == 1 ? op_log(total) : op_divide(Sum(1), total);
+  const Sum factor = op_divide(Sum(1), sum_of_team(total));
+#else
+  // Leaving out the row maximum's own 1 keeps the others from vanishing beside it.
+  Sum ties = 0;
+  EACH_OWN(if (x - centre == 0)++ ties; else total += fast_exp(x - centre))
+  ties = sum_of_team(ties);
+  precise Sum others = (ties - 1) + sum_of_team(total);
+  const Sum factor = op_log1p(others);
+#endif
 #else
 #if CENTRES
   EACH_OWN(centre += x)

@@ -56,7 +56,7 @@ std::string words_of(DType dtype, std::string_view array, int first, int count) 
   const std::string packed = is_float(dtype) ? type_name(dtype) : text("u{}", 8 * bytes);
   const auto element = [&](int i) -> std::string {
     if (i >= count) return "0";
-    const std::string value = text("{}[{}]", array, first + i);
+    std::string value = text("{}[{}]", array, first + i);
     if (is_float(dtype)) return value;
     return text("{}({})", bytes > kWordBytes ? "u64" : "u32",
                 dtype == DType::boolean ? wrapped(dtype, value) : value);

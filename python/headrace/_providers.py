@@ -106,11 +106,14 @@ def _reason_to_pass_over(name: str, requested: list[str]) -> str:
     if name == CPU:
         return ""
     if name in (CUDA, TENSORRT, VULKAN):
-        return _native.problem_of(name) if CPU in requested else ""
+        find_problem = _native.vulkan_problem if name == VULKAN else _native.cuda_problem
+        return find_problem() if CPU in requested else ""
     # Vulkan stands in for the rest. ONNX Runtime takes the CPU when one of them is absent.
     if CUDA in requested and not _native.cuda_problem():
         return "CUDA is faster on this GPU"
-    return _native.problem_of(name) if CPU in requested else _native.vulkan_problem()
+    if CPU in requested and _native.vulkan_is_software():
+        return "the only Vulkan device is software, and slower than the CPU"
+    return _native.vulkan_problem()
 
 
 def _as_text(key: object, value: object) -> str:

@@ -174,6 +174,11 @@ void define_sessions(nb::module_& module) {
       .def("statistics", &Session::statistics);
 }
 
+bool vulkan_is_software() {
+  const auto devices = system_info(Device::Kind::vulkan).vulkan_devices;
+  return !devices.empty() && devices.front().type == SystemInfo::VulkanDevice::Type::software;
+}
+
 void define_module(nb::module_& module) {
   // A session that is still referenced at exit is no fault.
   nb::set_leak_warnings(false);
@@ -187,6 +192,7 @@ void define_module(nb::module_& module) {
   module.def(
       "vulkan_problem", [] { return system_info(Device::Kind::vulkan).vulkan_problem; },
       nb::call_guard<ReleasedGil>());
+  module.def("vulkan_is_software", &vulkan_is_software, nb::call_guard<ReleasedGil>());
   define_values(module);
   define_tensors(module);
   define_descriptions(module);

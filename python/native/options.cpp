@@ -46,7 +46,6 @@ void define_options(nb::module_& module) {
   module.def("all_providers", &compat::all_providers);
   module.def("available_providers", &compat::available_providers, nb::call_guard<ReleasedGil>());
   module.def("provider_of", &compat::provider_of);
-  module.def("problem_of", &compat::problem_of, nb::call_guard<ReleasedGil>());
   module.def("has_option", &compat::has_option);
   module.def("save_model", [](const nb::bytes& model, const std::filesystem::path& target,
                               const compat::ConfigEntries& config) {

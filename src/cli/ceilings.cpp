@@ -105,8 +105,15 @@ double best_copy_rate(const Tensor& data, Device device) {
   return 2 * static_cast<double>(data.byte_count()) / best.count();
 }
 
+// A lesser Vulkan device could take so long over a card's probe that its driver resets it.
+bool is_graphics_card(Device device) {
+  if (device.kind != Device::Kind::vulkan) return device.kind == Device::Kind::cuda;
+  return system_info(device.kind).vulkan_devices.at(device.index).type ==
+         SystemInfo::VulkanDevice::Type::discrete;
+}
+
 Probe matmul_probe(DType dtype, const SessionOptions& options) {
-  const bool on_gpu = options.device != Device::cpu();
+  const bool on_gpu = is_graphics_card(options.device.value());
   const int threads =
       options.threads > 0 ? options.threads : system_info(Device::Kind::cpu).cpu_threads;
   const int64_t width = on_gpu ? 4096 : 768, rows = on_gpu ? 8192 : int64_t{384} * threads;
@@ -125,9 +132,11 @@ bool has_tuned_matmul(DType dtype) {
 Ceilings measure_ceilings(const SessionOptions& options, const std::vector<StepKind>& kinds) {
   SessionOptions exact = options;
   exact.precision = DType::f32;  // Each probe has its own type.
-  const Probe pass{"Neg", filled(DType::f32, {8192, 8192}), std::nullopt, DType::f32};
+  const Device device = options.device.value();
+  const int64_t rows = device == Device::cpu() || is_graphics_card(device) ? 8192 : 1024;
+  const Probe pass{"Neg", filled(DType::f32, {rows, 8192}), std::nullopt, DType::f32};
   Ceilings ceilings{best_rate(pass, exact, &Profile::Step::bytes), {}};
-  if (const Device device = options.device.value(); device != Device::cpu())
+  if (device != Device::cpu())
     ceilings.bytes_per_second = std::max(ceilings.bytes_per_second, best_copy_rate(pass.x, device));
   for (const StepKind& kind : kinds) {
     const std::optional<DType> dtype = kind.first.product_type;

@@ -81,6 +81,13 @@ constexpr OptionNames kVulkanNames{
   throw Error(ErrorKind::invalid_argument, message);
 }
 
+Device::Kind kind_of(std::string_view provider) {
+  for (const auto& [name, kind] : kProviders) {
+    if (provider == name) return kind;
+  }
+  refuse("headrace has no provider named " + std::string(provider));
+}
+
 bool is_listed(const std::string& name, std::string_view list) {
   const bool is_one_word = name.find(' ') == std::string::npos;
   return is_one_word && list.find(' ' + name + ' ') != std::string_view::npos;
@@ -171,23 +178,6 @@ std::vector<const char*> available_providers() {
 
 const char* provider_of(Device device) {
   return std::ranges::find(kProviders, device.kind, &Provider::kind)->name;
-}
-
-Device::Kind kind_of(std::string_view provider) {
-  for (const auto& [name, kind] : kProviders) {
-    if (provider == name) return kind;
-  }
-  refuse("headrace has no provider named " + std::string(provider));
-}
-
-std::string problem_of(std::string_view provider) {
-  const Device::Kind kind = kind_of(provider);
-  const SystemInfo system = system_info(kind);
-  if (kind != Device::Kind::vulkan) return system.cuda_problem;
-  if (!system.vulkan_problem.empty()) return system.vulkan_problem;
-  const SystemInfo::VulkanDevice& best = system.vulkan_devices.front();
-  if (best.type != SystemInfo::VulkanDevice::Type::software) return {};
-  return "the only Vulkan device, " + best.name + ", is software, and slower than the CPU";
 }
 
 bool has_option(std::string_view provider, const std::string& name) {

@@ -32,11 +32,6 @@ std::vector<const char*> available_providers();
 /// The provider that is named after the device's kind.
 const char* provider_of(Device device);
 
-Device::Kind kind_of(std::string_view provider);
-
-/// Why a program that can do without this provider had better; empty if there is no reason.
-std::string problem_of(std::string_view provider);
-
 /// Sets the device and all else that `settings` say, for one of `all_providers`. Throws for a
 /// setting that ONNX Runtime does not have either.
 void apply_provider(std::string_view provider, const ConfigEntries& settings,

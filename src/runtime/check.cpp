@@ -211,7 +211,7 @@ CheckReport check(const std::filesystem::path& model, const NamedTensors& inputs
   report.device = tested.device();
   report.tolerance = options.tolerance.value_or(
       default_tolerance(tested.graph(), all, options.session.precision,
-                        report.device != Device::cpu() && options.session.use_tf32));
+                        report.device.kind == Device::Kind::cuda && options.session.use_tf32));
   const auto difference = [&](const NamedTensors& got, const std::string& name) {
     if (!want.contains(name))
       fail(ErrorKind::invalid_argument, "the original has no value '{}'", name);

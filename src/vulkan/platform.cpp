@@ -20,6 +20,8 @@ class VulkanPlatform final : public plan::Platform {
   void check_health(int index) const override {
     const Gpu& gpu = usable_gpu(index);
     const DriverScope scope;
+    // A driver may tell of a lost device in either call.
+    gpu.queue().has_done(gpu.queue().latest());
     gpu.queue().submit({});
   }
 

@@ -177,7 +177,9 @@ auto parts_on(BackendKind first, BackendKind second) {
 
 INSTANTIATE_TEST_SUITE_P(Backend, RandomGraphs,
                          parts_on(BackendKind::cpu, BackendKind::cuda_strict), name_of_part);
-// On a device in software, these take minutes.
+// On a device in software they take minutes, so `make test` has a sample.
+INSTANTIATE_TEST_SUITE_P(VulkanSample, RandomGraphs,
+                         testing::Values(std::tuple(BackendKind::vulkan, 0)), name_of_part);
 INSTANTIATE_TEST_SUITE_P(DISABLED_Vulkan, RandomGraphs,
                          parts_on(BackendKind::vulkan, BackendKind::vulkan_plain), name_of_part);
 

@@ -18,7 +18,8 @@ namespace {
 bool is_tuned(const ir::Step& step) {
   const ir::Value& core = step.core;
   return core.dtype() != DType::f64 &&
-         (core.is<ir::MatMul>() || core.is<ir::Conv>() || core.is<ir::Attention>());
+         (core.is<ir::MatMul>() || core.is<ir::BlockMatMul>() || core.is<ir::GroupedMatMul>() ||
+          core.is<ir::Conv>() || core.is<ir::Attention>());
 }
 
 /// From what RADV_DEBUG=shaderstats prints. Throws if that does not have it.
@@ -37,13 +38,13 @@ class SpillCheck {
     EXPECT_EQ(statistic(report, "Spilled VGPRs"), 0) << name;
     EXPECT_EQ(statistic(report, "Spilled SGPRs"), 0) << name;
     EXPECT_EQ(statistic(report, "Scratch size"), 0) << name;
-    most_registers = std::max(most_registers, statistic(report, "VGPRs"));
+    fullest = std::max(fullest, {statistic(report, "VGPRs"), name});
   }
 
   size_t shader_count() const { return seen_.size(); }
 
   const vulkan::PhysicalDevice& physical = vulkan::usable_device(0);
-  int most_registers = 0;
+  std::pair<int, std::string> fullest;  ///< The most VGPRs, and whose they are.
 
  private:
   vulkan::LogicalDevice device_{physical};
@@ -66,6 +67,8 @@ TEST(Radv, DISABLED_TunedShadersSpillNoRegisters) {
         // Each variant once for each primitive and set of types.
         std::string form = text("{} {}", step.primitive(), variant.name());
         for (const ir::Value& operand : step.core.inputs()) form += text(" {}", operand.dtype());
+        if (const auto* format = step.core.as<ir::BlockMatMul>())
+          form += text(" {} bits", format->bits);
         if (!forms.insert(form).second) continue;
         for (const gpu::Recipe& recipe : generator->generate(variant, /*wide_index=*/false))
           spills.check(text("{} in {}", form, tested.name), recipe);
@@ -73,9 +76,10 @@ TEST(Radv, DISABLED_TunedShadersSpillNoRegisters) {
     }
   }
   EXPECT_GT(spills.shader_count(), 20U);
-  std::cout << text("{}: {} shaders, {} cooperative shapes, at most {} VGPRs\n",
+  std::cout << text("{}: {} shaders, {} cooperative shapes, at most {} VGPRs ({})\n",
                     spills.physical.info.name, spills.shader_count(),
-                    options.features.cooperative_matrices.size(), spills.most_registers);
+                    options.features.cooperative_matrices.size(), spills.fullest.first,
+                    spills.fullest.second);
 }
 
 }  // namespace

@@ -112,7 +112,7 @@ def test_only_a_gpu_session_copies_a_host_input_as_it_is_bound(session, binding,
     binding.bind_output("sum")
     a[:] = 0
     session.run_with_iobinding(binding)
-    assert_same(binding.copy_outputs_to_cpu(), [A + B if device == "cuda" else B])
+    assert_same(binding.copy_outputs_to_cpu(), [B if device == "cpu" else A + B])
 
 
 @pytest.mark.parametrize("element_type", [np.float32, np.dtype("f4"), onnx.TensorProto.FLOAT])

@@ -45,7 +45,7 @@ def test_each_provider_is_served(name, options):
     assert_same(session.run(["sum"], inputs)[0], inputs["a"] + inputs["b"])
 
 
-def test_software_is_taken_only_when_nothing_else_is_named(only_software):
+def test_software_is_not_taken_unasked(only_software):
     assert VULKAN not in headrace.get_available_providers()
     assert VULKAN not in headrace.InferenceSession(ARITHMETIC).get_providers()
     with pytest.warns(UserWarning, match="is software, and slower than the CPU"):

@@ -16,6 +16,15 @@ endif()
 headrace_layer(vulkan USES gpu EXCEPT absent.cpp)
 embed_kernels(vulkan glsl)
 
+# Debian 12's shaderc cannot be loaded, so a build from a checkout remembers the one that
+# tools/setup.sh has installed. The portable wheels carry their own.
+find_path(HEADRACE_SHADERC_DIR libshaderc.so.1 PATHS ${PROJECT_SOURCE_DIR}/.venv/vulkan/lib
+          NO_DEFAULT_PATH)
+if(HEADRACE_SHADERC_DIR AND NOT HEADRACE_GLIBC AND NOT CMAKE_CROSSCOMPILING)
+  set_source_files_properties(jit/shader_compiler.cpp PROPERTIES
+    COMPILE_DEFINITIONS HEADRACE_BUILDS_SHADERC_DIR="${HEADRACE_SHADERC_DIR}")
+endif()
+
 # For what uses the back end's insides: its tests.
 add_library(headrace_vulkan_enabled INTERFACE)
 target_include_directories(headrace_vulkan_enabled SYSTEM

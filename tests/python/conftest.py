@@ -9,9 +9,8 @@ import pytest
 
 from headrace import _native
 
-# tools/setup.sh installs a Vulkan device in software there, and the shader compiler.
+# tools/setup.sh installs a Vulkan device in software there.
 if (VULKAN_TOOLS := Path(__file__).parents[2] / ".venv/vulkan").exists():
-    os.environ.setdefault("HEADRACE_SHADERC_DIR", str(VULKAN_TOOLS / "lib"))
     os.environ.setdefault("VK_ADD_DRIVER_FILES", str(VULKAN_TOOLS / "share/vulkan/icd.d"))
 
 PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}

@@ -44,6 +44,9 @@ std::vector<fs::path> search_folders() {
   std::vector<fs::path> folders;
   const fs::path self = os::path_of_address(reinterpret_cast<const void*>(&search_folders));
   if (!self.empty()) folders.push_back(self.parent_path() / "shaderc");
+#ifdef HEADRACE_BUILDS_SHADERC_DIR
+  folders.emplace_back(HEADRACE_BUILDS_SHADERC_DIR);
+#endif
   for (const char* variable : {"CONDA_PREFIX", "VULKAN_SDK"}) {
     if (const auto root = os::secure_environment_variable(variable))
       folders.push_back(fs::path(*root) / "lib");
@@ -62,9 +65,9 @@ os::Library open_shaderc() {
     }
   }
   fail(ErrorKind::device,
-       "the shader compiler ({}) {}; install shaderc, or set HEADRACE_SHADERC_DIR to its folder",
-       os::kNames.shaderc.front(),
-       refusal.empty() ? "was not found" : "cannot be loaded: " + refusal);
+       "the shader compiler ({}) {}; install shaderc, as from conda-forge, or set "
+       "HEADRACE_SHADERC_DIR to its folder",
+       os::kNames.shaderc.front(), refusal.empty() ? "was not found" : "cannot be loaded: " + refusal);
 }
 
 class Shaderc {

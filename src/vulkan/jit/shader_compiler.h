@@ -13,7 +13,7 @@ namespace headrace::vulkan {
 /// Throws if none is found.
 SystemInfo::Library describe_shader_compiler();
 
-/// Older ones, such as Debian 12's, do not know GL_KHR_cooperative_matrix.
+/// Older ones do not know GL_KHR_cooperative_matrix.
 bool compiles_cooperative_matrices();
 
 /// From GLSL to SPIR-V 1.5.

@@ -5,7 +5,7 @@
 namespace headrace::test {
 namespace {
 
-// tools/setup.sh installs lavapipe, the validation layers and shaderc there. The caller's own
+// tools/setup.sh installs lavapipe and the validation layers there. The caller's own
 // settings stand, and on a machine without that folder the tests take what the system has.
 [[gnu::constructor]] void use_test_drivers() {
   const std::filesystem::path root = HEADRACE_VULKAN_TOOLS;
@@ -13,7 +13,6 @@ namespace {
   const auto suggest = [](const char* name, const std::string& value) {
     setenv(name, value.c_str(), /*replace=*/0);
   };
-  suggest("HEADRACE_SHADERC_DIR", (root / "lib").string());
   suggest("VK_ADD_DRIVER_FILES", (root / "share/vulkan/icd.d").string());
   suggest("VK_ADD_LAYER_PATH", (root / "share/vulkan/explicit_layer.d").string());
   suggest("VK_INSTANCE_LAYERS", "VK_LAYER_KHRONOS_validation");

@@ -28,7 +28,6 @@ class VulkanPlatform final : public plan::Platform {
   std::unique_ptr<plan::Backend> make_backend(int index,
                                               const SessionOptions& options) const override {
     return vulkan::make_backend({.device = index,
-
                                  .deterministic = options.deterministic,
                                  .memory_limit = options.gpu_mem_limit,
                                  .lanes = options.lanes ? plan::kMostLanes : 1,

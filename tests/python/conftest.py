@@ -49,9 +49,11 @@ def gpu():
 
 
 @pytest.fixture(scope="session")
-def vulkan():
+def vulkan(pytestconfig):
     if problem := _native.vulkan_problem():
-        pytest.skip(f"needs Vulkan: {problem}")
+        (pytest.fail if pytestconfig.getoption("vulkan") else pytest.skip)(
+            f"needs Vulkan: {problem}"
+        )
 
 
 @pytest.fixture(scope="session")

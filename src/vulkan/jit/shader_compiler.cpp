@@ -67,7 +67,8 @@ os::Library open_shaderc() {
   fail(ErrorKind::device,
        "the shader compiler ({}) {}; install shaderc, as from conda-forge, or set "
        "HEADRACE_SHADERC_DIR to its folder",
-       os::kNames.shaderc.front(), refusal.empty() ? "was not found" : "cannot be loaded: " + refusal);
+       os::kNames.shaderc.front(),
+       refusal.empty() ? "was not found" : "cannot be loaded: " + refusal);
 }
 
 class Shaderc {

@@ -74,12 +74,12 @@ void Launcher::launch(const Sequence& sequence, gpu::Bases bases, CommandStream&
   }
 }
 
-std::vector<gpu::LaunchTime> Launcher::launch_timed(const Sequence& sequence, gpu::Bases bases,
-                                                    CommandStream& stream) {
+std::vector<plan::StepTime> Launcher::launch_timed(const Sequence& sequence, gpu::Bases bases,
+                                                   CommandStream& stream) {
   const LogicalDevice& device = gpu_.logical();
   const uint32_t clock_bits = device.physical().queues.timestampValidBits;
   if (clock_bits == 0) fail(ErrorKind::device, "the GPU has no clock, so it cannot be profiled");
-  if (sequence.launches.empty()) return {};
+  if (sequence.launches.empty()) return std::vector<plan::StepTime>(sequence.step_count);
   write_words(sequence, bases, stream);
 
   const Api& vk = api();
@@ -109,15 +109,18 @@ std::vector<gpu::LaunchTime> Launcher::launch_timed(const Sequence& sequence, gp
                                  std::span(ticks).size_bytes(), ticks.data(), sizeof(uint64_t),
                                  VK_QUERY_RESULT_64_BIT | VK_QUERY_RESULT_WAIT_BIT),
         "time a run");
-  const auto nanoseconds = [&](uint64_t tick) {
+  const auto microseconds = [&](uint64_t tick) {
     const uint64_t elapsed = (tick - ticks.front()) & (UINT64_MAX >> (64 - clock_bits));
-    return static_cast<int64_t>(static_cast<double>(elapsed) *
-                                device.physical().limits.timestampPeriod);
+    return static_cast<double>(elapsed) * device.physical().limits.timestampPeriod / 1e3;
   };
-  std::vector<gpu::LaunchTime> times(sequence.launches.size());
-  for (size_t i = 0; i < times.size(); ++i)
-    times[i] = {nanoseconds(ticks[i]), nanoseconds(ticks[i + 1])};
-  return times;
+  std::vector<plan::StepTime> steps(sequence.step_count);
+  for (size_t i = 0; i < sequence.launches.size(); ++i) {
+    const int step = sequence.positions[i].step;
+    if (i == 0 || sequence.positions[i - 1].step != step)
+      steps[step].start = microseconds(ticks[i]);
+    steps[step].duration = microseconds(ticks[i + 1]) - steps[step].start;
+  }
+  return steps;
 }
 
 void Launcher::write_words(const Sequence& sequence, gpu::Bases bases, CommandStream& stream) {

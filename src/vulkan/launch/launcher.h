@@ -25,9 +25,9 @@ class Launcher {
   void launch(const gpu::Sequence& sequence, gpu::Bases bases, CommandStream& stream,
               const plan::Cancellation& cancellation);
 
-  /// Waits, and returns when each launch ran.
-  std::vector<gpu::LaunchTime> launch_timed(const gpu::Sequence& sequence, gpu::Bases bases,
-                                            CommandStream& stream);
+  /// Runs the steps one after another, whatever their lanes, and waits.
+  std::vector<plan::StepTime> launch_timed(const gpu::Sequence& sequence, gpu::Bases bases,
+                                           CommandStream& stream);
 
  private:
   struct Recording {

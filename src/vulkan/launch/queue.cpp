@@ -69,10 +69,10 @@ std::vector<plan::StepTime> CommandQueue::run_timed(const plan::Prepared& prepar
   const auto& sequence = static_cast<const Sequence&>(prepared);
   const DriverScope scope;
   gpu::Route out = begin_run(sequence, inputs, outputs);
-  const auto times = context_->launcher.launch_timed(sequence, context_->bases, stream());
+  auto times = context_->launcher.launch_timed(sequence, context_->bases, stream());
   end_run(std::move(out));
   wait();
-  return sequence.step_times(times);
+  return times;
 }
 
 gpu::Route CommandQueue::begin_run(const Sequence& sequence, Tensors inputs, Tensors outputs) {

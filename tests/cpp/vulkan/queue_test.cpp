@@ -174,6 +174,26 @@ TEST_F(VulkanQueue, StopsBetweenSlicesWhenCancelled) {
   EXPECT_EQ(run(*sequence, tensor_of({0, 1}), options), counting(2, 20));
 }
 
+// The validation layers cannot follow addresses, and lavapipe runs one kernel at a time.
+TEST_F(VulkanQueue, PutsABarrierBeforeEachLaunchThatFollowsOneSinceTheLast) {
+  const auto sequence = adding(6, 1);
+  sequence->positions = {{0, -1, {}}, {1, -1, {}},  {2, 0, {}},
+                         {3, 1, {0}}, {4, -1, {3}}, {5, 2, {}}};
+  sequence->kernels = key_of("lanes");
+  static std::string commands;
+  commands.clear();
+  auto& functions = const_cast<vulkan::Api&>(vulkan::api());  // NOLINT(*-pro-type-const-cast)
+  static const vulkan::Api real = functions;
+  functions.vkCmdDispatch = [](auto... /*arguments*/) { commands += 'd'; };
+  functions.vkCmdPipelineBarrier = [](auto... arguments) {
+    commands += '|';
+    real.vkCmdPipelineBarrier(arguments...);
+  };
+  run(*sequence, tensor_of({0}));
+  functions = real;
+  EXPECT_THAT(commands, testing::StartsWith("dd|dd|dd|"));
+}
+
 TEST_F(VulkanQueue, TimesEachStep) {
   const Tensor x = tensor_of(counting(20'000, 0)), y(DType::i32, x.shape());
   const auto times = backend->open_queue({})->run_timed(*adding(2, 20'000), {&x, 1}, {&y, 1});

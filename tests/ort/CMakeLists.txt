@@ -34,6 +34,7 @@ if(WIN32)
   return()
 endif()
 
+target_sources(ort_client PRIVATE vulkan_client.cpp)
 if(TARGET headrace_cuda_enabled)
   target_sources(ort_client PRIVATE gpu_client.cpp)
   target_link_libraries(ort_client PRIVATE headrace_cuda_enabled)

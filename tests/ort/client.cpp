@@ -300,31 +300,6 @@ TEST(OnlyHeadrace, ForeignMemoryCanBeDescribedButNotUsed) {
               fails_with(ORT_INVALID_ARGUMENT, "there is no memory named 'WebGPU_Buf'"));
 }
 
-TEST(OnlyHeadrace, VulkanServesTheProvidersOfOtherGpus) {
-  std::array<Ort::SessionOptions, 5> options;
-  try {
-    options[0].AppendExecutionProvider("Vulkan");
-  } catch (const Ort::Exception& error) {
-    ASSERT_THAT(error.what(), HasSubstr("Vulkan is not available"));
-    GTEST_SKIP() << error.what();
-  }
-  options[1].AppendExecutionProvider("DML");
-  options[2].AppendExecutionProvider("WebGPU", {{"powerPreference", "high-performance"}});
-  options[3].AppendExecutionProvider_ROCM({});
-  options[4].AppendExecutionProvider_MIGraphX({});
-  const Ort::MemoryInfo memory("Vulkan", OrtDeviceAllocator, 0, OrtMemTypeDefault);
-  for (const Ort::SessionOptions& each : options) {
-    Ort::Session session(environment(), "affine.onnx", each);
-    Ort::IoBinding binding(session);
-    binding.BindInput("x", tensor<float>({1, 2}, {1, 2}));
-    binding.BindOutput("y", memory);
-    session.Run({}, binding);
-    const Ort::Value y = std::move(binding.GetOutputValues().at(0));
-    EXPECT_EQ(y.GetTensorMemoryInfo().GetAllocatorName(), "Vulkan");
-    EXPECT_THAT(elements(run(session, y)), ElementsAre(34, 58));
-  }
-}
-
 std::optional<Ort::Session> static_session;
 
 TEST(OnlyHeadrace, AModelRunsFromAStaticDestructor) {

@@ -43,7 +43,10 @@ std::vector<fs::path> search_folders() {
     return {fs::path(*chosen)};
   std::vector<fs::path> folders;
   const fs::path self = os::path_of_address(reinterpret_cast<const void*>(&search_folders));
-  if (!self.empty()) folders.push_back(self.parent_path() / "shaderc");
+  // In the Python package, the stand-in for ONNX Runtime lies one folder down.
+  for (const char* bundled : {"shaderc", "../shaderc"}) {
+    if (!self.empty()) folders.push_back((self.parent_path() / bundled).lexically_normal());
+  }
 #ifdef HEADRACE_BUILDS_SHADERC_DIR
   folders.emplace_back(HEADRACE_BUILDS_SHADERC_DIR);
 #endif

@@ -44,11 +44,11 @@ def client(built, folder):
 def test_the_client_passes_on_onnxruntime(client):
     if not REAL.exists():
         pytest.skip("needs conda-forge's onnxruntime-cpp, which tools/setup.sh installs")
-    client(REAL, "-Gpu.*:OnlyHeadrace.*")
+    client(REAL, "-Gpu.*:Vulkan.*:OnlyHeadrace.*")
 
 
 def test_the_client_passes_on_headrace(client, library):
-    client(library.parent, "-Gpu.*")
+    client(library.parent, "-Gpu.*:Vulkan.*")
 
 
 @pytest.mark.parametrize("name", ["libonnxruntime.so", "libonnxruntime.so.1"])
@@ -62,6 +62,11 @@ def test_the_one_file_works_in_another_folder(client, library, tmp_path, name, p
 @pytest.mark.usefixtures("gpu")
 def test_the_client_passes_on_a_gpu(client, library):
     client(library.parent, "Gpu.*")
+
+
+@pytest.mark.usefixtures("vulkan")
+def test_the_client_passes_on_vulkan(client, library):
+    client(library.parent, "Vulkan.*")
 
 
 def test_every_slot_is_filled_and_absent_ones_say_so(built, library):

@@ -47,9 +47,8 @@ struct Tile {
 constexpr auto kPlainTiles = std::to_array<Tile>(
     {{32, 32, 16, 2, 2, 4}, {64, 64, 8, 2, 4, 4}, {128, 32, 4, 1, 4, 4}, {128, 64, 4, 1, 8, 4}});
 constexpr auto kCooperativeTiles = std::to_array<Tile>({{32, 32, 16, 3, 32, 32, 4},
-                                                        {64, 64, 8, 3, 32, 32, 1},
                                                         {128, 32, 8, 2, 32, 32, 1},
-                                                        {128, 64, 8, 2, 32, 32, 1},
+                                                        {64, 64, 8, 3, 32, 32, 1},
                                                         {128, 128, 8, 1, 64, 64, 1}});
 
 class MatMulGenerator final : public StepGenerator {
@@ -65,7 +64,7 @@ class MatMulGenerator final : public StepGenerator {
 
   // The largest tile that wastes little and still gives every compute unit work.
   Variant choose_variant(const plan::PlannedStep& planned) const override {
-    constexpr int64_t kMostColumnsForTeams = 4, kDeepK = 8192, kLeastKForLargest = 256;
+    constexpr int64_t kMostColumnsForTeams = 4, kDeepK = 8192;
     const int64_t most_rows_for_teams = tiles().front().is_cooperative() ? 4 : kMostTeamRows;
     const auto sizes = operands_.sizes(planned);
     const auto blocks = [&](const Tile& tile) {
@@ -82,12 +81,9 @@ class MatMulGenerator final : public StepGenerator {
       const bool wastes_little = sizes.rows > tile.rows / 2 &&
                                  5 * round_up(sizes.columns, int64_t{tile.columns}) <=
                                      6 * round_up(sizes.columns, int64_t{tiles().front().columns});
-      // With few threads and nothing loaded far ahead, a tile hides its waits behind others.
-      const bool needs_company = tile.is_cooperative() && tile.stages == 1;
+      // A tile that loads only one step ahead hides its waits behind another's work.
       const double waves = static_cast<double>(blocks(tile)) / features().compute_units;
-      if (wastes_little &&
-          (needs_company ? waves >= 3 && sizes.k >= kLeastKForLargest : waves >= 0.7))
-        chosen = tile;
+      if (wastes_little && waves >= (tile.stages == 1 ? 1 : 0.5)) chosen = tile;
     }
     return chosen;
   }

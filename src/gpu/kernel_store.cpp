@@ -47,6 +47,7 @@ CodeHandle KernelStore::install(const Recipe& recipe, Key key, const std::string
 }
 
 std::shared_ptr<Compilation> KernelStore::compilation_of(const Recipe& recipe, Key key) const {
+  compiler_->start();
   // The rest of the recipe would keep the model's weights alive.
   Recipe text;
   text.name = recipe.name;

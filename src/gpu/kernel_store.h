@@ -17,6 +17,9 @@ class KernelCompiler : public plan::Interface {
  public:
   /// Covers all that the result of `compile` depends on.
   virtual Key key_for(const Recipe& recipe) const = 0;
+  /// Called before a `compile` is left to another thread, of which a program that exits knows
+  /// nothing.
+  virtual void start() const {}
   /// The recipe comes without its memory and sizes.
   virtual std::string compile(const Recipe& recipe) const = 0;
   virtual CodeHandle load(const Recipe& recipe, const std::string& code) const = 0;

@@ -36,6 +36,8 @@ class ModuleCompiler final : public gpu::KernelCompiler {
 
   Key key_for(const gpu::Recipe& recipe) const override { return key_of_kernel(recipe, target_); }
 
+  void start() const override { start_nvrtc(target_); }
+
   std::string compile(const gpu::Recipe& recipe) const override {
     return compile_kernel(recipe, target_);
   }

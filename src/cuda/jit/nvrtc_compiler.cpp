@@ -180,6 +180,18 @@ Key key_of_kernel(const gpu::Recipe& recipe, CodeTarget target) {
                 nvrtc().minor);
 }
 
+// Only the main thread's exit is seen coming. Another's runs the latest handlers first, so ours is
+// registered again after the objects that NVRTC makes as it first compiles.
+void start_nvrtc(CodeTarget target) {
+  [[maybe_unused]] static const bool has_started = [&] {
+    gpu::Recipe nothing;
+    nothing.name = "nothing";
+    nothing.source = R"(extern "C" __global__ void nothing() {})";
+    compile_kernel(nothing, target);
+    return std::atexit(close_gate) == 0;
+  }();
+}
+
 std::string compile_kernel(const gpu::Recipe& recipe, CodeTarget target) {
   const Nvrtc& api = nvrtc();
   const ExitGate::Pass pass(gate);

@@ -22,6 +22,9 @@ SystemInfo::Library describe_nvrtc();
 /// Machine code if NVRTC knows the GPU, and otherwise PTX for the nearest earlier one that it does.
 CodeTarget code_target_for(int compute_capability);
 
+/// As `KernelCompiler::start`.
+void start_nvrtc(CodeTarget target);
+
 std::string compile_kernel(const gpu::Recipe& recipe, CodeTarget target);
 
 /// Covers all that the result of `compile_kernel` depends on.

@@ -118,6 +118,7 @@ int dispatch(int argc, char** argv) {
   CLI::App app("Runs ONNX models on NVIDIA GPUs and CPUs.", "headrace");
   app.set_version_flag("--version", "headrace " HEADRACE_VERSION);
   app.require_subcommand(0, 1);
+  app.allow_windows_style_options(false);  // A path may start with a slash there too.
 
   ModelArguments arguments;
   std::filesystem::path save_to;

@@ -57,12 +57,13 @@ install_build() {
 }
 
 install_test() {
-  install_debian wine wine64
+  install_debian wine wine64 xauth xvfb
   tools/windows/libraries.sh googletest
+  # The conformance cases' casts are computed by ml_dtypes, and later ones no longer wrap to 4 bits.
   windows_wheels test python/Lib/site-packages \
-    colorama ml_dtypes numpy onnx onnxruntime pillow pip pytest
+    colorama 'ml_dtypes<0.6' numpy onnx onnxruntime pillow pip pytest
   windows_wheels nvrtc nvrtc 'nvidia-cuda-nvrtc==13.0.*'
-  [ -d "$home/wine" ] || tools/windows/wine.sh winecfg -v win10 2>/dev/null
+  [ -e "$home/wine/system.reg" ] || tools/windows/wine.sh winecfg -v win10 2>/dev/null
 }
 
 for group; do "install_$group"; done

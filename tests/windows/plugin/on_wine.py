@@ -2,11 +2,10 @@
 
 import _winapi
 
-import pytest
+from leaving_out import leave_out
 
 del _winapi.CopyFile2  # Wine 8 lacks it, and without it shutil copies by itself.
 
-# Each reason to skip, with parts of the names of its tests.
 LEFT_OUT = {
     "is about Linux; tests/windows has its counterpart": [
         "test_c_library.py",
@@ -31,7 +30,4 @@ LEFT_OUT = {
 
 
 def pytest_collection_modifyitems(items):
-    for item in items:
-        for reason, names in LEFT_OUT.items():
-            if any(name in item.nodeid for name in names):
-                item.add_marker(pytest.mark.skip(reason=reason))
+    leave_out(items, LEFT_OUT)

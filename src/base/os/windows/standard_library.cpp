@@ -75,6 +75,8 @@ _WDIR* __wrap__wopendir(const wchar_t* folder) {
   listing->search = FindFirstFileW(long_path(pattern.c_str()).c_str(), &listing->found);
   if (listing->search != INVALID_HANDLE_VALUE) return reinterpret_cast<_WDIR*>(listing.release());
   set_errno_from_windows();
+  // INVALID_FILE_ATTRIBUTES has the folder's bit too.
+  if ((GetFileAttributesW(folder) & FILE_ATTRIBUTE_DIRECTORY) == 0) errno = ENOTDIR;
   return nullptr;
 }
 

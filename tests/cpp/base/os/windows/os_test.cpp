@@ -68,6 +68,14 @@ TEST_F(Windows, AFileBeingReadCanBeMovedAwayOrDeleted) {
   EXPECT_EQ(bytes, "old");
 }
 
+TEST_F(Windows, AFileIsNoFolder) {
+  std::ofstream(folder / "file") << "bytes";
+  std::error_code error;
+  EXPECT_EQ(fs::directory_iterator(folder / "file", error), fs::directory_iterator());
+  EXPECT_EQ(error, std::errc::not_a_directory);
+  EXPECT_EQ(fs::remove_all(folder / "file"), 1U);
+}
+
 TEST_F(Windows, AWriterThatComesDuringAReadIsNoticed) {
   std::ofstream(folder / "model") << "old";
   const File file(folder / "model");

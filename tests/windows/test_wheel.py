@@ -85,6 +85,13 @@ def test_exec_says_that_other_programs_need_the_dll(python):
     assert "ort\\onnxruntime.dll" in printed and "cannot run 'no-such-program'" in printed
 
 
+def test_compare_measures_both_runtimes(python, tmp_path):
+    (tmp_path / "m.onnx").write_bytes(ARITHMETIC)
+    printed = python("-m", "headrace", "compare", "m.onnx", "--seconds=0.05", "--json")
+    report = json.loads(printed[printed.index("{") :])
+    assert min(report[name]["peak_host_bytes"] for name in ("headrace", "onnxruntime")) > 0
+
+
 def test_the_companion_wheel_holds_the_dll(python, tmp_path):
     python("-m", "headrace.companion", "--wheel-dir=.")
     [wheel] = tmp_path.glob("onnxruntime-*-win_amd64.whl")

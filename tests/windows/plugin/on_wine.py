@@ -10,9 +10,16 @@ LEFT_OUT = {
     "is about Linux; tests/windows has its counterpart": [
         "test_c_library.py",
         "test_companion.py::test_it_satisfies",
+        "test_consumer.py",
         "test_exec.py",
         "test_info.py",
         "test_install.py",
+    ],
+    "under wine, ONNX Runtime's wheel writes to the standard error": [
+        "test_a_sigmoid_of_almost_zero_agrees",
+        "test_a_wrong_guess_suggests_the_option",
+        "test_installing_too_late_is_an_error",
+        "test_it_reports_differences_times_and_memory",
     ],
     "needs /proc, fork or a pseudo-terminal": [
         "test_footprint.py",

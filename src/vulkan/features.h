@@ -33,6 +33,9 @@ struct Features {
   /// Those that a subgroup multiplies in float16 and adds up in float32. Empty if the device or the
   /// shader compiler lacks KHR_cooperative_matrix.
   std::vector<MatrixShape> cooperative_matrices = {};
+  /// Whether a subgroup's registers hold a 64 x 64 product with its operands, as NVIDIA's do. RDNA
+  /// 3 keeps each operand twice.
+  bool holds_large_products = false;
 };
 
 }  // namespace headrace::vulkan

@@ -32,6 +32,7 @@ Gpu& Gpu::at(int index) {
   if (!registry().gpus.contains(index)) {
     registry().gpus.emplace(index, new Gpu(index, physical));
     before_drivers_exit(finish_all);
+    close_gate_before_newest_statics();
   }
   return *registry().gpus.at(index);
 }

@@ -20,6 +20,7 @@ std::string converted(const std::string& x, DType from, DType to) {
   if (to == DType::boolean) return text("u32({} != 0)", x);
   if (is_half(to)) return text("rounded_to_{}(f32({}))", gpu::type_name(to), x);
   if (is_float(to) && size_of(from) >= size_of(to)) return text("opaque({}({}))", type, x);
+  if (to == DType::f64 && is_float(from)) return text("widened({})", x);
   if (is_float(to)) return text("{}({})", type, x);
   if (is_float(from) && to == DType::u64) return text("truncated_unsigned({})", x);
   return wrapped(to, text("{}({}({}))", type, is_float(from) ? "truncated" : "i64", x));

@@ -138,6 +138,9 @@ class MatMulGenerator final : public StepGenerator {
   /// With steps no longer than K needs, or than shared memory holds. In software, long ones only
   /// take long to compile.
   Tile fitted(Tile tile) const {
+    constexpr int kColumnsThatAlwaysFit = 32;
+    if (!features().holds_large_products)
+      tile.own_columns = std::min(tile.own_columns, kColumnsThatAlwaysFit);
     const int chunk = chunk_elements(operands_.dtype());
     const int fewest_chunks =
         tile.is_cooperative() ? tile.k_subgroups * fragment_.value().k / chunk : 1;

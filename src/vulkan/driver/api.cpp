@@ -28,6 +28,9 @@ void close_gate() {
   if (const auto finish = lifetime.finish.load()) finish();
 }
 
+// From the start, since the process may exit while another thread is loading the drivers.
+[[gnu::constructor]] void watch_for_exit() { at_start_of_exit(close_gate); }
+
 std::string explain(VkResult result) {
   switch (result) {
     case VK_ERROR_OUT_OF_HOST_MEMORY: return "the host is out of memory";
@@ -86,8 +89,6 @@ Api open_loader() {
 #undef HEADRACE_BIND
 
   os::call_in_forked_children([] { lifetime.is_forked_child = true; });
-  // A driver may have static objects that it makes on first use, so other threads leave early.
-  at_start_of_exit(close_gate);
   // Registered after the drivers' own handlers, so that it runs before them.
   std::atexit([] {
     close_gate();
@@ -112,6 +113,10 @@ DriverScope::DriverScope() : pass_(lifetime.gate) {
   }
   if (lifetime.has_ended) fail(ErrorKind::device, "Vulkan has shut down, as the process exits");
 }
+
+ExitGate& exit_gate() { return lifetime.gate; }
+
+void close_gate_before_newest_statics() { std::atexit(close_gate); }
 
 void before_drivers_exit(void (*finish)()) { lifetime.finish = finish; }
 

@@ -48,6 +48,14 @@ struct Api {
 /// Throws what is missing: the loader, or a driver.
 const Api& api();
 
+/// Of the drivers and the shader compiler. Enter it before any lock or static's initialiser, since
+/// a thread that sleeps there must hold up none inside.
+ExitGate& exit_gate();
+
+/// Only the main thread's exit is seen coming. Another's runs the latest handlers first, so this is
+/// called after whatever makes static objects on first use.
+void close_gate_before_newest_statics();
+
 /// Held around every call of a driver, which the process's exit then waits for. Throws if this
 /// process has no drivers any more.
 class DriverScope {

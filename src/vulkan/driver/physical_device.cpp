@@ -17,6 +17,8 @@ namespace {
 using Type = SystemInfo::VulkanDevice::Type;
 using Extensions = std::set<std::string, std::less<>>;
 
+constexpr uint32_t kNvidia = 0x10de;
+
 Extensions extensions_of(VkPhysicalDevice handle) {
   const auto list = [&](uint32_t* count, VkExtensionProperties* items) {
     api().vkEnumerateDeviceExtensionProperties(handle, nullptr, count, items);
@@ -240,6 +242,7 @@ PhysicalDevice survey(VkPhysicalDevice handle) {
   if (!choose_queue_family(device)) missing.emplace_back("a compute queue");
   if (missing.empty()) {
     read_optional_features(device);
+    device.features.holds_large_products = properties.vendorID == kNvidia;
   } else {
     device.info.problem = text("it lacks {}", join(missing, ", "));
   }
@@ -263,6 +266,7 @@ std::vector<PhysicalDevice> survey_all() {
 }  // namespace
 
 const std::vector<PhysicalDevice>& physical_devices() {
+  const ExitGate::Pass pass(exit_gate());
   static const auto* const devices = new std::vector(survey_all());
   if (devices->empty()) fail(ErrorKind::device, "the Vulkan drivers find no device");
   return *devices;

@@ -41,6 +41,20 @@ class PipelineCompiler final : public gpu::KernelCompiler {
     return key_of(key_of_shader(recipe), device_.physical().driver_key);
   }
 
+  // Both compilers make static objects as they first run.
+  void start() const override {
+    const DriverScope scope;
+    [[maybe_unused]] static const bool has_started = [&] {
+      gpu::Recipe nothing;
+      nothing.name = "nothing";
+      nothing.source = "#version 460\nlayout(local_size_x = 64) in;\nvoid main() {}\n";
+      nothing.threads = 64;
+      load(nothing, compile(nothing));
+      close_gate_before_newest_statics();
+      return true;
+    }();
+  }
+
   // The driver's part is done here too, so that it is done in the background and only once.
   std::string compile(const gpu::Recipe& recipe) const override {
     std::string code = Code::write(compile_shader(recipe));

@@ -3,7 +3,6 @@
 #include <shaderc/shaderc.h>
 
 #include <array>
-#include <cstdlib>
 #include <cstring>
 #include <filesystem>
 #include <functional>
@@ -16,7 +15,7 @@
 #include "base/os/library.h"
 #include "base/os/names.h"
 #include "base/os/process.h"
-#include "base/process.h"
+#include "vulkan/driver/api.h"
 
 namespace headrace::vulkan {
 namespace {
@@ -31,11 +30,6 @@ namespace fs = std::filesystem;
   X(result_release) X(result_get_compilation_status) X(result_get_error_message) \
   X(result_get_bytes) X(result_get_length)
 // clang-format on
-
-// glslang has static objects, and crashes once they are destroyed.
-constinit ExitGate gate;  // NOLINT(cppcoreguidelines-avoid-non-const-global-variables)
-
-void close_gate() { gate.close(); }
 
 /// An empty path stands for the loader's own search.
 std::vector<fs::path> search_folders() {
@@ -93,8 +87,7 @@ class Shaderc {
     compile_options_set_suppress_warnings(options_);
     compile_options_set_include_callbacks(
         options_, resolve_include, [](void*, shaderc_include_result*) {}, this);
-    at_start_of_exit(close_gate);
-    std::atexit(close_gate);
+    close_gate_before_newest_statics();
 
     // It does not tell its version.
     std::error_code ignored;
@@ -113,7 +106,7 @@ class Shaderc {
   /// With one of the `compile_into` functions.
   Output run(decltype(&shaderc_compile_into_spv) compile, const std::string& name,
              const std::string& source) const {
-    const ExitGate::Pass pass(gate);
+    const ExitGate::Pass pass(exit_gate());
     const std::unique_ptr<shaderc_compilation_result, decltype(result_release)> result(
         compile(compiler_, source.data(), source.size(), shaderc_compute_shader, name.c_str(),
                 "main", options_),
@@ -145,6 +138,7 @@ class Shaderc {
 };
 
 const Shaderc& shaderc() {
+  const ExitGate::Pass pass(exit_gate());
   static const Shaderc* const instance = new Shaderc;
   return *instance;
 }
@@ -156,6 +150,7 @@ SystemInfo::Library describe_shader_compiler() { return {"shaderc", "", shaderc(
 bool compiles_cooperative_matrices() {
   constexpr const char* kProbe =
       "#version 460\n#ifndef GL_KHR_cooperative_matrix\n#error\n#endif\n";
+  const ExitGate::Pass pass(exit_gate());
   static const bool answer =
       shaderc().run(shaderc().compile_into_preprocessed_text, "probe", kProbe).has_succeeded;
   return answer;

@@ -140,6 +140,14 @@ f32 rounded_to_bf16(f32 x) {
 f32 opaque(f32 x) { return uintBitsToFloat(floatBitsToUint(x) | opaque_zero()); }
 #if FLOAT64
 f64 opaque(f64 x) { return uint64BitsToDouble(doubleBitsToUint64(x) | opaque_zero()); }
+
+/// A driver's own conversion may flush a subnormal number, which float64 holds.
+f64 widened(f32 x) {
+  const u32 bits = floatBitsToUint(x);
+  if ((bits & 0x7f800000U) != 0) return f64(x);
+  const f64 size = f64(bits & 0x7fffffU) * 1.4012984643248171e-45LF;
+  return uint64BitsToDouble(doubleBitsToUint64(size) | u64(bits >> 31) << 63);
+}
 #endif
 
 i32 wrapped_to_i8(i32 x) { return bitfieldExtract(x, 0, 8); }

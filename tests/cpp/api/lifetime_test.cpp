@@ -76,6 +76,20 @@ TEST_P(Lifetime, ExitWhileThreadsLoadAndCompile) {
   });
 }
 
+TEST_P(Lifetime, ExitWhileThreadsStartTheDrivers) {
+  expect_clean_exit([] {
+    // Slow, as a real driver's handlers are. Threads that were let in would go on meanwhile.
+    std::atexit([] { std::this_thread::sleep_for(300ms); });
+    set_variable("HEADRACE_CACHE_DIR", os::executable_path().string());
+    for (int i = 0; i < 4; ++i) {
+      std::thread([where = device()] {
+        while (true) run_and_check(Chain().model().load({.device = where}), {}, 20);
+      }).detach();
+    }
+    std::this_thread::sleep_for(os::process_id() * 7 % 200 * 1ms);
+  });
+}
+
 TEST_P(Lifetime, ExitWithAsyncAndEnqueuedRunsInFlight) {
   expect_clean_exit([] {
     const Chain chain{.width = 256};

@@ -47,7 +47,15 @@ std::string remedy_at_start(CUresult result, const std::string& path) {
   }
 }
 
+// Until the driver has started, `driver_gate` has no handler that runs before the driver's own.
+constinit ExitGate start_gate;  // NOLINT(cppcoreguidelines-avoid-non-const-global-variables)
+
+[[gnu::constructor]] void close_start_gate_at_exit() {
+  at_start_of_exit([] { start_gate.close(); });
+}
+
 Driver open_driver() {
+  const ExitGate::Pass pass(start_gate);
   const auto library = Library::find(std::array<std::string, 1>{os::kNames.cuda_driver});
   if (!library) {
     throw NoGpu(text(

@@ -30,6 +30,8 @@ constinit ExitGate gate;
 
 void close_gate() { gate.close(); }
 
+[[gnu::constructor]] void close_gate_at_exit() { at_start_of_exit(close_gate); }
+
 /// A driver loads no machine code from a later series than its own.
 int newest_usable_series() {
   constexpr int kNewest = 13;
@@ -119,7 +121,6 @@ struct Nvrtc {
     path = library.path().string();
     nvrtcVersion(&major, &minor);
     compute_capabilities = targets_of(library);
-    at_start_of_exit(close_gate);
     std::atexit(close_gate);
     library.load_companions(os::nvrtc_builtins(major, minor));
     for (const gpu::KernelHeader& header : kernel_headers())
@@ -128,7 +129,10 @@ struct Nvrtc {
 };
 
 const Nvrtc& nvrtc() {
-  static const Nvrtc* const api = new Nvrtc;
+  static const Nvrtc* const api = [] {
+    const ExitGate::Pass pass(gate);
+    return new Nvrtc;
+  }();
   return *api;
 }
 

@@ -21,7 +21,7 @@ CONFIGURE := cmake -S . -G Ninja --log-level=NOTICE -DHEADRACE_TESTS=ON -DPython
 # The libraries look for NVIDIA's wheels up to two folders above their own, as once installed.
 LINK_NVIDIA_WHEELS := find $(CURDIR)/.venv/lib -maxdepth 3 -name nvidia \
   -exec ln -sfn {} $(BUILD)/nvidia ';' -exec ln -sfn {} $(BUILD)/python/nvidia ';'
-CPP_FILES = $(shell find bench examples include python src tests -regex '.*\.\(cpp\|h\|cuh?\)')
+CPP_FILES = $(shell find bench examples include python src tests -regex '.*\.\(cpp\|h\|cuh?\|glsl\)')
 FOLD_SKIPS := awk -f tools/fold_skips.awk
 
 SHELL := bash

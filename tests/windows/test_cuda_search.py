@@ -11,6 +11,10 @@ from under_wine import HOME, PACKAGE, dos, wine
 from command.test_info import DRIVER, NVRTC
 from tiny_models import ARITHMETIC
 
+LOADING_DRIVER = f"""{DRIVER}
+int cuModuleGetFunction(void** function) {{ *function = function; return 0; }}
+int cuGetExportTable() {{ return 500; }}  // The real NVRTC asks for it.
+"""
 WHEELS = {13: "nvidia/cu13/bin/x86_64", 12: "nvidia/cuda_nvrtc/bin"}
 
 
@@ -36,8 +40,7 @@ class Site:
         return dos(path)
 
     def driver(self, version=13000):
-        source = DRIVER + "int cuGetExportTable() { return 500; }"  # The real NVRTC asks for it.
-        return self.mock("path/nvcuda.dll", source, VERSION=version, START=0, CAPABILITY=90)
+        return self.mock("path/nvcuda.dll", LOADING_DRIVER, VERSION=version, START=0, CAPABILITY=90)
 
     def nvrtc(self, major, minor, folder=None):
         name = f"{folder or WHEELS[major]}/nvrtc64_{major}0_0.dll"

@@ -11,7 +11,7 @@ TOOL = BUILD / "bin/compile_kernels.exe"
 
 def test_each_conformance_case_has_the_same_sources(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    names = [folder.name for folder in save_cases(NAMES, tmp_path)]
+    names = [str(folder.relative_to(tmp_path)) for folder in save_cases(NAMES, tmp_path)]
     per_command = 300  # A command line holds 32,767 characters.
     digests = set()
     for first in range(0, len(names), per_command):

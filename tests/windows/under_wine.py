@@ -24,6 +24,7 @@ def wine(*command, status=0, **environment):
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
+        errors="replace",
         timeout=600,
     )
     assert done.returncode == status, done.stdout

@@ -239,7 +239,8 @@ def test_unread_answers_count_in_the_budget(counter, repository, protocol):
             flood.enter_context(unread_answer(server, protocol))
         wait_until(lambda: all(map(is_refused, clients)))
         server.wait_for_queue("spread", 0)
-        assert server.resident_bytes() - before < 500 * MEGABYTE
+        if "HEADRACE_COMMAND" not in os.environ:  # A sanitizer's shadow is several times as large.
+            assert server.resident_bytes() - before < 500 * MEGABYTE
         assert clients[0].run("other", {"x": rows()})["y"].tolist() == [[2, 4]]
     wait_until(lambda: not any(map(is_refused, clients)))
 

@@ -25,7 +25,7 @@ declare -A debian_packages=(
           libxcb-randr0 libxcb-shm0 libxcb-sync1 libxcb-xfixes0 libxshmfence1"
   [scale]="haproxy"
   [neon]="g++-aarch64-linux-gnu qemu-user"
-  [lint]="clang-format-19 clang-tidy-19"
+  [lint]="clang-format-19 clang-tidy-22"
 )
 
 install_debian() {

@@ -14,4 +14,4 @@ set -- "${built[@]}"
 echo "clang-tidy: $# files"
 # shellcheck disable=SC2016 # The inner shell expands these.
 printf '%s\0' "$@" | xargs -0 -n 1 -P "$jobs" bash -c \
-  'report=$(clang-tidy-19 --quiet -p "$0" "$1" 2>&1) || { echo "$report"; exit 1; }' "$build"
+  'report=$(clang-tidy-22 --quiet -p "$0" "$1" 2>&1) || { echo "$report"; exit 1; }' "$build"

@@ -33,7 +33,7 @@ std::optional<double> uniform_number(const Value& value);
 
 /// `value` before any broadcast.
 inline const Value& unbroadcast(const Value& value) {
-  return value.is<Broadcast>() ? value.input(0) : value;
+  return value.is<Broadcast>() ? value.input(0) : value;  // NOLINT(*-const-ref-from-parameter)
 }
 
 // The parts of `apply`. Each returns no value where its rules do not fit.

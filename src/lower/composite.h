@@ -26,7 +26,7 @@ inline DType storage_type(DType dtype) {
 /// `storage`, of `storage_type(dtype)`, as a value of `dtype`.
 ir::Value labelled(const ir::Value& storage, DType dtype);
 inline const ir::Value& storage_of(const ir::Value& x) {
-  return is_small(x.dtype()) ? x.input(0) : x;
+  return is_small(x.dtype()) ? x.input(0) : x;  // NOLINT(*-const-ref-from-parameter)
 }
 
 ir::Value sequence_of(std::vector<ir::Value> items);

@@ -31,6 +31,7 @@ bool follows_its_inputs(const Value& value) {
 const Value& integers_behind(const Value& x) {
   const bool passes_on = x.is_view() || x.is(MapOp::cast) || x.is(MapOp::subtract);
   const bool is_8_bit = size_of(x.dtype()) == 1;
+  // NOLINTNEXTLINE(*-const-ref-from-parameter)
   return passes_on && !is_8_bit && is_integer(x.input(0).dtype()) ? integers_behind(x.input(0)) : x;
 }
 
